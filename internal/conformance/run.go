@@ -1,11 +1,9 @@
 package conformance
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"reflect"
 	"slices"
 	"sync"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/ringbus/ringbus/internal/executor"
 	"github.com/ringbus/ringbus/internal/goexec"
-	"github.com/ringbus/ringbus/internal/schema"
 	"github.com/ringbus/ringbus/internal/translate"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -154,27 +151,6 @@ func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs 
 			}
 		}
 		outlet.Release()
-	}
-}
-
-// normalise copies a value but not its padding. No backend promises the sign or payload of a NaN.
-func normalise(t *schema.Type, to, from []byte) {
-	le := binary.LittleEndian
-	switch {
-	case t.Kind == schema.Struct:
-		for _, f := range t.Fields {
-			normalise(f.Type, to[f.Offset:], from[f.Offset:])
-		}
-	case t.Kind == schema.Array:
-		for i := range t.Len {
-			normalise(t.Elem, to[i*t.Elem.Size:], from[i*t.Elem.Size:])
-		}
-	case t.Kind == schema.Float64 && math.IsNaN(As[float64](from)):
-		le.PutUint64(to, math.Float64bits(math.NaN()))
-	case t.Kind == schema.Float32 && math.IsNaN(float64(As[float32](from))):
-		le.PutUint32(to, math.Float32bits(float32(math.NaN())))
-	default:
-		copy(to[:t.Size], from)
 	}
 }
 
