@@ -35,7 +35,7 @@ type kernel struct {
 func (k *kernel) deviceScratchBytes() int { return k.ScratchBytes() - k.dynamicBytes }
 
 func (d *device) loadStage(request resident.StageLoad) (*stage, error) {
-	code, err := d.compile(request.Program)
+	code, err := d.compile(d.scratchPrefix(request.Kernels) + request.Program)
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +53,18 @@ func (d *device) loadStage(request resident.StageLoad) (*stage, error) {
 		s.kernels = append(s.kernels, k)
 	}
 	return s, nil
+}
+
+// scratchPrefix returns what must precede a program unless every team's scratch is sure to get shared memory.
+// Otherwise the code relies on that: see in_scratch in team.h.
+func (d *device) scratchPrefix(kernels []resident.BlockShape) string {
+	const mostStaticBytes = 48 << 10 // CUDA's limit; what a kernel has is known only once it is compiled
+	for _, k := range kernels {
+		if hasTeam := k.Teams < k.Threads; hasTeam && mostStaticBytes+k.ScratchBytes() > d.sharedPerBlock {
+			return "#define RB_SCRATCH_ANYWHERE\n"
+		}
+	}
+	return ""
 }
 
 func (d *device) resolve(module cu.Module, index int, shape resident.BlockShape) (k *kernel, err error) {

@@ -30,7 +30,7 @@ func compileIn(t *testing.T, path string, source []byte, methods ...kernel.Metho
 // languageStage holds the kernels of several tests, which so share one compilation.
 type languageStage struct {
 	*executor.Graph
-	operators, quirks, math, views executor.Kernel
+	operators, quirks, math, choices, views executor.Kernel
 }
 
 func newLanguageStage(t *testing.T) languageStage {
@@ -39,6 +39,7 @@ func newLanguageStage(t *testing.T) languageStage {
 	s.operators = *AddFed(t, s.Graph, compileIn(t, "random.go", randomSource, kernel.Stateless((*random.Operators).OnOperands)), nil)
 	s.quirks = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, kernel.Stateful((*language.Quirks).OnQuestion)), nil)
 	s.math = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, kernel.Stateless((*language.Math).OnOperands)), nil)
+	s.choices = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, kernel.Stateless((*language.Choices).OnOperands)), nil)
 	views := compileIn(t, "language.go", languageSource,
 		kernel.Stateless((*language.Views).OnWriter), kernel.Stateless((*language.Views).OnReader),
 		kernel.Stateless((*language.Views).OnNarrow), kernel.Stateless((*language.Views).OnNothing))
@@ -88,6 +89,20 @@ func TestStatementsAgreeWithGo(t *testing.T) {
 		}
 	}
 	expectFaults(t, Agree(t, s.Graph, inputs), "index", "zero", "shift", "emit", `the first reason counts: "*/ \ %d`)
+}
+
+func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {
+	s := newLanguageStage(t)
+	var inputs []Input
+	edges := []float64{math.Copysign(0, -1), 0, math.NaN(), -1, 1, 2, math.Inf(1), math.Inf(-1)}
+	for _, x := range edges {
+		for _, y := range edges {
+			inputs = append(inputs, Input{Ring: s.choices.Inputs[0].Ring, Record: Bytes(language.Operands{X: x, Y: y})})
+		}
+	}
+	if got := As[language.Chosen](Agree(t, s.Graph, inputs)[0].Record).Doubles; math.Signbit(got[0]) || !math.Signbit(got[6]) {
+		t.Errorf("for -0, the choice gave %v and min gave %v, want 0 and -0", got[0], got[6])
+	}
 }
 
 func TestASubscriberHasItsOwnViewOfARecord(t *testing.T) {

@@ -145,7 +145,7 @@ func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs 
 					out.Fault = code + ": " + cause
 				} else {
 					out.Record = make([]byte, len(r.Record))
-					normalise(g.Rings[r.Ring].Record, out.Record, r.Record)
+					normalise(g.Rings[r.Ring].Record, out.Record, r.Record, g.Rings[r.Ring].Trimmed)
 				}
 				outputs = append(outputs, out)
 			}

@@ -69,6 +69,7 @@ func fewTasks(r *rand.Rand) []teams.Task {
 	return []teams.Task{
 		uneven(r, teams.Reduce, teams.Size, 0, 0), uneven(r, teams.Reduce, 3, 0, 0), among(r, 1, 2, 2, 2, 2, 2, 2, 2, 3, math.NaN()),
 		uneven(r, teams.Smooth, 257, 0, 0), uneven(r, teams.Faults, teams.Size, 270, 133), uneven(r, teams.Faults, teams.Size, 5, 256),
+		uneven(r, teams.Steps, teams.Size, 400, 3), uneven(r, teams.Steps, teams.Size, 100, 9), uneven(r, teams.Steps, 2, 3, 9), uneven(r, teams.Settles, 0, 0, 0),
 	}
 }
 

@@ -25,6 +25,10 @@ type Ring struct {
 	Record   *schema.Type
 	Egress   bool // the outlet reads it
 	Capacity int  // the least number of slots; 0 picks one from the record's size
+
+	// Trimmed says that an array's elements beyond its count need not be copied. Either the inlet
+	// writes the ring and leaves them zero, or only the outlet reads it and takes no notice of them.
+	Trimmed bool
 }
 
 // Kernel is one use of a kernel in a pipeline.

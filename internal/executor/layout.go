@@ -65,6 +65,7 @@ type PlacedRing struct {
 
 	onHost  bool // though only kernels use it
 	cursors []shm.Address
+	spans   []shm.Span
 }
 
 // patch is the first content of a piece of memory that does not start as zeros.
@@ -129,7 +130,10 @@ func (l *Layout) placeGraphRings(bursts []int) {
 	}
 	onHost := g.ringsOnHost()
 	for i, r := range g.Rings {
-		l.placeRing(PlacedRing{RecordBytes: r.Record.Size, Burst: bursts[i], Ingress: ingress[i], Egress: r.Egress, onHost: onHost[i]}, r.slots(bursts[i]))
+		l.placeRing(PlacedRing{
+			RecordBytes: r.Record.Size, Burst: bursts[i], Ingress: ingress[i], Egress: r.Egress,
+			onHost: onHost[i], spans: r.Spans(shm.SlotBytes),
+		}, r.slots(bursts[i]))
 	}
 }
 
@@ -142,6 +146,9 @@ func (l *Layout) placeRing(r PlacedRing, slots int) int {
 		slots = l.Window
 	}
 	stride := shm.Stride(r.RecordBytes)
+	if r.spans == nil {
+		r.spans = []shm.Span{{Words: uint32(stride / 8)}}
+	}
 	r.RingPlan = shm.RingPlan{
 		Head:   l.word(head, shm.HeadOf(shm.Start, shm.Start)),
 		Slots:  l.reserve(body, slots*stride),
@@ -163,14 +170,14 @@ func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
 	var inputs []shm.InputPlan
 	var gauges []shm.Address
 	for i, in := range k.Inputs {
-		inputs = append(inputs, l.subscribe(in.Ring))
+		inputs = append(inputs, l.subscribe(in.Ring, k.readsDirectly(&in, l.Rings[in.Ring].RecordBytes)))
 		gauges = append(gauges, inputs[i].Gauge)
 	}
 	l.Gauges = append(l.Gauges, gauges)
 	ticks := -1
 	if k.Tick > 0 {
 		ticks = l.placeRing(PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Tick{})), Burst: 1, Ingress: true}, l.Window)
-		inputs = append(inputs, l.subscribe(ticks))
+		inputs = append(inputs, l.subscribe(ticks, false))
 	}
 	plan.Inputs, plan.Period = put(l, inputs), int64(k.Tick)
 
@@ -180,9 +187,14 @@ func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
 	l.Ticks, l.Faults = append(l.Ticks, ticks), append(l.Faults, l.placeRing(faults, CeilPowerOfTwo(max(burst, batch))))
 }
 
-func (l *Layout) subscribe(ring int) shm.InputPlan {
+func (l *Layout) subscribe(ring int, direct bool) shm.InputPlan {
 	r := &l.Rings[ring]
 	in := shm.InputPlan{Ring: r.RingPlan, Cursor: l.word(shm.Image, uint64(shm.Start)), Gauge: l.word(shm.Shared, uint64(shm.Start))}
+	if direct {
+		in.Direct, in.Copy = 1, shm.CopyPlan{LeadingWords: uint32(shm.SlotBytes / 8)}
+	} else {
+		in.Copy = l.planCopy(r.spans)
+	}
 	if r.Slots.Region() == shm.Shared {
 		in.Mirror = l.reserve(shm.Heap, int(r.Mask+1)*int(r.Stride))
 	}
@@ -216,6 +228,7 @@ func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
 			Ring:     r.RingPlan,
 			Cursors:  put(l, r.cursors),
 			Staging:  l.reserve(shm.Heap, batch*emits*int(r.Stride)),
+			Copy:     l.planCopy(r.spans),
 			Readers:  uint32(len(r.cursors)),
 			MaxEmits: uint32(emits),
 		})

@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ringbus/ringbus/internal/codec"
+	"github.com/ringbus/ringbus/internal/executor"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -81,6 +82,13 @@ func checkStage(t rapid.TB, s *plan.Stage) {
 		linked := slices.ContainsFunc(s.LinksOut, func(l *plan.Link) bool { return l.FromRing == i })
 		if written[i] != 1 || r.Egress != (linked || len(s.Routes[i]) > 0) {
 			t.Errorf("ring %d has %d writers and %d routes, and Egress is %v", i, written[i], len(s.Routes[i]), r.Egress)
+		}
+		decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return slices.Contains(in.Rings, i) })
+		read := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool {
+			return slices.ContainsFunc(k.Inputs, func(in executor.Input) bool { return in.Ring == i })
+		})
+		if r.Trimmed != (decoded || !read && !linked) {
+			t.Errorf("ring %d has Trimmed %v, though decoded is %v, read by a kernel %v and linked %v", i, r.Trimmed, decoded, read, linked)
 		}
 	}
 	for _, out := range s.Outputs {

@@ -33,11 +33,16 @@ func (b *builder) layRings(g *group) {
 	units := slices.DeleteFunc(slices.Clone(g.units), func(u *unit) bool { return u.def == nil })
 	for _, u := range units {
 		for _, port := range u.def.Outputs {
-			u.planned.Outputs = append(u.planned.Outputs, g.addRing(port.Record))
+			ring := g.addRing(port.Record)
+			u.planned.Outputs, g.Graph.Rings[ring].Trimmed = append(u.planned.Outputs, ring), true // an encoder stops at a count
 		}
 	}
 	for _, e := range b.edges {
-		if e.link != nil && e.from.unit.group == g {
+		if e.from.unit.group != g || e.from.port == noPort {
+			continue
+		}
+		g.Graph.Rings[e.from.ring()].Trimmed = false // a kernel sees all of a record, in this stage or a later one
+		if e.link != nil {
 			e.link.FromRing = e.from.ring()
 			g.Graph.Rings[e.from.ring()].Egress = true
 		}
@@ -66,6 +71,7 @@ func (s *source) layViews() {
 		if i < 0 {
 			i = len(s.views)
 			s.views = append(s.views, view{codec.View{Type: record, Rename: rename}, s.group.addRing(record)})
+			s.group.Graph.Rings[s.views[i].ring].Trimmed = true // a decoder clears a record first
 		}
 		l.unit.read(s.views[i].ring, l.port, schema.Identity(record))
 	}

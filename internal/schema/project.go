@@ -3,13 +3,14 @@ package schema
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // Projection makes a subscriber's record from a publisher's: start from Base, then make each copy.
 type Projection struct {
 	Base   []byte // the subscriber's defaults; nil if they are all zero
-	Copies []Copy
+	Copies []Copy // in the order of their targets
 }
 
 // Copy moves Size bytes between two offsets.
@@ -18,6 +19,11 @@ type Copy struct{ From, To, Size int }
 // Identity is the projection of t onto itself.
 func Identity(t *Type) Projection {
 	return Projection{Copies: []Copy{{Size: t.Size}}}
+}
+
+// IsIdentity reports whether p only copies a record of the given size, as it lies.
+func (p *Projection) IsIdentity(size int) bool {
+	return len(p.Copies) == 1 && p.Copies[0] == Copy{Size: size}
 }
 
 // Apply fills dst from src.
@@ -35,7 +41,28 @@ func (p *Projection) Apply(dst, src []byte) {
 func Project(from, to *Type, rename map[string]string) (Projection, error) {
 	p := projector{size: to.Size}
 	err := p.fields("", from, to, 0, 0, rename)
+	p.Copies = merged(p.Copies)
 	return p.Projection, err
+}
+
+// merged sorts copies and joins those that adjoin, so that equal layouts cost one.
+func merged(copies []Copy) (joined []Copy) {
+	slices.SortFunc(copies, func(a, b Copy) int { return a.To - b.To })
+	for _, c := range copies {
+		joined = extend(joined, c)
+	}
+	return joined
+}
+
+// extend appends a copy, or makes it a part of the last.
+func extend(copies []Copy, c Copy) []Copy {
+	if n := len(copies); n > 0 {
+		if last := &copies[n-1]; last.From+last.Size == c.From && last.To+last.Size == c.To {
+			last.Size += c.Size
+			return copies
+		}
+	}
+	return append(copies, c)
 }
 
 type projector struct {
@@ -108,15 +135,8 @@ func (p *projector) elements(path string, from, to *Type, src, dst int) error {
 	return nil
 }
 
-// copy extends the last copy where it can, so that equal layouts cost one.
 func (p *projector) copy(src, dst, size int) {
-	if n := len(p.Copies); n > 0 {
-		if last := &p.Copies[n-1]; last.From+last.Size == src && last.To+last.Size == dst {
-			last.Size += size
-			return
-		}
-	}
-	p.Copies = append(p.Copies, Copy{From: src, To: dst, Size: size})
+	p.Copies = extend(p.Copies, Copy{From: src, To: dst, Size: size})
 }
 
 func (p *projector) constant(dst int, value []byte) {

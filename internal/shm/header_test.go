@@ -51,7 +51,7 @@ func header() string {
 	for _, t := range []reflect.Type{
 		reflect.TypeFor[Slot](), reflect.TypeFor[Fault](), reflect.TypeFor[Tick](),
 		reflect.TypeFor[Ledger](), reflect.TypeFor[Errand](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
-		reflect.TypeFor[RingPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
+		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
 		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](),
 	} {
 		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())

@@ -143,20 +143,36 @@ type RingPlan struct {
 	Mask, Stride uint32
 }
 
+// Span is some words of a slot. If CountBytes is not zero they lie in an array, and only those up to its count are in use.
+type Span struct {
+	First, Words        uint32
+	ArrayAt, ElemBytes  uint32 // these offsets are in bytes
+	CountAt, CountBytes uint32
+}
+
+// CopyPlan says what is copied of a slot: its leading words, and what is in use of each further span.
+type CopyPlan struct {
+	LeadingWords, SpanCount uint32
+	Spans                   Address
+}
+
 // InputPlan is a kernel's end of a ring that it reads.
 type InputPlan struct {
 	Ring   RingPlan
-	Cursor Address // the next slot to read; the writer may reuse those before it
-	Mirror Address // for a shared ring, a copy in device memory
-	Gauge  Address // a copy of the cursor that the worker can see
+	Cursor Address  // the next slot to read; the writer may reuse those before it
+	Mirror Address  // for a shared ring, a copy in device memory
+	Gauge  Address  // a copy of the cursor that the worker can see
+	Copy   CopyPlan // to the mirror
+	Direct uint64   // 1 if the mirror gets only the heads of slots, and handlers read their records from the ring
 }
 
 // OutputPlan is a kernel's end of a ring that it writes.
 type OutputPlan struct {
 	Ring              RingPlan
-	Cursors           Address // the Address of each reader's cursor
-	Staging           Address // MaxEmits slots for each message of a round
-	Gauge             Address // unless the ring is shared, a copy of its tail that the worker can see
+	Cursors           Address  // the Address of each reader's cursor
+	Staging           Address  // MaxEmits slots for each message of a round
+	Gauge             Address  // unless the ring is shared, a copy of its tail that the worker can see
+	Copy              CopyPlan // from the staging area
 	Readers, MaxEmits uint32
 }
 

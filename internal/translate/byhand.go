@@ -53,8 +53,7 @@ func (f *writer) summon(method *types.Func, in string) {
 		room = f.reserve(summonsBytes)
 	}
 	name = h.qualify(name)
-	f.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, len(f.bodies), in, room)
-	f.bodies = append(f.bodies, name)
+	f.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, f.addJob("run_by_hand", name), in, room)
 }
 
 // qualify names something in the file's namespace. That lies outside the runtime's, which the file must not come to rely on.

@@ -64,7 +64,7 @@ func (f *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
 		}
 		codes = append(codes, f.use(arg))
 	}
-	f.invoke(f.function(fn, f.role), codes)
+	f.invoke(f.function(fn, f.role, f.scratchParamsOf(e, fn)), codes)
 	return results
 }
 

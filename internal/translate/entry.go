@@ -8,6 +8,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/executor"
 	"github.com/ringbus/ringbus/internal/schema"
+	"github.com/ringbus/ringbus/internal/shm"
 )
 
 // unrolledCopies is the most copies of a projection that are written out; more go in a table.
@@ -15,7 +16,7 @@ const unrolledCopies = 32
 
 // entryPoints writes the struct through which the runtime calls one use of the kernel,
 // and returns the scratch that a team of it needs.
-func (u *unit) entryPoints(name string, inputs []executor.Input) int {
+func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executor.Ring) int {
 	stateBytes := 0
 	if u.def.State != nil {
 		stateBytes = u.def.State.Size
@@ -40,7 +41,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input) int {
 		} else {
 			f.open("{")
 		}
-		f.scoped(func() { f.handle(&inputs[i]) })
+		f.scoped(func() { f.handle(&inputs[i], rings[inputs[i].Ring]) })
 		f.line("return;")
 		f.close("}")
 	}
@@ -71,20 +72,24 @@ func (f *writer) openEntry(name, params string, weight int) {
 	f.line("u8* const frame = c.scratch;")
 }
 
-func (f *writer) handle(input *executor.Input) {
+func (f *writer) handle(input *executor.Input, from executor.Ring) {
 	port := f.def.Inputs[input.Port]
 	params := port.Method.Signature().Params()
 	record := pointee(params.At(params.Len() - 1).Type())
 	size := f.sizeof(record)
 
 	// A small record is better off in registers, and a team's in memory that is near to it.
-	team := f.def.Threads > 1
-	if size == 0 || isIdentity(&input.Projection, size) && !port.Writes && size > stackBytes && !team {
+	team, identity := f.def.Threads > 1, input.Projection.IsIdentity(size)
+	if size == 0 || identity && !port.Writes && size > stackBytes && !team {
 		f.callHandler(port.Method, "record")
 		return
 	}
 	f.declare("in", record, team)
-	f.project(&input.Projection, size, int(f.Sizes.Alignof(record)))
+	if spans := from.Spans(0); identity && len(spans) > 1 {
+		f.copySpans(spans)
+	} else {
+		f.project(&input.Projection, size, int(f.Sizes.Alignof(record)))
+	}
 	f.callHandler(port.Method, "&in")
 }
 
@@ -103,25 +108,45 @@ func (f *writer) callHandler(method *types.Func, in string) {
 	for i := range signature.Params().Len() {
 		args = append(args, fmt.Sprintf("(%s)%s", f.typeName(signature.Params().At(i).Type()), addresses[i]))
 	}
-	f.invoke(f.function(method, leader), args)
+	var scratched scratchParams
+	if in == "&in" && f.def.Threads > 1 {
+		scratched = 1 << signature.Params().Len()
+	}
+	f.invoke(f.function(method, leader, scratched), args)
 }
 
-func isIdentity(p *schema.Projection, size int) bool {
-	return len(p.Copies) == 1 && p.Copies[0] == schema.Copy{Size: size}
+// copySpans fills the variable in from a record of its own type. It lies in scratch, which like a slot has room for whole words.
+func (f *writer) copySpans(spans []shm.Span) {
+	for _, s := range spans {
+		if s.CountBytes == 0 {
+			f.move(fmt.Sprintf("(u64*)&in + %d", s.First), fmt.Sprintf("(const u64*)record + %d", s.First), 8*int(s.Words), 8)
+			continue
+		}
+		f.line("team_move_used<Crew>(c, (u64*)&in, (const u64*)record, {%d, %d, %d, %d, %d, %d});",
+			s.First, s.Words, s.ArrayAt, s.ElemBytes, s.CountAt, s.CountBytes)
+	}
 }
 
 // project fills the variable in from the publisher's record.
 func (f *writer) project(p *schema.Projection, size, align int) {
-	if len(p.Copies) != 1 || p.Copies[0].Size != size {
-		f.move("&in", "nullptr", size, align)
-		f.defaults(p.Base)
-	}
 	if len(p.Copies) <= unrolledCopies {
-		for _, c := range p.Copies {
-			f.move(fmt.Sprintf("(u8*)&in + %d", c.To), fmt.Sprintf("record + %d", c.From), c.Size, alignOf(align|c.To|c.From|c.Size))
+		filled := 0
+		clearTo := func(end int) {
+			if filled < end {
+				f.move(fmt.Sprintf("(u8*)&in + %d", filled), "nullptr", end-filled, alignOf(align|filled|end))
+			}
 		}
+		for _, c := range p.Copies {
+			clearTo(c.To)
+			f.move(fmt.Sprintf("(u8*)&in + %d", c.To), fmt.Sprintf("record + %d", c.From), c.Size, alignOf(align|c.To|c.From|c.Size))
+			filled = c.To + c.Size
+		}
+		clearTo(size)
+		f.defaults(p.Base)
 		return
 	}
+	f.move("&in", "nullptr", size, align)
+	f.defaults(p.Base)
 	rows := make([]string, len(p.Copies))
 	for i, c := range p.Copies {
 		rows[i] = fmt.Sprintf("{%d, %d, %d}", c.To, c.From, c.Size)

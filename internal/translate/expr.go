@@ -190,6 +190,9 @@ func (f *writer) binary(op token.Token, pos token.Pos, t types.Type, x, y operan
 }
 
 func (f *writer) compare(op token.Token, t types.Type, x, y operand) operand {
+	if hasInfo(x.typ, types.IsFloat) {
+		return derive(t, fmt.Sprintf("(opaque(%s) %s opaque(%s))", x.code, op, y.code), x, y)
+	}
 	if !isAggregate(x.typ) {
 		return derive(t, fmt.Sprintf("(%s %s %s)", x.code, op, y.code), x, y)
 	}

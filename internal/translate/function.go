@@ -10,10 +10,9 @@ import (
 )
 
 const (
-	stackBytes    = 256  // a leader keeps larger values in its team's scratch
-	teamMoveBytes = 1024 // a team shares the copying or clearing of at least this much
-	frameAlign    = 64
-	largeNodes    = 1000 // a device keeps one copy of a function of more weight than this
+	stackBytes = 256 // a leader keeps larger values in its team's scratch
+	frameAlign = 64
+	largeNodes = 1000 // a device keeps one copy of a function of more weight than this
 )
 
 // role says which threads run a function.
@@ -25,8 +24,9 @@ const (
 )
 
 type functionKey struct {
-	fn   *types.Func
-	role role
+	fn        *types.Func
+	role      role
+	scratched scratchParams
 }
 
 // function is what a caller must know of a translated function.
@@ -56,8 +56,10 @@ type writer struct {
 	sourceLine int // of the last #line
 	top        int // the bytes of the frame that are in use
 
-	hasTeam bool  // other threads may read its variables
-	body    *body // set in a team loop's body
+	hasTeam   bool                // other threads may read its variables
+	body      *body               // set in a team loop's body
+	uniform   bool                // set in a uniform loop, outside its bodies
+	scratched map[*types.Var]bool // the variables that are in scratch, or point there
 	scope
 }
 
@@ -71,12 +73,12 @@ type scope struct {
 }
 
 func (u *unit) newWriter(r role) *writer {
-	return &writer{unit: u, role: r, scope: scope{vars: map[*types.Var]string{}}}
+	return &writer{unit: u, role: r, scratched: map[*types.Var]bool{}, scope: scope{vars: map[*types.Var]string{}}}
 }
 
-// function translates fn, once for each role in which it is called.
-func (u *unit) function(fn *types.Func, r role) *function {
-	key := functionKey{fn, r}
+// function translates fn, once for each way in which it is called.
+func (u *unit) function(fn *types.Func, r role, scratched scratchParams) *function {
+	key := functionKey{fn, r, scratched}
 	if done := u.functions[key]; done != nil {
 		return done
 	}
@@ -84,6 +86,7 @@ func (u *unit) function(fn *types.Func, r role) *function {
 	f.hasTeam = u.def.Threads > 1 && u.usage.runsTeamLoop(fn)
 	f.depth = 1
 	decl := u.usage.decls[fn]
+	f.noteScratchParams(fn.Signature(), scratched)
 	params := f.signature(fn.Signature())
 	f.statements(decl.Body.List)
 
@@ -203,6 +206,7 @@ func (f *writer) scoped(write func()) {
 func (f *writer) predeclare(v *types.Var) {
 	if f.vars[v] == "" && f.inScratch(v.Type(), f.shared(v)) {
 		f.vars[v] = f.declare(f.name("v", v.Name()), v.Type(), true).code
+		f.scratched[v] = !isPointer(v.Type())
 	}
 }
 

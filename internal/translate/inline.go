@@ -25,12 +25,14 @@ func (f *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 	var args []operand
 	if x := f.usage.receiver(e); x != nil && b.canAlias(signature.Recv(), x) {
 		aliases[signature.Recv()] = b.outer.receiver(x, fn).code
+		b.outer.scratched[signature.Recv()] = b.outer.liesInScratch(x)
 	} else if x != nil {
 		params, args = append(params, signature.Recv()), append(args, f.receiver(x, fn))
 	}
 	for i := range signature.Params().Len() {
 		if param := signature.Params().At(i); len(e.Args) == signature.Params().Len() && b.canAlias(param, e.Args[i]) {
 			aliases[param] = b.outer.expr(e.Args[i]).code
+			b.outer.scratched[param] = b.outer.liesInScratch(e.Args[i])
 		} else if params = append(params, param); i < len(e.Args) {
 			args = append(args, f.values(e.Args[i:i+1])...)
 		}

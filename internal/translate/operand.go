@@ -5,6 +5,8 @@ import (
 	"go/token"
 	"go/types"
 	"slices"
+
+	"github.com/ringbus/ringbus/internal/executor"
 )
 
 // operand is a translated expression, some of whose evaluation is still to come.
@@ -120,7 +122,7 @@ func (f *writer) initialise(to, x operand) {
 
 // move copies bytes between two addresses, or clears them if from is nullptr.
 func (f *writer) move(to, from string, size, align int) {
-	if f.role == leader && f.def.Threads > 1 && size >= teamMoveBytes {
+	if f.role == leader && f.def.Threads > 1 && size >= executor.TeamCopyBytes {
 		f.line("team_move<Crew, %d>(c, %s, %s, %d);", align, to, from, size)
 	} else {
 		f.line("move<%d>(%s, %s, %d);", align, to, from, size)

@@ -55,6 +55,10 @@ func (f *writer) statement(s ast.Stmt, label string) {
 	if f.body != nil {
 		f.body.noteStores(s)
 	}
+	if f.isUniform(s) {
+		f.uniformLoop(s)
+		return
+	}
 	switch s := s.(type) {
 	case *ast.EmptyStmt:
 	case *ast.LabeledStmt:

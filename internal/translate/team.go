@@ -42,13 +42,17 @@ func (f *writer) teamLoop(e *ast.CallExpr, method string) operand {
 	n := f.use(f.expr(e.Args[0]))
 	b := &body{literal: ast.Unparen(e.Args[1]).(*ast.FuncLit), outer: f, members: map[string]string{}}
 	name, faults := b.translate(method)
+	if f.uniform {
+		f.line("c.each(%s, %s{%s});", n, name, strings.Join(b.captures, ", "))
+		f.unwindIf(faults)
+		return operand{}
+	}
 
 	room := 0
 	if f.def.Threads > 1 {
 		room = f.reserve(b.bytes)
 	}
-	call := fmt.Sprintf("loop<Crew>(c, %d, %s, %s{%s}, frame + %d)", len(f.bodies), n, name, strings.Join(b.captures, ", "), room)
-	f.bodies = append(f.bodies, name)
+	call := fmt.Sprintf("loop<Crew>(c, %d, %s, %s{%s}, frame + %d)", f.addJob("run_together", name), n, name, strings.Join(b.captures, ", "), room)
 
 	var result operand
 	switch {
@@ -61,6 +65,12 @@ func (f *writer) teamLoop(e *ast.CallExpr, method string) operand {
 	}
 	f.unwindIf(faults)
 	return result
+}
+
+// addJob returns the number by which a leader has its team call a function of the runtime, for the struct of the given name.
+func (u *unit) addJob(run, name string) int {
+	u.jobs = append(u.jobs, run+"<"+name+">")
+	return len(u.jobs) - 1
 }
 
 // translate writes the body's struct and returns its name.
@@ -134,7 +144,7 @@ func (b *body) capture(e ast.Expr, byPointer bool) operand {
 		b.captures = append(b.captures, x.code)
 		b.bytes += alignUp(b.sizeof(x.typ), 8)
 	}
-	captured := operand{typ: x.typ, code: member, fresh: true}
+	captured := operand{typ: x.typ, code: b.inScratchIf(isPointer(x.typ) && b.outer.liesInScratch(e), member), fresh: true}
 	if byPointer {
 		return dereference(captured)
 	}

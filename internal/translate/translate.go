@@ -23,7 +23,7 @@ import (
 )
 
 // Graph translates the kernels of g. The code depends on their sources and on their inputs'
-// projections, but not on parameters, tables or the sizes of rings.
+// projections and spans, but not on parameters, tables or the sizes of rings.
 func Graph(g *executor.Graph) (executor.Code, error) {
 	code, err := graphFor(g, runtime.GOARCH)
 	if err != nil || !slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return k.CUDASource != "" }) {
@@ -34,15 +34,17 @@ func Graph(g *executor.Graph) (executor.Code, error) {
 	return code, err
 }
 
-// Kernel translates one kernel, with each input port fed records of its own type.
+// Kernel translates one kernel, with each input port fed decoded records of its own type.
 func Kernel(k *kernel.Kernel) (executor.Code, error) { return Graph(alone(k)) }
 
 func alone(k *kernel.Kernel) *executor.Graph {
 	use := executor.Kernel{Name: k.Name, Def: k}
+	var rings []executor.Ring
 	for port, input := range k.Inputs {
-		use.Inputs = append(use.Inputs, executor.Input{Port: port, Projection: schema.Identity(input.Record)})
+		rings = append(rings, executor.Ring{Record: input.Record, Trimmed: true})
+		use.Inputs = append(use.Inputs, executor.Input{Ring: port, Port: port, Projection: schema.Identity(input.Record)})
 	}
-	return &executor.Graph{Kernels: []executor.Kernel{use}}
+	return &executor.Graph{Kernels: []executor.Kernel{use}, Rings: rings}
 }
 
 // graphFor translates g to agree with Go's compiler for one processor.
@@ -75,13 +77,13 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 			byKernel[use.Def], units = u, append(units, u)
 		}
 		name := fmt.Sprintf("Kernel%d", i)
-		code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs))
+		code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs, g.Rings))
 		fmt.Fprintf(&aliases, "using %s = rb::go::%s::%[1]s;\n", name, u.namespace)
 		fmt.Fprintf(&list, " X(%d, %s)", i, name)
 	}
 
 	var out strings.Builder
-	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team.h\"\n")
+	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n")
 	for _, u := range units {
 		u.write(&out)
 	}
@@ -103,7 +105,7 @@ type unit struct {
 	structs   map[string]string // C++ names, by the text of their fields
 	compared  map[string]bool   // the structs that have an overload of equal
 	functions map[functionKey]*function
-	bodies    []string // the structs of team loops, by their numbers
+	jobs      []string // what a team runs for its leader, by number
 
 	typeCode, functionCode, entryCode strings.Builder
 }
@@ -122,9 +124,7 @@ func newUnit(def *kernel.Kernel, number int, arch string) *unit {
 }
 
 func (u *unit) write(out *strings.Builder) {
-	runJob := "run_together"
 	if u.hand != nil {
-		runJob = "run_by_hand"
 		u.hand.write(out)
 	}
 	fmt.Fprintf(out, "\nnamespace rb::go::%s {\n", u.namespace)
@@ -133,10 +133,11 @@ func (u *unit) write(out *strings.Builder) {
 	out.WriteString(u.typeCode.String())
 	out.WriteString(u.functionCode.String())
 	out.WriteString("\n#line 1 \"generated\"\n")
-	out.WriteString("RB_OUTLINE bool Crew::work(Team team, u8* scratch, const u8* tables) {\n")
+	out.WriteString("RB_OUTLINE bool Crew::work(Team given, u8* scratch, const u8* tables) {\n")
+	out.WriteString("  const Team team = Team::of_size(kThreads, given);\n")
 	out.WriteString("  return serve(team, scratch, [&](Job& job, u32 loop) {\n")
-	for number, body := range u.bodies {
-		fmt.Fprintf(out, "    if (loop == %d) return %s<%s>(team, job, tables);\n", number, runJob, body)
+	for number, job := range u.jobs {
+		fmt.Fprintf(out, "    if (loop == %d) return %s(team, job, tables);\n", number, job)
 	}
 	out.WriteString("  });\n}\n")
 	out.WriteString(u.entryCode.String())

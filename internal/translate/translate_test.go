@@ -94,6 +94,7 @@ func TestNoTextOfTheUsersReachesTheCode(t *testing.T) {
 func TestCodeIsTheSameWhateverIsOnlyKnownAtRunTime(t *testing.T) {
 	const body = "k.Out.Emit(c, *in)"
 	first, second := alone(handling(t, "here/k.go", body)), alone(handling(t, "there/k.go", body))
+	second.Rings = slices.Repeat(second.Rings, 6)
 	use := &second.Kernels[0]
 	use.Name, use.Params, use.MaxKeys, use.MaxBatch, use.Inputs[0].Ring = "other", []byte{1, 2, 3, 4}, 9, 3, 5
 	if diff := cmp.Diff(translated(t, first, "amd64"), translated(t, second, "amd64")); diff != "" {

@@ -16,6 +16,7 @@ type usage struct {
 	addressed map[*types.Var]bool // a pointer to all or part of it is made
 	captured  map[*types.Var]bool // a team loop's body uses it from outside
 	calls     map[*types.Func]int // how many places call it
+	arrays    []*types.Array      // each that the file spells out
 	teams     map[*types.Func]bool
 	weights   map[*types.Func]int
 }
@@ -46,6 +47,10 @@ func usageOf(file *kernel.File) *usage {
 			u.calls[u.Callee(n)]++
 			if x := u.receiver(n); x != nil && isPointer(u.Callee(n).Signature().Recv().Type()) && !isPointer(u.Info.TypeOf(x)) {
 				u.addressed[u.owner(x)] = true
+			}
+		case *ast.ArrayType:
+			if array, ok := u.Info.TypeOf(n).(*types.Array); ok {
+				u.arrays = append(u.arrays, array)
 			}
 		case *ast.FuncLit:
 			u.noteCaptures(n)

@@ -5,6 +5,7 @@
 // that name. Each launch and upload is a line of the file $EMULATOR_LOG, and the process's id goes to
 // $EMULATOR_WORK/pid. The device has a fault once the file $EMULATOR_FAULT exists, or a block has touched
 // memory that is not mapped. With EMULATE_vacancies, the log also says when the last grid has returned.
+// traffic.h describes EMULATE_traffic.
 extern "C" {
 #include <cuda.h>
 }
@@ -29,7 +30,11 @@ extern "C" {
 #include <utility>
 #include <vector>
 
+#include "log.h"
 #include "threads.h"
+#include "traffic.h"
+
+using emulator::note, emulator::traffic::Memory;
 
 struct CUfunc_st {
   std::string name;
@@ -45,7 +50,7 @@ struct CUstream_st {
 
 namespace {
 
-constexpr int kStaticBytes = 3 << 10, kSharedBytes = 96 << 10, kThreadsPerProcessor = 1024;
+constexpr int kStaticBytes = 3 << 10, kSharedBytes = 228 << 10, kThreadsPerProcessor = 1024;
 
 thread_local bool has_context;
 std::atomic<long> grids;  // launched, and not yet returned
@@ -59,10 +64,6 @@ long setting(const std::string& name, long usual) {
 
 template <class T, class Value>
 CUresult give(T* to, Value value) { return *to = T(value), CUDA_SUCCESS; }
-
-void note(const std::string& line) {
-  if (const char* log = getenv("EMULATOR_LOG")) std::ofstream(log, std::ios::app) << line << "\n";
-}
 
 long occupancy(long threads, long dynamic) {
   return std::min<long>({setting("occupancy", 4), kThreadsPerProcessor / threads, kSharedBytes / (kStaticBytes + dynamic)});
@@ -185,7 +186,9 @@ CUresult cuMemAlloc(CUdeviceptr* memory, size_t size) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (allocated + long(size) > setting("memory", 8L << 30)) return CUDA_ERROR_OUT_OF_MEMORY;
   allocated += size;
-  return give(memory, memset(aligned_alloc(256, (size + 255) & ~255), 0xa5, size));
+  void* start = memset(aligned_alloc(256, (size + 255) & ~255), 0xa5, size);
+  watch(Memory::kDevice, start, size);
+  return give(memory, start);
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
@@ -203,6 +206,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstr
 
 CUresult cuMemHostRegister(void* start, size_t size, unsigned) {
   IN_CONTEXT();
+  watch(Memory::kHost, start, size);
   return (size_t(start) | size) % getpagesize() == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* start, unsigned) { return give(address, start); }

@@ -24,7 +24,10 @@ struct _nvrtcProgram {
   }
 };
 
-nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = 0, NVRTC_SUCCESS; }
+// Code that counts its traffic comes from another version, so that the cache keeps the two apart.
+static bool counts_traffic() { return getenv("EMULATE_traffic"); }
+
+nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = counts_traffic(), NVRTC_SUCCESS; }
 const char* nvrtcGetErrorString(nvrtcResult) { return "NVRTC_ERROR_COMPILATION"; }
 nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return *count = 1, NVRTC_SUCCESS; }
 nvrtcResult nvrtcGetSupportedArchs(int* all) { return *all = 90, NVRTC_SUCCESS; }
@@ -38,10 +41,11 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* p, const char* source, const char*,
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int, const char* const*) {
+  const std::string hooks = counts_traffic() ? " -fsanitize=kernel-address --param asan-instrumentation-with-call-threshold=0" : "";
   // A GPU faults on a misaligned access, which the host would forgive.
   bool built = p->run(R"(sed -E -i -f "$EMULATOR_SOURCE/ptx.sed" * &&
       c++ -std=c++17 -w -ffp-contract=off -fno-strict-aliasing -fsanitize=alignment -fno-sanitize-recover \
-          -shared -fPIC -include "$EMULATOR_SOURCE/prelude.h" stage.cc -o module)", p->log);
+          -shared -fPIC -include "$EMULATOR_SOURCE/prelude.h" stage.cc -o module)" + hooks, p->log);
   return built && p->run("cat module", p->module) ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }
 

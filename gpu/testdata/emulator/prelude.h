@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "threads.h"
+#include "traffic.h"
 
 #define __CUDACC_RTC__
 #define __device__
@@ -21,6 +22,10 @@
 #define blockIdx emulator::block_index()
 #define __syncwarp emulator::sync_warp
 #define __shfl_xor_sync emulator::exchange
+#define __syncthreads_or emulator::any_in_block
+#define __any_sync emulator::any_in_warp
+#define __builtin_assume emulator::assume
+#define __isShared(p) (uintptr_t(p) - uintptr_t(rb::block_scratch) < sizeof rb::block_scratch)
 #define __nanosleep(ns) emulator::nap()
 #define __double_as_longlong(x) __builtin_bit_cast(long long, x)
 #define __longlong_as_double(x) __builtin_bit_cast(double, x)
@@ -28,7 +33,7 @@
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 
 namespace rb {
-thread_local __align__(64) unsigned char block_scratch[96 << 10];
+thread_local __align__(64) unsigned char block_scratch[228 << 10];
 }
 
 // Shared memory starts with whatever was there before. Thread 0 runs first.
@@ -58,13 +63,17 @@ void atomicMax(T* p, T v) {
 }
 
 template <class T>
-void ptx_ld(const char*, T& v, const T* p) {
+__attribute__((no_sanitize_address)) void ptx_ld(const char*, T& v, const T* p) {
   static thread_local unsigned loads;
   if (++loads % 16 == 0) sched_yield();  // blocks that poll outnumber the cores
   v = __atomic_load_n(p, __ATOMIC_ACQUIRE);
+  emulator::traffic::poll(p, v);
 }
 template <class T>
-void ptx_st(const char*, T* p, T v) { __atomic_store_n(p, v, __ATOMIC_RELAXED); }
+__attribute__((no_sanitize_address)) void ptx_st(const char*, T* p, T v) {
+  emulator::traffic::signal(p);
+  __atomic_store_n(p, v, __ATOMIC_RELAXED);
+}
 template <class T>
 void ptx_atom(const char*, T& old, T* p, T v) { old = __atomic_fetch_add(p, v, __ATOMIC_ACQ_REL); }
 template <class T>
@@ -73,5 +82,8 @@ void ptx_mov(const char*, T& timer) {
   clock_gettime(CLOCK_MONOTONIC, &now);
   timer = (now.tv_sec + 86400) * 1000000000ll + now.tv_nsec;
 }
-inline void ptx_fence(const char*) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void ptx_fence(const char* kind) {
+  emulator::traffic::fence(strstr(kind, ".sys"));
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
 inline void ptx_barrier(const char*) { emulator::sync_block(); }

@@ -6,3 +6,4 @@
 }
 s/^ *__shared__ .* (\w+);/& spoil(\1);/
 s/^#define RB_OFFSET\(T, field\) .*/#define RB_OFFSET __builtin_offsetof/
+/asm\("" : "\+[df]"/d

@@ -10,6 +10,8 @@
 #include <map>
 #include <vector>
 
+#include "traffic.h"
+
 namespace emulator {
 namespace {
 
@@ -19,6 +21,7 @@ constexpr size_t kStackBytes = 512 << 10;
 struct Thread {
   ucontext_t context;
   std::vector<char> stack;  // the part in use, while it is suspended
+  bool vote;                // its own as it reaches a barrier, and then whether any thread's was true
 };
 
 struct Block {
@@ -44,14 +47,19 @@ void suspend() {
   swapcontext(&block.threads[block.current].context, &block.scheduler);
 }
 
-void meet(uint64_t barrier, size_t parties) {
+bool meet(uint64_t barrier, size_t parties, bool vote) {
   auto& waiting = block.waiting[barrier];
+  block.threads[block.current].vote = vote;
   waiting.push_back(block.current);
   if (waiting.size() == parties) {
+    traffic::barrier(waiting.data(), parties, barrier == 0);
+    for (unsigned thread : waiting) vote |= block.threads[thread].vote;
+    for (unsigned thread : waiting) block.threads[thread].vote = vote;
     block.runnable.insert(block.runnable.end(), waiting.begin(), waiting.end());
     waiting.clear();
   }
   suspend();
+  return block.threads[block.current].vote;
 }
 
 void begin() {
@@ -65,11 +73,18 @@ void begin() {
 Index thread_index() { return {block.current}; }
 Index block_index() { return {block.index}; }
 
-void sync_block() { meet(0, block.threads.size()); }
+bool any_in_block(bool vote) { return meet(0, block.threads.size(), vote); }
 
-void sync_warp(unsigned mask) {
+bool any_in_warp(unsigned mask, bool vote) {
   if (!(mask >> block.current % 32 & 1)) fault("a thread is not in its own mask");
-  meet(uint64_t(block.current / 32) << 32 | mask, __builtin_popcount(mask));
+  return meet(uint64_t(block.current / 32) << 32 | mask, __builtin_popcount(mask), vote);
+}
+
+void sync_block() { any_in_block(false); }
+void sync_warp(unsigned mask) { any_in_warp(mask, false); }
+
+void assume(bool holds) {
+  if (!holds) fault("the compiler was told to assume what is not so");
 }
 
 uint64_t exchange(unsigned mask, uint64_t word, unsigned bit) {

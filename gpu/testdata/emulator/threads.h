@@ -13,8 +13,11 @@ Index thread_index();
 Index block_index();
 void sync_block();
 void sync_warp(unsigned mask);
+bool any_in_block(bool vote);
+bool any_in_warp(unsigned mask, bool vote);
 uint64_t exchange(unsigned mask, uint64_t word, unsigned bit);
 void nap();
+void assume(bool holds);
 
 // run_block returns when all the threads have. It aborts if they deadlock.
 using Entry = void (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

@@ -22,14 +22,13 @@
 // and ends with: #define RB_KERNELS(X) X(0, Kernel0) X(1, Kernel1) ...
 #pragma once
 
-#include "layout.h"
+#include "copy.h"
 
 namespace rb {
 
 // Outbox is where one message's emits on one port go: a ring, or a round's staging area.
 struct Outbox {
-  u8* slots;
-  u32 mask, stride;
+  Slots slots;
   u32 at, limit;  // the next slot, and the first that this message may not use
 };
 
@@ -64,7 +63,7 @@ struct Context {
       panic(kFaultEmits, line, port);
       return nullptr;
     }
-    Slot* slot = (Slot*)(box.slots + u64(box.at++ & box.mask) * box.stride);
+    Slot* slot = (Slot*)box.slots.at(box.at++);
     slot->origin = message->origin;
     slot->stamp = stamp;
     slot->now = message->now;

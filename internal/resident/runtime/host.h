@@ -105,9 +105,20 @@ void relax(u32) { usleep(20); }
 // A block's barrier is followed by one for each of its teams.
 struct Barrier {
   pthread_barrier_t posix;
+  bool voted = false;
 };
 
 void arrive_and_wait(Barrier* barrier) { pthread_barrier_wait(&barrier->posix); }
+
+bool arrive_and_vote(Barrier* barrier, bool vote) {
+  if (vote) __atomic_store_n(&barrier->voted, true, __ATOMIC_RELAXED);
+  arrive_and_wait(barrier);
+  const bool voted = barrier->voted;
+  if (pthread_barrier_wait(&barrier->posix) == PTHREAD_BARRIER_SERIAL_THREAD) barrier->voted = false;
+  arrive_and_wait(barrier);
+  return voted;
+}
+
 Barrier* team_barrier(Barrier* block, u32 team) { return block + 1 + team; }
 
 }  // namespace rb

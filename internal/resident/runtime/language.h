@@ -18,14 +18,12 @@
 #define RB_UNLIKELY(x) (x)
 #define RB_OUTLINE __device__ __noinline__
 #define RB_LARGE RB_OUTLINE  // NVRTC would inline such a function at every call, and take minutes
-#define RB_ROLLED _Pragma("unroll 1")
 // NVRTC keeps no offsetof, but folds this.
 #define RB_OFFSET(T, field) ((unsigned long long)__INTADDR__(&((T*)0)->field))
 #else
 #define RB_UNLIKELY(x) __builtin_expect(x, 0)
 #define RB_OUTLINE __attribute__((noinline))
 #define RB_LARGE
-#define RB_ROLLED
 #define RB_OFFSET(T, field) __builtin_offsetof(T, field)
 #endif
 
@@ -136,6 +134,25 @@ struct Borrowed {
 
 // ---- Operators
 
+// opaque wraps each float that is compared. NVRTC turns a choice between the operands of a comparison, as in
+// x < 0 ? x : 0, into a min or max instruction, which orders the two zeros. It cannot if they seem to be other values.
+#if RB_DEVICE
+RB_INLINE double opaque(double x) {
+  asm("" : "+d"(x));
+  return x;
+}
+RB_INLINE float opaque(float x) {
+  asm("" : "+f"(x));
+  return x;
+}
+#else
+template <class T>
+RB_INLINE T opaque(T x) { return x; }
+#endif
+
+template <class T>
+RB_INLINE bool less(T a, T b) { return opaque(a) < opaque(b); }
+
 template <class T>
 RB_INLINE T add(T a, T b) { return T(Wide<T>(a) + Wide<T>(b)); }
 template <class T>
@@ -187,13 +204,13 @@ RB_INLINE T max(T a, T b) { return a < b ? b : a; }
 
 // The two selections differ only for a NaN or for zeros of both signs, and then the
 // union of their bits is the NaN or the -0 that Go wants. There is no branch, so loops vectorise.
-#define RB_FLOAT_OPERATORS(T)                                                                        \
-  RB_INLINE T add(T a, T b) { return a + b; }                                                        \
-  RB_INLINE T sub(T a, T b) { return a - b; }                                                        \
-  RB_INLINE T mul(T a, T b) { return RB_ROUNDED(a * b); }                                            \
-  RB_INLINE T quo(T a, T b) { return a / b; }                                                        \
-  RB_INLINE T neg(T a) { return -a; }                                                                \
-  RB_INLINE T min(T a, T b) { return from_bits(to_bits(a < b ? a : b) | to_bits(b < a ? b : a)); }   \
+#define RB_FLOAT_OPERATORS(T)                                                                                \
+  RB_INLINE T add(T a, T b) { return a + b; }                                                                \
+  RB_INLINE T sub(T a, T b) { return a - b; }                                                                \
+  RB_INLINE T mul(T a, T b) { return RB_ROUNDED(a * b); }                                                    \
+  RB_INLINE T quo(T a, T b) { return a / b; }                                                                \
+  RB_INLINE T neg(T a) { return -a; }                                                                        \
+  RB_INLINE T min(T a, T b) { return from_bits(to_bits(less(a, b) ? a : b) | to_bits(less(b, a) ? b : a)); } \
   RB_INLINE T max(T a, T b) { return -min(-a, -b); }
 RB_FLOAT_OPERATORS(float)
 RB_FLOAT_OPERATORS(double)
@@ -226,7 +243,7 @@ constexpr T kLeast = kSigned<T> ? T(u64(1) << (kBits<T> - 1)) : T(0);
 // On amd64, what does not fit the instruction's width becomes that width's least integer.
 template <class T, class F>
 RB_INLINE T or_least(F x) {
-  return T(x >= F(kLeast<T>) && x < -F(kLeast<T>) ? x : F(kLeast<T>));
+  return T(opaque(x) >= F(kLeast<T>) && opaque(x) < -F(kLeast<T>) ? x : F(kLeast<T>));
 }
 
 template <class T, class F>

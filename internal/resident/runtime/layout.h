@@ -109,23 +109,43 @@ struct RingPlan {
 };
 static_assert(sizeof(RingPlan) == 24, "");
 
+struct Span {
+  u32 first;
+  u32 words;
+  u32 array_at;
+  u32 elem_bytes;
+  u32 count_at;
+  u32 count_bytes;
+};
+static_assert(sizeof(Span) == 24, "");
+
+struct CopyPlan {
+  u32 leading_words;
+  u32 span_count;
+  Address spans;
+};
+static_assert(sizeof(CopyPlan) == 16, "");
+
 struct InputPlan {
   RingPlan ring;
   Address cursor;
   Address mirror;
   Address gauge;
+  CopyPlan copy;
+  u64 direct;
 };
-static_assert(sizeof(InputPlan) == 48, "");
+static_assert(sizeof(InputPlan) == 72, "");
 
 struct OutputPlan {
   RingPlan ring;
   Address cursors;
   Address staging;
   Address gauge;
+  CopyPlan copy;
   u32 readers;
   u32 max_emits;
 };
-static_assert(sizeof(OutputPlan) == 56, "");
+static_assert(sizeof(OutputPlan) == 72, "");
 
 struct KernelPlan {
   Address params;

@@ -6,10 +6,12 @@
 #define RB_DEVICE 1
 #define RB_FN __device__
 #define RB_INLINE __device__ __forceinline__
+#define RB_ROLLED _Pragma("unroll 1")
 #else
 #define RB_DEVICE 0
 #define RB_FN
 #define RB_INLINE inline __attribute__((always_inline))
+#define RB_ROLLED
 #endif
 
 namespace rb {
@@ -97,7 +99,20 @@ struct Team {
     if (size > 32) asm volatile("barrier.sync 1;" ::: "memory");
     else if (size > 1) __syncwarp(mask());
   }
+
+  // any is a sync that also tells each thread whether one of them passed true.
+  RB_INLINE bool any(bool own) const {
+    if (size > 32) return __syncthreads_or(own);
+    sync();
+    return __any_sync(mask(), own);
+  }
+
+  // On a device a team always has the size that its kernel asks for. A function that is not inlined says so with this.
+  static RB_INLINE Team of_size(u32 size, const Team&) { return {threadIdx.x % size, size}; }
 };
+
+// pollers_of returns the threads that poll for a lead block: its first warp, whose loads cross PCIe together.
+RB_INLINE Team pollers_of(const Block& block) { return {block.rank, 32}; }
 
 RB_INLINE Team team_of(const Block& block, u32 size) { return {block.rank % size, size}; }
 
@@ -136,6 +151,7 @@ i64 nanoseconds();
 void relax(u32 nanoseconds);
 struct Barrier;
 void arrive_and_wait(Barrier* barrier);
+bool arrive_and_vote(Barrier* barrier, bool vote);
 Barrier* team_barrier(Barrier* block, u32 team);
 
 // In service a block is one thread. Tests give it more, to run it as a GPU would.
@@ -145,9 +161,13 @@ struct Block {
   RB_INLINE void sync() const {
     if (size > 1) arrive_and_wait(barrier);
   }
+  RB_INLINE bool any(bool own) const { return size > 1 ? arrive_and_vote(barrier, own) : own; }
+  static RB_INLINE Block of_size(u32, const Block& team) { return team; }
 };
 
 using Team = Block;
+
+RB_INLINE Team pollers_of(const Block& block) { return {block.rank, 1, nullptr}; }
 
 RB_INLINE Team team_of(const Block& block, u32 size) {
   if (size == 1) return {0, 1, nullptr};

@@ -6,7 +6,7 @@
 namespace rb {
 
 // Duty is what a lead block does next.
-enum class Duty { kRound, kErrand, kLeave };
+enum class Duty { kPoll, kRound, kErrand, kLeave };
 
 // In event mode a kernel stays this long for more work, which is a few times what a launch costs.
 constexpr i64 kStayNs = 200000;
@@ -27,6 +27,11 @@ struct Resident : Rounds<K> {
   u32 looked;         // the beat in which it last looked for calls
   u32 attentive;      // polls that look for the next errand, which keeps a reading of the clock tight
 
+  // A poll loads each reader's head and, if it looks for calls, that word too.
+  const u64* watched[S::kReaders + 1];
+  u64 seen[S::kReaders + 1];
+  bool looks;
+
   // One thread of each block opens the kernel, before a sync.
   RB_FN void open(const Memory& memory, u32 index, u32 block_threads) {
     const KernelPlan& plan = ((const KernelPlan*)memory.regions[kImage])[index];
@@ -34,6 +39,8 @@ struct Resident : Rounds<K> {
     parked = plan.parked ? memory.at<u64>(plan.parked) : nullptr;
     max_iterations = plan.max_iterations;
     polls = rounds = looked = attentive = 0;
+    for (u32 i = 0; i < S::kReaders; i++) watched[i] = S::readers[i].ring.head;
+    watched[S::kReaders] = &memory.control()->calls;
   }
 
   // lead runs rounds until the worker says stop or, in event mode, until the launch is over.
@@ -42,7 +49,7 @@ struct Resident : Rounds<K> {
     if (parked) resume(block);
     if (block.rank == 0) meter.arrive();
     for (;;) {
-      if (block.rank == 0) duty = rounds == max_iterations && rounds != 0 ? Duty::kLeave : await_duty();
+      if (const Team pollers = pollers_of(block); block.rank < pollers.size) await_duty(pollers, block.size > 1);
       block.sync();
       if (duty == Duty::kLeave) break;
       if (duty == Duty::kErrand) {
@@ -78,21 +85,38 @@ struct Resident : Rounds<K> {
     });
   }
 
-  RB_INLINE Duty await_duty() {
+  // await_duty polls until there is a duty. The loads of one poll go out together, so they cost one trip to the host.
+  RB_INLINE void await_duty(const Team& pollers, bool has_followers) {
     const i64 leave_at = parked ? nanoseconds() + kStayNs : 0;
     for (u32 idle = 0;; idle = lesser(idle + 1, +kEagerPolls)) {
-      // A look costs a trip to the host, so only every so many polls take one, or a kernel that has been at work for long.
-      if (polls++ % 64 == 0 || beat() != looked || attentive != 0) {
-        looked = beat();
-        attentive -= attentive != 0;
-        u64 calls = load_acquire(&S::memory.control()->calls, Scope::kSystem);
-        if (calls & kCallStop) return Duty::kLeave;
-        if (S::is_called(calls)) return attentive = 256, Duty::kErrand;
+      // A look for calls is a trip to the host, which a kernel that reads only device memory does not otherwise make.
+      // So only every so many polls take one, or a kernel that has been at work for long.
+      if (pollers.rank == 0) looks = polls++ % 64 == 0 || beat() != looked || attentive != 0;
+      pollers.sync();
+      for (u32 i = pollers.rank; i < S::kReaders + looks; i += pollers.size) seen[i] = load_acquire(watched[i], Scope::kSystem);
+      pollers.sync();
+      if (pollers.rank == 0) {
+        duty = choose_duty(leave_at);
+        if (duty == Duty::kRound && has_followers) R::view_lone_message();
+        if (duty == Duty::kPoll && idle == kEagerPolls) relax(500);
       }
-      if (S::survey(kNone) == Outlook::kReady) return Duty::kRound;
-      if (parked && nanoseconds() >= leave_at) return Duty::kLeave;
-      if (idle == kEagerPolls) relax(500);
+      pollers.sync();
+      if (duty != Duty::kPoll) return;
     }
+  }
+
+  RB_INLINE Duty choose_duty(i64 leave_at) {
+    if (rounds == max_iterations && rounds != 0) return Duty::kLeave;
+    if (looks) {
+      const u64 calls = seen[S::kReaders];
+      looked = beat();
+      attentive -= attentive != 0;
+      if (calls & kCallStop) return Duty::kLeave;
+      if (S::is_called(calls)) return attentive = 256, Duty::kErrand;
+    }
+    for (u32 i = 0; i < S::kReaders; i++) S::readers[i].see(seen[i]);
+    if (S::plan_round(kNone) == Outlook::kReady) return Duty::kRound;
+    return parked && nanoseconds() >= leave_at ? Duty::kLeave : Duty::kPoll;
   }
 };
 

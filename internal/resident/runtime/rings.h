@@ -1,7 +1,7 @@
 // A kernel's ends of its rings. Only the leader of its block moves them.
 #pragma once
 
-#include "layout.h"
+#include "copy.h"
 
 namespace rb {
 
@@ -23,65 +23,58 @@ struct Memory {
 
 RB_INLINE Scope scope_of(Address a) { return a >> kRegionShift == kShared ? Scope::kSystem : Scope::kDevice; }
 
-// A thread that copies starts this many loads before its first store, because one across PCIe takes a microsecond.
-constexpr u32 kLoadsInFlight = 8;
-
-RB_INLINE void copy_words(const Block& block, u64* to, const u64* from, u64 count) {
-  for (u64 i = block.rank; i < count; i += kLoadsInFlight * block.size) {
-    u64 words[kLoadsInFlight] = {};
-    for (u32 d = 0; d < kLoadsInFlight; d++)
-      if (i + d * block.size < count) words[d] = from[i + d * block.size];
-    for (u32 d = 0; d < kLoadsInFlight; d++)
-      if (i + d * block.size < count) to[i + d * block.size] = words[d];
-  }
-}
-
 struct Ring {
-  u8* slots;
+  Slots slots;
   u64* head;
-  u32 mask, stride;
   Scope scope;
 
   RB_INLINE void open(const Memory& memory, const RingPlan& plan) {
-    *this = {memory.at<u8>(plan.slots), memory.at<u64>(plan.head), plan.mask, plan.stride, scope_of(plan.head)};
+    *this = {{memory.at<u8>(plan.slots), plan.mask, plan.stride}, memory.at<u64>(plan.head), scope_of(plan.head)};
   }
-  RB_INLINE u64 offset(u32 index) const { return u64(index & mask) * stride; }
 };
+
+RB_INLINE Copier copier_of(const Memory& memory, const CopyPlan& plan) { return {plan.leading_words, plan.span_count, memory.at<Span>(plan.spans)}; }
 
 struct Reader {
   Ring ring;
-  u8* view;  // the ring's slots, or a mirror of them that is cheap to read again and again
+  u8* mirror;  // a copy of the ring's slots that is cheap to read again and again, or else those slots
+  Slots view;  // where this round reads: the mirror, or a buffer for a lone message
+  Copier copier;
+  i64 record_offset;  // from a slot in the view to its record
   u64 *cursor, *gauge;
-  u32 next, tail, frontier;  // next <= mirrored <= tail
-  u32 mirrored;
-  u32 visible, taken;  // in this round, counted from next
+  u32 next, tail, frontier;  // next <= viewed <= tail
+  u32 viewed;                // the first slot that the view lacks
+  u32 visible, taken;        // in this round, counted from next
 
-  RB_INLINE void open(const Memory& memory, const InputPlan& plan, bool mirror) {
+  RB_INLINE void open(const Memory& memory, const InputPlan& plan, bool mirrors) {
     ring.open(memory, plan.ring);
-    view = mirror && plan.mirror ? memory.at<u8>(plan.mirror) : ring.slots;
+    mirror = mirrors && plan.mirror ? memory.at<u8>(plan.mirror) : ring.slots.base;
+    view = {mirror, ring.slots.mask, ring.slots.stride};
+    copier = copier_of(memory, plan.copy);
+    record_offset = sizeof(Slot) + (plan.direct ? i64(ring.slots.base) - i64(mirror) : 0);
     cursor = memory.at<u64>(plan.cursor);
     gauge = memory.at<u64>(plan.gauge);
-    next = mirrored = kStart;
+    next = viewed = kStart;
   }
 
-  // Pairs with Writer::publish, or with the worker's Ring.Publish.
-  RB_INLINE void poll() {
-    u64 head = load_acquire(ring.head, ring.scope);
+  // The head must come from an acquire load, which pairs with Writer::publish or with the worker's Ring.Publish.
+  RB_INLINE void see(u64 head) {
     tail = u32(head);
     frontier = u32(head >> 32);
   }
 
-  RB_INLINE const Slot* peek(u32 position) const { return (const Slot*)(view + ring.offset(next + position)); }
+  RB_INLINE const Slot* peek(u32 position) const { return (const Slot*)view.at(next + position); }
+  RB_INLINE const u8* record_of(const Slot* slot) const { return (const u8*)slot + record_offset; }
 
-  // fill_mirror copies the visible slots that it lacks, in whole lines.
-  RB_INLINE void fill_mirror(const Block& block) const {
-    if (view == ring.slots) return;
-    for (u32 from = mirrored; before(from, next + visible);) {
-      u32 count = lesser(next + visible - from, ring.mask + 1 - (from & ring.mask));
-      u64 offset = ring.offset(from);
-      copy_words(block, (u64*)(view + offset), (const u64*)(ring.slots + offset), u64(count) * ring.stride / 8);
-      from += count;
-    }
+  // view_in makes a buffer the view until the round ends. Only one slot may be visible.
+  RB_INLINE void view_in(u8* buffer) { view.base = buffer, view.mask = 0, viewed = next; }
+
+  // fill_view copies the visible slots that the view lacks.
+  RB_INLINE void fill_view(const Block& block) const {
+    if (view.base == ring.slots.base || !before(viewed, next + visible)) return;
+    const Slots to = view, from = ring.slots;
+    const u32 first = viewed;
+    copier.fetch(block, next + visible - first, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(first + i); });
   }
 
   // count_ahead_of returns how many visible messages a merge takes before one of another input.
@@ -102,7 +95,9 @@ struct Reader {
 
   // release follows a release fence, and pairs with Writer::room.
   RB_INLINE void release() {
-    if (before(mirrored, next + visible)) mirrored = next + visible;
+    const u32 in_mirror = view.base == mirror ? visible : taken;  // none that a buffer held and the round left
+    if (before(viewed, next + in_mirror)) viewed = next + in_mirror;
+    view.base = mirror, view.mask = ring.slots.mask;
     if (taken == 0) return;
     next += taken;
     store_after_fence(cursor, next);
@@ -113,6 +108,7 @@ struct Writer {
   Ring ring;
   const Address* cursors;
   u8* staging;
+  Copier copier;
   u64* gauge;  // null if the worker sees the head
   u32 readers, max_emits;
   u32 tail, limit;  // slots before the limit were free when the cursors were last read
@@ -122,6 +118,7 @@ struct Writer {
     ring.open(memory, plan.ring);
     cursors = memory.at<Address>(plan.cursors);
     staging = memory.at<u8>(plan.staging);
+    copier = copier_of(memory, plan.copy);
     gauge = plan.gauge ? memory.at<u64>(plan.gauge) : nullptr;
     readers = plan.readers;
     max_emits = plan.max_emits;
@@ -137,8 +134,16 @@ struct Writer {
       u32 cursor = u32(load_acquire(memory.at<u64>(cursors[i]), scope_of(cursors[i])));
       if (before(cursor, slowest)) slowest = cursor;
     }
-    limit = slowest + ring.mask + 1;
+    limit = slowest + ring.slots.mask + 1;
     return lesser(wanted, (limit - tail) / max_emits);
+  }
+
+  // fill copies n slots to the ring, the ith of them from slot source(i) of an array.
+  template <class Source>
+  RB_INLINE void fill(const Block& block, u32 n, u8* array, Source source) const {
+    const Slots to = ring.slots, from{array, kNone, to.stride};
+    const u32 first = tail;
+    copier.store(block, n, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(source(i)); });
   }
 
   // publish follows a release fence, and pairs with Reader::poll or the worker's Ring.Head.

@@ -24,6 +24,12 @@ struct Rounds : Station<K> {
   u64 offered;    // what finished reaches once all the rounds so far are done
   u32 group_mask;
 
+  // A lone message and its results pass through these, which on a device are in shared memory.
+  // One thread can then read and write them at once, and the whole block moves them across PCIe.
+  static constexpr u32 kLoneInputBytes = 512, kLoneOutputBytes = 1024;
+  alignas(8) u8 lone_input[kLoneInputBytes], lone_outputs[kLoneOutputBytes];
+  u8* lone_outboxes[kWriters];  // null where run_in_turn writes straight to the ring
+
   u32 count, cut, strangers;
   Scanner<S::kBlockThreads> scanner;
 
@@ -39,19 +45,32 @@ struct Rounds : Station<K> {
     group_mask = plan.group_mask;
     offered = count = strangers = 0;
     cut = kNone;
+    for (u32 w = 0, used = 0; w < kWriters; w++) {
+      const u64 bytes = u64(writers[w].max_emits) * writers[w].ring.slots.stride;
+      if (block_threads == 1 || writers[w].ring.scope != Scope::kSystem) lone_outboxes[w] = nullptr;
+      else if (used + bytes <= kLoneOutputBytes) lone_outboxes[w] = lone_outputs + used, used += bytes;
+      else lone_outboxes[w] = writers[w].copier.span_count != 0 ? writers[w].staging : nullptr;
+    }
   }
 
-  // round carries out what survey planned. With spread, summon is called once helpers can claim chains.
+  // view_lone_message is for the leader of a block of several threads, once it has planned a round.
+  RB_INLINE void view_lone_message() {
+    if (S::waiting != 1) return;
+    for (u32 i = 0; i < K::kInputs; i++)
+      if (readers[i].visible != 0 && readers[i].view.stride <= kLoneInputBytes) readers[i].view_in(lone_input);
+  }
+
+  // round carries out what was planned. With spread, summon is called once helpers can claim chains.
   template <class Summon>
   RB_INLINE void round(const Block& block, u8* scratch, bool spread, Summon summon) {
-    for (u32 i = 0; i < K::kInputs; i++) readers[i].fill_mirror(block);
+    RB_ROLLED
+    for (u32 i = 0; block.size > 1 && i < K::kInputs; i++) readers[i].fill_view(block);
     block.sync();
-    if (K::kTicks && S::ticking) {
-      run_together(block, scratch, list_ticks(block), spread, summon);
-    } else if (room > 1 && (block.size > 1 || spread)) {
-      run_together(block, scratch, list_messages(block), spread, summon);
-    } else if (block.rank < S::team_size(block) && room > 0) {
-      S::as_team(block, scratch, [&](Context& c) { run_in_turn(c); });
+    if (const bool ticks = K::kTicks && S::ticking; ticks || (room > 1 && (block.size > 1 || spread))) {
+      run_together(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, summon);
+    } else if (room > 0) {
+      if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_in_turn(c); });
+      if (block.size > 1) write_out_lone(block);
     }
     block.sync();
     if (block.rank == 0) S::publish();
@@ -59,10 +78,13 @@ struct Rounds : Station<K> {
     block.sync();
   }
 
-  // run_in_turn is a round for one team, which needs no planning and writes straight to the rings.
+  // run_in_turn is a round for one team, which needs no planning. In a block of several threads it has one message.
   // It ends at the next beat, however slow its messages turn out to be.
   RB_INLINE void run_in_turn(Context& c) {
-    for (u32 w = 0; w < kWriters; w++) c.outboxes[w] = {writers[w].ring.slots, writers[w].ring.mask, writers[w].ring.stride, writers[w].tail};
+    for (u32 w = 0; w < kWriters; w++) {
+      const Slots& ring = writers[w].ring.slots;
+      c.outboxes[w] = lone_outboxes[w] ? Outbox{{lone_outboxes[w], kNone, ring.stride}, 0} : Outbox{ring, writers[w].tail};
+    }
     u64 stamp = S::stamp;
     u32 left = room;
     meter.start_handlers();
@@ -91,7 +113,14 @@ struct Rounds : Station<K> {
     meter.end_handlers();
     S::stamp = stamp;
     S::handled = room - left;
-    for (u32 w = 0; w < kWriters; w++) writers[w].written = c.outboxes[w].at - writers[w].tail;
+    for (u32 w = 0; w < kWriters; w++) writers[w].written = c.outboxes[w].at - (lone_outboxes[w] ? 0 : writers[w].tail);
+  }
+
+  RB_INLINE void write_out_lone(const Block& block) const {
+    block.sync();
+    RB_ROLLED
+    for (u32 w = 0; w < kWriters; w++)
+      if (lone_outboxes[w] && writers[w].written != 0) writers[w].fill(block, writers[w].written, lone_outboxes[w], [](u32 i) { return i; });
   }
 
   RB_INLINE void stop_for_room(const Slot* message) {
@@ -226,6 +255,7 @@ struct Rounds : Station<K> {
     if (spread && block.rank == 0) await_helpers();
     block.sync();
     if (block.rank == 0) meter.end_handlers();
+    RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
     for (u32 i = block.rank; K::kForgets && i < n; i += block.size)
       if (work[i].forgot) raise_to(&keys.forgot, 1);
@@ -260,7 +290,7 @@ struct Rounds : Station<K> {
     for (u32 i = first; i < n; i = work[i].next) {
       for (u32 w = 0; w < kWriters; w++) {
         u32 at = i * writers[w].max_emits;
-        c.outboxes[w] = {writers[w].staging, kNone, writers[w].ring.stride, at, at + writers[w].max_emits};
+        c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
       }
       const u32 began = beat();
       work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].stamp);
@@ -269,7 +299,7 @@ struct Rounds : Station<K> {
     }
   }
 
-  // write_out packs a writer's staged slots into its ring. Neighbouring threads write neighbouring words.
+  // write_out packs a writer's staged slots into its ring.
   RB_INLINE void write_out(const Block& block, u32 w, u32 n) {
     Writer& writer = writers[w];
     u32 total = scanner.number(
@@ -277,20 +307,7 @@ struct Rounds : Station<K> {
         [&](u32 i, u64 place, u64 emits) {
           for (u32 e = 0; e < emits; e++) sources[place + e] = i * writer.max_emits + e;
         });
-    u32 words = writer.ring.stride / 8;
-    u32 slot_step = block.size / words, word_step = block.size % words;
-    for (u32 slot = block.rank / words, word = block.rank % words; slot < total;) {
-      u64 values[kLoadsInFlight], *places[kLoadsInFlight] = {};
-      for (u32 d = 0; d < kLoadsInFlight; d++) {
-        if (slot >= total) continue;
-        values[d] = ((const u64*)writer.staging)[u64(sources[slot]) * words + word];
-        places[d] = (u64*)(writer.ring.slots + writer.ring.offset(writer.tail + slot)) + word;
-        slot += slot_step;
-        if ((word += word_step) >= words) word -= words, slot++;
-      }
-      for (u32 d = 0; d < kLoadsInFlight; d++)
-        if (places[d]) *places[d] = values[d];
-    }
+    writer.fill(block, total, writer.staging, [&](u32 i) { return sources[i]; });
     if (block.rank == 0) writer.written = total;
   }
 };

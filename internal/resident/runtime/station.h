@@ -84,13 +84,17 @@ struct Station {
     store_after_fence(&memory.control()->errand.done, errand);  // pairs with the worker's link.settle
   }
 
-  // survey plans a round of up to most messages. It takes only whole origins, and
-  // only as many messages as have room for their worst case, so a round never waits.
+  // survey polls the inputs one after another, and then plans a round.
   RB_INLINE Outlook survey(u32 most) {
-    for (u32 i = 0; i < kReaders; i++) {
-      readers[i].poll();
+    for (Reader& reader : readers) reader.see(load_acquire(reader.ring.head, reader.ring.scope));
+    return plan_round(most);
+  }
+
+  // plan_round plans a round of up to most messages. It takes only whole origins, and
+  // only as many messages as have room for their worst case, so a round never waits.
+  RB_INLINE Outlook plan_round(u32 most) {
+    for (u32 i = 0; i < kReaders; i++)
       if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
-    }
     if (bound == frontier) return Outlook::kNoInput;
     look_for_tick();
     waiting = 0;
@@ -222,7 +226,7 @@ struct Station {
       c.fail(kFaultKeys, 0);
     } else if (input != kTickInput) {
       if constexpr (K::kKeyed) keys.template refresh<K::kStateBytes>(entry, message->now);
-      K::handle(c, params, state, input, (const u8*)(message + 1));
+      K::handle(c, params, state, input, readers[input].record_of(message));
     } else if constexpr (K::kTicks) {
       K::tick(c, params, state);
     }

@@ -44,7 +44,8 @@ using LoopFault = u64;
 constexpr LoopFault kNoFault = ~u64(0);
 
 RB_INLINE LoopFault pack(i64 i, const Lane& lane) { return u64(i) << 28 | u64(lane.code) << 24 | lane.line; }
-RB_INLINE void rethrow(Context& c, LoopFault fault) {
+template <class Caller>
+RB_INLINE void rethrow(Caller& c, LoopFault fault) {
   if (fault != kNoFault) c.panic(u32(fault >> 24) & 0xf, u32(fault) & 0xffffff);
 }
 
@@ -71,7 +72,7 @@ template <Loop kLoop>
 RB_INLINE Outcome merge(Outcome a, Outcome b) {
   if (kLoop == Loop::kSum) return {a.value + b.value, -1};
   if (!kFindsIndex<kLoop>) return {min(a.value, b.value), -1};
-  return b.value > a.value || (b.value == a.value && u64(b.index) < u64(a.index)) ? b : a;
+  return less(a.value, b.value) || (opaque(b.value) == opaque(a.value) && u64(b.index) < u64(a.index)) ? b : a;
 }
 
 template <bool kChecked, class Body>
@@ -186,6 +187,16 @@ RB_INLINE Outcome run_alone(const Body& body, const u8* tables, i64 n, LoopFault
 
 // ---- A team of many
 
+// in_scratch says that a pointer is into a team's scratch, so that a device uses the loads and stores of
+// shared memory. worker-cuda defines RB_SCRATCH_ANYWHERE for a stage whose scratch may not fit there.
+template <class T>
+RB_INLINE T* in_scratch(T* pointer) {
+#if RB_DEVICE && !defined(RB_SCRATCH_ANYWHERE)
+  __builtin_assume(__isShared(pointer));
+#endif
+  return pointer;
+}
+
 enum : u32 { kJobDismiss, kJobMove, kJobFirstLoop };
 
 // Job starts a team's scratch. The leader writes it before work's first barrier, and the others
@@ -243,7 +254,7 @@ template <class Body>
 RB_INLINE void run_together(const Team& team, Job& job, const u8* tables) {
   constexpr Loop kLoop = Body::kLoop;
   LoopFault fault = kNoFault;
-  Outcome own = share(team.rank, team.size, *(const Body*)job.target, tables, job.n, fault);
+  Outcome own = share(team.rank, team.size, *in_scratch((const Body*)job.target), tables, job.n, fault);
   if (Body::kFaults && fault != kNoFault) report(job, fault);
 
   if constexpr (kLoop == Loop::kFor) {
@@ -269,18 +280,26 @@ RB_INLINE void run_together(const Team& team, Job& job, const u8* tables) {
   if (kLoop != Loop::kFor && team.rank == 0) job.outcome = own;
 }
 
+template <class Word>
+RB_INLINE void move_words_together(const Team& team, const Job& job) {
+  retype();
+  if (job.from) copy_words(team, (Word*)job.target, (const Word*)job.from, job.n / sizeof(Word));
+  else move_words<Word>((Word*)job.target, nullptr, job.n / sizeof(Word), team.rank, team.size);
+  retype();
+}
+
 RB_INLINE void move_together(const Team& team, const Job& job) {
   const u64 low_bits = u64(job.target) | u64(job.from) | u64(job.n);
-  if (low_bits % 8 == 0) move_words((u64*)job.target, (const u64*)job.from, job.n / 8, team.rank, team.size);
-  else if (low_bits % 4 == 0) move_words((u32*)job.target, (const u32*)job.from, job.n / 4, team.rank, team.size);
-  else move_words((u8*)job.target, (const u8*)job.from, job.n, team.rank, team.size);
+  if (low_bits % 8 == 0) move_words_together<u64>(team, job);
+  else if (low_bits % 4 == 0) move_words_together<u32>(team, job);
+  else move_words_together<u8>(team, job);
 }
 
 // serve does this thread's part of the next job, and reports whether more will come.
 template <class RunLoop>
 RB_INLINE bool serve(const Team& team, u8* scratch, RunLoop run_loop) {
   team.sync();
-  Job& job = *(Job*)scratch;
+  Job& job = *in_scratch((Job*)scratch);
   const u32 id = job.id;
   if (id >= kJobFirstLoop) {
     run_loop(job, id - kJobFirstLoop);
@@ -333,6 +352,15 @@ RB_INLINE void team_move(Context& c, void* to, const void* from, u64 bytes) {
   if (alone<Crew>(c)) return move<kAlign>(to, from, bytes);
   ((Job*)c.scratch)->from = from;
   post<Crew>(c, kJobMove, i64(bytes), to);
+}
+
+// team_move_used copies the words of a span that are in use, and clears the others. The count has been copied.
+template <class Crew>
+RB_INLINE void team_move_used(Context& c, u64* to, const u64* from, const Span& span) {
+  retype();
+  const u32 used = used_words(span, to);
+  if (used > 0) team_move<Crew, 8>(c, to + span.first, from + span.first, 8 * used);
+  if (used < span.words) team_move<Crew, 8>(c, to + span.first + used, nullptr, 8 * (span.words - used));
 }
 
 template <class Crew>

@@ -461,3 +461,50 @@ func (k *Views) OnReader(c *ring.Context, in *Wide) { k.Wides.Emit(c, *in) }
 func (k *Views) OnNarrow(c *ring.Context, in *Narrow) { k.Narrows.Emit(c, *in) }
 
 func (k *Views) OnNothing(c *ring.Context, _ *struct{}) { c.Fail("nothing came") }
+
+// Chosen is what Choices makes of two numbers.
+type Chosen struct {
+	Doubles  [14]float64
+	Singles  [3]float32
+	Integers [2]uint64
+}
+
+// Choices chooses between the operands of comparisons, which a compiler is tempted to do with a min or max
+// instruction. Those order the two zeros, and drop a NaN.
+//
+//ring:kernel
+type Choices struct{ Out ring.Out[Chosen] }
+
+func (k *Choices) OnOperands(c *ring.Context, in *Operands) {
+	var out Chosen
+	x, y, single := in.X, in.Y, float32(in.X)
+	if x < 0 {
+		out.Doubles[0], out.Singles[0] = x, single
+	}
+	if x > 0 {
+		out.Doubles[1] = x
+	}
+	if !(x >= 0) {
+		out.Doubles[2] = x
+	}
+	if 0 > single {
+		out.Singles[1] = single
+	}
+	switch {
+	case x <= y:
+		out.Doubles[3], out.Doubles[4] = x, y
+	default:
+		out.Doubles[3], out.Doubles[4] = y, x
+	}
+	if out.Doubles[5] = 1; x < 1 {
+		out.Doubles[5] = x
+	}
+	out.Doubles[6], out.Doubles[7], out.Singles[2] = min(x, 0), max(x, 0), min(single, 0)
+	out.Doubles[8], out.Doubles[9] = math.Min(x, 0), math.Max(x, 1)
+	out.Doubles[10] = c.Min(1, func(int) float64 { return x })
+	out.Doubles[11] = c.Max(2, func(i int) float64 { return x * float64(i) })
+	out.Doubles[12] = float64(c.ArgMax(1, func(int) float64 { return x }))
+	out.Doubles[13] = float64(c.ArgMin(2, func(i int) float64 { return y * float64(i) }))
+	out.Integers = [2]uint64{uint64(x), uint64(single)}
+	k.Out.Emit(c, out)
+}

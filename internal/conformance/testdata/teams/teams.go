@@ -1,7 +1,11 @@
 // Package teams has a kernel that uses every team loop and every method of a table.
 package teams
 
-import "github.com/ringbus/ringbus/ringkernel/ring"
+import (
+	"math"
+
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
 
 // Size is the most terms of a Task.
 const Size = 300
@@ -16,6 +20,8 @@ const (
 	Cells
 	Products
 	Aliases
+	Steps
+	Settles
 	Cases
 )
 
@@ -65,6 +71,10 @@ func (k *Crew) OnTask(c *ring.Context, s *Answer, in *Task) {
 		s.Values[0] = c.Sum(Size, func(i int) float64 {
 			return float64(pairs[i].next * [...]float64{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0.5}[i&15])
 		})
+	case Steps:
+		s.steps(c, in)
+	case Settles:
+		s.settles(c, in)
 	default:
 		k.Answers.Emit(c, *s)
 		*s = Answer{}
@@ -176,4 +186,53 @@ func shuffle(c *ring.Context, a, b *[Size]weights, in *Task) {
 		a[i].own = in.Terms[i] + b[i].next
 		a[i].next = b[i].own + 1
 	})
+}
+
+// steps has loops that a team runs in step, which end early, set the handler's variables, and fault in and between their bodies.
+func (s *Answer) steps(c *ring.Context, in *Task) {
+	var spare [Size]float64
+	step, scale, moved := 0, 1.0, false
+	for ; step < 5; step++ {
+		if step == in.B-1 {
+			continue
+		} else if step == in.B {
+			break
+		}
+		scale = math.Sqrt(scale + float64(12/(step-in.A+1)+12))
+		for side := range 2 {
+			switch side {
+			case 0:
+				c.For(in.N, func(i int) { spare[i] = in.Terms[(i+step)%Size] + s.Cells[i] })
+			default:
+				c.For(in.N-step, func(i int) { s.Cells[i] = float64(scale*spare[i+step]) + float64(7/(i+step-in.A-2)) })
+				moved = true
+			}
+		}
+	}
+	for range in.B % 2 {
+		c.For(in.N, func(i int) { s.Cells[i] -= spare[i] })
+	}
+	s.Indexes[0], s.Values[0] = step, scale
+	if moved {
+		s.Indexes[1] = 1
+	}
+}
+
+// settles has loops whose conditions read what their bodies write, so only the leader may judge them.
+func (s *Answer) settles(c *ring.Context, in *Task) {
+	var pairs [Size]weights
+	for pairs[0].own < 3 {
+		c.For(Size, func(i int) { pairs[i].own++ })
+	}
+	for last := &pairs[Size-1]; last.next < 2; {
+		c.For(Size, func(i int) { pairs[i].next++ })
+	}
+	first := &pairs[0]
+	for first.own < 6 {
+		c.For(Size, func(i int) { pairs[i].own++ })
+	}
+	for ; in.A < 2 && in.A > -2; in.A++ {
+		c.For(Size, func(i int) { pairs[i].next += pairs[i].own })
+	}
+	c.For(Size, func(i int) { s.Cells[i] = pairs[i].own + float64(100*pairs[i].next) })
 }

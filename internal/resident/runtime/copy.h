@@ -1,0 +1,90 @@
+// How the threads of a block or a team copy memory together. Neighbouring threads take neighbouring
+// words, so that a warp's loads or stores make few requests of the bus.
+#pragma once
+
+#include "layout.h"
+
+namespace rb {
+
+// A thread that copies starts this many loads before its first store, because one across PCIe takes a microsecond.
+constexpr u32 kLoadsInFlight = 8;
+
+template <class Threads, class Word>
+RB_INLINE void copy_words(const Threads& threads, Word* to, const Word* from, u64 count) {
+  for (u64 i = threads.rank; i < count; i += kLoadsInFlight * threads.size) {
+    Word words[kLoadsInFlight] = {};
+    for (u32 d = 0; d < kLoadsInFlight; d++)
+      if (i + d * threads.size < count) words[d] = from[i + d * threads.size];
+    for (u32 d = 0; d < kLoadsInFlight; d++)
+      if (i + d * threads.size < count) to[i + d * threads.size] = words[d];
+  }
+}
+
+// used_words returns how many of a span's words are in use, in the slot or record that its offsets refer to.
+// A count that is out of range, or negative, gives them all.
+RB_INLINE u32 used_words(const Span& span, const u64* whole) {
+  if (span.count_bytes == 0) return span.words;
+  const u32 unused_bits = 64 - 8 * span.count_bytes;
+  const u64 count = whole[span.count_at / 8] >> 8 * (span.count_at % 8) << unused_bits >> unused_bits;
+  const u64 end = span.array_at + lesser(count, 8ull * span.words + 16) * span.elem_bytes;
+  return u32(lesser<u64>((end + 7) / 8 - span.first, span.words));
+}
+
+// Slots is an array of slots, which a running index wraps around.
+struct Slots {
+  u8* base;
+  u32 mask, stride;
+
+  RB_INLINE u64* at(u32 index) const { return (u64*)(base + u64(index & mask) * stride); }
+};
+
+// Unused says what becomes of the words of a span that are not in use.
+enum class Unused { kCleared, kLeft };
+
+// copy_span copies one span of n slots, from from(i) to to(i) for each i below n.
+// The count is read from counted(i), which is one of the two.
+template <Unused kUnused, class To, class From, class Counted>
+RB_INLINE void copy_span(const Block& block, const Span span, u32 n, To to, From from, Counted counted) {
+  const u32 slot_step = block.size / span.words, word_step = block.size % span.words;
+  u32 measured = ~0u, used = 0;
+  for (u32 slot = block.rank / span.words, word = block.rank % span.words; slot < n;) {
+    u64 values[kLoadsInFlight] = {}, *places[kLoadsInFlight] = {};
+    for (u32 d = 0; d < kLoadsInFlight && slot < n; d++) {
+      if (slot != measured) used = used_words(span, counted(measured = slot));
+      if (word < used) values[d] = from(slot)[span.first + word];
+      if (word < used || kUnused == Unused::kCleared) places[d] = to(slot) + span.first + word;
+      slot += slot_step;
+      if ((word += word_step) >= span.words) word -= span.words, slot++;
+    }
+    for (u32 d = 0; d < kLoadsInFlight; d++)
+      if (places[d]) *places[d] = values[d];
+  }
+}
+
+// Copier copies slots as a CopyPlan says.
+struct Copier {
+  u32 leading_words, span_count;
+  const Span* spans;
+
+  // fetch is for slots that come from the host. It reads the counts from its own copy, which is nearer
+  // and has them already, because whole spans come first.
+  template <class To, class From>
+  RB_INLINE void fetch(const Block& block, u32 n, To to, From from) const {
+    RB_ROLLED
+    for (u32 i = 0; i <= span_count; i++) {
+      if (span(i).count_bytes != 0) block.sync();
+      copy_span<Unused::kCleared>(block, span(i), n, to, from, to);
+    }
+  }
+
+  // store is for slots that go to a ring.
+  template <class To, class From>
+  RB_INLINE void store(const Block& block, u32 n, To to, From from) const {
+    RB_ROLLED
+    for (u32 i = 0; i <= span_count; i++) copy_span<Unused::kLeft>(block, span(i), n, to, from, from);
+  }
+
+  RB_INLINE Span span(u32 i) const { return i == 0 ? Span{0, leading_words} : spans[i - 1]; }
+};
+
+}  // namespace rb
