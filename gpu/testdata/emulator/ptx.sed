@@ -6,4 +6,7 @@
 }
 s/^ *__shared__ .* (\w+);/& spoil(\1);/
 s/^#define RB_OFFSET\(T, field\) .*/#define RB_OFFSET __builtin_offsetof/
+# These name a GPU's registers, and only restrain its compiler.
 /asm\("" : "\+[df]"/d
+# Idle blocks must soon leave the cores to those with work.
+s/(kEagerPolls = )1 << 16/\164/
