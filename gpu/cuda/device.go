@@ -5,6 +5,7 @@ package cuda
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"gorgonia.org/cu"
 
@@ -25,7 +26,8 @@ type device struct {
 	id                 cu.Device
 	compiler           *nvrtc.Compiler
 	options            []string
-	sharedPerBlock     int // bytes
+	modules            map[string]func() ([]byte, error) // by source
+	sharedPerBlock     int                               // bytes
 	sharedPerProcessor int
 }
 
@@ -62,7 +64,7 @@ func describe(ordinal int) (*device, error) {
 	if ordinal < 0 || ordinal >= count {
 		return nil, fmt.Errorf("no GPU %d: the driver sees %d, numbered from 0", ordinal, count)
 	}
-	d := &device{}
+	d := &device{modules: map[string]func() ([]byte, error){}}
 	if d.id, err = cu.GetDevice(ordinal); err == nil {
 		d.Name, err = d.id.Name()
 	}
@@ -78,8 +80,29 @@ func describe(ordinal int) (*device, error) {
 	return d, failed(fmt.Sprint("describing GPU ", ordinal), err)
 }
 
-// compile returns a program's module, from the cache if it is there.
-func (d *device) compile(source string) ([]byte, error) {
+// compileAll compiles the stages side by side, and leaves it to compile to return each module or failure.
+func (d *device) compileAll(stages []resident.StageLoad) {
+	var all sync.WaitGroup
+	for _, s := range stages {
+		module := d.module(s.Program)
+		all.Go(func() { _, _ = module() })
+	}
+	all.Wait()
+}
+
+// compile returns a program's module.
+func (d *device) compile(source string) ([]byte, error) { return d.module(source)() }
+
+// module returns the function that builds a program once, also if the cache is off.
+func (d *device) module(source string) func() ([]byte, error) {
+	if d.modules[source] == nil {
+		d.modules[source] = sync.OnceValues(func() ([]byte, error) { return d.build(source) })
+	}
+	return d.modules[source]
+}
+
+// build returns a program's module, from the cache if it is there.
+func (d *device) build(source string) ([]byte, error) {
 	entry, err := resident.Compiled(context.Background(), append(d.target(), source), func(string) ([]byte, error) {
 		module, _, err := d.compiler.Compile(nvrtc.Program{Name: "stage.cu", Source: source, Headers: resident.Sources()}, d.options)
 		if err != nil {

@@ -18,6 +18,7 @@ import (
 // load does all that would wait for a resident kernel, and all that could be refused for lack of room.
 // It binds a context to the calling thread.
 func (d *device) load(request resident.Load) (*card, error) {
+	d.compileAll(request.Stages)
 	if _, err := d.id.MakeContext(cu.SchedBlockingSync | cu.MapHost); err != nil {
 		return nil, failed("opening "+d.Name, err)
 	}

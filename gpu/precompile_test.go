@@ -1,0 +1,25 @@
+//go:build cuda
+
+package gpu_test
+
+import (
+	"testing"
+
+	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/resident"
+)
+
+// The GPU check's build relies on this, and on the words of the error.
+func TestEveryStageIsCompiledOnceBeforeAnyIsLoaded(t *testing.T) {
+	emulate(t, map[string]int{"cuModuleLoadData": 200})
+	lookups := func() int64 {
+		stats := must(must(gpu.DefaultCache()).Stats())
+		return stats.Hits + stats.Misses
+	}
+	before := lookups()
+	_, err := resident.CUDA{}.Open(t.Context(), append(weighings(t, 1), resident.Job{Name: "chain", Graph: chain(t), Copies: 1}))
+	expectError(t, err, "loading the code")
+	if got := lookups() - before; got != 2 {
+		t.Errorf("three stages of two programs took %d lookups in the cache", got)
+	}
+}
