@@ -76,7 +76,11 @@ func start(t testing.TB, cmd *exec.Cmd) *process {
 func launch(t testing.TB, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{t: t, cmd: cmd, exited: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &p.printed, &p.printed, time.Second
+	var printed io.Writer = &p.printed
+	if testing.Verbose() { // a test that is killed for hanging runs no cleanup
+		printed = io.MultiWriter(printed, t.Output())
+	}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = printed, printed, time.Second
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +91,7 @@ func launch(t testing.TB, cmd *exec.Cmd) *process {
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill() // it may have exited already
 		<-p.exited
-		if t.Failed() {
+		if t.Failed() && !testing.Verbose() {
 			t.Logf("the worker printed:\n%s", &p.printed)
 		}
 	})

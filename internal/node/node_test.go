@@ -20,7 +20,8 @@ import (
 
 const freePort = "127.0.0.1:0"
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// $RINGBUS_DUMP_DIR, which the GPU check sets, starts a goroutine before any test.
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 func must(t testing.TB, err error) {
 	t.Helper()

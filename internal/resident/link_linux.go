@@ -47,10 +47,12 @@ func newLink(l *executor.Layout, shared shm.Memory, h host) *link {
 		hatch: shared[l.Hatch.Offset():][:l.HatchBytes], stopped: make(chan struct{}),
 	}
 	k.stop = sync.OnceFunc(func() {
+		k.dumpIfBehind()
 		close(k.stopped)
 		atomic.OrUint64(&k.control.Calls, shm.CallStop)
 		h.dismiss()
 	})
+	k.trackForDump()
 	return k
 }
 
@@ -80,6 +82,7 @@ func (k *link) Stop() { k.stop() }
 // Close gives up the partition's memory, and reports a child that ended badly.
 func (k *link) Close() error {
 	k.users.Wait()
+	k.untrack()
 	return k.release()
 }
 
