@@ -80,7 +80,7 @@ func gpuRows() group {
 	const check = "the GPU check measures this, since the probe is a program of its own"
 	return group{name: "rings", rows: []row{
 		{name: "ring-trip", measure: "A ring's round trip ÷ that of a kernel that only copies", unit: "µs", elsewhere: check, targets: targets{node.CUDA: {AtMost: 1.5, Aim: 1.1}}},
-		{name: "ring-rate", measure: "A ring's rate ÷ that kernel's", unit: "records/s", elsewhere: check, targets: targets{node.CUDA: {AtLeast: 0.7, Aim: 0.95}}},
+		{name: "ring-rate", measure: "A ring's bytes a second ÷ that kernel's", unit: "MB/s", elsewhere: check, targets: targets{node.CUDA: {AtLeast: 0.7, Aim: 0.95}}},
 	}}
 }
 

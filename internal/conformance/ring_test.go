@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/conformance/flow"
 	"github.com/ringbus/ringbus/internal/executor"
+	"github.com/ringbus/ringbus/internal/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -92,8 +93,10 @@ func forEachChain(b *testing.B, run func(*testing.B, *executor.Partition)) {
 }
 
 // BenchmarkRingFlood measures 64-byte records from the inlet, through kernels, to the outlet.
+// Its MB/s counts whole slots, since a record's origin, stamp, time and key cross the ring with it.
 func BenchmarkRingFlood(b *testing.B) {
 	forEachChain(b, func(b *testing.B, p *executor.Partition) {
+		b.SetBytes(int64(shm.Stride(int(unsafe.Sizeof(flow.Line{})))))
 		b.ResetTimer()
 		flood(b, p, b.N, func(n uint64) { pushLine(p.Inlet, n) }, func(n uint64) uint64 { return takeLines(b, p.Outlet, n) })
 		b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "records/s")
