@@ -77,12 +77,13 @@ var mayImport = map[string]string{
 	"deploy/pipeline":    "ringkernel/ring",
 	"deploy/publisher":   "internal/vibration",
 
-	"examples":                  "internal/demo internal/vibration",
-	"examples/orders":           "ringkernel/ring",
-	"examples/plant":            "ringkernel/ring",
-	"internal/bench":            "internal/node",
-	"internal/conformance":      "gpu/nvrtc internal/goexec internal/resident internal/translate",
-	"internal/conformance/flow": "ringkernel/ring",
+	"examples":                      "internal/demo internal/vibration",
+	"examples/orders":               "ringkernel/ring",
+	"examples/plant":                "ringkernel/ring",
+	"internal/bench":                "internal/node",
+	"internal/conformance":          "gpu/nvrtc internal/goexec internal/resident internal/translate",
+	"internal/conformance/flow":     "ringkernel/ring",
+	"internal/conformance/gpucheck": "internal/buildcache",
 }
 
 // needsDriver is the one outside package that is held to the table: a program that imports it cannot start without a GPU.

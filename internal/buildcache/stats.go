@@ -72,6 +72,17 @@ func (c *Cache) Stats() (Stats, error) {
 	return s, nil
 }
 
+// UsedSince returns the files of the entries that any process has built or found since a time.
+func (c *Cache) UsedSince(since time.Time) (paths []string, err error) {
+	entries, _, err := c.list()
+	for _, e := range entries {
+		if !e.ModTime().Before(since) {
+			paths = append(paths, c.path(e.Name()))
+		}
+	}
+	return paths, err
+}
+
 // Clear removes every entry and the counters. Builds in progress and code that is running go on.
 func (c *Cache) Clear() error {
 	c.memory.clear()

@@ -7,6 +7,7 @@ package conformance
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -29,6 +30,13 @@ var backends = map[string]executor.Backend{
 	"go":     goexec.Backend{},
 	"native": resident.Native{},
 	"cuda":   resident.CUDA{},
+}
+
+func startOnCPU(ctx context.Context, g *executor.Graph) (*executor.Partition, error) {
+	if p, err := (goexec.Backend{}).Start(ctx, g); err == nil {
+		return p, nil
+	}
+	return resident.Native{}.Start(ctx, g) // its kernels are not compiled in
 }
 
 // Sanitised runs kernels as a GPU does, with many threads to a round, under ThreadSanitizer.

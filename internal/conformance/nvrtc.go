@@ -7,7 +7,6 @@ import (
 
 	"github.com/ringbus/ringbus/gpu/nvrtc"
 	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/goexec"
 	"github.com/ringbus/ringbus/internal/resident"
 )
 
@@ -24,10 +23,7 @@ func (compileOnly) Start(ctx context.Context, g *executor.Graph) (*executor.Part
 	if _, err := CompileForGPU(g.Code, "--Ofast-compile=max"); err != nil {
 		return nil, err
 	}
-	if p, err := (goexec.Backend{}).Start(ctx, g); err == nil {
-		return p, nil
-	}
-	return resident.Native{}.Start(ctx, g) // its kernels are not compiled in
+	return startOnCPU(ctx, g)
 }
 
 // CompileForGPU compiles a stage as worker-cuda would for compute capability 9.0.

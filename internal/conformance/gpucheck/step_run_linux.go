@@ -1,0 +1,134 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+)
+
+// stepRun is one step, from its start to its end.
+type stepRun struct {
+	*check
+	log  *os.File // all that its programs print
+	temp string   // their temporary files, and their dumps
+	env  []string
+
+	note    string // for its line in the summary
+	figures []result
+}
+
+func (c *check) begin(s step) (*stepRun, error) {
+	r := &stepRun{check: c, temp: filepath.Join(c.work, "tmp", s.name)}
+	r.env = append(os.Environ(), "TMPDIR="+r.temp, "RINGBUS_DUMP_DIR="+r.temp,
+		"RINGBUS_TEST_BACKENDS="+c.backend, "RINGBUS_TEST_DATA="+c.inKit("data"), "RINGBUS_CUDA_EXECUTOR="+c.inKit("worker-cuda"))
+	err := errors.Join(os.MkdirAll(r.temp, 0o700), os.MkdirAll(c.logs(), 0o700))
+	if err == nil {
+		r.log, err = os.OpenFile(filepath.Join(c.logs(), s.name+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	}
+	return r, err
+}
+
+// prepare returns a command for one of the kit's programs. It has a process group of its
+// own, so that a terminal's interrupt reaches only the check, which asks for stacks first.
+func (r *stepRun) prepare(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(r.inKit(program), args...)
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = r.kit, r.env, r.log, r.log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return cmd
+}
+
+// start returns once a lane is free and the program has it. The channel gives the program's outcome.
+func (r *stepRun) start(ctx context.Context, program string, args ...string) <-chan error {
+	outcome := make(chan error, 1)
+	r.lanes <- struct{}{} // the end of ctx frees every lane
+	go func() {
+		defer func() { <-r.lanes }()
+		outcome <- await(ctx, r.prepare(program, args...))
+	}()
+	return outcome
+}
+
+func (r *stepRun) command(ctx context.Context, program string, args ...string) error {
+	return <-r.start(ctx, program, args...)
+}
+
+// await runs a command. If ctx ends first it leaves the command running, so that its stacks can be taken.
+func await(ctx context.Context, cmd *exec.Cmd) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	fmt.Fprintln(cmd.Stderr, "$", filepath.Base(cmd.Path), strings.Join(cmd.Args[1:], " "))
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+var testName = regexp.MustCompile(`(?m)^(Test|Example)\w*$`)
+
+// tests gives each test of a program a process, so that one which hangs or crashes leaves the others' results.
+func tests(program, match, except string) action {
+	return func(ctx context.Context, r *stepRun) error {
+		var listed strings.Builder
+		list := r.prepare(program, "-test.list="+match)
+		list.Stdout = &listed
+		if err := await(ctx, list); err != nil {
+			return err
+		}
+		var names []string
+		var outcomes []<-chan error
+		for _, name := range testName.FindAllString(listed.String(), -1) {
+			if ctx.Err() == nil && (except == "" || !regexp.MustCompile(except).MatchString(name)) {
+				names, outcomes = append(names, name), append(outcomes, r.start(ctx, program, "-test.v", "-test.parallel=1", "-test.run=^"+name+"$"))
+			}
+		}
+		var failures []error
+		for i, outcome := range outcomes {
+			if <-outcome != nil {
+				failures = append(failures, errors.New(names[i]))
+			}
+		}
+		return errors.Join(context.Cause(ctx), errors.Join(failures...), r.countPasses())
+	}
+}
+
+func (r *stepRun) countPasses() error {
+	passed := strings.Count(r.printed(), "\n--- PASS")
+	if r.note = fmt.Sprint(passed, " passed"); passed == 0 {
+		return errors.New("no test passed")
+	}
+	return nil
+}
+
+// printed returns the log so far. If that cannot be read, whatever is sought in it is reported missing.
+func (r *stepRun) printed() string {
+	text, _ := os.ReadFile(r.log.Name())
+	return string(text)
+}
+
+// attachLogs moves the files named *.log from the step's temporary folder to the end of its log.
+func (r *stepRun) attachLogs() {
+	_ = filepath.WalkDir(r.temp, func(path string, _ fs.DirEntry, _ error) error {
+		if filepath.Ext(path) == ".log" {
+			text, err := os.ReadFile(path)
+			if fmt.Fprintf(r.log, "\n==> %s <==\n%s", filepath.Base(path), text); err == nil {
+				_ = os.Remove(path) // or else it is only attached again
+			}
+		}
+		return nil
+	})
+}
