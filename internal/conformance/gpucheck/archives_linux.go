@@ -56,7 +56,7 @@ func (c *check) packLogs() error {
 		if len(text) > logStartBytes+logEndBytes {
 			text = slices.Concat(text[:logStartBytes], []byte("\n[the middle of this log is left out]\n"), text[len(text)-logEndBytes:])
 		}
-		err = errors.Join(err, readErr, archive.WriteHeader(&tar.Header{Name: log.Name(), Mode: 0o644, Size: int64(len(text)), ModTime: time.Now()}))
+		err = errors.Join(err, readErr, archive.WriteHeader(&tar.Header{Name: log.Name(), Mode: 0o644, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)}))
 		_, _ = archive.Write(text) // Close reports a failure
 	}
 	if err := errors.Join(err, archive.Close(), zipped.Close(), os.WriteFile(c.tarball+".part", packed.Bytes(), 0o666)); err != nil {

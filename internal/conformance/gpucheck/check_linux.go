@@ -70,7 +70,7 @@ func (c *check) run(ctx context.Context, chosen []step) error {
 	if err := adoptOrphans(); err != nil {
 		return err
 	}
-	defer endDescendants(0, grace)
+	defer func() { _ = endDescendants(0, grace) }() // only the idle executor can be left unreported
 	began, unused := time.Now(), time.Duration(0)
 	for _, s := range chosen {
 		limit, start := c.limit(s), time.Now()

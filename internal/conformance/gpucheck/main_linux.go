@@ -77,7 +77,7 @@ func run(ctx context.Context, names []string) error {
 		return err
 	}
 	if c.backend == "cuda" {
-		if err := errors.Join(os.Setenv("RINGBUS_CACHE_DIR", filepath.Join(c.kit, shippedCache)), findNVRTC()); err != nil {
+		if err := errors.Join(os.Unsetenv("RINGBUS_CACHE"), os.Setenv("RINGBUS_CACHE_DIR", filepath.Join(c.kit, shippedCache)), findNVRTC()); err != nil {
 			return err
 		}
 		chosen = append([]step{device}, chosen...)

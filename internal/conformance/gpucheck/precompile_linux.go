@@ -37,7 +37,7 @@ func (c *check) precompile(ctx context.Context, chosen []step) error {
 	}
 	all.Wait()
 	used, err := cache.UsedSince(began)
-	if err := errors.Join(append(failures, err, ctx.Err(), endDescendants(0, time.Minute))...); err != nil {
+	if err := errors.Join(errors.Join(failures...), err, ctx.Err(), endDescendants(0, time.Minute)); err != nil {
 		return err
 	}
 	shipped := 0
