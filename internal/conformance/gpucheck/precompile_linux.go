@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -51,6 +52,8 @@ func (c *check) precompile(ctx context.Context, chosen []step) error {
 	return err
 }
 
+var compilerError = regexp.MustCompile(`.*(\berror\b|compiling the kernels: ).*`)
+
 // precompileStep fails if NVRTC refused a stage, or if the step failed before it got as far as loading any code.
 func (c *check) precompileStep(ctx context.Context, s step) error {
 	r, err := c.begin(s)
@@ -61,9 +64,9 @@ func (c *check) precompileStep(ctx context.Context, s step) error {
 	_, skipped := errors.AsType[notRunError](err)
 	log := r.printed()
 	passedOrLoaded := strings.Contains(log, "\nPASS\n") || strings.Contains(log, "loading the code")
-	switch refusal := r.find(`(?s)(compiling the kernels: .{0,1000})`); {
-	case refusal != "":
-		return fmt.Errorf("step %s: %s", s.name, refusal)
+	switch {
+	case strings.Contains(log, "compiling the kernels: "):
+		return fmt.Errorf("step %s: NVRTC refused a stage's kernels: %w\n%s", s.name, err, strings.Join(compilerError.FindAllString(log, 20), "\n"))
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("step %s did not end: %w", s.name, err)
 	case !passedOrLoaded && !skipped && ctx.Err() == nil:
