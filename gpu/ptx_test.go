@@ -5,6 +5,8 @@ package gpu_test
 import (
 	"os"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu/nvrtc"
@@ -37,14 +39,24 @@ func expectInstructions(t *testing.T, ptx, present, absent string) {
 	}
 }
 
-func TestNVRTCKeepsEachComparisonOfFloats(t *testing.T) {
-	const path = "../internal/conformance/testdata/language/language.go"
+// conformanceKernel returns a kernel of that package's test data, which is in the file that its package is named for.
+func conformanceKernel(pkg, name string) *kernel.Kernel {
+	path := "../internal/conformance/testdata/" + pkg + "/" + pkg + ".go"
 	kernels := must(kernel.Load(path, must(os.ReadFile(path)))).Kernels
-	choices := kernels[len(kernels)-1]
-	if choices.Type.Obj().Name() != "Choices" {
-		t.Fatalf("the last kernel of %s is %s", path, choices.Name)
+	return kernels[slices.IndexFunc(kernels, func(k *kernel.Kernel) bool { return k.Type.Obj().Name() == name })]
+}
+
+func TestNVRTCKeepsEachComparisonOfFloats(t *testing.T) {
+	expectInstructions(t, ptxOf(t, conformanceKernel("language", "Choices")), `setp\.lt\.f32`, `\b(min|max|abs)(\.\w+)*\.f\d\d|\.sat\.`)
+}
+
+// The nvrtc backend does not optimise, and only the optimiser has failed on these: pointers into scratch, to bytes among others.
+func TestNVRTCOptimisesTheTestKernelsThatHaveTeams(t *testing.T) {
+	for pkg, name := range map[string]string{"counted": "Together", "teams": "Crew"} {
+		if !strings.Contains(ptxOf(t, conformanceKernel(pkg, name)), "ld.shared.f64") {
+			t.Errorf("%s never loads a float from shared memory", name)
+		}
 	}
-	expectInstructions(t, ptxOf(t, choices), `setp\.lt\.f32`, `\b(min|max|abs)(\.\w+)*\.f\d\d|\.sat\.`)
 }
 
 func TestNVRTCKeepsATeamsLoopsInSharedMemory(t *testing.T) {

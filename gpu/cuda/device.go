@@ -5,8 +5,9 @@ package cuda
 import (
 	"context"
 	"fmt"
-	"sync"
+	"runtime"
 
+	"golang.org/x/sync/errgroup"
 	"gorgonia.org/cu"
 
 	"github.com/ringbus/ringbus/gpu/nvrtc"
@@ -26,8 +27,7 @@ type device struct {
 	id                 cu.Device
 	compiler           *nvrtc.Compiler
 	options            []string
-	modules            map[string]func() ([]byte, error) // by source
-	sharedPerBlock     int                               // bytes
+	sharedPerBlock     int // bytes
 	sharedPerProcessor int
 }
 
@@ -64,7 +64,7 @@ func describe(ordinal int) (*device, error) {
 	if ordinal < 0 || ordinal >= count {
 		return nil, fmt.Errorf("no GPU %d: the driver sees %d, numbered from 0", ordinal, count)
 	}
-	d := &device{modules: map[string]func() ([]byte, error){}}
+	d := &device{}
 	if d.id, err = cu.GetDevice(ordinal); err == nil {
 		d.Name, err = d.id.Name()
 	}
@@ -80,29 +80,22 @@ func describe(ordinal int) (*device, error) {
 	return d, failed(fmt.Sprint("describing GPU ", ordinal), err)
 }
 
-// compileAll compiles the stages side by side, and leaves it to compile to return each module or failure.
-func (d *device) compileAll(stages []resident.StageLoad) {
-	var all sync.WaitGroup
-	for _, s := range stages {
-		module := d.module(s.Program)
-		all.Go(func() { _, _ = module() })
+// compileAll returns the stages' modules, which it compiles side by side.
+func (d *device) compileAll(stages []resident.StageLoad) ([][]byte, error) {
+	modules := make([][]byte, len(stages))
+	var all errgroup.Group
+	all.SetLimit(runtime.GOMAXPROCS(0))
+	for i, s := range stages {
+		all.Go(func() (err error) {
+			modules[i], err = d.compile(d.scratchPrefix(s.Kernels) + s.Program)
+			return resident.InStage(s.Name, err)
+		})
 	}
-	all.Wait()
+	return modules, all.Wait()
 }
 
-// compile returns a program's module.
-func (d *device) compile(source string) ([]byte, error) { return d.module(source)() }
-
-// module returns the function that builds a program once, also if the cache is off.
-func (d *device) module(source string) func() ([]byte, error) {
-	if d.modules[source] == nil {
-		d.modules[source] = sync.OnceValues(func() ([]byte, error) { return d.build(source) })
-	}
-	return d.modules[source]
-}
-
-// build returns a program's module, from the cache if it is there.
-func (d *device) build(source string) ([]byte, error) {
+// compile returns a program's module, from the cache if it is there.
+func (d *device) compile(source string) ([]byte, error) {
 	entry, err := resident.Compiled(context.Background(), append(d.target(), source), func(string) ([]byte, error) {
 		module, _, err := d.compiler.Compile(nvrtc.Program{Name: "stage.cu", Source: source, Headers: resident.Sources()}, d.options)
 		if err != nil {

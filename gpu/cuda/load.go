@@ -18,12 +18,15 @@ import (
 // load does all that would wait for a resident kernel, and all that could be refused for lack of room.
 // It binds a context to the calling thread.
 func (d *device) load(request resident.Load) (*card, error) {
-	d.compileAll(request.Stages)
+	modules, err := d.compileAll(request.Stages)
+	if err != nil {
+		return nil, err
+	}
 	if _, err := d.id.MakeContext(cu.SchedBlockingSync | cu.MapHost); err != nil {
 		return nil, failed("opening "+d.Name, err)
 	}
 	c := &card{device: d}
-	if err := c.loadStages(request.Stages); err != nil {
+	if err := c.loadStages(request.Stages, modules); err != nil {
 		return nil, err
 	}
 	if err := c.makePlaces(request.RingBytes); err != nil {
@@ -46,11 +49,11 @@ func (d *device) load(request resident.Load) (*card, error) {
 	return c, c.uploadTables(request.TableBytes)
 }
 
-func (c *card) loadStages(requests []resident.StageLoad) error {
+func (c *card) loadStages(requests []resident.StageLoad, modules [][]byte) error {
 	var kernels []*kernel
 	var demands []resident.Demand
-	for _, request := range requests {
-		s, err := c.loadStage(request)
+	for i, request := range requests {
+		s, err := c.loadStage(request, modules[i])
 		if err != nil {
 			return resident.InStage(request.Name, err)
 		}

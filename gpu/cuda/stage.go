@@ -34,11 +34,7 @@ type kernel struct {
 // deviceScratchBytes returns the device memory that each block needs for scratch.
 func (k *kernel) deviceScratchBytes() int { return k.ScratchBytes() - k.dynamicBytes }
 
-func (d *device) loadStage(request resident.StageLoad) (*stage, error) {
-	code, err := d.compile(d.scratchPrefix(request.Kernels) + request.Program)
-	if err != nil {
-		return nil, err
-	}
+func (d *device) loadStage(request resident.StageLoad, code []byte) (*stage, error) {
 	module, err := cu.LoadData(string(code))
 	if err != nil {
 		return nil, failed("loading the code from "+d.Compiler, err)

@@ -50,7 +50,8 @@ struct CUstream_st {
 
 namespace {
 
-constexpr int kStaticBytes = 3 << 10, kSharedBytes = 228 << 10, kThreadsPerProcessor = 1024;
+constexpr int kStaticBytes = 3 << 10, kThreadsPerProcessor = 1024;
+constexpr int kSharedBytes = 227 << 10;  // as at compute capability 9.0, for which the GPU check compiles here
 
 thread_local bool has_context;
 std::atomic<long> grids;  // launched, and not yet returned

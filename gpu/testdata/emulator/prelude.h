@@ -24,8 +24,6 @@
 #define __shfl_xor_sync emulator::exchange
 #define __syncthreads_or emulator::any_in_block
 #define __any_sync emulator::any_in_warp
-#define __builtin_assume emulator::assume
-#define __isShared(p) (uintptr_t(p) - uintptr_t(rb::block_scratch) < sizeof rb::block_scratch)
 #define __nanosleep(ns) emulator::nap()
 #define __double_as_longlong(x) __builtin_bit_cast(long long, x)
 #define __longlong_as_double(x) __builtin_bit_cast(double, x)
@@ -33,8 +31,15 @@
 #define __uint_as_float(x) __builtin_bit_cast(float, x)
 
 namespace rb {
-thread_local __align__(64) unsigned char block_scratch[228 << 10];
+thread_local __align__(64) unsigned char block_scratch[227 << 10];
 }
+
+inline size_t __cvta_generic_to_shared(const void* pointer) {
+  const size_t offset = (const unsigned char*)pointer - rb::block_scratch;
+  if (offset >= sizeof rb::block_scratch) emulator::fault("a pointer that was taken for shared memory is not");
+  return offset;
+}
+inline void* __cvta_shared_to_generic(size_t offset) { return rb::block_scratch + offset; }
 
 // Shared memory starts with whatever was there before. Thread 0 runs first.
 template <class T>

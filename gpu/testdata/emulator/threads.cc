@@ -37,11 +37,6 @@ struct Block {
 };
 thread_local Block block;
 
-[[noreturn]] void fault(const char* cause) {
-  fprintf(stderr, "emulator: %s\n", cause);
-  _exit(3);
-}
-
 void suspend() {
   block.lowest = (char*)__builtin_frame_address(0) - 256;
   swapcontext(&block.threads[block.current].context, &block.scheduler);
@@ -70,6 +65,11 @@ void begin() {
 
 }  // namespace
 
+void fault(const char* cause) {
+  fprintf(stderr, "emulator: %s\n", cause);
+  _exit(3);
+}
+
 Index thread_index() { return {block.current}; }
 Index block_index() { return {block.index}; }
 
@@ -82,10 +82,6 @@ bool any_in_warp(unsigned mask, bool vote) {
 
 void sync_block() { any_in_block(false); }
 void sync_warp(unsigned mask) { any_in_warp(mask, false); }
-
-void assume(bool holds) {
-  if (!holds) fault("the compiler was told to assume what is not so");
-}
 
 uint64_t exchange(unsigned mask, uint64_t word, unsigned bit) {
   if (!(mask >> (block.current ^ bit) % 32 & 1)) fault("a shuffle reads outside its mask");

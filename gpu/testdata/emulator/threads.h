@@ -17,7 +17,7 @@ bool any_in_block(bool vote);
 bool any_in_warp(unsigned mask, bool vote);
 uint64_t exchange(unsigned mask, uint64_t word, unsigned bit);
 void nap();
-void assume(bool holds);
+[[noreturn]] void fault(const char* cause);
 
 // run_block returns when all the threads have. It aborts if they deadlock.
 using Entry = void (*)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

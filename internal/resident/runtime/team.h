@@ -192,9 +192,12 @@ RB_INLINE Outcome run_alone(const Body& body, const u8* tables, i64 n, LoopFault
 template <class T>
 RB_INLINE T* in_scratch(T* pointer) {
 #if RB_DEVICE && !defined(RB_SCRATCH_ANYWHERE)
-  __builtin_assume(__isShared(pointer));
-#endif
+  // __builtin_assume(__isShared(pointer)) would say the same, but NVRTC fails on that if T starts with a byte.
+  // The two conversions would cancel, were the address not narrowed between them.
+  return (T*)__cvta_shared_to_generic(u32(__cvta_generic_to_shared(pointer)));
+#else
   return pointer;
+#endif
 }
 
 enum : u32 { kJobDismiss, kJobMove, kJobFirstLoop };
