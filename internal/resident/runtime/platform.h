@@ -107,7 +107,8 @@ struct Team {
     return __any_sync(mask(), own);
   }
 
-  // On a device a team always has the size that its kernel asks for. A function that is not inlined says so with this.
+  // of_size returns this thread's team with its size as a constant, for a function that is not inlined.
+  // On a device a team always has the size that its kernel asks for; on a host it may be smaller.
   static RB_INLINE Team of_size(u32 size, const Team&) { return {threadIdx.x % size, size}; }
 };
 

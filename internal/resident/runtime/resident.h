@@ -49,7 +49,7 @@ struct Resident : Rounds<K> {
     if (parked) resume(block);
     if (block.rank == 0) meter.arrive();
     for (;;) {
-      if (const Team pollers = pollers_of(block); block.rank < pollers.size) await_duty(pollers, block.size > 1);
+      if (const Team pollers = pollers_of(block); block.rank < pollers.size) await_duty(pollers, block);
       block.sync();
       if (duty == Duty::kLeave) break;
       if (duty == Duty::kErrand) {
@@ -86,7 +86,7 @@ struct Resident : Rounds<K> {
   }
 
   // await_duty polls until there is a duty. The loads of one poll go out together, so they cost one trip to the host.
-  RB_INLINE void await_duty(const Team& pollers, bool has_followers) {
+  RB_INLINE void await_duty(const Team& pollers, const Block& block) {
     const i64 leave_at = parked ? nanoseconds() + kStayNs : 0;
     for (u32 idle = 0;; idle = lesser(idle + 1, +kEagerPolls)) {
       // A look for calls is a trip to the host, which a kernel that reads only device memory does not otherwise make.
@@ -97,7 +97,7 @@ struct Resident : Rounds<K> {
       pollers.sync();
       if (pollers.rank == 0) {
         duty = choose_duty(leave_at);
-        if (duty == Duty::kRound && has_followers) R::view_lone_message();
+        if (duty == Duty::kRound && block.size > 1) R::view_lone_message();
         if (duty == Duty::kPoll && idle == kEagerPolls) relax(500);
       }
       pollers.sync();
