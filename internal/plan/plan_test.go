@@ -83,18 +83,22 @@ func checkStage(t rapid.TB, s *plan.Stage) {
 		if written[i] != 1 || r.Egress != (linked || len(s.Routes[i]) > 0) {
 			t.Errorf("ring %d has %d writers and %d routes, and Egress is %v", i, written[i], len(s.Routes[i]), r.Egress)
 		}
-		decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return slices.Contains(in.Rings, i) })
-		read := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool {
-			return slices.ContainsFunc(k.Inputs, func(in executor.Input) bool { return in.Ring == i })
-		})
-		if r.Trimmed != (decoded || !read && !linked) {
-			t.Errorf("ring %d has Trimmed %v, though decoded is %v, read by a kernel %v and linked %v", i, r.Trimmed, decoded, read, linked)
-		}
+		checkTrimmed(t, s, i, linked)
 	}
 	for _, out := range s.Outputs {
 		if out.Subject == nil && !out.Reply {
 			t.Errorf("output %s leads nowhere", out.Topic)
 		}
+	}
+}
+
+func checkTrimmed(t rapid.TB, s *plan.Stage, ring int, linked bool) {
+	decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return slices.Contains(in.Rings, ring) })
+	read := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool {
+		return slices.ContainsFunc(k.Inputs, func(in executor.Input) bool { return in.Ring == ring })
+	})
+	if trimmed := s.Graph.Rings[ring].Trimmed; trimmed != (decoded || !read && !linked) {
+		t.Errorf("ring %d has Trimmed %v, though decoded is %v, read by a kernel %v and linked %v", ring, trimmed, decoded, read, linked)
 	}
 }
 

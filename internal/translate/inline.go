@@ -20,19 +20,19 @@ type inlining struct {
 // captures and the prover's ranges reach inside it as if the user had written it there.
 func (f *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 	b, signature := f.body, fn.Signature()
-	aliases := map[*types.Var]string{}
+	aliases, scratched := map[*types.Var]string{}, map[*types.Var]bool{}
 	var params []*types.Var
 	var args []operand
 	if x := f.usage.receiver(e); x != nil && b.canAlias(signature.Recv(), x) {
 		aliases[signature.Recv()] = b.outer.receiver(x, fn).code
-		b.outer.scratched[signature.Recv()] = b.outer.liesInScratch(x)
+		scratched[signature.Recv()] = b.outer.liesInScratch(x)
 	} else if x != nil {
 		params, args = append(params, signature.Recv()), append(args, f.receiver(x, fn))
 	}
 	for i := range signature.Params().Len() {
 		if param := signature.Params().At(i); len(e.Args) == signature.Params().Len() && b.canAlias(param, e.Args[i]) {
 			aliases[param] = b.outer.expr(e.Args[i]).code
-			b.outer.scratched[param] = b.outer.liesInScratch(e.Args[i])
+			scratched[param] = b.outer.liesInScratch(e.Args[i])
 		} else if params = append(params, param); i < len(e.Args) {
 			args = append(args, f.values(e.Args[i:i+1])...)
 		}
@@ -41,7 +41,8 @@ func (f *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 	results, _ := f.resultsOf(fn)
 	caller, call := f.scope, &inlining{}
 	f.scope = scope{vars: map[*types.Var]string{}, results: results, inlining: call}
-	maps.Copy(b.outer.vars, aliases)
+	maps.Copy(b.outer.vars, aliases) // only now, since an argument may call the same function
+	maps.Copy(b.outer.scratched, scratched)
 	f.block("", func() {
 		for i, param := range params {
 			f.put(target{fresh: param}, args[i])

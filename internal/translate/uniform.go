@@ -42,7 +42,7 @@ func (f *writer) isUniform(s ast.Stmt) bool {
 		case *ast.BranchStmt:
 			uniform = uniform && n.Label == nil
 		case *ast.Ident:
-			if v, ok := f.Info.ObjectOf(n).(*types.Var); ok && (isPointer(v.Type()) || f.takenByPointer(v)) {
+			if v, ok := f.Info.ObjectOf(n).(*types.Var); ok && (isPointer(v.Type()) || isAggregate(v.Type()) || f.usage.addressed[v]) {
 				uniform = false
 			}
 		case *ast.CallExpr:
@@ -86,17 +86,13 @@ func holds(outer, inner types.Type) bool {
 	return false
 }
 
-// takenByPointer reports whether a uniform loop leaves v where it lies, and does not copy it.
-func (f *writer) takenByPointer(v *types.Var) bool {
-	return isAggregate(v.Type()) || f.usage.addressed[v]
-}
-
 // uniformLoop writes the statement's struct, and the leader's call of it.
 func (f *writer) uniformLoop(s ast.Stmt) {
 	inner := f.newWriter(lane)
 	inner.depth, inner.uniform = 2, true
 	name, variables := f.name("Uniform", ""), f.name("t", "")
 	var fields, values, results []string
+	bytes := 0 // at least the struct's size
 	for node := range ast.Preorder(s) {
 		e, _ := node.(*ast.Ident)
 		v := f.usage.variable(e)
@@ -106,7 +102,7 @@ func (f *writer) uniformLoop(s ast.Stmt) {
 		member, typ, value := f.name("m", v.Name()), v.Type(), f.vars[v]
 		inner.vars[v], inner.scratched[v] = member, f.scratched[v]
 		switch {
-		case f.takenByPointer(v):
+		case f.inScratch(typ, f.shared(v)): // any other is on the leader's stack, so each thread needs a copy
 			typ, value, inner.vars[v] = types.NewPointer(typ), "&"+value, "(*"+f.inScratchIf(f.scratched[v], member)+")"
 		case isPointer(typ):
 			inner.vars[v] = f.inScratchIf(f.scratched[v], member)
@@ -114,10 +110,10 @@ func (f *writer) uniformLoop(s ast.Stmt) {
 			results = append(results, fmt.Sprintf("%s = %s.%s;", value, variables, member))
 		}
 		fields, values = append(fields, fmt.Sprintf("  %s %s;\n", f.typeName(typ), member)), append(values, value)
+		bytes += alignUp(f.sizeof(typ), 8)
 	}
 	inner.statement(s, "")
 
-	bytes := 8 * max(len(fields), 1) // no member is larger than that
 	fmt.Fprintf(&f.functionCode, "\n%sstruct %s {\n%s  template <class Threads>\n  RB_INLINE void run(Threads& c) {\n%s  }\n};\n",
 		f.fileDirective(s.Pos()), name, strings.Join(fields, ""), &inner.code)
 	f.block("", func() {

@@ -20,6 +20,7 @@ import (
 var (
 	list  = flag.Bool("list", false, "only list the steps, with their time limits")
 	scale = flag.Float64("scale", 0, "multiply the time limits, but for smoke's, by this `FACTOR` (default 1, and 20 on native)")
+	lanes = flag.Int("lanes", min((runtime.NumCPU()+1)/2, 8), "run this many of a step's tests at once; they take turns on the card")
 	pack  = flag.String("pack", "", "for scripts/gpu-check: compile the steps' kernels, and make the kit of them and this `FOLDER`")
 )
 
@@ -38,7 +39,10 @@ func main() {
 }
 
 func run(ctx context.Context, names []string) error {
-	c := &check{backend: "cuda", scale: cmp.Or(*scale, 1), out: os.Stdout, lanes: make(chan struct{}, min((runtime.NumCPU()+1)/2, 8))}
+	if *scale < 0 || *lanes < 1 {
+		return errors.New("-scale and -lanes must be above 0")
+	}
+	c := &check{backend: "cuda", scale: cmp.Or(*scale, 1), out: os.Stdout, lanes: make(chan struct{}, *lanes)}
 	if len(names) > 0 && names[0] == "native" {
 		// The kit has no code for this processor, so most of the time goes to the C++ compiler.
 		c.backend, c.scale, names = "native", cmp.Or(*scale, 20), names[1:]
@@ -72,7 +76,7 @@ func run(ctx context.Context, names []string) error {
 	if c.kit, c.tarball = c.work, os.Getenv("GPU_CHECK_LOGS"); c.tarball == "" {
 		c.tarball = c.work + "-logs"
 	}
-	c.tarball = filepath.Join(c.tarball, "gpu-check-logs.tar.gz")
+	c.tarball = unusedTarball(c.tarball)
 	if err := errors.Join(os.MkdirAll(filepath.Dir(c.tarball), 0o777), unpackKit(kitPath, c.kit)); err != nil {
 		return err
 	}
@@ -83,4 +87,15 @@ func run(ctx context.Context, names []string) error {
 		chosen = append([]step{device}, chosen...)
 	}
 	return c.run(ctx, chosen)
+}
+
+// unusedTarball returns a path for the logs that leaves those of earlier runs in the folder as they are.
+func unusedTarball(folder string) string {
+	path := filepath.Join(folder, "gpu-check-logs.tar.gz")
+	for run := 2; ; run++ {
+		if _, err := os.Stat(path); err != nil {
+			return path
+		}
+		path = filepath.Join(folder, fmt.Sprintf("gpu-check-logs-%d.tar.gz", run))
+	}
 }

@@ -16,16 +16,17 @@ import (
 // stepRun is one step, from its start to its end.
 type stepRun struct {
 	*check
-	log  *os.File // all that its programs print
-	temp string   // their temporary files, and their dumps
-	env  []string
+	log   *os.File // all that its programs print
+	temp  string   // their temporary files, and their dumps
+	env   []string
+	lanes chan struct{} // the check's, unless the step wants fewer
 
 	note    string // for its line in the summary
 	figures []result
 }
 
 func (c *check) begin(s step) (*stepRun, error) {
-	r := &stepRun{check: c, temp: filepath.Join(c.work, "tmp", s.name)}
+	r := &stepRun{check: c, lanes: c.lanes, temp: filepath.Join(c.work, "tmp", s.name)}
 	r.env = append(os.Environ(), "TMPDIR="+r.temp, "RINGBUS_DUMP_DIR="+r.temp,
 		"RINGBUS_TEST_BACKENDS="+c.backend, "RINGBUS_TEST_DATA="+c.inKit("data"), "RINGBUS_CUDA_EXECUTOR="+c.inKit("worker-cuda"))
 	err := errors.Join(os.MkdirAll(r.temp, 0o700), os.MkdirAll(c.logs(), 0o700))

@@ -60,6 +60,9 @@ func choose(names []string) (chosen []step, _ error) {
 		}
 	}
 	for _, name := range names {
+		if strings.HasPrefix(name, "-") {
+			return nil, fmt.Errorf("%s must come first, before native and the steps", name)
+		}
 		if !slices.Contains(known, name) {
 			return nil, fmt.Errorf("no step is named %q; the steps are %s", name, strings.Join(known, ", "))
 		}
@@ -79,5 +82,6 @@ func recovery(ctx context.Context, r *stepRun) error {
 	if r.backend != "cuda" {
 		return notRunError("it needs cuda")
 	}
-	return errors.Join(r.command(ctx, "gpu.test", "-test.v", "-test.run=^TestACardRecovers"), r.countPasses())
+	r.lanes = make(chan struct{}, 1)
+	return tests("gpu.test", "^TestACardRecovers", "")(ctx, r)
 }

@@ -136,6 +136,7 @@ struct Borrowed {
 
 // opaque wraps each float that is compared. NVRTC turns a choice between the operands of a comparison, as in
 // x < 0 ? x : 0, into a min or max instruction, which orders the two zeros. It cannot if they seem to be other values.
+// That keeps the PTX exact. The assembler sees through it, but is bound by what the PTX means.
 #if RB_DEVICE
 RB_INLINE double opaque(double x) {
   asm("" : "+d"(x));

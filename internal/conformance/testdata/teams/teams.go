@@ -188,6 +188,9 @@ func shuffle(c *ring.Context, a, b *[Size]weights, in *Task) {
 	})
 }
 
+// cell is given state and scratch in one expression.
+func cell(cells *[Size]float64, i int) float64 { return cells[i] }
+
 // steps has loops that a team runs in step, which end early, set the handler's variables, and fault in and between their bodies.
 func (s *Answer) steps(c *ring.Context, in *Task) {
 	var spare [Size]float64
@@ -209,10 +212,11 @@ func (s *Answer) steps(c *ring.Context, in *Task) {
 			}
 		}
 	}
-	for range in.B % 2 {
-		c.For(in.N, func(i int) { s.Cells[i] -= spare[i] })
+	passes := struct{ first, end int }{0, in.B % 2} // no body uses it, so it lies on the leader's stack
+	for pass := passes.first; pass < passes.end; pass++ {
+		c.For(in.N, func(i int) { spare[i] = cell(&s.Cells, int(cell(&spare, i))&63) })
 	}
-	s.Indexes[0], s.Values[0] = step, scale
+	s.Indexes[0], s.Values[0], s.Values[1] = step, scale, spare[1]
 	if moved {
 		s.Indexes[1] = 1
 	}
