@@ -28,13 +28,13 @@ func (b *builder) layRings(g *group) {
 		}
 	}
 	for _, l := range g.LinksIn {
-		l.ToRing = g.addRing(l.Record)
+		l.ToRing = g.addRing(executor.Ring{Record: l.Record})
 	}
 	units := slices.DeleteFunc(slices.Clone(g.units), func(u *unit) bool { return u.def == nil })
 	for _, u := range units {
 		for _, port := range u.def.Outputs {
-			ring := g.addRing(port.Record)
-			u.planned.Outputs, g.Graph.Rings[ring].Trimmed = append(u.planned.Outputs, ring), true // an encoder stops at a count
+			ring := g.addRing(executor.Ring{Record: port.Record, Trimmed: true}) // an encoder stops at a count
+			u.planned.Outputs = append(u.planned.Outputs, ring)
 		}
 	}
 	for _, e := range b.edges {
@@ -56,8 +56,8 @@ func (b *builder) layRings(g *group) {
 	}
 }
 
-func (g *group) addRing(record *schema.Type) int {
-	g.Graph.Rings = append(g.Graph.Rings, executor.Ring{Record: record})
+func (g *group) addRing(r executor.Ring) int {
+	g.Graph.Rings = append(g.Graph.Rings, r)
 	return len(g.Graph.Rings) - 1
 }
 
@@ -70,8 +70,8 @@ func (s *source) layViews() {
 		})
 		if i < 0 {
 			i = len(s.views)
-			s.views = append(s.views, view{codec.View{Type: record, Rename: rename}, s.group.addRing(record)})
-			s.group.Graph.Rings[s.views[i].ring].Trimmed = true // a decoder clears a record first
+			ring := s.group.addRing(executor.Ring{Record: record, Trimmed: true}) // a decoder clears a record first
+			s.views = append(s.views, view{codec.View{Type: record, Rename: rename}, ring})
 		}
 		l.unit.read(s.views[i].ring, l.port, schema.Identity(record))
 	}

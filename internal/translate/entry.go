@@ -85,7 +85,7 @@ func (f *writer) handle(input *executor.Input, from executor.Ring) {
 		return
 	}
 	f.declare("in", record, team)
-	if spans := from.Spans(0); identity && len(spans) > 1 {
+	if spans := from.Spans(0); identity && from.Record.Size == size && len(spans) > 1 {
 		f.copySpans(spans)
 	} else {
 		f.project(&input.Projection, size, int(f.Sizes.Alignof(record)))

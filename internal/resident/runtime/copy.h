@@ -11,6 +11,7 @@ constexpr u32 kLoadsInFlight = 8;
 
 template <class Threads, class Word>
 RB_INLINE void copy_words(const Threads& threads, Word* to, const Word* from, u64 count) {
+  RB_ROLLED
   for (u64 i = threads.rank; i < count; i += kLoadsInFlight * threads.size) {
     Word words[kLoadsInFlight] = {};
     for (u32 d = 0; d < kLoadsInFlight; d++)

@@ -92,20 +92,15 @@ RB_INLINE T& place(u8* at) {
 }
 
 // move_words copies this thread's share of some words, or clears it if from is null.
-// Each batch is loaded before any of it is stored, so that the loads' latencies overlap.
 template <class Word>
-RB_INLINE void move_words(Word* to, const Word* from, u64 words, u32 rank, u32 threads) {
-  constexpr u32 kBatch = 4;
+RB_INLINE void move_words(const Team& team, Word* to, const Word* from, u64 words) {
   retype();
-  u64 i = rank;
-  RB_ROLLED
-  for (; from && i + (kBatch - 1) * threads < words; i += kBatch * threads) {
-    Word batch[kBatch];
-    for (u32 j = 0; j < kBatch; j++) batch[j] = from[i + j * threads];
-    for (u32 j = 0; j < kBatch; j++) to[i + j * threads] = batch[j];
+  if (from) {
+    copy_words(team, to, from, words);
+  } else {
+    RB_ROLLED
+    for (u64 i = team.rank; i < words; i += team.size) to[i] = 0;
   }
-  RB_ROLLED
-  for (; i < words; i += threads) to[i] = from ? from[i] : Word(0);
   retype();
 }
 
@@ -114,7 +109,7 @@ template <u32 kAlign>
 RB_INLINE void move(void* to, const void* from, u64 bytes) {
 #if RB_DEVICE
   using Word = typename Words<kAlign>::Exact;
-  if (bytes > 256) return move_words((Word*)to, (const Word*)from, bytes / kAlign, 0, 1);
+  if (bytes > 256) return move_words(Team{0, 1}, (Word*)to, (const Word*)from, bytes / kAlign);
   retype();
   for (u64 i = 0; i < bytes / kAlign; i++) ((Word*)to)[i] = from ? ((const Word*)from)[i] : Word(0);  // to may be registers
   retype();

@@ -283,19 +283,11 @@ RB_INLINE void run_together(const Team& team, Job& job, const u8* tables) {
   if (kLoop != Loop::kFor && team.rank == 0) job.outcome = own;
 }
 
-template <class Word>
-RB_INLINE void move_words_together(const Team& team, const Job& job) {
-  retype();
-  if (job.from) copy_words(team, (Word*)job.target, (const Word*)job.from, job.n / sizeof(Word));
-  else move_words<Word>((Word*)job.target, nullptr, job.n / sizeof(Word), team.rank, team.size);
-  retype();
-}
-
 RB_INLINE void move_together(const Team& team, const Job& job) {
   const u64 low_bits = u64(job.target) | u64(job.from) | u64(job.n);
-  if (low_bits % 8 == 0) move_words_together<u64>(team, job);
-  else if (low_bits % 4 == 0) move_words_together<u32>(team, job);
-  else move_words_together<u8>(team, job);
+  if (low_bits % 8 == 0) move_words(team, (u64*)job.target, (const u64*)job.from, job.n / 8);
+  else if (low_bits % 4 == 0) move_words(team, (u32*)job.target, (const u32*)job.from, job.n / 4);
+  else move_words(team, (u8*)job.target, (const u8*)job.from, job.n);
 }
 
 // serve does this thread's part of the next job, and reports whether more will come.
