@@ -59,6 +59,8 @@ type Conn struct {
 	heard      atomic.Pointer[error] // the last refusal that the error handler was given
 	borrowed   bool
 
+	largeReplies chan struct{} // holds one value for each reservation
+
 	life    context.Context // its cause is why the connection ended
 	end     context.CancelCauseFunc
 	release func() // closes nc, or gives it back; no callback follows
@@ -69,7 +71,7 @@ type Conn struct {
 
 func newConn(opts Options) *Conn {
 	log := cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	c := &Conn{opts: opts, log: log, errors: &errorLog{log: log}, reconnected: make(chan struct{})}
+	c := &Conn{opts: opts, log: log, errors: &errorLog{log: log}, reconnected: make(chan struct{}), largeReplies: make(chan struct{}, maxLargeReplies)}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.up.Store(true) // before any callback can say otherwise
 	return c
@@ -220,6 +222,15 @@ func (c *Conn) JetStream() (jetstream.JetStream, error) {
 		return jetstream.NewWithAPIPrefix(c.nc, c.opts.JetStreamPrefix)
 	}
 	return jetstream.New(c.nc)
+}
+
+// JetStreamSubject returns the subject of an endpoint of JetStream's API, such as "STREAM.INFO.orders".
+func (c *Conn) JetStreamSubject(endpoint string) string {
+	prefix := cmp.Or(c.opts.JetStreamPrefix, jetstream.DefaultAPIPrefix)
+	if c.opts.JetStreamDomain != "" {
+		prefix = "$JS." + c.opts.JetStreamDomain + ".API"
+	}
+	return strings.TrimSuffix(prefix, ".") + "." + endpoint
 }
 
 // MaxPayload returns the most bytes that the server takes in one message, headers included.

@@ -312,17 +312,24 @@ func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 	r.wantText(err, "stage back is now stored for another version")
 }
 
+// Every partition pulls each large input, and looks the last one up when it stops.
+// The stall makes those requests time out while the server still owes their replies.
 func TestManyPartitionsDoNotOverfillTheirConnection(t *testing.T) {
-	pipeline := strings.Replace(tallying("", "stages: {main: {partitions: 16}}"), "lease: 1s", "lease: 30s", 1)
-	r := newRig(t, func(o *server.Options) { o.MaxPayload, o.MaxPending = 2<<20, 28<<20 })
-	r.start(pipeline).drain()
-	for range 2 {
-		r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
-	}
-	w := r.start(pipeline)
-	r.wantSums("a", 1, 2)
-	if w.drain(); r.server.NumSlowConsumers() > 0 {
-		t.Error("the server dropped the worker as a slow consumer")
+	for name, request := range map[string]string{"pulls": `"batch":1,"max_bytes":0,`, "lookups": `"last_by_subj":"in.`} {
+		t.Run(name, func(t *testing.T) {
+			pipeline := strings.Replace(tallying("", "stages: {main: {partitions: 16}}"), "lease: 1s", "lease: 30s", 1)
+			r := newRig(t, func(o *server.Options) { o.MaxPayload, o.MaxPending = 2<<20, 28<<20 })
+			w := r.start(pipeline, node.Options{DrainLimit: patience})
+			duringStall := w.link.stallAfter(request, 3*time.Second)
+			r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
+			r.wantSums("a", 1, 1)
+			if w.drain(); r.server.NumSlowConsumers() > 0 {
+				t.Error("the server dropped the worker as a slow consumer")
+			}
+			if sent := duringStall(); sent < 1 || sent > 4 {
+				t.Errorf("the worker sent %d such requests while it read nothing; want 1 to 4", sent)
+			}
+		})
 	}
 }
 

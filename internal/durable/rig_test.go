@@ -251,12 +251,15 @@ func (w *worker) crash() {
 	w.stop()
 }
 
-// link dials the server. It can be cut, now or after a chosen write.
+// link dials the server. It can be cut, now or after a chosen write, and stalled.
 type link struct {
 	mu    sync.Mutex
 	conns []net.Conn
 	down  bool
 	fatal func(written []byte) (last bool) // the connection breaks after a write for which it is true
+
+	onWrite      func(written []byte)
+	stalledUntil time.Time // no read returns before it
 }
 
 func (l *link) Dial(network, address string) (net.Conn, error) {
@@ -306,6 +309,28 @@ func (l *link) breakAfter(text string, forGood bool) (broken func() bool) {
 	}
 }
 
+// stallAfter makes the worker read nothing for a time after it first writes some text, as on a congested network.
+// duringStall returns how often it wrote the text in that time.
+func (l *link) stallAfter(text string, d time.Duration) (duringStall func() int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	count := 0
+	l.onWrite = func(written []byte) {
+		n := bytes.Count(written, []byte(text))
+		if n > 0 && count == 0 {
+			l.stalledUntil = time.Now().Add(d)
+		}
+		if time.Now().Before(l.stalledUntil) {
+			count += n
+		}
+	}
+	return func() int {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return count
+	}
+}
+
 type tapped struct {
 	net.Conn
 	link *link
@@ -314,6 +339,9 @@ type tapped struct {
 
 func (c *tapped) Write(p []byte) (int, error) {
 	c.link.mu.Lock()
+	if c.link.onWrite != nil {
+		c.link.onWrite(p)
+	}
 	dead := c.deaf
 	c.deaf = dead || c.link.fatal != nil && c.link.fatal(p)
 	last := c.deaf
@@ -331,8 +359,9 @@ func (c *tapped) Read(p []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(p)
 		c.link.mu.Lock()
-		deaf := c.deaf
+		deaf, stalledUntil := c.deaf, c.link.stalledUntil
 		c.link.mu.Unlock()
+		time.Sleep(time.Until(stalledUntil))
 		if !deaf || err != nil {
 			return n, err
 		}

@@ -44,7 +44,6 @@ type Store struct {
 	pipeline, name string // name is the stream's and the object store's
 	storage        plan.Storage
 	routes         map[string]int // by stage, the most partitions that it has had
-	lookups        turn
 	waiting        throttle
 
 	stream    jetstream.Stream
@@ -64,7 +63,7 @@ func newStore(conn *bus.Conn, pipeline string, log *slog.Logger) (*Store, error)
 	js, err := conn.JetStream()
 	s := &Store{
 		bus: conn, js: js, log: cmp.Or(log, slog.New(slog.DiscardHandler)), pipeline: pipeline, name: plan.StreamName(pipeline),
-		close: func() {}, lookups: make(turn, openLookups), lines: map[string]*finishLine{}, watermarks: map[string]*watermark{},
+		close: func() {}, lines: map[string]*finishLine{}, watermarks: map[string]*watermark{},
 	}
 	s.waiting.log = s.log.With("stream", s.name)
 	return s, err

@@ -30,10 +30,12 @@ type consumer struct {
 	sub         *nats.Subscription
 
 	batch, maxBytes int  // of a pull; no bytes is no limit
-	large, hasTurn  bool // the next message is larger than a pull; this consumer has one of largeTurns
+	large           bool // the next message is larger than a pull
 	pulls           int
 	reply           string // of the open pull; empty if there is none
 	left, leftBytes int    // what that may still bring
+
+	releaseLarge func(arrived bool) // set while the consumer has reserved room for a large message
 
 	delivered uint64 // the number of the last delivery
 	scanned   uint64 // how far into the stream the consumer has looked
@@ -70,6 +72,7 @@ func (c *consumer) close(ctx context.Context) {
 		return
 	}
 	_ = c.sub.Unsubscribe() // fails only on a closed connection
+	c.endLargePull(c.reply == "")
 	c.chores.Go(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		defer cancel()
@@ -81,7 +84,6 @@ func (c *consumer) close(ctx context.Context) {
 func (c *consumer) read(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer c.endTurn()
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
 	described := make(chan *jetstream.StreamInfo, 1)
@@ -110,11 +112,11 @@ func (c *consumer) read(ctx context.Context) (err error) {
 }
 
 // pull opens a pull, if there is none and the tail has room.
-func (c *consumer) pull(ctx context.Context) error {
+func (c *consumer) pull(ctx context.Context) (err error) {
 	if c.reply != "" {
 		return nil
 	}
-	if c.endTurn(); c.maxBytes == 0 && c.next > c.LatestUntil {
+	if c.endLargePull(true); c.maxBytes == 0 && c.next > c.LatestUntil {
 		return errors.New("the latest messages are in, and another kind of consumer can pull more at a time")
 	}
 	room := c.tail.hasRoom()
@@ -122,23 +124,22 @@ func (c *consumer) pull(ctx context.Context) error {
 		return nil
 	}
 	if c.left, c.leftBytes = c.batch, c.maxBytes; c.large {
-		select {
-		case largeTurns <- struct{}{}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if c.releaseLarge, err = c.conn.ReserveLargeReply(ctx); err != nil {
+			return err
 		}
-		c.left, c.leftBytes, c.large, c.hasTurn = 1, 0, false, true
+		c.left, c.leftBytes, c.large = 1, 0, false
 	}
 	c.pulls++
 	c.reply, c.silent = c.inbox+strconv.Itoa(c.pulls), 0
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`, c.left, c.leftBytes, pullExpiry, heartbeat)
-	return c.conn.Publish(ctx, &nats.Msg{Subject: c.pullSubject(c.name), Reply: c.reply, Data: request})
+	subject := c.conn.JetStreamSubject("CONSUMER.MSG.NEXT." + c.Stream + "." + c.name)
+	return c.conn.Publish(ctx, &nats.Msg{Subject: subject, Reply: c.reply, Data: request})
 }
 
-func (c *consumer) endTurn() {
-	if c.hasTurn {
-		c.hasTurn = false
-		<-largeTurns
+func (c *consumer) endLargePull(arrived bool) {
+	if c.releaseLarge != nil {
+		c.releaseLarge(arrived)
+		c.releaseLarge = nil
 	}
 }
 
@@ -177,7 +178,7 @@ func (c *consumer) status(m *nats.Msg) error {
 	}
 	switch code, text := m.Header.Get("Status"), m.Header.Get("Description"); {
 	case code == "100":
-		c.endTurn() // the large message has been removed
+		c.endLargePull(true) // the large message has been removed
 		if sent := m.Header.Get("Nats-Last-Consumer"); sent != strconv.FormatUint(c.delivered, 10) {
 			return fmt.Errorf("%s deliveries were sent, and %d came", sent, c.delivered)
 		}

@@ -205,13 +205,3 @@ func (f *follower) open(ctx context.Context) (*consumer, error) {
 }
 
 func (f *follower) bePatient() { f.patience = min(f.patience*5/4, mostPatience) }
-
-// pullSubject is where a consumer takes requests, which the client library does not tell.
-func (f *follower) pullSubject(consumer string) string {
-	opts := f.js.Options()
-	prefix := cmp.Or(opts.APIPrefix, jetstream.DefaultAPIPrefix)
-	if opts.Domain != "" {
-		prefix = "$JS." + opts.Domain + ".API"
-	}
-	return strings.TrimSuffix(prefix, ".") + ".CONSUMER.MSG.NEXT." + f.Stream + "." + consumer
-}

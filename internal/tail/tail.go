@@ -29,14 +29,11 @@ const (
 	pullMessages = 4096
 	pullBytes    = 4 << 20 // or one message, if that is larger
 
-	// A server drops a connection that it owes 64 MiB, so the tails on one share half of that,
-	// and few at a time pull a message that is larger than their share.
+	// A server drops a connection that it owes 64 MiB, so the tails on one share less than half of that.
+	// A message that is larger than a tail's share is pulled alone, under [bus.Conn.ReserveLargeReply].
 	connectionBytes = 24 << 20
 	leastPullBytes  = 16 << 10
-	largePulls      = 4
 )
-
-var largeTurns = make(chan struct{}, largePulls)
 
 // What [Tail.Err] and [Follow] wrap when the stream is not the one that was being read.
 var (
