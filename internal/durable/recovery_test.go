@@ -320,7 +320,7 @@ func TestManyPartitionsDoNotOverfillTheirConnection(t *testing.T) {
 			pipeline := strings.Replace(tallying("", "stages: {main: {partitions: 16}}"), "lease: 1s", "lease: 30s", 1)
 			r := newRig(t, func(o *server.Options) { o.MaxPayload, o.MaxPending = 2<<20, 28<<20 })
 			w := r.start(pipeline, node.Options{DrainLimit: patience})
-			duringStall := w.link.stallAfter(request, 3*time.Second)
+			duringStall := w.link.stallAfter(request, 5, 3*time.Second) // by the fifth, the other partitions wait to send theirs
 			r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
 			r.wantSums("a", 1, 1)
 			if w.drain(); r.server.NumSlowConsumers() > 0 {

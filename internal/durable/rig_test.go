@@ -309,15 +309,15 @@ func (l *link) breakAfter(text string, forGood bool) (broken func() bool) {
 	}
 }
 
-// stallAfter makes the worker read nothing for a time after it first writes some text, as on a congested network.
+// stallAfter makes the worker read nothing for a time once it has written some text nth times, as on a congested network.
 // duringStall returns how often it wrote the text in that time.
-func (l *link) stallAfter(text string, d time.Duration) (duringStall func() int) {
+func (l *link) stallAfter(text string, nth int, d time.Duration) (duringStall func() int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	count := 0
+	total, count := 0, 0
 	l.onWrite = func(written []byte) {
 		n := bytes.Count(written, []byte(text))
-		if n > 0 && count == 0 {
+		if total += n; total >= nth && count == 0 {
 			l.stalledUntil = time.Now().Add(d)
 		}
 		if time.Now().Before(l.stalledUntil) {
