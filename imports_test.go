@@ -58,7 +58,7 @@ var mayImport = map[string]string{
 	"internal/stage": "internal/channel internal/feed",
 	"internal/lease": "bus internal/plan",
 
-	"internal/snapshot": "internal/executor",
+	"internal/snapshot": "internal/executor internal/tail",
 	"internal/durable":  "internal/snapshot internal/stage",
 	"internal/admin":    "internal/durable",
 

@@ -75,6 +75,7 @@ func (c *Conn) follow(changes <-chan nats.Status) {
 }
 
 // A connection has one error handler, and borrowers come and go in any order, so they share one wrapper.
+// They also share its room for large replies.
 var taps = struct {
 	sync.Mutex
 	of map[*nats.Conn]*tap
@@ -107,6 +108,7 @@ func tapErrors(c *Conn) (untap func()) {
 		c.nc.SetErrorHandler(t.onError)
 	}
 	t.borrowers = append(t.borrowers, c)
+	c.largeReplies = t.borrowers[0].largeReplies
 	return func() {
 		taps.Lock()
 		defer taps.Unlock()

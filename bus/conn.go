@@ -59,7 +59,7 @@ type Conn struct {
 	heard      atomic.Pointer[error] // the last refusal that the error handler was given
 	borrowed   bool
 
-	largeReplies chan struct{} // holds one value for each reservation
+	largeReplies chan struct{} // holds one value for each reservation; borrowers of one nats.Conn share it
 
 	life    context.Context // its cause is why the connection ended
 	end     context.CancelCauseFunc

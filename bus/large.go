@@ -9,15 +9,15 @@ import (
 
 // maxLargeReplies is how many replies of up to a whole message each a connection waits for at once.
 // By default a server drops a connection for which it holds 64 MiB that it could not yet send.
-// It counts a write as unsent until all of it has gone, so it may count twice this many replies.
+// Replies that have arrived still count until the server's whole write ends, so it may count four old and four new.
 const maxLargeReplies = 4
 
 // ReserveLargeReply waits until the connection has room for the reply to one request that may
-// bring a message of any size. Send the request after it, and then call release once.
+// bring a message of any size. Send the request after it, and call release(true) once no reply is owed.
 //
-// A caller that gives up on the reply unsubscribes from it, and then passes false. The server may have
+// A caller that gives up on the reply unsubscribes from it, and then calls release(false). The server may have
 // queued it already, so the room stays taken until a [Conn.Flush] ends. Otherwise retries would pile replies up.
-func (c *Conn) ReserveLargeReply(ctx context.Context) (release func(arrived bool), _ error) {
+func (c *Conn) ReserveLargeReply(ctx context.Context) (release func(nothingOwed bool), _ error) {
 	select {
 	case c.largeReplies <- struct{}{}:
 		return c.releaseLargeReply, nil
@@ -26,8 +26,8 @@ func (c *Conn) ReserveLargeReply(ctx context.Context) (release func(arrived bool
 	}
 }
 
-func (c *Conn) releaseLargeReply(arrived bool) {
-	if arrived {
+func (c *Conn) releaseLargeReply(nothingOwed bool) {
+	if nothingOwed {
 		<-c.largeReplies
 		return
 	}
@@ -47,7 +47,7 @@ func (c *Conn) RequestLarge(ctx context.Context, subject string, data []byte, ti
 	arrived := false
 	defer func() { release(arrived) }()
 	inbox, replies := c.nc.NewInbox(), make(chan *nats.Msg, 1)
-	sub, err := c.nc.ChanSubscribe(inbox+".*", replies) // in the form that ServesJetStream knows
+	sub, err := c.nc.ChanSubscribe(inbox+".*", replies) // the wildcard lets a Guard with ServesJetStream notice a refusal
 	if err != nil {
 		return nil, err
 	}

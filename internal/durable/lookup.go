@@ -2,69 +2,33 @@ package durable
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/tail"
 )
-
-// query is JetStream's request for one stored message, which the stream's leader answers.
-type query struct {
-	LastOn string `json:"last_by_subj,omitempty"`
-	NextOn string `json:"next_by_subj,omitempty"`
-	From   uint64 `json:"seq,omitempty"` // for NextOn
-}
-
-// storedMessage is the answer to a query.
-type storedMessage struct {
-	Sequence uint64    `json:"seq"`
-	Time     time.Time `json:"time"`
-	Data     []byte    `json:"data"`
-}
 
 // lookUp repeats a query for as long as an outage lasts, and returns nil if no message matches.
 // If one is expected, its absence counts only once it has lasted for secondLook.
-func (s *Store) lookUp(ctx context.Context, q query, expected bool) (*storedMessage, error) {
-	request, err := json.Marshal(q)
-	if err != nil {
-		return nil, err
-	}
-	m, err := retry(ctx, s, secondLook, func(wait time.Duration) (*storedMessage, error) {
-		reply, err := s.bus.RequestLarge(ctx, s.bus.JetStreamSubject("STREAM.MSG.GET."+s.name), request, wait)
-		if err != nil {
-			return nil, err
-		}
-		m, err := parseLookup(reply)
-		if !expected && codeOf(err) == jetstream.JSErrCodeMessageNotFound {
+func (s *Store) lookUp(ctx context.Context, q tail.Query, expected bool) (*tail.Stored, error) {
+	m, err := retry(ctx, s, secondLook, func(wait time.Duration) (*tail.Stored, error) {
+		m, err := tail.LookUp(ctx, s.bus, s.name, q, wait)
+		if !expected && errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil, nil
 		}
 		return m, err
 	})
-	if codeOf(err) == jetstream.JSErrCodeMessageNotFound {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, nil
 	}
 	return m, s.explain(err)
 }
 
-func parseLookup(reply *nats.Msg) (*storedMessage, error) {
-	var answer struct {
-		Message *storedMessage      `json:"message"`
-		Error   *jetstream.APIError `json:"error"`
-	}
-	switch err := json.Unmarshal(reply.Data, &answer); {
-	case answer.Error != nil:
-		return nil, answer.Error
-	case err != nil || answer.Message == nil:
-		return nil, fmt.Errorf("the answer %.80q is not a stored message", reply.Data)
-	}
-	return answer.Message, nil
-}
-
 // last returns the latest message that matches a filter. Its sequence is zero if there is none.
 func (s *Store) last(ctx context.Context, filter string, expected bool) (data []byte, seq uint64, _ error) {
-	m, err := s.lookUp(ctx, query{LastOn: filter}, expected)
+	m, err := s.lookUp(ctx, tail.Query{LastOn: filter}, expected)
 	if m == nil {
 		return nil, 0, err
 	}
@@ -72,8 +36,8 @@ func (s *Store) last(ctx context.Context, filter string, expected bool) (data []
 }
 
 // next returns the first message after a sequence that matches a filter, or nil.
-func (s *Store) next(ctx context.Context, filter string, after uint64) (*storedMessage, error) {
-	return s.lookUp(ctx, query{NextOn: filter, From: after + 1}, false)
+func (s *Store) next(ctx context.Context, filter string, after uint64) (*tail.Stored, error) {
+	return s.lookUp(ctx, tail.Query{NextOn: filter, From: after + 1}, false)
 }
 
 // lastOf returns the sequence of the latest message that matches any filter, or zero.

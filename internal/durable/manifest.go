@@ -102,7 +102,7 @@ func (s *Store) createBucket(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.snapshots, err = insist(ctx, s, secondLook, func(ctx context.Context) (*snapshot.Store, error) { return snapshot.OpenStore(ctx, s.js, s.name) })
+	s.snapshots, err = insist(ctx, s, secondLook, func(ctx context.Context) (*snapshot.Store, error) { return snapshot.OpenStore(ctx, s.bus, s.name) })
 	return err
 }
 

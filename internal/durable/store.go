@@ -101,7 +101,7 @@ func Attach(ctx context.Context, conn *bus.Conn, pipeline string) (*Store, error
 	ctx, release := s.guard(ctx)
 	defer release()
 	if s.stream, err = s.js.Stream(ctx, s.name); err == nil {
-		s.snapshots, err = snapshot.OpenStore(ctx, s.js, s.name)
+		s.snapshots, err = snapshot.OpenStore(ctx, s.bus, s.name)
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) || passing(err) && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("pipeline %s has %w on this server: %w", pipeline, ErrNothingStored, err)

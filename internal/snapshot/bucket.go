@@ -1,16 +1,17 @@
 package snapshot
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/tail"
 )
 
 // requestTimeout is how long to wait for an answer that a change of leader may have lost.
@@ -20,6 +21,7 @@ const requestTimeout = 5 * time.Second
 // sees ordinary objects. The client in nats.go will not do: it reads from replicas that may lag, hangs
 // when a server dies during a read, has no compare-and-set, and leaves a tombstone for each delete.
 type bucket struct {
+	conn   *bus.Conn
 	js     jetstream.JetStream
 	stream jetstream.Stream
 	name   string
@@ -38,13 +40,18 @@ func (b *bucket) metaSubject(name string) string {
 	return b.metaPrefix() + base64.URLEncoding.EncodeToString([]byte(name))
 }
 
-// ask bounds one request. It has its own goroutine, since a write to a frozen server heeds no context.
-func ask[T any](ctx context.Context, request func(context.Context) (T, error)) (none T, _ error) {
+// ask bounds one request.
+func ask[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return interruptible(ctx, request)
+}
+
+// interruptible gives a request its own goroutine, since a write to a frozen server heeds no context.
+func interruptible[T any](ctx context.Context, request func(context.Context) (T, error)) (none T, _ error) {
 	if ctx.Err() != nil {
 		return none, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	var answer T
 	done := make(chan error, 1)
 	go func() {
@@ -96,44 +103,15 @@ func (b *bucket) list(ctx context.Context, prefix string) (*jetstream.StreamInfo
 	})
 }
 
-type message struct {
-	Subject  string    `json:"subject"`
-	Sequence uint64    `json:"seq"`
-	Data     []byte    `json:"data"`
-	Time     time.Time `json:"time"`
-}
-
 // next asks the stream's leader for the first message on a subject from a sequence on. It returns nil if there is none.
-func (b *bucket) next(ctx context.Context, subject string, from uint64) (*message, error) {
-	opts := b.js.Options()
-	api := cmp.Or(opts.APIPrefix, jetstream.DefaultAPIPrefix)
-	if opts.Domain != "" {
-		api = "$JS." + opts.Domain + ".API"
-	}
-	request, err := json.Marshal(struct {
-		Subject string `json:"next_by_subj"`
-		From    uint64 `json:"seq"`
-	}{subject, from})
-	if err != nil {
-		return nil, err
-	}
-	reply, err := ask(ctx, func(ctx context.Context) (*nats.Msg, error) {
-		return b.js.Conn().RequestWithContext(ctx, strings.TrimSuffix(api, ".")+".STREAM.MSG.GET.OBJ_"+b.name, request)
+func (b *bucket) next(ctx context.Context, subject string, from uint64) (*tail.Stored, error) {
+	m, err := interruptible(ctx, func(ctx context.Context) (*tail.Stored, error) {
+		return tail.LookUp(ctx, b.conn, "OBJ_"+b.name, tail.Query{NextOn: subject, From: from}, requestTimeout)
 	})
-	if err != nil {
-		return nil, err
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, nil
 	}
-	var answer struct {
-		Error   *jetstream.APIError `json:"error"`
-		Message *message            `json:"message"`
-	}
-	if err := json.Unmarshal(reply.Data, &answer); err != nil {
-		return nil, err
-	}
-	if answer.Error != nil && !errors.Is(answer.Error, jetstream.ErrMsgNotFound) {
-		return nil, answer.Error
-	}
-	return answer.Message, nil
+	return m, err
 }
 
 // object returns what is stored under a name, or nil.

@@ -14,6 +14,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
 )
 
 var restarts = flag.Int("restarts", 0, "how many times to restart a server of a cluster while snapshots are stored")
@@ -59,15 +61,15 @@ func TestNoSnapshotIsLostOrThoughtLostInACluster(t *testing.T) {
 		o.Routes = server.RoutesFromStr(strings.Join(routes, ","))
 		servers = append(servers, serve(t, o))
 	}
-	nc, err := nats.Connect(strings.Join(urls, ","), nats.MaxReconnects(-1), nats.ReconnectWait(50*time.Millisecond))
+	conn, err := bus.Connect(strings.Join(urls, ","), bus.Options{NATS: []nats.Option{nats.ReconnectWait(50 * time.Millisecond)}})
 	must(t, err)
-	defer nc.Close()
-	js, err := jetstream.New(nc)
+	defer conn.Close()
+	js, err := conn.JetStream()
 	must(t, err)
 	var store *Store
 	persist(t, func(ctx context.Context) (err error) {
 		if _, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "b", Replicas: 3}); err == nil {
-			store, err = OpenStore(ctx, js, "b")
+			store, err = OpenStore(ctx, conn, "b")
 		}
 		return err
 	})

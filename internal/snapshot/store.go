@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
 )
 
 const (
@@ -37,16 +39,20 @@ type Ref struct {
 }
 
 // Store keeps snapshots in an object store. It is safe for concurrent use, by any number of processes.
-// Each request to the server is tried once, for a few seconds at most, and every call may be repeated.
+// Each request to the server is tried once, with a timeout of a few seconds, and every call may be repeated.
 type Store struct{ bucket }
 
 // OpenStore opens an object store that exists.
-func OpenStore(ctx context.Context, js jetstream.JetStream, name string) (*Store, error) {
+func OpenStore(ctx context.Context, conn *bus.Conn, name string) (*Store, error) {
+	js, err := conn.JetStream()
+	if err != nil {
+		return nil, err
+	}
 	stream, err := ask(ctx, func(ctx context.Context) (jetstream.Stream, error) { return js.Stream(ctx, "OBJ_"+name) })
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the object store %s: %w", name, err)
 	}
-	return &Store{bucket{js: js, stream: stream, name: name}}, nil
+	return &Store{bucket{conn: conn, js: js, stream: stream, name: name}}, nil
 }
 
 func digest(data []byte) string {

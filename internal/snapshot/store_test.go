@@ -16,6 +16,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
 )
 
 func serve(t testing.TB, opts *server.Options) *server.Server {
@@ -39,14 +41,14 @@ func newRig(t testing.TB, maxPayload int32) *rig {
 	r := &rig{opts: &server.Options{Host: "127.0.0.1", Port: -1, NoSigs: true, JetStream: true, JetStreamDomain: "hub", StoreDir: t.TempDir(), MaxPayload: maxPayload}}
 	r.server = serve(t, r.opts)
 	r.opts.Port = r.server.Addr().(*net.TCPAddr).Port
-	nc, err := nats.Connect(r.server.ClientURL(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	conn, err := bus.Connect(r.server.ClientURL(), bus.Options{JetStreamDomain: "hub", NATS: []nats.Option{nats.ReconnectWait(10 * time.Millisecond)}})
 	must(t, err)
-	t.Cleanup(nc.Close)
-	js, err := jetstream.NewWithDomain(nc, "hub")
+	t.Cleanup(conn.Close)
+	js, err := conn.JetStream()
 	must(t, err)
 	r.objects, err = js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: "b"})
 	must(t, err)
-	r.Store, err = OpenStore(t.Context(), js, "b")
+	r.Store, err = OpenStore(t.Context(), conn, "b")
 	must(t, err)
 	return r
 }
@@ -194,12 +196,9 @@ func TestAnOutageIsNotTakenForLoss(t *testing.T) {
 	}
 	r.server.WaitForShutdown()
 	serve(t, r.opts)
-	ref, err := r.Put(t.Context(), "s", want)
-	for tries := 0; err != nil && tries < 10; tries++ {
-		ref, err = r.Put(t.Context(), "s", want)
-	}
-	must(t, err)
-	_, err = r.Get(t.Context(), ref)
+	var ref Ref
+	persist(t, func(ctx context.Context) (err error) { ref, err = r.Put(ctx, "s", want); return err })
+	_, err := r.Get(t.Context(), ref)
 	must(t, err)
 }
 

@@ -35,7 +35,7 @@ type consumer struct {
 	reply           string // of the open pull; empty if there is none
 	left, leftBytes int    // what that may still bring
 
-	releaseLarge func(arrived bool) // set while the consumer has reserved room for a large message
+	releaseLarge func(nothingOwed bool) // set while the consumer has reserved room for a large message
 
 	delivered uint64 // the number of the last delivery
 	scanned   uint64 // how far into the stream the consumer has looked
@@ -72,6 +72,7 @@ func (c *consumer) close(ctx context.Context) {
 		return
 	}
 	_ = c.sub.Unsubscribe() // fails only on a closed connection
+	// This must follow the unsubscribe. A message is owed only while a pull is open.
 	c.endLargePull(c.reply == "")
 	c.chores.Go(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
@@ -136,9 +137,9 @@ func (c *consumer) pull(ctx context.Context) (err error) {
 	return c.conn.Publish(ctx, &nats.Msg{Subject: subject, Reply: c.reply, Data: request})
 }
 
-func (c *consumer) endLargePull(arrived bool) {
+func (c *consumer) endLargePull(nothingOwed bool) {
 	if c.releaseLarge != nil {
-		c.releaseLarge(arrived)
+		c.releaseLarge(nothingOwed)
 		c.releaseLarge = nil
 	}
 }
@@ -189,7 +190,10 @@ func (c *consumer) status(m *nats.Msg) error {
 	case code == "408":
 		c.reply = ""
 	case code == "409" && strings.Contains(text, "Exceeds MaxBytes"):
-		c.large, c.reply = c.left == c.batch, ""
+		if c.large, c.reply = c.left == c.batch, ""; c.large {
+			c.heard = true // patience stays, or a message that is slow to arrive would never get long enough
+			return nil
+		}
 	default:
 		return fmt.Errorf("the server ended a pull with %s %s", code, text)
 	}
@@ -202,7 +206,7 @@ func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamI
 		return nil // the reader has paused, and nothing is due
 	}
 	if c.silent++; time.Duration(c.silent-1)*heartbeat >= c.patience {
-		if !c.heard {
+		if !c.heard || c.releaseLarge != nil {
 			c.bePatient()
 		}
 		return errors.New("its heartbeats stopped")

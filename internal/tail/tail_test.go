@@ -177,6 +177,28 @@ func TestTheServersLimitsAreKept(t *testing.T) {
 	r.expect(r.follow(Options{}), 1, 21, 1)
 }
 
+// slowLink dials connections that read about 600 kB a second.
+type slowLink struct{ net.Conn }
+
+func (slowLink) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return slowLink{conn}, err
+}
+
+func (l slowLink) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
+	time.Sleep(time.Duration(n) * time.Second / 600_000)
+	return n, err
+}
+
+func TestALargeMessageComesOverASlowLink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, &server.Options{})
+	r.store(1, 1, 1_000_000)
+	r.connect(r.server.ClientURL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowLink{})}})
+	r.expect(r.follow(Options{Sharers: 32}), 1, 1, 1)
+}
+
 func TestTheLatestOfEachSubjectComesThoughOnePullCannotHoldThem(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &server.Options{})
