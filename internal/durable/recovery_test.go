@@ -321,8 +321,10 @@ func TestManyPartitionsDoNotOverfillTheirConnection(t *testing.T) {
 			r := newRig(t, func(o *server.Options) { o.MaxPayload, o.MaxPending = 2<<20, 28<<20 })
 			w := r.start(pipeline, node.Options{DrainLimit: patience})
 			duringStall := w.link.stallAfter(request, 5, 3*time.Second) // by the fifth, the other partitions wait to send theirs
-			r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
-			r.wantSums("a", 1, 1)
+			for range 2 {
+				r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
+			}
+			r.wantSums("a", 1, 2)
 			if w.drain(); r.server.NumSlowConsumers() > 0 {
 				t.Error("the server dropped the worker as a slow consumer")
 			}

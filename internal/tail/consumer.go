@@ -165,12 +165,13 @@ func (c *consumer) receive(m *nats.Msg) error {
 	if stored.Seq >= c.next {
 		stored.Msg, m.Reply, m.Sub = m, "", nil
 		c.hold(stored, size)
+		c.patience = leastPatience
 	}
 	return nil
 }
 
 func (c *consumer) alive() {
-	c.heard, c.silent, c.patience, c.doubted = true, 0, leastPatience, time.Time{}
+	c.heard, c.silent, c.doubted = true, 0, time.Time{}
 }
 
 func (c *consumer) status(m *nats.Msg) error {
@@ -183,6 +184,7 @@ func (c *consumer) status(m *nats.Msg) error {
 		if sent := m.Header.Get("Nats-Last-Consumer"); sent != strconv.FormatUint(c.delivered, 10) {
 			return fmt.Errorf("%s deliveries were sent, and %d came", sent, c.delivered)
 		}
+		c.patience = leastPatience
 		c.scanned, _ = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
 		if c.Judge != nil && c.scanned+1 >= c.next {
 			c.hold(Message{Seq: c.scanned, At: time.Now()}, 0)
@@ -190,10 +192,7 @@ func (c *consumer) status(m *nats.Msg) error {
 	case code == "408":
 		c.reply = ""
 	case code == "409" && strings.Contains(text, "Exceeds MaxBytes"):
-		if c.large, c.reply = c.left == c.batch, ""; c.large {
-			c.heard = true // patience stays, or a message that is slow to arrive would never get long enough
-			return nil
-		}
+		c.large, c.reply = c.left == c.batch, ""
 	default:
 		return fmt.Errorf("the server ended a pull with %s %s", code, text)
 	}
@@ -206,9 +205,7 @@ func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamI
 		return nil // the reader has paused, and nothing is due
 	}
 	if c.silent++; time.Duration(c.silent-1)*heartbeat >= c.patience {
-		if !c.heard || c.releaseLarge != nil {
-			c.bePatient()
-		}
+		c.bePatient()
 		return errors.New("its heartbeats stopped")
 	}
 	if c.idle++; c.idle%compareEvery == 0 {
@@ -226,7 +223,9 @@ func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamI
 
 // compare finds a consumer on a replica that is alive but no longer hears from its leader.
 func (c *consumer) compare(info *jetstream.StreamInfo) error {
-	if !info.Created.Equal(c.Created) || c.scanned < c.leaderEnd && c.scanned == c.scannedWhenCompared {
+	// On a slow link several answers arrive together behind a message, and then they show no stall.
+	idle := c.idle >= compareEvery
+	if !info.Created.Equal(c.Created) || idle && c.scanned < c.leaderEnd && c.scanned == c.scannedWhenCompared {
 		return fmt.Errorf("it stays at sequence %d, while the stream is at %d", c.scanned, info.State.LastSeq)
 	}
 	if info.State.LastSeq < c.next {

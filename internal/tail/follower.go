@@ -30,8 +30,8 @@ const (
 	// So such an answer counts only when every answer for this long has been as bad.
 	confirmFor = 2 * time.Second
 
-	// How long a consumer may take to appear or stay silent. It grows while consumers
-	// come to nothing, so that a slow server is not given up on for ever.
+	// How long a consumer may take to appear or stay silent. It grows at each timeout, so that a slow server
+	// or link is not given up on for ever. Only a new message or a heartbeat sets it back.
 	leastPatience, mostPatience = 750 * time.Millisecond, 10 * time.Second
 )
 

@@ -191,12 +191,20 @@ func (l slowLink) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestALargeMessageComesOverASlowLink(t *testing.T) {
+// Each new consumer reads the message before the slow one again. With 32 sharers a large message is pulled alone.
+func TestLargeMessagesComeOverASlowLink(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &server.Options{})
-	r.store(1, 1, 1_000_000)
-	r.connect(r.server.ClientURL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowLink{})}})
-	r.expect(r.follow(Options{Sharers: 32}), 1, 1, 1)
+	r.store(1, 1, 10)
+	r.store(2, 1, 1_000_000)
+	var tails []*Tail
+	for _, sharers := range []int{1, 32} {
+		r.connect(r.server.ClientURL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowLink{})}})
+		tails = append(tails, r.follow(Options{Sharers: sharers}))
+	}
+	for _, tail := range tails {
+		r.expect(tail, 1, 3, 1)
+	}
 }
 
 func TestTheLatestOfEachSubjectComesThoughOnePullCannotHoldThem(t *testing.T) {
@@ -297,7 +305,7 @@ func TestEitherFormOfReplyIsRead(t *testing.T) {
 
 // A consumer on a replica that is cut off from its leader sends heartbeats, and nothing else.
 func TestAConsumerThatStaysBehindItsStreamIsDoubted(t *testing.T) {
-	c := &consumer{follower: &follower{tail: &Tail{}}}
+	c := &consumer{follower: &follower{tail: &Tail{}}, idle: compareEvery}
 	for i, step := range []struct {
 		scanned, end uint64
 		doubted      bool
