@@ -70,11 +70,11 @@ linters:
         linters: [errcheck]
         text: "\\.Close` is not checked"
       # It trips on the pointer checks that cgo generates.
-      - path: ^gpu/
+      - path: ^internal/backend/(cudadriver|nvrtc)/
         linters: [gocritic]
         text: dupSubExpr
       # Kernels have no slices, so they cannot follow this advice.
-      - path: (ringkernel/stock|examples|internal/conformance/kernels)/
+      - path: (ringkernel/stock|examples|internal/testing/conformance/kernels)/
         linters: [modernize]
 
 formatters:

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/node"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // ErrStopped is what [Worker.Flush] wraps once the worker has stopped.
@@ -57,8 +57,8 @@ type Options struct {
 	Log        *slog.Logger  // the default discards
 }
 
-func (o Options) forNode() (node.Options, error) {
-	opts := node.Options{
+func (o Options) forNode() (worker.Options, error) {
+	opts := worker.Options{
 		Conn: o.Conn, Server: o.URL, Listen: cmp.Or(o.Listen, "127.0.0.1:0"),
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
 		Stages: o.Stages, MaxPartitions: o.MaxPartitions, HTTP: o.HTTP, DrainLimit: o.DrainLimit, Log: o.Log,
@@ -95,7 +95,7 @@ type Counts struct {
 
 // Worker is a running pipeline. It is safe for concurrent use.
 type Worker struct {
-	node  *node.Node
+	node  *worker.Worker
 	drain func()
 	done  chan struct{}
 	err   error // set before done is closed
@@ -122,7 +122,7 @@ func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := node.Start(ctx, p.plan, nodeOptions)
+	n, err := worker.Start(ctx, p.plan, nodeOptions)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/quantity"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 // A form reads the value of a key, or reports what the key takes.

@@ -6,8 +6,8 @@ import (
 	"math"
 	"math/rand/v2"
 
-	"github.com/ringbus/ringbus/internal/demo"
-	"github.com/ringbus/ringbus/internal/vibration"
+	"github.com/ringbus/ringbus/internal/tools/demo"
+	"github.com/ringbus/ringbus/internal/tools/vibration"
 )
 
 // bearing sends bursts of vibration from a sound bearing and from one that is wearing out.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ringbus/ringbus/internal/node"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // TestOutputIsAsDocumented runs each example and compares it with its README.
@@ -17,7 +17,7 @@ func TestOutputIsAsDocumented(t *testing.T) {
 	t.Chdir("..")
 	backend := regexp.MustCompile(`on the \w+ backend`) // which one auto picks depends on the machine
 	// Stock kernels are compared across backends elsewhere, so these are spared a compilation.
-	stockOnly := map[string]node.Backend{"bearing": node.Go, "options": node.Go}
+	stockOnly := map[string]worker.Backend{"bearing": worker.Go, "options": worker.Go}
 	for name := range clients {
 		t.Run(name, func(t *testing.T) {
 			readme, err := os.ReadFile(filepath.Join("examples", name, "README.md"))

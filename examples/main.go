@@ -16,9 +16,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/demo"
-	"github.com/ringbus/ringbus/internal/node"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/tools/demo"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // clients holds, for the pipeline NAME/NAME.yaml, what feeds it and prints its results.
@@ -30,7 +30,7 @@ var clients = map[string]func(*demo.Session, io.Writer){
 }
 
 func main() {
-	backend := node.Auto
+	backend := worker.Auto
 	flag.Var(&backend, "backend", "where kernels run: auto, cuda, native or go")
 	flag.Parse()
 	if err := run(context.Background(), strings.Join(flag.Args(), " "), backend, os.Stdout); err != nil {
@@ -39,7 +39,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, name string, backend node.Backend, out io.Writer) error {
+func run(ctx context.Context, name string, backend worker.Backend, out io.Writer) error {
 	client, ok := clients[name]
 	if !ok {
 		names := slices.Sorted(maps.Keys(clients))

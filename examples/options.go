@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/demo"
+	"github.com/ringbus/ringbus/internal/tools/demo"
 )
 
 type contract struct {

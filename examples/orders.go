@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/ringbus/ringbus/internal/demo"
+	"github.com/ringbus/ringbus/internal/tools/demo"
 )
 
 // orders interleaves prices and orders. One order comes before its symbol has a price.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/ringbus/ringbus/internal/demo"
+	"github.com/ringbus/ringbus/internal/tools/demo"
 )
 
 // plant sends the sway of three shafts, in metres. Two of them take knocks.

@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
-	"github.com/ringbus/ringbus/gpu/nvrtc"
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/nvrtc"
 )
 
 func init() { emulateGPU = emulateAccelerator }

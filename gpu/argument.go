@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Arg is a function's argument: a *[Buffer], or what [Scalar], [Input], [Output] or [InOut] returns.

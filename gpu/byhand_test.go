@@ -11,14 +11,14 @@ import (
 	"unsafe"
 
 	"github.com/ringbus/ringbus/gpu/testdata/byhand"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/goexec"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/resident"
-	"github.com/ringbus/ringbus/internal/schema"
-	"github.com/ringbus/ringbus/internal/table"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/table"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -39,15 +39,15 @@ var (
 func handWritten(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
-	energy := must(must(kernel.Load("energy.go", energyGo)).Bind("energy", kernel.Stateful((*byhand.Energy).OnFrame)))
+	energy := must(must(lang.Load("energy.go", energyGo)).Bind("energy", lang.Stateful((*byhand.Energy).OnFrame)))
 	k := conformance.AddFed(t, g, energy, conformance.Bytes(byhand.Energy{Above: 1e10}))
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 10, "energy.cu", energyCUDA
 
 	cells := []float32{1, 2, 3, 4, 5, 6, 7, 8}
 	weights := &table.Table{Elem: schema.Float32, Rows: 4, Cols: 2, Cells: unsafe.Slice((*byte)(unsafe.Pointer(&cells[0])), 32), Norms: []float64{9, 8, 7, 6}}
 	for _, threads := range []int{1, 64} {
-		file := must(kernel.Load("contract.go", censusGo))
-		census := must(file.Bind("census", kernel.Stateful((*byhand.Census).OnVisit), kernel.Tick((*byhand.Census).Tick)))
+		file := must(lang.Load("contract.go", censusGo))
+		census := must(file.Bind("census", lang.Stateful((*byhand.Census).OnVisit), lang.Tick((*byhand.Census).Tick)))
 		if census.Threads = threads; threads == 1 {
 			conformance.Source(g, census.Inputs[0].Record)
 		}
@@ -55,7 +55,7 @@ func handWritten(t *testing.T) *executor.Graph {
 		k.MaxKeys, k.Tick, k.Tables = 10, time.Second, []*table.Table{weights}
 		k.Options.CUDA, k.CUDASource = "contract.cu", censusCUDA
 	}
-	g.Code = must(translate.Graph(g))
+	g.Code = must(cppgen.Graph(g))
 	return g
 }
 

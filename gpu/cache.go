@@ -3,7 +3,7 @@ package gpu
 import (
 	"time"
 
-	"github.com/ringbus/ringbus/internal/buildcache"
+	"github.com/ringbus/ringbus/internal/backend/buildcache"
 )
 
 // Cache keeps compiled code in memory and on disk, by source, options, compiler version and architecture.

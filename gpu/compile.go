@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Definition is a function in CUDA C++.

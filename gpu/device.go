@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Type is a kind of accelerator.

@@ -14,7 +14,7 @@ package gpu
 import (
 	"errors"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Errors that [errors.Is] finds.

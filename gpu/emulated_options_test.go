@@ -14,12 +14,12 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/goexec"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/resident"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestTheEmulatorRecovers(t *testing.T) {
@@ -40,7 +40,7 @@ func TestNVRTCCompilesHandWrittenHandlers(t *testing.T) {
 	}
 	g.Kernels = g.Kernels[:1]
 	g.Kernels[0].CUDASource = strings.Replace(energyCUDA, "k.Above", "k.Below", 1)
-	_, err := conformance.CompileForGPU(must(translate.Graph(g)))
+	_, err := conformance.CompileForGPU(must(cppgen.Graph(g)))
 	expectError(t, err, "energy.cu(8): error")
 }
 
@@ -58,9 +58,9 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 		inputs = append(inputs, conformance.Input{Key: strconv.Itoa(i * i % 23), Record: conformance.Bytes(teams.Value{Value: float64(i % 50)})})
 	}
 	g := chain(t)
-	g.Kernels[0].Options = kernel.Options{Sequential: true, Timestamps: true, Processing: kernel.Batch, Linger: time.Millisecond}
-	g.Kernels[1].Options = kernel.Options{Messaging: kernel.MessagingHost}
-	g.Kernels[2].Options, g.Kernels[2].MaxBatch = kernel.Options{Mode: kernel.Event, MaxIterations: 2}, 20
+	g.Kernels[0].Options = lang.Options{Sequential: true, Timestamps: true, Processing: lang.Batch, Linger: time.Millisecond}
+	g.Kernels[1].Options = lang.Options{Messaging: lang.MessagingHost}
+	g.Kernels[2].Options, g.Kernels[2].MaxBatch = lang.Options{Mode: lang.Event, MaxIterations: 2}, 20
 
 	var began time.Time
 	twin, _ := conformance.Start(t, goexec.Backend{}, g)
@@ -68,7 +68,7 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 	half := must(twin.Save(t.Context()))
 	var outputs [2][]conformance.Output
 	var states [2][]executor.KernelState
-	var p *executor.Partition
+	var p *executor.Instance
 	for i, backend := range []executor.Backend{goexec.Backend{}, resident.CUDA{}} {
 		p, _ = conformance.Start(t, backend, g)
 		if err := p.Restore(t.Context(), half); err != nil {
@@ -91,7 +91,7 @@ func TestAKernelInEventModeLeavesTheCardWithItsHelpers(t *testing.T) {
 	emulate(t, map[string]int{"vacancies": 1})
 	calls := logCalls(t, `role=[23]|vacant`)
 	jobs := weighings(t, 1)
-	jobs[0].Graph.Kernels[0].Options.Mode = kernel.Event
+	jobs[0].Graph.Kernels[0].Options.Mode = lang.Event
 	site := open(t, resident.CUDA{}, jobs)
 	n := moveIn(t, site, jobs[0].Graph)
 	var seen []string
@@ -114,8 +114,8 @@ func TestHelpersMakeWayForAKernelInEventMode(t *testing.T) {
 	helpers := logCalls(t, `role=3`)
 	jobs := weighings(t, 1)
 	g := jobs[0].Graph
-	g.Kernels[0].Options.Mode, g.Kernels[0].Def.Threads = kernel.Event, 1024 // it needs one of the two multiprocessors to itself
-	g.Code = must(translate.Graph(g))
+	g.Kernels[0].Options.Mode, g.Kernels[0].Def.Threads = lang.Event, 1024 // it needs one of the two multiprocessors to itself
+	g.Code = must(cppgen.Graph(g))
 	site := open(t, resident.CUDA{}, jobs)
 	n := moveIn(t, site, g)
 	// Once it is away, the other stage's blocks are spread over both.

@@ -66,7 +66,7 @@ func TestSuiteOnTheEmulator(t *testing.T) {
 	}
 	emulate(t, map[string]int{"processors": 6})
 	t.Setenv("RINGBUS_TEST_BACKENDS", "cuda")
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-timeout=0", "-run", *suite, "../internal/conformance", "../ringkernel/stock")
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-count=1", "-v", "-timeout=0", "-run", *suite, "../internal/testing/conformance", "../ringkernel/stock")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	if err := cmd.Run(); err != nil {
 		t.Fatal(err)

@@ -16,9 +16,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/goexec"
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestEmulatedKernelsAgreeWithGo(t *testing.T) {

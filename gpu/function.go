@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Function is a compiled definition on one accelerator. If a reset drops its code, its next run

@@ -7,13 +7,13 @@ import (
 	"unsafe"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/resident"
-	"github.com/ringbus/ringbus/internal/schema"
-	"github.com/ringbus/ringbus/internal/table"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/table"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 //go:embed testdata/teams/teams.go
@@ -29,19 +29,19 @@ func must[T any](value T, err error) T {
 // chain is the three kernels of package teams in a row.
 func chain(t *testing.T) *executor.Graph {
 	t.Helper()
-	file, g := must(kernel.Load("teams.go", teamsSource)), &executor.Graph{}
-	solo := must(file.Bind("solo", kernel.Stateful((*teams.Solo).OnValue)))
+	file, g := must(lang.Load("teams.go", teamsSource)), &executor.Graph{}
+	solo := must(file.Bind("solo", lang.Stateful((*teams.Solo).OnValue)))
 	from := conformance.Source(g, solo.Inputs[0].Record)
-	for _, def := range []*kernel.Kernel{
+	for _, def := range []*lang.Kernel{
 		solo,
-		must(file.Bind("tile", kernel.Stateless((*teams.Tile).OnValue))),
-		must(file.Bind("block", kernel.Stateful((*teams.Block).OnValue))),
+		must(file.Bind("tile", lang.Stateless((*teams.Tile).OnValue))),
+		must(file.Bind("block", lang.Stateful((*teams.Block).OnValue))),
 	} {
 		g.Rings[from].Egress = false
 		k := conformance.Add(t, g, def, nil, conformance.Link{Port: "value", Ring: from})
 		k.MaxKeys, from = 100, k.Outputs[0]
 	}
-	g.Code = must(translate.Graph(g))
+	g.Code = must(cppgen.Graph(g))
 	return g
 }
 
@@ -67,10 +67,10 @@ func weighings(t *testing.T, copies int) []resident.Job {
 		return &table.Table{Elem: schema.Float64, Rows: rows, Cols: 1, Cells: cells, Norms: values}
 	}
 	job := func(name string, tables ...*table.Table) resident.Job {
-		g, file := &executor.Graph{}, must(kernel.Load("teams.go", teamsSource))
-		k := conformance.AddFed(t, g, must(file.Bind("weigh", kernel.Stateful((*teams.Weigh).OnValue))), nil)
+		g, file := &executor.Graph{}, must(lang.Load("teams.go", teamsSource))
+		k := conformance.AddFed(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
 		k.MaxKeys, k.Tables = 100, tables
-		g.Code = must(translate.Graph(g))
+		g.Code = must(cppgen.Graph(g))
 		return resident.Job{Name: name, Graph: g, Copies: copies}
 	}
 	common := column(32)

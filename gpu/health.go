@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Readings are a device's sensors. One that the device cannot report is nil.

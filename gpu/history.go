@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // recentSamples is how many runs and copies a profile covers.

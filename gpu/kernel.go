@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/accel"
-	"github.com/ringbus/ringbus/internal/buildcache"
+	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/buildcache"
 )
 
 // KernelConfig describes a kernel. Its function has a thread for each input, and some to spare:

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 const (

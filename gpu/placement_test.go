@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 // logCalls returns a function that gives what a pattern has matched in the emulator's log since it was last called.
@@ -84,7 +84,7 @@ func TestADeviceFaultEndsEveryPartitionWithItsName(t *testing.T) {
 	t.Setenv("EMULATOR_FAULT", fault)
 	jobs := weighings(t, 2)
 	site := must(resident.CUDA{}.Open(t.Context(), jobs))
-	var partitions []*executor.Partition
+	var partitions []*executor.Instance
 	for _, job := range jobs {
 		partitions = append(partitions, must(site.Start(t.Context(), job.Graph)))
 	}

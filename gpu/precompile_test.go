@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 // The GPU check's build relies on this, and on the words of the error.

@@ -9,18 +9,18 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/gpu/nvrtc"
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/resident"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/nvrtc"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // ptxOf returns what the real NVRTC makes of a kernel. It gives PTX for a compute capability that it does not know.
-func ptxOf(t *testing.T, k *kernel.Kernel) string {
+func ptxOf(t *testing.T, k *lang.Kernel) string {
 	t.Helper()
 	compiler := must(nvrtc.Open(13, 12))
-	program := nvrtc.Program{Name: "stage.cu", Source: resident.Program(must(translate.Kernel(k)), "device.cu"), Headers: resident.Sources()}
+	program := nvrtc.Program{Name: "stage.cu", Source: resident.Program(must(cppgen.Kernel(k)), "device.cu"), Headers: resident.Sources()}
 	ptx, _, err := compiler.Compile(program, must(compiler.Options(91)))
 	if err != nil {
 		t.Fatal(err)
@@ -40,10 +40,10 @@ func expectInstructions(t *testing.T, ptx, present, absent string) {
 }
 
 // conformanceKernel returns a kernel of that package's test data, which is in the file that its package is named for.
-func conformanceKernel(pkg, name string) *kernel.Kernel {
-	path := "../internal/conformance/testdata/" + pkg + "/" + pkg + ".go"
-	kernels := must(kernel.Load(path, must(os.ReadFile(path)))).Kernels
-	return kernels[slices.IndexFunc(kernels, func(k *kernel.Kernel) bool { return k.Type.Obj().Name() == name })]
+func conformanceKernel(pkg, name string) *lang.Kernel {
+	path := "../internal/testing/conformance/testdata/" + pkg + "/" + pkg + ".go"
+	kernels := must(lang.Load(path, must(os.ReadFile(path)))).Kernels
+	return kernels[slices.IndexFunc(kernels, func(k *lang.Kernel) bool { return k.Type.Obj().Name() == name })]
 }
 
 func TestNVRTCKeepsEachComparisonOfFloats(t *testing.T) {

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/resident"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -24,12 +24,12 @@ const illegalAddress, endlessLoop = -1, -2
 
 // wreck sends a value to one of two partitions at a site, and has end see it out. It checks
 // that the other ends with the cause, and that the site then starts two that work.
-func wreck(t *testing.T, value float64, cause string, end func(*executor.Partition)) {
+func wreck(t *testing.T, value float64, cause string, end func(*executor.Instance)) {
 	t.Helper()
 	g := &executor.Graph{}
-	k := conformance.AddFed(t, g, must(must(kernel.Load("teams.go", teamsSource)).Bind("solo", kernel.Stateful((*teams.Solo).OnValue))), nil)
+	k := conformance.AddFed(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 100, "wrecker.cu", wreckerCUDA
-	g.Code = must(translate.Graph(g))
+	g.Code = must(cppgen.Graph(g))
 	site := open(t, resident.CUDA{}, []resident.Job{{Name: "main", Graph: g, Copies: 2}})
 	victim, bystander := must(site.Start(t.Context(), g)), must(site.Start(t.Context(), g))
 	must(answers(victim, 100))
@@ -54,7 +54,7 @@ func wreck(t *testing.T, value float64, cause string, end func(*executor.Partiti
 
 func checkIllegalAddress(t *testing.T) {
 	t.Helper()
-	wreck(t, illegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS", func(p *executor.Partition) {
+	wreck(t, illegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS", func(p *executor.Instance) {
 		_, _, err := p.Outlet.Take()
 		expectError(t, err, "CUDA_ERROR_ILLEGAL_ADDRESS")
 	})
@@ -62,7 +62,7 @@ func checkIllegalAddress(t *testing.T) {
 
 func checkEndlessLoop(t *testing.T) {
 	t.Helper()
-	wreck(t, endlessLoop, "stage main: the cuda executor was killed, because kernel solo hung", func(p *executor.Partition) {
+	wreck(t, endlessLoop, "stage main: the cuda executor was killed, because kernel solo hung", func(p *executor.Instance) {
 		// As a watchdog would, it waits for progress to stand still.
 		for progress := uint64(0); progress != p.Progress(); time.Sleep(time.Second) {
 			progress = p.Progress()

@@ -9,7 +9,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/accel"
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // guardValue fills the guards. It is an unlikely float and an unlikely integer.

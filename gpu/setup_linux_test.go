@@ -10,7 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ringbus/ringbus/gpu"
-	"github.com/ringbus/ringbus/internal/conformance"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 //go:embed testdata/accelerator/functions.cu

@@ -12,10 +12,10 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/goexec"
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -41,7 +41,7 @@ func open(t *testing.T, backend opener, jobs []resident.Job) resident.Site {
 
 // tenant is a partition at a site, beside its twin on the go backend.
 type tenant struct {
-	tested, twin *executor.Partition
+	tested, twin *executor.Instance
 	stop         func()
 	sent         int
 }
@@ -59,7 +59,7 @@ func moveIn(t *testing.T, site resident.Site, g *executor.Graph) *tenant {
 
 const burst = 20 // enough for a round that helpers join
 
-func push(p *executor.Partition, first int) {
+func push(p *executor.Instance, first int) {
 	for i := first; i < first+burst; i++ {
 		key := ring.TextOf(strconv.Itoa(i % 7))
 		copy(p.Inlet.Record(0), conformance.Bytes(teams.Value{Value: float64(i)}))
@@ -68,7 +68,7 @@ func push(p *executor.Partition, first int) {
 	p.Inlet.Flush()
 }
 
-func answers(p *executor.Partition, first int) (values []float64, err error) {
+func answers(p *executor.Instance, first int) (values []float64, err error) {
 	push(p, first)
 	for to := p.Inlet.Origin() - burst; to != p.Inlet.Origin(); p.Outlet.Release() {
 		var origin uint32

@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestStockKernelsAreLeanOnADevice(t *testing.T) {
@@ -24,7 +24,7 @@ func TestStockKernelsAreLeanOnADevice(t *testing.T) {
 			}
 			g := &executor.Graph{}
 			conformance.AddFed(t, g, def, nil)
-			code, err := translate.Graph(g)
+			code, err := cppgen.Graph(g)
 			if err != nil {
 				t.Fatal(err)
 			}

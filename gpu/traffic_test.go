@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -21,7 +21,7 @@ type traffic struct{ trips, read, written, requests, stored, barriers int }
 
 // meter is a pipeline of one kernel on the emulator.
 type meter struct {
-	*executor.Partition
+	*executor.Instance
 	stage  *plan.Stage
 	rounds func() []string
 }
@@ -37,7 +37,7 @@ topics: {inputs: {subject: in}, outputs: {subject: out}}
 kernels:
   tested: {subscribes: [inputs], publishes: [outputs], `+settings+`}
 `), plan.Options{})).Stages[0]
-	m.Partition, _ = conformance.Start(t, resident.CUDA{}, m.stage.Graph)
+	m.Instance, _ = conformance.Start(t, resident.CUDA{}, m.stage.Graph)
 	return m
 }
 
@@ -101,7 +101,7 @@ func between(t *testing.T, what string, got, least, most int) {
 // The probe's kernel also takes three trips: a poll, the slot and a fence.
 func TestALoneMessageTakesThreeTrips(t *testing.T) {
 	t.Run("one ring", func(t *testing.T) {
-		got := startMeter(t, "use: ../internal/conformance/flow/flow.go:Relay").steady(t, 1, `{"words":`+numbers(8)+"}")
+		got := startMeter(t, "use: ../internal/testing/conformance/flow/flow.go:Relay").steady(t, 1, `{"words":`+numbers(8)+"}")
 		between(t, "trips", got.trips, 3, 3)
 		between(t, "bytes read", got.read, 152, 152)
 		between(t, "requests, of which six are heads and the report", got.requests, 8, 9)
@@ -135,7 +135,7 @@ func TestOnlyTheUsedPartOfAnArrayCrossesTheBus(t *testing.T) {
 	const used, rest = 200, 200 // bytes of the arrays; and of the slot's head, the other fields and the report
 	for _, name := range []string{"Alone", "Together"} {
 		t.Run(name, func(t *testing.T) {
-			m := startMeter(t, "use: ../internal/conformance/testdata/counted/counted.go:"+name)
+			m := startMeter(t, "use: ../internal/testing/conformance/testdata/counted/counted.go:"+name)
 			for _, copies := range []int{1, 5} {
 				got := m.steady(t, copies, parcel)
 				between(t, "bytes read", got.read/copies, used, used+rest)

@@ -30,9 +30,9 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus"
-	"github.com/ringbus/ringbus/internal/node"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/rig"
+	"github.com/ringbus/ringbus/internal/tools/rig"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // Reply stands for a subject where the answer to a [Pipeline.Request] is meant.
@@ -72,12 +72,12 @@ func (o Options) Start(t testing.TB, path string) *Pipeline {
 	t.Helper()
 	checked, err := o.load(path)
 	must(t, err)
-	backend := node.Auto
+	backend := worker.Auto
 	if err := backend.Set(string(cmp.Or(o.Backend, ringbus.Auto))); err != nil {
 		t.Fatalf("there is no backend %q; %v", o.Backend, err)
 	}
 	r, err := rig.Start(t.Context(), checked, rig.Options{Backend: backend, Start: o.Clock, Tolerance: o.Tolerance, Log: logger(t)})
-	if err != nil && backend == node.Auto && rig.BackendFor(checked, backend) == node.Native {
+	if err != nil && backend == worker.Auto && rig.BackendFor(checked, backend) == worker.Native {
 		err = fmt.Errorf("%w\na kernel file needs no compiler once it is given to ringkernel.Register", err)
 	}
 	must(t, err)
@@ -126,7 +126,7 @@ func RunCases(t *testing.T, path string) {
 	for _, c := range suite.Cases {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Helper()
-			failure, err := suite.Run(t.Context(), c, node.Auto, logger(t))
+			failure, err := suite.Run(t.Context(), c, worker.Auto, logger(t))
 			must(t, err)
 			if failure != nil {
 				t.Errorf("\n%s", failure)

@@ -3,8 +3,8 @@ package ringkernel
 import (
 	"fmt"
 
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/schema"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // Descriptor is what the author of a pipeline needs to know of a kernel.
@@ -63,7 +63,7 @@ type Table struct {
 	MaxCols int    `json:"max_cols,omitempty"` // 0 for any number
 }
 
-func describe(k *kernel.Kernel) Descriptor {
+func describe(k *lang.Kernel) Descriptor {
 	d := Descriptor{
 		Name: k.Name, Package: k.File.Package.Name(), Doc: k.Doc, Threads: k.Threads, Ticks: k.Tick != nil,
 		BarrierScope: barrierScope(k), Uses: describeUses(k), Options: describeOptions(k),

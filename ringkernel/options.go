@@ -1,6 +1,6 @@
 package ringkernel
 
-import "github.com/ringbus/ringbus/internal/kernel"
+import "github.com/ringbus/ringbus/internal/compiler/lang"
 
 // Options say how a kernel runs, as its directive and its domain have them. A pipeline may override each.
 // A number that is zero leaves the choice to the worker.
@@ -35,18 +35,18 @@ type Uses struct {
 
 const warpThreads = 32
 
-func describeOptions(k *kernel.Kernel) Options {
+func describeOptions(k *lang.Kernel) Options {
 	o := k.Options
 	d := Options{
 		Mode: o.Mode.String(), MaxIterations: o.MaxIterations, Processing: o.Processing.String(), MaxBatch: o.MaxBatch,
 		InputQueue: o.InputQueue, OutputQueue: o.OutputQueue, MaxInputBytes: o.MaxInputBytes, MaxOutputBytes: o.MaxOutputBytes,
 		Messaging: o.Messaging.String(), Domain: o.Domain, Consistency: o.Consistency(), Timestamps: o.Timestamps,
-		Barriers: prefixed("", o.Barriers), Subscribes: prefixed(kernel.LinkPrefix, k.Subscribes), Publishes: prefixed(kernel.LinkPrefix, k.Publishes), CUDA: o.CUDA,
+		Barriers: prefixed("", o.Barriers), Subscribes: prefixed(lang.LinkPrefix, k.Subscribes), Publishes: prefixed(lang.LinkPrefix, k.Publishes), CUDA: o.CUDA,
 	}
 	if o.Linger > 0 {
 		d.Linger = o.Linger.String()
 	}
-	for _, backend := range kernel.Backends {
+	for _, backend := range lang.Backends {
 		if o.Allows(backend) {
 			d.Backends = append(d.Backends, backend)
 		}
@@ -61,7 +61,7 @@ func prefixed(prefix string, names []string) (list []string) {
 	return list
 }
 
-func barrierScope(k *kernel.Kernel) string {
+func barrierScope(k *lang.Kernel) string {
 	switch {
 	case k.Threads == 1 || !k.Joins:
 		return "none"
@@ -71,7 +71,7 @@ func barrierScope(k *kernel.Kernel) string {
 	return "block"
 }
 
-func describeUses(k *kernel.Kernel) Uses {
+func describeUses(k *lang.Kernel) Uses {
 	scope := barrierScope(k)
 	return Uses{
 		Clock:          k.Clocks || k.Tick != nil,

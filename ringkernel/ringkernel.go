@@ -9,30 +9,30 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Handler is one of a kernel's methods, made by [Stateful], [Stateless] or [Tick], or its device handler, made by [CUDA].
 type Handler struct {
-	method kernel.Method
+	method lang.Method
 	device *[]byte
 }
 
 // Stateful takes an OnX method that has a state argument, written as (*Rising).OnScore.
 func Stateful[K, State, In any](method func(*K, *ring.Context, *State, *In)) Handler {
-	return Handler{method: kernel.Stateful(method)}
+	return Handler{method: lang.Stateful(method)}
 }
 
 // Stateless takes an OnX method that has no state argument.
 func Stateless[K, In any](method func(*K, *ring.Context, *In)) Handler {
-	return Handler{method: kernel.Stateless(method)}
+	return Handler{method: lang.Stateless(method)}
 }
 
 // Tick takes a kernel's Tick method.
 func Tick[K, State any](method func(*K, *ring.Context, *State)) Handler {
-	return Handler{method: kernel.Tick(method)}
+	return Handler{method: lang.Tick(method)}
 }
 
 // CUDA takes the file that the kernel's directive names as cuda=FILE, usually embedded with go:embed.
@@ -46,7 +46,7 @@ func CUDA(source []byte) Handler { return Handler{device: &source} }
 // It is an error if the file breaks a rule of the kernel language, if a handler is missing,
 // if the file's types differ from the compiled ones, or if the name is taken.
 func Register(name, filename string, source []byte, handlers ...Handler) error {
-	var methods []kernel.Method
+	var methods []lang.Method
 	var devices [][]byte
 	for _, h := range handlers {
 		if h.device != nil {
@@ -55,7 +55,7 @@ func Register(name, filename string, source []byte, handlers ...Handler) error {
 			methods = append(methods, h.method)
 		}
 	}
-	k, err := kernel.Compile(name, filename, source, methods...)
+	k, err := lang.Compile(name, filename, source, methods...)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func Register(name, filename string, source []byte, handlers ...Handler) error {
 }
 
 // deviceText allows none even if the directive names one: a pipeline that uses the kernel by its file finds it there.
-func deviceText(k *kernel.Kernel, given [][]byte) (string, error) {
+func deviceText(k *lang.Kernel, given [][]byte) (string, error) {
 	switch {
 	case len(given) == 0:
 		return "", nil
@@ -75,7 +75,7 @@ func deviceText(k *kernel.Kernel, given [][]byte) (string, error) {
 	case k.Options.CUDA == "":
 		return "", errors.New("CUDA is given, but the directive names no device handler; add cuda=FILE to it")
 	}
-	return kernel.DeviceText(given[0])
+	return lang.DeviceText(given[0])
 }
 
 // Registered describes the stock kernels and those given to [Register], sorted by name.
@@ -94,7 +94,7 @@ func Registered() ([]Descriptor, error) {
 // Discover checks a kernel file and describes its //ring:kernel types, in source order.
 // An error lists each fault on a line of its own, as filename:line:column: cause.
 func Discover(filename string, source []byte) ([]Descriptor, error) {
-	file, err := kernel.Load(filename, source)
+	file, err := lang.Load(filename, source)
 	if err != nil {
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"syscall"
 
-	"github.com/ringbus/ringbus/gpu/cuda"
+	"github.com/ringbus/ringbus/internal/backend/cudadriver"
 )
 
 func main() {
@@ -27,12 +27,12 @@ func main() {
 func run(args []string) error {
 	if len(args) == 2 && args[0] == "serve" {
 		if device, err := strconv.Atoi(args[1]); err == nil {
-			return cuda.Serve(device)
+			return cudadriver.Serve(device)
 		}
 	}
 	if len(args) == 3 && args[0] == "accelerate" {
 		if device, err := strconv.Atoi(args[2]); err == nil {
-			return cuda.Accelerate(args[1], device)
+			return cudadriver.Accelerate(args[1], device)
 		}
 	}
 	return errors.New("worker-cuda is started by worker: put it beside that program and use worker run FILE --backend cuda")

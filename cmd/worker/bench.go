@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/bench"
-	"github.com/ringbus/ringbus/internal/node"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/tools/bench"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
-var benchBackends = []string{string(node.Go), string(node.Native), string(node.CUDA)}
+var benchBackends = []string{string(worker.Go), string(worker.Native), string(worker.CUDA)}
 
 func benchCommand(out *output) *cobra.Command {
 	var opts bench.Options
@@ -36,7 +36,7 @@ func benchCommand(out *output) *cobra.Command {
 				if !slices.Contains(benchBackends, name) {
 					return fmt.Errorf("no backend is named %q; %s", name, suggest.Instead(name, benchBackends))
 				}
-				opts.Backends = append(opts.Backends, node.Backend(name))
+				opts.Backends = append(opts.Backends, worker.Backend(name))
 			}
 			opts.Rows = each(opts.Rows, strings.TrimSpace)
 			return runBench(out, opts, plot)

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // assist gives the commands their shell completion, and a "did you mean" for each name that a user types.
@@ -111,8 +111,8 @@ func completeKernel(_ *cobra.Command, _ []string, typed string) (matches []strin
 	names := catalog.Names()
 	if stem, _, ok := strings.Cut(typed, ".go:"); ok {
 		source, _ := os.ReadFile(stem + ".go") // no source makes no kernels
-		if file, err := kernel.Load(stem+".go", source); err == nil {
-			names = each(file.Kernels, func(k *kernel.Kernel) string { return file.Path + ":" + k.Name })
+		if file, err := lang.Load(stem+".go", source); err == nil {
+			names = each(file.Kernels, func(k *lang.Kernel) string { return file.Path + ":" + k.Name })
 		}
 	}
 	for _, name := range names {

@@ -173,7 +173,7 @@ func TestComposeContainersAreConfinedAndChecked(t *testing.T) {
 
 func TestComposeWorkersHaveWhatTheyNeed(t *testing.T) {
 	t.Parallel()
-	drain, err := time.ParseDuration(firstGroup(t, `defaultDrainLimit = (\d+) \* time.Second`, checkedOut(t, "internal/node/node.go")) + "s")
+	drain, err := time.ParseDuration(firstGroup(t, `defaultDrainLimit = (\d+) \* time.Second`, checkedOut(t, "internal/worker/worker.go")) + "s")
 	must(t, err)
 	containers := readCompose(t, "gpu")
 	var addresses []string

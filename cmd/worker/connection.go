@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/login"
-	"github.com/ringbus/ringbus/internal/node"
+	"github.com/ringbus/ringbus/internal/natsx/auth"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // connection holds the flags that say how to reach NATS. They are those of the nats command line.
 type connection struct {
 	flags             *pflag.FlagSet
-	settings          login.Settings
+	settings          auth.Settings
 	listenWithoutAuth bool
 }
 
@@ -105,7 +105,7 @@ func (c *connection) dial(name string) (*bus.Conn, error) {
 }
 
 // apply sets where a node finds NATS.
-func (c *connection) apply(opts *node.Options) (err error) {
+func (c *connection) apply(opts *worker.Options) (err error) {
 	s := &c.settings
 	if err := c.resolve(); err != nil {
 		return err

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/control"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 // ctl holds the flags that all the commands under worker ctl share.

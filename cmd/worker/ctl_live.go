@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/control"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 // liveCommands returns the commands that the workers answer.

@@ -6,7 +6,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/control"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 func printProfile(w io.Writer, worker string, p *control.Profile) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/control"
-	"github.com/ringbus/ringbus/internal/durable"
+	"github.com/ringbus/ringbus/internal/transport/durable"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 func statusCommand(c *ctl) *cobra.Command {

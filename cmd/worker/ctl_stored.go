@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/admin"
+	"github.com/ringbus/ringbus/internal/state/admin"
 )
 
 // storedCommands returns the commands on what a durable pipeline has stored.

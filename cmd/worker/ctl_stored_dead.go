@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/admin"
+	"github.com/ringbus/ringbus/internal/state/admin"
 )
 
 // shownBytes is how much of a payload a list for people shows.

@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/demo"
-	"github.com/ringbus/ringbus/internal/node"
+	"github.com/ringbus/ringbus/internal/tools/demo"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 const demoLength = 5 * time.Second
 
 func demoCommand(out *output) *cobra.Command {
-	var backend node.Backend
+	var backend worker.Backend
 	command := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch generated sensors go through kernels; ends by itself",

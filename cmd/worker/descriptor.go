@@ -9,7 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
@@ -71,7 +71,7 @@ func optionRows(o ringkernel.Options) (rows []string) {
 		{"output_queue", strconv.Itoa(o.OutputQueue), "0"},
 		{"max_input_bytes", strconv.Itoa(o.MaxInputBytes), "0"},
 		{"max_output_bytes", strconv.Itoa(o.MaxOutputBytes), "0"},
-		{"backends", list(o.Backends), list(kernel.Backends)},
+		{"backends", list(o.Backends), list(lang.Backends)},
 		{"messaging", o.Messaging, "auto"},
 		{"consistency", o.Consistency, "release_acquire"},
 		{"timestamps", strconv.FormatBool(o.Timestamps), "false"},

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
@@ -66,7 +66,7 @@ func TestEveryKernelAndPipelineInTheManualPassesLint(t *testing.T) {
 	for _, page := range glob(t, "README.md", "docs/*.md", "examples/*/README.md") {
 		for _, b := range blocksOf(t, page) {
 			if b.language == "go" && wholeKernel.MatchString(b.text) {
-				_, err := kernel.Load(page, []byte(b.text))
+				_, err := lang.Load(page, []byte(b.text))
 				must(t, err)
 				sources = append(sources, b.text)
 			} else if b.language == "yaml" && wholePipeline.MatchString(b.text) {

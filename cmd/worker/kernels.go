@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/suggest"
-	"github.com/ringbus/ringbus/internal/translate"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
@@ -75,7 +75,7 @@ func printCode(out *output, selector string) error {
 	if err != nil {
 		return err
 	}
-	code, err := translate.Kernel(k)
+	code, err := cppgen.Kernel(k)
 	if err != nil {
 		return err
 	}
@@ -151,14 +151,14 @@ func (s selection) names() []string {
 func (s selection) list() string { return strings.Join(s.names(), ", ") }
 
 // only returns the one selected kernel in the form that the translator takes.
-func (s selection) only() (*kernel.Kernel, error) {
+func (s selection) only() (*lang.Kernel, error) {
 	if len(s.kernels) > 1 {
 		return nil, fmt.Errorf("--cuda prints one kernel; write %s:NAME, where NAME is one of %s", s.path, s.list())
 	}
 	if s.path == "" {
 		return catalog.Lookup(s.kernels[0].Name)
 	}
-	file, err := kernel.Load(s.path, s.source)
+	file, err := lang.Load(s.path, s.source)
 	if err != nil {
 		return nil, err
 	}

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/node"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/quantity"
+	"github.com/ringbus/ringbus/internal/text/quantity"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 type lintResult struct {
@@ -67,7 +67,7 @@ func lint(out *output, path string) error {
 			fmt.Fprintf(out.stderr, "%s: warning: %s\n", warning.Pos, warning.Message)
 		}
 		fmt.Fprintf(w, "%s is ok\n%s", path, result.Subjects)
-		if node.Divided(p) {
+		if worker.Divided(p) {
 			for _, s := range result.Stages {
 				fmt.Fprintln(w, "  stage", s)
 			}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/conformance"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 const nabPipeline = `

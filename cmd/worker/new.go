@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/scaffold"
+	"github.com/ringbus/ringbus/internal/tools/scaffold"
 )
 
 type newResult struct {

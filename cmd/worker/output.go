@@ -9,7 +9,7 @@ import (
 	"os"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // output prints results on stdout, and the log and errors on stderr. With
@@ -67,8 +67,8 @@ func (out *output) failure(err error) {
 	text := "worker: " + message
 	if list, ok := errors.AsType[config.Errors](err); ok {
 		report.Errors, text = problemsOf(list), list.Error()
-	} else if list, ok := errors.AsType[kernel.Errors](err); ok {
-		report.Errors = each(list, func(e kernel.Error) problem {
+	} else if list, ok := errors.AsType[lang.Errors](err); ok {
+		report.Errors = each(list, func(e lang.Error) problem {
 			return problem{e.Pos.Filename, e.Pos.Line, e.Pos.Column, e.Message}
 		})
 		text = list.Error()

@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/conformance"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 const patience = conformance.Patience

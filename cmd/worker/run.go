@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/node"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 func runCommand(out *output) *cobra.Command {
-	var opts node.Options
+	var opts worker.Options
 	var server *connection
 	command := &cobra.Command{
 		Use:   "run FILE",
@@ -54,7 +54,7 @@ func runCommand(out *output) *cobra.Command {
 }
 
 // checkShare refuses flags that seem to ask for nothing, and would otherwise mean everything.
-func checkShare(c *cobra.Command, opts node.Options) error {
+func checkShare(c *cobra.Command, opts worker.Options) error {
 	switch {
 	case c.Flags().Changed("stage") && len(opts.Stages) == 0:
 		return errors.New("--stage needs a name; leave it out to run every stage")
@@ -66,20 +66,20 @@ func checkShare(c *cobra.Command, opts node.Options) error {
 	return nil
 }
 
-func backendFlag(command *cobra.Command, backend *node.Backend) {
-	*backend = node.Auto
+func backendFlag(command *cobra.Command, backend *worker.Backend) {
+	*backend = worker.Auto
 	command.Flags().Var(backend, "backend", "where kernels run: auto, cuda, native or go")
 }
 
 type runResult struct {
-	OK       bool         `json:"ok"`
-	Pipeline string       `json:"pipeline"`
-	Backend  node.Backend `json:"backend,omitempty"`
-	Records  node.Counts  `json:"records"`
-	Errors   []problem    `json:"errors,omitempty"`
+	OK       bool           `json:"ok"`
+	Pipeline string         `json:"pipeline"`
+	Backend  worker.Backend `json:"backend,omitempty"`
+	Records  worker.Counts  `json:"records"`
+	Errors   []problem      `json:"errors,omitempty"`
 }
 
-func run(ctx context.Context, out *output, path string, opts node.Options) error {
+func run(ctx context.Context, out *output, path string, opts worker.Options) error {
 	p, err := loadPlan(path)
 	if err != nil {
 		return err
@@ -88,7 +88,7 @@ func run(ctx context.Context, out *output, path string, opts node.Options) error
 		opts.Log.Warn(warning.Error())
 	}
 	result := runResult{OK: true, Pipeline: p.Name}
-	switch n, err := node.Start(ctx, p, opts); {
+	switch n, err := worker.Start(ctx, p, opts); {
 	case err == nil:
 		printReady(out.progress(), p, n)
 		if out.json {
@@ -124,7 +124,7 @@ func printTotals(out *output, result runResult) error {
 	})
 }
 
-func printReady(w io.Writer, p *plan.Plan, n *node.Node) {
+func printReady(w io.Writer, p *plan.Plan, n *worker.Worker) {
 	text := p.Name + " is ready\n"
 	if backend := n.Backend(); backend != "" {
 		text = fmt.Sprintf("%s is ready, on the %s backend\n", p.Name, backend)
@@ -139,7 +139,7 @@ func printReady(w io.Writer, p *plan.Plan, n *node.Node) {
 		switch {
 		case len(s.Owned) == 0:
 			text += fmt.Sprintf("  stage %s: standing by, on %s\n", s.Name, s.Backend)
-		case node.Divided(p):
+		case worker.Divided(p):
 			owned := strings.Join(each(s.Owned, strconv.Itoa), ", ")
 			text += fmt.Sprintf("  stage %s: %s %s of %d, on %s\n", s.Name, partitionsWord(len(s.Owned)), owned, s.Partitions, s.Backend)
 		}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/internal/conformance"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 // procStat is what these tests need of /proc/PID/stat.

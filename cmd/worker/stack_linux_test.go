@@ -25,7 +25,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/resident"
+	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 var stackProfile = flag.String("profile", "", "the compose profile for TestStack; gpu needs a card and worker-cuda")

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ringbus/ringbus/internal/node"
-	"github.com/ringbus/ringbus/internal/rig"
+	"github.com/ringbus/ringbus/internal/tools/rig"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 type testResult struct {
@@ -28,7 +28,7 @@ type caseResult struct {
 }
 
 func testCommand(out *output) *cobra.Command {
-	var backend node.Backend
+	var backend worker.Backend
 	command := &cobra.Command{
 		Use:   "test FILE...",
 		Short: "Run cases of inputs and expected outputs",
@@ -58,7 +58,7 @@ func testCommand(out *output) *cobra.Command {
 }
 
 // runCases checks every file before it runs a case.
-func runCases(ctx context.Context, out *output, paths []string, backend node.Backend) (result testResult, err error) {
+func runCases(ctx context.Context, out *output, paths []string, backend worker.Backend) (result testResult, err error) {
 	suites := make([]*rig.Suite, len(paths))
 	for i, path := range paths {
 		if suites[i], err = rig.LoadSuite(path); err != nil {
@@ -87,9 +87,9 @@ func runCases(ctx context.Context, out *output, paths []string, backend node.Bac
 	return result, nil
 }
 
-func printHeading(w io.Writer, path string, backend node.Backend) {
+func printHeading(w io.Writer, path string, backend worker.Backend) {
 	note := ""
-	if backend != node.Go {
+	if backend != worker.Go {
 		note = " (a new kernel takes a few seconds to compile)"
 	}
 	fmt.Fprintf(w, "%s, on the %s backend%s\n", path, backend, note)

@@ -19,7 +19,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/internal/vibration"
+	"github.com/ringbus/ringbus/internal/tools/vibration"
 )
 
 // burstPeriod is about the length of a burst, so each machine is heard without a gap.

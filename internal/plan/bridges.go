@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // planOutputs makes an output of each topic that leaves, in each stage that publishes it.

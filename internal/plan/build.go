@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/table"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/table"
 )
 
 // Bounds on what a pipeline file may ask for.
@@ -58,11 +58,11 @@ type builder struct {
 	// linkRefused says that a direct link is missing, so a kernel that has no input need not lack one.
 	linkRefused bool
 
-	kernelFiles map[string]*kernel.File // nil for one that failed
+	kernelFiles map[string]*lang.File // nil for one that failed
 	tables      map[tableKey]*table.Table
 
 	tableDigests map[*table.Table]string
-	codeDigests  map[*kernel.File]string
+	codeDigests  map[*lang.File]string
 
 	errs, warnings config.Errors
 }
@@ -73,10 +73,10 @@ func newBuilder(file *config.Pipeline, dir string, opts Options) *builder {
 		dir:          dir,
 		opts:         opts,
 		miswired:     file.Faulty && len(file.Kernels) == 0,
-		kernelFiles:  map[string]*kernel.File{},
+		kernelFiles:  map[string]*lang.File{},
 		tables:       map[tableKey]*table.Table{},
 		tableDigests: map[*table.Table]string{},
-		codeDigests:  map[*kernel.File]string{},
+		codeDigests:  map[*lang.File]string{},
 	}
 }
 

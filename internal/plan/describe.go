@@ -14,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/quantity"
-	"github.com/ringbus/ringbus/internal/schema"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 // maxPartText is the longest value that a version holds as it is.

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/schema"
+	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // facts is a run of texts that a digest stands for.

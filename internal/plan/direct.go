@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // directLink joins two kernels with no topic in the file. It gets one of its own, which no file can name.
@@ -44,7 +44,7 @@ func orDirective(written bindingList, kernels []string, use config.Pos) bindingL
 	}
 	written.Pos = use
 	for _, name := range kernels {
-		written.V = append(written.V, config.Binding{Topic: config.Value[string]{V: kernel.LinkPrefix + name, Pos: use}})
+		written.V = append(written.V, config.Binding{Topic: config.Value[string]{V: lang.LinkPrefix + name, Pos: use}})
 	}
 	return written
 }
@@ -53,7 +53,7 @@ func orDirective(written bindingList, kernels []string, use config.Pos) bindingL
 func (b *builder) nameLinks(bindings []config.Binding, links *[]directLink, linkWith func(other *unit) directLink) (named []config.Binding) {
 	kernels := namesOf(b.units, func(u *unit) string { return u.Name.V })
 	for _, w := range bindings {
-		if name, isLink := strings.CutPrefix(w.Topic.V, kernel.LinkPrefix); isLink {
+		if name, isLink := strings.CutPrefix(w.Topic.V, lang.LinkPrefix); isLink {
 			i := slices.Index(kernels, strings.TrimSpace(name))
 			if i < 0 {
 				b.errorf(w.Topic.Pos, "the link %q names no kernel of this pipeline; %s", w.Topic.V, suggest.Instead(name, kernels))
@@ -66,7 +66,7 @@ func (b *builder) nameLinks(bindings []config.Binding, links *[]directLink, link
 				*links = append(*links, l)
 			}
 		} else if strings.Contains(name, ":") {
-			b.errorf(w.Topic.Pos, "%q is neither a topic nor a link; write a topic's name, or %sNAME", name, kernel.LinkPrefix)
+			b.errorf(w.Topic.Pos, "%q is neither a topic nor a link; write a topic's name, or %sNAME", name, lang.LinkPrefix)
 			b.miswired, b.linkRefused = true, true
 			continue
 		}
@@ -87,7 +87,7 @@ func (b *builder) completeLink(u *unit, s side, bindings *bindingList, topic con
 		b.errorf(topic.Pos, "kernel %q cannot be linked to, because %s has no %s port; remove the link", u.Name.V, u.def.Name, s.direction)
 	default:
 		b.errorf(topic.Pos, "kernel %q has %d %s ports, so it must say which is linked; give it %s: {%s: %s%s}, or another of its ports",
-			u.Name.V, len(s.ports), s.direction, s.key, s.ports[0], kernel.LinkPrefix, other.Name.V)
+			u.Name.V, len(s.ports), s.direction, s.key, s.ports[0], lang.LinkPrefix, other.Name.V)
 	}
 	b.linkRefused = true
 	return false

@@ -6,15 +6,15 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/catalog"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/schema"
-	"github.com/ringbus/ringbus/internal/suggest"
-	"github.com/ringbus/ringbus/internal/table"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/table"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // resolve returns the kernel that an entry uses, or nil after an error.
-func (b *builder) resolve(entry *config.Kernel) *kernel.Kernel {
+func (b *builder) resolve(entry *config.Kernel) *lang.Kernel {
 	use := entry.Use
 	switch colon := strings.LastIndexByte(use.V, ':'); {
 	case !use.Set():
@@ -40,13 +40,13 @@ func (b *builder) resolve(entry *config.Kernel) *kernel.Kernel {
 	return def
 }
 
-func (b *builder) fromFile(use config.Value[string], name, typeName string) *kernel.Kernel {
+func (b *builder) fromFile(use config.Value[string], name, typeName string) *lang.Kernel {
 	file := b.kernelFile(use.Pos, b.locate(name))
 	if file == nil {
 		return nil
 	}
 	def := file.Kernel(typeName)
-	switch names := namesOf(file.Kernels, func(k *kernel.Kernel) string { return k.Name }); {
+	switch names := namesOf(file.Kernels, func(k *lang.Kernel) string { return k.Name }); {
 	case def != nil:
 	case len(names) == 0:
 		b.errorf(use.Pos, "%s has no kernel; put the line //ring:kernel above the kernel's type", name)
@@ -59,14 +59,14 @@ func (b *builder) fromFile(use config.Value[string], name, typeName string) *ker
 }
 
 // kernelFile loads a file once, so that its kernels share their types and its errors show once.
-func (b *builder) kernelFile(pos config.Pos, path string) *kernel.File {
+func (b *builder) kernelFile(pos config.Pos, path string) *lang.File {
 	file, tried := b.kernelFiles[path]
 	if tried {
 		return file
 	}
-	if src, err := b.opts.readFile(path, kernel.MaxSourceBytes+1); err != nil {
+	if src, err := b.opts.readFile(path, lang.MaxSourceBytes+1); err != nil {
 		b.errorf(pos, "cannot read the kernel file: %v; its path is relative to the pipeline file", err)
-	} else if file, err = kernel.Load(path, src); err != nil {
+	} else if file, err = lang.Load(path, src); err != nil {
 		b.kernelError(pos, err)
 	} else {
 		catalog.Attach(file, src)
@@ -77,7 +77,7 @@ func (b *builder) kernelFile(pos config.Pos, path string) *kernel.File {
 
 // kernelError reports a kernel's faults at their own places in its file.
 func (b *builder) kernelError(use config.Pos, err error) {
-	faults, ok := errors.AsType[kernel.Errors](err)
+	faults, ok := errors.AsType[lang.Errors](err)
 	if !ok {
 		b.errorf(use, "%v", err)
 	}
@@ -94,7 +94,7 @@ type tableKey struct {
 
 // loadTables returns a table for each of a kernel's table fields.
 func (b *builder) loadTables(u *unit) []*table.Table {
-	names := namesOf(u.def.Tables, func(t kernel.Table) string { return t.Name })
+	names := namesOf(u.def.Tables, func(t lang.Table) string { return t.Name })
 	tables, named := make([]*table.Table, len(names)), make([]bool, len(names))
 	misspelt := false
 	for _, p := range u.Tables.V {
@@ -113,7 +113,7 @@ func (b *builder) loadTables(u *unit) []*table.Table {
 	return tables
 }
 
-func (b *builder) loadTable(def *kernel.Kernel, field kernel.Table, file config.Value[string]) *table.Table {
+func (b *builder) loadTable(def *lang.Kernel, field lang.Table, file config.Value[string]) *table.Table {
 	key := tableKey{b.locate(file.V), field.Elem}
 	loaded, tried := b.tables[key]
 	if !tried {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ringbus/ringbus/internal/executor"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
 // checkMemory refuses a stage if one partition needs more than the budget. The

@@ -9,20 +9,20 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // readOptions lays a unit's options over those of its kernel's directive.
 func (b *builder) readOptions(u *unit) {
-	written := kernel.Settings{}
+	written := lang.Settings{}
 	for _, o := range u.Options {
 		if err := written.Set(o.Key.V, o.Values.V...); err != nil {
 			b.errorf(o.Values.Pos, "%v", err)
 		}
 	}
-	options, conflicts := kernel.Resolve(u.def.Settings, written)
+	options, conflicts := lang.Resolve(u.def.Settings, written)
 	if len(written) == len(u.Options) && !u.Faulty {
 		for _, c := range conflicts {
 			b.errorf(u.place(c.Key), "%s", c.Message)
@@ -63,12 +63,12 @@ func (b *builder) readDeviceHandler(u *unit) string {
 		}
 		path, base = locate(filepath.Dir(u.def.File.Path), name), "the kernel's file"
 	}
-	src, err := b.opts.readFile(path, kernel.MaxSourceBytes+1)
+	src, err := b.opts.readFile(path, lang.MaxSourceBytes+1)
 	if err != nil {
 		b.errorf(u.place("cuda"), "cannot read the device handler: %v; its path is relative to %s", err, base)
 		return ""
 	}
-	text, err := kernel.DeviceText(src)
+	text, err := lang.DeviceText(src)
 	if err != nil {
 		b.errorf(u.place("cuda"), "%s: %v", name, err)
 	}
@@ -112,7 +112,7 @@ func (s *Stage) Forbidding(backend string) string {
 
 // checkBackends refuses a stage that has nowhere to run.
 func (b *builder) checkBackends(g *group) {
-	left := slices.Clone(kernel.Backends)
+	left := slices.Clone(lang.Backends)
 	var narrowing []string
 	for _, u := range g.units {
 		options := u.planned.Options
@@ -222,7 +222,7 @@ func (b *builder) checkMessaging(e *edge) {
 	cause, advice := "", "write auto for one of the two"
 	for _, other := range b.edges {
 		for _, u := range []*unit{from, other.to.unit} {
-			if other.from.unit == from && other.from.port == e.from.port && !other.crosses() && u.planned.Options.Messaging == kernel.MessagingHost {
+			if other.from.unit == from && other.from.port == e.from.port && !other.crosses() && u.planned.Options.Messaging == lang.MessagingHost {
 				cause = fmt.Sprintf("kernel %q says host", u.Name.V)
 			}
 		}
@@ -231,7 +231,7 @@ func (b *builder) checkMessaging(e *edge) {
 		cause, advice = "it also leaves the stage", "write auto, or emit what leaves on a port of its own"
 	}
 	for _, u := range []*unit{from, to} {
-		if pos := u.place("messaging"); cause != "" && u.planned.Options.Messaging == kernel.MessagingDevice && !b.refused(pos) {
+		if pos := u.place("messaging"); cause != "" && u.planned.Options.Messaging == lang.MessagingDevice && !b.refused(pos) {
 			b.errorf(pos, "messaging is device, but the ring from kernel %q to %q lies in host memory, because %s; %s", from.Name.V, to.Name.V, cause, advice)
 		}
 	}

@@ -7,29 +7,29 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/kernel"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
 const inAndOut = "name: p\ntopics: {in: {subject: in}, out: {subject: out}}\nkernels:\n"
 
 func TestAPipelineOverridesADirectiveAndBothADomain(t *testing.T) {
-	directive := kernel.Options{
-		Mode: kernel.Event, MaxIterations: 9, Processing: kernel.Batch, Linger: 3 * time.Millisecond, InputQueue: 256,
+	directive := lang.Options{
+		Mode: lang.Event, MaxIterations: 9, Processing: lang.Batch, Linger: 3 * time.Millisecond, InputQueue: 256,
 		Domain: "general", Timestamps: true, Barriers: []string{"hour", "shift"}, CUDA: "handler.cu",
 	}
-	for options, change := range map[string]func(*kernel.Options){
-		"stage: main":              func(*kernel.Options) {},
-		"domain: spatial":          func(o *kernel.Options) { o.Domain, o.MaxBatch, o.OutputQueue = "spatial", 4096, 8192 },
-		"queue: 8":                 func(o *kernel.Options) { o.InputQueue, o.OutputQueue = 8, 8 },
-		"mode: persistent":         func(o *kernel.Options) { o.Mode, o.MaxIterations = kernel.Persistent, 0 },
-		"processing: continuous":   func(o *kernel.Options) { o.Processing, o.MaxBatch, o.Linger = kernel.Continuous, 1, 0 },
-		"backends: go":             func(o *kernel.Options) { o.Backends, o.CUDA = []string{"go"}, "" },
-		`barriers: [], cuda: ""`:   func(o *kernel.Options) { o.Barriers, o.CUDA = nil, "" },
-		`cuda: 'tuned\handler.cu'`: func(o *kernel.Options) { o.CUDA = `tuned\handler.cu` },
-		"timestamps: false, consistency: sequential, messaging: host": func(o *kernel.Options) {
-			o.Timestamps, o.Sequential, o.Messaging = false, true, kernel.MessagingHost
+	for options, change := range map[string]func(*lang.Options){
+		"stage: main":              func(*lang.Options) {},
+		"domain: spatial":          func(o *lang.Options) { o.Domain, o.MaxBatch, o.OutputQueue = "spatial", 4096, 8192 },
+		"queue: 8":                 func(o *lang.Options) { o.InputQueue, o.OutputQueue = 8, 8 },
+		"mode: persistent":         func(o *lang.Options) { o.Mode, o.MaxIterations = lang.Persistent, 0 },
+		"processing: continuous":   func(o *lang.Options) { o.Processing, o.MaxBatch, o.Linger = lang.Continuous, 1, 0 },
+		"backends: go":             func(o *lang.Options) { o.Backends, o.CUDA = []string{"go"}, "" },
+		`barriers: [], cuda: ""`:   func(o *lang.Options) { o.Barriers, o.CUDA = nil, "" },
+		`cuda: 'tuned\handler.cu'`: func(o *lang.Options) { o.CUDA = `tuned\handler.cu` },
+		"timestamps: false, consistency: sequential, messaging: host": func(o *lang.Options) {
+			o.Timestamps, o.Sequential, o.Messaging = false, true, lang.MessagingHost
 		},
 	} {
 		want := directive

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/schema"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // params returns a unit's kernel struct with its parameters set.

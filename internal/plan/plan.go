@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/schema"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/topics"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/executor"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 

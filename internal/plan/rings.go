@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/schema"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // view is a record that subscribers make of an input's payloads, and the ring that carries it.

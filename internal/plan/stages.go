@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 const (

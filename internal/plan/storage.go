@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/quantity"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 // Bounds and defaults of a durable pipeline's stream.

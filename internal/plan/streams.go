@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 const (

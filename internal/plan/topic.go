@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/codec"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/topics"
 )
 

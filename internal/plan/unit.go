@@ -5,15 +5,15 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/executor"
-	"github.com/ringbus/ringbus/internal/kernel"
-	"github.com/ringbus/ringbus/internal/suggest"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // unit is one entry under kernels with what has been learned about it.
 type unit struct {
 	*config.Kernel
-	def     *kernel.Kernel // nil if use is wrong
+	def     *lang.Kernel // nil if use is wrong
 	in, out []*binding
 	fed     []*edge
 	group   *group
@@ -56,7 +56,7 @@ func (b *builder) newUnit(entry *config.Kernel) *unit {
 func (u *unit) inputs() side {
 	s := side{key: "subscribes", direction: "input", unwired: "its handler never runs"}
 	if u.def != nil {
-		s.ports = namesOf(u.def.Inputs, func(p kernel.Input) string { return p.Name })
+		s.ports = namesOf(u.def.Inputs, func(p lang.Input) string { return p.Name })
 	}
 	return s
 }
@@ -64,7 +64,7 @@ func (u *unit) inputs() side {
 func (u *unit) outputs() side {
 	s := side{key: "publishes", direction: "output", unwired: "its records are discarded"}
 	if u.def != nil {
-		s.ports = namesOf(u.def.Outputs, func(p kernel.Output) string { return p.Name })
+		s.ports = namesOf(u.def.Outputs, func(p lang.Output) string { return p.Name })
 	}
 	return s
 }
@@ -162,7 +162,7 @@ func (b *builder) findTopic(name config.Value[string]) *topic {
 	names = names[:len(b.file.Topics)] // the rest are direct links
 	advice := "declare it under topics, or write " + suggest.Or(names)
 	if slices.ContainsFunc(b.units, func(u *unit) bool { return u.Name.V == name.V }) {
-		advice = "write " + kernel.LinkPrefix + name.V + " for a direct link to that kernel, or declare the topic"
+		advice = "write " + lang.LinkPrefix + name.V + " for a direct link to that kernel, or declare the topic"
 	}
 	if closest, ok := suggest.Closest(name.V, names); ok {
 		advice = "did you mean " + closest + "?"

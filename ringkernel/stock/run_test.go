@@ -7,9 +7,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ringbus/ringbus/internal/conformance"
-	"github.com/ringbus/ringbus/internal/executor"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 	"github.com/ringbus/ringbus/ringkernel/stock"
 )

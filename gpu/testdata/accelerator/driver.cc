@@ -11,7 +11,7 @@ extern "C" {
 
 #include <chrono>
 
-#include "../../../internal/accel/runtime/grid.h"
+#include "../../../internal/backend/accel/runtime/grid.h"
 
 struct CUevent_st {
   std::chrono::steady_clock::time_point at;

@@ -1,2 +1,2 @@
 // The emulator's compiler takes this folder's prelude.h and ptx.sed in place of its own.
-#include "../../../internal/accel/runtime/prelude.h"
+#include "../../../internal/backend/accel/runtime/prelude.h"

@@ -1,0 +1,56 @@
+package accel
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ringbus/ringbus/internal/backend/resident"
+)
+
+// StartCUDA starts a worker-cuda for a device. It takes nothing from the device until it is asked to Open.
+func StartCUDA(ctx context.Context, device int) (*Executor, error) {
+	return start(func(files ...*os.File) (*resident.Process, error) {
+		return resident.SpawnCUDA(ctx, []string{"accelerate", Version, strconv.Itoa(device)}, files...)
+	})
+}
+
+func start(spawn func(files ...*os.File) (*resident.Process, error)) (*Executor, error) {
+	output, err := outputFile()
+	if err != nil {
+		return nil, fmt.Errorf("making a file for the executor's output: %w", err)
+	}
+	file, window, err := resident.Share("copies", WindowBytes)
+	if err != nil {
+		_ = output.Close() // nothing was written
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // the mappings outlast it
+	e := &Executor{Window: window, output: output, release: func() { _, _ = output.Close(), unix.Munmap(window) }}
+	if e.process, err = spawn(file, output); err != nil {
+		e.release()
+		return nil, err
+	}
+	return e, nil
+}
+
+// outputFile cannot grow, so a function that prints for ever takes no more memory than this.
+func outputFile() (*os.File, error) {
+	const maxBytes = 64 << 10
+	descriptor, err := unix.MemfdCreate("ringbus-output", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(descriptor), "output")
+	if err = file.Truncate(maxBytes); err == nil {
+		_, err = unix.FcntlInt(uintptr(descriptor), unix.F_ADD_SEALS, unix.F_SEAL_GROW)
+	}
+	if err != nil {
+		_ = file.Close() // nothing was written
+		return nil, err
+	}
+	return file, nil
+}

@@ -1,0 +1,135 @@
+//go:build cuda
+
+package cudadriver
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"gorgonia.org/cu"
+
+	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/nvrtc"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+)
+
+// accelerator answers package gpu, in the protocol of package accel.
+type accelerator struct {
+	ordinal int
+	sensors nvml.Device
+	context *callContext // once it is open
+}
+
+// faultError is an error after which the process is of no more use.
+type faultError struct{ error }
+
+// Accelerate serves the accelerator or monitor that started this process. It returns nil once that closes the
+// standard input or dies, and otherwise the cause of a failure. Either way the process must then exit.
+func Accelerate(version string, ordinal int) error {
+	if version != accel.Version {
+		return fmt.Errorf("worker-cuda has accelerator protocol %s and its caller has %s: build both from the same source", accel.Version, version)
+	}
+	// A function may never return, so the lifeline is read apart from it.
+	requests, ended := make(chan accel.Message, 1), make(chan error, 2)
+	go func() {
+		for input := bufio.NewReader(os.Stdin); ; {
+			request, err := accel.Receive(input)
+			if err != nil {
+				ended <- nil
+				return
+			}
+			requests <- request
+		}
+	}()
+	go func() { ended <- (&accelerator{ordinal: ordinal}).serve(requests) }()
+	return <-ended
+}
+
+func (a *accelerator) serve(requests <-chan accel.Message) error {
+	runtime.LockOSThread() // a context belongs to a thread
+	replies := os.NewFile(repliesFile, "replies")
+	// A write fails only if the caller is gone, and then the requests end too.
+	_ = json.NewEncoder(replies).Encode(resident.Hello{Version: resident.CUDAVersion()})
+	for {
+		request := <-requests
+		reply, err := a.answer(request)
+		switch _, fatal := errors.AsType[faultError](err); {
+		case fatal:
+			return err
+		case errors.Is(err, errOutOfMemory) && accel.Op(request.Kind) == accel.Allocate:
+			reply = accel.Message{Kind: accel.OutOfMemory}
+		case errors.Is(err, nvml.ERROR_GPU_IS_LOST):
+			reply = accel.Message{Kind: accel.CardLost}
+		case err != nil:
+			reply = accel.Message{Kind: accel.Refused, Payload: []byte(err.Error())}
+		}
+		_ = reply.Send(replies)
+	}
+}
+
+func (a *accelerator) answer(m accel.Message) (reply accel.Message, err error) {
+	switch accel.Op(m.Kind) {
+	case accel.Sense:
+		if a.sensors == nil {
+			if a.sensors, err = openSensors(a.ordinal); err != nil {
+				return reply, err
+			}
+		}
+		return inJSON(sense(a.sensors))
+	case accel.Describe:
+		return inJSON(describeAll())
+	case accel.Compile:
+		return inJSON(compileSource(a.ordinal, m.Payload))
+	case accel.Open:
+		a.context, reply.A, err = openContext(a.ordinal)
+		return reply, err
+	}
+	return a.context.answer(m)
+}
+
+func describeAll() ([]accel.Card, error) {
+	count, err := cu.NumDevices()
+	cards := make([]accel.Card, count)
+	for ordinal := range cards {
+		card := &cards[ordinal]
+		if d, err := describe(ordinal); err == nil {
+			card.Model, card.Architecture, card.Processors = d.Name, fmt.Sprint("sm_", d.Capability), d.Processors
+			card.MemoryBytes, _ = d.id.TotalMem() // zero stands for unknown
+		}
+		if d, err := openDevice(ordinal); err != nil {
+			card.Problem = err.Error()
+		} else {
+			card.Compiler, card.Target = d.Compiler, d.target()
+		}
+	}
+	return cards, failed("counting the GPUs", err)
+}
+
+func compileSource(ordinal int, request []byte) (m accel.Module, err error) {
+	var source accel.Source
+	if err := json.Unmarshal(request, &source); err != nil {
+		return m, err
+	}
+	d, err := openDevice(ordinal)
+	if err != nil {
+		return m, err
+	}
+	program := nvrtc.Program{Name: accel.MainFile, Source: source.Main(), Headers: source.Headers()}
+	m.Image, m.Symbol, m.Log, err = d.compiler.CompileEntry(program, source.Entry, append(d.options, nvrtc.Tuning(source.Level, source.Debug)...))
+	if errors.Is(err, nvrtc.ErrRefused) {
+		return m, nil
+	}
+	return m, err
+}
+
+func inJSON[Reply any](value Reply, err error) (reply accel.Message, _ error) {
+	if err == nil {
+		reply.Payload, err = json.Marshal(value)
+	}
+	return reply, err
+}

@@ -1,0 +1,128 @@
+//go:build cuda
+
+// Package cudadriver is the executor that keeps a worker's kernels resident on a GPU.
+//
+// Only worker-cuda may import it: a program that does will not start without an NVIDIA driver.
+package cudadriver
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/resident"
+)
+
+// The files that the worker passes, as package resident numbers them.
+const repliesFile, ringsFile, tablesFile, bellFile = 3, 4, 5, 6
+
+const (
+	// stopGrace is how long kernels have to return at the end. The process's exit ends those that do not.
+	stopGrace = time.Second
+	// faultPoll is how often the device is asked for a fault. Waiting for one would keep orders waiting too.
+	faultPoll = 50 * time.Millisecond
+)
+
+// Serve runs the kernels of the worker that started this process on one GPU. It returns nil once
+// the worker closes the standard input or dies, and otherwise the cause of a failure.
+// Either way the process must then exit, which is what frees the device.
+func Serve(ordinal int) error {
+	// The driver and the compiler can block for long, so the lifeline is read apart from them.
+	s := &session{requests: make(chan json.RawMessage, 1), replies: json.NewEncoder(os.NewFile(repliesFile, "replies"))}
+	dismissed := make(chan struct{})
+	go func() {
+		s.listen()
+		close(dismissed)
+	}()
+	ended := make(chan error, 1)
+	go func() { ended <- s.run(ordinal) }()
+	select {
+	case err := <-ended:
+		return err
+	case <-dismissed:
+	}
+	select {
+	case err := <-ended:
+		return err
+	case <-time.After(stopGrace):
+		return nil
+	}
+}
+
+type session struct {
+	requests chan json.RawMessage // the worker has at most one unanswered
+	replies  *json.Encoder
+}
+
+// listen returns when the standard input ends, however it does.
+func (s *session) listen() {
+	defer close(s.requests)
+	for input := json.NewDecoder(os.Stdin); ; {
+		var request json.RawMessage
+		if input.Decode(&request) != nil {
+			return
+		}
+		s.requests <- request
+	}
+}
+
+// run follows the protocol in package resident until the requests end.
+func (s *session) run(ordinal int) error {
+	runtime.LockOSThread() // a context belongs to a thread
+	d, err := openDevice(ordinal)
+	if err != nil {
+		return err
+	}
+	reply(s, resident.Hello{Version: resident.CUDAVersion(), GPU: d.GPU})
+	request, wanted := <-s.requests
+	if !wanted {
+		return nil
+	}
+	var load resident.Load
+	if err := json.Unmarshal(request, &load); err != nil {
+		return fmt.Errorf("reading the worker's request: %w", err)
+	}
+	c, err := d.load(load)
+	if err != nil {
+		return err
+	}
+	reply(s, struct{}{})
+	return s.obey(c)
+}
+
+func (s *session) obey(c *card) (err error) {
+	rung, atOnce := listenToBell(), make(chan struct{})
+	close(atOnce)
+	for polls := time.Tick(faultPoll); err == nil; {
+		var again bool
+		if again, err = c.tend(); err != nil {
+			break
+		}
+		work := rung
+		if again {
+			work = atOnce
+		}
+		select {
+		case <-work:
+		case <-polls:
+			err = c.check()
+		case request, wanted := <-s.requests:
+			if !wanted {
+				return c.stop(c.running()...)
+			}
+			var order resident.Order
+			if err := json.Unmarshal(request, &order); err != nil {
+				return fmt.Errorf("reading the worker's order: %w", err)
+			}
+			if err = c.carryOut(order); err == nil {
+				reply(s, struct{}{})
+			}
+		}
+	}
+	return err
+}
+
+// reply fails only if the worker is gone, and then the requests end too.
+func reply[Reply resident.Hello | struct{}](s *session, r Reply) { _ = s.replies.Encode(r) }

@@ -1,0 +1,105 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// ErrStopped is what an outlet gives once its partition was stopped.
+var ErrStopped = errors.New("the executor was stopped")
+
+// Backend runs graphs.
+type Backend interface {
+	// Name returns go, native or cuda.
+	Name() string
+	// Start returns once the graph's kernels are running. The context bounds only the start.
+	Start(ctx context.Context, g *Graph) (*Instance, error)
+}
+
+// Engine is a backend's side of a running partition.
+type Engine interface {
+	// Fed says that the inlet has published.
+	Fed()
+	// Drained says that the outlet has freed slots.
+	Drained()
+	// Await returns once the outlet is ready, or with the reason why the kernels no longer run.
+	Await(outlet Watch) error
+	// Stop ends the kernels and makes Await return. Any goroutine may call it, at any time before Close.
+	Stop()
+	// Close frees the memory of an engine that was stopped.
+	Close() error
+}
+
+// Inspector is the rest of an engine that runs real kernels. Saving, restoring and timestamps need one.
+type Inspector interface {
+	// Save returns the state of a kernel that has nothing to do.
+	Save(ctx context.Context, kernel int) (KernelState, error)
+	// Restore gives a checked state to a kernel that has had no input.
+	Restore(ctx context.Context, kernel int, s KernelState) error
+	// Clock returns the time in nanoseconds, as the kernels' timer would give it.
+	Clock() int64
+	// Watched says that someone looks for the kernels' progress. Any goroutine may call it.
+	Watched()
+}
+
+// Watch is how an engine looks at its outlet.
+type Watch struct {
+	Ready    func() bool // some origin is complete
+	InFlight func() bool // some origin was flushed and is not yet taken
+}
+
+// Instance is one running copy of a graph.
+type Instance struct {
+	Inlet  *Inlet
+	Outlet *Outlet
+	engine Engine
+	layout *Layout
+
+	inspector Inspector // the engine, or nil
+	restored  bool
+
+	looking  sync.Mutex // held while shared is read for Stats or Progress
+	shared   shm.Memory // nil once the partition is closed
+	pulse    uint64     // as Progress last saw it
+	advances uint64
+}
+
+// progress is what an inlet and its outlet tell each other. It orders their goroutines
+// directly: the race detector follows neither another process nor atomics in mapped memory.
+type progress struct {
+	flushed  atomic.Uint32 // the first origin that the kernels may not see yet
+	released atomic.Uint32 // the first origin still in flight
+	freed    chan struct{} // signalled after released moves
+	end      atomic.Uint64 // 0, or 1<<32 and the first origin that will never be pushed
+}
+
+// NewPartition joins an engine to the shared region that its kernels use, which [Layout.Fill] has prepared.
+func NewPartition(l *Layout, shared shm.Memory, engine Engine) *Instance {
+	p := &progress{freed: make(chan struct{}, 1)}
+	p.flushed.Store(shm.Start)
+	p.released.Store(shm.Start)
+	inspector, _ := engine.(Inspector)
+	in := newInlet(l, shared, engine, p)
+	if in.flushed = l.FlushTimes(shared); in.flushed != nil {
+		in.clock = inspector.Clock
+	}
+	return &Instance{Inlet: in, Outlet: newOutlet(l, shared, engine, p), engine: engine, inspector: inspector, layout: l, shared: shared}
+}
+
+// Stop abandons what is in flight: a waiting [Outlet.Take] returns [ErrStopped].
+// Any goroutine may call it, at any time before Close.
+func (p *Instance) Stop() { p.engine.Stop() }
+
+// Close stops the partition and frees its memory. The inlet, the outlet and their records must be out of use.
+// A native or cuda executor that hangs is killed within about a second.
+func (p *Instance) Close() error {
+	p.engine.Stop()
+	p.looking.Lock()
+	p.shared = nil
+	p.looking.Unlock()
+	return p.engine.Close()
+}

@@ -1,0 +1,186 @@
+// Package goexec is the go backend, and the specification that the others are tested against.
+//
+// It takes one input at a time through the whole graph, by calling compiled-in
+// handlers. It does so on the outlet's goroutine, which saves a hand-over for each message.
+package goexec
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// Under a backlog the outlet has its turn after a stride of origins, or after several quick ones.
+// Results then leave soon and from the cache, and yet few of their batches are cut short.
+const (
+	stride      = 256
+	mostStrides = 8
+	quick       = 500 * time.Microsecond // for all of them
+)
+
+// Backend runs compiled-in kernels in this process.
+type Backend struct{}
+
+// Name returns go.
+func (Backend) Name() string { return "go" }
+
+// Start prepares g's kernels.
+func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
+	for i := range g.Kernels {
+		if k := &g.Kernels[i]; k.Def.Compiled == nil {
+			return nil, fmt.Errorf("kernel %s (%s) is not compiled into this program, so the go backend cannot run it; use the native backend", k.Name, k.Def.File.Path)
+		}
+	}
+	l, err := executor.Lay(g)
+	if err != nil {
+		return nil, err
+	}
+	shared := shm.Allocate(l.Shared)
+	l.Fill(shm.Shared, shared)
+	return executor.NewPartition(l, shared, newEngine(l, shared)), nil
+}
+
+var _ executor.Inspector = (*engine)(nil)
+
+type engine struct {
+	kernels         []*runner
+	ingress, egress []*queue
+	origin          uint32 // the next to handle
+
+	untimed, gap int  // origins until the next is timed, and between the last two
+	everyOrigin  bool // a kernel takes timestamps
+
+	watched atomic.Bool // it ends a stride, so that slow origins show as progress
+	fed     chan struct{}
+	stopped chan struct{}
+	stop    func()
+}
+
+// queue is a ring with its tail. One between two kernels only ever holds one origin.
+type queue struct {
+	shm.Ring
+	recordBytes int
+	burst       uint32
+	tail        uint32
+	cursor      *atomic.Uint64 // the outlet's
+}
+
+func newEngine(l *executor.Layout, shared shm.Memory) *engine {
+	e := &engine{origin: shm.Start, fed: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, everyOrigin: l.Flushed != 0}
+	e.stop = sync.OnceFunc(func() {
+		close(e.stopped)
+		e.Watched()
+	})
+	queues := make([]*queue, len(l.Rings))
+	for i, r := range l.Rings {
+		q := &queue{recordBytes: r.RecordBytes, burst: uint32(r.Burst), tail: shm.Start}
+		switch {
+		case r.Ingress:
+			q.Ring = shared.Ring(r.RingPlan)
+			e.ingress = append(e.ingress, q)
+		case r.Egress:
+			q.Ring, q.cursor = shared.Ring(r.RingPlan), shared.Word(r.OutletCursor)
+			e.egress = append(e.egress, q)
+		default:
+			slots := executor.CeilPowerOfTwo(r.Burst)
+			q.Ring = shm.Allocate(slots*int(r.Stride) + 8).Ring(shm.RingPlan{Mask: uint32(slots - 1), Stride: r.Stride})
+		}
+		queues[i] = q
+	}
+	for i := range l.Graph.Kernels {
+		r := newRunner(l, i, queues)
+		r.meter = r.newMeter(l, i, shared)
+		e.kernels = append(e.kernels, r)
+	}
+	return e
+}
+
+func (e *engine) Fed() {
+	select {
+	case e.fed <- struct{}{}:
+	default:
+	}
+}
+
+func (e *engine) Drained()     {}
+func (e *engine) Watched()     { e.watched.Store(true) }
+func (e *engine) Clock() int64 { return executor.Nanoseconds() }
+func (e *engine) Stop()        { e.stop() }
+func (e *engine) Close() error { return nil }
+
+func (e *engine) Await(outlet executor.Watch) error {
+	for {
+		if err := e.ended(); err != nil {
+			return err
+		}
+		if e.advance(); outlet.Ready() {
+			return nil
+		}
+		select {
+		case <-e.fed:
+		case <-e.stopped:
+		}
+	}
+}
+
+func (e *engine) ended() error {
+	select {
+	case <-e.stopped:
+		return executor.ErrStopped
+	default:
+		return nil
+	}
+}
+
+// advance handles the origins that wait, as far as the outlet has left room for their worst case.
+func (e *engine) advance() {
+	count := uint32(stride * mostStrides)
+	for _, q := range e.ingress {
+		var frontier uint32
+		q.tail, frontier = q.Head()
+		count = min(count, frontier-e.origin)
+	}
+	if count == 0 {
+		return
+	}
+	var began time.Time
+	if count > stride {
+		began = time.Now()
+	}
+	for done := uint32(0); done < count && e.hasRoom(); done++ {
+		if done > 0 && done%stride == 0 && time.Since(began) > quick {
+			break
+		}
+		if e.untimed--; e.untimed < 0 {
+			e.runTimed()
+		} else {
+			for _, k := range e.kernels {
+				k.run(e.origin)
+			}
+		}
+		if e.origin++; e.watched.Load() {
+			e.watched.Store(false)
+			break
+		}
+	}
+	for _, k := range e.kernels {
+		k.post()
+	}
+	for _, q := range e.egress {
+		q.Publish(q.tail, e.origin)
+	}
+}
+
+func (e *engine) hasRoom() bool {
+	for _, q := range e.egress {
+		if q.tail-uint32(q.cursor.Load())+q.burst > q.Capacity() {
+			return false
+		}
+	}
+	return true
+}

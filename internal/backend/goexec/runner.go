@@ -1,0 +1,211 @@
+package goexec
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// handlerContext is ring.Context with its fields in reach.
+type handlerContext struct {
+	key     ring.Text
+	stamp   uint64
+	now     ring.Time
+	period  ring.Duration
+	reserve func(port uint32) unsafe.Pointer
+	reason  string
+	failed  bool
+	forget  bool
+}
+
+// tableField is ring.Table with its fields in reach.
+type tableField struct {
+	cells      *byte
+	norms      *float64
+	rows, cols int
+}
+
+// runner runs one kernel.
+type runner struct {
+	def     *lang.Kernel
+	self    unsafe.Pointer // the kernel's struct
+	context handlerContext // its stamp is the kernel's clock
+	origin  uint32
+	keys    *keyTable // nil if the kernel is stateless
+
+	inputs  []input
+	ticks   *input // nil if it has none
+	outputs []output
+	faults  *queue
+
+	handled uint64 // messages and ticks of keys
+	meter   meter
+}
+
+type input struct {
+	*queue
+	next       uint32
+	handler    lang.Handler
+	projection *schema.Projection
+	record     shm.Memory // a copy, since a handler may write to its input
+}
+
+type output struct {
+	*queue
+	maxEmits uint32
+	limit    uint32 // the first slot that the message in hand may not use
+}
+
+func newRunner(l *executor.Layout, index int, queues []*queue) *runner {
+	k := &l.Graph.Kernels[index]
+	r := &runner{def: k.Def, self: instantiate(k), faults: queues[l.Faults[index]]}
+	r.context = handlerContext{period: ring.Duration(k.Tick), reserve: r.reserve}
+	if k.Def.State != nil {
+		r.keys = newKeyTable(k)
+	}
+	for i := range k.Inputs {
+		in := &k.Inputs[i]
+		r.inputs = append(r.inputs, input{
+			queue: queues[in.Ring], next: shm.Start, handler: k.Def.Compiled.Handlers[in.Port],
+			projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size),
+		})
+	}
+	if k.Tick > 0 {
+		r.ticks = &input{queue: queues[l.Ticks[index]], next: shm.Start, handler: k.Def.Compiled.Tick}
+	}
+	for port, index := range k.Outputs {
+		r.outputs = append(r.outputs, output{queue: queues[index], maxEmits: uint32(k.Def.Outputs[port].MaxEmits)})
+	}
+	return r
+}
+
+// instantiate makes a kernel's struct, with its parameters, ports and tables.
+func instantiate(k *executor.Kernel) unsafe.Pointer {
+	self := k.Def.Compiled.New()
+	copy(unsafe.Slice((*byte)(self), k.Def.Size), k.Params)
+	for port, out := range k.Def.Outputs {
+		*(*uint32)(unsafe.Add(self, out.Offset)) = uint32(port)
+	}
+	for i, t := range k.Tables {
+		*(*tableField)(unsafe.Add(self, k.Def.Tables[i].Offset)) = tableField{&t.Cells[0], &t.Norms[0], t.Rows, t.Cols}
+	}
+	return self
+}
+
+// peek returns the next message if it is of the given origin.
+func (in *input) peek(origin uint32) *shm.Slot {
+	if in.next != in.tail {
+		if slot := in.Slot(in.next); slot.Origin == origin {
+			return slot
+		}
+	}
+	return nil
+}
+
+// run handles all of one origin's messages: by stamp, then by input.
+func (r *runner) run(origin uint32) {
+	r.origin = origin
+	if r.ticks != nil {
+		if slot := r.ticks.peek(origin); slot != nil {
+			r.ticks.next++
+			r.tick(slot)
+		}
+	}
+	for {
+		var first *input
+		var slot *shm.Slot
+		for i := range r.inputs {
+			if s := r.inputs[i].peek(origin); s != nil && (slot == nil || s.Stamp < slot.Stamp) {
+				first, slot = &r.inputs[i], s
+			}
+		}
+		if first == nil {
+			return
+		}
+		first.next++
+		r.handle(first, slot)
+	}
+}
+
+func (r *runner) handle(in *input, slot *shm.Slot) {
+	r.begin(&slot.Key, slot)
+	var e *shm.Entry
+	if r.keys != nil {
+		if e = r.keys.admit(&slot.Key, slot.Now); e == nil {
+			r.report(shm.Fault{Code: shm.FaultKeys})
+			return
+		}
+	}
+	in.projection.Apply(in.record, slot.Record(in.recordBytes))
+	r.call(in.handler, e, unsafe.Pointer(unsafe.SliceData(in.record)))
+}
+
+func (r *runner) tick(slot *shm.Slot) {
+	slice := shm.RecordOf[shm.Tick](slot)
+	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
+		if e := r.keys.entry(i); e.Expires > slot.Now {
+			r.begin(&e.Key, slot)
+			r.call(r.ticks.handler, e, nil)
+		}
+	}
+}
+
+func (r *runner) begin(key *ring.Text, cause *shm.Slot) {
+	c := &r.context
+	c.key, c.stamp, c.now = *key, max(c.stamp, cause.Stamp)+1, cause.Now
+	c.failed, c.forget = false, false
+	r.handled++
+	for i := range r.outputs {
+		out := &r.outputs[i]
+		out.limit = out.tail + out.maxEmits
+	}
+}
+
+func (r *runner) call(handler lang.Handler, e *shm.Entry, record unsafe.Pointer) {
+	fault := r.protect(handler, stateOf(e), record)
+	if r.context.failed { // it came first, since nothing runs after a panic
+		fault = shm.Fault{Code: shm.FaultFailed, Detail: uint32(slices.Index(r.def.File.Reasons, r.context.reason))}
+	}
+	if fault.Code != 0 {
+		r.report(fault)
+	}
+	if r.context.forget && e != nil {
+		r.keys.forget(e)
+	}
+}
+
+func (r *runner) protect(handler lang.Handler, state, record unsafe.Pointer) (fault shm.Fault) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			fault = faultOf(cause, r.def.File.Path)
+		}
+	}()
+	handler(r.self, (*ring.Context)(unsafe.Pointer(&r.context)), state, record)
+	return shm.Fault{}
+}
+
+// reserve returns the key of a port's next slot; the record follows it.
+func (r *runner) reserve(port uint32) unsafe.Pointer {
+	out := &r.outputs[port]
+	if out.tail == out.limit {
+		panic(tooManyEmits(port))
+	}
+	return unsafe.Pointer(&r.append(out.queue).Key)
+}
+
+func (r *runner) report(fault shm.Fault) {
+	slot := r.append(r.faults)
+	slot.Key, *shm.RecordOf[shm.Fault](slot) = r.context.key, fault
+}
+
+func (r *runner) append(q *queue) *shm.Slot {
+	slot := q.Slot(q.tail)
+	q.tail++
+	slot.Origin, slot.Stamp, slot.Now = r.origin, r.context.stamp, r.context.now
+	return slot
+}

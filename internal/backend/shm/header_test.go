@@ -1,0 +1,77 @@
+package shm
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var update = flag.Bool("update", false, "rewrite the C++ header")
+
+func TestHeaderIsCurrent(t *testing.T) {
+	const path = "../resident/runtime/layout.h"
+	want := header()
+	if *update {
+		if err := os.WriteFile(path, []byte(want), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, string(got)); diff != "" {
+		t.Errorf("%s is stale; run go generate ./internal/backend/shm\n%s", path, diff)
+	}
+}
+
+func header() string {
+	var h strings.Builder
+	h.WriteString("// Code generated from internal/backend/shm/layout.go, which explains it. DO NOT EDIT.\n#pragma once\n\n")
+	h.WriteString("#include \"platform.h\"\n\nnamespace rb {\n\nusing Address = u64;\n\nstruct Text {\n  u64 words[8];\n};\n\n")
+	for _, c := range []struct {
+		name  string
+		value uint32
+	}{
+		{"Shared", uint32(Shared)}, {"Image", uint32(Image)}, {"Heap", uint32(Heap)}, {"Tables", uint32(Tables)}, {"RegionShift", regionShift},
+		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
+		{"CallStop", uint32(CallStop)}, {"ParkedBytes", ParkedBytes},
+		{"ErrandDescribe", uint32(ErrandDescribe)}, {"ErrandCopy", uint32(ErrandCopy)}, {"ErrandAdopt", uint32(ErrandAdopt)},
+		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
+		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)},
+	} {
+		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
+	}
+	for _, t := range []reflect.Type{
+		reflect.TypeFor[Slot](), reflect.TypeFor[Fault](), reflect.TypeFor[Tick](),
+		reflect.TypeFor[Ledger](), reflect.TypeFor[Errand](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
+		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
+		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](),
+	} {
+		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())
+		for f := range t.Fields() {
+			fmt.Fprintf(&h, "  %s;\n", member(f))
+		}
+		fmt.Fprintf(&h, "};\nstatic_assert(sizeof(%s) == %d, \"\");\n", t.Name(), t.Size())
+	}
+	return h.String() + "\n}  // namespace rb\n"
+}
+
+var wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
+
+func member(f reflect.StructField) string {
+	if f.Name == "_" {
+		return fmt.Sprintf("u8 padding%d[%d]", f.Offset, f.Type.Size())
+	}
+	name := strings.ToLower(wordBoundary.ReplaceAllString(f.Name, "${1}_${2}"))
+	if f.Type.Kind() == reflect.Struct || f.Type == reflect.TypeFor[Address]() {
+		return f.Type.Name() + " " + name
+	}
+	return fmt.Sprintf("%c%d %s", f.Type.Kind().String()[0], f.Type.Bits(), name)
+}

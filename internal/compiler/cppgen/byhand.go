@@ -1,0 +1,155 @@
+package cppgen
+
+import (
+	"fmt"
+	"go/types"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+)
+
+// summonsBytes is the scratch that a Summons of by_hand.h takes.
+const summonsBytes = 64
+
+// byHand is a kernel's hand-written device code, and the Go types as that code names them.
+type byHand struct {
+	*unit
+	path, source string
+
+	declarations strings.Builder
+	declared     map[string]string // C++ types, by Go's text for them
+	handlers     strings.Builder
+}
+
+func newByHand(u *unit, use *executor.Kernel) *byHand {
+	h := &byHand{unit: u, path: use.Options.CUDA, source: use.CUDASource, declared: map[string]string{}}
+	h.typeName(u.def.Type)
+	return h
+}
+
+// summon calls the hand-written twin of a method, with the record at in, or Tick with in empty.
+func (f *writer) summon(method *types.Func, in string) {
+	h, params := f.hand, method.Signature().Params()
+	args := fmt.Sprintf("c, *(const %s*)s.params", h.typeName(f.def.Type))
+	if f.def.State != nil {
+		args += fmt.Sprintf(", *(%s*)s.state", h.typeName(pointee(params.At(1).Type())))
+	}
+	if in == "" {
+		in = "nullptr"
+	} else {
+		args += fmt.Sprintf(", *(const %s*)s.in", h.typeName(pointee(params.At(params.Len()-1).Type())))
+	}
+	name := f.name("Hand", "")
+	fmt.Fprintf(&h.handlers, "struct %s {\n  static RB_INLINE void run(const rb::Team& team, const rb::go::Summons& s, const rb::u8* tables) {\n", name)
+	fmt.Fprintf(&h.handlers, "    ring::Context c(team, s, tables, %s, %d);\n", reasonsLiteral(f.Reasons), len(f.Reasons))
+	fmt.Fprintf(&h.handlers, "    %s(%s);\n  }\n};\n", identifier(method.Name()), args)
+
+	room := 0
+	if f.def.Threads > 1 {
+		room = f.reserve(summonsBytes)
+	}
+	name = h.qualify(name)
+	f.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, f.addJob("run_by_hand", name), in, room)
+}
+
+// qualify names something in the file's namespace. That lies outside the runtime's, which the file must not come to rely on.
+func (h *byHand) qualify(name string) string {
+	return fmt.Sprintf("::by_hand_%s::%s", h.namespace, name)
+}
+
+func (h *byHand) write(out *strings.Builder) {
+	fmt.Fprintf(out, "\n#include \"by_hand.h\"\nnamespace by_hand_%s {\n%s", h.namespace, &h.declarations)
+	name := filepath.Base(h.path)
+	fmt.Fprintf(out, "#line 1 \"%s.cu\"\n%s\n\n", plain(strings.TrimSuffix(name, filepath.Ext(name))), h.source)
+	fmt.Fprintf(out, "#line 1 \"generated\"\n%s}\n", &h.handlers)
+}
+
+// typeName returns t's C++ type, and declares it under its Go name if it has one.
+func (h *byHand) typeName(t types.Type) string {
+	t = types.Unalias(t)
+	named, _ := t.(*types.Named)
+	switch own := lang.RingType(t); own {
+	case "":
+	case "Out", "Table":
+		return fmt.Sprintf("::ring::%s<%s>", own, h.typeName(named.TypeArgs().At(0)))
+	default:
+		return "::ring::" + own
+	}
+	if name, ok := h.declared[t.String()]; ok {
+		return name
+	}
+	var name, definition string
+	if named != nil {
+		name = identifier(named.Obj().Name())
+	}
+	switch under := t.Underlying().(type) {
+	case *types.Struct:
+		if named == nil {
+			name = h.name("Unnamed", "")
+		}
+		h.declareStruct(name, under)
+	case *types.Array:
+		definition = fmt.Sprintf("::ring::Array<%s, %d>", h.typeName(under.Elem()), under.Len())
+	default:
+		if definition = h.unit.typeName(under); definition[0] == 'i' || definition[0] == 'u' {
+			definition = "::rb::" + definition
+		}
+	}
+	if name == "" {
+		return definition
+	}
+	if definition != "" {
+		fmt.Fprintf(&h.declarations, "using %s = %s;\n", name, definition)
+	}
+	h.declared[t.String()] = h.qualify(name)
+	return h.qualify(name)
+}
+
+func (h *byHand) declareStruct(name string, s *types.Struct) {
+	var fields, checks strings.Builder
+	for i, offset := range h.Sizes.Offsetsof(slices.Collect(s.Fields())) {
+		field := identifier(s.Field(i).Name())
+		if field == "_" {
+			field = fmt.Sprint("_", i)
+		}
+		fmt.Fprintf(&fields, "  %s %s;\n", h.typeName(s.Field(i).Type()), field)
+		fmt.Fprintf(&checks, "static_assert(RB_OFFSET(%s, %s) == %d);\n", name, field, offset)
+	}
+	fmt.Fprintf(&h.declarations, "struct %s {\n%s};\n%s", name, &fields, &checks)
+}
+
+// reserved holds the words that Go allows as names and device code does not, and the two namespaces that it needs.
+var reserved = strings.Fields(`alignas alignof and and_eq asm auto bitand bitor bool catch char char16_t char32_t class compl
+	const_cast constexpr decltype delete do double dynamic_cast enum explicit export extern false float friend inline int long
+	mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast short
+	signed sizeof static static_assert static_cast template this thread_local throw true try typedef typeid typename union
+	unsigned using virtual void volatile wchar_t while xor xor_eq NULL rb ring`)
+
+// identifier returns a Go name as hand-written code spells it.
+func identifier(name string) string {
+	if slices.Contains(reserved, name) {
+		return name + "_"
+	}
+	return strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII {
+			return '_'
+		}
+		return r
+	}, name)
+}
+
+// reasonsLiteral prints every byte as a number, and a zero after each reason.
+func reasonsLiteral(reasons []string) string {
+	var literal strings.Builder
+	for _, reason := range reasons {
+		for _, b := range []byte(reason) {
+			fmt.Fprintf(&literal, `\%03o`, max(b, 1))
+		}
+		literal.WriteString(`\000`)
+	}
+	return `"` + literal.String() + `"`
+}

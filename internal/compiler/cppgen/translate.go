@@ -1,0 +1,166 @@
+// Package cppgen turns checked kernels into C++ that gives Go's results bit for bit.
+//
+// The output is one text for g++, clang and NVRTC. It leans on the headers of package
+// resident: language.h for Go's operators, team.h for team loops, and context.h, which
+// states what the runtime expects of it.
+//
+// No text of the user's reaches the output as it was written. Names get a numbered prefix
+// and keep only their ASCII letters and digits, constants are printed from their values,
+// and the reasons of c.Fail become indexes. The exception is a hand-written device handler,
+// which is the user's own C++.
+package cppgen
+
+import (
+	"fmt"
+	"go/types"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// Graph translates the kernels of g. The code depends on their sources and on their inputs'
+// projections and spans, but not on parameters, tables or the sizes of rings.
+func Graph(g *executor.Graph) (executor.Code, error) {
+	code, err := graphFor(g, runtime.GOARCH)
+	if err != nil || !slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return k.CUDASource != "" }) {
+		return code, err
+	}
+	device, err := assemble(g, runtime.GOARCH, true)
+	code.DeviceSource, code.DeviceScratchBytes = device.Source, device.ScratchBytes
+	return code, err
+}
+
+// Kernel translates one kernel, with each input port fed decoded records of its own type.
+func Kernel(k *lang.Kernel) (executor.Code, error) { return Graph(alone(k)) }
+
+func alone(k *lang.Kernel) *executor.Graph {
+	use := executor.Kernel{Name: k.Name, Def: k}
+	var rings []executor.Ring
+	for port, input := range k.Inputs {
+		rings = append(rings, executor.Ring{Record: input.Record, Trimmed: true})
+		use.Inputs = append(use.Inputs, executor.Input{Ring: port, Port: port, Projection: schema.Identity(input.Record)})
+	}
+	return &executor.Graph{Kernels: []executor.Kernel{use}, Rings: rings}
+}
+
+// graphFor translates g to agree with Go's compiler for one processor.
+func graphFor(g *executor.Graph, arch string) (executor.Code, error) { return assemble(g, arch, false) }
+
+// assemble writes the code of all of g's kernels. For a device, it calls their hand-written handlers where they have any.
+func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Code, err error) {
+	defer func() {
+		// The translation is a deep recursion with one way to fail, so that way unwinds.
+		switch refused := recover().(type) {
+		case nil:
+		case lang.Error:
+			code, err = executor.Code{}, refused
+		default:
+			panic(refused)
+		}
+	}()
+
+	var units []*unit
+	var aliases, list strings.Builder
+	byKernel := map[*lang.Kernel]*unit{}
+	for i := range g.Kernels {
+		use := &g.Kernels[i]
+		u := byKernel[use.Def]
+		if forDevice && use.CUDASource != "" {
+			u = newUnit(use.Def, len(units), arch)
+			u.hand, units = newByHand(u, use), append(units, u)
+		} else if u == nil {
+			u = newUnit(use.Def, len(units), arch)
+			byKernel[use.Def], units = u, append(units, u)
+		}
+		name := fmt.Sprintf("Kernel%d", i)
+		code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs, g.Rings))
+		fmt.Fprintf(&aliases, "using %s = rb::go::%s::%[1]s;\n", name, u.namespace)
+		fmt.Fprintf(&list, " X(%d, %s)", i, name)
+	}
+
+	var out strings.Builder
+	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n")
+	for _, u := range units {
+		u.write(&out)
+	}
+	fmt.Fprintf(&out, "\n%s#define RB_KERNELS(X)%s\n", &aliases, &list)
+	code.Source = out.String()
+	return code, nil
+}
+
+// unit is the namespace of one kernel: its types, and the functions that its handlers reach.
+type unit struct {
+	*lang.File
+	def       *lang.Kernel
+	namespace string
+	arch      string
+	usage     *usage
+	hand      *byHand // nil unless hand-written code stands in for the handlers
+
+	names     int               // how many have been made
+	structs   map[string]string // C++ names, by the text of their fields
+	compared  map[string]bool   // the structs that have an overload of equal
+	functions map[functionKey]*function
+	jobs      []string // what a team runs for its leader, by number
+
+	typeCode, functionCode, entryCode strings.Builder
+}
+
+func newUnit(def *lang.Kernel, number int, arch string) *unit {
+	return &unit{
+		File:      def.File,
+		def:       def,
+		namespace: fmt.Sprintf("k%d_%s", number, plain(def.Type.Obj().Name())),
+		arch:      arch,
+		usage:     usageOf(def.File),
+		structs:   map[string]string{},
+		compared:  map[string]bool{},
+		functions: map[functionKey]*function{},
+	}
+}
+
+func (u *unit) write(out *strings.Builder) {
+	if u.hand != nil {
+		u.hand.write(out)
+	}
+	fmt.Fprintf(out, "\nnamespace rb::go::%s {\n", u.namespace)
+	fmt.Fprintf(out, "\nstruct Crew {\n  static constexpr u32 kThreads = %d;\n", u.def.Threads)
+	out.WriteString("  static RB_OUTLINE bool work(Team team, u8* scratch, const u8* tables);\n};\n")
+	out.WriteString(u.typeCode.String())
+	out.WriteString(u.functionCode.String())
+	out.WriteString("\n#line 1 \"generated\"\n")
+	out.WriteString("RB_OUTLINE bool Crew::work(Team given, u8* scratch, const u8* tables) {\n")
+	out.WriteString("  const Team team = Team::of_size(kThreads, given);\n")
+	out.WriteString("  return serve(team, scratch, [&](Job& job, u32 loop) {\n")
+	for number, job := range u.jobs {
+		fmt.Fprintf(out, "    if (loop == %d) return %s(team, job, tables);\n", number, job)
+	}
+	out.WriteString("  });\n}\n")
+	out.WriteString(u.entryCode.String())
+	fmt.Fprintf(out, "\n}  // namespace rb::go::%s\n", u.namespace)
+}
+
+// name makes a C++ name that no other has: a prefix, a number, and what is safe of the user's name.
+func (u *unit) name(prefix, user string) string {
+	u.names++
+	if user == "" || user == "_" {
+		return fmt.Sprint(prefix, u.names)
+	}
+	return fmt.Sprint(prefix, u.names, "_", plain(user))
+}
+
+func (u *unit) sizeof(t types.Type) int { return int(u.Sizes.Sizeof(t)) }
+
+// plain keeps the ASCII letters and digits of s.
+func plain(s string) string {
+	return strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return -1
+	}, s)
+}

@@ -1,0 +1,305 @@
+package lang
+
+import (
+	"go/ast"
+	"go/constant"
+	"go/token"
+	"go/types"
+
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// A pointer gets its target where it is declared, keeps it, and is never stored or returned.
+// So it is never nil, it cannot outlive its target, and lint knows what each one points to.
+
+func (c *checker) allowStmts(stmts ...ast.Stmt) {
+	for _, s := range stmts {
+		c.allowStmt(s)
+	}
+}
+
+func (c *checker) allowStmt(s ast.Stmt) {
+	switch s := s.(type) {
+	case nil, *ast.EmptyStmt:
+	case *ast.BlockStmt:
+		c.allowStmts(s.List...)
+	case *ast.LabeledStmt:
+		c.allowStmt(s.Stmt)
+	case *ast.DeclStmt:
+		c.allowSpecs(s.Decl.(*ast.GenDecl))
+	case *ast.ExprStmt:
+		c.allowExpr(s.X)
+	case *ast.IncDecStmt:
+		c.allowExpr(s.X)
+	case *ast.AssignStmt:
+		c.allowAssignment(s)
+	case *ast.ReturnStmt:
+		c.allowExprs(s.Results...)
+	case *ast.IfStmt:
+		c.allowExpr(s.Cond)
+		c.allowStmts(s.Init, s.Body, s.Else)
+	case *ast.ForStmt:
+		c.allowExpr(s.Cond)
+		c.allowStmts(s.Init, s.Post, s.Body)
+	case *ast.RangeStmt:
+		c.allowExprs(s.Key, s.Value, s.X)
+		c.allowStmt(s.Body)
+	case *ast.SwitchStmt:
+		c.allowComparands(s.Tag)
+		c.allowStmts(s.Init, s.Body)
+	case *ast.CaseClause:
+		c.allowExprs(s.List...)
+		c.allowStmts(s.Body...)
+	case *ast.BranchStmt:
+		if s.Tok == token.GOTO {
+			c.errorf(s.Pos(), "kernels have no goto; use a loop with break or continue, which may have a label")
+		}
+	case *ast.GoStmt:
+		c.errorf(s.Pos(), "kernels have no goroutines; use c.For to spread work over a team")
+	case *ast.DeferStmt:
+		c.errorf(s.Pos(), "kernels have no defer; make the call before each return")
+	case *ast.TypeSwitchStmt:
+		c.errorf(s.Pos(), noInterface)
+	default: // select and send
+		c.errorf(s.Pos(), noChannels)
+	}
+}
+
+func (c *checker) allowAssignment(s *ast.AssignStmt) {
+	for _, target := range s.Lhs {
+		// Uses lacks the blank identifier, and a variable that this statement declares.
+		if name, ok := ast.Unparen(target).(*ast.Ident); ok && c.Info.Uses[name] != nil && c.isPointer(name) {
+			c.errorf(name.Pos(), "the pointer %s keeps the target that it was declared with; declare another, or pass each target to a function", name.Name)
+		}
+	}
+	c.allowExprs(s.Lhs...)
+	c.allowExprs(s.Rhs...)
+}
+
+func (c *checker) allowExprs(exprs ...ast.Expr) {
+	for _, e := range exprs {
+		c.allowExpr(e)
+	}
+}
+
+func (c *checker) allowExpr(e ast.Expr) {
+	if operand := c.Info.Types[e]; operand.Value != nil {
+		c.allowBasic(e.Pos(), types.Unalias(operand.Type))
+		return
+	}
+	switch e := e.(type) {
+	case nil:
+	case *ast.Ident:
+		c.allowName(e)
+	case *ast.ParenExpr:
+		c.allowExpr(e.X)
+	case *ast.SelectorExpr:
+		c.allowSelector(e)
+	case *ast.IndexExpr:
+		c.allowExprs(e.X, e.Index)
+	case *ast.StarExpr:
+		c.allowDereference(e)
+	case *ast.UnaryExpr:
+		c.allowUnary(e)
+	case *ast.BinaryExpr:
+		c.allowComparands(e.X, e.Y)
+	case *ast.CallExpr:
+		c.allowCall(e)
+	case *ast.CompositeLit:
+		c.allowLiteral(e)
+	case *ast.FuncLit:
+		c.errorf(e.Pos(), "a function literal can only be the body of c.For, c.Sum and their kin; write a top-level function")
+	case *ast.SliceExpr:
+		c.errorf(e.Pos(), noSlices)
+	case *ast.TypeAssertExpr:
+		c.errorf(e.Pos(), noInterface)
+	default: // an instance of a generic function
+		c.errorf(e.Pos(), noGenerics)
+	}
+}
+
+func (c *checker) allowName(name *ast.Ident) {
+	switch c.Info.Uses[name].(type) {
+	case *types.Nil:
+		c.errorf(name.Pos(), "kernels have no nil; every pointer has a target, so pass a bool beside it if it is optional")
+	case *types.Func:
+		c.errorf(name.Pos(), noFunctions)
+	}
+}
+
+func (c *checker) allowSelector(e *ast.SelectorExpr) {
+	c.allowName(e.Sel)
+	switch RingType(c.Info.TypeOf(e)) {
+	case "Out":
+		c.errorf(e.Pos(), "a port can only be used as %s.Emit(...) or EmitKey; pass a helper the kernel's pointer", types.ExprString(e))
+	case "Table":
+		c.errorf(e.Pos(), "a table can only be used through its methods, as %s.At(row, col); pass a helper the kernel's pointer", types.ExprString(e))
+	}
+	if selection := c.Info.Selections[e]; selection != nil && selection.Kind() == types.FieldVal {
+		c.allowExpr(e.X)
+	}
+}
+
+func (c *checker) allowDereference(e *ast.StarExpr) {
+	t := types.Unalias(c.Info.TypeOf(e))
+	if c.marked[t] != nil || RingType(t) == "Context" || sizes.Sizeof(t) == 0 {
+		c.errorf(e.Pos(), "a %s cannot be copied or assigned; use %s as it is, without the *", c.spell(t), types.ExprString(e.X))
+	}
+	c.allowExpr(e.X)
+}
+
+func (c *checker) allowUnary(e *ast.UnaryExpr) {
+	_, isLiteral := ast.Unparen(e.X).(*ast.CompositeLit)
+	switch {
+	case e.Op == token.ARROW:
+		c.errorf(e.Pos(), noChannels)
+	case e.Op == token.AND && isLiteral:
+		c.errorf(e.Pos(), "kernels have no heap; put the literal in a variable and take that variable's address")
+	case e.Op == token.AND && c.isPointer(e.X):
+		c.errorf(e.Pos(), "%s is already a pointer; remove the &", types.ExprString(e.X))
+	default:
+		c.allowExpr(e.X)
+	}
+}
+
+// allowComparands checks the operands of a binary operator, or the tag of a switch.
+func (c *checker) allowComparands(operands ...ast.Expr) {
+	for _, e := range operands {
+		if c.isPointer(e) {
+			c.errorf(e.Pos(), "kernels cannot compare pointers, and none is nil; compare their targets with *, or use indexes")
+			return
+		}
+	}
+	c.allowExprs(operands...)
+}
+
+func (c *checker) allowLiteral(e *ast.CompositeLit) {
+	before := len(c.errors)
+	if e.Type != nil {
+		c.allowType(e.Type, asValue)
+	}
+	if len(c.errors) > before {
+		return
+	}
+	for _, element := range e.Elts {
+		if pair, ok := element.(*ast.KeyValueExpr); ok {
+			element = pair.Value // the key is a field's name or a constant
+		}
+		c.allowExpr(element)
+	}
+}
+
+var refusedBuiltins = map[string]string{
+	"append":  "store into an array and count its elements",
+	"cap":     "use len",
+	"clear":   "assign the zero value, as in a = [8]float64{}",
+	"copy":    "assign the array, or copy in a loop",
+	"make":    "declare an array with var",
+	"new":     "declare a variable and take its address",
+	"panic":   "call c.Fail(\"reason\") and return",
+	"print":   "emit what you want to see on a port",
+	"println": "emit what you want to see on a port",
+	"recover": "a fault already fails only its own message",
+	"close":   "there are no channels to close",
+	"delete":  "c.Forget() frees a key",
+	"complex": "keep the real and imaginary parts in two floats",
+	"real":    "keep the real and imaginary parts in two floats",
+	"imag":    "keep the real and imaginary parts in two floats",
+}
+
+func (c *checker) allowCall(e *ast.CallExpr) {
+	before := len(c.errors)
+	fn := c.Callee(e)
+	switch fun := c.Info.Types[e.Fun]; {
+	case fun.IsType():
+		c.allowType(e.Fun, asValue)
+	case fun.IsBuiltin():
+		name := ast.Unparen(e.Fun).(*ast.Ident).Name
+		if instead, refused := refusedBuiltins[name]; refused {
+			c.errorf(e.Pos(), "kernels have no %s; %s", name, instead)
+		}
+	case fn == nil:
+		c.allowExpr(e.Fun) // refused here, or where the function value came from
+	default:
+		c.allowReceiver(e)
+	}
+	if len(c.errors) == before {
+		c.allowArguments(e, RingFunc(fn))
+	}
+}
+
+func (c *checker) allowReceiver(e *ast.CallExpr) {
+	receiver := ast.Unparen(c.receiver(e))
+	if receiver == nil {
+		return
+	}
+	if c.Info.Types[receiver].IsType() {
+		c.errorf(e.Pos(), "kernels have no method expressions; write x.%s(...)", c.Callee(e).Name())
+		return
+	}
+	if field, ok := receiver.(*ast.SelectorExpr); ok && c.Info.Selections[field] != nil {
+		receiver = field.X // so that a port or a table may stand here
+	}
+	c.allowExpr(receiver)
+}
+
+// isTeamCall reports whether a function of ring, named as by [RingFunc], takes a team body.
+func isTeamCall(ringFunc string) bool {
+	switch ringFunc {
+	case "Context.For", "Context.Sum", "Context.Min", "Context.Max", "Context.ArgMin", "Context.ArgMax":
+		return true
+	}
+	return false
+}
+
+func (c *checker) allowArguments(e *ast.CallExpr, ringFunc string) {
+	switch {
+	case isTeamCall(ringFunc):
+		c.allowTeamCall(e)
+	case ringFunc == "Table.Dot":
+		c.allowDot(e)
+	case ringFunc == "Text.String":
+		c.errorf(e.Pos(), "kernels have no strings; compare a ring.Text with ==, or read it with Len and At")
+	case ringFunc == "Context.Fail":
+		if reason := c.Info.Types[e.Args[0]].Value; reason == nil || constant.StringVal(reason) == "" {
+			c.errorf(e.Args[0].Pos(), "a reason is a constant that says what is wrong, as in c.Fail(\"price is negative\")")
+		}
+	case ringFunc == "TextOf":
+		if text := c.Info.Types[e.Args[0]].Value; text == nil {
+			c.errorf(e.Args[0].Pos(), "ring.TextOf takes a constant in a kernel; pass ring.Text values around, not strings")
+		} else if n := len(constant.StringVal(text)); n > ring.MaxText {
+			c.errorf(e.Args[0].Pos(), "this text is %d bytes long; a ring.Text holds at most %d", n, ring.MaxText)
+		}
+	default:
+		c.allowExprs(e.Args...)
+	}
+}
+
+func (c *checker) allowTeamCall(e *ast.CallExpr) {
+	last := e.Args[len(e.Args)-1]
+	body, ok := last.(*ast.FuncLit)
+	if !ok {
+		c.errorf(last.Pos(), "a team body is a function literal; write func(i int) here, and call other functions from it")
+		return
+	}
+	c.allowExpr(e.Args[0])
+	c.allowStmt(body.Body)
+}
+
+func (c *checker) allowDot(e *ast.CallExpr) {
+	last := e.Args[len(e.Args)-1]
+	cell := typeArgument(indirect(c.Info.TypeOf(c.receiver(e))))
+	if basic, ok := cell.Underlying().(*types.Basic); !ok || basic.Info()&types.IsFloat == 0 {
+		c.errorf(e.Pos(), "Dot needs a table of float32 or float64; loop over At for a table of %s", c.spell(cell))
+		return
+	}
+	var array *types.Array
+	if c.isPointer(last) {
+		array, _ = pointee(c.Info.TypeOf(last)).Underlying().(*types.Array)
+	}
+	if array == nil || !types.Identical(array.Elem(), cell) {
+		c.errorf(last.Pos(), "Dot takes the address of an array of %s, as in &in.Vector, not %s", c.spell(cell), c.spell(c.Info.TypeOf(last)))
+		return
+	}
+	c.allowExprs(e.Args...)
+}

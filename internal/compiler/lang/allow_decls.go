@@ -1,0 +1,231 @@
+package lang
+
+import (
+	"go/ast"
+	"go/token"
+	"go/types"
+)
+
+// The allow-list is a walk that names every construct of the language and refuses the rest.
+// It judges a type where it is written and a value where it is made, not at each use,
+// and it does not look inside what it has refused. So one fault makes one message.
+
+const (
+	noSlices    = "kernels have no slices; use an array like [64]float64, and an integer for how much of it is in use"
+	noStrings   = "kernels have no strings; use ring.Text, and ring.TextOf(\"...\") for a constant"
+	noGenerics  = "kernels have no generics; write a version for each type that you use"
+	noChannels  = "kernels have no channels; emit on a ring.Out port to pass data on"
+	noFunctions = "kernels have no function values; call a top-level function by name, and choose between several with a switch"
+	noInterface = "kernels have no interfaces; use a concrete type, with an integer field to tell variants apart, and c.Fail for errors"
+	noComplex   = "kernels have no complex numbers; keep the real and imaginary parts in two floats"
+)
+
+// typeUse is where a type is written, which decides what it may be.
+type typeUse int
+
+const (
+	asValue       typeUse = iota // a field, an element, a result, a literal or a conversion
+	asVariable                   // a parameter or an initialised local: also a pointer
+	asTarget                     // what a pointer points to: also a kernel, a context or an empty struct
+	asDefinition                 // the right side of a type declaration: also an empty struct
+	asKernelField                // also a port or a table
+)
+
+func (c *checker) checkLanguage() {
+	for _, decl := range c.Syntax.Decls {
+		switch decl := decl.(type) {
+		case *ast.FuncDecl:
+			c.allowFunction(decl)
+		case *ast.GenDecl:
+			if decl.Tok == token.VAR {
+				c.errorf(decl.Pos(), "kernels have no package variables; use a constant, a parameter, the handler's state, or a function that returns the value")
+			} else {
+				c.allowSpecs(decl)
+			}
+		}
+	}
+}
+
+// allowSpecs checks a declaration. Constants are judged where they are used.
+func (c *checker) allowSpecs(decl *ast.GenDecl) {
+	for _, spec := range decl.Specs {
+		if spec, ok := spec.(*ast.TypeSpec); ok {
+			c.allowTypeSpec(spec)
+		}
+		if spec, ok := spec.(*ast.ValueSpec); ok && decl.Tok == token.VAR {
+			c.allowVariables(spec)
+		}
+	}
+}
+
+func (c *checker) allowVariables(spec *ast.ValueSpec) {
+	if spec.Type != nil {
+		if len(spec.Values) == 0 && c.isPointer(spec.Type) {
+			c.errorf(spec.Pos(), "a pointer is never nil in a kernel; give it its target here, as in %s := &x", spec.Names[0].Name)
+			return
+		}
+		c.allowType(spec.Type, asVariable)
+	}
+	c.allowExprs(spec.Values...)
+}
+
+func (c *checker) allowTypeSpec(spec *ast.TypeSpec) {
+	marker := c.marked[c.Info.Defs[spec.Name].Type()]
+	switch {
+	case spec.TypeParams != nil:
+		c.errorf(spec.TypeParams.Pos(), noGenerics)
+	case marker != nil:
+		c.allowFields(marker.syntax, asKernelField)
+	case !spec.Assign.IsValid() && RingType(c.Info.TypeOf(spec.Type)) == "Text":
+		c.errorf(spec.Pos(), "a type cannot be defined as ring.Text; write the alias type %s = ring.Text", spec.Name.Name)
+	default:
+		c.allowType(spec.Type, asDefinition)
+	}
+}
+
+func (c *checker) allowFunction(decl *ast.FuncDecl) {
+	signature := c.Info.Defs[decl.Name].Type().(*types.Signature)
+	switch {
+	case signature.RecvTypeParams().Len() > 0: // refused at the type
+	case decl.Type.TypeParams != nil:
+		c.errorf(decl.Type.TypeParams.Pos(), noGenerics)
+	case decl.Body == nil:
+		c.errorf(decl.Pos(), "%s has no body; write it in this file", decl.Name.Name)
+	case decl.Name.Name == "init" && decl.Recv == nil:
+		c.errorf(decl.Pos(), "kernels have no init function; state starts at zero, so set it up on a key's first message")
+	default:
+		c.allowParameters(decl.Recv, asVariable)
+		c.allowParameters(decl.Type.Params, asVariable)
+		c.allowParameters(decl.Type.Results, asValue)
+		c.allowStmt(decl.Body)
+	}
+}
+
+func (c *checker) allowParameters(list *ast.FieldList, use typeUse) {
+	if list != nil {
+		for _, field := range list.List {
+			c.allowType(field.Type, use)
+		}
+	}
+}
+
+func (c *checker) allowFields(syntax *ast.StructType, use typeUse) {
+	for _, field := range syntax.Fields.List {
+		if len(field.Names) == 0 {
+			c.errorf(field.Pos(), "kernels have no embedded fields; give this %s a name, or list its fields here", types.ExprString(field.Type))
+		} else {
+			c.allowType(field.Type, use)
+		}
+	}
+}
+
+func (c *checker) allowType(e ast.Expr, use typeUse) {
+	before := len(c.errors)
+	switch e := e.(type) {
+	case *ast.ParenExpr:
+		c.allowType(e.X, use)
+		return
+	case *ast.Ident, *ast.SelectorExpr, *ast.IndexExpr, *ast.IndexListExpr:
+		c.allowNamedType(e, use)
+	case *ast.StarExpr:
+		if use == asVariable {
+			c.allowType(e.X, asTarget)
+		} else {
+			c.errorf(e.Pos(), "only a parameter or a local variable can be a pointer; use the value itself here, or an index into an array")
+		}
+	case *ast.ArrayType:
+		if e.Len == nil {
+			c.errorf(e.Pos(), noSlices)
+		} else {
+			c.allowType(e.Elt, asValue)
+		}
+	case *ast.StructType:
+		c.allowFields(e, asValue)
+	default:
+		c.errorf(e.Pos(), "%s", refusedType(e))
+	}
+	if len(c.errors) == before {
+		c.allowSize(e, use)
+	}
+}
+
+func refusedType(e ast.Expr) string {
+	switch e.(type) {
+	case *ast.Ellipsis:
+		return "kernels have no variadic functions; pass a pointer to an array and a count"
+	case *ast.MapType:
+		return "kernels have no maps; let the message's key select the state, or search an array"
+	case *ast.ChanType:
+		return noChannels
+	case *ast.FuncType:
+		return noFunctions
+	}
+	return noInterface
+}
+
+// allowNamedType checks a use of a type's name. The file's own types are judged where they are declared.
+func (c *checker) allowNamedType(e ast.Expr, use typeUse) {
+	t := types.Unalias(c.Info.TypeOf(e))
+	name := RingType(t)
+	switch {
+	case c.marked[t] != nil || name == "Context":
+		if use != asTarget {
+			c.errorf(e.Pos(), "%s cannot be copied or stored; take a *%[1]s as a parameter or receiver", c.spell(t))
+		}
+	case name == "Out" || name == "Table":
+		index, direct := e.(*ast.IndexExpr)
+		if use != asKernelField {
+			c.errorf(e.Pos(), "a ring.%s can only be a field of a struct marked %s; a helper reaches it through a pointer to the kernel", name, directive)
+		} else if direct {
+			c.allowType(index.Index, asValue)
+		}
+	case c.declaresType(e):
+	case types.IsInterface(t):
+		c.errorf(e.Pos(), noInterface)
+	default:
+		c.allowBasic(e.Pos(), t)
+	}
+}
+
+// declaresType reports whether e names a type or an alias that this file declares.
+func (c *checker) declaresType(e ast.Expr) bool {
+	name, ok := e.(*ast.Ident)
+	return ok && c.Info.Uses[name].Pkg() == c.Package
+}
+
+// allowBasic refuses t if it is one of the predeclared types that the language lacks.
+func (c *checker) allowBasic(pos token.Pos, t types.Type) {
+	basic, ok := t.(*types.Basic)
+	switch {
+	case !ok:
+	case basic.Info()&types.IsString != 0:
+		c.errorf(pos, noStrings)
+	case basic.Info()&types.IsComplex != 0:
+		c.errorf(pos, noComplex)
+	case basic.Kind() == types.Uintptr:
+		c.errorf(pos, "kernels have no uintptr; use uint64")
+	}
+}
+
+// allowSize refuses what is too large, and what takes no room, which C++ cannot lay out as Go does.
+func (c *checker) allowSize(e ast.Expr, use typeUse) {
+	t := c.Info.TypeOf(e)
+	size := sizes.Sizeof(t) // negative if it overflows
+	fields, isStruct := t.Underlying().(*types.Struct)
+	empty := isStruct && fields.NumFields() == 0
+	switch {
+	case empty && (use == asTarget || use == asDefinition):
+	case empty:
+		c.errorf(e.Pos(), "a value of %s takes no room, which kernels do not allow; give it a field", c.spell(t))
+	case c.declaresType(e):
+	case size == 0 && !isStruct:
+		c.errorf(e.Pos(), "%s takes no room, which kernels do not allow; give it at least one element", c.spell(t))
+	case size < 0 || size > MaxValueBytes:
+		c.errorf(e.Pos(), "this type is over the limit of %s for one value; make its arrays shorter, or put read-only data in a ring.Table", mebibytes(MaxValueBytes))
+	}
+}
+
+func (c *checker) isPointer(e ast.Expr) bool {
+	t := c.Info.TypeOf(e)
+	return t != nil && pointee(t) != nil
+}

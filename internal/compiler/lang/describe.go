@@ -1,0 +1,207 @@
+package lang
+
+import (
+	"cmp"
+	"go/ast"
+	"go/token"
+	"go/types"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+func (c *checker) describeKernels() {
+	for _, m := range c.markers {
+		name := m.named.Obj()
+		k := &Kernel{Name: name.Name(), Doc: m.doc, File: c.File, Type: m.named, Threads: m.threads, Size: int(sizes.Sizeof(m.named))}
+		k.Settings, k.Options, k.Subscribes, k.Publishes = m.settings, m.options, m.subscribes, m.publishes
+		if k.Size > MaxRecordBytes {
+			c.errorf(name.Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(MaxRecordBytes))
+		}
+		handlers := c.describeHandlers(k)
+		reached := reachable(handlers)
+		k.Forgets = slices.ContainsFunc(reached, func(f *function) bool { return f.forgets })
+		k.Clocks = slices.ContainsFunc(reached, func(f *function) bool { return f.clocks })
+		k.Joins = slices.ContainsFunc(reached, func(f *function) bool { return f.joins })
+		k.Reduces = slices.ContainsFunc(reached, func(f *function) bool { return f.reduces })
+		c.describeFields(k, m, handlers, reached)
+		c.checkLinks(k)
+		c.Kernels = append(c.Kernels, k)
+	}
+}
+
+// portOf returns the input port that a method stands for. OnTrade is one; Once is not.
+func portOf(method string) (port string, ok bool) {
+	rest, ok := strings.CutPrefix(method, "On")
+	first, _ := utf8.DecodeRuneInString(rest)
+	return snakeCase(rest), ok && (unicode.IsUpper(first) || unicode.IsDigit(first))
+}
+
+// describeHandlers fills in k's inputs, state and Tick, and returns their functions.
+func (c *checker) describeHandlers(k *Kernel) []*function {
+	var handlers []*function
+	var state types.Type // that of handlers[0]
+	declared := false
+	ports := map[string]string{}
+	for method := range k.Type.Methods() {
+		port, isInput := portOf(method.Name())
+		if !isInput && method.Name() != "Tick" {
+			continue
+		}
+		declared = declared || isInput
+		own, in, ok := c.handlerParameters(k, method, isInput)
+		if !ok {
+			continue
+		}
+		if handlers = append(handlers, c.functions[method]); len(handlers) == 1 {
+			state = own
+		} else if !types.Identical(state, own) {
+			c.errorf(method.Pos(), "%s takes %s but %s takes %s; give every handler of a kernel the same state argument, named _ where it is unused",
+				method.Name(), c.spellState(own), handlers[0].obj.Name(), c.spellState(state))
+		}
+		if !isInput {
+			k.Tick = method
+			continue
+		}
+		c.claim(ports, port, method)
+		params := parameters(method)
+		writes := c.functions[method].writesTo(params[len(params)-1])
+		k.Inputs = append(k.Inputs, Input{Name: port, Method: method, Record: c.record(in, method.Pos()), Writes: writes})
+	}
+	if !declared {
+		c.errorf(k.Type.Obj().Pos(), "%s has no input; add a method like func (k *%[1]s) OnReading(c *ring.Context, in *Reading)", k.Name)
+	}
+	if state != nil {
+		k.State = c.layout(state)
+	}
+	return handlers
+}
+
+func (c *checker) spellState(state types.Type) string {
+	if state == nil {
+		return "no state"
+	}
+	return "the state *" + c.spell(state)
+}
+
+// handlerParameters returns the types that a handler's state and message point to. Either may be nil.
+func (c *checker) handlerParameters(k *Kernel, method *types.Func, isInput bool) (state, in types.Type, ok bool) {
+	var targets []types.Type
+	for param := range method.Signature().Params().Variables() {
+		targets = append(targets, pointee(param.Type()))
+	}
+	unfit := func(t types.Type) bool { return t == nil || RingType(t) == "Context" || c.marked[t] != nil }
+	if len(targets) > 1 && RingType(targets[0]) == "Context" && !slices.ContainsFunc(targets[1:], unfit) && method.Signature().Results().Len() == 0 {
+		switch {
+		case isInput && len(targets) == 3:
+			return targets[1], targets[2], true
+		case isInput && len(targets) == 2:
+			return nil, targets[1], true
+		case len(targets) == 2:
+			return targets[1], nil, true
+		}
+	}
+	if isInput {
+		c.errorf(method.Pos(), "a handler is written func (k *%s) %s(c *ring.Context, s *State, in *Message), with no result; a stateless one leaves s out", k.Name, method.Name())
+	} else {
+		c.errorf(method.Pos(), "Tick is written func (k *%s) Tick(c *ring.Context, s *State), with no result", k.Name)
+	}
+	return nil, nil, false
+}
+
+// claim records that obj has a name, which must be the only one of it in owners.
+func (c *checker) claim(owners map[string]string, name string, obj types.Object) {
+	if owner, taken := owners[name]; taken {
+		c.errorf(obj.Pos(), "%s and %s are both named %q in a pipeline; rename one", owner, obj.Name(), name)
+	}
+	owners[name] = obj.Name()
+}
+
+// record describes the type of a port's messages.
+func (c *checker) record(t types.Type, pos token.Pos) *schema.Type {
+	record := c.layout(t)
+	onWire := func(f schema.Field) bool { return f.Name != "" || f.Deleted }
+	switch {
+	case record.Kind != schema.Struct:
+		c.errorf(pos, "a message is a struct, not %s; declare one like struct{ Value %[1]s `json:\"value\"` }", c.spell(t))
+	case len(record.Fields) > 0 && !slices.ContainsFunc(record.Fields, onWire):
+		c.errorf(pos, "no field of the message %s is on the wire; start their names with capital letters", record)
+	case record.Size > MaxRecordBytes:
+		c.errorf(pos, "the message %s takes %d bytes, over the limit of %s; send it in parts", record, record.Size, mebibytes(MaxRecordBytes))
+	}
+	return record
+}
+
+// describeFields sorts the fields of k's struct into outputs, tables and parameters.
+func (c *checker) describeFields(k *Kernel, marker *marker, handlers, reached []*function) {
+	fields := k.Type.Underlying().(*types.Struct)
+	var params []member
+	ports, tables := map[string]string{}, map[string]string{}
+	for i, m := range membersOf(fields) {
+		switch {
+		case RingType(m.Type()) == "Out":
+			m.tags = c.readTags(m.Var, fields.Tag(i), "a port", "max")
+			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(typeArgument(m.Type()), m.Pos()), MaxEmits: c.maxEmits(m, handlers)}
+			out.Rekeys = slices.ContainsFunc(reached, func(f *function) bool { return slices.Contains(f.rekeys, m.Var) })
+			c.claim(ports, out.Name, m.Var)
+			k.Outputs = append(k.Outputs, out)
+		case RingType(m.Type()) == "Table":
+			m.tags = c.readTags(m.Var, fields.Tag(i), "a table")
+			table := Table{Name: cmp.Or(m.tags.name, snakeCase(m.Name())), Offset: m.offset, Elem: c.layout(typeArgument(m.Type())).Kind, MaxCols: shortestDot(m.Var, reached)}
+			c.claim(tables, table.Name, m.Var)
+			k.Tables = append(k.Tables, table)
+		default:
+			m.tags = c.readTags(m.Var, fields.Tag(i), "a parameter", "default", "min", "max", "len")
+			params = append(params, m)
+		}
+	}
+	k.Params = c.describeParams(params, fieldDocs(marker.syntax))
+}
+
+func fieldDocs(syntax *ast.StructType) map[string]string {
+	docs := map[string]string{}
+	for _, field := range syntax.Fields.List {
+		for _, name := range field.Names {
+			docs[name.Name] = strings.Join(strings.Fields(cmp.Or(field.Doc.Text(), field.Comment.Text())), " ")
+		}
+	}
+	return docs
+}
+
+// maxEmits returns the stated bound of a port, or else infers one.
+func (c *checker) maxEmits(port member, handlers []*function) int {
+	if stated, ok := port.tags.ring["max"]; ok {
+		n, err := strconv.Atoi(stated)
+		if err != nil || n < 1 || n > MaxEmits {
+			c.errorf(port.Pos(), "max=%s: write the most that one message emits on %s, from 1 to %d", stated, port.Name(), MaxEmits)
+		}
+		return n
+	}
+	most := 1 // so that even a port that never emits has a ring with room
+	counter := newEmitCounter(c, port.Var)
+	for _, handler := range handlers {
+		most = max(most, counter.function(handler))
+	}
+	if counter.loop.IsValid() {
+		c.errorf(counter.loop, "this loop emits on %s; state the most emits for one message by tagging that field `ring:\"max=N\"`", port.Name())
+	} else if most > MaxEmits {
+		c.errorf(port.Pos(), "one message can emit on %s more than %d times; emit less, or tag the field `ring:\"max=N\"`", port.Name(), MaxEmits)
+	}
+	return most
+}
+
+func shortestDot(table *types.Var, reached []*function) int {
+	shortest := 0
+	for _, f := range reached {
+		for _, d := range f.dots {
+			if d.table == table && (shortest == 0 || d.length < shortest) {
+				shortest = d.length
+			}
+		}
+	}
+	return shortest
+}

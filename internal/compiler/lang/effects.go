@@ -1,0 +1,306 @@
+package lang
+
+import (
+	"go/ast"
+	"go/constant"
+	"go/token"
+	"go/types"
+	"slices"
+)
+
+// effects is what a function or a team body does that others can see.
+// A function's are in terms of its parameters, so it is walked once, however often it is called.
+type effects struct {
+	accesses []access
+	hazards  []hazard      // races that only a caller can rule out
+	leading  *ast.CallExpr // a call of a method of the context or of a port, which only a team's leader may make
+}
+
+// access is a read or a write.
+type access struct {
+	place
+	write bool
+	expr  ast.Expr  // as written, perhaps in a callee
+	pos   token.Pos // of expr, or of the call that leads to it
+}
+
+func (a access) key() string {
+	if a.write {
+		return "w" + a.place.key()
+	}
+	return a.place.key()
+}
+
+// checkEffects refuses writes to a kernel's struct, and team bodies that could race.
+func (c *checker) checkEffects() {
+	for _, f := range c.ordered {
+		w := &effectWalk{checker: c, changed: c.changedIn(f.decl.Body), known: arguments{map[*types.Var]place{}, map[*types.Var]step{}}}
+		for _, param := range parameters(f.obj) {
+			w.bind(param, step{kind: passed, param: param})
+		}
+		w.statements(f.decl.Body)
+		f.effects = w.effects
+		f.accesses = distinct(slices.DeleteFunc(f.accesses, func(a access) bool { return !a.isBorrowed() }), access.key)
+		f.hazards = distinct(f.hazards, hazard.key)
+	}
+}
+
+// writesTo reports whether f can write through one of its pointer parameters.
+func (f *function) writesTo(param *types.Var) bool {
+	return slices.ContainsFunc(f.accesses, func(a access) bool { return a.write && a.root == param })
+}
+
+// parameters returns fn's receiver, if it has one, and then its parameters.
+func parameters(fn *types.Func) []*types.Var {
+	params := slices.Collect(fn.Signature().Params().Variables())
+	if recv := fn.Signature().Recv(); recv != nil {
+		return slices.Insert(params, 0, recv)
+	}
+	return params
+}
+
+func distinct[T any](list []T, key func(T) string) []T {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(list, func(item T) bool {
+		k := key(item)
+		repeat := seen[k]
+		seen[k] = true
+		return repeat
+	})
+}
+
+// changedIn returns at least those integer variables that body can change after their declaration.
+func (c *checker) changedIn(body *ast.BlockStmt) map[types.Object]bool {
+	changed := map[types.Object]bool{}
+	mark := func(targets ...ast.Expr) {
+		for _, e := range targets {
+			if name, ok := ast.Unparen(e).(*ast.Ident); ok {
+				changed[c.Info.Uses[name]] = true
+			}
+		}
+	}
+	for node := range ast.Preorder(body) {
+		switch node := node.(type) {
+		case *ast.AssignStmt:
+			mark(node.Lhs...)
+		case *ast.IncDecStmt:
+			mark(node.X)
+		case *ast.RangeStmt:
+			mark(node.Key, node.Value)
+		case *ast.UnaryExpr:
+			if node.Op == token.AND {
+				mark(node.X)
+			}
+		case *ast.CallExpr:
+			if receiver := c.receiver(node); receiver != nil && pointee(parameters(c.Callee(node))[0].Type()) != nil {
+				mark(receiver)
+			}
+		}
+	}
+	return changed
+}
+
+// effectWalk gathers the effects of one function, or of one team body in it.
+type effectWalk struct {
+	*checker
+	effects
+	changed map[types.Object]bool
+	known   arguments    // the targets of local pointers, and the values of variables that never change
+	body    *ast.FuncLit // nil outside a team body
+}
+
+// bind notes the value that v is declared with.
+func (w *effectWalk) bind(v *types.Var, value step) {
+	if !w.changed[v] {
+		w.known.values[v] = value
+	}
+}
+
+// value returns what is known of e as an index.
+func (w *effectWalk) value(e ast.Expr) step {
+	if v := w.Info.Types[e].Value; v != nil {
+		if n, exact := constant.Int64Val(constant.ToInt(v)); exact {
+			return step{kind: fixed, n: n}
+		}
+	}
+	name, _ := ast.Unparen(e).(*ast.Ident)
+	v, _ := w.Info.Uses[name].(*types.Var)
+	return w.known.values[v]
+}
+
+// statements walks code in source order, in which a pointer's declaration comes before its uses.
+func (w *effectWalk) statements(code ast.Node) {
+	ast.Inspect(code, func(node ast.Node) bool {
+		switch node := node.(type) {
+		case *ast.AssignStmt:
+			w.assign(node.Lhs, node.Rhs)
+		case *ast.IncDecStmt:
+			w.write(node.X)
+		case *ast.ValueSpec:
+			names := make([]ast.Expr, len(node.Names))
+			for i, name := range node.Names {
+				names[i] = name
+			}
+			w.assign(names, node.Values)
+		case *ast.RangeStmt:
+			w.rangeClause(node)
+			w.statements(node.Body)
+		case *ast.TypeSpec:
+		case ast.Expr:
+			w.read(node)
+		default:
+			return true
+		}
+		return false
+	})
+}
+
+func (w *effectWalk) assign(targets, values []ast.Expr) {
+	for i, value := range values {
+		name, _ := targets[i].(*ast.Ident)
+		declared, _ := w.Info.Defs[name].(*types.Var)
+		if w.isPointer(value) {
+			w.known.targets[declared] = w.locate(value)
+			continue
+		}
+		w.read(value)
+		if declared != nil {
+			w.bind(declared, w.value(value))
+		}
+	}
+	for _, target := range targets {
+		w.write(target)
+	}
+}
+
+func (w *effectWalk) rangeClause(s *ast.RangeStmt) {
+	_, overArray := indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array)
+	if value, _ := s.Value.(*ast.Ident); overArray && (s.Value == nil || value != nil && value.Name == "_") {
+		w.locate(s.X) // only its length is used
+	} else {
+		w.read(s.X)
+	}
+	w.write(s.Key)
+	w.write(s.Value)
+}
+
+// read notes that e is evaluated; for a pointer, that its target is.
+func (w *effectWalk) read(e ast.Expr) {
+	if e != nil {
+		w.note(access{place: w.locate(e), expr: e, pos: e.Pos()})
+	}
+}
+
+func (w *effectWalk) write(e ast.Expr) {
+	if e != nil {
+		w.note(access{place: w.locate(e), write: true, expr: e, pos: e.Pos()})
+	}
+}
+
+func (w *effectWalk) note(a access) {
+	switch {
+	case a.root == nil:
+	case a.write && w.marked[indirect(a.root.Type())] != nil:
+		w.errorf(a.pos, "a kernel's struct is read-only, and this writes %s; keep what changes in the handler's state", w.spellAccess(a))
+	default:
+		w.accesses = append(w.accesses, a)
+	}
+}
+
+// locate returns the place that e denotes or points to, and notes the effects of finding it.
+func (w *effectWalk) locate(e ast.Expr) place {
+	if w.Info.Types[e].Value != nil {
+		return place{}
+	}
+	switch e := e.(type) {
+	case *ast.Ident:
+		v, _ := w.Info.Uses[e].(*types.Var) // nil where it is declared, which shares it with nothing
+		if v != nil && w.known.targets[v].root != nil {
+			return w.known.targets[v]
+		}
+		return place{root: v}
+	case *ast.ParenExpr:
+		return w.locate(e.X)
+	case *ast.StarExpr:
+		return w.locate(e.X)
+	case *ast.SelectorExpr:
+		return w.locate(e.X).at(step{kind: fixed, n: int64(w.Info.Selections[e].Index()[0])})
+	case *ast.IndexExpr:
+		w.read(e.Index)
+		return w.locate(e.X).at(w.value(e.Index))
+	case *ast.UnaryExpr:
+		if e.Op == token.AND {
+			return w.locate(e.X)
+		}
+		w.read(e.X)
+	case *ast.BinaryExpr:
+		w.read(e.X)
+		w.read(e.Y)
+	case *ast.KeyValueExpr:
+		w.read(e.Value)
+	case *ast.CompositeLit:
+		for _, element := range e.Elts {
+			w.read(element)
+		}
+	case *ast.CallExpr:
+		w.call(e)
+	}
+	return place{}
+}
+
+func (w *effectWalk) call(e *ast.CallExpr) {
+	operands := e.Args
+	if receiver := w.receiver(e); receiver != nil {
+		operands = slices.Concat([]ast.Expr{receiver}, operands)
+	}
+	fn := w.Callee(e)
+	if callee := w.functions[fn]; callee != nil {
+		w.inherit(e, callee, w.pass(parameters(fn), operands))
+		return
+	}
+	for _, operand := range operands {
+		if body, ok := operand.(*ast.FuncLit); ok {
+			w.teamBody(body)
+		} else {
+			w.read(operand)
+		}
+	}
+	if receiver := w.receiver(e); receiver != nil {
+		if owner := RingType(indirect(w.Info.TypeOf(receiver))); owner == "Context" || owner == "Out" {
+			w.lead(e.Pos(), e)
+		}
+	}
+}
+
+// pass evaluates a call's operands. In f(g()) there are fewer than parameters, but none is a pointer.
+func (w *effectWalk) pass(params []*types.Var, operands []ast.Expr) arguments {
+	args := arguments{map[*types.Var]place{}, map[*types.Var]step{}}
+	for i, operand := range operands {
+		if pointee(params[i].Type()) != nil {
+			args.targets[params[i]] = w.locate(operand)
+		} else {
+			w.read(operand)
+			args.values[params[i]] = w.value(operand)
+		}
+	}
+	return args
+}
+
+// inherit makes a callee's effects those of the call.
+func (w *effectWalk) inherit(e *ast.CallExpr, callee *function, args arguments) {
+	resolve := func(a access) access {
+		a.place, a.pos = args.resolve(a.place), e.Pos()
+		return a
+	}
+	for _, a := range callee.accesses {
+		w.note(resolve(a))
+	}
+	if callee.leading != nil {
+		w.lead(e.Pos(), callee.leading)
+	}
+	for _, h := range callee.hazards {
+		if w.body == nil && w.judge(hazard{resolve(h.write), resolve(h.other)}) {
+			break
+		}
+	}
+}

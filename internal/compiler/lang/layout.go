@@ -1,0 +1,133 @@
+package lang
+
+import (
+	"cmp"
+	"go/types"
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+var basicKinds = map[types.BasicKind]schema.Kind{
+	types.Bool: schema.Bool, types.Float32: schema.Float32, types.Float64: schema.Float64,
+	types.Int: schema.Int64, types.Int8: schema.Int8, types.Int16: schema.Int16, types.Int32: schema.Int32, types.Int64: schema.Int64,
+	types.Uint: schema.Uint64, types.Uint8: schema.Uint8, types.Uint16: schema.Uint16, types.Uint32: schema.Uint32, types.Uint64: schema.Uint64,
+}
+
+var ringKinds = map[string]schema.Kind{"Text": schema.Text, "Time": schema.Time, "Duration": schema.Duration}
+
+// layout describes a type that the allow-list has accepted as a value.
+func (c *checker) layout(t types.Type) *schema.Type {
+	t = types.Unalias(t)
+	if kind, ok := ringKinds[RingType(t)]; ok {
+		return schema.Scalar(kind)
+	}
+	if known := c.layouts[t]; known != nil {
+		return known
+	}
+	layout := &schema.Type{Size: int(sizes.Sizeof(t))}
+	if named, ok := t.(*types.Named); ok {
+		layout.Name = named.Obj().Name()
+	}
+	switch u := t.Underlying().(type) {
+	case *types.Basic:
+		layout.Kind, layout.Name = basicKinds[u.Kind()], cmp.Or(layout.Name, u.Name())
+	case *types.Array:
+		layout.Kind, layout.Len, layout.Elem = schema.Array, int(u.Len()), c.layout(u.Elem())
+	case *types.Struct:
+		members := membersOf(u)
+		for i := range members {
+			members[i].tags = c.readTags(members[i].Var, u.Tag(i), "a field of a message", "default", "len", deletedTag)
+		}
+		layout.Kind, layout.Fields = schema.Struct, c.fields(members)
+	}
+	c.layouts[t] = layout
+	return layout
+}
+
+// member is a struct's field on its way to being a schema.Field.
+type member struct {
+	*types.Var
+	offset int
+	tags   tags
+}
+
+func membersOf(s *types.Struct) []member {
+	vars := slices.Collect(s.Fields())
+	members := make([]member, len(vars))
+	for i, offset := range sizes.Offsetsof(vars) {
+		members[i] = member{Var: vars[i], offset: int(offset)}
+	}
+	return members
+}
+
+// fields describes the members of one struct, in order.
+func (c *checker) fields(members []member) []schema.Field {
+	fields := make([]schema.Field, len(members))
+	owners := map[string]string{}
+	for i, m := range members {
+		f := c.field(m)
+		if owner, taken := owners[f.Name]; taken && f.Name != "" {
+			c.errorf(m.Pos(), "%s and %s are both named %q; give one another json tag", owner, f.GoName, f.Name)
+		}
+		fields[i], owners[f.Name] = f, f.GoName
+	}
+	for i, m := range members {
+		if array, ok := m.tags.ring["len"]; ok {
+			c.linkCount(m, &fields[i], fields, array)
+		}
+	}
+	return fields
+}
+
+func (c *checker) field(m member) schema.Field {
+	f := schema.Field{GoName: m.Name(), Offset: m.offset, Type: c.layout(m.Type())}
+	_, counts := m.tags.ring["len"]
+	literal, hasDefault := m.tags.ring["default"]
+	if !m.Exported() && m.tags.name != "" {
+		c.errorf(m.Pos(), "%s has a json tag but is not exported; start its name with a capital letter", m.Name())
+	}
+	if _, f.Deleted = m.tags.ring[deletedTag]; f.Deleted && f.Type.Kind != schema.Bool {
+		c.errorf(m.Pos(), "%s says whether its key was deleted, so it must be a bool, not %s", m.Name(), f.Type)
+	}
+	if counts || f.Deleted || m.tags.hidden || !m.Exported() {
+		if hasDefault {
+			c.errorf(m.Pos(), "%s is not on the wire, so a default would never apply; remove default=", m.Name())
+		}
+		return f
+	}
+	f.Name, f.Optional = cmp.Or(m.tags.name, m.Name()), m.tags.omitEmpty || hasDefault
+	if hasDefault {
+		var err error
+		if f.Default, err = schema.Parse(f.Type, literal); err != nil {
+			c.errorf(m.Pos(), "the default of %s: %v", m.Name(), err)
+		}
+	}
+	return f
+}
+
+// linkCount makes count the length of its sibling, named array in Go.
+func (c *checker) linkCount(m member, count *schema.Field, fields []schema.Field, array string) {
+	at := slices.IndexFunc(fields, func(f schema.Field) bool { return f.GoName == array && f.Type.Kind == schema.Array })
+	kind := count.Type.Kind
+	switch {
+	case !kind.Signed() && !kind.Unsigned():
+		c.errorf(m.Pos(), "%s holds a length, so it must be an integer, not %s", m.Name(), count.Type)
+	case at < 0:
+		c.errorf(m.Pos(), "len=%s names no array in this struct; write the Go name of an array field", array)
+	case fields[at].Count != nil:
+		c.errorf(m.Pos(), "%s already holds the length of %s; keep one of the two", fields[at].Count.GoName, array)
+	case uint64(fields[at].Type.Len) > largest(count.Type):
+		c.errorf(m.Pos(), "%s cannot count to %d, the length of %s; use a wider integer than %s", m.Name(), fields[at].Type.Len, array, count.Type)
+	default:
+		fields[at].Count = count
+	}
+}
+
+func largest(integer *schema.Type) uint64 {
+	most := ^uint64(0) >> (64 - 8*integer.Size)
+	if integer.Kind.Signed() {
+		return most >> 1
+	}
+	return most
+}

@@ -1,0 +1,181 @@
+package lang
+
+import (
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/scanner"
+	"go/token"
+	"go/types"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// The bounds of the language.
+const (
+	MaxSourceBytes = 1 << 20
+	MaxRecordBytes = 1 << 20  // a message, or a kernel's struct
+	MaxValueBytes  = 4 << 20  // any one value, such as a key's state
+	MaxLocalBytes  = 8 << 20  // the variables of a function and of the deepest chain of calls below it
+	MaxBodyBytes   = 64 << 10 // the same for a team body, whose variables every thread has
+	MaxThreads     = 1024
+	MaxEmits       = 1 << 16 // on one port for one message
+)
+
+// Load checks the kernel file src and describes its kernels. An error is of type [Errors].
+// Messages name the file as path, which is not opened.
+func Load(path string, src []byte) (*File, error) {
+	c := &checker{
+		File:    &File{Path: path, Fset: token.NewFileSet(), Sizes: sizes},
+		marked:  map[types.Type]*marker{},
+		layouts: map[types.Type]*schema.Type{},
+	}
+	// Each pass may assume that those before it found nothing.
+	for _, pass := range []func(){
+		func() { c.parse(src) },
+		c.checkImports,
+		c.checkTypes,
+		c.findMarkers,
+		c.checkLanguage,
+		c.linkCalls,
+		func() { c.checkLocals(); c.checkEffects(); c.describeKernels() },
+	} {
+		if pass(); len(c.errors) > 0 {
+			return nil, c.errors.tidy()
+		}
+	}
+	return c.File, nil
+}
+
+// DeviceText returns a hand-written device handler's file as UTF-8 with plain line ends, however it was saved.
+func DeviceText(src []byte) (string, error) {
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(src))
+	switch {
+	case len(src) > MaxSourceBytes:
+		return "", fmt.Errorf("a device handler's file holds at most %s; put data in a ring.Table", mebibytes(MaxSourceBytes))
+	case err != nil || strings.ContainsRune(text, 0):
+		return "", errors.New("a device handler is CUDA C++ source, but this is not text; save it as UTF-8")
+	case strings.TrimSpace(text) == "":
+		return "", errors.New("the device handler's file is empty; write the handler there, or remove the option cuda")
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
+}
+
+// Kernel returns the kernel of a Go type, or nil.
+func (f *File) Kernel(typeName string) *Kernel {
+	for _, k := range f.Kernels {
+		if k.Type.Obj().Name() == typeName {
+			return k
+		}
+	}
+	return nil
+}
+
+// checker holds what the passes over one file learn.
+type checker struct {
+	*File
+	errors    Errors
+	markers   []*marker // in source order
+	marked    map[types.Type]*marker
+	functions map[*types.Func]*function
+	ordered   []*function // a callee stands before its callers
+	layouts   map[types.Type]*schema.Type
+}
+
+func (c *checker) errorf(pos token.Pos, format string, args ...any) {
+	c.errors = append(c.errors, Error{c.position(pos), fmt.Sprintf(format, args...)})
+}
+
+func (c *checker) position(pos token.Pos) token.Position { return c.Fset.PositionFor(pos, false) }
+
+// fileError reports a fault that has no line.
+func (c *checker) fileError(message string) {
+	c.errors = append(c.errors, Error{token.Position{Filename: c.Path}, message})
+}
+
+// spell writes a type as the file's author would.
+func (c *checker) spell(t types.Type) string {
+	return types.TypeString(t, func(pkg *types.Package) string {
+		if pkg == c.Package {
+			return ""
+		}
+		return pkg.Name()
+	})
+}
+
+func (c *checker) parse(src []byte) {
+	if len(src) > MaxSourceBytes {
+		c.fileError(fmt.Sprintf("the file is %d bytes long; a kernel file holds at most %s, so put data in a ring.Table", len(src), mebibytes(MaxSourceBytes)))
+		return
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), src)
+	if err == nil {
+		c.Syntax, err = parser.ParseFile(c.Fset, c.Path, text, parser.ParseComments|parser.SkipObjectResolution)
+	}
+	var list scanner.ErrorList
+	if errors.As(err, &list) {
+		for _, e := range list {
+			c.errors = append(c.errors, Error{e.Pos, e.Msg})
+		}
+	} else if err != nil {
+		c.fileError(err.Error())
+	}
+}
+
+func (c *checker) checkImports() {
+	for _, spec := range c.Syntax.Imports {
+		path, _ := strconv.Unquote(spec.Path.Value) // the parser has checked it
+		if library()[path] == nil {
+			c.errorf(spec.Pos(), "a kernel cannot import %s; it has only %q and %q", spec.Path.Value, MathPath, RingPath)
+		} else if spec.Name != nil && spec.Name.Name == "." {
+			c.errorf(spec.Pos(), "a kernel cannot use a dot import; remove the dot and write the package's name")
+		}
+	}
+}
+
+func (c *checker) checkTypes() {
+	c.Info = &types.Info{
+		Types:      map[ast.Expr]types.TypeAndValue{},
+		Defs:       map[*ast.Ident]types.Object{},
+		Uses:       map[*ast.Ident]types.Object{},
+		Selections: map[*ast.SelectorExpr]*types.Selection{},
+		Scopes:     map[ast.Node]*types.Scope{},
+		Instances:  map[*ast.Ident]types.Instance{},
+		Implicits:  map[ast.Node]types.Object{},
+	}
+	config := types.Config{Sizes: sizes, Importer: library(), Error: func(err error) {
+		var e types.Error
+		// A message that starts with a tab only continues the one before.
+		if errors.As(err, &e) && !strings.HasPrefix(e.Msg, "\t") {
+			c.errorf(e.Pos, "%s", explain(e.Msg))
+		}
+	}}
+	c.Package, _ = config.Check(c.Syntax.Name.Name, c.Fset, []*ast.File{c.Syntax}, c.Info) // config.Error has seen every error
+}
+
+// explain puts a type error on one line, and adds to those that the Go compiler might not have given.
+func explain(message string) string {
+	message = strings.NewReplacer("\n\t\t", "; ", "\n\t", "; ").Replace(message)
+	name, undefined := strings.CutPrefix(message, "undefined: ")
+	switch {
+	case !undefined || strings.Contains(name, " "):
+		return message
+	case strings.HasPrefix(name, "math."):
+		var names []string
+		for _, fn := range MathFunctions() {
+			names = append(names, fn.Name())
+		}
+		return name + " is not supported in kernels; math has its constants and " + strings.Join(names, ", ")
+	case !strings.Contains(name, "."):
+		return message + " (a kernel is one file, and sees nothing else of its package)"
+	}
+	return message
+}
+
+func mebibytes(n int) string { return strconv.Itoa(n>>20) + " MiB" }

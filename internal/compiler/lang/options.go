@@ -1,0 +1,53 @@
+package lang
+
+import "time"
+
+// Options say how a kernel runs. None changes its results. The zero value is the default of each.
+type Options struct {
+	Mode          Mode
+	MaxIterations int // in Event mode, the most rounds of one launch; 0 is no limit
+
+	Processing Processing
+	MaxBatch   int           // the most messages in a round
+	Linger     time.Duration // how long Batch processing waits for a full round
+
+	InputQueue, OutputQueue       int // the least slots of the rings that it reads and writes
+	MaxInputBytes, MaxOutputBytes int // of a message on the wire
+
+	Backends   []string // where it may run; empty for anywhere
+	Messaging  Messaging
+	Domain     string // the preset that filled in what was not set
+	Sequential bool   // full fences in place of release and acquire
+	Timestamps bool
+	Barriers   []string
+	CUDA       string // the file of a hand-written device handler
+}
+
+// Mode says when a kernel is on its device.
+type Mode uint32
+
+// The modes.
+const (
+	Persistent Mode = iota
+	Event           // launched when input waits
+)
+
+// Processing says what makes a round.
+type Processing uint32
+
+// The ways to make a round.
+const (
+	Adaptive   Processing = iota // what is ready
+	Continuous                   // one message
+	Batch                        // a full round, or what has come within Linger
+)
+
+// Messaging says where a kernel's rings to other kernels lie.
+type Messaging uint32
+
+// The places for a ring.
+const (
+	MessagingAuto Messaging = iota
+	MessagingDevice
+	MessagingHost
+)

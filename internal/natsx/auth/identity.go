@@ -1,0 +1,115 @@
+package auth
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"github.com/nats-io/jwt/v2"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nkeys"
+)
+
+const credsFile = "credentials file"
+
+func (s *Settings) identity() (nats.Option, error) {
+	switch {
+	case s.User != "":
+		return nats.UserInfo(s.User, s.Password), nil
+	case s.Creds != "":
+		return credentials(s.Creds)
+	case s.NKey != "":
+		return nkey(s.NKey)
+	case s.UserJwt != "":
+		return jwtAndSeed(s.UserJwt, s.UserSeed)
+	case s.Password != "" && s.Token == "":
+		return nil, errors.New("a password needs a user: add --user")
+	case s.UserSeed != "":
+		return nil, errors.New("a seed needs a JWT: add --jwt, or use --nkey with the seed's file")
+	}
+	return nil, nil
+}
+
+func credentials(location string) (nats.Option, error) {
+	user := func() (string, error) {
+		text, err := read(credsFile, location)
+		if err != nil {
+			return "", err
+		}
+		token, _ := nkeys.ParseDecoratedJWT(text) // with no JWT it returns the whole text, which is refused next
+		return token, checkJWT(describe(credsFile, location), token)
+	}
+	if _, err := user(); err != nil {
+		return nil, err
+	}
+	key := func() (nkeys.KeyPair, error) { return keyAt(credsFile, location) }
+	_, err := key()
+	return nats.UserJWT(user, signer(key)), err
+}
+
+func nkey(location string) (nats.Option, error) {
+	pair, err := keyAt("NKey file", location)
+	if err != nil {
+		return nil, err
+	}
+	public, err := pair.PublicKey()
+	return nats.Nkey(public, pair.Sign), err
+}
+
+func jwtAndSeed(token, seed string) (nats.Option, error) {
+	if err := checkJWT("--jwt, which takes the JWT itself or file://PATH,", token); err != nil {
+		return nil, err
+	}
+	sign := func([]byte) ([]byte, error) { return nil, nil } // a bearer token signs nothing
+	if seed != "" {
+		pair, err := keyIn("--seed, which takes the seed itself or file://PATH,", []byte(seed))
+		if err != nil {
+			return nil, err
+		}
+		sign = pair.Sign
+	}
+	return nats.UserJWT(func() (string, error) { return token, nil }, sign), nil
+}
+
+// checkJWT finds what the server would only call an authorization violation.
+func checkJWT(source, token string) error {
+	claims, err := jwt.DecodeUserClaims(token)
+	if err != nil {
+		return fmt.Errorf("%s holds no valid user JWT", source)
+	}
+	if expiry := time.Unix(claims.Expires, 0); claims.Expires != 0 && time.Since(expiry) > 0 {
+		return fmt.Errorf("%s holds a JWT that expired at %s", source, expiry.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+func signer(key func() (nkeys.KeyPair, error)) nats.SignatureHandler {
+	return func(nonce []byte) ([]byte, error) {
+		pair, err := key()
+		if err != nil {
+			return nil, err
+		}
+		defer pair.Wipe()
+		return pair.Sign(nonce)
+	}
+}
+
+func keyAt(what, location string) (nkeys.KeyPair, error) {
+	text, err := read(what, location)
+	if err != nil {
+		return nil, err
+	}
+	return keyIn(describe(what, location), text)
+}
+
+// Unlike the parser in nkeys, this takes a seed with spaces around it.
+var userSeed = regexp.MustCompile(`\bSU[A-Z2-7]{56}\b`)
+
+func keyIn(source string, text []byte) (nkeys.KeyPair, error) {
+	pair, err := nkeys.FromSeed(userSeed.Find(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s holds no valid user seed: 58 characters that start with SU", source)
+	}
+	return pair, nil
+}

@@ -1,0 +1,260 @@
+package streamreader
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	heartbeat  = 250 * time.Millisecond
+	pullExpiry = 24 * time.Hour // heartbeats show that a pull is alive
+	// An idle consumer is compared with the stream's leader once in this many heartbeats.
+	compareEvery = 3
+)
+
+var errRewritten = fmt.Errorf("%w, and stored others in their place", ErrRewound)
+
+// consumer reads from one consumer on the server, until there is reason to doubt it.
+type consumer struct {
+	*follower
+	name, inbox string
+	inbound     chan *nats.Msg // holds a whole pull
+	sub         *nats.Subscription
+
+	batch, maxBytes int  // of a pull; no bytes is no limit
+	large           bool // the next message is larger than a pull
+	pulls           int
+	reply           string // of the open pull; empty if there is none
+	left, leftBytes int    // what that may still bring
+
+	releaseLarge func(nothingOwed bool) // set while the consumer has reserved room for a large message
+
+	delivered uint64 // the number of the last delivery
+	scanned   uint64 // how far into the stream the consumer has looked
+	heard     bool
+	silent    int // heartbeats since anything came: counted, since a clock runs on while this process is stopped
+	idle      int // heartbeats since a message came
+
+	held // what has come, on its way to the tail
+
+	leaderEnd           uint64 // the stream's last sequence at the previous comparison,
+	scannedWhenCompared uint64 // and scanned at that time
+}
+
+func (c *consumer) create(ctx context.Context, config jetstream.ConsumerConfig) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	var made jetstream.Consumer
+	if c.sub, err = c.conn.Subscribe(ctx, c.inbox+"*", c.inbound); err == nil {
+		made, err = c.js.CreateConsumer(ctx, c.Stream, config)
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			c.bePatient()
+		}
+		return fmt.Errorf("cannot make a consumer of the stream %s: %w", c.Stream, err)
+	}
+	c.batch = min(c.batch, pullMessages, cmp.Or(made.CachedInfo().Config.MaxRequestBatch, pullMessages))
+	return nil
+}
+
+// close deletes the consumer in the background, even if its creation was never confirmed.
+func (c *consumer) close(ctx context.Context) {
+	if c.sub == nil {
+		return
+	}
+	_ = c.sub.Unsubscribe() // fails only on a closed connection
+	// This must follow the unsubscribe. A message is owed only while a pull is open.
+	c.endLargePull(c.reply == "")
+	c.chores.Go(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+		defer cancel()
+		_ = c.js.DeleteConsumer(ctx, c.Stream, c.name) // or else the server does, after abandonedAfter
+	})
+}
+
+// read returns why the consumer is no longer trusted.
+func (c *consumer) read(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	ticker := time.NewTicker(heartbeat)
+	defer ticker.Stop()
+	described := make(chan *jetstream.StreamInfo, 1)
+	for c.ticked = time.Now(); err == nil; {
+		if err := c.pull(ctx); err != nil {
+			return err
+		}
+		select {
+		case m := <-c.inbound:
+			for err = c.receive(m); err == nil && c.reply != "" && len(c.inbound) > 0; {
+				err = c.receive(<-c.inbound)
+			}
+			err = cmp.Or(c.release(ctx), err)
+		case <-c.tail.room:
+		case <-ticker.C:
+			err = c.tick(ctx, described)
+		case info := <-described:
+			err = c.compare(info)
+		case <-c.conn.Done():
+			err = c.conn.Err()
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	return err
+}
+
+// pull opens a pull, if there is none and the tail has room.
+func (c *consumer) pull(ctx context.Context) (err error) {
+	if c.reply != "" {
+		return nil
+	}
+	if c.endLargePull(true); c.maxBytes == 0 && c.next > c.LatestUntil {
+		return errors.New("the latest messages are in, and another kind of consumer can pull more at a time")
+	}
+	room := c.tail.hasRoom()
+	if c.watching = c.watching && room && c.punctual(); !room {
+		return nil
+	}
+	if c.left, c.leftBytes = c.batch, c.maxBytes; c.large {
+		if c.releaseLarge, err = c.conn.ReserveLargeReply(ctx); err != nil {
+			return err
+		}
+		c.left, c.leftBytes, c.large = 1, 0, false
+	}
+	c.pulls++
+	c.reply, c.silent = c.inbox+strconv.Itoa(c.pulls), 0
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`, c.left, c.leftBytes, pullExpiry, heartbeat)
+	subject := c.conn.JetStreamSubject("CONSUMER.MSG.NEXT." + c.Stream + "." + c.name)
+	return c.conn.Publish(ctx, &nats.Msg{Subject: subject, Reply: c.reply, Data: request})
+}
+
+func (c *consumer) endLargePull(nothingOwed bool) {
+	if c.releaseLarge != nil {
+		c.releaseLarge(nothingOwed)
+		c.releaseLarge = nil
+	}
+}
+
+func (c *consumer) receive(m *nats.Msg) error {
+	if m.Reply == "" {
+		return c.status(m)
+	}
+	stored, delivery, ok := parseReply(m.Reply)
+	if c.delivered++; !ok || delivery != c.delivered {
+		return fmt.Errorf("delivery %d was due, and %s came", c.delivered, m.Reply)
+	}
+	c.alive()
+	c.idle, c.scanned = 0, stored.Seq
+	size := m.Size()
+	c.left--
+	if c.leftBytes -= size; c.left == 0 || c.leftBytes == 0 {
+		c.reply = ""
+	}
+	if stored.Seq == c.last.Seq && !stored.At.Equal(c.last.At) {
+		return fmt.Errorf("the stream %s %w, as at sequence %d", c.Stream, errRewritten, stored.Seq)
+	}
+	if stored.Seq >= c.next {
+		stored.Msg, m.Reply, m.Sub = m, "", nil
+		c.hold(stored, size)
+		c.patience = leastPatience
+	}
+	return nil
+}
+
+func (c *consumer) alive() {
+	c.heard, c.silent, c.doubted = true, 0, time.Time{}
+}
+
+func (c *consumer) status(m *nats.Msg) error {
+	if m.Subject != c.reply {
+		return nil // of a pull that is known to be over
+	}
+	switch code, text := m.Header.Get("Status"), m.Header.Get("Description"); {
+	case code == "100":
+		c.endLargePull(true) // the large message has been removed
+		if sent := m.Header.Get("Nats-Last-Consumer"); sent != strconv.FormatUint(c.delivered, 10) {
+			return fmt.Errorf("%s deliveries were sent, and %d came", sent, c.delivered)
+		}
+		c.patience = leastPatience
+		c.scanned, _ = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
+		if c.Judge != nil && c.scanned+1 >= c.next {
+			c.hold(Message{Seq: c.scanned, At: time.Now()}, 0)
+		}
+	case code == "408":
+		c.reply = ""
+	case code == "409" && strings.Contains(text, "Exceeds MaxBytes"):
+		c.large, c.reply = c.left == c.batch, ""
+	default:
+		return fmt.Errorf("the server ended a pull with %s %s", code, text)
+	}
+	c.alive()
+	return nil
+}
+
+func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamInfo) error {
+	if c.noteTick(); c.reply == "" {
+		return nil // the reader has paused, and nothing is due
+	}
+	if c.silent++; time.Duration(c.silent-1)*heartbeat >= c.patience {
+		c.bePatient()
+		return errors.New("its heartbeats stopped")
+	}
+	if c.idle++; c.idle%compareEvery == 0 {
+		c.chores.Go(func() { // a message must not wait for the answer
+			if info, err := c.describe(ctx); err == nil {
+				select {
+				case described <- info:
+				default:
+				}
+			}
+		})
+	}
+	return nil
+}
+
+// compare finds a consumer on a replica that is alive but no longer hears from its leader.
+func (c *consumer) compare(info *jetstream.StreamInfo) error {
+	// On a slow link several answers arrive together behind a message, and then they show no stall.
+	idle := c.idle >= compareEvery
+	if !info.Created.Equal(c.Created) || idle && c.scanned < c.leaderEnd && c.scanned == c.scannedWhenCompared {
+		return fmt.Errorf("it stays at sequence %d, while the stream is at %d", c.scanned, info.State.LastSeq)
+	}
+	if info.State.LastSeq < c.next {
+		c.tail.passed.Store(info)
+	}
+	c.leaderEnd, c.scannedWhenCompared = info.State.LastSeq, c.scanned
+	return nil
+}
+
+// parseReply reads, without allocating, either form of a delivery's reply subject:
+//
+//	$JS.ACK.stream.consumer.count.sequence.delivery.time.pending
+//	$JS.ACK.domain.account.stream.consumer.count.sequence.delivery.time.pending[.more]
+func parseReply(reply string) (m Message, delivery uint64, ok bool) {
+	skip := 5
+	if strings.Count(reply, ".") > 8 {
+		skip = 7
+	}
+	for range skip {
+		_, reply, _ = strings.Cut(reply, ".")
+	}
+	var numbers [4]uint64
+	for i := range numbers {
+		token, rest, _ := strings.Cut(reply, ".")
+		n, err := strconv.ParseUint(token, 10, 64)
+		if err != nil {
+			return m, 0, false
+		}
+		numbers[i], reply = n, rest
+	}
+	return Message{Seq: numbers[0], At: time.Unix(0, int64(numbers[2])), Pending: numbers[3]}, numbers[1], true
+}

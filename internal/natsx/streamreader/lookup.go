@@ -1,0 +1,50 @@
+package streamreader
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+)
+
+// Query selects one stored message: the last that matches a filter, or the first from a sequence on.
+type Query struct {
+	LastOn string `json:"last_by_subj,omitempty"`
+	NextOn string `json:"next_by_subj,omitempty"`
+	From   uint64 `json:"seq,omitempty"` // for NextOn
+}
+
+// Stored is the answer to a [Query].
+type Stored struct {
+	Subject  string    `json:"subject"`
+	Sequence uint64    `json:"seq"`
+	Time     time.Time `json:"time"`
+	Data     []byte    `json:"data"`
+}
+
+// LookUp asks a stream's leader once, through [bus.Conn.RequestLarge]. If nothing matches, its error is [jetstream.ErrMsgNotFound].
+func LookUp(ctx context.Context, conn *bus.Conn, stream string, q Query, timeout time.Duration) (*Stored, error) {
+	request, err := json.Marshal(q)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := conn.RequestLarge(ctx, conn.JetStreamSubject("STREAM.MSG.GET."+stream), request, timeout)
+	if err != nil {
+		return nil, err
+	}
+	var answer struct {
+		Message *Stored             `json:"message"`
+		Error   *jetstream.APIError `json:"error"`
+	}
+	switch err := json.Unmarshal(reply.Data, &answer); {
+	case answer.Error != nil:
+		return nil, answer.Error
+	case err != nil || answer.Message == nil:
+		return nil, fmt.Errorf("the answer %.80q is not a stored message", reply.Data)
+	}
+	return answer.Message, nil
+}

@@ -1,0 +1,39 @@
+package partition
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+func TestACopyKeepsOnlyTheHeadersThatAreRead(t *testing.T) {
+	const low, high = "0000000000000001", "00000000000000ff"
+	for _, c := range []struct{ from, want nats.Header }{
+		{nats.Header{"Nats-Msg-Id": {"1"}, "Nats-Rollup": {"all"}, "Nats-Expected-Stream": {"S"}, "Other": {"x"}}, nil},
+		{nats.Header{"ring-hlc": {low, high}, "Ring-Hlc": {low}, "RING-HOPS": {"2", "3"}}, nats.Header{"Ring-Hlc": {high}, "Ring-Hops": {"2"}}},
+		{nats.Header{"Ring-Hlc": {high, "soon"}}, nats.Header{"Ring-Hlc": {"soon"}}},
+		{nats.Header{"Traceparent": {"p"}, "Tracestate": {"a=1", "b=2"}}, nats.Header{"traceparent": {"p"}, "tracestate": {"a=1,b=2"}}},
+		{nats.Header{"KV-Operation": {"PURGE"}, "Nats-Rollup": {"sub"}}, nats.Header{"KV-Operation": {"DEL"}}},
+		{nats.Header{"Nats-Marker-Reason": {"MaxAge"}, "Nats-TTL": {"1s"}}, nats.Header{"KV-Operation": {"DEL"}}},
+	} {
+		got, dead := Copy(&plan.Plan{}, "log.", &nats.Msg{Subject: "a.b", Header: c.from}, 1000)
+		if diff := cmp.Diff(c.want, got.Header); diff != "" || dead || got.Subject != "log.a.b" {
+			t.Errorf("%v became %s, dead %t:\n%s", c.from, got.Subject, dead, diff)
+		}
+	}
+}
+
+func TestACopyThatCannotBeStoredIsADeadLetter(t *testing.T) {
+	const limit = 8000
+	for _, m := range []*nats.Msg{{Subject: "a", Data: make([]byte, limit+1)}, {Subject: strings.Repeat("a", maxCopySubjectBytes)}} {
+		got, dead := Copy(&plan.Plan{DeadSubject: deadSubject}, "log.", m, limit)
+		if !dead || got.Subject != deadSubject || got.Header.Get(headerSubject) != m.Subject || PayloadBytes(&got) > limit {
+			t.Errorf("got %d bytes on %.40s, dead %t", PayloadBytes(&got), got.Subject, dead)
+		}
+		wantText(t, got.Header.Get(headerError), "too_large: ")
+	}
+}

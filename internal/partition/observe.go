@@ -1,0 +1,94 @@
+package partition
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+)
+
+const (
+	recentLetters = 20
+	letterBytes   = 512 // of a recent dead letter's payload
+)
+
+// LatencyBounds are the upper bounds of a [Histogram]'s buckets, from 25 µs to 13 s.
+var LatencyBounds = func() (bounds [20]time.Duration) {
+	for i := range bounds {
+		bounds[i] = 25 * time.Microsecond << i
+	}
+	return bounds
+}()
+
+// Histogram counts records by how long they took. Its last bucket has no bound.
+type Histogram struct {
+	Counts [len(LatencyBounds) + 1]uint64
+	Sum    time.Duration
+}
+
+// DeadLetter is the start of one that was published.
+type DeadLetter struct {
+	At              time.Time
+	Reason, Subject string
+	Payload         []byte // at most 512 bytes
+	Bytes           int    // of the whole
+}
+
+// Observation is what an operator may want to know of a partition. Totals are since its start.
+type Observation struct {
+	// Latency is from a record's arrival in the pipeline until its results are handed to NATS.
+	// Records that leave together all count as the oldest of them. It leaves out a replay.
+	Latency   Histogram
+	MergeWait time.Duration // in which frames waited for their possible causes
+	Queued    uint64        // messages that wait in the worker
+	Lag       uint64        // entries of a durable pipeline's log, or messages of users' streams, that are unread
+	Restarts  uint64        // of the executor
+	Letters   []DeadLetter  // the latest, oldest first
+	Executor  executor.Stats
+}
+
+// gauges are written by the ingress and the egress, for Observe.
+type gauges struct {
+	latency    [len(LatencyBounds) + 1]atomic.Uint64
+	latencySum atomic.Int64
+	queued     atomic.Int64
+	restarts   atomic.Uint64
+
+	lettersMu sync.Mutex
+	letters   []DeadLetter
+}
+
+func (g *gauges) noteLatency(took time.Duration, records uint64) {
+	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
+	g.latency[bucket].Add(records)
+	g.latencySum.Add(int64(max(took, 0)) * int64(records))
+}
+
+func (g *gauges) noteLetter(reason, subject string, payload []byte) {
+	l := DeadLetter{time.Now(), reason, subject, slices.Clone(payload[:min(len(payload), letterBytes)]), len(payload)}
+	g.lettersMu.Lock()
+	defer g.lettersMu.Unlock()
+	g.letters = append(g.letters[max(len(g.letters)-recentLetters+1, 0):], l)
+}
+
+// Observe may be called at any time, from any goroutine. Executor starts again from zero with each restart.
+func (s *Runner) Observe() Observation {
+	g := &s.counters.gauges
+	o := Observation{Queued: uint64(g.queued.Load()), Restarts: g.restarts.Load(), Executor: s.shift.Load().partition.Stats()}
+	for i := range g.latency {
+		o.Latency.Counts[i] = g.latency[i].Load()
+	}
+	o.Latency.Sum = time.Duration(g.latencySum.Load())
+	if s.links != nil {
+		o.MergeWait = s.links.Waited()
+	}
+	if o.Lag = s.streamLag(); s.opts.Journal != nil {
+		o.Lag = s.opts.Journal.Lag()
+	}
+	g.lettersMu.Lock()
+	defer g.lettersMu.Unlock()
+	o.Letters = slices.Clone(g.letters)
+	return o
+}

@@ -1,0 +1,246 @@
+package partition
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/ringkernel"
+)
+
+//go:embed pricing_test.go
+var pricingSource []byte
+
+func init() {
+	must(0, ringkernel.Register("pricing", "pricing.go", pricingSource, ringkernel.Stateful((*Pricing).OnPrice), ringkernel.Stateful((*Pricing).OnItem)))
+}
+
+// shop is a fleet with the bucket prices and the stream ITEMS, which holds stored.*.
+type shop struct {
+	*fleet
+	js     jetstream.JetStream
+	prices jetstream.KeyValue
+	items  jetstream.Stream
+}
+
+func pricing(items, more string) string {
+	return fmt.Sprintf(`
+topics:
+  prices: {subject: "$KV.prices.{key}", stream: KV_prices}
+  items: {%s}
+  out: {subject: "out.{key}"}
+kernels:
+  pricing: {use: pricing, subscribes: {price: prices, item: items}, publishes: [out], max_keys: 4096}
+%s`, items, more)
+}
+
+const storedItems = `subject: "stored.{key}", stream: ITEMS`
+
+func newShop(t *testing.T, pipeline string) *shop {
+	s := &shop{fleet: newFleet(t, pipeline, &server.Options{JetStream: true, StoreDir: t.TempDir()})}
+	s.check(s.seen.Unsubscribe())
+	results := must(s.client.SubscribeSync("out.>"))
+	s.check(results.SetPendingLimits(-1, -1))
+	s.seen = results
+	s.check(s.client.Flush())
+	nc := must(nats.Connect(s.server.ClientURL()))
+	t.Cleanup(nc.Close)
+	s.js = must(jetstream.New(nc))
+	s.prices = must(s.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "prices", History: 3}))
+	s.items = must(s.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "ITEMS", Subjects: []string{"stored.*"}}))
+	return s
+}
+
+// store gives keys k0, k1 and so on, in turn, the values from one number up to another.
+func (s *shop) store(prefix string, keys, from, to int) {
+	for value := from; value < to; value++ {
+		must(s.js.PublishAsync(fmt.Sprint(prefix, "k", value%keys), fmt.Appendf(nil, `{"value":%d}`, value), jetstream.WithStallWait(patience)))
+	}
+	<-s.js.PublishAsyncComplete()
+}
+
+func (s *shop) expectBill(key string, want Bill) {
+	s.t.Helper()
+	if got := decode[Bill](s.rig, s.expect("out."+key)); got != want {
+		s.t.Fatalf("got %+v for %s, want %+v", got, key, want)
+	}
+}
+
+// launch runs a stage without waiting until it is ready.
+func (s *shop) launch(stage string, opts Options) *Runner {
+	opts.Plan, opts.Stage, opts.Bus = s.plan, s.plan.Stage(stage), must(bus.Connect(s.server.ClientURL(), bus.Options{}))
+	s.t.Cleanup(opts.Bus.Close)
+	opts.Executor = startKernels(s.t, opts.Stage, nil)
+	launched := New(opts)
+	launched.Pause()
+	go func() { _ = launched.Run(s.t.Context()) }()
+	s.t.Cleanup(func() { <-launched.done })
+	return launched
+}
+
+func TestPartitionsJoinAStreamWithTheirShareOfABucket(t *testing.T) {
+	t.Parallel()
+	const keys, items = 1000, 2000
+	s := newShop(t, pricing(storedItems, "stages: {main: {partitions: 2}}"))
+	s.store("stored.", keys, 0, items)
+	s.store("$KV.prices.", keys, 0, 2*keys)
+	s.startAll(Options{})
+	bills := s.settled()
+	for _, m := range bills {
+		if bill := decode[Bill](s.rig, m); bill.Price != keys+bill.Value%keys {
+			t.Fatalf("got %+v on %s", bill, m.Subject)
+		}
+	}
+	if len(bills) != items {
+		t.Errorf("got %d bills, want %d", len(bills), items)
+	}
+	s.finish(Counters{In: keys + items, Out: items})
+}
+
+func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
+	t.Parallel()
+	const front = "  front: {use: probe, stage: front, subscribes: [in], publishes: [items]}"
+	for name, pipeline := range map[string]string{
+		"subscription": pricing(keyedIn, ""),
+		"link":         strings.Replace(pricing("", front), "topics:", "topics:\n  in: {"+keyedIn+"}", 1) + patient,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newShop(t, pipeline)
+			s.store("$KV.prices.", 2000, 0, 2000)
+			loading := s.launch("main", Options{})
+			s.eventually("the bucket is being read", func() bool {
+				return must(s.js.Stream(t.Context(), "KV_prices")).CachedInfo().State.Consumers > 0
+			})
+			if name == "link" {
+				s.start("front", placement{})
+			}
+			s.send("in.k1999", `{"value":7}`)
+			s.eventually("the item waits", func() bool {
+				if loading.links == nil {
+					return loading.Observe().Queued > 0
+				}
+				unread, _ := loading.links.Queued()
+				return unread > 0
+			})
+			if isClosed(loading.ready) {
+				t.Error("ready before the reference data was in")
+			}
+			loading.Resume()
+			s.expectBill("k1999", Bill{Value: 7, Price: 1999})
+			<-loading.Ready()
+		})
+	}
+}
+
+func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, pricing(keyedIn, ""))
+	s.startAll(Options{})
+	for _, remove := range []func(context.Context, string, ...jetstream.KVDeleteOpt) error{s.prices.Delete, s.prices.Purge} {
+		s.store("$KV.prices.", 1, 5, 6)
+		s.settled()
+		s.send("in.k0", `{"value":1}`)
+		s.expectBill("k0", Bill{Value: 1, Price: 5})
+		s.check(remove(t.Context(), "k0"))
+		s.settled()
+		s.send("in.k0", `{"value":2}`)
+		s.expectBill("k0", Bill{Value: 2, Gone: true})
+	}
+	s.finish(Counters{In: 8, Out: 4})
+}
+
+func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
+	t.Parallel()
+	const items = 3000
+	s := newShop(t, pricing(storedItems+", start: new", ""))
+	s.store("stored.", 1, -5, 0)
+	m := s.start("main", placement{Options: Options{limits: limits{queuedMessages: 1, queuedBytes: 1, flightBytes: 1000}}})
+	resume := m.gate.stall()
+	s.store("stored.", 1, 0, items)
+	s.eventually("the sink is stuck", m.gate.stalled.Load)
+	resume()
+	for value := range int64(items) {
+		s.expectBill("k0", Bill{Value: value})
+	}
+	m.Pause()
+	s.store("stored.", 1, items, items+2)
+	s.drain(m)
+	s.expectBill("k0", Bill{Value: items})
+	s.expectBill("k0", Bill{Value: items + 1})
+	s.finish(Counters{In: items + 2, Out: items + 2})
+	if left := must(s.items.Info(t.Context())).State.Consumers; left > 0 {
+		t.Errorf("%d consumers are left", left)
+	}
+}
+
+func TestKernelsThatStartEmptyGetTheReferenceDataAgain(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, pricing(storedItems, ""))
+	s.store("$KV.prices.", 100, 0, 100)
+	s.store("stored.", 100, 99, 100)
+	m := s.start("main", placement{Options: Options{Restart: func(context.Context) (*executor.Instance, error) {
+		return startKernels(t, s.plan.Stages[0], nil), nil
+	}}})
+	s.expectBill("k99", Bill{Value: 99, Price: 99})
+	s.settled()
+	m.Pause()
+	s.store("stored.", 100, 199, 200)
+	must(m.Replace(t.Context(), false))
+	m.Resume()
+	s.expectBill("k99", Bill{Value: 199, Price: 99})
+	s.finish(Counters{In: 202, Out: 2})
+}
+
+func TestAStreamThatFailsEndsTheRun(t *testing.T) {
+	t.Parallel()
+	for _, running := range []bool{false, true} {
+		t.Run(fmt.Sprint("running ", running), func(t *testing.T) {
+			t.Parallel()
+			s := newShop(t, pricing(storedItems, ""))
+			var stage *Runner
+			if running {
+				stage = s.start("main", placement{}).Runner
+			}
+			s.check(s.js.DeleteStream(t.Context(), "ITEMS"))
+			if !running {
+				stage = s.launch("main", Options{})
+			}
+			s.eventually("the run ends", func() bool { return isClosed(stage.done) })
+			wantText(t, fmt.Sprint(stage.err), "topic items: the stream ITEMS does not exist")
+		})
+	}
+}
+
+func TestAPayloadAboveTheLimitIsOneDeadLetter(t *testing.T) {
+	t.Parallel()
+	for _, in := range []string{keyedIn, `subject: "in.*", key: to`} {
+		f := newFleet(t, `
+topics: {in: {`+in+`}, out: {`+keyedOut+`}}
+kernels: {probe: {use: probe, subscribes: [in], publishes: [out], max_input_bytes: 20}}
+stages: {main: {partitions: 3}}`, nil)
+		f.startAll(Options{})
+		f.send("in.a", `{"value":1,"to":"a"}`)
+		f.expectEcho("out.a", 1)
+		const large = `[{"value":1,"to":"a"},{"value":1,"to":"b"},{"value":1,"to":"c"}]`
+		f.send("in.a", large)
+		wantText(t, f.expectDead("too_large", "in.a", large), "64 bytes", "max_input_bytes of 20")
+		f.finish(Counters{In: 2, Out: 1, Dead: 1})
+	}
+}
+
+func TestADeleteCannotNameAKeyInItsPayload(t *testing.T) {
+	t.Parallel()
+	r := start(t, setup{pipeline: probing(`subject: "in.*", key: to`, keyedOut)})
+	r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: nats.Header{"KV-Operation": {"DEL"}}}))
+	wantText(t, r.expectDead("bad_key", "in.a", ""), "a delete has no payload")
+	r.finish(Counters{In: 1, Dead: 1})
+}

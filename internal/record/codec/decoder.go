@@ -1,0 +1,153 @@
+package codec
+
+import "github.com/ringbus/ringbus/internal/record/schema"
+
+// Decoder takes the records out of one message after another. It serves one goroutine.
+//
+//	d.Reset(payload)
+//	for d.More() {
+//		if err := d.Next(slots); err != nil {
+//			deadLetter(d.Record(), err)
+//		}
+//	}
+type Decoder struct {
+	in      *Input
+	payload []byte // the message as it came
+	buf     []byte // the text or bytes to parse
+	frame
+
+	slots   [][]byte // one for each view, then the key's
+	kept    [][]byte // the value of each of Input.keep; nil if absent
+	marks   []mark
+	scratch []byte // a string without its escapes
+	digits  []byte // a number rewritten in JSON's grammar
+	ahead   ahead
+}
+
+// frame is a decoder's place among a message's records.
+type frame struct {
+	more       bool
+	pos        int  // where the next record starts
+	records    int  // how many Next has returned
+	start, end int  // of the last record
+	batched    bool // the last record is not all that the message holds
+
+	inArray    bool
+	arrayStart int  // where the array opens
+	first      bool // the next record is the array's first
+	left       int  // MsgPack: records still to come in the array
+	unbalanced bool // JSON: brackets did not match up, so recovery no longer trusts them
+
+	brackets []bracket // JSON: all of the message's, once a broken record has needed them
+}
+
+// NewDecoder returns a decoder with no message.
+func (in *Input) NewDecoder() *Decoder {
+	d := &Decoder{
+		in:    in,
+		slots: make([][]byte, len(in.sizes)+1),
+		kept:  make([][]byte, len(in.keep)),
+		marks: make([]mark, in.members),
+	}
+	d.slots[len(in.sizes)] = make([]byte, schema.Scalar(schema.Text).Size)
+	return d
+}
+
+// Reset starts on a message. The decoder refers to payload and never changes it.
+func (d *Decoder) Reset(payload []byte) {
+	d.payload, d.buf = payload, payload
+	d.frame = frame{more: true}
+	d.ahead.outcomes, d.ahead.taken = d.ahead.outcomes[:0], 0
+	switch d.in.format {
+	case JSON:
+		d.startJSON()
+	case MsgPack:
+		if len(payload) > 0 {
+			d.seekPacked(0)
+		}
+	}
+}
+
+// More reports whether the message holds another record, good or bad.
+// An empty payload is one bad record; only an empty array holds none.
+func (d *Decoder) More() bool { return d.more }
+
+// Next decodes one record into slots, one for each view and at least as long as its type.
+// It sets every byte of each record. After a failure the slots hold rubbish, and the decoder is at the next record.
+func (d *Decoder) Next(slots [][]byte) *Error {
+	if d.ahead.taken < len(d.ahead.outcomes) {
+		return d.recall(slots)
+	}
+	return d.decode(slots)
+}
+
+func (d *Decoder) decode(slots [][]byte) *Error {
+	d.start, d.batched = d.pos, d.inArray || d.records > 0
+	if d.records++; d.records > MaxRecords {
+		return d.refuseRest(refuse(OverLimit, "a message holds at most %d records; these are the rest", MaxRecords))
+	}
+	for i, size := range d.in.sizes {
+		slot := slots[i][:size]
+		clear(slot)
+		d.slots[i] = slot
+	}
+	if len(d.kept) > 0 {
+		clear(d.kept)
+	}
+	switch d.in.format {
+	case JSON:
+		return d.nextJSON()
+	case MsgPack:
+		return d.nextPacked()
+	default:
+		return d.nextRaw()
+	}
+}
+
+// refuseRest makes one bad record of all that is left.
+func (d *Decoder) refuseRest(err *Error) *Error {
+	d.end, d.more = len(d.buf), false
+	return err
+}
+
+// Record returns the bytes of the last record, good or bad: its part of a batch, or else the whole payload.
+// They stay valid for as long as the payload does.
+func (d *Decoder) Record() []byte {
+	if !d.batched && !d.more {
+		return d.payload
+	}
+	return d.buf[d.start:d.end]
+}
+
+// Key returns the last good record's key, of at most 63 bytes, if the spec names one. It is valid until the next call of Next.
+func (d *Decoder) Key() []byte { return textIn(d.slots[len(d.slots)-1]) }
+
+// Keep stores the last good record's kept fields in k, reusing k's memory. They refer to the payload.
+func (d *Decoder) Keep(k *Kept) {
+	k.from, k.values = d.in, append(k.values[:0], d.kept...)
+}
+
+// Kept is the fields that outputs copy from one input record. The zero value holds none.
+type Kept struct {
+	from   *Input
+	values [][]byte // for each of from.keep, its value as the input wrote it; for Raw, the whole record
+}
+
+// Clear empties k and lets go of its payload, but not of its own memory.
+func (k *Kept) Clear() {
+	clear(k.values)
+	k.from, k.values = nil, k.values[:0]
+}
+
+// find returns the index of a field that the record had, or -1.
+func (k *Kept) find(field string) int {
+	if k == nil {
+		return -1
+	}
+	for i, value := range k.values {
+		if value != nil && k.from.keep[i] == field {
+			return i
+		}
+	}
+	return -1
+}

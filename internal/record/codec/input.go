@@ -1,0 +1,220 @@
+package codec
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// View is the record that some subscriber makes of an input topic's payloads.
+type View struct {
+	Type   *schema.Type      // a struct
+	Rename map[string]string // from a declared field to the topic's field that feeds it
+}
+
+// nameOf returns what the topic calls a top-level field of the view.
+func (v View) nameOf(f *schema.Field) string {
+	if name, renamed := v.Rename[f.Name]; renamed {
+		return name
+	}
+	return f.Name
+}
+
+// InputSpec is what a pipeline says about reading a topic.
+type InputSpec struct {
+	Format Format
+	Views  []View
+	Fields map[string]string // from a field of the topic to its dotted path in the payload
+	Key    string            // the field that holds the key; empty if the key is not in the payload
+	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
+}
+
+// Input is a compiled InputSpec. It is immutable.
+type Input struct {
+	format Format
+	sizes  []int    // of each view's record
+	keep   []string // distinct
+
+	deletions [][]byte // each view's record for a delete
+
+	root    *object
+	members int     // of all objects together
+	bare    *member // what a record that is a lone value fills; nil if it must be an object
+
+	raw *rawInput // set instead of root for Raw
+}
+
+// NewInput compiles spec. Its errors are of type [*SpecError].
+func NewInput(spec InputSpec) (*Input, error) {
+	in := &Input{format: spec.Format, keep: distinct(spec.Keep)}
+	for _, view := range spec.Views {
+		if err := checkRename(view); err != nil {
+			return nil, err
+		}
+		in.sizes = append(in.sizes, view.Type.Size)
+		in.deletions = append(in.deletions, deletion(view.Type))
+	}
+	var err error
+	if spec.Format == Raw {
+		in.raw, err = newRawInput(spec, in.keep)
+	} else {
+		err = in.compile(spec)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+func checkRename(view View) error {
+	for _, name := range slices.Sorted(maps.Keys(view.Rename)) {
+		if view.Type.Field(name) == nil {
+			return badSpec("rename", name, "rename names %q, which %s does not declare; it has %s", name, view.Type, listNames(wireNames(view.Type)))
+		}
+	}
+	return nil
+}
+
+// wireFields returns the fields of a struct that have a name in payloads.
+func wireFields(t *schema.Type) []*schema.Field {
+	var fields []*schema.Field
+	for i := range t.Fields {
+		if t.Fields[i].Name != "" {
+			fields = append(fields, &t.Fields[i])
+		}
+	}
+	return fields
+}
+
+func wireNames(t *schema.Type) []string {
+	var names []string
+	for _, f := range wireFields(t) {
+		names = append(names, f.Name)
+	}
+	return names
+}
+
+// claim is one use of a place in the payload.
+type claim struct {
+	field  string
+	path   []string
+	target target
+}
+
+func (in *Input) compile(spec InputSpec) error {
+	declared, err := viewClaims(spec)
+	if err != nil {
+		return err
+	}
+	claims, err := in.withKeyAndKeep(spec, declared)
+	if err != nil {
+		return err
+	}
+	if err := checkClaims(spec.Fields, claims); err != nil {
+		return err
+	}
+	in.root = &object{}
+	for _, c := range claims {
+		in.root.add(c.path, c.target)
+	}
+	in.members = in.root.seal(0)
+	if spec.Key == "" {
+		in.bare = bareMember(declared)
+	}
+	return nil
+}
+
+func viewClaims(spec InputSpec) ([]claim, error) {
+	var claims []claim
+	for slot, view := range spec.Views {
+		for _, f := range wireFields(view.Type) {
+			name := view.nameOf(f)
+			path, err := paths(spec.Fields).of(name)
+			if err != nil {
+				return nil, err
+			}
+			claims = append(claims, claim{name, path, fieldTarget(f, slot)})
+		}
+	}
+	return claims, nil
+}
+
+func (in *Input) withKeyAndKeep(spec InputSpec, declared []claim) ([]claim, error) {
+	claims := slices.Clone(declared)
+	add := func(option, field string, t target) (err error) {
+		c := claim{field: field, target: t}
+		if i := slices.IndexFunc(declared, func(c claim) bool { return c.field == field }); i >= 0 {
+			c.path = declared[i].path
+		} else {
+			c.path, err = paths(spec.Fields).ofLoose(option, field)
+		}
+		claims = append(claims, c)
+		return err
+	}
+	if spec.Key != "" {
+		if err := add("key", spec.Key, target{kind: keyKind, slot: len(spec.Views), required: true}); err != nil {
+			return nil, err
+		}
+	}
+	for i, field := range in.keep {
+		if err := add("keep", field, target{kind: keepKind, slot: keepReader, offset: i}); err != nil {
+			return nil, err
+		}
+	}
+	return claims, nil
+}
+
+// checkClaims refuses settings that no payload could satisfy.
+func checkClaims(fields paths, claims []claim) error {
+	var known []string
+	for _, a := range claims {
+		known = append(known, a.field)
+		for _, b := range claims {
+			if err := checkPair(fields, a, b); err != nil {
+				return err
+			}
+		}
+	}
+	return fields.check(known)
+}
+
+func checkPair(fields paths, outer, inner claim) error {
+	if len(outer.path) > len(inner.path) || !slices.Equal(outer.path, inner.path[:len(outer.path)]) {
+		return nil
+	}
+	kind, nested := outer.target.kind, len(outer.path) < len(inner.path)
+	switch {
+	case nested && kind != schema.Struct && kind != keepKind:
+		option := "fields"
+		if _, moved := fields[inner.field]; !moved {
+			option = inner.target.option()
+		}
+		return badSpec(option, inner.field, "%q is read from inside %q, but field %q needs that to be %s",
+			inner.field, strings.Join(outer.path, "."), outer.field, outer.target.wanted())
+	case !nested && inner.target.kind == keyKind && kind != keyKind && kind != keepKind && !canBeKey(kind):
+		return badSpec("key", inner.field, "a key is a string or an integer, but field %q is declared as %s", inner.field, outer.target.typ)
+	}
+	return nil
+}
+
+// canBeKey reports whether one value on the wire could fill both a field of this kind and a key.
+func canBeKey(k schema.Kind) bool {
+	return k != schema.Bool && k != schema.Array && k != schema.Struct
+}
+
+// bareMember returns the only field that the views declare, if there is just one and it is a scalar.
+func bareMember(declared []claim) *member {
+	if len(declared) == 0 {
+		return nil
+	}
+	bare := &member{name: declared[0].field}
+	for _, c := range declared {
+		if c.field != bare.name || c.target.kind == schema.Array || c.target.kind == schema.Struct {
+			return nil
+		}
+		bare.targets = append(bare.targets, c.target)
+	}
+	return bare
+}

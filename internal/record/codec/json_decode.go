@@ -1,0 +1,213 @@
+package codec
+
+import (
+	"math"
+	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// jsonRecord decodes the record at i and returns its end.
+func (d *Decoder) jsonRecord(i int) (int, *Error) {
+	c := peek(d.buf, i)
+	if c == '{' {
+		return d.jsonObject(d.in.root, 0, i, 1)
+	}
+	if bare := d.in.bare; bare != nil && c != '[' && c != 'n' {
+		end, err := d.fill(bare, 0, i, 0)
+		if err != nil && err.Code != Malformed {
+			err = err.in(bare.name)
+		}
+		return end, err
+	}
+	if _, err := d.skipJSON(i, 0); err != nil {
+		return 0, err
+	}
+	return 0, notARecord(describeJSON(c))
+}
+
+// describeJSON names the sort of valid value that starts with c.
+func describeJSON(c byte) string {
+	switch c {
+	case '{':
+		return "an object"
+	case '[':
+		return "an array"
+	case '"':
+		return "a string"
+	case 't', 'f':
+		return "a boolean"
+	case 'n':
+		return "null"
+	}
+	return "a number"
+}
+
+// jsonObject decodes the object at i into the struct at base. depth counts it and all around it.
+func (d *Decoder) jsonObject(o *object, base, i, depth int) (end int, err *Error) {
+	b, at := d.buf, d.open(o)
+	i, more := enter(b, i, '}')
+	for more {
+		if i, err = d.jsonMembers(&at, base, i, depth); err != nil {
+			return 0, blame(err, at.last)
+		}
+		if peek(b, i) == '}' {
+			i++
+			break
+		}
+		if i, more, err = proceed(b, i, '}'); err != nil {
+			return 0, blame(err, at.last)
+		}
+	}
+	if at.complete() {
+		return i, nil
+	}
+	return i, d.settle(&at, base, depth)
+}
+
+// jsonMembers decodes the member at i, and those after it for as long as they come as expected or are plainly unused.
+func (d *Decoder) jsonMembers(at *progress, base, i, depth int) (end int, err *Error) {
+	for b := d.buf; ; i = skipSpace(b, end+1) {
+		if m := at.expected(); m != nil && m.jsonToken.starts(b[i:]) {
+			i = skipSpace(b, i+m.jsonToken.size)
+			at.see(at.next, i)
+			var f float64
+			if end = -1; m.float != nil {
+				f, end = scanPlainFloat(b, i)
+			}
+			if end >= 0 {
+				le.PutUint64(d.place(m.float, base), math.Float64bits(f))
+			} else {
+				end, err = d.fill(m, base, i, depth)
+			}
+		} else if value := at.skipUnusedName(b, i); value >= 0 {
+			at.last = nil
+			end, err = d.skipJSON(value, depth)
+		} else {
+			return d.jsonOtherMember(at, base, i, depth)
+		}
+		if err != nil || peek(b, end) != ',' {
+			return end, err
+		}
+	}
+}
+
+// skipUnusedName returns where the value of the member at i starts, if the first
+// letter of its name shows that o has no use for it, and otherwise -1.
+func (o *object) skipUnusedName(b []byte, i int) int {
+	if peek(b, i) != '"' || o.initials[peek(b, i+1)] {
+		return -1
+	}
+	if i = skipPlain(b, i+1); !hasToken(b, i, `":`) {
+		return -1
+	}
+	return skipSpace(b, i+2)
+}
+
+// jsonOtherMember decodes or skips a member whose name has to be read and looked up.
+func (d *Decoder) jsonOtherMember(at *progress, base, i, depth int) (end int, err *Error) {
+	name, i, err := readName(d.buf, i, &d.scratch)
+	if err != nil {
+		return 0, err
+	}
+	i = skipSpace(d.buf, i)
+	switch used, err := at.seeName(name, i); {
+	case err != nil:
+		return 0, err
+	case used:
+		return d.fill(at.last, base, i, depth)
+	}
+	return d.skipJSON(i, depth)
+}
+
+// blame puts an error in or just after a member's value inside that member, if there is one.
+func blame(err *Error, m *member) *Error {
+	if m == nil {
+		return err
+	}
+	return err.in(m.name)
+}
+
+// jsonValue decodes the value at i into t and returns its end.
+func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error) {
+	b := d.buf
+	switch c := peek(b, i); {
+	case t.kind == keepKind:
+		if end, err = d.skipJSON(i, depth); err == nil {
+			d.kept[t.offset] = b[i:end]
+		}
+		return end, err
+	case t.kind == schema.Struct && c == '{':
+		return d.jsonObject(t.object, base+t.offset, i, depth+1)
+	case t.kind == schema.Array && c == '[':
+		return d.jsonArray(t, base, i, depth+1)
+	case t.kind == schema.Struct:
+	case isDigit(c) || c == '-':
+		if n, end := scanDecimal(b, i); end >= 0 {
+			return end, setNumber(d.place(t, base), t, n, b[i:end])
+		}
+	case c == '"':
+		return d.jsonString(t, base, i)
+	case hasToken(b, i, "true"):
+		return i + len("true"), setBool(d.place(t, base), t, true)
+	case hasToken(b, i, "false"):
+		return i + len("false"), setBool(d.place(t, base), t, false)
+	}
+	if end, err = d.skipJSON(i, depth); err != nil {
+		return 0, err
+	}
+	if b[i] == 'n' {
+		return end, d.null(t, base)
+	}
+	return 0, mismatch(t, describeJSON(b[i]))
+}
+
+func (d *Decoder) jsonString(t *target, base, i int) (int, *Error) {
+	text, end, paired, err := readString(d.buf, i, &d.scratch)
+	if err != nil {
+		return 0, err
+	}
+	// Replacing bad bytes, as encoding/json does, would merge keys that differ.
+	if t.takesText() && (!paired || !utf8.Valid(text)) {
+		return 0, refuse(Malformed, "%s is not valid UTF-8 text", excerpt(d.buf[i+1:end-1]))
+	}
+	return end, d.setString(d.place(t, base), t, text)
+}
+
+func (d *Decoder) jsonArray(t *target, base, i, depth int) (end int, err *Error) {
+	b, first, size := d.buf, base+t.offset, t.elem.typ.Size
+	n := 0
+	i, more := enter(b, i, ']')
+	for ; more; n++ {
+		if t.elem.kind.Float() {
+			var run int
+			run, i = jsonFloats(d.place(t, base)[n*size:t.typ.Size], t.elem.kind, b, i)
+			n += run
+		}
+		if n == t.typ.Len {
+			return 0, tooLong(t)
+		}
+		if i, err = d.jsonValue(t.elem, first+n*size, i, depth); err != nil {
+			return 0, err.at(n)
+		}
+		if i, more, err = proceed(b, i, ']'); err != nil {
+			return 0, err.at(n)
+		}
+	}
+	return i, d.setLength(t, base, n)
+}
+
+// jsonFloats is the inner loop for long arrays. It fills dst with ordinary numbers, each followed
+// by a comma, and returns how many it took and where the first element that it left starts.
+func jsonFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int) {
+	size := schema.Scalar(kind).Size
+	for ; len(dst) >= size; dst = dst[size:] {
+		f, end := scanPlainFloat(b, i)
+		if peek(b, end) != ',' || kind == schema.Float32 && !narrows(f) {
+			break
+		}
+		putFloat(dst, kind, f)
+		count, i = count+1, skipSpace(b, end+1)
+	}
+	return count, i
+}

@@ -1,0 +1,232 @@
+package codec
+
+import (
+	"math"
+	"strconv"
+
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// seekPacked moves to the first record at or after i, which is outside any array.
+func (d *Decoder) seekPacked(i int) {
+	d.inArray = false
+	for !d.inArray && i < len(d.buf) && heads[d.buf[i]].class == classArray {
+		t := readToken(d.buf, i)
+		if t.class == classInvalid {
+			break
+		}
+		d.arrayStart, d.first = i, true
+		i, d.left, d.inArray = t.end, t.children(), t.arg > 0
+	}
+	d.pos, d.more = i, d.inArray || i < len(d.buf)
+}
+
+func (d *Decoder) nextPacked() *Error {
+	if len(d.buf) == 0 {
+		return d.refuseRest(emptyMessage())
+	}
+	end, err := d.packedRecord(d.pos)
+	if err != nil {
+		var broken *Error
+		if end, broken = endOfPacked(d.buf, d.pos); broken != nil {
+			if d.inArray && d.first {
+				d.start, d.batched = d.arrayStart, d.records > 1
+			}
+			return d.refuseRest(broken) // nothing marks where the next record starts
+		}
+	}
+	// Nearly any bytes read as a run of small integers, so a lone value must be the whole message.
+	if !d.inArray && heads[d.buf[d.pos]].class != classMap && (d.pos > 0 || end < len(d.buf)) {
+		return d.refuseRest(refuse(Malformed, "found %s where a MessagePack map or array should be; is the codec right?", excerpt(d.buf[d.pos:])))
+	}
+	d.end = end
+	if d.inArray && d.left > 1 {
+		d.pos, d.left, d.first = end, d.left-1, false
+	} else {
+		d.seekPacked(end)
+	}
+	return err
+}
+
+// packedRecord decodes the record at i and returns its end.
+func (d *Decoder) packedRecord(i int) (int, *Error) {
+	switch tok := readToken(d.buf, i); {
+	case tok.class == classMap:
+		return d.packedMap(d.in.root, 0, tok, 1)
+	case tok.class == classInvalid:
+		return 0, badToken(d.buf, i)
+	case d.in.bare == nil || tok.class == classArray || tok.class == classNil:
+		return 0, notARecord(tok.class.String())
+	}
+	end, err := d.fill(d.in.bare, 0, i, 0)
+	if err != nil {
+		return 0, err.in(d.in.bare.name)
+	}
+	return end, nil
+}
+
+// packedMap decodes the map that tok opens into the struct at base. depth counts it and all around it.
+func (d *Decoder) packedMap(o *object, base int, tok token, depth int) (end int, err *Error) {
+	b, at, i := d.buf, d.open(o), tok.end
+	for range tok.arg {
+		if m := at.expected(); m != nil && m.packedToken.starts(b[i:]) {
+			i += m.packedToken.size
+			at.see(at.next, i)
+			if value := b[i:]; m.float != nil && len(value) >= 9 && value[0] == msgpcode.Double {
+				le.PutUint64(d.place(m.float, base), be.Uint64(value[1:]))
+				i += 9
+				continue
+			}
+			i, err = d.fill(m, base, i, depth)
+		} else {
+			i, err = d.packedOtherMember(&at, base, i, depth)
+		}
+		if err != nil {
+			return 0, blame(err, at.last)
+		}
+	}
+	if at.complete() {
+		return i, nil
+	}
+	return i, d.settle(&at, base, depth)
+}
+
+// packedOtherMember decodes or skips a member whose key has to be read and looked up.
+func (d *Decoder) packedOtherMember(at *progress, base, i, depth int) (end int, err *Error) {
+	used := false
+	if key := readToken(d.buf, i); key.class == classString || key.class == classBinary {
+		i = key.end
+		used, err = at.seeName(key.body(d.buf), i)
+	} else {
+		at.last = nil
+		i, err = skipPacked(d.buf, i, depth)
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case used:
+		return d.fill(at.last, base, i, depth)
+	}
+	return skipPacked(d.buf, i, depth)
+}
+
+// packedValue decodes the value at i into t and returns its end.
+func (d *Decoder) packedValue(t *target, base, i, depth int) (end int, err *Error) {
+	b := d.buf
+	if t.kind == keepKind {
+		if end, err = skipPacked(b, i, depth); err == nil {
+			d.kept[t.offset] = b[i:end]
+		}
+		return end, err
+	}
+	switch tok := readToken(b, i); {
+	case tok.class == classInvalid:
+		return 0, badToken(b, i)
+	case tok.class == classNil:
+		return tok.end, d.null(t, base)
+	case tok.class == classMap && t.kind == schema.Struct:
+		return d.packedMap(t.object, base+t.offset, tok, depth+1)
+	case tok.class == classArray && t.kind == schema.Array:
+		return d.packedArray(t, base, tok, depth+1)
+	case t.kind == schema.Struct:
+		return 0, mismatch(t, tok.class.String())
+	default:
+		return tok.end, d.packedScalar(t, base, tok)
+	}
+}
+
+func (d *Decoder) packedScalar(t *target, base int, tok token) *Error {
+	dst := d.place(t, base)
+	switch c := tok.class; {
+	case c == classUint || c == classInt:
+		v, negative := tok.integer()
+		return setWhole(dst, t, v, negative)
+	case c == classFloat32 || c == classFloat64:
+		return d.setFloat(dst, t, tok.float())
+	case c == classBool:
+		return setBool(dst, t, tok.arg != 0)
+	case c == classBinary && t.holdsBytes():
+		copy(dst[:t.typ.Size], tok.body(d.buf))
+		return d.setLength(t, base, int(tok.arg))
+	case c == classString || c == classBinary && t.takesText():
+		return d.setString(dst, t, tok.body(d.buf))
+	case c == classExt && t.kind == schema.Time:
+		if when, ok := timestamp(tok.body(d.buf)); ok {
+			return setTime(dst, when)
+		}
+	}
+	return mismatch(t, tok.class.String())
+}
+
+// setFloat stores a number that came as a float.
+func (d *Decoder) setFloat(dst []byte, t *target, f float64) *Error {
+	size := math.Abs(f)
+	switch finite := size <= math.MaxFloat64; {
+	case t.kind == schema.Float32 && finite && math.IsInf(float64(float32(f)), 0):
+		return overflow(strconv.AppendFloat(nil, f, 'g', -1, 64), t.typ)
+	case t.kind.Float():
+		putFloat(dst, t.kind, f)
+		return nil
+	case !finite:
+		return mismatch(t, strconv.FormatFloat(f, 'g', -1, 64))
+	case f == math.Trunc(f) && size < 1<<64:
+		return setWhole(dst, t, uint64(size), f < 0)
+	}
+	// By way of its shortest decimal, a time of 1700000000.1 means what it does in JSON.
+	d.digits = strconv.AppendFloat(d.digits[:0], f, 'e', -1, 64)
+	n, _ := scanDecimal(d.digits, 0)
+	return setNumber(dst, t, n, d.digits)
+}
+
+func (d *Decoder) packedArray(t *target, base int, tok token, depth int) (end int, err *Error) {
+	length, first, size := tok.children(), base+t.offset, t.elem.typ.Size
+	if err = d.setLength(t, base, length); err != nil {
+		return 0, err
+	}
+	i := tok.end
+	for n := 0; n < length; n++ {
+		if t.elem.kind.Float() {
+			var run int
+			run, i = packedFloats(d.place(t, base)[n*size:length*size], t.elem.kind, d.buf, i)
+			if n += run; n == length {
+				break
+			}
+		}
+		if i, err = d.packedValue(t.elem, first+n*size, i, depth); err != nil {
+			return 0, err.at(n)
+		}
+	}
+	return i, nil
+}
+
+// packedFloats is the inner loop for long arrays. It fills dst with floats that need
+// no checks, and returns how many it took and where the first element that it left starts.
+func packedFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int) {
+	src := b[i:]
+	if kind == schema.Float64 {
+		for ; len(dst) >= 8 && len(src) >= 9 && src[0] == msgpcode.Double; dst, src = dst[8:], src[9:] {
+			le.PutUint64(dst, be.Uint64(src[1:]))
+			count++
+		}
+		return count, len(b) - len(src)
+	}
+	for ; len(dst) >= 4; dst, count = dst[4:], count+1 {
+		if len(src) >= 5 && src[0] == msgpcode.Float {
+			le.PutUint32(dst, be.Uint32(src[1:]))
+			src = src[5:]
+			continue
+		}
+		if len(src) < 9 || src[0] != msgpcode.Double {
+			break
+		}
+		f := math.Float64frombits(be.Uint64(src[1:]))
+		if math.Abs(f) > math.MaxFloat32 {
+			break
+		}
+		le.PutUint32(dst, math.Float32bits(float32(f)))
+		src = src[9:]
+	}
+	return count, len(b) - len(src)
+}

@@ -1,0 +1,194 @@
+package codec
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// OutputSpec is what a pipeline says about writing a topic's records of one type.
+type OutputSpec struct {
+	Format Format
+	Type   *schema.Type      // a struct
+	Fields map[string]string // from a field, kept or not, to its dotted path in the payload
+	Keep   []string          // fields to copy from the input record
+}
+
+// Output is a compiled OutputSpec. It is immutable.
+type Output struct {
+	format Format
+	size   int
+	root   source    // unless Raw
+	raw    rawLayout // if Raw
+}
+
+// source is where a value on the wire comes from.
+type source struct {
+	kind   schema.Kind
+	offset int          // from the enclosing struct or element
+	typ    *schema.Type // nil for a kept field, or an object that paths merely pass through
+	field  string       // the topic's field that put it there
+
+	entries []entry       // of a Struct
+	kept    []string      // of a Struct: the kept fields among its entries
+	elem    *source       // of an Array
+	count   *schema.Field // of an Array, if its length varies
+}
+
+// entry is one member of an object that is written.
+type entry struct {
+	name                   string
+	jsonToken, packedToken string // what goes before the value; in JSON it starts with a comma
+	source
+}
+
+// NewOutput compiles spec. Its errors are of type [*SpecError].
+func NewOutput(spec OutputSpec) (*Output, error) {
+	o := &Output{format: spec.Format, size: spec.Type.Size, root: source{kind: schema.Struct}}
+	switch {
+	case spec.Format != Raw:
+		if err := o.compile(spec); err != nil {
+			return nil, err
+		}
+	case len(spec.Fields) > 0:
+		return nil, noRawPaths()
+	case len(spec.Keep) > 0:
+		return nil, badSpec("keep", "", "keep cannot be used with the raw codec, whose payloads hold only %s; remove it, or use json or msgpack", spec.Type)
+	default:
+		o.raw = newRawLayout(spec.Type)
+	}
+	return o, nil
+}
+
+func (o *Output) compile(spec OutputSpec) error {
+	fields, keep := paths(spec.Fields), distinct(spec.Keep)
+	if err := fields.check(append(wireNames(spec.Type), keep...)); err != nil {
+		return err
+	}
+	for _, f := range wireFields(spec.Type) {
+		path, err := fields.of(f.Name)
+		if err != nil {
+			return err
+		}
+		if err := o.place(fields, path, fieldSource(f)); err != nil {
+			return err
+		}
+	}
+	for _, name := range keep {
+		if spec.Type.Field(name) != nil {
+			return badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
+		}
+		path, err := fields.ofLoose("keep", name)
+		if err != nil {
+			return err
+		}
+		if err := o.place(fields, path, source{kind: keepKind, field: name}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// place puts s at path, unless another field is there or on the way.
+func (o *Output) place(fields paths, path []string, s source) error {
+	parent := &o.root
+	for depth, name := range path {
+		last := depth == len(path)-1
+		i := slices.IndexFunc(parent.entries, func(e entry) bool { return e.name == name })
+		switch {
+		case i < 0 && last:
+			parent.add(name, s)
+		case i < 0:
+			parent = parent.add(name, source{kind: schema.Struct, field: s.field})
+		case last || parent.entries[i].typ != nil || parent.entries[i].kind == keepKind:
+			return collision(fields, parent.entries[i].field, s.field, path[:depth+1])
+		default:
+			parent = &parent.entries[i].source
+		}
+	}
+	return nil
+}
+
+func collision(fields paths, first, second string, path []string) error {
+	option, name := "keep", second
+	for _, field := range []string{first, second} {
+		if _, moved := fields[field]; moved {
+			option, name = "fields", field
+		}
+	}
+	return badSpec(option, name, "fields %q and %q would both be written at %q; give one another path", first, second, strings.Join(path, "."))
+}
+
+func (s *source) add(name string, value source) *source {
+	if value.kind == keepKind {
+		s.kept = append(s.kept, value.field)
+	}
+	s.entries = append(s.entries, entry{
+		name:        name,
+		jsonToken:   "," + jsonToken(name),
+		packedToken: packedToken(name),
+		source:      value,
+	})
+	return &s.entries[len(s.entries)-1].source
+}
+
+func jsonToken(name string) string   { return string(appendJSONText(nil, []byte(name))) + ":" }
+func packedToken(name string) string { return string(appendPackedText(nil, []byte(name))) }
+
+func fieldSource(f *schema.Field) source {
+	s := typeSource(f.Type)
+	s.offset, s.field, s.count = f.Offset, f.Name, f.Count
+	return s
+}
+
+func typeSource(t *schema.Type) source {
+	s := source{kind: t.Kind, typ: t}
+	if t.Kind == schema.Array {
+		elem := typeSource(t.Elem)
+		s.elem = &elem
+	}
+	for _, f := range wireFields(t) {
+		s.add(f.Name, fieldSource(f))
+	}
+	return s
+}
+
+// elements returns the bytes in use of the array s, in the struct or element that starts at parent[0].
+func (s *source) elements(parent []byte) (data []byte, length int, err *Error) {
+	length = s.typ.Len
+	if s.count != nil {
+		length, err = lengthIn(parent[s.count.Offset:], s.count, length)
+	}
+	return parent[s.offset:][:length*s.elem.typ.Size], length, err
+}
+
+// Encoder writes records as payloads. It serves one goroutine.
+type Encoder struct {
+	out     *Output
+	scratch []byte // a kept string without its escapes
+}
+
+// NewEncoder returns an encoder of o's records.
+func (o *Output) NewEncoder() *Encoder { return &Encoder{out: o} }
+
+// Append adds the encoding of record to dst, with the fields of kept, which may be nil.
+// If a kernel left an array's count out of range, it fails and returns dst as it was.
+func (e *Encoder) Append(dst, record []byte, kept *Kept) ([]byte, *Error) {
+	var out []byte
+	var err *Error
+	switch o := e.out; o.format {
+	case JSON:
+		out, err = appendJSONObject(dst, &o.root, record, kept)
+	case MsgPack:
+		out, err = e.appendPackedMap(dst, &o.root, record, kept)
+	default:
+		out = slices.Grow(dst, o.size)[:len(dst)+o.size]
+		clear(out[len(dst):])
+		err = o.raw.copy(out[len(dst):], record)
+	}
+	if err != nil {
+		return dst, err
+	}
+	return out, nil
+}

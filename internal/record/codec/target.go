@@ -1,0 +1,214 @@
+package codec
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// Kinds of place in a payload that are no field of a record.
+const (
+	keyKind  = schema.Struct + 1 + iota // the key, which is stored like a Text
+	keepKind                            // a kept field
+)
+
+// keepReader stands for the slot of kept fields, which have none.
+const keepReader = -1
+
+// target is a place that a value from the wire goes to.
+type target struct {
+	kind     schema.Kind
+	required bool
+	slot     int          // the view; the key's slot follows the views'
+	offset   int          // from the enclosing struct or element; for keepKind, an index into Input.keep
+	typ      *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
+	fallback []byte       // the value when absent, unless that is zero
+
+	object *object       // of a Struct
+	elem   *target       // of an Array
+	count  *schema.Field // of an Array, if its length varies
+}
+
+func fieldTarget(f *schema.Field, slot int) target {
+	t := typeTarget(f.Type, slot)
+	t.offset, t.required, t.fallback, t.count = f.Offset, !f.Optional, f.Default, f.Count
+	return t
+}
+
+func typeTarget(typ *schema.Type, slot int) target {
+	t := target{kind: typ.Kind, required: true, slot: slot, typ: typ}
+	switch typ.Kind {
+	case schema.Array:
+		elem := typeTarget(typ.Elem, slot)
+		t.elem = &elem
+	case schema.Struct:
+		t.object = &object{}
+		for _, f := range wireFields(typ) {
+			t.object.add([]string{f.Name}, fieldTarget(f, slot))
+		}
+	}
+	return t
+}
+
+// passage reports whether t is an object that paths merely pass through.
+func (t *target) passage() bool { return t.kind == schema.Struct && t.typ == nil }
+
+// wanted says what sort of value t takes.
+func (t *target) wanted() string {
+	switch k := t.kind; {
+	case k == schema.Bool:
+		return "true or false"
+	case k.Float():
+		return "a number"
+	case k == schema.Text:
+		return "a string"
+	case k == schema.Time:
+		return "a time (RFC 3339 or a Unix number)"
+	case k == schema.Duration:
+		return "a duration (like 1.5s, or whole nanoseconds)"
+	case k == schema.Array:
+		return "an array"
+	case k == schema.Struct:
+		return "an object"
+	case k == keyKind:
+		return "a key (a string or an integer)"
+	}
+	return "an integer"
+}
+
+// option returns the setting of a topic that asks for t.
+func (t *target) option() string {
+	switch t.kind {
+	case keyKind:
+		return "key"
+	case keepKind:
+		return "keep"
+	}
+	return "fields"
+}
+
+// object is the members that the pipeline uses of one object or map in the payload.
+type object struct {
+	members   []member
+	byName    map[string]int // only where a search would be slower
+	firstMark int            // where its members' marks start in Decoder.marks
+	initials  [256]bool      // the bytes that may start a member's name, in any letter case
+}
+
+// member is one name in an object, and all that its value fills.
+type member struct {
+	name    string
+	targets []target
+	readers []int // the slots of the targets, and of those inside them
+
+	// How the name is most likely written, so that it is matched without being parsed.
+	jsonToken, packedToken prefix
+
+	// float is the only target, if that is a float64 and there are no twins: the commonest case, which has a short cut.
+	float *target
+
+	// twins differ from this member only in letter case, and serve other readers.
+	// To those readers, this member's name is one more spelling of theirs.
+	twins []int
+}
+
+// prefix is some bytes to look for. The first eight are compared as one word.
+type prefix struct {
+	word, mask uint64
+	rest       string
+	size       int
+}
+
+func newPrefix(text string) prefix {
+	var word [8]byte
+	n := copy(word[:], text)
+	return prefix{word: le.Uint64(word[:]), mask: 1<<(8*n) - 1, rest: text[n:], size: len(text)}
+}
+
+// starts reports whether b starts with p. It may miss one within eight bytes of the end.
+func (p *prefix) starts(b []byte) bool {
+	return len(b) >= 8 && le.Uint64(b)&p.mask == p.word && len(b) >= p.size && (p.rest == "" || string(b[8:p.size]) == p.rest)
+}
+
+// add sends the value at path to t.
+func (o *object) add(path []string, t target) {
+	i := o.find([]byte(path[0]))
+	if i < 0 {
+		i = len(o.members)
+		o.members = append(o.members, member{name: path[0], jsonToken: newPrefix(jsonToken(path[0])), packedToken: newPrefix(packedToken(path[0]))})
+	}
+	m := &o.members[i]
+	m.readers = append(m.readers, t.slot)
+	if len(path) == 1 {
+		m.targets = append(m.targets, t)
+		return
+	}
+	through := slices.IndexFunc(m.targets, func(t target) bool { return t.passage() })
+	if through < 0 {
+		through = len(m.targets)
+		m.targets = append(m.targets, target{kind: schema.Struct, object: &object{}})
+	}
+	m.targets[through].object.add(path[1:], t)
+}
+
+// seal completes o and the objects inside it, gives them marks from the first free one, and returns the next.
+func (o *object) seal(free int) int {
+	const searchable = 12
+	if len(o.members) > searchable {
+		o.byName = make(map[string]int, len(o.members))
+	}
+	o.firstMark, free = free, free+len(o.members)
+	for i := range o.members {
+		m := &o.members[i]
+		if o.byName != nil {
+			o.byName[m.name] = i
+		}
+		o.noteInitial(m.name)
+		for j, other := range o.members {
+			shared := slices.ContainsFunc(m.readers, func(r int) bool { return slices.Contains(other.readers, r) })
+			if !shared && strings.EqualFold(m.name, other.name) {
+				m.twins = append(m.twins, j)
+			}
+		}
+		if len(m.targets) == 1 && m.targets[0].kind == schema.Float64 && m.twins == nil {
+			m.float = &m.targets[0]
+		}
+		for _, t := range m.targets {
+			for t.elem != nil {
+				t = *t.elem
+			}
+			if t.object != nil {
+				free = t.object.seal(free)
+			}
+		}
+	}
+	return free
+}
+
+func (o *object) noteInitial(name string) {
+	first, _ := utf8.DecodeRuneInString(name + `"`) // in JSON, that is how an empty one starts
+	for letter := unicode.SimpleFold(first); ; letter = unicode.SimpleFold(letter) {
+		if o.initials[string(letter)[0]] = true; letter == first {
+			return
+		}
+	}
+}
+
+// find returns the index of the member with exactly this name, or -1.
+func (o *object) find(name []byte) int {
+	if o.byName != nil {
+		if i, found := o.byName[string(name)]; found {
+			return i
+		}
+		return -1
+	}
+	for i := range o.members {
+		if o.members[i].name == string(name) {
+			return i
+		}
+	}
+	return -1
+}

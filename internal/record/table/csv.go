@@ -1,0 +1,210 @@
+package table
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// separatorSample is how much of a file's start is searched for its separator.
+const separatorSample = 1 << 16
+
+// missingValues are words that stand for a number, so they cannot be taken for a column's name.
+var missingValues = []string{"na", "n/a", "nan", "null", "none", "inf", "infinity", "true", "false"}
+
+var thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
+
+// csvTable gathers the rows of a CSV file. Rows are found by their index, so
+// whatever might be a row but cannot be read as one is an error, never skipped.
+type csvTable struct {
+	Table
+	separator   rune
+	decimalMark byte  // of the first cell that had one
+	doubt       error // names the first cell whose comma may separate thousands
+	settled     bool  // a cell has a comma that can only be a decimal mark
+	firstLine   int   // the line that set Cols
+	emptyLine   int   // the first line of empty cells; only more of them may follow it
+	numbered    bool  // the file starts with 0, 1, 2 and so on
+}
+
+func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
+	text := bufio.NewReaderSize(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), separatorSample)
+	sample, _ := text.Peek(separatorSample) // a short file is no fault, and any other comes back in Read
+	t := csvTable{Table: Table{Elem: elem}, separator: findSeparator(string(sample))}
+	reader := csv.NewReader(text)
+	reader.Comma = t.separator
+	reader.TrimLeadingSpace = t.separator != '\t'
+	reader.FieldsPerRecord = -1
+	reader.ReuseRecord = true
+	for {
+		record, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		line, _ := reader.FieldPos(0)
+		if err := t.addLine(record, line); err != nil {
+			return nil, err
+		}
+	}
+	if t.Rows == 0 {
+		return nil, errors.New("the file has no rows of numbers")
+	}
+	if t.doubt != nil && !t.settled {
+		return nil, t.doubt
+	}
+	cells := alignedBytes(len(t.Cells))
+	copy(cells, t.Cells)
+	return &Table{Elem: elem, Rows: t.Rows, Cols: t.Cols, Cells: cells}, nil
+}
+
+// findSeparator returns what stands between the cells of the first line that has any.
+func findSeparator(sample string) rune {
+	for line := range strings.Lines(sample) {
+		switch line = strings.TrimSpace(line); {
+		case line == "" || isComment(line):
+		case strings.Contains(line, ";"):
+			return ';'
+		case strings.Contains(line, "\t") && !strings.Contains(line, ",\t"):
+			return '\t'
+		case strings.Contains(line, ","):
+			return ','
+		case strings.Contains(line, " "):
+			return ' '
+		}
+	}
+	return ','
+}
+
+// isComment matches what numpy.savetxt and Excel put above a table, but not a cell such as #N/A.
+func isComment(start string) bool {
+	return start == "#" || strings.HasPrefix(start, "# ") || strings.HasPrefix(start, "sep=")
+}
+
+func (t *csvTable) addLine(record []string, line int) error {
+	for i := range record {
+		record[i] = strings.TrimSpace(record[i])
+	}
+	if !slices.ContainsFunc(record, func(cell string) bool { return cell != "" }) {
+		if t.emptyLine == 0 && (len(record) > 1 || t.Cols == 1) { // more than a blank line
+			t.emptyLine = line
+		}
+		return nil
+	}
+	if last := len(record) - 1; record[last] == "" && (t.Cols == 0 || t.Cols == last) {
+		record = record[:last] // the line ends with a separator
+	}
+	switch {
+	case t.Cols == 0 && isComment(record[0]):
+		return nil
+	case t.Cols == 0:
+		return t.addFirst(record, line)
+	case len(record) != t.Cols:
+		return fmt.Errorf("line %d has %d columns, but line %d has %d; write at most one line of names, then rows of equal length",
+			line, len(record), t.firstLine, t.Cols)
+	case t.numbered && t.Rows == 1 && !slices.ContainsFunc(record, isDigits):
+		return fmt.Errorf("line %d counts 0, 1, 2 like the header that pandas writes; "+
+			"save with header=False or, if it is a row, put a line of names above it", t.firstLine)
+	}
+	return t.addRow(record, line)
+}
+
+// addFirst takes the header, or else the first row.
+func (t *csvTable) addFirst(record []string, line int) error {
+	t.Cols, t.firstLine = len(record), line
+	switch all := strings.Join(record, ""); {
+	case strings.Contains(all, "\x00"):
+		return fmt.Errorf("line %d is not text; save the file as CSV in UTF-8", line)
+	case strings.Contains(all, "\r"):
+		return fmt.Errorf("line %d holds a bare carriage return; save the file with LF or CRLF line endings", line)
+	case record[0] == "" && (record[1] == "0" || isName(record[1])):
+		return fmt.Errorf("line %d, column 1 is empty, as above a column of row labels; remove that column (index=False in pandas)", line)
+	case !slices.ContainsFunc(record, func(cell string) bool { return cell != "" && !isName(cell) }):
+		t.emptyLine = 0
+		return nil
+	}
+	t.numbered = t.Cols > 2
+	for i, cell := range record {
+		t.numbered = t.numbered && cell == strconv.Itoa(i)
+	}
+	return t.addRow(record, line)
+}
+
+func (t *csvTable) addRow(record []string, line int) error {
+	if t.emptyLine != 0 {
+		return fmt.Errorf("line %d has only empty cells; fill it in or delete it", t.emptyLine)
+	}
+	if t.Rows++; !fits(t.Rows, t.Cols, t.Elem) {
+		return fmt.Errorf("line %d: %w", line, errTooLarge)
+	}
+	size := schema.Scalar(t.Elem).Size
+	for i, text := range record {
+		t.weighComma(text, line, i+1)
+		bits, err := t.parse(text)
+		if err != nil {
+			return fmt.Errorf("line %d, column %d: %.40q %w", line, i+1, text, err)
+		}
+		t.Cells = binary.LittleEndian.AppendUint64(t.Cells, bits)[:len(t.Cells)+size]
+	}
+	return nil
+}
+
+// weighComma notes what a cell says about the meaning of the file's commas.
+func (t *csvTable) weighComma(text string, line, column int) {
+	switch {
+	case t.settled || !strings.Contains(text, ","):
+	case !thousands.MatchString(text):
+		t.settled = true
+	case t.doubt == nil:
+		t.doubt = fmt.Errorf("line %d, column %d: the comma in %q may be a decimal mark or a thousands separator, "+
+			"and no other cell tells which; write decimal points and no thousands separator", line, column, text)
+	}
+}
+
+// parse is parseCell with the file's decimal mark, and with the likely cause of a failure.
+func (t *csvTable) parse(text string) (uint64, error) {
+	if at := strings.IndexAny(text, ".,"); at >= 0 && t.separator == ';' {
+		if t.decimalMark == 0 {
+			t.decimalMark = text[at]
+		}
+		if text[at] != t.decimalMark {
+			return 0, fmt.Errorf("has %q where an earlier cell has %q; use one decimal mark and no thousands separator", text[at], t.decimalMark)
+		}
+		text = strings.Replace(text, ",", ".", 1)
+	}
+	bits, err := parseCell(text, t.Elem)
+	switch {
+	case !errors.Is(err, errNotNumber):
+		return bits, err
+	case text == "":
+		return 0, errors.New("is empty; every cell needs a number")
+	case strings.Contains(text, ",") || strings.Count(text, ".") > 1:
+		return 0, fmt.Errorf("%w; write a decimal point, not a comma, and no thousands separator", err)
+	case t.Rows == 1 && isName(text):
+		return 0, fmt.Errorf("%w; a table has no title or labels, and a header is one line of names that start with letters", err)
+	}
+	return 0, err
+}
+
+// isName reports whether a cell can only be a column's name, and not a damaged or missing number.
+func isName(cell string) bool {
+	word := strings.TrimLeftFunc(cell, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return strings.IndexFunc(word, unicode.IsLetter) == 0 && cell[0] != '#' && !slices.Contains(missingValues, strings.ToLower(word))
+}
+
+func isDigits(cell string) bool { return strings.TrimLeft(cell, "-0123456789") == "" }

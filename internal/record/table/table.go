@@ -1,0 +1,109 @@
+// Package table loads the files behind ring.Table fields.
+package table
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// MaxBytes is the most memory that one table's cells and norms may take.
+const MaxBytes = 4 << 30
+
+var errTooLarge = fmt.Errorf("the table takes more than the limit of %d GiB", MaxBytes>>30)
+
+// Table is a loaded matrix with at least one row and column. It is immutable.
+type Table struct {
+	Elem       schema.Kind
+	Rows, Cols int
+	Cells      []byte    // row after row, little-endian, aligned to 8 bytes
+	Norms      []float64 // each row's Euclidean length
+}
+
+// Load reads a table of finite numbers of the kind elem from a NumPy or CSV
+// file, as the path's extension says. Its errors name the path.
+func Load(path string, elem schema.Kind) (*Table, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	return Read(file, path, elem)
+}
+
+// Read is [Load] for a file that is already open.
+func Read(file fs.File, path string, elem schema.Kind) (*Table, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	t, err := read(file, info.Size(), strings.ToLower(filepath.Ext(path)), elem)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
+}
+
+func read(r io.Reader, size int64, extension string, elem schema.Kind) (t *Table, err error) {
+	switch extension {
+	case ".npy":
+		t, err = readNPY(&io.LimitedReader{R: r, N: size}, elem)
+	case ".csv", ".tsv", ".txt":
+		t, err = readCSV(r, elem)
+	case ".npz":
+		err = errors.New("an .npz file is an archive of arrays; save the one that you want with numpy.save")
+	default:
+		err = errors.New("a table's file name must end in .npy, .csv, .tsv or .txt")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t, t.measure()
+}
+
+// fits reports whether a table of this shape stays within MaxBytes.
+func fits(rows, cols int, elem schema.Kind) bool {
+	const normBytes = 8
+	return float64(rows)*(float64(cols)*float64(schema.Scalar(elem).Size)+normBytes) <= MaxBytes
+}
+
+// measure computes the norms, and refuses what would make them meaningless.
+func (t *Table) measure() error {
+	size := schema.Scalar(t.Elem).Size
+	t.Norms = make([]float64, t.Rows)
+	values := make([]float64, t.Cols)
+	for row := range t.Rows {
+		for col := range values {
+			v := cellValue(t.Cells[(row*t.Cols+col)*size:][:size], t.Elem)
+			if math.IsNaN(v) || math.IsInf(v, 0) {
+				return fmt.Errorf("element [%d, %d] is %v; a table holds only finite numbers", row, col, v)
+			}
+			values[col] = v
+		}
+		t.Norms[row] = norm(values)
+	}
+	return nil
+}
+
+// norm scales by a power of two, which is exact, so that no square overflows or vanishes.
+func norm(values []float64) float64 {
+	largest := 0.0
+	for _, v := range values {
+		largest = max(largest, math.Abs(v))
+	}
+	_, exponent := math.Frexp(largest)
+	scale := math.Ldexp(1, -min(max(exponent, -1000), 1000))
+	squares := 0.0
+	for _, v := range values {
+		v *= scale
+		squares += float64(v * v) // the conversion forbids a fused multiply-add, so all machines agree
+	}
+	return math.Sqrt(squares) / scale
+}

@@ -1,0 +1,161 @@
+package admin
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+const (
+	mostLineBytes = 256 << 20 // the largest state is 4 MiB
+	mostMistakes  = 20
+)
+
+// File is a file of state, every line of which fits a plan.
+type File struct {
+	name string
+	plan *plan.Plan
+
+	// The keys of each kernel that the file names, in the file's order, with their expiry as it was written.
+	kernels map[string]*fileKernel
+
+	positions map[uint64]int // each as_of, and the first line that has it
+}
+
+type fileKernel struct {
+	*snapshot.Kernel
+	stage *plan.Stage
+	lines map[string]int // by key
+	share []int          // how many keys each partition gets
+}
+
+// ReadFile reads JSON Lines by the layouts of p's kernels. Messages call the file name.
+// If lines are wrong, the error is a [config.Errors].
+func ReadFile(p *plan.Plan, name string, r io.Reader) (*File, error) {
+	f := &File{name: name, plan: p, kernels: map[string]*fileKernel{}, positions: map[uint64]int{}}
+	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, mostLineBytes)
+	var wrong mistakes
+	number := 0
+	for len(wrong.list) < mostMistakes && lines.Scan() {
+		number++
+		// Files that were joined may each have begun with a byte-order mark.
+		if text := bytes.Trim(lines.Bytes(), " \t\r\ufeff"); len(text) > 0 {
+			wrong.add(name, number, f.addLine(text, number))
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		wrong.add(name, number+1, fmt.Errorf("the line is longer than %d MiB; write one key on each line", mostLineBytes>>20))
+	} else if err := lines.Err(); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", name, err)
+	}
+	if err := wrong.err(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Empty reports that the file has no keys.
+func (f *File) Empty() bool { return len(f.kernels) == 0 }
+
+func (f *File) addLine(text []byte, number int) error {
+	l, err := parseLine(text)
+	if err != nil {
+		return err
+	}
+	k, err := f.kernel(l.kernel)
+	if err != nil {
+		return err
+	}
+	if first := k.lines[string(l.key)]; first != 0 {
+		return fmt.Errorf("kernel %s has the key %q on line %d too; keep one", k.Name, l.key, first)
+	}
+	index := k.stage.PartitionOf(l.key)
+	if k.share[index] == k.MaxKeys {
+		return fmt.Errorf("kernel %s gets more keys in partition %d than its max_keys, %d; raise that", k.Name, index, k.MaxKeys)
+	}
+	k.lines[string(l.key)] = number
+	k.share[index]++
+	if l.asOf != nil {
+		f.positions[*l.asOf] = cmp.Or(f.positions[*l.asOf], number)
+	}
+	if err := (&reader{l.state}).value("state", k.Layout, k.Add(l.key, l.expires).State()); err != nil {
+		return fmt.Errorf("kernel %s: %w", k.Name, err)
+	}
+	return nil
+}
+
+func (f *File) kernel(name string) (*fileKernel, error) {
+	if k := f.kernels[name]; k != nil {
+		return k, nil
+	}
+	var known []string
+	for _, st := range f.plan.Stages {
+		for _, k := range snapshot.Of(st.Graph, nil).Kernels {
+			switch known = append(known, k.Name); {
+			case k.Name != name:
+			case k.Layout == nil:
+				return nil, fmt.Errorf("kernel %s has no state in this code; remove its lines, and add --drop %[1]s", name)
+			default:
+				f.kernels[name] = &fileKernel{Kernel: &k, stage: st, lines: map[string]int{}, share: make([]int, st.Partitions)}
+				return f.kernels[name], nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("pipeline %s has no kernel %q (if it was removed, delete its lines and add --drop); %s", f.plan.Name, name, suggest.Instead(name, known))
+}
+
+// checkFresh refuses a file that was exported at other positions than those that are stored.
+func (f *File) checkFresh(stored []uint64) error {
+	for _, position := range slices.Sorted(maps.Keys(f.positions)) {
+		if !slices.Contains(stored, position) {
+			return config.Errors{{Pos: config.Pos{File: f.name, Line: f.positions[position], Column: 1}, Message: fmt.Sprintf(
+				"this state is as of log position %d, which is not where the pipeline stopped, so what it has done since would be lost; export again, or add --stale to load it all the same", position)}}
+		}
+	}
+	return nil
+}
+
+// mistakes names each once, since a field that has changed is wrong on every line.
+type mistakes struct {
+	list    config.Errors
+	repeats map[string]int
+}
+
+func (m *mistakes) add(file string, line int, err error) {
+	if err == nil {
+		return
+	}
+	if m.repeats == nil {
+		m.repeats = map[string]int{}
+	}
+	message := err.Error()
+	if m.repeats[message]++; m.repeats[message] == 1 {
+		m.list = append(m.list, config.Error{Pos: config.Pos{File: file, Line: line, Column: 1}, Message: message})
+	}
+}
+
+func (m *mistakes) err() error {
+	for i := range m.list {
+		if e := &m.list[i]; m.repeats[e.Message] > 1 {
+			e.Message += fmt.Sprintf(" (on %d lines)", m.repeats[e.Message])
+		}
+	}
+	if len(m.list) >= mostMistakes {
+		m.list[len(m.list)-1].Message += " (the lines after this one were not checked)"
+	}
+	return m.list.Err()
+}

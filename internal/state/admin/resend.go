@@ -1,0 +1,205 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+// mostNamed bounds the sequences that a report lists for one reason.
+const mostNamed = 20
+
+// Resent says what became of the letters that were picked.
+type Resent struct {
+	Sent    int    `json:"sent"`
+	Before  int    `json:"sent_before"`
+	Skipped []Skip `json:"skipped"`
+}
+
+// Skip is the letters that were not sent for one reason.
+type Skip struct {
+	Reason    string   `json:"reason"`
+	Letters   int      `json:"letters"`
+	Sequences []uint64 `json:"sequences"` // of the first few
+}
+
+func (r *Resent) skip(sequence uint64, reason string) {
+	i := slices.IndexFunc(r.Skipped, func(s Skip) bool { return s.Reason == reason })
+	if i < 0 {
+		i, r.Skipped = len(r.Skipped), append(r.Skipped, Skip{Reason: reason})
+	}
+	s := &r.Skipped[i]
+	if s.Letters++; s.Letters <= mostNamed {
+		s.Sequences = append(s.Sequences, sequence)
+	}
+}
+
+type resender struct {
+	*ledger
+	Resent
+	plan  *plan.Plan
+	again bool
+	ends  map[string]uint64 // a sequence that each input's stream has reached
+}
+
+// Resend publishes stored dead letters on the subjects that they came on, oldest first. Each is stored
+// once, however often Resend is repeated or killed, unless again is set. Letters that it causes are left alone.
+func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, again bool) (Resent, error) {
+	stream, err := pipelineStream(ctx, conn, p.Name)
+	if err != nil {
+		return Resent{}, err
+	}
+	r := &resender{Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, ends: map[string]uint64{}}
+	if r.ledger, err = readLedger(ctx, conn, p.Name); err == nil {
+		err = r.prepare(ctx, stream)
+	}
+	if err != nil {
+		return Resent{}, err
+	}
+	unseen := slices.Clone(pick.Sequences)
+	err = walk(ctx, conn, stream, p.DeadSubject, 1, func(m streamreader.Message) error {
+		l := letterOf(m)
+		if !pick.has(l) {
+			return nil
+		}
+		unseen = slices.DeleteFunc(unseen, func(sequence uint64) bool { return sequence == l.Sequence })
+		return r.resend(ctx, l)
+	})
+	if err != nil {
+		return r.Resent, fmt.Errorf("stopped after sending %d: %w; repeat the command to send the rest", r.Sent, err)
+	}
+	for _, sequence := range unseen {
+		r.skip(sequence, "no such dead letter is stored")
+	}
+	return r.Resent, nil
+}
+
+func (r *resender) resend(ctx context.Context, l Letter) error {
+	in, obstacle := inputOf(r.plan, l)
+	if in == nil {
+		r.skip(l.Sequence, obstacle)
+		return nil
+	}
+	e := r.entries[r.subject(l)]
+	if e.sequence > 0 && !r.again {
+		switch arrived, sure, err := r.arrived(ctx, in, e); {
+		case err != nil:
+			return err
+		case arrived:
+			r.Before++
+			return r.finish(ctx, l, e)
+		case !sure:
+			r.skip(l.Sequence, "an earlier command was interrupted, and its stream no longer shows whether it arrived; --again sends it all the same")
+			return nil
+		}
+	}
+	if err := r.begin(ctx, l, in, &e); err != nil {
+		return err
+	}
+	sequence, err := publish(ctx, r.conn, messageOf(l, in), jetstream.WithMsgID(e.ID))
+	if err != nil {
+		return err
+	}
+	r.ends[e.Stream] = sequence
+	r.Sent++
+	return r.finish(ctx, l, e)
+}
+
+// begin keeps the ID of an interrupted attempt, so that the server drops one of the two if that is still on its way.
+func (r *resender) begin(ctx context.Context, l Letter, in *plan.Input, e *entry) error {
+	if e.sequence == 0 || r.again {
+		stream := cmp.Or(in.Stream, plan.StreamName(r.plan.Name))
+		if _, known := r.ends[stream]; !known {
+			info, err := describe(ctx, r.conn, stream)
+			if info == nil {
+				return cmp.Or(err, fmt.Errorf("the stream %s, which input %s reads, does not exist", stream, in.Topic))
+			}
+			r.ends[stream] = info.State.LastSeq
+		}
+		*e = entry{Letter: l.Time, ID: "ring-resent-" + rand.Text(), Stream: stream, After: r.ends[stream], sequence: e.sequence}
+	}
+	return r.write(ctx, l, e)
+}
+
+func (r *resender) finish(ctx context.Context, l Letter, e entry) error {
+	if e.Done {
+		return nil
+	}
+	e.Done = true
+	return r.write(ctx, l, &e)
+}
+
+// arrived looks for what an earlier command was about to send.
+func (r *resender) arrived(ctx context.Context, in *plan.Input, e entry) (arrived, sure bool, _ error) {
+	if e.Done {
+		return true, true, nil
+	}
+	stream, err := describe(ctx, r.conn, e.Stream)
+	if stream == nil {
+		return false, false, err
+	}
+	err = walk(ctx, r.conn, stream, in.Subject.Filter(), e.After+1, func(m streamreader.Message) error {
+		arrived = arrived || m.Msg.Header.Get(jetstream.MsgIDHeader) == e.ID
+		return nil
+	})
+	if arrived || err != nil {
+		return arrived, true, err
+	}
+	now, err := describe(ctx, r.conn, e.Stream) // it may have lost messages during the walk
+	if now == nil {
+		return false, false, err
+	}
+	s := now.State
+	return false, s.LastSeq == e.After || s.LastSeq > e.After && s.FirstSeq <= e.After+1 && s.NumDeleted == 0, nil
+}
+
+var wasCut = regexp.MustCompile(`\(cut to fit max_payload; the record had \d+ bytes\)$`)
+
+// inputOf returns the input that a letter came by, or why it cannot go in again.
+func inputOf(p *plan.Plan, l Letter) (_ *plan.Input, obstacle string) {
+	switch {
+	case wasCut.MatchString(l.Cause):
+		return nil, "cut to fit max_payload, so not the whole record; publish the original again"
+	case l.Subject == "":
+		return nil, "failed in a tick, so there is no record to send"
+	case strings.HasPrefix(l.Subject, "ring."+p.Name+"."):
+		return nil, "came from another stage or as feedback, so it is a kernel's record and no input; publish the input that caused it again"
+	}
+	for _, st := range p.Stages {
+		for i := range st.Inputs {
+			switch in := &st.Inputs[i]; {
+			case !plan.Matches(in.Subject.Filter(), l.Subject):
+			case strings.HasPrefix(l.Subject, "$KV.") || in.Start == plan.StartLastPerSubject:
+				return nil, "is reference data, and would overwrite any later value; store a corrected value instead"
+			default:
+				return in, ""
+			}
+		}
+	}
+	return nil, "came on a subject that no input of this pipeline file reads"
+}
+
+func messageOf(l Letter, in *plan.Input) *nats.Msg {
+	m := &nats.Msg{Subject: l.Subject, Data: l.msg.Data, Header: nats.Header{}}
+	if in.Mapping != nil { // the server fills it in again, for today's number of partitions
+		at := slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")
+		m.Subject = strings.Join(slices.Delete(strings.Split(l.Subject, "."), at, at+1), ".")
+	}
+	for _, name := range []string{"traceparent", "tracestate"} {
+		if values := l.msg.Header[name]; values != nil {
+			m.Header[name] = values
+		}
+	}
+	return m
+}

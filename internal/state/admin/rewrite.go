@@ -1,0 +1,159 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// Edit says what is to change in a pipeline's state, beside its numbers of partitions.
+type Edit struct {
+	File  *File    // replaces the state of each kernel that it names; may be nil
+	Drop  []string // the kernels whose stored state is discarded
+	Stale bool     // File may have been exported elsewhere in the log
+	Check bool     // change nothing
+}
+
+// Rewritten says how one stage's state has changed.
+type Rewritten struct {
+	Stage   string        `json:"stage"`
+	Was     int           `json:"partitions_before"` // 0 if it has never run
+	Now     int           `json:"partitions"`
+	Kernels []KernelCount `json:"kernels"`
+}
+
+// KernelCount counts one kernel's live keys.
+type KernelCount struct {
+	Name     string `json:"name"`
+	Was      int    `json:"keys_before"`
+	Now      int    `json:"keys"`
+	Imported bool   `json:"imported"`
+	Expired  int    `json:"expired,omitempty"` // lines of the file that were left out for it
+}
+
+// errRehearsed ends a rewrite before it has stored anything.
+var errRehearsed = errors.New("rehearsed")
+
+// Rewrite fits the state of a stopped pipeline to a plan, and edits it. It stores
+// nothing unless every stage is stopped and fits. Then each that differs is replaced whole.
+func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritten, error) {
+	if edit.File == nil {
+		edit.File = &File{}
+	}
+	r := &rewrite{Edit: edit, replaced: slices.Concat(edit.Drop, slices.Collect(maps.Keys(edit.File.kernels))), today: ring.Time(time.Now().UnixNano())}
+	var changing []*plan.Stage
+	changes := []Rewritten{}
+	for _, st := range s.stages(p) {
+		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+			next, err := r.change(st, old)
+			if err != nil {
+				return nil, err
+			}
+			if change, differs := r.compare(st, old, next); differs {
+				changing, changes = append(changing, st), append(changes, change)
+			}
+			return nil, errRehearsed
+		})
+		if !errors.Is(err, errRehearsed) {
+			return nil, err
+		}
+	}
+	if err := s.checkEdit(r); err != nil || edit.Check {
+		return changes, err
+	}
+	for i, st := range changing {
+		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
+		if err != nil {
+			return nil, fmt.Errorf("stopped at stage %s, with %d of %d stages done: %w; repeat the command", st.Name, i, len(changing), err)
+		}
+	}
+	return changes, nil
+}
+
+// stages returns the plan's, and then those that are only stored, with no kernels.
+func (s *Stored) stages(p *plan.Plan) []*plan.Stage {
+	stages := slices.Clone(p.Stages)
+	for _, stored := range s.partitions {
+		if stored.Index == 0 && p.Stage(stored.Stage) == nil {
+			stages = append(stages, &plan.Stage{Name: stored.Stage, Partitions: stored.Commit.Partitions, Graph: &executor.Graph{}})
+		}
+	}
+	return stages
+}
+
+func (s *Stored) checkEdit(r *rewrite) error {
+	if err := r.seen.check(r.Drop...); err != nil {
+		return fmt.Errorf("nothing was changed, since --drop has a wrong name, or one that was dropped before: %w", err)
+	}
+	if r.Stale {
+		return nil
+	}
+	var positions []uint64
+	for _, p := range s.partitions {
+		positions = append(positions, p.Commit.Base)
+	}
+	return r.File.checkFresh(positions)
+}
+
+type rewrite struct {
+	Edit
+	replaced []string  // the kernels whose stored keys go
+	today    ring.Time // from which an imported key's ttl counts at the latest
+	seen     kernelNames
+}
+
+func (r *rewrite) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	next, err := spread(st, old, r.replaced)
+	if refused, ok := errors.AsType[*snapshot.RefusedError](err); ok {
+		return nil, fmt.Errorf("stage %s: %s. Nothing was changed. Give worker ctl import a file with the edited lines of each such kernel, or discard its state with --drop KERNEL",
+			st.Name, strings.Join(refused.Reasons, "; "))
+	}
+	for _, k := range r.File.kernels {
+		if err == nil && k.stage == st {
+			err = deal(st, k.Kernel, math.MinInt64, r.today, next)
+		}
+	}
+	return next, err
+}
+
+// compare reports whether a stage must be stored anew. What a worker would migrate by itself is left to it.
+func (r *rewrite) compare(st *plan.Stage, old, next []*snapshot.Snapshot) (change Rewritten, differs bool) {
+	change = Rewritten{Stage: st.Name, Was: len(old), Now: len(next), Kernels: []KernelCount{}}
+	var names kernelNames
+	for _, snap := range slices.Concat(old, next) {
+		names.add(snap)
+	}
+	for _, snap := range old {
+		r.seen.add(snap)
+	}
+	for _, name := range names {
+		count := KernelCount{Name: name, Was: liveKeys(old, name), Now: liveKeys(next, name)}
+		if k := r.File.kernels[name]; k != nil && k.stage == st {
+			count.Imported, count.Expired = true, k.Len()-count.Now
+		}
+		change.Kernels = append(change.Kernels, count)
+		differs = differs || count.Imported || count.Was > 0 && slices.Contains(r.replaced, name)
+	}
+	return change, differs || len(old) > 0 && len(old) != len(next)
+}
+
+func liveKeys(partitions []*snapshot.Snapshot, kernel string) (count int) {
+	for _, snap := range partitions {
+		if k := snap.Kernel(kernel); k != nil {
+			for range k.Live(snap.Now) {
+				count++
+			}
+		}
+	}
+	return count
+}

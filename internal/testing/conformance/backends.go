@@ -1,0 +1,90 @@
+// Package conformance holds every backend to the answers of Go itself. Its tests are the suite,
+// and the rest is their harness, which other packages' tests use too.
+//
+// RINGBUS_TEST_BACKENDS lists the backends to test, and defaults to go,native.
+// RINGBUS_TEST_DATA names the folder of public data, and defaults to ../shared/data beside the module.
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+)
+
+// Patience turns a hang into a failure, and is not a measure of speed. It covers compiling a heavy
+// kernel: ten seconds of a core, of which a test may get a twentieth while other packages' tests run.
+const Patience = 5 * time.Minute
+
+// backends holds each name that RINGBUS_TEST_BACKENDS may list.
+var backends = map[string]executor.Backend{
+	"go":     goexec.Backend{},
+	"native": resident.Native{},
+	"cuda":   resident.CUDA{},
+}
+
+func startOnCPU(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
+	if p, err := (goexec.Backend{}).Start(ctx, g); err == nil {
+		return p, nil
+	}
+	return resident.Native{}.Start(ctx, g) // its kernels are not compiled in
+}
+
+// Sanitised runs kernels as a GPU does, with many threads to a round, under ThreadSanitizer.
+var Sanitised = resident.Native{Blocks: 2, BlockThreads: 4}
+
+// Names returns the names of the backends to test.
+func Names() []string {
+	usual := "go"
+	if runtime.GOOS == "linux" {
+		usual = "go,native"
+	}
+	return strings.Split(cmp.Or(os.Getenv("RINGBUS_TEST_BACKENDS"), usual), ",")
+}
+
+// Backends returns the backends to test.
+func Backends(tb testing.TB) []executor.Backend {
+	tb.Helper()
+	var chosen []executor.Backend
+	for _, name := range Names() {
+		backend := backends[name]
+		if backend == nil {
+			tb.Fatalf("RINGBUS_TEST_BACKENDS names %q, which this test binary does not have", name)
+		}
+		chosen = append(chosen, backend)
+	}
+	return chosen
+}
+
+// HasNative reports whether native is among the backends to test.
+func HasNative() bool { return slices.Contains(Names(), "native") }
+
+// Data returns the path of a file of public data, or skips the test if that data is absent.
+func Data(tb testing.TB, elements ...string) string {
+	tb.Helper()
+	dir := cmp.Or(os.Getenv("RINGBUS_TEST_DATA"), filepath.Join(moduleRoot(), "..", "shared", "data"))
+	if _, err := os.Stat(dir); err != nil {
+		tb.Skipf("no public test data: %v", err)
+	}
+	return filepath.Join(append([]string{dir}, elements...)...)
+}
+
+func moduleRoot() string {
+	dir, _ := os.Getwd() // without it, the data is reported absent
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}

@@ -1,0 +1,190 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// Input is a record for an ingress ring. One with no record only moves time on.
+type Input struct {
+	Ring   int
+	Key    string
+	Stamp  uint64    // raised to the previous input's if it is lower
+	Now    ring.Time // likewise
+	Record []byte
+}
+
+// Output is a result, in a form that can be compared.
+type Output struct {
+	Input  int // the index of the input behind it; for a tick, of the input that it came before
+	Ring   int // -1 for a fault
+	Key    string
+	Stamp  uint64
+	Now    ring.Time
+	Record []byte // with padding zeroed and one bit pattern for NaN
+	Fault  string // "code: cause"
+}
+
+// Start runs g on a backend until the test ends, or until stop is called.
+func Start(tb testing.TB, backend executor.Backend, g *executor.Graph) (p *executor.Instance, stop func()) {
+	tb.Helper()
+	if _, isGo := backend.(goexec.Backend); !isGo && g.Code.Source == "" {
+		var err error
+		if g.Code, err = cppgen.Graph(g); err != nil {
+			tb.Fatal(err)
+		}
+	}
+	p, err := backend.Start(tb.Context(), g)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	stop = sync.OnceFunc(func() {
+		if err := p.Close(); err != nil {
+			tb.Error(err)
+		}
+	})
+	tb.Cleanup(stop)
+	return p, stop
+}
+
+// Run takes inputs through g on one backend, and returns every result in the outlet's order.
+func Run(tb testing.TB, backend executor.Backend, g *executor.Graph, inputs []Input) []Output {
+	tb.Helper()
+	p, stop := Start(tb, backend, g)
+	defer stop()
+	outputs, err := Drive(p, g, inputs, 0)
+	if err != nil {
+		tb.Fatalf("%+v, after %d results: %v", backend, len(outputs), err)
+	}
+	return outputs
+}
+
+// Drive takes the inputs from the given one on through a partition of g, and ends its inlet.
+// Those before it give the time and the stamp to carry on from.
+func Drive(p *executor.Instance, g *executor.Graph, inputs []Input, from int) ([]Output, error) {
+	defer time.AfterFunc(Patience, p.Stop).Stop()
+
+	causes := make([]int, p.Inlet.Window())
+	abandoned, fed := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(fed)
+		feed(p.Inlet, inputs, from, causes, abandoned)
+	}()
+	outputs, err := collect(p.Outlet, g, causes)
+	close(abandoned)
+	<-fed
+	return outputs, err
+}
+
+func feed(inlet *executor.Inlet, inputs []Input, from int, causes []int, abandoned <-chan struct{}) {
+	claim := func(input int) bool {
+		for inlet.Ready() == 0 {
+			inlet.Flush()
+			select {
+			case <-inlet.Freed():
+			case <-abandoned:
+				return false
+			}
+		}
+		causes[int(inlet.Origin())%len(causes)] = input
+		return true
+	}
+	stamp, now := uint64(1), ring.Time(1)
+	for i, in := range inputs {
+		stamp, now = max(stamp, in.Stamp), max(now, in.Now)
+		if i < from {
+			if i == from-1 {
+				inlet.NextTick(now)
+			}
+			continue
+		}
+		for inlet.NextTick(now) <= now && claim(i) {
+			inlet.PushTick(stamp, now)
+		}
+		if !claim(i) {
+			return
+		}
+		key := ring.TextOf(in.Key)
+		if in.Record == nil {
+			inlet.Push(&key, stamp, now)
+		} else {
+			copy(inlet.Record(in.Ring), in.Record)
+			inlet.Push(&key, stamp, now, in.Ring)
+		}
+		if i&(i+1) == 0 || i%257 == 0 { // bursts of many sizes
+			inlet.Flush()
+		}
+	}
+	inlet.End()
+}
+
+func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs []Output, err error) {
+	for {
+		from, to, err := outlet.Take()
+		if errors.Is(err, io.EOF) {
+			return outputs, nil
+		} else if err != nil {
+			return outputs, err
+		}
+		for origin := from; origin != to; origin++ {
+			for r := outlet.Next(origin); r != nil; r = outlet.Next(origin) {
+				out := Output{Input: causes[int(origin)%len(causes)], Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Now: r.Now}
+				if r.Fault != nil {
+					code, cause := r.Fault.Describe()
+					out.Fault = code + ": " + cause
+				} else {
+					out.Record = make([]byte, len(r.Record))
+					normalise(g.Rings[r.Ring].Record, out.Record, r.Record, g.Rings[r.Ring].Trimmed)
+				}
+				outputs = append(outputs, out)
+			}
+		}
+		outlet.Release()
+	}
+}
+
+// Rivals returns what must agree with Go: the backends to test other than go and, with native, [Sanitised].
+func Rivals(tb testing.TB) []executor.Backend {
+	tb.Helper()
+	rivals := slices.DeleteFunc(Backends(tb), func(b executor.Backend) bool { return b == goexec.Backend{} })
+	if HasNative() {
+		rivals = append(rivals, Sanitised)
+	}
+	return rivals
+}
+
+// Agree runs g on the go backend, fails the test if any of [Rivals] differs by a bit, and returns the results.
+func Agree(tb testing.TB, g *executor.Graph, inputs []Input) []Output {
+	tb.Helper()
+	want := Run(tb, goexec.Backend{}, g, inputs)
+	for _, backend := range Rivals(tb) {
+		if difference := Differ(want, Run(tb, backend, g, inputs)); difference != "" {
+			tb.Errorf("%s %+v differs from go: %s", backend.Name(), backend, difference)
+		}
+	}
+	return want
+}
+
+// Differ describes the first difference between two runs, or returns "".
+func Differ(want, got []Output) string {
+	for i := range min(len(want), len(got)) {
+		if !reflect.DeepEqual(want[i], got[i]) {
+			return fmt.Sprintf("result %d\nwant %+v\n got %+v", i, want[i], got[i])
+		}
+	}
+	if len(want) != len(got) {
+		return fmt.Sprintf("want %d results, got %d", len(want), len(got))
+	}
+	return ""
+}

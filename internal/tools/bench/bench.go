@@ -1,0 +1,135 @@
+// Package bench measures Ringbus through NATS, beside the workers that one would write without it.
+//
+// A row compares two trials. In each round every trial has a turn: its worker starts as a
+// process of its own, is driven from this one, and has every result checked. So a ratio
+// is of two figures that were taken seconds apart, on the same server and data.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+// The bounds of [Options].
+const (
+	maxRounds        = 1000
+	minSize, maxSize = 0.001, 10
+)
+
+// Options says what to measure.
+type Options struct {
+	Program  []string         // a command that calls [Play]
+	Rows     []string         // names of rows or of groups; none means all
+	Backends []worker.Backend // none means all
+	Rounds   int
+	Size     float64 // scales the length of turns, and the data that the recovery rows load
+	Log      *slog.Logger
+}
+
+// Run measures the rows. A trial that fails, as by a wrong result, fails only its own rows.
+func Run(ctx context.Context, opts Options) (*Report, error) {
+	chosen, err := opts.check()
+	if err != nil {
+		return nil, err
+	}
+	a, err := newArena(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer a.close()
+
+	report := &Report{OK: true, Rounds: opts.Rounds, Size: opts.Size, Machine: Machine{
+		Processor: processor(), Cores: runtime.GOMAXPROCS(0), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+	}}
+	backends := survey(ctx, opts.Backends, &report.Machine)
+	for _, g := range chosen {
+		results := g.measure(ctx, a, backends)
+		if ctx.Err() != nil {
+			return nil, fmt.Errorf("the benchmark was interrupted in its %s rows", g.name)
+		}
+		report.Rows = append(report.Rows, results...)
+	}
+	report.OK = !slices.ContainsFunc(report.Rows, func(r Result) bool { return r.Verdict == failed })
+	return report, nil
+}
+
+// check returns the groups that hold a chosen row, with only those rows.
+func (opts Options) check() (chosen []group, _ error) {
+	switch {
+	case opts.Rounds < 1 || opts.Rounds > maxRounds:
+		return nil, fmt.Errorf("--rounds must be from 1 to %d", maxRounds)
+	case !(opts.Size >= minSize && opts.Size <= maxSize):
+		return nil, fmt.Errorf("--size must be from %v to %v", minSize, maxSize)
+	}
+	for _, name := range opts.Rows {
+		if !slices.Contains(Names(), name) {
+			return nil, fmt.Errorf("no row or group is named %q; %s", name, suggest.Instead(name, Names()))
+		}
+	}
+	for _, g := range groups(opts.Size) {
+		if len(opts.Rows) > 0 && !slices.Contains(opts.Rows, g.name) {
+			g.rows = slices.DeleteFunc(g.rows, func(r row) bool { return !slices.Contains(opts.Rows, r.name) })
+		}
+		if len(g.rows) > 0 {
+			chosen = append(chosen, g)
+		}
+	}
+	return chosen, nil
+}
+
+// Names returns what [Options.Rows] may hold.
+func Names() (names []string) {
+	for _, g := range groups(1) {
+		names = append(names, g.name)
+		for _, r := range g.rows {
+			names = append(names, r.name)
+		}
+	}
+	return names
+}
+
+// Describe lists the groups, and what each of their rows compares.
+func Describe() string {
+	var text strings.Builder
+	for _, g := range groups(1) {
+		fmt.Fprintf(&text, "  %s\n", g.name)
+		for _, r := range g.rows {
+			fmt.Fprintf(&text, "    %-22s %s\n", r.name, r.measure)
+		}
+	}
+	return text.String()
+}
+
+// backend is one that was asked for.
+type backend struct {
+	name    worker.Backend
+	missing error // why it cannot run here
+}
+
+func survey(ctx context.Context, asked []worker.Backend, m *Machine) (backends []backend) {
+	for _, name := range []worker.Backend{worker.Go, worker.Native, worker.CUDA} {
+		if len(asked) > 0 && !slices.Contains(asked, name) {
+			continue
+		}
+		b := backend{name: name}
+		switch name {
+		case worker.Native:
+			_, b.missing = resident.FindCompiler()
+		case worker.CUDA:
+			var gpu resident.GPU
+			if gpu, b.missing = (resident.CUDA{}).Probe(ctx); b.missing == nil {
+				m.GPU = gpu.String()
+			}
+		}
+		backends = append(backends, b)
+	}
+	return backends
+}

@@ -1,0 +1,151 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+// Report is the outcome of a run.
+type Report struct {
+	OK      bool     `json:"ok"` // no row failed; one may have missed its target
+	Machine Machine  `json:"machine"`
+	Rounds  int      `json:"rounds"`
+	Size    float64  `json:"size"`
+	Rows    []Result `json:"rows"`
+}
+
+// Machine is where a run took place.
+type Machine struct {
+	Processor string `json:"processor,omitempty"`
+	Cores     int    `json:"cores"`
+	GPU       string `json:"gpu,omitempty"`
+	Go        string `json:"go"`
+	Platform  string `json:"platform"`
+}
+
+func (m Machine) String() string {
+	parts := []string{fmt.Sprintf("%d cores", m.Cores), m.Processor, m.GPU, m.Platform, m.Go}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", ")
+}
+
+// Result is one row on one backend.
+type Result struct {
+	Row      string         `json:"row"`
+	Backend  worker.Backend `json:"backend"`
+	Measure  string         `json:"measure"`
+	Unit     string         `json:"unit"`
+	Ringbus  Standing       `json:"ringbus,omitzero"`
+	Baseline Standing       `json:"baseline,omitzero"`
+	Ratio    Spread         `json:"ratio,omitzero"` // of the two in each round
+	Target   Target         `json:"target,omitzero"`
+	Verdict  verdict        `json:"verdict"`
+	Note     string         `json:"note,omitempty"`
+
+	plotted bool
+}
+
+// Spread sums up a figure over the rounds.
+type Spread struct {
+	Median float64 `json:"median"`
+	Min    float64 `json:"min"`
+	Max    float64 `json:"max"`
+}
+
+// Standing is a worker's figure, and the CPU time that it took for each record.
+type Standing struct {
+	Spread
+	CPUNanos float64 `json:"cpu_ns_per_record,omitempty"`
+}
+
+// Target bounds the median of a ratio or, in a row with no baseline, of Ringbus's figure.
+type Target struct {
+	AtLeast float64 `json:"at_least,omitempty"`
+	AtMost  float64 `json:"at_most,omitempty"`
+	Aim     float64 `json:"aim,omitempty"`
+}
+
+type verdict string
+
+const (
+	met         verdict = "met"
+	missed      verdict = "missed"
+	noTarget    verdict = "no target"
+	notMeasured verdict = "not measured"
+	failed      verdict = "failed"
+)
+
+func (t Target) judge(figure float64) verdict {
+	switch {
+	case t == Target{}:
+		return noTarget
+	case figure >= t.AtLeast && (t.AtMost == 0 || figure <= t.AtMost):
+		return met
+	}
+	return missed
+}
+
+func (t Target) String() string {
+	text := "-"
+	if t.AtLeast > 0 {
+		text = fmt.Sprint(">= ", t.AtLeast)
+	} else if t.AtMost > 0 {
+		text = fmt.Sprint("<= ", t.AtMost)
+	}
+	if t.Aim > 0 {
+		text += fmt.Sprint(", aim ", t.Aim)
+	}
+	return text
+}
+
+// String returns the median, and the range if there is one.
+func (s Spread) String() string {
+	if s.Min == s.Max {
+		return rounded(s.Median)
+	}
+	return fmt.Sprintf("%s (%s-%s)", rounded(s.Median), rounded(s.Min), rounded(s.Max))
+}
+
+// rounded writes three digits of a figure.
+func rounded(figure float64) string {
+	if figure == 0 {
+		return "-"
+	}
+	figure, _ = strconv.ParseFloat(strconv.FormatFloat(figure, 'e', 2, 64), 64) // so that 999.9 counts as thousands
+	suffix := ""
+	if figure >= 1e6 {
+		figure, suffix = figure/1e6, "M"
+	} else if figure >= 1e3 {
+		figure, suffix = figure/1e3, "k"
+	}
+	return strconv.FormatFloat(figure, 'f', max(2-int(math.Floor(math.Log10(max(figure, 1)))), 0), 64) + suffix
+}
+
+// WriteTable prints the rows, and then their notes.
+func (r *Report) WriteTable(w io.Writer) {
+	fmt.Fprintf(w, "%s. Rounds: %d. Size: %v. Medians, with the least and the most.\n\n", r.Machine, r.Rounds, r.Size)
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "ROW\tBACKEND\tRINGBUS\tBASELINE\tUNIT\tRATIO\tTARGET\tVERDICT")
+	var notes []string
+	noted := map[string][]string{}
+	for _, row := range r.Rows {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", row.Row, row.Backend, row.Ringbus, rounded(row.Baseline.Median), row.Unit, row.Ratio, row.Target, row.Verdict)
+		if row.Note != "" {
+			note := fmt.Sprintf("on %s: %s", row.Backend, row.Note)
+			if noted[note] == nil {
+				notes = append(notes, note)
+			}
+			noted[note] = append(noted[note], row.Row)
+		}
+	}
+	_ = table.Flush() // there is nowhere left to report a failure to print
+	for _, note := range notes {
+		fmt.Fprintf(w, "\n%s %s\n", strings.Join(noted[note], ", "), note)
+	}
+}

@@ -1,0 +1,296 @@
+package rig
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+// reader turns a file of cases into a suite, and collects errors on the way.
+type reader struct {
+	suite    Suite
+	pipeline *config.Node
+	vars     Variables
+	varNames []config.Value[string]
+	cases    *config.Node
+	wiring   *wiring // nil unless the pipeline is sound
+	errs     config.Errors
+}
+
+// LoadSuite checks a file of cases and its pipeline. If the file can be read, an error is a [config.Errors].
+func LoadSuite(path string) (*Suite, error) {
+	src, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the cases: %w", err)
+	}
+	root, err := config.ParseNode(path, src, os.LookupEnv)
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{vars: Variables{Values: map[string]string{}}}
+	if r.readSettings(root); r.errs == nil {
+		r.loadPipeline(filepath.Dir(path))
+	}
+	if r.cases != nil {
+		r.readCases()
+	}
+	if r.errs != nil {
+		return nil, r.errs.Err()
+	}
+	return &r.suite, nil
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	return io.ReadAll(io.LimitReader(file, config.MaxBytes+1))
+}
+
+func (r *reader) errorf(pos config.Pos, format string, args ...any) {
+	r.errs = append(r.errs, config.Error{Pos: pos, Message: fmt.Sprintf(format, args...)})
+}
+
+// check reports err, if there is one, at a place.
+func (r *reader) check(pos config.Pos, err error) {
+	if err != nil {
+		r.errorf(pos, "%v", err)
+	}
+}
+
+// takes reports a value that is not of the form that its key takes.
+func (r *reader) takes(e config.Entry, ok bool, form string) bool {
+	if !ok {
+		r.errorf(e.Value.Pos, "%s takes %s, but has %s", e.Key.V, form, e.Value)
+	}
+	return ok
+}
+
+// dispatch gives an entry to the reader of its key.
+func (r *reader) dispatch(what string, e config.Entry, readers map[string]func(config.Entry)) {
+	if read := readers[e.Key.V]; read != nil {
+		read(e)
+		return
+	}
+	r.errorf(e.Key.Pos, "there is no %s %q; %s", what, e.Key.V, suggest.Instead(e.Key.V, slices.Sorted(maps.Keys(readers))))
+}
+
+func (r *reader) readSettings(root *config.Node) {
+	if slices.ContainsFunc(root.Entries, func(e config.Entry) bool { return e.Key.V == "kernels" }) {
+		r.errorf(root.Pos, "this is a pipeline; give a file of cases that names it, as in pipeline: %s", filepath.Base(root.Pos.File))
+		return
+	}
+	for _, e := range root.Entries {
+		r.dispatch("key", e, map[string]func(config.Entry){
+			"pipeline": func(e config.Entry) {
+				r.takes(e, e.Value.Kind == config.Scalar, "the path of a pipeline file")
+				r.pipeline = e.Value
+			},
+			"cases": func(e config.Entry) {
+				r.takes(e, len(e.Value.Entries) > 0, "a map from each case's name to its steps")
+				r.cases = e.Value
+			},
+			"vars": r.readVars, "clock": r.readClock, "tolerance": r.readTolerance,
+		})
+	}
+	if r.errs == nil && (r.pipeline == nil || r.cases == nil) {
+		r.errorf(root.Pos, "a file of cases needs both pipeline: FILE and cases: {NAME: [STEP, ...]}")
+	}
+}
+
+func (r *reader) readVars(e config.Entry) {
+	r.takes(e, e.Value.Kind == config.Map, "a map such as {NAME: value}")
+	for _, v := range e.Value.Entries {
+		r.takes(v, v.Value.Kind == config.Scalar, "text")
+		r.vars.Values[v.Key.V], r.varNames = v.Value.Text, append(r.varNames, v.Key)
+	}
+}
+
+func (r *reader) readClock(e config.Entry) {
+	start, err := time.Parse(time.RFC3339Nano, strings.Replace(e.Value.Text, " ", "T", 1))
+	if r.takes(e, err == nil, "a time such as 2025-01-31T09:30:00Z") {
+		r.check(e.Value.Pos, checkTime(start))
+	}
+	r.suite.options.Start = start
+}
+
+func (r *reader) readTolerance(e config.Entry) {
+	tolerance, err := strconv.ParseFloat(e.Value.Text, 64)
+	if r.takes(e, err == nil, "a number such as 0.001") {
+		r.check(e.Value.Pos, checkTolerance(tolerance))
+	}
+	r.suite.options.Tolerance = tolerance
+}
+
+func (r *reader) loadPipeline(dir string) {
+	path := filepath.FromSlash(strings.ReplaceAll(r.pipeline.Text, `\`, "/"))
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
+	p, err := plan.Load(path, PlanOptions(r.vars.Lookup))
+	if faults, ok := errors.AsType[config.Errors](err); ok {
+		r.errs = append(r.errs, faults...)
+	} else if err != nil {
+		r.errorf(r.pipeline.Pos, "%v; its path is relative to this file", err)
+	} else {
+		r.suite.Plan, r.wiring = p, new(wiringOf(p))
+		for _, name := range r.varNames {
+			r.check(name.Pos, r.vars.CheckRead(name.V))
+		}
+	}
+}
+
+func (r *reader) readCases() {
+	for _, e := range r.cases.Entries {
+		c := Case{Name: e.Key.V, Pos: e.Key.Pos}
+		if len(e.Value.Items) == 0 {
+			r.errorf(e.Key.Pos, "case %q has no list of steps; start each step with a dash, as in - publish: {SUBJECT: PAYLOAD}", c.Name)
+		}
+		for _, item := range e.Value.Items {
+			if item.Kind != config.Map || len(item.Entries) == 0 {
+				r.errorf(item.Pos, "a step is a map such as publish: {SUBJECT: PAYLOAD}, but this is %s", item)
+			}
+			for _, action := range item.Entries {
+				r.readStep(&c, action)
+			}
+		}
+		r.suite.Cases = append(r.suite.Cases, c)
+	}
+}
+
+func (c *Case) add(e config.Entry, do func(*Rig) error) {
+	c.steps = append(c.steps, step{e.Key.Pos, do})
+}
+
+func (r *reader) readStep(c *Case, e config.Entry) {
+	r.dispatch("step", e, map[string]func(config.Entry){
+		"publish": func(e config.Entry) { r.readSend(c, e, (*Rig).Publish) },
+		"request": func(e config.Entry) { r.readSend(c, e, (*Rig).Request) },
+		"expect":  func(e config.Entry) { r.readExpect(c, e) },
+		"reply":   func(e config.Entry) { r.expect(c, e, Reply) },
+		"dead": func(e config.Entry) {
+			r.takes(e, e.Value.Kind == config.Scalar, "a dead letter's code, or words from its cause")
+			c.add(e, func(rig *Rig) error { _, err := rig.ExpectDead(e.Value.Text); return err })
+		},
+		"discard": func(e config.Entry) {
+			if r.takes(e, e.Value.Kind == config.Scalar, "a subject") && r.wiring != nil {
+				r.check(e.Value.Pos, r.wiring.checkOutput(e.Value.Text))
+			}
+			c.add(e, func(rig *Rig) error { _, err := rig.All(e.Value.Text); return err })
+		},
+		"advance": func(e config.Entry) {
+			span, err := time.ParseDuration(e.Value.Text)
+			r.takes(e, err == nil && span >= 0, "a span of time such as 30s or 1h30m")
+			c.add(e, func(rig *Rig) error { return rig.Advance(span) })
+		},
+	})
+}
+
+func (r *reader) readSend(c *Case, e config.Entry, send func(*Rig, string, Payload) error) {
+	r.takes(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}")
+	for _, message := range e.Value.Entries {
+		payload := Payload{Data: []byte(message.Value.Text), Verbatim: true}
+		if message.Value.Kind != config.Null && !message.Value.Quoted {
+			payload = Payload{Data: r.appendJSON(nil, message.Value)}
+		}
+		if r.wiring != nil {
+			_, err := r.wiring.encode(message.Key.V, payload)
+			r.check(message.Key.Pos, err)
+		}
+		c.add(message, func(rig *Rig) error { return send(rig, message.Key.V, payload) })
+	}
+}
+
+func (r *reader) readExpect(c *Case, e config.Entry) {
+	if strings.EqualFold(e.Value.Text, "nothing") {
+		c.add(e, (*Rig).ExpectNothing)
+		return
+	}
+	r.takes(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}, or the word nothing")
+	for _, message := range e.Value.Entries {
+		r.expect(c, message, message.Key.V)
+	}
+}
+
+func (r *reader) expect(c *Case, e config.Entry, subject string) {
+	if r.wiring != nil {
+		r.check(e.Key.Pos, r.wiring.checkOutput(subject))
+	}
+	want := r.appendJSON(nil, e.Value)
+	c.add(e, func(rig *Rig) error { return rig.Expect(subject, want) })
+}
+
+// yamlNumber splits a decimal number into what JSON allows of it. One with a leading zero, such as a postcode, is text.
+var yamlNumber = regexp.MustCompile(`^(?:\+|(-))?(?:(0|[1-9][0-9_]*)(?:(\.[0-9]+)|\.)?|(\.[0-9]+))([eE][-+]?[0-9]+)?$`)
+
+// appendJSON keeps the order of members and the digits of numbers.
+func (r *reader) appendJSON(dst []byte, n *config.Node) []byte {
+	switch n.Kind {
+	case config.List:
+		dst = append(dst, '[')
+		for i, item := range n.Items {
+			dst = r.appendJSON(appendComma(dst, i), item)
+		}
+		return append(dst, ']')
+	case config.Map:
+		dst = append(dst, '{')
+		for i, e := range n.Entries {
+			r.checkMember(e)
+			dst = r.appendJSON(append(appendString(appendComma(dst, i), e.Key.V), ':'), e.Value)
+		}
+		return append(dst, '}')
+	case config.Scalar:
+		return appendScalar(dst, n)
+	}
+	return append(dst, "null"...)
+}
+
+var notAName = regexp.MustCompile(`^[0-9]+$|:`)
+
+// checkMember refuses {a: 1,5} and {a:1}, in which YAML finds a field that has no value.
+func (r *reader) checkMember(e config.Entry) {
+	if e.Value.Kind == config.Null && notAName.MatchString(e.Key.V) {
+		r.errorf(e.Key.Pos, "YAML reads %q as a field with no value; write a space after each colon, and a point in a decimal number", e.Key.V)
+	}
+}
+
+func appendScalar(dst []byte, n *config.Node) []byte {
+	switch parts, lower := yamlNumber.FindStringSubmatch(n.Text), strings.ToLower(n.Text); {
+	case n.Quoted:
+	case lower == "true" || lower == "false":
+		return append(dst, lower...)
+	case parts != nil:
+		if parts[4] != "" {
+			parts[2] = "0"
+		}
+		return append(dst, strings.ReplaceAll(strings.Join(parts[1:], ""), "_", "")...)
+	}
+	return appendString(dst, n.Text)
+}
+
+func appendComma(dst []byte, index int) []byte {
+	if index > 0 {
+		return append(dst, ',')
+	}
+	return dst
+}
+
+func appendString(dst []byte, text string) []byte {
+	quoted, _ := json.Marshal(text) // a string cannot fail
+	return append(dst, quoted...)
+}

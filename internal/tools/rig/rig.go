@@ -1,0 +1,270 @@
+// Package rig runs a pipeline under test, for both ringbustest and "worker test":
+// on a server of its own, by a clock that moves only when told to.
+//
+// Every call returns once the pipeline has done all that it will do, so an output
+// that has not come by then never will, and nothing has to wait for a timeout.
+// Payloads are JSON here, whatever their topic's codec.
+package rig
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+const (
+	patience = time.Minute // for one input's results; only a kernel that never returns should meet it
+	maxTicks = 100_000     // of one kernel in one Advance
+)
+
+var errBusy = fmt.Errorf("the pipeline is still busy after %v; look for a kernel that never returns", patience)
+
+// The clock starts at a multiple of every usual tick period, and stays where a ring.Time and a stamp can hold it.
+var (
+	defaultStart = time.Date(2025, time.January, 1, 0, 0, 0, 0, time.UTC)
+	earliest     = time.Unix(0, 0).UTC()
+	latest       = time.Date(2150, time.January, 1, 0, 0, 0, 0, time.UTC)
+)
+
+// Options configures a rig. The zero value is ready to use.
+type Options struct {
+	Backend   worker.Backend // the default is BackendFor's
+	Start     time.Time      // what the clock reads at first
+	Tolerance float64        // by how much a number may differ from the one expected
+	Log       *slog.Logger
+}
+
+// Rig is a pipeline under test. It serves one goroutine.
+type Rig struct {
+	plan      *plan.Plan
+	tolerance float64
+	now       atomic.Int64
+	wiring    wiring
+
+	server *bus.Server
+	client *nats.Conn
+	node   *worker.Worker
+
+	stopped context.Context // ends with the node; its cause is why
+	stop    func() error    // drains the node and returns its outcome
+
+	mu      sync.Mutex
+	arrived []*nats.Msg
+
+	waiting []Message // not yet claimed, in order of arrival
+}
+
+// PlanOptions returns those for a pipeline under test, which needs neither JetStream nor a GPU.
+func PlanOptions(lookupEnv func(string) (string, bool)) plan.Options {
+	return plan.Options{LookupEnv: lookupEnv, WithoutJetStream: true, AnyBackend: true}
+}
+
+// BackendFor returns the backend that a test takes if none is asked for: the one that
+// starts soonest. It overrides the stages' own, so that a test needs no GPU.
+func BackendFor(p *plan.Plan, asked worker.Backend) worker.Backend {
+	if asked != "" && asked != worker.Auto {
+		return asked
+	}
+	for _, s := range p.Stages {
+		if slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool { return k.Def.Compiled == nil }) {
+			return worker.Native
+		}
+	}
+	return worker.Go
+}
+
+// Start starts every partition of every stage. ctx bounds only the start. The caller must close the rig.
+func Start(ctx context.Context, p *plan.Plan, opts Options) (*Rig, error) {
+	start := opts.Start
+	if start.IsZero() {
+		start = defaultStart
+	}
+	if err := cmp.Or(checkTime(start), checkTolerance(opts.Tolerance)); err != nil {
+		return nil, err
+	}
+	r := &Rig{plan: p, tolerance: opts.Tolerance, wiring: wiringOf(p)}
+	r.now.Store(start.UnixNano())
+	if err := r.start(ctx, opts); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func checkTime(t time.Time) error {
+	if t.Before(earliest) || t.After(latest) {
+		return fmt.Errorf("the clock cannot read %s; keep it between %d and %d", t.Format(time.RFC3339), earliest.Year(), latest.Year())
+	}
+	return nil
+}
+
+func checkTolerance(tolerance float64) error {
+	if tolerance < 0 || math.IsNaN(tolerance) || math.IsInf(tolerance, 0) {
+		return fmt.Errorf("the tolerance cannot be %v; write a number such as 0.001", tolerance)
+	}
+	return nil
+}
+
+// start uses a server without JetStream, so no lease can run out while a test stands at a breakpoint.
+func (r *Rig) start(ctx context.Context, opts Options) (err error) {
+	mappings := map[string]string{}
+	for _, m := range r.plan.Mappings() {
+		mappings[m.From] = m.To
+	}
+	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: opts.Log, Mappings: mappings}); err != nil {
+		return err
+	}
+	r.node, err = worker.Start(ctx, r.plan, worker.Options{
+		Server: r.server.URL(), Backend: BackendFor(r.plan, opts.Backend), Now: r.now.Load, Log: opts.Log,
+	})
+	if err != nil {
+		return err
+	}
+	running, drain := context.WithCancel(context.Background())
+	stopped, end := context.WithCancelCause(context.Background())
+	var outcome error
+	go func() {
+		outcome = r.node.Wait(running)
+		end(cmp.Or(outcome, errors.New("the pipeline has been stopped")))
+	}()
+	r.stopped, r.stop = stopped, func() error {
+		drain()
+		select {
+		case <-stopped.Done():
+			return outcome
+		case <-time.After(patience): // nothing can stop a kernel that runs on the go backend
+			return errBusy
+		}
+	}
+	return r.listen()
+}
+
+// listen takes one subscription for everything, since separate ones would repeat a message that several match.
+func (r *Rig) listen() (err error) {
+	if r.client, err = nats.Connect(r.server.URL(), nats.NoEcho(), nats.NoReconnect()); err != nil {
+		return err
+	}
+	all, err := r.client.Subscribe(">", func(m *nats.Msg) {
+		if r.wiring.isResult(m) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.arrived = append(r.arrived, m)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(all.SetPendingLimits(-1, -1), r.client.Flush())
+}
+
+// Close stops the pipeline and its server.
+func (r *Rig) Close() (err error) {
+	if r.stop != nil {
+		err = r.stop()
+	}
+	r.client.Close()
+	if r.server != nil {
+		r.server.Close()
+	}
+	return err
+}
+
+// URL returns where other clients reach the server.
+func (r *Rig) URL() string { return r.server.URL() }
+
+// Now reads the clock.
+func (r *Rig) Now() time.Time { return time.Unix(0, r.now.Load()).UTC() }
+
+// Publish sends a message to an input.
+func (r *Rig) Publish(subject string, p Payload) error { return r.send(subject, "", p) }
+
+// Request is Publish with a reply subject. The answer is a message on [Reply].
+func (r *Rig) Request(subject string, p Payload) error {
+	return r.send(subject, replyPrefix+subject, p)
+}
+
+func (r *Rig) send(subject, reply string, p Payload) error {
+	data, err := r.wiring.encode(subject, p)
+	if err != nil {
+		return err
+	}
+	if err := r.client.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: data}); err != nil {
+		return fmt.Errorf("cannot publish to %s: %w", subject, err)
+	}
+	return r.settle()
+}
+
+// Advance moves the clock on. It stops at each tick, so that what one
+// kernel's tick emits meets the next at that time, as it would in real time.
+func (r *Rig) Advance(d time.Duration) error {
+	if d < 0 {
+		return fmt.Errorf("the clock cannot go back by %v", -d)
+	}
+	if err := checkTime(r.Now().Add(d)); err != nil {
+		return err
+	}
+	for _, period := range r.wiring.periods {
+		if d/period > maxTicks {
+			return fmt.Errorf("%v is more than %d ticks of %v; move the clock less, or make the period a variable that the test sets", d, maxTicks, period)
+		}
+	}
+	err := r.settle() // what other clients have sent belongs to the time before
+	for now, end := r.now.Load(), r.now.Load()+int64(d); now < end && err == nil; {
+		next := end
+		for _, period := range r.wiring.periods {
+			next = min(next, now-now%int64(period)+int64(period))
+		}
+		now = next
+		r.now.Store(now)
+		err = r.settle()
+	}
+	return err
+}
+
+// settle returns once waiting holds the results of all that the server has been sent.
+func (r *Rig) settle() error {
+	ctx, cancel := context.WithTimeoutCause(r.stopped, patience, errBusy)
+	defer cancel()
+	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.node.Settle, r.client.FlushWithContext, r.collect} {
+		if err := step(ctx); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+	}
+	if dropped := r.node.Counts().Dropped; dropped > 0 {
+		return fmt.Errorf("the pipeline dropped %d records", dropped)
+	}
+	return nil
+}
+
+// collect moves what the client has received to waiting.
+func (r *Rig) collect(ctx context.Context) error {
+	handled := make(chan struct{})
+	if err := r.client.Barrier(func() { close(handled) }); err != nil {
+		return err
+	}
+	select {
+	case <-handled:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, m := range r.arrived {
+		r.waiting = append(r.waiting, r.wiring.decode(m))
+	}
+	r.arrived = nil
+	return nil
+}

@@ -1,0 +1,194 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+// Reply stands for a subject where the answer to a request is meant. No real subject has a space.
+const Reply = "the reply"
+
+// replyPrefix goes before a request's subject to make its reply subject, which so tells the answer's codec.
+const replyPrefix = "_INBOX.rig."
+
+// Payload is what a test sends.
+type Payload struct {
+	Data     []byte
+	Verbatim bool // Data is not JSON to put into the topic's codec, but the very bytes
+}
+
+// endpoint is a topic where the pipeline meets NATS.
+type endpoint struct {
+	subject string // as the file has it
+	filter  string
+	format  codec.Format
+	record  *schema.Type // matters only for raw, where all of a topic's kernels agree on it
+	batched bool
+}
+
+// wiring is what a test needs to know of a plan.
+type wiring struct {
+	inputs, outputs []endpoint
+	replies         []endpoint // each with the subject of the requests that it answers
+	dead, internal  string
+	periods         []time.Duration // of ticks
+}
+
+// keyed finds the first named token of an output's subject. A key may hold dots, so anything can follow.
+var keyed = regexp.MustCompile(`\{.*`)
+
+func wiringOf(p *plan.Plan) wiring {
+	w := wiring{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
+	for _, s := range p.Stages {
+		for _, in := range s.Inputs {
+			w.addInput(s, in)
+		}
+		for ring := range s.Routes {
+			w.addOutputs(s, ring)
+		}
+		for _, k := range s.Graph.Kernels {
+			if k.Tick > 0 {
+				w.periods = append(w.periods, k.Tick)
+			}
+		}
+	}
+	return w
+}
+
+func (w *wiring) addInput(s *plan.Stage, in plan.Input) {
+	published := in.Subject
+	if in.Mapping != nil {
+		published, _ = published.Mapping(s.Partitions)
+	}
+	subject, filter := published.String(), published.Filter()
+	w.inputs = append(w.inputs, endpoint{subject, filter, in.Format, s.Graph.Rings[in.Rings[0]].Record, false})
+
+	reached := slices.Clone(in.Rings)
+	for _, k := range s.Graph.Kernels {
+		if slices.ContainsFunc(k.Inputs, func(from executor.Input) bool { return slices.Contains(reached, from.Ring) }) {
+			reached = append(reached, k.Outputs...)
+		}
+	}
+	for _, ring := range reached {
+		for _, route := range s.Routes[ring] {
+			if out := s.Outputs[route.Output]; out.Reply {
+				w.replies = append(w.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, false})
+			}
+		}
+	}
+}
+
+func (w *wiring) addOutputs(s *plan.Stage, ring int) {
+	for _, route := range s.Routes[ring] {
+		if out := s.Outputs[route.Output]; out.Subject != nil {
+			subject := out.Subject.String()
+			w.outputs = append(w.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
+		}
+	}
+}
+
+// find returns the endpoint of a subject, which may have wildcards. Of several, it takes the one with the most fixed text.
+func find(endpoints []endpoint, subject string) (found *endpoint) {
+	best := -1
+	for i, e := range endpoints {
+		if !server.SubjectsCollide(e.filter, subject) {
+			continue
+		}
+		tokens, score := strings.Split(subject, "."), 0
+		for token := range strings.SplitSeq(e.subject, ".") {
+			if slices.Contains(tokens, token) {
+				score++
+			}
+		}
+		if score > best {
+			found, best = &endpoints[i], score
+		}
+	}
+	return found
+}
+
+func subjectsOf(endpoints []endpoint) string {
+	var subjects []string
+	for _, e := range endpoints {
+		if !slices.Contains(subjects, e.subject) {
+			subjects = append(subjects, e.subject)
+		}
+	}
+	return suggest.Or(subjects)
+}
+
+// checkInput refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
+func (w *wiring) checkInput(subject string) error {
+	if !server.IsValidPublishSubject(subject) || find(w.inputs, subject) == nil {
+		return fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(w.inputs))
+	}
+	return nil
+}
+
+// checkOutput refuses a subject on which nothing can arrive.
+func (w *wiring) checkOutput(subject string) error {
+	switch {
+	case subject == Reply && len(w.replies) == 0:
+		return errors.New("the pipeline answers no request; give a topic reply: true")
+	case subject == Reply:
+	case len(w.outputs) == 0:
+		return fmt.Errorf("no output writes %q, or any other subject", subject)
+	case !server.IsValidSubject(subject) || find(w.outputs, subject) == nil:
+		return fmt.Errorf("no output writes %q; the pipeline writes %s", subject, subjectsOf(w.outputs))
+	}
+	return nil
+}
+
+// isResult leaves out what stages say to each other, and the reply to a failed request, which repeats its dead letter.
+func (w *wiring) isResult(m *nats.Msg) bool {
+	switch {
+	case m.Subject == w.dead:
+		return true
+	case strings.HasPrefix(m.Subject, replyPrefix):
+		return m.Header.Get("Nats-Service-Error") == ""
+	}
+	return !strings.HasPrefix(m.Subject, w.internal) && find(w.outputs, m.Subject) != nil
+}
+
+func (w *wiring) encode(subject string, p Payload) ([]byte, error) {
+	if err := w.checkInput(subject); err != nil || p.Verbatim {
+		return p.Data, err
+	}
+	in := find(w.inputs, subject)
+	data, err := in.fromJSON(p.Data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot write the payload for %s as %s: %w", subject, in.format, err)
+	}
+	return data, nil
+}
+
+func (w *wiring) decode(m *nats.Msg) Message {
+	if m.Subject == w.dead {
+		return Message{Subject: m.Header.Get("Ring-Subject"), Data: m.Data, Dead: m.Header.Get("Ring-Error")}
+	}
+	subject, out := m.Subject, find(w.outputs, m.Subject)
+	if request, ok := strings.CutPrefix(subject, replyPrefix); ok {
+		subject, out = Reply, find(w.replies, request)
+	}
+	if len(m.Data) == 0 || out == nil {
+		return Message{Subject: subject, Data: []byte("null")}
+	}
+	data, err := out.toJSON(m.Data)
+	if err != nil {
+		data = m.Data // shown as it is, and equal to nothing
+	}
+	return Message{Subject: subject, Data: data}
+}

@@ -1,0 +1,280 @@
+package causal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ringbus/ringbus/hlc"
+)
+
+const (
+	ticksPerWait = 8 // periods in MaxWait
+
+	// By default an endpoint's channels of one direction share a budget, within bounds for each.
+	budgetBytes    = 32 << 20
+	minWindowBytes = 256 << 10
+	maxWindowBytes = 4 << 20
+
+	defaultFrameBytes = 128 << 10
+)
+
+// Address names a partition. A stage's name has at most 255 bytes.
+type Address struct {
+	Stage     string
+	Partition int
+}
+
+func (a Address) String() string { return fmt.Sprintf("stage %s, partition %d", a.Stage, a.Partition) }
+
+// Edge stands for the channels to or from every partition of one stage. In each direction
+// a stage may have two edges: one for its feedback links, and one for the rest.
+type Edge struct {
+	Stage      string
+	Partitions int
+	Feedback   bool            // outside the causal order; it never makes the egress wait
+	Links      map[uint16]Link // by the number that records carry
+}
+
+// Link is one kind of record on an edge.
+type Link struct {
+	RecordBytes int
+	MaxHops     uint16 // on a feedback edge, a record with this many hops behind it is refused
+}
+
+// Config describes one partition's place in a pipeline.
+type Config struct {
+	Self Address
+	// Incarnation is above zero, new for each endpoint, and greater than those that had this address before.
+	// One that is lower is refused until the other has closed, or been silent for MaxWait.
+	Incarnation uint64
+	// Fingerprint is equal at endpoints that agree on links and their records.
+	Fingerprint uint64
+
+	From, To  []Edge
+	Unordered bool          // take frames as they arrive, and never wait
+	MaxWait   time.Duration // how long a peer may be silent; zero means a second
+
+	MaxPayload int // the most bytes in a message
+	FrameBytes int // the size at which a frame is cut, unless one record is larger; zero means 128 KiB
+	// WindowBytes bounds each channel's queue, at the receiver and at the sender, which may pass it
+	// by one flush. Zero shares 32 MiB among the channels, giving each from 256 KiB to 4 MiB.
+	WindowBytes int
+
+	Clock *hlc.Clock // the one that stamps this partition's inputs
+
+	// These are called one at a time, with the endpoint locked, so they must not call it.
+	// Send keeps no reference to the payload. It may block or lose the message, but keeps the order.
+	Send   func(to Address, payload []byte)
+	Report func(Event)
+}
+
+// Endpoint is one partition's end of all its channels.
+//
+// Add and Flush belong to one goroutine. Any goroutine may call the other methods.
+type Endpoint struct {
+	config   Config
+	ins      []*inbound
+	outs     []*outbound
+	edges    [][]*outbound // outs by edge and partition
+	byOrigin map[channelID]*inbound
+	byTarget map[channelID]*outbound
+
+	inWindow, outWindow int
+	headBytes           int // of every message that this endpoint sends
+	readable, writable  chan struct{}
+
+	// The egress's own.
+	touched []*outbound // those with open frames
+	cause   hlc.Stamp   // ≥ the device stamp of every record added
+
+	mu        sync.Mutex
+	scratch   []byte    // for messages without records
+	arrivals  uint64    // frames queued so far
+	highest   hlc.Stamp // ≥ the stamp of every frame queued so far
+	released  hlc.Stamp // ≥ that of every frame released in causal order
+	started   bool      // every receiver has answered or been given up on
+	stopping  bool
+	ended     bool // nothing more is taken in
+	finishing bool // nothing more will be flushed
+	closed    bool
+
+	heldSince int64 // when Next first found frames of which none could go; zero if it has released one since
+	waited    time.Duration
+}
+
+type channelID struct {
+	Address
+	feedback bool
+}
+
+// New returns an endpoint that has sent nothing yet.
+func New(config Config) *Endpoint {
+	config.MaxWait = cmp.Or(config.MaxWait, time.Second)
+	config.FrameBytes = min(cmp.Or(config.FrameBytes, defaultFrameBytes), config.MaxPayload)
+	e := &Endpoint{
+		config: config, byOrigin: map[channelID]*inbound{}, byTarget: map[channelID]*outbound{},
+		headBytes: fixedHeadBytes + len(config.Self.Stage),
+		readable:  make(chan struct{}, 1), writable: make(chan struct{}, 1),
+	}
+	e.scratch = make([]byte, e.headBytes)
+	for _, edge := range config.From {
+		sizes := sizesByLink(edge.Links)
+		for partition := range edge.Partitions {
+			c := &inbound{peer: newPeer(edge, partition), sizes: sizes, ordered: !edge.Feedback && !config.Unordered}
+			e.ins, e.byOrigin[c.channelID] = append(e.ins, c), c
+		}
+	}
+	for _, edge := range config.To {
+		for partition := range edge.Partitions {
+			c := &outbound{peer: newPeer(edge, partition)}
+			e.outs, e.byTarget[c.channelID] = append(e.outs, c), c
+		}
+		e.edges = append(e.edges, e.outs[len(e.outs)-edge.Partitions:])
+	}
+	e.inWindow = cmp.Or(config.WindowBytes, shareOfBudget(len(e.ins)))
+	e.outWindow = cmp.Or(config.WindowBytes, shareOfBudget(len(e.outs)))
+	return e
+}
+
+func shareOfBudget(channels int) int {
+	return min(max(budgetBytes/max(channels, 1), minWindowBytes), maxWindowBytes)
+}
+
+// Open introduces the endpoint to its peers. Call it once the inbox is sure to get their answers.
+func (e *Endpoint) Open() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.ins {
+		e.grant(c, flagAsk)
+	}
+	for _, c := range e.outs {
+		e.heartbeat(c, flagAsk)
+	}
+}
+
+// Receive takes a message from the inbox. It keeps the payload, and reports whatever is wrong with it.
+func (e *Endpoint) Receive(payload []byte) {
+	var m message
+	in, out, err := e.route(&m, payload)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case e.closed:
+	case err != nil:
+		e.config.Report(Event{Kind: kindOf(err), Peer: Address{string(m.stage), m.partition}, Err: err})
+	case in != nil:
+		e.receiveFrame(in, &m)
+	default:
+		e.receiveGrant(out, &m)
+	}
+}
+
+// route checks a message and finds its channel. It reads nothing that changes, so it needs no lock.
+func (e *Endpoint) route(m *message, payload []byte) (in *inbound, out *outbound, err error) {
+	if err := m.parse(payload); err != nil {
+		return nil, nil, err
+	}
+	if m.fingerprint != e.config.Fingerprint {
+		return nil, nil, fmt.Errorf("%w: its fingerprint is %016x, not %016x", ErrMismatch, m.fingerprint, e.config.Fingerprint)
+	}
+	if m.has(flagGrant) {
+		out = e.byTarget[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]
+	} else if in = e.byOrigin[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]; in != nil {
+		err = checkRecords(m.body, m.records, in.sizes)
+	}
+	if in == nil && out == nil {
+		err = fmt.Errorf("%w: this partition has no such channel", ErrMismatch)
+	}
+	return in, out, err
+}
+
+func kindOf(err error) Kind {
+	switch {
+	case errors.Is(err, ErrVersion):
+		return UnknownVersion
+	case errors.Is(err, ErrMismatch):
+		return Mismatch
+	}
+	return BadFrame
+}
+
+// Period returns the time between calls of Tick.
+func (e *Endpoint) Period() time.Duration {
+	return max(e.config.MaxWait/ticksPerWait, time.Millisecond)
+}
+
+// Tick says that a period has passed in which the inbox was being read. Silence is counted in ticks,
+// so skip those that were missed: a process that was frozen or disconnected then blames no peer.
+func (e *Endpoint) Tick() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return
+	}
+	for _, c := range e.ins {
+		e.tickInbound(c)
+	}
+	for _, c := range e.outs {
+		e.tickOutbound(c)
+	}
+}
+
+// Queued returns how many frames wait to be released, and how many wait for credit from a receiver that is there.
+func (e *Endpoint) Queued() (unread, unsent int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.ins {
+		unread += c.queue.len()
+	}
+	for _, c := range e.outs {
+		if !c.absent() {
+			unsent += c.backlog.len()
+		}
+	}
+	return unread, unsent
+}
+
+// Close tells the peers not to wait for this endpoint. It returns the frames that were received
+// but not released, and those flushed but not sent. The ingress and the egress must have stopped.
+func (e *Endpoint) Close() (unread, unsent []Frame) {
+	e.Flush()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, nil
+	}
+	e.closed, e.ended = true, true
+	for _, c := range e.ins {
+		for c.queue.len() > 0 {
+			unread = append(unread, c.take())
+		}
+		e.grant(c, 0)
+	}
+	for _, c := range e.outs {
+		unsent = e.takeBacklog(c, unsent)
+		e.heartbeat(c, flagGone)
+		e.writeOff(c)
+	}
+	return unread, unsent
+}
+
+// send fills in who m is from and for, and sends it. The payload starts with room for the head.
+func (e *Endpoint) send(to *peer, m *message, payload []byte) {
+	m.fingerprint, m.partition = e.config.Fingerprint, e.config.Self.Partition
+	m.from, m.to = e.config.Incarnation, to.incarnation
+	if to.feedback {
+		m.flags |= flagFeedback
+	}
+	m.appendHead(payload[:0], e.config.Self.Stage)
+	e.config.Send(to.Address, payload)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

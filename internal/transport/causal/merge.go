@@ -1,0 +1,112 @@
+package causal
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ringbus/ringbus/hlc"
+)
+
+// Readable is signalled when Next may have a frame, or Ended may have become true.
+func (e *Endpoint) Readable() <-chan struct{} { return e.readable }
+
+func (e *Endpoint) wakeIngress() {
+	if e.stopping || slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
+		signal(e.readable)
+	}
+}
+
+// Next releases a frame, if there is one that no cause of its records can still precede.
+// Otherwise it nudges the senders that hold one up. It does not wait.
+func (e *Endpoint) Next() (f Frame, ok bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	c := e.choose()
+	if c == nil {
+		if e.heldSince == 0 && slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
+			e.heldSince = e.config.Clock.Physical()
+		}
+		return Frame{}, false
+	}
+	if e.heldSince != 0 {
+		e.waited, e.heldSince = e.waited+time.Duration(max(e.config.Clock.Physical()-e.heldSince, 0)), 0
+	}
+	f = c.take()
+	if c.ordered {
+		f.Late = f.Stamp < e.released
+		e.released = max(e.released, f.Stamp)
+	}
+	if f.Late {
+		e.config.Report(Event{Kind: Late, Peer: c.Address, Records: uint64(f.Records)})
+	}
+	if e.owesCredit(c) {
+		e.grant(c, 0)
+	}
+	if e.stopping {
+		signal(e.readable) // this may have been the last
+	}
+	f.Stamp = e.config.Clock.Follow(f.Stamp)
+	return f, true
+}
+
+// Waited returns the total time in which frames were queued, and the merge could release none.
+func (e *Endpoint) Waited() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.waited
+}
+
+// Mark returns a function that reports whether all the frames that are queued now have been released.
+func (e *Endpoint) Mark() (released func() bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	last := e.arrivals
+	return func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return !slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 && c.queue.first().arrival <= last })
+	}
+}
+
+// choose returns the channel to take from. Of the frames that may go, that is the first to have arrived.
+func (e *Endpoint) choose() *inbound {
+	var lowest, oldest *inbound
+	for _, c := range e.ins {
+		switch {
+		case c.queue.len() == 0:
+		case c.ordered:
+			if lowest == nil || c.queue.first().stamp < lowest.queue.first().stamp {
+				lowest = c
+			}
+		case oldest == nil || c.queue.first().arrival < oldest.queue.first().arrival:
+			oldest = c
+		}
+	}
+	if lowest == nil || !e.passed(lowest.queue.first().stamp) {
+		return oldest
+	}
+	if oldest != nil && oldest.queue.first().arrival < lowest.queue.first().arrival {
+		return oldest
+	}
+	return lowest
+}
+
+// passed reports whether every channel has passed the lowest stamp in the queues, and nudges those that have not.
+// Equal stamps may go in any order, since an effect's is greater than its cause's.
+func (e *Endpoint) passed(stamp hlc.Stamp) bool {
+	all := true
+	for _, c := range e.ins {
+		if !c.ordered || c.queue.len() > 0 || c.mark >= stamp || c.absent() {
+			continue
+		}
+		all = false
+		if !c.awaited() { // one nudge at a time, and it covers all that is queued
+			c.nudged = e.highest
+			e.grant(c, flagAsk)
+		}
+	}
+	return all
+}
+
+// awaited reports that a nudge has not yet been answered in full.
+func (c *inbound) awaited() bool { return c.mark < c.nudged }

@@ -1,0 +1,175 @@
+package causal
+
+import "github.com/ringbus/ringbus/hlc"
+
+// inbound is the receiving end of a channel.
+type inbound struct {
+	peer
+	sizes   []int // of records, by link
+	ordered bool  // it takes part in the causal merge
+	session
+	former struct{ incarnation, count uint64 } // where the session before it ended
+
+	queue       fifo[queued] // may still hold frames of an earlier incarnation
+	queuedBytes int          // in credit
+}
+
+// session is what is known of the sender's present incarnation.
+type session struct {
+	synced       bool      // the sender knows this incarnation, so count and bytes hold
+	count, bytes uint64    // received, or known to be lost
+	granted      uint64    // the greatest limit sent
+	mark         hlc.Stamp // no lower stamp will follow
+	nudged       hlc.Stamp // the mark that was last asked for
+	held         bool      // the sender has understood that the receiver is stopping
+}
+
+type queued struct {
+	body          []byte
+	records, cost int
+	stamp         hlc.Stamp
+	arrival       uint64
+}
+
+func (c *inbound) take() Frame {
+	q := c.queue.pop()
+	c.queuedBytes -= q.cost
+	return Frame{Peer: c.Address, Records: q.records, Stamp: q.stamp, body: q.body}
+}
+
+func (e *Endpoint) receiveFrame(c *inbound, m *message) {
+	if c.refuses(m) {
+		if m.records == 0 || m.from != c.former.incarnation || m.count > c.former.count { // or it was counted in a gap
+			e.refuse(&c.peer, m)
+		}
+		return
+	}
+	replaced := m.from != c.incarnation
+	if replaced {
+		c.former.incarnation, c.former.count, c.session = c.incarnation, c.count, session{}
+	}
+	e.hear(&c.peer, m)
+	defer e.wakeIngress()
+	if m.to != e.config.Incarnation {
+		if replaced || m.has(flagAsk) {
+			e.grant(c, flagAsk)
+		}
+		return
+	}
+	before := m.count - uint64(m.records)
+	if !c.synced {
+		c.synced, c.count = true, before
+	}
+	if before < c.count {
+		return // overtaken, and counted in a gap then
+	}
+	if before > c.count {
+		e.config.Report(Event{Kind: Gap, Peer: c.Address, Records: before - c.count})
+	}
+	c.count, c.bytes, c.mark, c.held = m.count, max(c.bytes, m.bytes), max(c.mark, m.stamp), c.held || m.has(flagStop)
+	if m.records > 0 {
+		e.enqueue(c, m)
+	}
+	if m.has(flagAsk) || e.owesCredit(c) {
+		e.grant(c, 0)
+	}
+}
+
+func (e *Endpoint) enqueue(c *inbound, m *message) {
+	// Twice, since a sender that is let back in may still hold credit from before.
+	if e.ended || c.queuedBytes >= 2*e.inWindow {
+		e.config.Report(Event{Kind: Overrun, Peer: c.Address, Records: uint64(m.records)})
+		return
+	}
+	cost := fixedHeadBytes + len(m.stage) + len(m.body) + frameOverhead
+	e.arrivals++
+	c.queue.push(queued{body: m.body, records: m.records, cost: cost, stamp: m.stamp, arrival: e.arrivals})
+	c.queuedBytes += cost
+	if m.stamp > e.highest {
+		e.highest = m.stamp
+		if e.stopping {
+			e.nameCeiling()
+		}
+	}
+}
+
+// limit lets the sender fill the window. What was lost takes no room, so its credit comes back.
+func (e *Endpoint) limit(c *inbound) uint64 {
+	if !c.synced || e.ended || c.queuedBytes >= e.inWindow {
+		return c.granted
+	}
+	return max(c.granted, c.bytes+uint64(e.inWindow-c.queuedBytes))
+}
+
+func (e *Endpoint) owesCredit(c *inbound) bool {
+	return e.limit(c)-c.granted > uint64(e.inWindow/4)
+}
+
+func (e *Endpoint) grant(c *inbound, flags byte) {
+	c.granted = e.limit(c)
+	m := message{flags: flags | flagGrant, stamp: e.config.Clock.Now(), count: c.count, bytes: c.granted}
+	if e.stopping {
+		m.flags, m.ceiling = m.flags|flagStop, e.highest
+	}
+	if e.ended {
+		m.flags |= flagGone
+	}
+	e.send(&c.peer, &m, e.scratch)
+}
+
+func (e *Endpoint) tickInbound(c *inbound) {
+	if e.ended {
+		return
+	}
+	if c.tick() || !c.gone && (c.awaited() || e.stopping && !e.settled(c)) {
+		e.grant(c, flagAsk)
+	}
+	if c.silent() && !c.gone {
+		e.miss(&c.peer, SilentSender)
+		e.wakeIngress()
+	}
+}
+
+// Stop asks the senders to keep what they can for this partition's successor.
+// Next goes on giving frames until Ended.
+func (e *Endpoint) Stop() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.stopping && !e.ended {
+		e.stopping = true
+		e.nameCeiling()
+		signal(e.readable)
+	}
+}
+
+func (e *Endpoint) nameCeiling() {
+	for _, c := range e.ins {
+		if !c.gone {
+			e.grant(c, flagAsk)
+		}
+	}
+}
+
+// settled reports that a stopping receiver need expect nothing more on a channel.
+func (e *Endpoint) settled(c *inbound) bool {
+	return !c.synced || c.absent() || c.held && c.mark > e.highest
+}
+
+// Ended reports that Stop was called, and that Next will give nothing more.
+func (e *Endpoint) Ended() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ended || !e.stopping {
+		return e.ended
+	}
+	for _, c := range e.ins {
+		if c.queue.len() > 0 || !e.settled(c) {
+			return false
+		}
+	}
+	e.ended = true
+	for _, c := range e.ins {
+		e.grant(c, 0)
+	}
+	return true
+}

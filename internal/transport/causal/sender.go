@@ -1,0 +1,279 @@
+package causal
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringbus/ringbus/hlc"
+)
+
+// Why Add refuses a record.
+var (
+	ErrTooLarge     = errors.New("the record does not fit the server's max_payload")
+	ErrHopLimit     = errors.New("the record has reached the hop limit of feedback")
+	ErrFeedbackFull = errors.New("the feedback queue is full")
+)
+
+// outbound is the sending end of a channel.
+type outbound struct {
+	peer
+	count, bytes uint64 // sent so far, to any incarnation
+	confirmed    uint64 // ≤ count; what the receiver has accounted for, or has been written off
+	limit        uint64 // a frame may start while bytes < limit
+	met          bool   // the receiver knows this incarnation, and its clock has been followed
+	stopping     bool   // the receiver takes nothing above ceiling
+	ceiling      hlc.Stamp
+	owed         bool // the last answer was held down by the backlog, so another is due as that shrinks
+	away         int  // ticks for which the receiver has been absent
+
+	backlog      fifo[sealed] // flushed but not sent; stamps never go down
+	backlogBytes atomic.Int64 // in credit; Add reads it without the lock
+
+	// The egress's own. open holds frames end to end, each with room for a head.
+	open []byte
+	cuts []cut
+}
+
+type cut struct{ start, records int }
+
+// sealed is a frame that has its stamp.
+type sealed struct {
+	payload []byte // with room for a head
+	records int
+	stamp   hlc.Stamp
+}
+
+func (s sealed) cost() int { return len(s.payload) + frameOverhead }
+
+func (s sealed) frame(to Address, headBytes int) Frame {
+	return Frame{Peer: to, Records: s.records, Stamp: s.stamp, body: s.payload[headBytes:]}
+}
+
+// Writable is signalled when Room or Delivered may have become true.
+func (e *Endpoint) Writable() <-chan struct{} { return e.writable }
+
+// Room reports whether the egress may go on to another flush. At first it waits for the receivers to
+// answer, or be silent for MaxWait: a stamp from before that could be lower than what they have released.
+func (e *Endpoint) Room() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.outs {
+		if !c.feedback && (c.backlogBytes.Load() >= int64(e.outWindow) || !e.started && !c.met && !c.absent()) {
+			return false
+		}
+	}
+	e.started = true
+	return true
+}
+
+// Add copies a record for one partition of Config.To[edge]. cause is the stamp that its kernel gave it.
+// It takes no lock. If it fails, the record should become a dead letter.
+func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
+	c, size, hops := e.edges[edge][partition], r.encodedBytes(), r.Hops
+	if e.headBytes+size > e.config.MaxPayload {
+		return fmt.Errorf("%w: it needs %d bytes, of %d", ErrTooLarge, e.headBytes+size, e.config.MaxPayload)
+	}
+	if c.feedback {
+		if most := e.config.To[edge].Links[r.Link].MaxHops; hops >= most {
+			return fmt.Errorf("%w, which is %d", ErrHopLimit, most)
+		}
+		if len(c.open)+int(c.backlogBytes.Load()) >= e.outWindow {
+			return ErrFeedbackFull
+		}
+		hops++
+	}
+	if len(c.cuts) == 0 {
+		e.touched = append(e.touched, c)
+	}
+	at := len(c.open)
+	if len(c.cuts) == 0 || at-c.cuts[len(c.cuts)-1].start+size > e.config.FrameBytes {
+		c.cuts = append(c.cuts, cut{start: at})
+		at += e.headBytes
+	}
+	c.open = slices.Grow(c.open, at+size-len(c.open))[:at+size]
+	r.put(c.open[at:], hops)
+	c.cuts[len(c.cuts)-1].records++
+	e.cause = max(e.cause, cause)
+	return nil
+}
+
+// Flush gives all that was added one fresh stamp, and sends what has credit. It does not wait for more credit.
+func (e *Endpoint) Flush() {
+	if len(e.touched) == 0 {
+		return
+	}
+	e.mu.Lock() // held throughout, so that no heartbeat falls inside the flush
+	defer e.mu.Unlock()
+	stamp := e.config.Clock.Follow(e.cause)
+	for _, c := range e.touched {
+		e.seal(c, stamp)
+	}
+	e.touched = e.touched[:0]
+}
+
+func (e *Endpoint) seal(c *outbound, stamp hlc.Stamp) {
+	for i, at := range c.cuts {
+		end := len(c.open)
+		if i+1 < len(c.cuts) {
+			end = c.cuts[i+1].start
+		}
+		s := sealed{payload: c.open[at.start:end], records: at.records, stamp: stamp}
+		if c.backlog.len() == 0 && c.maySend(stamp) {
+			e.sendFrame(c, s)
+			continue
+		}
+		s.payload = bytes.Clone(s.payload)
+		c.backlog.push(s)
+		c.backlogBytes.Add(int64(s.cost()))
+	}
+	c.open, c.cuts = c.open[:0], c.cuts[:0]
+}
+
+func (c *outbound) maySend(stamp hlc.Stamp) bool {
+	return c.bytes < c.limit && !c.absent() && (!c.stopping || stamp <= c.ceiling)
+}
+
+func (e *Endpoint) sendFrame(c *outbound, s sealed) {
+	c.count += uint64(s.records)
+	c.bytes += uint64(s.cost())
+	m := c.head(s.stamp, 0)
+	m.records = s.records
+	e.send(&c.peer, &m, s.payload)
+}
+
+func (e *Endpoint) heartbeat(c *outbound, flags byte) {
+	promise := e.config.Clock.Now()
+	if c.backlog.len() > 0 {
+		promise = c.backlog.first().stamp
+	}
+	m := c.head(promise, flags)
+	e.send(&c.peer, &m, e.scratch)
+}
+
+func (c *outbound) head(stamp hlc.Stamp, flags byte) message {
+	if c.stopping {
+		flags |= flagStop
+	}
+	return message{flags: flags, stamp: stamp, count: c.count, bytes: c.bytes}
+}
+
+func (e *Endpoint) receiveGrant(c *outbound, m *message) {
+	if c.refuses(m) {
+		e.refuse(&c.peer, m)
+		return
+	}
+	replaced := m.from != c.incarnation
+	if replaced {
+		e.writeOff(c)
+		c.limit, c.met, c.stopping, c.ceiling = 0, false, false, 0
+	}
+	e.hear(&c.peer, m)
+	if !c.absent() {
+		c.away = 0
+	}
+	defer signal(e.writable)
+	if m.to != e.config.Incarnation {
+		if replaced || m.has(flagAsk) {
+			e.heartbeat(c, flagAsk)
+		}
+		return
+	}
+	c.met, c.limit, c.confirmed = true, max(c.limit, m.bytes), max(c.confirmed, min(m.count, c.count))
+	if m.has(flagStop) {
+		c.stopping, c.ceiling = true, max(c.ceiling, m.ceiling)
+	}
+	switch sent := e.sendBacklog(c); {
+	case replaced || sent && e.finishing:
+		e.answer(c, flagAsk)
+	case m.has(flagAsk) || sent && c.owed:
+		e.answer(c, 0)
+	}
+}
+
+func (e *Endpoint) answer(c *outbound, flags byte) {
+	e.heartbeat(c, flags)
+	c.owed = c.backlog.len() > 0
+}
+
+func (e *Endpoint) sendBacklog(c *outbound) (sent bool) {
+	for c.backlog.len() > 0 && c.maySend(c.backlog.first().stamp) {
+		s := c.backlog.pop()
+		c.backlogBytes.Add(-int64(s.cost()))
+		e.sendFrame(c, s)
+		sent = true
+	}
+	return sent
+}
+
+// writeOff gives up on hearing what became of the records sent.
+func (e *Endpoint) writeOff(c *outbound) {
+	if c.confirmed < c.count {
+		e.config.Report(Event{Kind: Unconfirmed, Peer: c.Address, Records: c.count - c.confirmed})
+		c.confirmed = c.count
+	}
+}
+
+func (e *Endpoint) tickOutbound(c *outbound) {
+	if c.tick() || !c.gone && (c.backlog.len() > 0 || c.confirmed < c.count) {
+		e.heartbeat(c, flagAsk)
+	}
+	if c.absent() {
+		c.away++
+		signal(e.writable)
+	}
+	if !c.gone || c.backlog.len() > 0 {
+		e.miss(&c.peer, SilentReceiver)
+	}
+}
+
+// Reclaim takes back the frames that wait for receivers which have been absent for patience,
+// so that a sender which must stop has Room again, and is Delivered in the end. Feedback holds up neither.
+func (e *Endpoint) Reclaim(patience time.Duration) (unsent []Frame) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.outs {
+		if !c.feedback && time.Duration(c.away-1)*e.Period() >= patience { // the first tick may have come at once
+			unsent = e.takeBacklog(c, unsent)
+		}
+	}
+	return unsent
+}
+
+// Excuse says that the receivers could not be heard until now, so Reclaim's patience starts again.
+func (e *Endpoint) Excuse() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.outs {
+		c.away = 0
+	}
+}
+
+func (e *Endpoint) takeBacklog(c *outbound, frames []Frame) []Frame {
+	for c.backlog.len() > 0 {
+		frames = append(frames, c.backlog.pop().frame(c.Address, e.headBytes))
+	}
+	c.backlogBytes.Store(0)
+	return frames
+}
+
+// Delivered reports whether the receivers have confirmed all that was flushed. Call it only after the last flush.
+// Records for a receiver that is absent keep it false until one comes or they are reclaimed, unless they are feedback.
+func (e *Endpoint) Delivered() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delivered := true
+	for _, c := range e.outs {
+		unconfirmed := c.confirmed < c.count && !c.absent()
+		if unconfirmed && !e.finishing {
+			e.heartbeat(c, flagAsk)
+		}
+		// Feedback that lacks credit is not waited for: its receiver may be waiting for this partition's successor.
+		delivered = delivered && !unconfirmed && (c.backlog.len() == 0 || c.feedback)
+	}
+	e.finishing = true
+	return delivered
+}

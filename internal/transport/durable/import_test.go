@@ -1,0 +1,269 @@
+package durable_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport/durable"
+	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+// importing returns a pipeline whose input is in the stream IN, given its start and more lines.
+func importing(start, more string) string {
+	return strings.Replace(tallying("", more), `"in.{key}"`, `"in.{key}", stream: IN, start: `+start, 1)
+}
+
+// joining adds the bucket base to a pipeline's inputs.
+func joining(pipeline string) string {
+	return strings.NewReplacer("topics:", "topics:\n  base: {subject: \"$KV.base.{key}\", stream: KV_base}", "[in]", "[in, base]").Replace(pipeline)
+}
+
+func (r *rig) source() jetstream.Stream {
+	return must(r.js.CreateStream(r.t.Context(), jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.*", "other"}}))
+}
+
+func (r *rig) flood(count int, subject func(int) string, payload string) {
+	for i := range count {
+		must(r.js.PublishAsync(subject(i), []byte(payload), jetstream.WithStallWait(patience)))
+	}
+	<-r.js.PublishAsyncComplete()
+}
+
+func (r *rig) position(topic string) stream.Position {
+	var b struct{ Position stream.Position }
+	if m, err := r.stream().GetLastMsgForSubject(r.t.Context(), "ring.test.log.import."+topic); err == nil {
+		r.check(json.Unmarshal(m.Data, &b))
+	}
+	return b.Position
+}
+
+func (r *rig) count(filter string) (count uint64) {
+	for _, n := range must(r.stream().Info(r.t.Context(), jetstream.WithSubjectFilter(filter))).State.Subjects {
+		count += n
+	}
+	return count
+}
+
+// haltOf returns why a worker ends, whether or not it gets as far as being ready.
+func (r *rig) haltOf(pipeline string) error {
+	w, err := r.try(pipeline, worker.Options{})
+	if err != nil {
+		return err
+	}
+	return w.halt()
+}
+
+func TestAStreamIsReadOnceFromItsStart(t *testing.T) {
+	for start, history := range map[string]int{"all": 3, "new": 0, "last_per_subject": 1} {
+		t.Run(start, func(t *testing.T) {
+			r := newRig(t)
+			source, pipeline := r.source(), importing(start, "stages: {main: {partitions: 2}}")
+			r.add("a", 3)
+			first := r.start(pipeline)
+			r.add("a", 2)
+			first.settle()
+			if got := len(r.stored("out.a")); got != history+2 {
+				t.Errorf("%d results after settling, want %d", got, history+2)
+			}
+			first.drain()
+			r.add("a", 2)
+			second := r.start(pipeline)
+			second.settle()
+			second.drain()
+			r.wantSums("a", 1, history+4)
+			if left := must(source.Info(t.Context())).State.Consumers; left > 0 {
+				t.Errorf("%d consumers are left", left)
+			}
+		})
+	}
+}
+
+func TestCopiesWhoseAnswerIsLostAreStoredOnce(t *testing.T) {
+	for _, crash := range []bool{false, true} {
+		t.Run(fmt.Sprint("crash ", crash), func(t *testing.T) {
+			const count = 1100
+			r := newRig(t)
+			r.source()
+			w := r.start(importing("all", ""), mortal)
+			r.add("a", 1)
+			w.settle()
+			broken := w.link.breakAfter(`"position":`, crash)
+			r.flood(count-1, func(int) string { return "in.a" }, `{"value":1}`)
+			if r.eventually("a batch goes unanswered", broken); crash {
+				w.crash()
+				r.start(importing("all", ""))
+			}
+			r.eventually("all is copied", func() bool { return r.position("in").Seq == count })
+			r.wantSums("a", 1, count)
+		})
+	}
+}
+
+func TestWorkersThatLoadABucketAtOnceCopyEachKeyOnce(t *testing.T) {
+	const keys = 2500
+	r := newRig(t)
+	must(r.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "base"}))
+	r.flood(keys, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
+	p := must(plan.Parse("test.yaml", []byte(joining(tallying("", ""))), plan.Options{}))
+	var workers sync.WaitGroup
+	for range 3 {
+		conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
+		defer conn.Close()
+		workers.Go(func() {
+			store, err := durable.Open(t.Context(), durable.Options{Bus: conn, Plan: p})
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			store.Close()
+			if got := r.count("ring.test.log.input.base.>"); got != keys {
+				t.Errorf("a store opened with %d copies, want %d", got, keys)
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func TestReferenceDataIsInTheLogBeforeAnyOtherInput(t *testing.T) {
+	for name, pipeline := range map[string]string{"captured": tallying("", ""), "imported": importing("all", "")} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			bucket := must(r.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "base", History: 2}))
+			r.flood(500, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
+			must(bucket.PutString(t.Context(), "a", `{"value":7}`))
+			must(bucket.PutString(t.Context(), "a", `{"value":100}`))
+			if name == "imported" {
+				r.source()
+			}
+			var publisher sync.WaitGroup
+			publisher.Go(func() { // it succeeds as soon as a stream takes the subject
+				for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+					if _, err := r.client.Request("in.a", []byte(`{"value":1}`), patience); err == nil {
+						return
+					}
+				}
+			})
+			w := r.start(joining(pipeline))
+			publisher.Wait()
+			w.settle()
+			r.wantSums("a", 100, 101)
+
+			r.check(bucket.Purge(t.Context(), "a")) // its Nats-Rollup must not reach the log
+			w.settle()
+			if totals, dead := r.totals("out.a"), r.stored("ring.test.dead"); len(totals) != 3 || totals[2].Value != 101 || len(dead) > 0 {
+				t.Errorf("after a delete, got %+v and %d dead letters", totals, len(dead))
+			}
+		})
+	}
+}
+
+func TestAMessageTooLargeToCopyIsOneDeadLetter(t *testing.T) {
+	const most = 4096
+	r := newRig(t, func(o *server.Options) { o.MaxPayload = most })
+	r.source()
+	w := r.start(importing("all", ""))
+	for range 2 { // the log would refuse a copy of this header
+		must(r.js.PublishMsg(t.Context(), &nats.Msg{Subject: "in.a", Data: []byte(`{"value":1}`), Header: nats.Header{"Nats-Expected-Stream": {"IN"}}}))
+	}
+	r.send("in.a", fmt.Sprintf("%-*s", most, `{"value":1}`))
+	r.add("a", 1)
+	w.settle()
+	r.wantSums("a", 1, 3)
+	dead := r.stored("ring.test.dead")
+	if len(dead) != 1 {
+		t.Fatalf("got %d dead letters", len(dead))
+	}
+	r.wantText(dead[0].Header, "too_large: its copy", "Ring-Subject:[in.a]")
+}
+
+func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
+	for says, lose := range map[string]func(*rig, jetstream.Stream){
+		"messages 3 to 4 of the stream IN": func(r *rig, s jetstream.Stream) { r.check(s.Purge(r.t.Context())) },
+		"deleted and created again": func(r *rig, _ jetstream.Stream) {
+			r.check(r.js.DeleteStream(r.t.Context(), "IN"))
+			r.source()
+		},
+	} {
+		t.Run(says, func(t *testing.T) {
+			r := newRig(t)
+			source, pipeline := r.source(), importing("all", "")
+			first := r.start(pipeline)
+			r.add("a", 2)
+			first.settle()
+			first.drain()
+			r.add("a", 2)
+			lose(r, source)
+			r.add("a", 1)
+			err := r.haltOf(pipeline)
+			if r.wantText(err, says, "--accept-loss"); !errors.Is(err, durable.ErrLoss) {
+				t.Errorf("%v is no ErrLoss", err)
+			}
+			lenient := r.start(pipeline, worker.Options{AcceptLoss: true})
+			lenient.settle()
+			lenient.drain()
+			r.wantText(lenient.log.String(), "accepting a loss")
+			r.add("a", 1)
+			r.start(pipeline).settle()
+			r.wantSums("a", 1, 4)
+		})
+	}
+}
+
+func TestALostBookmarkHaltsAndIsNotAnExcuseToRepeat(t *testing.T) {
+	r := newRig(t)
+	r.source()
+	pipeline := importing("all", "")
+	first := r.start(pipeline)
+	r.add("a", 2)
+	first.settle()
+	first.drain()
+	r.check(r.stream().Purge(t.Context(), jetstream.WithPurgeSubject("ring.test.log.import.in")))
+	r.wantText(r.haltOf(pipeline), "how far topic in was read", "--accept-loss")
+	w := r.start(pipeline, worker.Options{AcceptLoss: true})
+	r.add("a", 1)
+	w.settle()
+	r.wantSums("a", 1, 3)
+}
+
+func TestAnIdleImportNeitherHaltsNorHoldsUpTrimming(t *testing.T) {
+	r := newRig(t)
+	source, pipeline := r.source(), importing("all", "storage: {max_age: 1s}")
+	first := r.start(pipeline)
+	r.add("a", 1)
+	first.settle()
+	bookmark := must(r.stream().GetLastMsgForSubject(t.Context(), "ring.test.log.import.in")).Sequence
+	r.eventually("the log is trimmed past the bookmark", func() bool { return r.stream().CachedInfo().State.FirstSeq > bookmark })
+	r.send("other", "")
+	r.eventually("the position passes the other subject", func() bool { return r.position("in").Seq == 2 })
+	first.drain()
+	r.check(source.Purge(t.Context()))
+	r.add("a", 1)
+	r.start(pipeline)
+	r.eventually("the sum goes on", func() bool { totals := r.totals("out.a"); return len(totals) > 0 && totals[len(totals)-1].Value == 2 })
+}
+
+func TestABacklogLargerThanTheLogWaitsInItsStream(t *testing.T) {
+	const count = 150
+	r := newRig(t)
+	r.source()
+	r.flood(count, func(int) string { return "in.a" }, fmt.Sprintf("%-10000s", `{"value":1}`))
+	w := r.start(importing("all", "storage: {max_age: 1s, max_bytes: 1MiB}"))
+	r.eventually("all is summed", func() bool { return w.Counts().Out >= count })
+	w.drain()
+	if got := w.Counts(); got != (worker.Counts{In: count, Out: count}) {
+		t.Errorf("counted %+v", got)
+	}
+	r.wantText(w.log.String(), "topic in is not read until the log has been trimmed")
+}

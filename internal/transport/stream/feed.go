@@ -1,0 +1,172 @@
+// Package stream reads an input from a user's stream, which it never changes, and refuses to pass over a loss.
+//
+// A stream does not say what it has removed, or why. So a feed keeps its position at the stream's end
+// even while nothing matches, and judges each range of sequences that it did not get: see [judge].
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+// Position is how far a stream has been read. Durable pipelines store it as JSON.
+type Position struct {
+	Stream  string    `json:"stream"`
+	Created time.Time `json:"created"` // tells the stream from another of its name
+	Seq     uint64    `json:"seq"`     // all up to this has been read
+	At      time.Time `json:"at"`      // what is unread was stored after this
+
+	History  uint64 `json:"history,omitempty"`  // the stream's last sequence when reading began
+	Loading  bool   `json:"loading,omitempty"`  // last_per_subject has not been read to its end
+	Subjects uint64 `json:"subjects,omitempty"` // how many the stream had, when it was last read to its end
+}
+
+// Options says what to read.
+type Options struct {
+	Input  *plan.Input
+	Filter string       // the input's subject, or one partition's share of it
+	From   Position     // unless this is in the input's stream, reading begins at the input's Start
+	Log    *slog.Logger // nil discards
+
+	AcceptLoss bool   // log a loss, and go on from what remains
+	WayOut     string // ends the text of a loss: how to go on in spite of it
+}
+
+// Feed reads one input. It serves one goroutine, but any may use Ready and Close.
+type Feed struct {
+	opts     Options
+	tail     *streamreader.Tail
+	position Position
+	refresh  time.Duration
+}
+
+// Begin checks that an input can be read, and returns where its Start is at present.
+func Begin(ctx context.Context, conn *bus.Conn, opts Options) (Position, error) {
+	info, err := inspect(ctx, conn, opts)
+	if err != nil {
+		return Position{}, err
+	}
+	return startOf(info, opts.Input.Start), nil
+}
+
+func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
+	p := Position{
+		Stream: info.Config.Name, Created: info.Created, Seq: info.State.LastSeq, At: info.TimeStamp,
+		History: info.State.LastSeq, Subjects: info.State.NumSubjects,
+	}
+	if start != plan.StartNew && info.State.Msgs > 0 {
+		p.Seq, p.At, p.Loading = info.State.FirstSeq-1, info.State.FirstTime, start == plan.StartLastPerSubject
+	}
+	return p
+}
+
+// Open starts to read. It outlasts outages; ctx bounds only the wait, and the Feed runs until Close.
+func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Feed, error) {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("topic", opts.Input.Topic)
+	info, err := inspect(ctx, conn, opts)
+	if err != nil {
+		return nil, err
+	}
+	f := &Feed{opts: opts, position: opts.From}
+	if opts.From.Stream != opts.Input.Stream {
+		f.position = startOf(info, opts.Input.Start)
+	} else if opts.AcceptLoss {
+		f.acceptReplacement(info)
+	}
+	j := newJudge(opts, f.position, info)
+	if j.table {
+		f.refresh = info.Config.MaxAge / 4
+	}
+	follow := streamreader.Options{
+		Stream: opts.Input.Stream, Filters: []string{opts.Filter}, From: f.position.Seq + 1, Created: f.position.Created, Judge: j.rule, Log: opts.Log,
+	}
+	if f.position.Loading {
+		follow.LatestUntil = f.position.History
+	}
+	if f.tail, err = streamreader.Follow(ctx, conn, follow); err != nil {
+		return nil, f.explain(err)
+	}
+	return f, nil
+}
+
+// acceptReplacement moves a position that the stream no longer has to one that it has.
+func (f *Feed) acceptReplacement(info *jetstream.StreamInfo) {
+	switch was := f.position; {
+	case !info.Created.Equal(was.Created):
+		start := f.opts.Input.Start
+		if start == plan.StartNew { // all that it holds is new
+			start = plan.StartAll
+		}
+		f.position = startOf(info, start)
+		f.opts.Log.Warn("accepting a loss: the stream was deleted and created again, so the new one is read from its start",
+			"stream", was.Stream, "lost_after", was.Seq)
+	case info.State.LastSeq < was.Seq:
+		f.position = startOf(info, plan.StartNew)
+		f.opts.Log.Warn("accepting a loss: the stream has lost messages that were read from it, so it is read on from its present end",
+			"stream", was.Stream, "first", info.State.LastSeq+1, "last", was.Seq)
+	}
+}
+
+// Take returns all that waits, in order, without blocking. The slice is valid until the next call.
+// An element with no Msg only moves the position. Give each to Pass once it is dealt with.
+func (f *Feed) Take() []streamreader.Message { return f.tail.Take() }
+
+// Pass moves the position beyond something that was taken.
+//
+// A value that is replaced during loading moves beyond the history. So loading
+// lasts until nothing is pending, and no key that was there all along is missing then.
+func (f *Feed) Pass(m streamreader.Message) {
+	p := &f.position
+	p.Seq, p.At = max(p.Seq, m.Seq), m.At
+	p.Loading = p.Loading && (p.Seq < p.History || m.Pending > 0)
+}
+
+// Position returns where a later Open would go on.
+func (f *Feed) Position() Position {
+	p := f.position
+	if info := f.tail.Passed(); info != nil {
+		p.Subjects = info.State.NumSubjects
+	}
+	return p
+}
+
+// Moved reports whether the position is worth storing in place of an earlier one.
+func (f *Feed) Moved(since Position) bool {
+	p := f.Position()
+	return p.Stream != since.Stream || !p.Created.Equal(since.Created) || p.Seq != since.Seq || p.Loading != since.Loading ||
+		f.refresh > 0 && p.At.Sub(since.At) > f.refresh || f.opts.Input.Start == plan.StartLastPerSubject && p.Subjects != since.Subjects
+}
+
+// Ready is signalled when Take may have something, or Err is set.
+func (f *Feed) Ready() <-chan struct{} { return f.tail.Ready() }
+
+// Err says why nothing more will come. What came before can still be taken.
+func (f *Feed) Err() error { return f.explain(f.tail.Err()) }
+
+// Close stops reading, and leaves no consumer behind.
+func (f *Feed) Close() { f.tail.Close() }
+
+func (f *Feed) explain(err error) error {
+	switch topic, read := f.opts.Input.Topic, f.position.Seq; {
+	case err == nil:
+		return nil
+	case errors.Is(err, streamreader.ErrGone):
+		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, f.opts.WayOut)
+	case errors.Is(err, streamreader.ErrRecreated):
+		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, f.opts.WayOut)
+	case errors.Is(err, streamreader.ErrRewound):
+		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, f.opts.WayOut)
+	default:
+		return fmt.Errorf("topic %s: %w", topic, err)
+	}
+}

@@ -1,0 +1,136 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+// Backend names where kernels execute. A pointer to one is a command-line flag.
+type Backend string
+
+// The backends, and Auto, which picks one.
+const (
+	Auto   Backend = "auto"
+	CUDA   Backend = "cuda"
+	Native Backend = "native"
+	Go     Backend = "go"
+)
+
+// Set accepts the name of a backend.
+func (b *Backend) Set(name string) error {
+	if known := []string{string(Auto), string(CUDA), string(Native), string(Go)}; !slices.Contains(known, name) {
+		return errors.New(suggest.Instead(name, known))
+	}
+	*b = Backend(name)
+	return nil
+}
+
+// String returns the name.
+func (b *Backend) String() string { return string(*b) }
+
+// Type is what a usage message shows for the flag's value.
+func (b *Backend) Type() string { return "NAME" }
+
+// machine tells what can run here. Each check returns what is missing, if anything.
+type machine struct {
+	gpu      func() (name string, missing error)
+	compiler func() (missing error)
+}
+
+func thisMachine(ctx context.Context, device int) machine {
+	return machine{
+		gpu: sync.OnceValues(func() (string, error) {
+			gpu, err := resident.CUDA{Device: device}.Probe(ctx)
+			if err != nil {
+				return "", err
+			}
+			return gpu.String(), nil
+		}),
+		compiler: func() error {
+			_, err := resident.FindCompiler()
+			return err
+		},
+	}
+}
+
+// choose returns the backend for a graph, and why. One that was asked for by
+// name is never replaced: if it cannot run, its own start says what is missing.
+func choose(asked Backend, g *executor.Graph, m machine) (chosen Backend, why string, err error) {
+	own := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Compiled == nil })
+	if asked == Go && own != nil {
+		return "", "", fmt.Errorf("%s, and the go backend runs only those that are; "+
+			"use --backend native, which needs a C++ compiler, or cuda", notCompiledIn(own))
+	}
+	if asked != Auto {
+		if err := forbidden(g, asked); err != nil {
+			return "", "", fmt.Errorf("%w; choose one that they list, or auto", err)
+		}
+		return asked, "it was asked for", nil
+	}
+	var gpu string
+	noGPU := forbidden(g, CUDA)
+	if noGPU == nil {
+		gpu, noGPU = m.gpu()
+	}
+	if noGPU == nil {
+		return CUDA, "found " + gpu, nil
+	}
+	chosen, why, err = chooseOnCPU(g, own, m)
+	if err != nil {
+		return "", "", fmt.Errorf("%w\nnor can it run on a GPU: %w", err, noGPU)
+	}
+	return chosen, fmt.Sprintf("%s; cuda is not available: %v", why, noGPU), nil
+}
+
+func chooseOnCPU(g *executor.Graph, own *executor.Kernel, m machine) (chosen Backend, why string, err error) {
+	team := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Threads > 1 })
+	switch noGo, noNative := forbidden(g, Go), forbidden(g, Native); {
+	case noNative != nil && own != nil:
+		return "", "", fmt.Errorf("%s, and %w", notCompiledIn(own), noNative)
+	case noNative != nil && noGo != nil:
+		return "", "", errors.Join(noGo, noNative)
+	case noNative != nil:
+		return Go, fmt.Sprint(noNative), nil
+	case noGo != nil && m.compiler() != nil:
+		return "", "", fmt.Errorf("%w, so it has to be compiled: %w", noGo, m.compiler())
+	case noGo != nil:
+		return Native, fmt.Sprint(noGo), nil
+	case own == nil && team == nil:
+		return Go, "every kernel is compiled in and none has a team", nil
+	}
+	switch noCompiler := m.compiler(); {
+	case own != nil && noCompiler != nil:
+		return "", "", fmt.Errorf("%s, so it has to be compiled: %w", notCompiledIn(own), noCompiler)
+	case own != nil:
+		return Native, notCompiledIn(own), nil
+	case noCompiler != nil:
+		return Go, fmt.Sprintf("kernel %s would be faster on native, but %v", team.Name, noCompiler), nil
+	}
+	return Native, fmt.Sprintf("kernel %s has a team", team.Name), nil
+}
+
+// forbidden says which kernel may not run on a backend, if any.
+func forbidden(g *executor.Graph, b Backend) error {
+	if k := firstKernel(g, func(k executor.Kernel) bool { return !k.Options.Allows(string(b)) }); k != nil {
+		return fmt.Errorf("the backends of kernel %s leave out %s", k.Name, b)
+	}
+	return nil
+}
+
+func firstKernel(g *executor.Graph, match func(executor.Kernel) bool) *executor.Kernel {
+	if i := slices.IndexFunc(g.Kernels, match); i >= 0 {
+		return &g.Kernels[i]
+	}
+	return nil
+}
+
+func notCompiledIn(k *executor.Kernel) string {
+	return fmt.Sprintf("kernel %s (%s:%s) is not built into this program", k.Name, k.Def.File.Path, k.Def.Name)
+}

@@ -1,0 +1,164 @@
+// Package control is how an operator talks to the workers of a pipeline, over NATS.
+//
+// Each worker is an instance of the NATS service "ringbus", with an endpoint ring.<pipeline>.ctl.<verb> for
+// each verb. No endpoint has a queue group, so every worker hears every request, and answers for itself.
+// A client first calls the roll, which tells it whose answers to wait for.
+package control
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+const serviceName = "ringbus"
+
+// Verb is what a request asks for, and the last token of its subject.
+type Verb string
+
+// The verbs.
+const (
+	VerbStatus Verb = "status"
+	Launch     Verb = "launch"
+	Pause      Verb = "pause"
+	Resume     Verb = "resume"
+	Drain      Verb = "drain"
+	Stop       Verb = "stop"
+	Barrier    Verb = "barrier"
+	Measure    Verb = "profile"
+	Reset      Verb = "reset"
+)
+
+var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, Measure, Reset}
+
+func (v Verb) subject(pipeline string) string { return "ring." + pipeline + ".ctl." + string(v) }
+
+// SetsMode reports whether a verb binds standbys too.
+func (v Verb) SetsMode() bool { return slices.Contains([]Verb{Launch, Pause, Resume, Drain, Stop}, v) }
+
+// The levels of a reset. Each does all that the one before it does.
+const (
+	Soft    = "soft"
+	Context = "context"
+	Hard    = "hard"
+	Full    = "full"
+)
+
+// Levels lists them, from the mildest.
+var Levels = []string{Soft, Context, Hard, Full}
+
+// The limits of what a request may make a worker wait for.
+const (
+	DefaultTimeout = 25 * time.Second
+	maxTimeout     = time.Hour
+)
+
+// DefaultWindow is how long a profile measures.
+const DefaultWindow = 2 * time.Second
+
+// Seconds is a duration as it travels.
+type Seconds float64
+
+// Duration converts it.
+func (s Seconds) Duration() time.Duration { return time.Duration(float64(s) * float64(time.Second)) }
+
+// Request is the payload for any verb.
+type Request struct {
+	Stage   string  `json:"stage,omitempty"`           // not needed for status, for barrier, or if there is only one
+	Barrier string  `json:"barrier,omitempty"`         // for barrier
+	Level   string  `json:"level,omitempty"`           // for reset
+	Cancel  bool    `json:"cancel,omitempty"`          // for reset: do not wait for what is in flight
+	Window  Seconds `json:"window_seconds,omitempty"`  // for profile
+	Timeout Seconds `json:"timeout_seconds,omitempty"` // 0 means DefaultTimeout
+}
+
+func (r Request) timeout() time.Duration {
+	if r.Timeout == 0 {
+		return DefaultTimeout
+	}
+	return r.Timeout.Duration()
+}
+
+// Check finds what is wrong with a request whatever the pipeline.
+func (r Request) Check(verb Verb) error {
+	switch longest := Seconds(maxTimeout.Seconds()); {
+	case r.Timeout < 0 || r.Timeout > longest:
+		return errors.New("the timeout must be more than 0 and at most an hour")
+	case r.Window < 0 || r.Window > longest || verb == Measure && r.Window == 0:
+		return errors.New("a profile's window must be more than 0 and at most an hour")
+	case verb == Reset && !slices.Contains(Levels, r.Level):
+		return fmt.Errorf("unknown level %q; %s", r.Level, suggest.Instead(r.Level, Levels))
+	case verb == Reset && r.Cancel && (r.Level == Soft || r.Level == Context):
+		return fmt.Errorf("a %s reset keeps the state, so it must wait for what is in flight; to cancel that, choose the level hard or full", r.Level)
+	}
+	return nil
+}
+
+// Answer is one worker's. One that does not run the stage gives only its name.
+type Answer struct {
+	Worker   string    `json:"worker"`
+	Error    string    `json:"error,omitempty"`
+	Status   *Status   `json:"status,omitempty"`
+	Outcomes []Outcome `json:"outcomes,omitempty"` // of the partitions that it holds
+	Profile  *Profile  `json:"profile,omitempty"`
+}
+
+// Outcome is what an order did to one partition.
+type Outcome struct {
+	Stage     string `json:"stage"`
+	Partition int    `json:"partition"`
+	State     Mode   `json:"state"`
+	Error     string `json:"error,omitempty"`
+
+	// What it cost.
+	Dropped   uint64 `json:"dropped"`
+	Dead      uint64 `json:"dead"`
+	StateLost bool   `json:"state_lost"`
+}
+
+// Mode is what a worker was last told to do with a stage, or what a partition is doing.
+type Mode string
+
+// The modes. Only a partition can be starting.
+const (
+	Starting Mode = "starting"
+	Running  Mode = "running"
+	Paused   Mode = "paused"
+	Stopped  Mode = "stopped"
+)
+
+// Status is what one worker knows.
+type Status struct {
+	State   string   `json:"state"` // as /ready has it
+	Durable bool     `json:"durable"`
+	Peers   []string `json:"peers"` // all the workers in the table of leases; none without JetStream
+	Stages  []Stage  `json:"stages"`
+}
+
+// Stage is one of the pipeline's, whether this worker may run it or not.
+type Stage struct {
+	Name       string      `json:"name"`
+	Partitions int         `json:"partitions"`
+	Barriers   []string    `json:"barriers,omitempty"` // those that its kernels name, or kernels that it feeds
+	Owners     []string    `json:"owners,omitempty"`   // by partition, as the leases have it; "" for none
+	Mode       Mode        `json:"mode,omitempty"`     // empty if the worker may not run it
+	Backend    string      `json:"backend,omitempty"`
+	Held       []Partition `json:"held,omitempty"`
+}
+
+// Partition is one that a worker holds. Its counts are of records, since that worker started.
+type Partition struct {
+	Index int  `json:"partition"`
+	State Mode `json:"state"`
+
+	In       uint64 `json:"in"`  // from subjects and from other stages
+	Out      uint64 `json:"out"` // to both
+	Dead     uint64 `json:"dead"`
+	Dropped  uint64 `json:"dropped"`
+	Queued   uint64 `json:"queued"` // messages
+	Keys     int    `json:"keys"`
+	Restarts uint64 `json:"restarts"`
+}

@@ -1,0 +1,157 @@
+package worker
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/partition"
+)
+
+func perPartition(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, append([]string{"stage", "partition"}, labels...), nil)
+}
+
+var (
+	recordsIn       = perPartition("ringbus_records_in_total", "Records read from input subjects.")
+	recordsOut      = perPartition("ringbus_records_out_total", "Records published to output subjects or as replies.")
+	recordsDead     = perPartition("ringbus_records_dead_total", "Records that became dead letters.")
+	recordsDropped  = perPartition("ringbus_records_dropped_total", "Records lost to overload, to a broken connection or to a stop that could not drain.")
+	channelReceived = perPartition("ringbus_channel_received_total", "Records that came from other stages, or as feedback.")
+	channelSent     = perPartition("ringbus_channel_sent_total", "Records that left for other stages, or as feedback.")
+	channelEvents   = perPartition("ringbus_channel_events_total", "Trouble on the channels between stages.", "kind", "peer_stage", "peer_partition")
+	mergeWait       = perPartition("ringbus_merge_wait_seconds_total", "Time in which records from other stages waited for their possible causes.")
+	restarts        = perPartition("ringbus_executor_restarts_total", "Executors that were replaced, after a failure or by a reset.")
+	partitionOwned  = perPartition("ringbus_partition_owned", "1 while this worker runs the partition.")
+	partitionPaused = perPartition("ringbus_partition_paused", "1 while the partition is paused.")
+	lag             = perPartition("ringbus_lag_messages", "Messages that the partition has yet to read, in the worker or in its log.")
+	latency         = perPartition("ringbus_latency_seconds", "From a record's arrival in the pipeline until this stage has handed its results on.")
+
+	ringDepth    = perPartition("ringbus_ring_depth", "Records that wait in the fullest ring of a topic.", "topic")
+	ringCapacity = perPartition("ringbus_ring_capacity", "Records that fit in that ring.", "topic")
+
+	kernelKeys     = perPartition("ringbus_kernel_keys", "Keys in a kernel's state table.", "kernel")
+	kernelMaxKeys  = perPartition("ringbus_kernel_max_keys", "Keys that fit in that table.", "kernel")
+	kernelMessages = perPartition("ringbus_kernel_messages_total", "Messages and ticks that a kernel has handled.", "kernel")
+	kernelRounds   = perPartition("ringbus_kernel_rounds_total", "Rounds in which it handled them.", "kernel")
+	kernelBusy     = perPartition("ringbus_kernel_busy_seconds_total", "Time in those rounds. Its rate is the kernel's busy share.", "kernel")
+	kernelQueue    = perPartition("ringbus_kernel_queue_seconds_total", "The wait of each round's oldest message, summed over rounds.", "kernel")
+	kernelHandler  = perPartition("ringbus_kernel_handler_seconds_total", "Time in handlers, by the device's timer.", "kernel")
+
+	refusals = prometheus.NewDesc("ringbus_messages_refused_total", "Messages that the server discarded for want of a permission.", nil, nil)
+)
+
+// metrics reads the stages' own counters at each scrape, so the data path takes no lock for them.
+func (n *Worker) metrics() prometheus.Gatherer {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": n.plan.Name}, registry).MustRegister(collector{n})
+	return registry
+}
+
+type collector struct{ *Worker }
+
+// Describe says nothing, which lets series appear as channels and sensors do.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(to chan<- prometheus.Metric) {
+	if sensors := c.sensors.Load(); sensors != nil {
+		refused, _ := c.conn.Refused()
+		to <- prometheus.MustNewConstMetric(refusals, prometheus.CounterValue, float64(refused))
+		for _, health := range sensors.read() {
+			collectDevice(health, to)
+		}
+	}
+	for _, s := range c.shares {
+		for index := range s.stage.Partitions {
+			r, out := s.read(index), series{to, []string{s.stage.Name, strconv.Itoa(index)}}
+			out.totals(r)
+			if len(r.executor.Kernels) > 0 {
+				out.running(s, r)
+			}
+		}
+	}
+}
+
+// series sends the metrics of one partition.
+type series struct {
+	to     chan<- prometheus.Metric
+	labels []string
+}
+
+func (s series) count(desc *prometheus.Desc, value float64, more ...string) {
+	s.to <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, value, slices.Concat(s.labels, more)...)
+}
+
+func (s series) gauge(desc *prometheus.Desc, value float64, more ...string) {
+	s.to <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, slices.Concat(s.labels, more)...)
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+func (s series) totals(r reading) {
+	s.count(recordsIn, float64(r.In))
+	s.count(recordsOut, float64(r.Out))
+	s.count(recordsDead, float64(r.Dead))
+	s.count(recordsDropped, float64(r.Dropped))
+	s.count(channelReceived, float64(r.received))
+	s.count(channelSent, float64(r.sent))
+	s.count(mergeWait, r.mergeWait.Seconds())
+	s.count(restarts, float64(r.restarts))
+	s.gauge(partitionOwned, oneIf(r.owned))
+	for event, times := range r.events {
+		peerPartition := ""
+		if event.Peer.Stage != "" {
+			peerPartition = strconv.Itoa(event.Peer.Partition)
+		}
+		s.count(channelEvents, float64(times), string(event.Kind), event.Peer.Stage, peerPartition)
+	}
+	if r.owned {
+		s.gauge(partitionPaused, oneIf(r.paused))
+		s.gauge(lag, float64(r.lag))
+		s.histogram(latency, r.latency)
+	}
+}
+
+func (s series) histogram(desc *prometheus.Desc, h partition.Histogram) {
+	var count uint64
+	buckets := make(map[float64]uint64, len(partition.LatencyBounds))
+	for i, bound := range partition.LatencyBounds {
+		count += h.Counts[i]
+		buckets[bound.Seconds()] = count
+	}
+	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(partition.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
+}
+
+func (s series) running(of *share, r reading) {
+	for _, c := range of.carriages {
+		ring := c.fullest(r.executor.Rings)
+		s.gauge(ringDepth, float64(ring.Depth), c.topic)
+		s.gauge(ringCapacity, float64(ring.Capacity), c.topic)
+	}
+	for i, stats := range r.executor.Kernels {
+		s.kernel(&of.stage.Graph.Kernels[i], stats)
+	}
+}
+
+func (s series) kernel(k *executor.Kernel, stats executor.KernelStats) {
+	s.count(kernelMessages, float64(stats.Messages), k.Name)
+	s.count(kernelRounds, float64(stats.Rounds), k.Name)
+	s.count(kernelBusy, stats.Busy.Seconds(), k.Name)
+	if k.Def.State != nil {
+		s.gauge(kernelKeys, float64(stats.Keys), k.Name)
+		s.gauge(kernelMaxKeys, float64(k.KeyBound()), k.Name)
+	}
+	if k.Options.Timestamps {
+		s.count(kernelQueue, stats.Queue.Seconds(), k.Name)
+		s.count(kernelHandler, stats.Handler.Seconds(), k.Name)
+	}
+}

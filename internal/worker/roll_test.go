@@ -1,0 +1,47 @@
+package worker_test
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/control"
+	"github.com/ringbus/ringbus/internal/worker/lease"
+)
+
+func TestAWorkerThatLeavesDuringTheRollIsNotSilent(t *testing.T) {
+	t.Parallel()
+	const statusSubject = "ring.two.ctl.status"
+	o := newOperator(t, true)
+	o.worker(oneStage, worker.Options{})
+	p, err := plan.Parse("pipeline.yaml", []byte(oneStage), plan.Options{})
+	must(t, err)
+	// A worker that exits stops answering first, and leaves the table of leases last.
+	leaver, err := lease.Start(t.Context(), lease.Options{Bus: o.conn, Pipeline: p.Name, Duration: p.Lease, Version: p.Version})
+	must(t, err)
+	defer leaver.Close()
+	listed := func() bool {
+		m, err := o.feed.Request(statusSubject, nil, patience)
+		must(t, err)
+		var answer control.Answer
+		must(t, json.Unmarshal(m.Data, &answer))
+		return slices.Contains(answer.Status.Peers, leaver.Worker())
+	}
+	eventually(t, "the other worker lists the leaver", listed)
+
+	calls, called := subscribe(t, o.feed, statusSubject), make(chan error, 1)
+	var roll *control.Roll
+	go func() {
+		var err error
+		roll, err = control.Call(t.Context(), o.conn, p.Name)
+		called <- err
+	}()
+	_, err = calls.NextMsg(patience)
+	must(t, err)
+	wantSame(t, "whether the leaver is listed once the roll has been called", listed(), true)
+	leaver.Close()
+	must(t, <-called)
+	wantSame(t, "pause", o.order(roll, control.Pause, control.Request{}), "main/0 paused")
+}

@@ -1,0 +1,116 @@
+package status
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Snapshot is what the page shows of one worker at one moment. Its counts are totals
+// over the partitions that run there; the page makes rates and percentiles of their changes.
+type Snapshot struct {
+	Pipeline string       `json:"pipeline"`
+	Worker   string       `json:"worker"`
+	State    string       `json:"state"` // as /ready has it
+	Durable  bool         `json:"durable"`
+	Uptime   float64      `json:"uptime"` // all times are in seconds
+	Topics   []Topic      `json:"topics"`
+	Kernels  []Kernel     `json:"kernels"` // a publisher stands before its subscribers, except over feedback
+	Stages   []Stage      `json:"stages"`
+	Devices  []Device     `json:"devices"`
+	Dead     []DeadLetter `json:"dead"` // the latest first
+}
+
+// Topic is a node of the graph, with the rings that carry it.
+type Topic struct {
+	Name    string   `json:"name"`
+	Subject string   `json:"subject"`
+	From    []string `json:"from"` // kernels
+	To      []string `json:"to"`
+
+	Records  uint64 `json:"records"`
+	Depth    int    `json:"depth"`    // of its fullest ring
+	Capacity int    `json:"capacity"` // of that ring; 0 if none is on this worker
+}
+
+// Kernel is a node of the graph.
+type Kernel struct {
+	Name  string `json:"name"`
+	Use   string `json:"use"`
+	Stage string `json:"stage"`
+
+	Copies  int     `json:"copies"` // that run on this worker
+	Handled uint64  `json:"handled"`
+	Keys    int     `json:"keys"`
+	Busy    float64 `json:"busy"`
+}
+
+// Stage is one that the worker may run.
+type Stage struct {
+	Name       string `json:"name"`
+	Backend    string `json:"backend"`
+	Mode       string `json:"mode"`
+	Partitions int    `json:"partitions"`
+	Owned      []int  `json:"owned"`
+
+	In       uint64 `json:"in"`
+	Out      uint64 `json:"out"`
+	Dead     uint64 `json:"dead"`
+	Dropped  uint64 `json:"dropped"`
+	Restarts uint64 `json:"restarts"`
+	Waiting  uint64 `json:"waiting"` // messages that the stage has yet to read
+
+	Bounds  []float64 `json:"bounds"`  // the upper ends of the latency's buckets
+	Latency []uint64  `json:"latency"` // the count in each, and then the count beyond
+}
+
+// Device is a processor that kernels run on.
+type Device struct {
+	Name    string   `json:"name"`
+	Status  string   `json:"status"`
+	Reasons []string `json:"reasons"`
+	Sensors []Sensor `json:"sensors"` // only those that it has
+}
+
+// Sensor is one reading, in words.
+type Sensor struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+// DeadLetter is a record that failed. A stranger may have chosen any of its text.
+type DeadLetter struct {
+	Time    time.Time `json:"time"`
+	Stage   string    `json:"stage"`
+	Subject Text      `json:"subject"`
+	Reason  Text      `json:"reason"`
+	Payload Text      `json:"payload"`
+}
+
+// maxTextBytes bounds what is shown of one Text.
+const maxTextBytes = 500
+
+// Text is any bytes. It is shown cut to size, with escapes for what is invisible or would reorder its neighbours.
+type Text string
+
+// MarshalText gives the text as it is shown.
+func (t Text) MarshalText() ([]byte, error) {
+	var shown strings.Builder
+	for at := 0; at < len(t); {
+		r, size := utf8.DecodeRuneInString(string(t[at:]))
+		switch {
+		case at+size > maxTextBytes:
+			return []byte(shown.String() + "…"), nil
+		case size == 1 && (r == utf8.RuneError || !unicode.IsPrint(r)):
+			fmt.Fprintf(&shown, `\x%02x`, t[at])
+		case !unicode.IsPrint(r):
+			fmt.Fprintf(&shown, `\u{%x}`, r)
+		default:
+			shown.WriteRune(r)
+		}
+		at += size
+	}
+	return []byte(shown.String()), nil
+}
