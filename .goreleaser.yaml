@@ -1,4 +1,4 @@
-# See docs/releasing.md. No flag sets the version: the go command stamps the tag of a clean checkout.
+# See docs/internals/releasing.md. No flag sets the version: the go command stamps the tag of a clean checkout.
 version: 2
 project_name: ringbus
 dist: build/release # ignored by Git, or the stamp would say "+dirty"

@@ -1,4 +1,4 @@
-# A NATS cluster, workers for deploy/pipeline, sample data, Prometheus and Grafana. See docs/stack.md.
+# A NATS cluster, workers for deploy/pipeline, sample data, Prometheus and Grafana. See docs/operations/stack.md.
 #
 #   docker compose up
 #   docker compose --profile gpu up    # from a stopped stack

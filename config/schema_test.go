@@ -59,11 +59,11 @@ var sections = map[string]struct {
 
 func TestSchemaAndManualHaveTheParsersKeys(t *testing.T) {
 	root := loadSchema(t).Schema()
-	manual, err := os.ReadFile("../docs/pipeline.md")
+	manual, err := os.ReadFile("../docs/reference/pipeline.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	options, err := os.ReadFile("../docs/kernel-options.md")
+	options, err := os.ReadFile("../docs/reference/kernel-options.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -113,7 +113,7 @@ func TestSchemaTakesTheExamples(t *testing.T) {
 	if len(examples) == 0 {
 		t.Fatal("found no examples")
 	}
-	for _, path := range append(examples, "../docs/pipeline.md", "../docs/kernel-options.md") {
+	for _, path := range append(examples, "../docs/reference/pipeline.md", "../docs/reference/kernel-options.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

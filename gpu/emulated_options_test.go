@@ -45,9 +45,9 @@ func TestNVRTCCompilesHandWrittenHandlers(t *testing.T) {
 }
 
 func TestTheManualShowsTheTestedHandler(t *testing.T) {
-	page := string(must(os.ReadFile("../docs/device-handlers.md")))
+	page := string(must(os.ReadFile("../docs/guides/device-handlers.md")))
 	if _, kernel, _ := strings.Cut(string(energyGo), "ring\"\n\n"); !strings.Contains(page, kernel) || !strings.Contains(page, energyCUDA) {
-		t.Error("docs/device-handlers.md differs from testdata/byhand/energy.*")
+		t.Error("docs/guides/device-handlers.md differs from testdata/byhand/energy.*")
 	}
 }
 

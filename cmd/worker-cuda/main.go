@@ -1,7 +1,7 @@
 //go:build cuda
 
 // Command worker-cuda runs kernels on an NVIDIA GPU, for the worker or package gpu, which start it.
-// docs/gpu.md says how to build it.
+// docs/guides/gpu.md says how to build it.
 package main
 
 import (

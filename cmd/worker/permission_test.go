@@ -28,7 +28,7 @@ stages:
 
 // manualsPermissions returns the blocks under some headings of the manual, as one.
 func manualsPermissions(t *testing.T, headings ...string) string {
-	page, err := os.ReadFile("../../docs/security.md")
+	page, err := os.ReadFile("../../docs/operations/security.md")
 	must(t, err)
 	var found []byte
 	for _, heading := range headings {

@@ -27,13 +27,13 @@ type learner struct {
 func TestTheManualWorksAsWritten(t *testing.T) {
 	t.Parallel()
 	l := newLearner(t)
-	for _, b := range blocksOf(t, repository+"/docs/tutorial.md") {
+	for _, b := range blocksOf(t, repository+"/docs/start/tutorial.md") {
 		l.follow(b)
 	}
 	l.worker.signal(os.Interrupt)
 	l.worker.wantExit(0)
 
-	for _, b := range append(blocksOf(t, repository+"/docs/library.md"), blocksOf(t, repository+"/docs/testing.md")...) {
+	for _, b := range append(blocksOf(t, repository+"/docs/guides/library.md"), blocksOf(t, repository+"/docs/guides/testing.md")...) {
 		if b.language == "yaml" {
 			saveText(t, filepath.Join(l.dir, "more.yaml"), b.text)
 			l.run("worker test more.yaml", "")

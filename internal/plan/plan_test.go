@@ -310,7 +310,7 @@ func TestLoad(t *testing.T) {
 }
 
 func TestTheManualsExamples(t *testing.T) {
-	examples := strings.Split(string(must(os.ReadFile("../../docs/pipeline.md"))), "```yaml")[1:]
+	examples := strings.Split(string(must(os.ReadFile("../../docs/reference/pipeline.md"))), "```yaml")[1:]
 	if len(examples) == 0 {
 		t.Fatal("found no examples")
 	}

@@ -89,7 +89,7 @@ func TestTheDashboardAndTheManualUseOnlyMetricsThatExist(t *testing.T) {
 		}
 	}
 
-	manual, err := os.ReadFile("../../docs/worker.md")
+	manual, err := os.ReadFile("../../docs/reference/worker.md")
 	must(t, err)
 	documented := metricName.FindAllString(string(manual), -1)
 	base := regexp.MustCompile(`_(bucket|sum|count)$`)

@@ -1,6 +1,6 @@
 // Package executor is the boundary between a worker and the place where its kernels run.
 //
-// A [Graph] says what to run. A [Backend] starts it and returns a [Instance],
+// A [Graph] says what to run. A [Backend] starts it and returns an [Instance],
 // whose [Inlet] takes records in and whose [Outlet] gives results back, in one
 // order that is the same on every backend.
 package executor

@@ -115,5 +115,5 @@ func findCUDAProgram() (string, error) {
 	if path, err := exec.LookPath(cudaProgram); err == nil {
 		return path, nil
 	}
-	return "", fmt.Errorf("no %s: it is not beside this program or on the PATH, and $RINGBUS_CUDA_EXECUTOR is not set; docs/gpu.md says how to build it", cudaProgram)
+	return "", fmt.Errorf("no %s: it is not beside this program or on the PATH, and $RINGBUS_CUDA_EXECUTOR is not set; docs/guides/gpu.md says how to build it", cudaProgram)
 }

@@ -78,7 +78,7 @@ func TestMathIsAsInGo(t *testing.T) {
 			}
 		}
 	}
-	manual := string(read(t, "../../../docs/kernel-language.md"))
+	manual := string(read(t, "../../../docs/reference/kernel-language.md"))
 	for _, fn := range MathFunctions() {
 		if want := goMath.Scope().Lookup(fn.Name()); want == nil || !types.Identical(fn.Type(), want.Type()) {
 			t.Errorf("%v differs from Go's %v", fn, want)

@@ -1,4 +1,4 @@
-// What a hand-written device handler sees. Namespace ring is promised for good; docs/device-handlers.md describes it.
+// What a hand-written device handler sees. Namespace ring is promised for good; docs/guides/device-handlers.md describes it.
 #pragma once
 
 #include "table.h"

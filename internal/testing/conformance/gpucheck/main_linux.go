@@ -1,4 +1,4 @@
-// Command gpucheck is the GPU check's program "run", which scripts/gpu-check builds. See docs/gpu-check.md.
+// Command gpucheck is the GPU check's program "run", which scripts/gpu-check builds. See docs/internals/gpu-check.md.
 //
 // It unpacks the kit beside it, and runs steps that each start some of the kit's programs. A step has a time limit of
 // its own, and all that it started is ended before the next begins.
