@@ -10,7 +10,6 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
-	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -187,8 +186,8 @@ func (b *builder) agreedBytes(limit byteLimit, bindings []*binding, g *group) in
 	for _, l := range known(bindings) {
 		switch u, bytes := l.unit, limit.of(l.unit); {
 		case u.group != g || bytes == 0:
-		case l.topic.format == codec.Raw && bytes < limit.record(l):
-			b.errorf(u.place(limit.key), "%s is %d, but a raw message of topic %q has %d bytes; raise it", limit.key, bytes, l.topic.Name.V, limit.record(l))
+		case l.topic.format.FixedSize() && bytes < limit.record(l):
+			b.errorf(u.place(limit.key), "%s is %d, but a %s message of topic %q has %d bytes; raise it", limit.key, bytes, l.topic.format, l.topic.Name.V, limit.record(l))
 		case first == nil:
 			first = u
 		case bytes != limit.of(first):

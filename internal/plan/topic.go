@@ -45,8 +45,7 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 	}
 	var err error
 	if t.format, err = codec.ParseFormat(entry.Codec.V); err != nil {
-		formats := namesOf([]codec.Format{codec.JSON, codec.MsgPack, codec.Raw}, codec.Format.String)
-		b.errorf(entry.Codec.Pos, "unknown codec %q; %s", entry.Codec.V, suggest.Instead(entry.Codec.V, formats))
+		b.errorf(entry.Codec.Pos, "%v", err)
 	}
 	if !entry.Subject.Set() {
 		return t

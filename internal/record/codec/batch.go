@@ -1,68 +1,61 @@
 package codec
 
-// batchHead is the room before a batch's first record, enough for the longest array header.
-const batchHead = 5
+// maxBatchHeader is the room before a batch's first record, enough for the longest array header.
+const maxBatchHeader = 5
 
 // Batch joins encoded records into one payload: an array, or for Raw the records end to end.
 type Batch struct {
-	format Format
+	format *formatRow
 	count  int
-	buf    []byte // batchHead spare bytes, then the records; in JSON a comma follows each
+	buf    []byte               // maxBatchHeader spare bytes, then the records with separators between them
+	spare  [maxBatchHeader]byte // where a header is made; a local array would escape to the heap
 }
 
 // NewBatch returns an empty batch.
 func NewBatch(format Format) *Batch {
-	return &Batch{format: format, buf: make([]byte, batchHead)}
+	return &Batch{format: &formats[format], buf: make([]byte, maxBatchHeader)}
 }
 
 // Reset empties the batch and keeps its memory.
-func (b *Batch) Reset() { b.count, b.buf = 0, b.buf[:batchHead] }
+func (b *Batch) Reset() { b.count, b.buf = 0, b.buf[:maxBatchHeader] }
 
 // Len returns the number of records.
 func (b *Batch) Len() int { return b.count }
 
 // SizeWith returns how long the payload would be with one more record.
 func (b *Batch) SizeWith(encoded []byte) int {
-	size := len(b.buf) - batchHead + len(encoded)
-	switch b.format {
-	case JSON:
-		return size + len("[]")
-	case MsgPack:
-		var head [batchHead]byte
-		return size + len(appendArrayHead(head[:0], b.count+1))
-	default:
-		return size
+	size := len(b.header(b.count+1)) + len(b.buf) - maxBatchHeader + len(encoded)
+	if b.format.separator != 0 && b.count > 0 {
+		size++
 	}
+	if b.format.closer != 0 {
+		size++
+	}
+	return size
 }
 
 // Add copies in one record, as [Encoder.Append] wrote it.
 func (b *Batch) Add(encoded []byte) {
-	if b.format == JSON && b.count > 0 {
-		b.buf[len(b.buf)-1] = ',' // Bytes may have closed the array
+	if b.format.separator != 0 && b.count > 0 {
+		b.buf = append(b.buf, b.format.separator)
 	}
 	b.count++
 	b.buf = append(b.buf, encoded...)
-	if b.format == JSON {
-		b.buf = append(b.buf, ',')
-	}
 }
 
 // Bytes returns the payload, which is valid until the batch next changes.
 func (b *Batch) Bytes() []byte {
-	switch b.format {
-	case JSON:
-		if b.count == 0 {
-			return []byte("[]")
-		}
-		b.buf[batchHead-1], b.buf[len(b.buf)-1] = '[', ']'
-		return b.buf[batchHead-1:]
-	case MsgPack:
-		var room [batchHead]byte
-		head := appendArrayHead(room[:0], b.count)
-		payload := b.buf[batchHead-len(head):]
-		copy(payload, head)
-		return payload
-	default:
-		return b.buf[batchHead:]
+	payload := b.buf
+	if b.format.closer != 0 {
+		payload = append(payload, b.format.closer)
+		b.buf = payload[:len(b.buf)] // keeps the memory, but not the closer, since more records may come
 	}
+	header := b.header(b.count)
+	payload = payload[maxBatchHeader-len(header):]
+	copy(payload, header)
+	return payload
+}
+
+func (b *Batch) header(records int) []byte {
+	return b.format.codec.appendBatchHeader(b.spare[:0], records)
 }

@@ -4,6 +4,9 @@
 // may be shared. Each goroutine takes its own [Decoder] or [Encoder] from it,
 // and those allocate nothing for a record that succeeds.
 //
+// Each [Format] is one implementation of the interface codec, and one row of the table in format.go.
+// A Decoder or an Encoder calls through an interface once for each record; below that, calls are direct.
+//
 // The parsers are written by hand because no library fills a layout that is
 // known only at run time without allocating. Each is fuzzed against the
 // library that it stands in for.
@@ -11,43 +14,43 @@ package codec
 
 import (
 	"encoding/binary"
-	"fmt"
-	"slices"
 	"unsafe"
 )
 
 // Limits on what one message may hold.
 const (
-	MaxDepth   = 128       // objects and arrays inside one another, in a record
-	MaxRecords = 1_000_000 // in a message
+	maxDepth   = 128       // objects and arrays inside one another, in a record
+	maxRecords = 1_000_000 // in a message
 )
 
-// Format is a topic's codec. The zero value is JSON.
-type Format uint8
-
-// The formats.
-const (
-	JSON Format = iota
-	MsgPack
-	Raw
-)
-
-var formatNames = []string{JSON: "json", MsgPack: "msgpack", Raw: "raw"}
-
-// ParseFormat returns the format that a pipeline file names. An empty name means JSON.
-func ParseFormat(name string) (Format, error) {
-	if name == "" {
-		return JSON, nil
-	}
-	i := slices.Index(formatNames, name)
-	if i < 0 {
-		return 0, &SpecError{Option: "codec", Cause: fmt.Sprintf("unknown codec %q; write json, msgpack or raw", name)}
-	}
-	return Format(i), nil
+// codec is the implementation of one [Format]. Its errors are of type [*SpecError].
+type codec interface {
+	// newReader compiles spec. A format whose payloads name their fields can leave that to [Input.compileFields].
+	newReader(in *Input, spec InputSpec) (reader, error)
+	// newWriter compiles spec. A format whose payloads name their fields can leave that to [compileSources].
+	newWriter(spec OutputSpec) (writer, error)
+	// appendBatchHeader writes what stands before the records of a batch: at most maxBatchHeader bytes.
+	appendBatchHeader(dst []byte, records int) []byte
 }
 
-// String returns the format's name in a pipeline file.
-func (f Format) String() string { return formatNames[f] }
+// reader decodes the payloads of one Input. It is immutable: all state is in the Decoder.
+type reader interface {
+	// start moves d's cursor to the first record of a new message.
+	start(d *Decoder)
+	// next decodes the record at d's cursor into d.slots, which are zero, and into d.kept.
+	// It sets d.end, and moves the cursor on even if the record is refused.
+	next(d *Decoder) *Error
+
+	// keptToJSON and keptToMsgPack append the value that next stored in d.kept[i], for an output in that format.
+	keptToJSON(dst, value []byte, i int) ([]byte, *Error)
+	keptToMsgPack(enc *Encoder, dst, value []byte, i int) ([]byte, *Error)
+}
+
+// writer encodes the records of one Output. It is immutable: all state is in the Encoder.
+type writer interface {
+	// write appends one record and its kept fields, which may be nil.
+	write(enc *Encoder, dst, record []byte, kept *Kept) ([]byte, *Error)
+}
 
 var (
 	le = binary.LittleEndian

@@ -58,14 +58,7 @@ func (d *Decoder) Reset(payload []byte) {
 	d.payload, d.buf = payload, payload
 	d.frame = frame{more: true}
 	d.ahead.outcomes, d.ahead.taken = d.ahead.outcomes[:0], 0
-	switch d.in.format {
-	case JSON:
-		d.startJSON()
-	case MsgPack:
-		if len(payload) > 0 {
-			d.seekPacked(0)
-		}
-	}
+	d.in.reader.start(d)
 }
 
 // More reports whether the message holds another record, good or bad.
@@ -83,8 +76,8 @@ func (d *Decoder) Next(slots [][]byte) *Error {
 
 func (d *Decoder) decode(slots [][]byte) *Error {
 	d.start, d.batched = d.pos, d.inArray || d.records > 0
-	if d.records++; d.records > MaxRecords {
-		return d.refuseRest(refuse(OverLimit, "a message holds at most %d records; these are the rest", MaxRecords))
+	if d.records++; d.records > maxRecords {
+		return d.refuseRest(refuse(OverLimit, "a message holds at most %d records; these are the rest", maxRecords))
 	}
 	for i, size := range d.in.sizes {
 		slot := slots[i][:size]
@@ -94,14 +87,7 @@ func (d *Decoder) decode(slots [][]byte) *Error {
 	if len(d.kept) > 0 {
 		clear(d.kept)
 	}
-	switch d.in.format {
-	case JSON:
-		return d.nextJSON()
-	case MsgPack:
-		return d.nextPacked()
-	default:
-		return d.nextRaw()
-	}
+	return d.in.reader.next(d)
 }
 
 // refuseRest makes one bad record of all that is left.

@@ -17,7 +17,7 @@ const (
 	WrongType     Code = "wrong_type"     // a value is not of the sort that its field holds
 	OutOfRange    Code = "out_of_range"   // a number or time does not fit its field
 	WrongLength   Code = "wrong_length"   // a text, key or array does not fit its field
-	OverLimit     Code = "over_limit"     // beyond MaxDepth or MaxRecords
+	OverLimit     Code = "over_limit"     // beyond maxDepth or maxRecords
 )
 
 // Error says why one record was refused. Its text is one line of bounded
@@ -76,7 +76,7 @@ func excerpt(text []byte) string {
 }
 
 func tooDeep() *Error {
-	return refuse(OverLimit, "values are nested more than %d deep", MaxDepth)
+	return refuse(OverLimit, "values are nested more than %d deep", maxDepth)
 }
 
 // SpecError says which part of a topic's settings cannot work.

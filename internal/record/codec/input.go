@@ -34,16 +34,17 @@ type InputSpec struct {
 // Input is a compiled InputSpec. It is immutable.
 type Input struct {
 	format Format
+	reader reader
 	sizes  []int    // of each view's record
 	keep   []string // distinct
 
 	deletions [][]byte // each view's record for a delete
 
+	// Set by compileFields.
 	root    *object
 	members int     // of all objects together
 	bare    *member // what a record that is a lone value fills; nil if it must be an object
-
-	raw *rawInput // set instead of root for Raw
+	fill    fillFunc
 }
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
@@ -57,12 +58,7 @@ func NewInput(spec InputSpec) (*Input, error) {
 		in.deletions = append(in.deletions, deletion(view.Type))
 	}
 	var err error
-	if spec.Format == Raw {
-		in.raw, err = newRawInput(spec, in.keep)
-	} else {
-		err = in.compile(spec)
-	}
-	if err != nil {
+	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
 		return nil, err
 	}
 	return in, nil
@@ -103,7 +99,8 @@ type claim struct {
 	target target
 }
 
-func (in *Input) compile(spec InputSpec) error {
+// compileFields builds the tree of the payload's members that spec uses, for a format whose payloads name their fields.
+func (in *Input) compileFields(spec InputSpec, fill fillFunc) error {
 	declared, err := viewClaims(spec)
 	if err != nil {
 		return err
@@ -115,7 +112,7 @@ func (in *Input) compile(spec InputSpec) error {
 	if err := checkClaims(spec.Fields, claims); err != nil {
 		return err
 	}
-	in.root = &object{}
+	in.root, in.fill = &object{}, fill
 	for _, c := range claims {
 		in.root.add(c.path, c.target)
 	}

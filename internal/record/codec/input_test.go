@@ -132,8 +132,8 @@ func TestWideRecordsInAnyOrder(t *testing.T) {
 
 func TestRecordsBeyondTheLimitAreOneDeadLetter(t *testing.T) {
 	d, slots := decoderOf[reading](asJSON), [][]byte{make([]byte, 8)}
-	d.Reset([]byte(strings.Repeat("1\n", MaxRecords) + "2\n3\n"))
-	for range MaxRecords {
+	d.Reset([]byte(strings.Repeat("1\n", maxRecords) + "2\n3\n"))
+	for range maxRecords {
 		if err := d.Next(slots); err != nil {
 			t.Fatal(err)
 		}

@@ -14,7 +14,7 @@ func (d *Decoder) jsonRecord(i int) (int, *Error) {
 		return d.jsonObject(d.in.root, 0, i, 1)
 	}
 	if bare := d.in.bare; bare != nil && c != '[' && c != 'n' {
-		end, err := d.fill(bare, 0, i, 0)
+		end, err := d.fillJSON(bare, 0, i, 0)
 		if err != nil && err.Code != Malformed {
 			err = err.in(bare.name)
 		}
@@ -78,7 +78,7 @@ func (d *Decoder) jsonMembers(at *progress, base, i, depth int) (end int, err *E
 			if end >= 0 {
 				le.PutUint64(d.place(m.float, base), math.Float64bits(f))
 			} else {
-				end, err = d.fill(m, base, i, depth)
+				end, err = d.fillJSON(m, base, i, depth)
 			}
 		} else if value := at.skipUnusedName(b, i); value >= 0 {
 			at.last = nil
@@ -115,7 +115,7 @@ func (d *Decoder) jsonOtherMember(at *progress, base, i, depth int) (end int, er
 	case err != nil:
 		return 0, err
 	case used:
-		return d.fill(at.last, base, i, depth)
+		return d.fillJSON(at.last, base, i, depth)
 	}
 	return d.skipJSON(i, depth)
 }
@@ -126,6 +126,14 @@ func blame(err *Error, m *member) *Error {
 		return err
 	}
 	return err.in(m.name)
+}
+
+// fillJSON is the format's [fillFunc].
+func (d *Decoder) fillJSON(m *member, base, pos, depth int) (end int, err *Error) {
+	for i := 0; i < len(m.targets) && err == nil; i++ {
+		end, err = d.jsonValue(&m.targets[i], base, pos, depth)
+	}
+	return end, err
 }
 
 // jsonValue decodes the value at i into t and returns its end.

@@ -10,6 +10,19 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
+func (*jsonCodec) appendBatchHeader(dst []byte, _ int) []byte { return append(dst, '[') }
+
+type jsonWriter struct{ root source }
+
+func (*jsonCodec) newWriter(spec OutputSpec) (writer, error) {
+	root, err := compileSources(spec)
+	return &jsonWriter{root}, err
+}
+
+func (w *jsonWriter) write(_ *Encoder, dst, record []byte, kept *Kept) ([]byte, *Error) {
+	return appendJSONObject(dst, &w.root, record, kept)
+}
+
 // appendJSONObject writes the struct that starts at record[0].
 func appendJSONObject(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
 	start := len(dst)

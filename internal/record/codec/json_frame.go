@@ -10,7 +10,14 @@ import (
 
 const utf8BOM = "\ufeff"
 
-func (d *Decoder) startJSON() {
+// jsonCodec is the JSON codec. It is its own reader.
+type jsonCodec struct{}
+
+func (c *jsonCodec) newReader(in *Input, spec InputSpec) (reader, error) {
+	return c, in.compileFields(spec, (*Decoder).fillJSON)
+}
+
+func (*jsonCodec) start(d *Decoder) {
 	b := d.buf
 	if peek(b, 0) >= 0xfe { // only a UTF-16 mark starts so, and other text is not worth a copy
 		if text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), b); err == nil {
@@ -47,7 +54,7 @@ func (d *Decoder) seekJSON(i int) {
 	d.pos, d.first, d.more = i, true, d.inArray || i < len(b)
 }
 
-func (d *Decoder) nextJSON() *Error {
+func (*jsonCodec) next(d *Decoder) *Error {
 	if d.pos == len(d.buf) && !d.inArray {
 		return d.refuseRest(emptyMessage())
 	}

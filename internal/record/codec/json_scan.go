@@ -205,7 +205,7 @@ func skipWord(b []byte, i int, word string) (int, *Error) {
 }
 
 func (d *Decoder) skipContainer(i, depth int, closer byte) (end int, err *Error) {
-	if depth > MaxDepth {
+	if depth > maxDepth {
 		return 0, tooDeep()
 	}
 	b := d.buf

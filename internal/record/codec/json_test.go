@@ -69,11 +69,11 @@ func TestJSONRefusalsNameTheFieldAndTheCause(t *testing.T) {
 		`{"Value":1,"VALUE":2}`:                  `repeated_field: field "value" appears more than once, in other letter cases`,
 		`{"value":1e999}`:                        `out_of_range: field "value": "1e999" does not fit in float64`,
 		"{\n  \"value\": x,\n}\n":                `malformed: field "value"`,
-		`{"value":1,"a":` + deep(MaxDepth) + `}`: `over_limit: values are nested more than 128 deep`,
+		`{"value":1,"a":` + deep(maxDepth) + `}`: `over_limit: values are nested more than 128 deep`,
 	} {
 		wantError[reading](t, asJSON, payload, want)
 	}
-	wantValue(t, asJSON, `{"value":1,"a":`+deep(MaxDepth-1)+`}`, reading{1})
+	wantValue(t, asJSON, `{"value":1,"a":`+deep(maxDepth-1)+`}`, reading{1})
 	wantError[point](t, asJSON, `5`, `wrong_type: a record must be an object with named fields, not a number`)
 }
 

@@ -14,27 +14,35 @@ import (
 // converted otherwise. The decoder has checked its syntax and depth, so nothing here does.
 
 func (k *Kept) appendJSON(dst []byte, i int) ([]byte, *Error) {
-	switch value := k.values[i]; k.from.format {
-	case JSON:
-		return append(dst, value...), nil
-	case MsgPack:
-		dst, _ = packedToJSON(dst, value, 0)
-		return dst, nil
-	default:
-		return appendJSONValue(dst, &k.from.raw.keep[i], value, nil)
+	if k.from.format == JSON { // the common case needs no call through an interface
+		return append(dst, k.values[i]...), nil
 	}
+	return k.from.reader.keptToJSON(dst, k.values[i], i)
 }
 
 func (enc *Encoder) appendPackedKept(dst []byte, k *Kept, i int) ([]byte, *Error) {
-	switch value := k.values[i]; k.from.format {
-	case MsgPack:
-		return append(dst, value...), nil
-	case JSON:
-		dst, _ = enc.jsonToPacked(dst, value, 0)
-		return dst, nil
-	default:
-		return enc.appendPackedValue(dst, &k.from.raw.keep[i], value, nil)
+	if k.from.format == MsgPack {
+		return append(dst, k.values[i]...), nil
 	}
+	return k.from.reader.keptToMsgPack(enc, dst, k.values[i], i)
+}
+
+func (*jsonCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
+	return append(dst, value...), nil
+}
+
+func (*jsonCodec) keptToMsgPack(enc *Encoder, dst, value []byte, _ int) ([]byte, *Error) {
+	dst, _ = enc.jsonToPacked(dst, value, 0)
+	return dst, nil
+}
+
+func (*msgpackCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
+	dst, _ = packedToJSON(dst, value, 0)
+	return dst, nil
+}
+
+func (*msgpackCodec) keptToMsgPack(_ *Encoder, dst, value []byte, _ int) ([]byte, *Error) {
+	return append(dst, value...), nil
 }
 
 // packedToJSON converts the value at b[i] and returns its end.
@@ -132,7 +140,7 @@ func (enc *Encoder) jsonContainerToPacked(dst, b []byte, i int, closer byte) (_ 
 		dst, i = enc.jsonToPacked(dst, b, i)
 		i, more, _ = proceed(b, i, closer)
 	}
-	var room [batchHead]byte
+	var room [maxBatchHeader]byte
 	if closer == '}' {
 		return slices.Insert(dst, start, appendMapHead(room[:0], count)...), i
 	}

@@ -94,7 +94,7 @@ func (d *Decoder) settle(at *progress, base, depth int) *Error {
 		case seen == seenTwoCases:
 			err = refuseField(RepeatedField, "appears more than once, in other letter cases")
 		case seen > 0:
-			_, err = d.fill(m, base, int(seen), depth)
+			_, err = d.in.fill(d, m, base, int(seen), depth)
 		}
 		if err != nil {
 			return err.in(m.name)
@@ -103,17 +103,9 @@ func (d *Decoder) settle(at *progress, base, depth int) *Error {
 	return nil
 }
 
-// fill gives the value at pos to each of m's targets, and returns its end.
-func (d *Decoder) fill(m *member, base, pos, depth int) (end int, err *Error) {
-	for i := 0; i < len(m.targets) && err == nil; i++ {
-		if d.in.format == JSON {
-			end, err = d.jsonValue(&m.targets[i], base, pos, depth)
-		} else {
-			end, err = d.packedValue(&m.targets[i], base, pos, depth)
-		}
-	}
-	return end, err
-}
+// fillFunc decodes the value at pos into each of m's targets, and returns its end. A format calls its own
+// directly. Only a member that is named in another letter case is filled through [Input.fill].
+type fillFunc func(d *Decoder, m *member, base, pos, depth int) (end int, err *Error)
 
 func (d *Decoder) absentMember(m *member, base int) *Error {
 	for i := range m.targets {

@@ -9,6 +9,13 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
+// msgpackCodec is the MessagePack codec. It is its own reader.
+type msgpackCodec struct{}
+
+func (c *msgpackCodec) newReader(in *Input, spec InputSpec) (reader, error) {
+	return c, in.compileFields(spec, (*Decoder).fillPacked)
+}
+
 // seekPacked moves to the first record at or after i, which is outside any array.
 func (d *Decoder) seekPacked(i int) {
 	d.inArray = false
@@ -23,7 +30,13 @@ func (d *Decoder) seekPacked(i int) {
 	d.pos, d.more = i, d.inArray || i < len(d.buf)
 }
 
-func (d *Decoder) nextPacked() *Error {
+func (*msgpackCodec) start(d *Decoder) {
+	if len(d.buf) > 0 {
+		d.seekPacked(0)
+	}
+}
+
+func (*msgpackCodec) next(d *Decoder) *Error {
 	if len(d.buf) == 0 {
 		return d.refuseRest(emptyMessage())
 	}
@@ -60,7 +73,7 @@ func (d *Decoder) packedRecord(i int) (int, *Error) {
 	case d.in.bare == nil || tok.class == classArray || tok.class == classNil:
 		return 0, notARecord(tok.class.String())
 	}
-	end, err := d.fill(d.in.bare, 0, i, 0)
+	end, err := d.fillPacked(d.in.bare, 0, i, 0)
 	if err != nil {
 		return 0, err.in(d.in.bare.name)
 	}
@@ -79,7 +92,7 @@ func (d *Decoder) packedMap(o *object, base int, tok token, depth int) (end int,
 				i += 9
 				continue
 			}
-			i, err = d.fill(m, base, i, depth)
+			i, err = d.fillPacked(m, base, i, depth)
 		} else {
 			i, err = d.packedOtherMember(&at, base, i, depth)
 		}
@@ -107,9 +120,17 @@ func (d *Decoder) packedOtherMember(at *progress, base, i, depth int) (end int, 
 	case err != nil:
 		return 0, err
 	case used:
-		return d.fill(at.last, base, i, depth)
+		return d.fillPacked(at.last, base, i, depth)
 	}
 	return skipPacked(d.buf, i, depth)
+}
+
+// fillPacked is the format's [fillFunc].
+func (d *Decoder) fillPacked(m *member, base, pos, depth int) (end int, err *Error) {
+	for i := 0; i < len(m.targets) && err == nil; i++ {
+		end, err = d.packedValue(&m.targets[i], base, pos, depth)
+	}
+	return end, err
 }
 
 // packedValue decodes the value at i into t and returns its end.

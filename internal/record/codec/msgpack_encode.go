@@ -8,6 +8,21 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
+func (*msgpackCodec) appendBatchHeader(dst []byte, records int) []byte {
+	return appendArrayHead(dst, records)
+}
+
+type msgpackWriter struct{ root source }
+
+func (*msgpackCodec) newWriter(spec OutputSpec) (writer, error) {
+	root, err := compileSources(spec)
+	return &msgpackWriter{root}, err
+}
+
+func (w *msgpackWriter) write(enc *Encoder, dst, record []byte, kept *Kept) ([]byte, *Error) {
+	return enc.appendPackedMap(dst, &w.root, record, kept)
+}
+
 // appendPackedMap writes the struct that starts at record[0].
 func (enc *Encoder) appendPackedMap(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
 	present := len(s.entries)

@@ -184,7 +184,7 @@ func skipPacked(b []byte, i, depth int) (end int, err *Error) {
 	if t.class == classInvalid {
 		return 0, badToken(b, i)
 	}
-	if depth >= MaxDepth && (t.class == classArray || t.class == classMap) {
+	if depth >= maxDepth && (t.class == classArray || t.class == classMap) {
 		return 0, tooDeep()
 	}
 	end = t.end

@@ -50,7 +50,7 @@ func TestMsgPackRefusals(t *testing.T) {
 		pack(dict{"value": 1e300}):            `out_of_range: field "value"`,
 		pack(dict{"value": uint64(1 << 63)}):  `out_of_range: field "value"`,
 		"\x82" + pack("value", 1, "value", 1): `repeated_field: field "value"`,
-		"\x81\xa1a" + strings.Repeat("\x91", MaxDepth) + "\x00": `over_limit`,
+		"\x81\xa1a" + strings.Repeat("\x91", maxDepth) + "\x00": `over_limit`,
 	} {
 		wantError[one[int64]](t, asMsgPack, payload, want)
 	}

@@ -16,12 +16,7 @@ type OutputSpec struct {
 }
 
 // Output is a compiled OutputSpec. It is immutable.
-type Output struct {
-	format Format
-	size   int
-	root   source    // unless Raw
-	raw    rawLayout // if Raw
-}
+type Output struct{ writer writer }
 
 // source is where a value on the wire comes from.
 type source struct {
@@ -45,64 +40,56 @@ type entry struct {
 
 // NewOutput compiles spec. Its errors are of type [*SpecError].
 func NewOutput(spec OutputSpec) (*Output, error) {
-	o := &Output{format: spec.Format, size: spec.Type.Size, root: source{kind: schema.Struct}}
-	switch {
-	case spec.Format != Raw:
-		if err := o.compile(spec); err != nil {
-			return nil, err
-		}
-	case len(spec.Fields) > 0:
-		return nil, noRawPaths()
-	case len(spec.Keep) > 0:
-		return nil, badSpec("keep", "", "keep cannot be used with the raw codec, whose payloads hold only %s; remove it, or use json or msgpack", spec.Type)
-	default:
-		o.raw = newRawLayout(spec.Type)
+	w, err := formats[spec.Format].codec.newWriter(spec)
+	if err != nil {
+		return nil, err
 	}
-	return o, nil
+	return &Output{w}, nil
 }
 
-func (o *Output) compile(spec OutputSpec) error {
-	fields, keep := paths(spec.Fields), distinct(spec.Keep)
+// compileSources returns the tree of the members to write, for a format whose payloads name their fields.
+func compileSources(spec OutputSpec) (source, error) {
+	root, fields, keep := source{kind: schema.Struct}, paths(spec.Fields), distinct(spec.Keep)
 	if err := fields.check(append(wireNames(spec.Type), keep...)); err != nil {
-		return err
+		return root, err
 	}
 	for _, f := range wireFields(spec.Type) {
 		path, err := fields.of(f.Name)
 		if err != nil {
-			return err
+			return root, err
 		}
-		if err := o.place(fields, path, fieldSource(f)); err != nil {
-			return err
+		if err := root.place(fields, path, fieldSource(f)); err != nil {
+			return root, err
 		}
 	}
 	for _, name := range keep {
 		if spec.Type.Field(name) != nil {
-			return badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
+			return root, badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
 		}
 		path, err := fields.ofLoose("keep", name)
 		if err != nil {
-			return err
+			return root, err
 		}
-		if err := o.place(fields, path, source{kind: keepKind, field: name}); err != nil {
-			return err
+		if err := root.place(fields, path, source{kind: keepKind, field: name}); err != nil {
+			return root, err
 		}
 	}
-	return nil
+	return root, nil
 }
 
-// place puts s at path, unless another field is there or on the way.
-func (o *Output) place(fields paths, path []string, s source) error {
-	parent := &o.root
+// place puts value at path below s, unless another field is there or on the way.
+func (s *source) place(fields paths, path []string, value source) error {
+	parent := s
 	for depth, name := range path {
 		last := depth == len(path)-1
 		i := slices.IndexFunc(parent.entries, func(e entry) bool { return e.name == name })
 		switch {
 		case i < 0 && last:
-			parent.add(name, s)
+			parent.add(name, value)
 		case i < 0:
-			parent = parent.add(name, source{kind: schema.Struct, field: s.field})
+			parent = parent.add(name, source{kind: schema.Struct, field: value.field})
 		case last || parent.entries[i].typ != nil || parent.entries[i].kind == keepKind:
-			return collision(fields, parent.entries[i].field, s.field, path[:depth+1])
+			return collision(fields, parent.entries[i].field, value.field, path[:depth+1])
 		default:
 			parent = &parent.entries[i].source
 		}
@@ -165,28 +152,17 @@ func (s *source) elements(parent []byte) (data []byte, length int, err *Error) {
 
 // Encoder writes records as payloads. It serves one goroutine.
 type Encoder struct {
-	out     *Output
+	writer  writer
 	scratch []byte // a kept string without its escapes
 }
 
 // NewEncoder returns an encoder of o's records.
-func (o *Output) NewEncoder() *Encoder { return &Encoder{out: o} }
+func (o *Output) NewEncoder() *Encoder { return &Encoder{writer: o.writer} }
 
 // Append adds the encoding of record to dst, with the fields of kept, which may be nil.
 // If a kernel left an array's count out of range, it fails and returns dst as it was.
 func (e *Encoder) Append(dst, record []byte, kept *Kept) ([]byte, *Error) {
-	var out []byte
-	var err *Error
-	switch o := e.out; o.format {
-	case JSON:
-		out, err = appendJSONObject(dst, &o.root, record, kept)
-	case MsgPack:
-		out, err = e.appendPackedMap(dst, &o.root, record, kept)
-	default:
-		out = slices.Grow(dst, o.size)[:len(dst)+o.size]
-		clear(out[len(dst):])
-		err = o.raw.copy(out[len(dst):], record)
-	}
+	out, err := e.writer.write(e, dst, record, kept)
 	if err != nil {
 		return dst, err
 	}

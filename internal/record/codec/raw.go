@@ -8,6 +8,11 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
+// rawCodec is the codec whose payloads are records as they lie in memory.
+type rawCodec struct{}
+
+func (*rawCodec) appendBatchHeader(dst []byte, _ int) []byte { return dst }
+
 // rawLayout copies the bytes of a record that mean something, and checks them.
 // It serves both ways: neither a sender's padding nor a ring slot's gets through.
 type rawLayout []rawStep
@@ -137,15 +142,36 @@ func checkRawScalar(value []byte, kind schema.Kind) *Error {
 	return nil
 }
 
-// rawInput reads records that have the one layout which all views share.
-type rawInput struct {
+type rawWriter struct {
+	size   int
+	layout rawLayout
+}
+
+func (*rawCodec) newWriter(spec OutputSpec) (writer, error) {
+	switch {
+	case len(spec.Fields) > 0:
+		return nil, noRawPaths()
+	case len(spec.Keep) > 0:
+		return nil, badSpec("keep", "", "keep cannot be used with the raw codec, whose payloads hold only %s; remove it, or use json or msgpack", spec.Type)
+	}
+	return &rawWriter{spec.Type.Size, newRawLayout(spec.Type)}, nil
+}
+
+func (w *rawWriter) write(_ *Encoder, dst, record []byte, _ *Kept) ([]byte, *Error) {
+	out := slices.Grow(dst, w.size)[:len(dst)+w.size]
+	clear(out[len(dst):])
+	return out, w.layout.copy(out[len(dst):], record)
+}
+
+// rawReader reads records that have the one layout which all views share.
+type rawReader struct {
 	size   int
 	layout rawLayout
 	key    *schema.Field
 	keep   []source // for each of Input.keep
 }
 
-func newRawInput(spec InputSpec, keep []string) (*rawInput, error) {
+func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
 	if len(spec.Fields) > 0 {
 		return nil, noRawPaths()
 	}
@@ -158,7 +184,7 @@ func newRawInput(spec InputSpec, keep []string) (*rawInput, error) {
 			return nil, badSpec("codec", "", "the subscribers of a raw input must declare the same fields in the same order, but %s and %s differ; let one kernel read it and publish what the others need", view.Type, other.Type)
 		}
 	}
-	r := &rawInput{size: view.Type.Size, layout: newRawLayout(view.Type)}
+	r := &rawReader{size: view.Type.Size, layout: newRawLayout(view.Type)}
 	if spec.Key != "" {
 		var err error
 		if r.key, err = rawField(view, "key", spec.Key); err != nil {
@@ -168,7 +194,7 @@ func newRawInput(spec InputSpec, keep []string) (*rawInput, error) {
 			return nil, badSpec("key", spec.Key, "a key is a ring.Text or an integer, but field %q is declared as %s", spec.Key, r.key.Type)
 		}
 	}
-	for _, name := range keep {
+	for _, name := range in.keep {
 		f, err := rawField(view, "keep", name)
 		if err != nil {
 			return nil, err
@@ -215,8 +241,18 @@ func sameCount(f, g *schema.Field) bool {
 	return f.Offset == g.Offset && f.Type.Kind == g.Type.Kind
 }
 
-func (d *Decoder) nextRaw() *Error {
-	r, b := d.in.raw, d.buf
+func (r *rawReader) keptToJSON(dst, record []byte, i int) ([]byte, *Error) {
+	return appendJSONValue(dst, &r.keep[i], record, nil)
+}
+
+func (r *rawReader) keptToMsgPack(enc *Encoder, dst, record []byte, i int) ([]byte, *Error) {
+	return enc.appendPackedValue(dst, &r.keep[i], record, nil)
+}
+
+func (*rawReader) start(*Decoder) {}
+
+func (r *rawReader) next(d *Decoder) *Error {
+	b := d.buf
 	if d.pos == 0 && len(b) != r.size && (len(b) == 0 || r.size == 0 || len(b)%r.size != 0) {
 		// The sender's layout is probably another, so no part of the message can be trusted.
 		return d.refuseRest(refuse(Malformed, "the message has %d bytes, but a raw record has %d", len(b), r.size))
