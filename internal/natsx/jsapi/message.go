@@ -1,4 +1,4 @@
-package streamreader
+package jsapi
 
 import (
 	"context"
@@ -18,16 +18,17 @@ type Query struct {
 	From   uint64 `json:"seq,omitempty"` // for NextOn
 }
 
-// Stored is the answer to a [Query].
-type Stored struct {
+// StoredMessage is the answer to a [Query].
+type StoredMessage struct {
 	Subject  string    `json:"subject"`
 	Sequence uint64    `json:"seq"`
 	Time     time.Time `json:"time"`
 	Data     []byte    `json:"data"`
 }
 
-// LookUp asks a stream's leader once, through [bus.Conn.RequestLarge]. If nothing matches, its error is [jetstream.ErrMsgNotFound].
-func LookUp(ctx context.Context, conn *bus.Conn, stream string, q Query, timeout time.Duration) (*Stored, error) {
+// GetMessage asks a stream's leader for one message, once. If none matches, the error is [jetstream.ErrMsgNotFound].
+// The reply may be large, so it waits for room under [bus.Conn.RequestLarge], and only then does the timeout start.
+func GetMessage(ctx context.Context, conn *bus.Conn, stream string, q Query, timeout time.Duration) (*StoredMessage, error) {
 	request, err := json.Marshal(q)
 	if err != nil {
 		return nil, err
@@ -37,7 +38,7 @@ func LookUp(ctx context.Context, conn *bus.Conn, stream string, q Query, timeout
 		return nil, err
 	}
 	var answer struct {
-		Message *Stored             `json:"message"`
+		Message *StoredMessage      `json:"message"`
 		Error   *jetstream.APIError `json:"error"`
 	}
 	switch err := json.Unmarshal(reply.Data, &answer); {

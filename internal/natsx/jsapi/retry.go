@@ -1,0 +1,155 @@
+// Package jsapi is the one policy for requests to JetStream: how long to wait for an answer,
+// which failures to retry, and how often to warn of them.
+//
+// An outage is retried for as long as it lasts, so a caller bounds the total time with its context.
+// The first timeout is short, because a request that a dying server took is never answered.
+// Each timeout makes the next one longer, so a slow server or link is not given up on for ever.
+// A server that is starting or stopping can refuse a valid request, so a caller
+// may ask that a refusal be repeated for a while before it is believed.
+package jsapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+)
+
+const (
+	// FirstTimeout is how long the first attempt at a request waits for its answer.
+	FirstTimeout = time.Second
+	maxTimeout   = 30 * time.Second
+
+	// RetryDelay is the pause between two attempts.
+	RetryDelay = 100 * time.Millisecond
+
+	// ConfirmFor is how long a refusal must last to be believed, where a wrong one would do harm.
+	// A server that is starting, stopping or catching up may deny that a stream or a message exists.
+	ConfirmFor = 2 * time.Second
+)
+
+// Class says whether a failed request is worth another attempt.
+type Class int
+
+const (
+	// Outage is retried for as long as it lasts.
+	Outage Class = iota
+	// Refusal is retried until it has lasted for [Policy.Confirm].
+	Refusal
+	// Final is not retried.
+	Final
+)
+
+// Classify is the default classification: a [Transient] error is an outage, and any other a refusal.
+func Classify(err error) Class {
+	if Transient(err) {
+		return Outage
+	}
+	return Refusal
+}
+
+// Policy is what a caller may vary. The zero value retries outages silently, and believes the first refusal.
+type Policy struct {
+	Confirm  time.Duration     // how long a refusal is retried: zero or ConfirmFor
+	Classify func(error) Class // nil is the function Classify
+	Warnings *Throttle         // is told of outages; may be nil
+}
+
+// Attempts applies a Policy to successive failures, for a caller that runs its own loop.
+type Attempts struct {
+	Policy
+	refused time.Duration // counted in attempts, since a clock runs on while this process is frozen
+}
+
+// Failed returns nil if the request is worth another attempt after [RetryDelay], and otherwise the error to give up with.
+func (a *Attempts) Failed(ctx context.Context, err error) error {
+	classify := a.Classify
+	if classify == nil {
+		classify = Classify
+	}
+	switch class := classify(err); {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case class == Outage:
+		a.refused = 0
+		a.Warnings.Warn("waiting for JetStream", "cause", err)
+	case class == Final || a.refused >= a.Confirm:
+		return err
+	default:
+		a.refused += RetryDelay
+	}
+	return nil
+}
+
+// Reset notes a success, so earlier refusals no longer count.
+func (a *Attempts) Reset() { a.refused = 0 }
+
+// Do repeats a request until it succeeds, the policy gives up or ctx ends. Each attempt's context has its timeout.
+func Do[T any](ctx context.Context, p Policy, request func(context.Context) (T, error)) (T, error) {
+	return DoTimed(ctx, p, func(timeout time.Duration) (T, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return request(ctx)
+	})
+}
+
+// Run is [Do] for a request with no result.
+func Run(ctx context.Context, p Policy, request func(context.Context) error) error {
+	_, err := Do(ctx, p, func(ctx context.Context) (struct{}, error) { return struct{}{}, request(ctx) })
+	return err
+}
+
+// DoTimed is [Do] for an attempt that applies its timeout itself, as [GetMessage] does.
+func DoTimed[T any](ctx context.Context, p Policy, attempt func(timeout time.Duration) (T, error)) (T, error) {
+	attempts := Attempts{Policy: p}
+	for timeout := FirstTimeout; ; {
+		answer, err := attempt(timeout)
+		if err == nil {
+			return answer, nil
+		}
+		if err := attempts.Failed(ctx, err); err != nil {
+			return answer, err
+		}
+		if err := Sleep(ctx, RetryDelay); err != nil {
+			return answer, err
+		}
+		timeout = NextTimeout(timeout, err)
+	}
+}
+
+// NextTimeout returns the timeout for the attempt after one that failed with err. It grows only if that one timed out.
+func NextTimeout(timeout time.Duration, err error) time.Duration {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return min(timeout*5/4, maxTimeout)
+	}
+	return timeout
+}
+
+// Sleep waits for d. If ctx ends first, it returns the cause.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Guarded makes some requests, once. A server never answers a request that it has no permission for, so if it
+// refuses a subject for which needs is true, the requests end and the error is that [*bus.RefusedError].
+func Guarded(ctx context.Context, conn *bus.Conn, needs func(subject string) bool, requests func(context.Context, jetstream.JetStream) error) error {
+	js, err := conn.JetStream()
+	if err != nil {
+		return err
+	}
+	ctx, release := conn.Guard(ctx, needs)
+	defer release()
+	if err := requests(ctx, js); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
