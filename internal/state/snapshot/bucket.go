@@ -11,7 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 )
 
 // requestTimeout is how long to wait for an answer that a change of leader may have lost.
@@ -33,8 +34,10 @@ type object struct {
 	sequence uint64
 }
 
-func (b *bucket) chunkSubject(id string) string { return "$O." + b.name + ".C." + id }
-func (b *bucket) metaPrefix() string            { return "$O." + b.name + ".M." }
+func (b *bucket) chunkSubject(id string) string {
+	return names.ObjectSubjectPrefix + b.name + ".C." + id
+}
+func (b *bucket) metaPrefix() string { return names.ObjectSubjectPrefix + b.name + ".M." }
 
 func (b *bucket) metaSubject(name string) string {
 	return b.metaPrefix() + base64.URLEncoding.EncodeToString([]byte(name))
@@ -104,9 +107,9 @@ func (b *bucket) list(ctx context.Context, prefix string) (*jetstream.StreamInfo
 }
 
 // next asks the stream's leader for the first message on a subject from a sequence on. It returns nil if there is none.
-func (b *bucket) next(ctx context.Context, subject string, from uint64) (*streamreader.Stored, error) {
-	m, err := interruptible(ctx, func(ctx context.Context) (*streamreader.Stored, error) {
-		return streamreader.LookUp(ctx, b.conn, "OBJ_"+b.name, streamreader.Query{NextOn: subject, From: from}, requestTimeout)
+func (b *bucket) next(ctx context.Context, subject string, from uint64) (*jsapi.StoredMessage, error) {
+	m, err := interruptible(ctx, func(ctx context.Context) (*jsapi.StoredMessage, error) {
+		return jsapi.GetMessage(ctx, b.conn, names.ObjectStreamPrefix+b.name, jsapi.Query{NextOn: subject, From: from}, requestTimeout)
 	})
 	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, nil

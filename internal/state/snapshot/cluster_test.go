@@ -37,7 +37,7 @@ func persist(t *testing.T, call func(context.Context) error) {
 		if err == nil {
 			return
 		}
-		if errors.Is(err, ErrMissing) || errors.Is(err, ErrCorrupt) || errors.Is(err, ErrExists) || time.Now().After(deadline) {
+		if errors.Is(err, ErrMissing) || errors.Is(err, ErrCorrupt) || errors.Is(err, errExists) || time.Now().After(deadline) {
 			t.Fatal(err)
 		}
 	}
@@ -69,7 +69,7 @@ func TestNoSnapshotIsLostOrThoughtLostInACluster(t *testing.T) {
 	var store *Store
 	persist(t, func(ctx context.Context) (err error) {
 		if _, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "b", Replicas: 3}); err == nil {
-			store, err = OpenStore(ctx, conn, "b")
+			store, err = Open(ctx, conn, "b", nil)
 		}
 		return err
 	})
@@ -77,10 +77,10 @@ func TestNoSnapshotIsLostOrThoughtLostInACluster(t *testing.T) {
 	cycle := func() {
 		var ref Ref
 		round++
-		persist(t, func(ctx context.Context) (err error) { ref, err = store.Put(ctx, fmt.Sprint(round), snap); return err })
+		persist(t, func(ctx context.Context) (err error) { ref, err = store.put(ctx, fmt.Sprint(round), snap); return err })
 		persist(t, func(ctx context.Context) error { return store.Sweep(ctx, 0) })
-		persist(t, func(ctx context.Context) error { _, err := store.Get(ctx, ref); return err })
-		persist(t, func(ctx context.Context) error { return store.Delete(ctx, ref.Name) })
+		persist(t, func(ctx context.Context) error { _, err := store.get(ctx, ref); return err })
+		persist(t, func(ctx context.Context) error { return store.remove(ctx, ref.Name) })
 	}
 	for range *restarts {
 		i := random.IntN(3)

@@ -19,28 +19,37 @@ func (e *RefusedError) Error() string {
 		". Nothing was changed. Go back to the earlier code, or save the state with `worker ctl export`, edit that file, and load it with `worker ctl import` (for an embedded server, give both its --data DIR)"
 }
 
-// For returns the state of each of g's kernels, matched by kernel name and Go field name, or a [*RefusedError].
+// Restore returns the checkpoint from which g carries on. It is the inverse of [Capture], after [Snapshot.Migrate].
+func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
+	migrated, err := s.Migrate(g)
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels))}
+	for i, k := range migrated.Kernels {
+		c.Kernels[i] = k.State
+	}
+	return c, nil
+}
+
+// Migrate returns the state in the layout of g's kernels, matched by kernel name and Go field name, or a [*RefusedError].
 //
 // A kernel whose layout, max_keys and ttl are as stored gets its state bit for bit, in the snapshot's
 // own memory. Any other gets its live keys, in their order. What is new starts at zero, a number may
 // become a wider one, and a new ttl counts from a key's last input, or from now if there was none before.
-func (s *Snapshot) For(g *executor.Graph) ([]executor.KernelState, error) {
-	fitted := Of(g, nil)
+func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
+	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp})
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]
-		for _, reason := range stored.moveTo(fitted.Kernel(stored.Name), s.Now) {
+		for _, reason := range stored.moveTo(migrated.Kernel(stored.Name), s.Now) {
 			reasons = append(reasons, "kernel "+stored.Name+" "+reason)
 		}
 	}
 	if reasons != nil {
 		return nil, &RefusedError{Reasons: reasons}
 	}
-	states := make([]executor.KernelState, len(fitted.Kernels))
-	for i, k := range fitted.Kernels {
-		states[i] = k.State
-	}
-	return states, nil
+	return migrated, nil
 }
 
 // moveTo fills an empty kernel, which is nil if the code has none of k's name, or says why it cannot.

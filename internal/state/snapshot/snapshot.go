@@ -11,10 +11,19 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// Snapshot is all that a partition carries from one input to the next.
+// Checkpoint is a running partition's state between two inputs: all that an executor needs to carry on from there.
+// Only the graph that it was taken from can read it. [Capture] makes it a Snapshot, which any graph can.
+type Checkpoint struct {
+	Seq              uint64 // of the last log entry that it reflects; a commit stores this, and a Snapshot does not
+	Now              ring.Time
+	Clock, TickStamp uint64
+	Kernels          []executor.KernelState // nil if they have seen nothing
+}
+
+// Snapshot is a Checkpoint that describes its own layout, so it can be stored, and read without the kernels' code.
 type Snapshot struct {
-	Now              ring.Time // says which keys are live
-	Clock, TickStamp uint64    // the ingress's
+	Now              ring.Time // the partition's time, which says which keys are live
+	Clock, TickStamp uint64    // the ingress's last hybrid logical clock reading, and the stamp of its last tick
 	Kernels          []Kernel
 }
 
@@ -27,15 +36,17 @@ type Kernel struct {
 	State   executor.KernelState
 }
 
-// Of describes the states of g's kernels, and shares their memory. With no states, it
-// describes kernels that have seen nothing. The caller sets the three clocks.
-func Of(g *executor.Graph, states []executor.KernelState) *Snapshot {
-	s := &Snapshot{Kernels: make([]Kernel, len(g.Kernels))}
+// Empty returns the snapshot of a graph whose kernels have seen nothing.
+func Empty(g *executor.Graph) *Snapshot { return Capture(g, Checkpoint{}) }
+
+// Capture returns the snapshot of a checkpoint that was taken from g. The two share their memory.
+func Capture(g *executor.Graph, c Checkpoint) *Snapshot {
+	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels))}
 	for i := range g.Kernels {
 		k := &g.Kernels[i]
 		s.Kernels[i] = Kernel{Name: k.Name, Layout: layoutOf(k.Def.State), MaxKeys: k.KeyBound(), TTL: k.TTL}
-		if states != nil {
-			s.Kernels[i].State = states[i]
+		if c.Kernels != nil {
+			s.Kernels[i].State = c.Kernels[i]
 		} else {
 			s.Kernels[i].setLimit()
 		}

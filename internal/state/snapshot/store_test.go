@@ -48,7 +48,7 @@ func newRig(t testing.TB, maxPayload int32) *rig {
 	must(t, err)
 	r.objects, err = js.CreateObjectStore(t.Context(), jetstream.ObjectStoreConfig{Bucket: "b"})
 	must(t, err)
-	r.Store, err = OpenStore(t.Context(), conn, "b")
+	r.Store, err = Open(t.Context(), conn, "b", nil)
 	must(t, err)
 	return r
 }
@@ -74,16 +74,16 @@ func noisy(t testing.TB, keys int) *Snapshot {
 func TestASnapshotComesBackAndLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	r, ctx, want := newRig(t, 1024), t.Context(), noisy(t, 500)
-	ref, err := r.Put(ctx, "main.0/ä *", want)
+	ref, err := r.put(ctx, "main.0/ä *", want)
 	must(t, err)
 	stored := r.messages(t)
-	if again, err := r.Put(ctx, ref.Name, want); err != nil || again != ref || r.messages(t) != stored {
+	if again, err := r.put(ctx, ref.Name, want); err != nil || again != ref || r.messages(t) != stored {
 		t.Errorf("a repeated Put gives %v, %v", again, err)
 	}
-	if _, err := r.Put(ctx, ref.Name, noisy(t, 1)); !errors.Is(err, ErrExists) {
+	if _, err := r.put(ctx, ref.Name, noisy(t, 1)); !errors.Is(err, errExists) {
 		t.Errorf("a Put over another gives %v", err)
 	}
-	got, err := r.Get(ctx, ref)
+	got, err := r.get(ctx, ref)
 	must(t, err)
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
@@ -92,21 +92,21 @@ func TestASnapshotComesBackAndLeavesNoTrace(t *testing.T) {
 	// An operator can back it up and restore it as any other object.
 	backup, err := r.objects.GetBytes(ctx, ref.Name)
 	must(t, err)
-	must(t, r.Delete(ctx, ref.Name))
+	must(t, r.remove(ctx, ref.Name))
 	_, err = r.objects.Put(ctx, jetstream.ObjectMeta{Name: ref.Name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: 500}}, bytes.NewReader(backup))
 	must(t, err)
-	_, err = r.Get(ctx, ref)
+	_, err = r.get(ctx, ref)
 	must(t, err)
 
-	_, err = r.Put(ctx, "other", want)
+	_, err = r.put(ctx, "other", want)
 	must(t, err)
-	if names, err := r.Names(ctx, "main."); err != nil || !slices.Equal(names, []string{ref.Name}) {
+	if names, err := r.objectNames(ctx, "main."); err != nil || !slices.Equal(names, []string{ref.Name}) {
 		t.Errorf("the names are %q, %v", names, err)
 	}
 	for _, name := range []string{ref.Name, ref.Name, "other"} {
-		must(t, r.Delete(ctx, name))
+		must(t, r.remove(ctx, name))
 	}
-	if _, err := r.Get(ctx, ref); !errors.Is(err, ErrMissing) || r.messages(t) != 0 {
+	if _, err := r.get(ctx, ref); !errors.Is(err, ErrMissing) || r.messages(t) != 0 {
 		t.Errorf("after the delete, Get gives %v and %d messages are left", err, r.messages(t))
 	}
 }
@@ -128,10 +128,10 @@ func TestLossIsNamed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, 1024)
-			ref, err := r.Put(t.Context(), "s", noisy(t, 100))
+			ref, err := r.put(t.Context(), "s", noisy(t, 100))
 			must(t, err)
 			must(t, c.harm(t.Context(), r))
-			if _, err := r.Get(t.Context(), ref); !errors.Is(err, c.want) {
+			if _, err := r.get(t.Context(), ref); !errors.Is(err, c.want) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 		})
@@ -162,7 +162,7 @@ func (r *rig) putWith(t *testing.T, name string, meanwhile func() error) (Ref, e
 		}
 		return nil
 	}}
-	return store.Put(t.Context(), name, noisy(t, 200))
+	return store.put(t.Context(), name, noisy(t, 200))
 }
 
 func TestSweepTakesOnlyWhatNoSnapshotNeeds(t *testing.T) {
@@ -178,7 +178,7 @@ func TestSweepTakesOnlyWhatNoSnapshotNeeds(t *testing.T) {
 		t.Error("a Put succeeded although its first chunks were swept")
 	}
 	must(t, r.Sweep(ctx, 0))
-	if _, err := r.Get(ctx, kept); err != nil || r.messages(t) != stored {
+	if _, err := r.get(ctx, kept); err != nil || r.messages(t) != stored {
 		t.Errorf("Get gives %v, and %d messages are left, want %d", err, r.messages(t), stored)
 	}
 }
@@ -191,14 +191,14 @@ func TestAnOutageIsNotTakenForLoss(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	if _, err := r.Get(ctx, Ref{Name: "s"}); err == nil || errors.Is(err, ErrMissing) || errors.Is(err, ErrCorrupt) {
+	if _, err := r.get(ctx, Ref{Name: "s"}); err == nil || errors.Is(err, ErrMissing) || errors.Is(err, ErrCorrupt) {
 		t.Errorf("with no server, Get gives %v", err)
 	}
 	r.server.WaitForShutdown()
 	serve(t, r.opts)
 	var ref Ref
-	persist(t, func(ctx context.Context) (err error) { ref, err = r.Put(ctx, "s", want); return err })
-	_, err := r.Get(t.Context(), ref)
+	persist(t, func(ctx context.Context) (err error) { ref, err = r.put(ctx, "s", want); return err })
+	_, err := r.get(t.Context(), ref)
 	must(t, err)
 }
 
@@ -208,10 +208,10 @@ func BenchmarkAMillionKeys(b *testing.B) {
 	var put, get, migrate time.Duration
 	for b.Loop() {
 		start := time.Now()
-		ref, err := r.Put(ctx, "s", s)
+		ref, err := r.put(ctx, "s", s)
 		must(b, err)
 		put, start = put+time.Since(start), time.Now()
-		got, err := r.Get(ctx, ref)
+		got, err := r.get(ctx, ref)
 		must(b, err)
 		get, start = get+time.Since(start), time.Now()
 		states, err := got.For(changed)
@@ -220,7 +220,7 @@ func BenchmarkAMillionKeys(b *testing.B) {
 		if !bytes.Equal(got.Kernels[0].State.Entries, s.Kernels[0].State.Entries) || Of(changed, states).Kernels[0].Len() != 1_000_000 {
 			b.Fatal("keys were lost")
 		}
-		must(b, r.Delete(ctx, "s"))
+		must(b, r.remove(ctx, "s"))
 		b.ReportMetric(float64(ref.Bytes)/1e6, "MB")
 	}
 	for unit, total := range map[string]time.Duration{"put-s": put, "get-s": get, "migrate-s": migrate} {
