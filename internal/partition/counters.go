@@ -7,24 +7,15 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
-// Counters are totals since the start. A message that is refused or dropped whole counts as one record.
-type Counters struct {
-	In      uint64 // records read from subjects, good or bad; only one partition counts each
-	Out     uint64 // records published on subjects
-	Dead    uint64 // records that became dead letters
-	Dropped uint64 // records turned away unread, lost between stages, or abandoned when a run is cut short
-
-	Received, Sent uint64 // records that came, and left, by links
-}
-
-// ChannelEvent is one kind of trouble with the channels to or from one partition.
-type ChannelEvent struct {
-	Kind causal.Kind
-	Peer causal.Address // zero if the sender is no peer of this partition, or unknown
-}
+type (
+	Counters     = stats.Counters
+	ChannelEvent = transport.ChannelEvent
+)
 
 type counters struct {
 	in, out, dead, dropped, received, sent atomic.Uint64

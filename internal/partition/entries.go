@@ -114,7 +114,7 @@ func (g *ingress) place(ctx context.Context) error {
 	l := g.entries
 	at := RecordID{Seq: l.seq, Index: g.inlet.Origin() - l.first}
 	*g.origins.placeAt(g.inlet.Origin()), g.skip = at, nil
-	if g.again = at.Seq <= l.from.Stored.Seq || at.before(g.desk.uncounted); !g.again {
+	if g.again = at.Seq <= l.from.Stored.Seq || at.Before(g.desk.uncounted); !g.again {
 		g.desk.uncounted = RecordID{Seq: at.Seq, Index: at.Index + 1}
 	}
 	if i := slices.IndexFunc(l.from.Skipped, func(s Skip) bool { return s.RecordID == at }); i >= 0 {

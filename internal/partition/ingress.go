@@ -76,8 +76,8 @@ func newIngress(opts Options, from source, l *links, table *origins, c *counters
 		if g.entries = newEntries(opts); g.now > 0 || !slices.ContainsFunc(opts.Stage.Graph.Kernels, func(k executor.Kernel) bool { return k.Tick > 0 }) {
 			g.tickDue = g.inlet.NextTick(g.now)
 		}
-	case at.tickDue != 0:
-		g.tickDue = g.inlet.NextTick(at.tickDue - 1)
+	case opts.tickDue != 0:
+		g.tickDue = g.inlet.NextTick(opts.tickDue - 1)
 	default:
 		g.tickDue = g.inlet.NextTick(ring.Time(opts.clock.Physical()))
 	}

@@ -1,15 +1,13 @@
 package partition
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -45,62 +43,14 @@ type Journal interface {
 	MaxPayload() int
 }
 
-// Entry is a message of the log.
-type Entry struct {
-	Msg *nats.Msg
-	Seq uint64
-	At  time.Time
-}
-
-// Position is how far a partition's results have got: through every entry up to Seq, and some steps into the next.
-// A step is one result of a kernel with all its copies, or the end of an origin with its dead letter.
-type Position struct {
-	Seq   uint64 `json:"seq"`
-	Steps uint64 `json:"steps,omitempty"`
-}
-
-// Before reports whether p lies before q.
-func (p Position) Before(q Position) bool {
-	return cmp.Or(cmp.Compare(p.Seq, q.Seq), cmp.Compare(p.Steps, q.Steps)) < 0
-}
-
-// RecordID names an origin for good: by its entry, and its number among that entry's origins.
-type RecordID struct {
-	Seq   uint64 `json:"seq"`
-	Index uint32 `json:"index"`
-}
-
-func (p RecordID) before(q RecordID) bool {
-	return p.Seq < q.Seq || p.Seq == q.Seq && p.Index < q.Index
-}
-
-// Skip is an origin that kills the executor, and so becomes a dead letter unseen by any kernel.
-type Skip struct {
-	RecordID
-	Cause string `json:"cause"`
-}
-
-// Checkpoint is all that a partition carries from one entry to the next.
-type Checkpoint struct {
-	Seq              uint64 // of the last entry that it reflects
-	Now              ring.Time
-	Clock, TickStamp uint64
-	Kernels          []executor.KernelState // nil if they have seen nothing
-}
-
-// Resumption is where a partition picks up.
-type Resumption struct {
-	Checkpoint
-	Stored  Position // results up to here are not published again
-	Stamp   uint64   // ≥ that of every stored result
-	Skipped []Skip
-	Routes  int // partition 0 also reads the {partition} subjects from the stage's count up to this
-
-	// The entries from the first to the last of these go one origin at a time, so that a failure names its cause.
-	FirstSuspect, LastSuspect uint64
-
-	tickDue ring.Time // on core NATS, the tick that the executor before was waiting for
-}
+type (
+	Entry      = transport.Entry
+	Position   = transport.Position
+	RecordID   = transport.RecordID
+	Skip       = transport.Skip
+	Checkpoint = transport.Checkpoint
+	Resumption = transport.Resumption
+)
 
 // LogSubject returns an internal subject of a durable pipeline's stream.
 func LogSubject(pipeline, kind, name string) string {

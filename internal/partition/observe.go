@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/partition/stats"
 )
 
 const (
@@ -14,40 +14,13 @@ const (
 	letterBytes   = 512 // of a recent dead letter's payload
 )
 
-// LatencyBounds are the upper bounds of a [Histogram]'s buckets, from 25 µs to 13 s.
-var LatencyBounds = func() (bounds [20]time.Duration) {
-	for i := range bounds {
-		bounds[i] = 25 * time.Microsecond << i
-	}
-	return bounds
-}()
+var LatencyBounds = stats.LatencyBounds
 
-// Histogram counts records by how long they took. Its last bucket has no bound.
-type Histogram struct {
-	Counts [len(LatencyBounds) + 1]uint64
-	Sum    time.Duration
-}
-
-// DeadLetter is the start of one that was published.
-type DeadLetter struct {
-	At              time.Time
-	Reason, Subject string
-	Payload         []byte // at most 512 bytes
-	Bytes           int    // of the whole
-}
-
-// Observation is what an operator may want to know of a partition. Totals are since its start.
-type Observation struct {
-	// Latency is from a record's arrival in the pipeline until its results are handed to NATS.
-	// Records that leave together all count as the oldest of them. It leaves out a replay.
-	Latency   Histogram
-	MergeWait time.Duration // in which frames waited for their possible causes
-	Queued    uint64        // messages that wait in the worker
-	Lag       uint64        // entries of a durable pipeline's log, or messages of users' streams, that are unread
-	Restarts  uint64        // of the executor
-	Letters   []DeadLetter  // the latest, oldest first
-	Executor  executor.Stats
-}
+type (
+	Histogram   = stats.Histogram
+	DeadLetter  = stats.DeadLetter
+	Observation = stats.Observation
+)
 
 // gauges are written by the ingress and the egress, for Observe.
 type gauges struct {

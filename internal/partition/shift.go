@@ -152,8 +152,8 @@ func (s *Runner) relieve(ctx context.Context, sh *shift, cause error) (err error
 		}
 		s.opts.Log.Log(ctx, level, "replacing the executor; its kernels start with empty state", "cause", cause, "dead_letters", sh.lost.Records)
 	}
-	if sh.kept != nil {
-		from.Checkpoint, from.tickDue = *sh.kept, s.ingress.tickDue
+	if s.opts.tickDue = 0; sh.kept != nil {
+		from.Checkpoint, s.opts.tickDue = *sh.kept, s.ingress.tickDue
 	}
 	s.counters.restarts.Add(1)
 	defer s.keepQueueing(ctx)()

@@ -30,6 +30,7 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Options is what a stage is made of. The caller closes the stage and Bus, after Run has returned.
@@ -62,6 +63,7 @@ type Options struct {
 	desk     *desk
 	draining chan struct{}
 	resumed  Resumption
+	tickDue  ring.Time
 }
 
 func (opts Options) withDefaults() Options {

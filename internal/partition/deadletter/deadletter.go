@@ -1,0 +1,99 @@
+// Package deadletter says why a record failed, and builds the message that carries it to the dead-letter subject.
+// That message always fits the server's max_payload, and its headers are single lines of valid UTF-8 whatever the input was.
+package deadletter
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/natsx/header"
+)
+
+// The headers of a dead letter: why it failed, and the subject that it came on.
+const (
+	HeaderError   = "Ring-Error"
+	HeaderSubject = "Ring-Subject"
+)
+
+// MaxReasonBytes bounds the value of HeaderError.
+const MaxReasonBytes = 1024
+
+// The codes of failures that are neither a codec's nor a kernel's.
+const (
+	BadKey         = "bad_key"
+	BadStamp       = "bad_stamp"
+	BadHops        = "bad_hops"
+	ClockDrift     = "clock_drift"
+	WrongPartition = "wrong_partition"
+	BadSubject     = "bad_subject"
+	TooLarge       = "too_large"
+	Late           = "late"
+	BadFrame       = "bad_frame"
+	HopLimit       = "hop_limit"
+	FeedbackFull   = "feedback_full"
+	Undelivered    = "undelivered"
+	ManyFailures   = "too_many_failures"
+	ExecutorFailed = "executor_failed"
+)
+
+// Failure is why a record becomes a dead letter.
+type Failure struct {
+	Code, Cause string
+	Status      string // for a reply, as in HTTP
+	Others      int    // further failures of the same record
+}
+
+// BadInput returns a failure that the sender of the record can mend.
+func BadInput(code, cause string) *Failure { return &Failure{Code: code, Cause: cause, Status: "400"} }
+
+// Internal returns a failure of the pipeline.
+func Internal(code, cause string) *Failure { return &Failure{Code: code, Cause: cause, Status: "500"} }
+
+// At returns a copy that names the output where it happened.
+func (f Failure) At(topic string) *Failure {
+	f.Cause = "topic " + topic + ": " + f.Cause
+	return &f
+}
+
+func (f *Failure) String() string {
+	if f.Others > 0 {
+		return fmt.Sprintf("%s: %s (and %d more)", f.Code, f.Cause, f.Others)
+	}
+	return f.Code + ": " + f.Cause
+}
+
+// Message returns a dead letter of at most limit bytes, if the names of its headers and a few words fit in that.
+func Message(reason, subject string, record []byte, limit int) (nats.Header, []byte) {
+	room := limit - header.Bytes(HeaderError, HeaderSubject)
+	reason, subject = CleanLine(reason, MaxReasonBytes), CleanLine(subject, room)
+	if len(reason)+len(subject)+len(record) > room {
+		note := fmt.Sprintf(" (cut to fit max_payload; the record had %d bytes)", len(record))
+		room -= len(note)
+		subject = CleanLine(subject, room/2)
+		reason = CleanLine(reason, room-len(subject))
+		record = record[:min(len(record), max(room-len(subject)-len(reason), 0))]
+		reason += note
+	}
+	return nats.Header{HeaderError: {reason}, HeaderSubject: {subject}}, record
+}
+
+// CleanLine returns text as one line of valid UTF-8 with no control characters, of at most limit bytes.
+func CleanLine(text string, limit int) string {
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) || r == '\u2028' || r == '\u2029' {
+			return ' '
+		}
+		return r
+	}, text)
+	if len(text) <= limit {
+		return text
+	}
+	const ellipsis = "..."
+	if limit < len(ellipsis) {
+		return ""
+	}
+	return strings.ToValidUTF8(text[:limit-len(ellipsis)], "") + ellipsis
+}

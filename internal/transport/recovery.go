@@ -1,0 +1,81 @@
+package transport
+
+import (
+	"context"
+
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// Recovery decides where each executor of a partition starts, and what becomes of the records that one leaves unfinished.
+type Recovery interface {
+	// Resume returns where a new executor starts.
+	Resume(ctx context.Context) (Start, error)
+	// Preserve comes before a planned replacement that is to keep the state. A recovery that
+	// has no other copy calls save, which stops the executor and puts its state in the Interruption.
+	Preserve(ctx context.Context, save func(context.Context) error) error
+	// Recover accounts for an executor that has stopped and will be replaced.
+	Recover(ctx context.Context, stopped Interruption) (Loss, error)
+	// Close accounts for all that the run leaves behind, and returns the run's error. cause is nil after a whole drain.
+	Close(ctx context.Context, left Unfinished, cause error) error
+}
+
+// Start is where an executor picks up.
+type Start struct {
+	Resumption
+	// TicksFrom is a time in the kernels' open tick periods, or zero to leave that to the first delivery.
+	TicksFrom ring.Time
+	// Inputs and Outputs stamp what comes in and what goes out. They may be one clock.
+	Inputs, Outputs *hlc.Clock
+}
+
+// Checkpoint is all that a partition carries from one delivery to the next.
+type Checkpoint struct {
+	Seq              uint64 // of the last entry that it reflects
+	Now              ring.Time
+	Clock, TickStamp uint64                 // the last stamp given to any input, and to a tick
+	Kernels          []executor.KernelState // nil if they have seen nothing
+}
+
+// Resumption is a checkpoint, and what is known of the entries that follow it and will be replayed.
+type Resumption struct {
+	Checkpoint
+	Stored  Position // results up to here are not published again
+	Stamp   uint64   // ≥ that of every stored result
+	Skipped []Skip
+	Routes  int // partition 0 also reads the {partition} subjects from the stage's count up to this
+
+	// The entries from the first to the last of these go one origin at a time, so that a crash shows which caused it.
+	FirstSuspect, LastSuspect uint64
+}
+
+// Interruption describes an executor that has stopped.
+type Interruption struct {
+	Unfinished
+	Cause   error
+	Planned bool // it was replaced on request
+
+	// State has no Kernels unless Saved is set. Then nothing is unfinished, and TickDue is the tick that was awaited.
+	State   Checkpoint
+	Saved   bool
+	TickDue ring.Time
+}
+
+// Unfinished is the records that a partition has taken and whose results have not gone to the sink.
+type Unfinished interface {
+	// IDs returns those that the kernels were given.
+	IDs() []RecordID
+	// DeadLetter makes dead letters of them, and returns their number. What is still in the source stays there.
+	DeadLetter(ctx context.Context, cause error) uint64
+	// Abandon makes dead letters of some frames that never left and, unless cause is nil, of them and of all
+	// that the source still gives. It returns how many records it had to drop instead, and why the sink failed.
+	Abandon(ctx context.Context, unsent []causal.Frame, cause error) (dropped uint64, _ error)
+}
+
+// Loss is what the replacement of an executor has cost.
+type Loss struct {
+	Records uint64 // that were in flight, and became dead letters
+	State   bool   // the kernels started empty
+}

@@ -1,0 +1,93 @@
+package transport
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// Source gives all of a partition's input in one order. The ingress blocks nowhere but in Await and Buffer.
+type Source interface {
+	// Open returns once input is sure to arrive. ctx is that of the whole run.
+	Open(ctx context.Context, partition Controls) error
+
+	// Next fills in the next delivery, if one waits. now is the partition's time, and tickDue that of its next tick.
+	Next(d *Delivery, now, tickDue ring.Time) bool
+	// Peek returns messages that Next will give next, so that they can be decoded ahead. It may return none.
+	Peek() []Message
+	// Await returns when Next may have a delivery, the source may have ended, the next tick may be due, or wake is signalled.
+	Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{})
+	// Buffer keeps input from being lost while the ingress takes none. It returns when wake is signalled, or sooner.
+	Buffer(ctx context.Context, wake <-chan struct{})
+	// Now returns the time up to which ticks may fire while no input waits, or zero if only deliveries tell the time.
+	Now() ring.Time
+
+	// CatchUp returns once the server has the results of all the input that it holds now. Input need not pause.
+	CatchUp(ctx context.Context) error
+	// Stop takes no more input from the server. It may need the ingress to read on, and ctx ends if that stops.
+	Stop(ctx context.Context)
+	// Ended reports that Stop has returned and Next has nothing left to give.
+	Ended() bool
+
+	// Stats may be called at any time, from any goroutine.
+	Stats() Stats
+}
+
+// The values of tickDue that are not times.
+const (
+	TickUnknown ring.Time = 0             // the partition has not yet been told the time
+	TickNever   ring.Time = math.MaxInt64 // no kernel ticks
+)
+
+// Message is a NATS message for one of a stage's inputs.
+type Message struct {
+	Msg   *nats.Msg
+	Input int       // an index into Stage.Inputs
+	At    ring.Time // when it reached the pipeline
+}
+
+// Delivery is one unit of input. Its Kind says which other fields are set.
+type Delivery struct {
+	Message
+	Frame *causal.Frame // valid until the next call of Next
+	Err   error
+
+	// Seq numbers the entries of a source that can replay them, and is otherwise zero.
+	// An entry is one delivery or several, and More is set on all but its last.
+	Seq  uint64
+	More bool
+	Kind Kind
+}
+
+// Kind says what a [Delivery] holds.
+type Kind uint8
+
+// The kinds of delivery.
+const (
+	KindNothing  Kind = iota // an entry with nothing for this partition
+	KindMessage              // Message
+	KindFrame                // Frame, with records from another stage; if messages wait behind it, At is no later than theirs
+	KindBadFrame             // Msg, which Err says is no readable frame
+	KindTime                 // only At
+)
+
+// Stats is what a source counts. Totals are since it was made.
+type Stats struct {
+	Queued    uint64        // messages that wait in the worker
+	Lag       uint64        // about how many wait in streams
+	Dropped   uint64        // records turned away unread, or lost between stages
+	Frames    uint64        // sent to stages, with records
+	MergeWait time.Duration // in which frames waited for their possible causes
+	Events    map[ChannelEvent]uint64
+}
+
+// ChannelEvent is one kind of trouble with the channels to or from one peer.
+type ChannelEvent struct {
+	Kind causal.Kind
+	Peer causal.Address // zero if the sender is no peer of this partition, or unknown
+}
