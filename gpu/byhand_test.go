@@ -11,9 +11,10 @@ import (
 	"unsafe"
 
 	"github.com/ringbus/ringbus/gpu/testdata/byhand"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
+	"github.com/ringbus/ringbus/internal/backend/devicert"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -84,7 +85,7 @@ func checkHandWritten(t *testing.T) {
 			t.Errorf("no input fails with %q", fault)
 		}
 	}
-	if difference := conformance.Differ(want, conformance.Run(t, resident.CUDA{}, handWritten(t), inputs)); difference != "" {
+	if difference := conformance.Differ(want, conformance.Run(t, cuda.Backend{}, handWritten(t), inputs)); difference != "" {
 		t.Error(difference)
 	}
 }
@@ -103,7 +104,7 @@ func TestHandWrittenHandlersAgreeWithGoOnACard(t *testing.T) {
 
 func TestOnlyTheCUDABackendSeesHandWrittenCode(t *testing.T) {
 	code := handWritten(t).Code
-	if !strings.Contains(resident.Program(code, "device.cu"), energyCUDA) || strings.Contains(resident.Program(code, "native.cc"), "__shfl") {
+	if !strings.Contains(devicert.Program(code, "device.cu"), energyCUDA) || strings.Contains(devicert.Program(code, "native.cc"), "__shfl") {
 		t.Error("the file must be in the device's program, and not in the native one")
 	}
 }

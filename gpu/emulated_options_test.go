@@ -14,9 +14,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
@@ -69,7 +69,7 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 	var outputs [2][]conformance.Output
 	var states [2][]executor.KernelState
 	var p *executor.Instance
-	for i, backend := range []executor.Backend{goexec.Backend{}, resident.CUDA{}} {
+	for i, backend := range []executor.Backend{goexec.Backend{}, cuda.Backend{}} {
 		p, _ = conformance.Start(t, backend, g)
 		if err := p.Restore(t.Context(), half); err != nil {
 			t.Fatal(err)
@@ -92,7 +92,7 @@ func TestAKernelInEventModeLeavesTheCardWithItsHelpers(t *testing.T) {
 	calls := logCalls(t, `role=[23]|vacant`)
 	jobs := weighings(t, 1)
 	jobs[0].Graph.Kernels[0].Options.Mode = lang.Event
-	site := open(t, resident.CUDA{}, jobs)
+	site := open(t, cuda.Backend{}, jobs)
 	n := moveIn(t, site, jobs[0].Graph)
 	var seen []string
 	for bursts := 0; bursts < 3 || !slices.Contains(seen, "role=3"); bursts++ {
@@ -116,7 +116,7 @@ func TestHelpersMakeWayForAKernelInEventMode(t *testing.T) {
 	g := jobs[0].Graph
 	g.Kernels[0].Options.Mode, g.Kernels[0].Def.Threads = lang.Event, 1024 // it needs one of the two multiprocessors to itself
 	g.Code = must(cppgen.Graph(g))
-	site := open(t, resident.CUDA{}, jobs)
+	site := open(t, cuda.Backend{}, jobs)
 	n := moveIn(t, site, g)
 	// Once it is away, the other stage's blocks are spread over both.
 	for tries := range 20 {

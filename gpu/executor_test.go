@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
@@ -32,7 +32,7 @@ func TestEmulatedKernelsAgreeWithGo(t *testing.T) {
 			emulate(t, map[string]int{"shared": sharedBytes})
 			log := filepath.Join(t.TempDir(), "launches")
 			t.Setenv("EMULATOR_LOG", log)
-			if difference := conformance.Differ(want, conformance.Run(t, resident.CUDA{}, chain(t), inputs)); difference != "" {
+			if difference := conformance.Differ(want, conformance.Run(t, cuda.Backend{}, chain(t), inputs)); difference != "" {
 				t.Error(difference)
 			}
 			// Leads, and then helpers in the five places of eight that are left.
@@ -51,11 +51,11 @@ ringbus_kernel_2 role=3 3x64 scratch=%[1]s
 
 func TestProbeDescribesTheDevice(t *testing.T) {
 	emulate(t, nil)
-	gpu, err := resident.CUDA{}.Probe(t.Context())
+	gpu, err := cuda.Backend{}.Probe(t.Context())
 	if want := "the CPU emulator (compute capability 9.0, NVRTC 0.0)"; err != nil || gpu.String() != want {
 		t.Errorf("got %v, %v; want %s", gpu, err, want)
 	}
-	_, err = resident.CUDA{Device: 1}.Probe(t.Context())
+	_, err = cuda.Backend{Device: 1}.Probe(t.Context())
 	expectError(t, err, "no GPU 1: the driver sees 1")
 }
 
@@ -75,7 +75,7 @@ func TestStartSaysWhatIsMissing(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			emulate(t, settings)
-			_, err := resident.CUDA{}.Start(t.Context(), chain(t))
+			_, err := cuda.Backend{}.Start(t.Context(), chain(t))
 			expectError(t, err, want)
 		})
 	}
@@ -85,13 +85,13 @@ func TestACompileErrorCarriesTheLog(t *testing.T) {
 	emulate(t, nil)
 	g := chain(t)
 	g.Code.Source = "#error not a kernel\n#include \"absent.h\""
-	_, err := resident.CUDA{}.Start(t.Context(), g)
+	_, err := cuda.Backend{}.Start(t.Context(), g)
 	expectError(t, err, "#error not a kernel")
 }
 
 func TestTheExecutorDiesWithItsWorker(t *testing.T) {
 	if os.Getenv("BE_A_WORKER") != "" {
-		conformance.Start(t, resident.CUDA{}, chain(t))
+		conformance.Start(t, cuda.Backend{}, chain(t))
 		fmt.Println("running")
 		time.Sleep(time.Minute)
 		return

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -56,7 +55,7 @@ func expectError(t *testing.T, err error, want string) {
 const tableBytes = 2 * 8 * (16 + 32 + 48)
 
 // weighings returns two stages that have one table in common, each in another field.
-func weighings(t *testing.T, copies int) []resident.Job {
+func weighings(t *testing.T, copies int) []executor.Stage {
 	t.Helper()
 	column := func(rows int) *table.Table {
 		values := make([]float64, rows)
@@ -66,13 +65,13 @@ func weighings(t *testing.T, copies int) []resident.Job {
 		cells := unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 8*rows)
 		return &table.Table{Elem: schema.Float64, Rows: rows, Cols: 1, Cells: cells, Norms: values}
 	}
-	job := func(name string, tables ...*table.Table) resident.Job {
+	job := func(name string, tables ...*table.Table) executor.Stage {
 		g, file := &executor.Graph{}, must(lang.Load("teams.go", teamsSource))
 		k := conformance.AddFed(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
 		k.MaxKeys, k.Tables = 100, tables
 		g.Code = must(cppgen.Graph(g))
-		return resident.Job{Name: name, Graph: g, Copies: copies}
+		return executor.Stage{Name: name, Graph: g, Copies: copies}
 	}
 	common := column(32)
-	return []resident.Job{job("first", column(16), common), job("second", common, column(48))}
+	return []executor.Stage{job("first", column(16), common), job("second", common, column(48))}
 }

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 // logCalls returns a function that gives what a pattern has matched in the emulator's log since it was last called.
@@ -30,8 +30,8 @@ func logCalls(t *testing.T, pattern string) func() []string {
 func TestStagesAndPartitionsShareADevice(t *testing.T) {
 	emulate(t, map[string]int{"processors": 3, "shared": 3 << 10})
 	uploads := logCalls(t, `upload \d+`)
-	jobs := append(weighings(t, 2), resident.Job{Name: "chain", Graph: chain(t), Copies: 1})
-	site := open(t, resident.CUDA{}, jobs)
+	jobs := append(weighings(t, 2), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1})
+	site := open(t, cuda.Backend{}, jobs)
 	comeAndGo(t, site, jobs)
 	if got, want := uploads(), []string{fmt.Sprint("upload ", tableBytes)}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
@@ -52,7 +52,7 @@ func TestHelpersFillTheDeviceAndMakeWay(t *testing.T) {
 		}
 	}
 	jobs := weighings(t, 1)
-	site := open(t, resident.CUDA{}, jobs)
+	site := open(t, cuda.Backend{}, jobs)
 	first := moveIn(t, site, jobs[0].Graph)
 	expect("7")
 	second := moveIn(t, site, jobs[1].Graph)
@@ -71,9 +71,9 @@ func TestOpenRefusesMoreThanTheDeviceHolds(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			emulate(t, settings)
-			_, err := resident.CUDA{}.Open(t.Context(), weighings(t, 3))
+			_, err := cuda.Backend{}.Open(t.Context(), weighings(t, 3))
 			expectError(t, err, want)
-			open(t, resident.CUDA{}, weighings(t, 1))
+			open(t, cuda.Backend{}, weighings(t, 1))
 		})
 	}
 }
@@ -83,7 +83,7 @@ func TestADeviceFaultEndsEveryPartitionWithItsName(t *testing.T) {
 	fault := filepath.Join(t.TempDir(), "fault")
 	t.Setenv("EMULATOR_FAULT", fault)
 	jobs := weighings(t, 2)
-	site := must(resident.CUDA{}.Open(t.Context(), jobs))
+	site := must(cuda.Backend{}.Open(t.Context(), jobs))
 	var partitions []*executor.Instance
 	for _, job := range jobs {
 		partitions = append(partitions, must(site.Start(t.Context(), job.Graph)))

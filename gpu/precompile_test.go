@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
 // The GPU check's build relies on this, and on the words of the error.
@@ -17,7 +18,7 @@ func TestEveryStageIsCompiledBeforeAnyIsLoaded(t *testing.T) {
 		return stats.Hits + stats.Misses
 	}
 	before := lookups()
-	_, err := resident.CUDA{}.Open(t.Context(), append(weighings(t, 1), resident.Job{Name: "chain", Graph: chain(t), Copies: 1}))
+	_, err := cuda.Backend{}.Open(t.Context(), append(weighings(t, 1), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1}))
 	expectError(t, err, "loading the code")
 	if got := lookups() - before; got != 3 {
 		t.Errorf("three stages took %d lookups in the cache", got)

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/backend/devicert"
 	"github.com/ringbus/ringbus/internal/backend/nvrtc"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
@@ -20,7 +20,7 @@ import (
 func ptxOf(t *testing.T, k *lang.Kernel) string {
 	t.Helper()
 	compiler := must(nvrtc.Open(13, 12))
-	program := nvrtc.Program{Name: "stage.cu", Source: resident.Program(must(cppgen.Kernel(k)), "device.cu"), Headers: resident.Sources()}
+	program := nvrtc.Program{Name: "stage.cu", Source: devicert.Program(must(cppgen.Kernel(k)), "device.cu"), Headers: devicert.Sources()}
 	ptx, _, err := compiler.Compile(program, must(compiler.Options(91)))
 	if err != nil {
 		t.Fatal(err)

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
@@ -30,7 +30,7 @@ func wreck(t *testing.T, value float64, cause string, end func(*executor.Instanc
 	k := conformance.AddFed(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 100, "wrecker.cu", wreckerCUDA
 	g.Code = must(cppgen.Graph(g))
-	site := open(t, resident.CUDA{}, []resident.Job{{Name: "main", Graph: g, Copies: 2}})
+	site := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, Copies: 2}})
 	victim, bystander := must(site.Start(t.Context(), g)), must(site.Start(t.Context(), g))
 	must(answers(victim, 100))
 

@@ -14,7 +14,7 @@ import (
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -22,10 +22,10 @@ import (
 // This file needs no CUDA toolkit, so that the GPU check can carry it to a card.
 
 type opener interface {
-	Open(context.Context, []resident.Job) (resident.Site, error)
+	Open(context.Context, []executor.Stage) (executor.Session, error)
 }
 
-func open(t *testing.T, backend opener, jobs []resident.Job) resident.Site {
+func open(t *testing.T, backend opener, jobs []executor.Stage) executor.Session {
 	t.Helper()
 	site, err := backend.Open(t.Context(), jobs)
 	if err != nil {
@@ -49,7 +49,7 @@ type tenant struct {
 // started makes each tenant's inputs its own, so that state which strays between them shows.
 var started atomic.Int32
 
-func moveIn(t *testing.T, site resident.Site, g *executor.Graph) *tenant {
+func moveIn(t *testing.T, site executor.Session, g *executor.Graph) *tenant {
 	t.Helper()
 	n := &tenant{sent: 1000 * int(started.Add(1))}
 	n.tested, n.stop = conformance.Start(t, site, g)
@@ -98,7 +98,7 @@ func (n *tenant) agrees(t *testing.T) bool {
 }
 
 // comeAndGo fills a site, and then restarts a partition of each job with work in flight, while the others keep answering.
-func comeAndGo(t *testing.T, site resident.Site, jobs []resident.Job) {
+func comeAndGo(t *testing.T, site executor.Session, jobs []executor.Stage) {
 	t.Helper()
 	var over atomic.Bool
 	var stayers sync.WaitGroup
@@ -136,7 +136,7 @@ func TestPartitionsComeAndGo(t *testing.T) {
 			t.Run(backend.Name(), func(t *testing.T) {
 				jobs := weighings(t, 2)
 				if backend.Name() == "cuda" { // more streams than the driver has connections
-					jobs = append(weighings(t, 8), resident.Job{Name: "chain", Graph: chain(t), Copies: 2})
+					jobs = append(weighings(t, 8), executor.Stage{Name: "chain", Graph: chain(t), Copies: 2})
 				}
 				comeAndGo(t, open(t, sharer, jobs), jobs)
 			})
@@ -149,7 +149,7 @@ func TestNativeChildrenMapOneCopyOfTheTables(t *testing.T) {
 		t.Skip("native is not among the backends to test")
 	}
 	jobs := weighings(t, 1)
-	site := open(t, resident.Native{}, jobs)
+	site := open(t, native.Backend{}, jobs)
 	for _, job := range append(jobs, jobs[0]) {
 		moveIn(t, site, job.Graph).agrees(t)
 	}

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -37,7 +37,7 @@ topics: {inputs: {subject: in}, outputs: {subject: out}}
 kernels:
   tested: {subscribes: [inputs], publishes: [outputs], `+settings+`}
 `), plan.Options{})).Stages[0]
-	m.Instance, _ = conformance.Start(t, resident.CUDA{}, m.stage.Graph)
+	m.Instance, _ = conformance.Start(t, cuda.Backend{}, m.stage.Graph)
 	return m
 }
 

@@ -13,7 +13,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/ringbus/ringbus/internal/backend/buildcache"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/child"
+	"github.com/ringbus/ringbus/internal/backend/native"
 )
 
 func findCPU(ctx context.Context) Device {
@@ -26,7 +27,7 @@ func findCPU(ctx context.Context) Device {
 			d.MemoryBytes = int64(*m.MemTotalBytes)
 		}
 	}
-	compiler, err := resident.HostCompiler(ctx)
+	compiler, err := native.HostCompiler(ctx)
 	if err != nil {
 		d.Problem = err.Error()
 		return d
@@ -36,7 +37,7 @@ func findCPU(ctx context.Context) Device {
 	return d
 }
 
-type hostCompiler struct{ resident.Compiler }
+type hostCompiler struct{ native.Compiler }
 
 func (c hostCompiler) release() string {
 	name := filepath.Base(c.Command[0])
@@ -59,12 +60,12 @@ func (c hostCompiler) start(ctx context.Context, cache *buildcache.Cache) (*Exec
 	if err != nil {
 		return nil, err
 	}
-	program, err := resident.Runnable(entry)
+	program, err := entry.Executable()
 	if err != nil {
 		return nil, err
 	}
-	return start(func(files ...*os.File) (*resident.Process, error) {
-		return resident.Spawn(ctx, "cpu", program, files...)
+	return start(func(files ...*os.File) (*child.Process, error) {
+		return child.StartReady(ctx, "cpu", exec.CommandContext(context.WithoutCancel(ctx), program), files...)
 	})
 }
 

@@ -8,22 +8,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/child"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 )
 
 // StartCUDA starts a worker-cuda for a device. It takes nothing from the device until it is asked to Open.
 func StartCUDA(ctx context.Context, device int) (*Executor, error) {
-	return start(func(files ...*os.File) (*resident.Process, error) {
-		return resident.SpawnCUDA(ctx, []string{"accelerate", Version, strconv.Itoa(device)}, files...)
+	return start(func(files ...*os.File) (*child.Process, error) {
+		process, _, err := cuda.StartChild(ctx, []string{"accelerate", Version, strconv.Itoa(device)}, files...)
+		return process, err
 	})
 }
 
-func start(spawn func(files ...*os.File) (*resident.Process, error)) (*Executor, error) {
+func start(spawn func(files ...*os.File) (*child.Process, error)) (*Executor, error) {
 	output, err := outputFile()
 	if err != nil {
 		return nil, fmt.Errorf("making a file for the executor's output: %w", err)
 	}
-	file, window, err := resident.Share("copies", WindowBytes)
+	file, window, err := child.SharedMemory("copies", WindowBytes)
 	if err != nil {
 		_ = output.Close() // nothing was written
 		return nil, err

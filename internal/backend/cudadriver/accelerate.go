@@ -14,8 +14,8 @@ import (
 	"gorgonia.org/cu"
 
 	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/nvrtc"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 // accelerator answers package gpu, in the protocol of package accel.
@@ -54,7 +54,7 @@ func (a *accelerator) serve(requests <-chan accel.Message) error {
 	runtime.LockOSThread() // a context belongs to a thread
 	replies := os.NewFile(repliesFile, "replies")
 	// A write fails only if the caller is gone, and then the requests end too.
-	_ = json.NewEncoder(replies).Encode(resident.Hello{Version: resident.CUDAVersion()})
+	_ = json.NewEncoder(replies).Encode(cuda.Hello{Version: cuda.Version()})
 	for {
 		request := <-requests
 		reply, err := a.answer(request)

@@ -8,7 +8,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
@@ -55,8 +55,8 @@ func leadsOf(places []*place) (leads []*grid) {
 	return leads
 }
 
-func (c *card) carryOut(order resident.Order) (err error) {
-	if p := c.stages[order.Stage].places[order.Place]; order.Run {
+func (c *card) carryOut(order cuda.RunRequest) (err error) {
+	if p := c.stages[order.Stage].places[order.Slot]; order.Run {
 		err = c.start(p)
 	} else {
 		err = c.stop(p)
@@ -108,7 +108,7 @@ func (c *card) reset(p *place) error {
 // stop returns once no block uses the places' memory. It leaves the helpers recalled.
 func (c *card) stop(places ...*place) error {
 	for _, p := range places {
-		atomic.OrUint64(&p.memory.Control().Calls, shm.CallStop) // a worker that was killed has not
+		atomic.OrUint64(&p.memory.Control().Doorbell, shm.DoorbellStop) // a worker that was killed has not
 	}
 	if err := c.awaitDeparture(leadsOf(places)); err != nil {
 		return err
@@ -148,7 +148,7 @@ func (c *card) deployHelpers() error {
 	for _, g := range leads {
 		copies[g.kernel]++
 	}
-	demands := make([]resident.Demand, len(leads))
+	demands := make([]cuda.Demand, len(leads))
 	for i, g := range leads {
 		demands[i] = g.Demand
 		demands[i].UsefulHelpers = min(g.UsefulHelpers, g.mostHelpers/copies[g.kernel])

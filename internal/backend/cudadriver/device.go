@@ -10,8 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"gorgonia.org/cu"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
+	"github.com/ringbus/ringbus/internal/backend/devicert"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/nvrtc"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 const (
@@ -23,7 +25,7 @@ const (
 
 // device is a GPU that can run kernels, and the compiler for it.
 type device struct {
-	resident.GPU
+	cuda.GPU
 	id                 cu.Device
 	compiler           *nvrtc.Compiler
 	options            []string
@@ -81,14 +83,14 @@ func describe(ordinal int) (*device, error) {
 }
 
 // compileAll returns the stages' modules, which it compiles side by side.
-func (d *device) compileAll(stages []resident.StageLoad) ([][]byte, error) {
+func (d *device) compileAll(stages []cuda.StageLoad) ([][]byte, error) {
 	modules := make([][]byte, len(stages))
 	var all errgroup.Group
 	all.SetLimit(runtime.GOMAXPROCS(0))
 	for i, s := range stages {
 		all.Go(func() (err error) {
 			modules[i], err = d.compile(d.scratchPrefix(s.Kernels) + s.Program)
-			return resident.InStage(s.Name, err)
+			return executor.InStage(s.Name, err)
 		})
 	}
 	return modules, all.Wait()
@@ -96,8 +98,8 @@ func (d *device) compileAll(stages []resident.StageLoad) ([][]byte, error) {
 
 // compile returns a program's module, from the cache if it is there.
 func (d *device) compile(source string) ([]byte, error) {
-	entry, err := resident.Compiled(context.Background(), append(d.target(), source), func(string) ([]byte, error) {
-		module, _, err := d.compiler.Compile(nvrtc.Program{Name: "stage.cu", Source: source, Headers: resident.Sources()}, d.options)
+	entry, err := devicert.Cached(context.Background(), append(d.target(), source), func(string) ([]byte, error) {
+		module, _, err := d.compiler.Compile(nvrtc.Program{Name: "stage.cu", Source: source, Headers: devicert.Sources()}, d.options)
 		if err != nil {
 			return nil, fmt.Errorf("compiling the kernels: %w", err)
 		}

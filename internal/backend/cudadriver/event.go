@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gorgonia.org/cu"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/child"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
@@ -25,7 +25,7 @@ const (
 
 // event is what it takes to launch a lead block whenever it has work. It leaves by itself, and its helpers follow.
 type event struct {
-	resident.Signs
+	child.KernelMonitor
 	launchedAt time.Time
 	done       uint64 // Signs.Done at that time
 
@@ -50,7 +50,7 @@ func listenToBell() <-chan struct{} {
 // at once, for which it has paused; if not, the worker will ring. See [shm.Control] for the handshake.
 func (c *card) tend() (again bool, err error) {
 	for _, p := range c.running() {
-		if len(p.stage.Events) == 0 || atomic.LoadUint64(&p.memory.Control().Calls)&shm.CallStop != 0 {
+		if len(p.stage.Events) == 0 || atomic.LoadUint64(&p.memory.Control().Doorbell)&shm.DoorbellStop != 0 {
 			continue
 		}
 		asleep := &p.memory.Control().ExecutorAsleep
@@ -75,7 +75,7 @@ func (c *card) tend() (again bool, err error) {
 
 func (p *place) pending() bool {
 	for _, signs := range p.stage.Events {
-		if signs.Behind(p.memory) || signs.Called(p.memory) {
+		if signs.Behind(p.memory) || signs.HasCommand(p.memory) {
 			return true
 		}
 	}
@@ -84,17 +84,17 @@ func (p *place) pending() bool {
 
 func (c *card) relaunch(g *grid) error {
 	e, memory := g.event, g.place.memory
-	if !e.HasInput(memory) && !e.Called(memory) {
+	if !e.HasInput(memory) && !e.HasCommand(memory) {
 		return nil
 	}
 	switch away, err := c.idle(g.stream); {
 	case err != nil:
 		return err
 	case away:
-		if e.Done(memory) == e.done && time.Since(e.launchedAt) < retryGap {
+		if e.Progress(memory) == e.done && time.Since(e.launchedAt) < retryGap {
 			return nil
 		}
-		e.launchedAt, e.done = time.Now(), e.Done(memory)
+		e.launchedAt, e.done = time.Now(), e.Progress(memory)
 		return c.launchLead(g)
 	case atomic.LoadUint64(g.arrived) != 0:
 		return c.sendHelpers(g)
@@ -106,7 +106,7 @@ func (c *card) relaunch(g *grid) error {
 
 // sendHelpers launches the helpers of a lead block that runs, unless they are there.
 func (c *card) sendHelpers(g *grid) error {
-	if g.event.helpers == 0 || !g.event.Runs(g.place.memory) {
+	if g.event.helpers == 0 || !g.event.Running(g.place.memory) {
 		return nil
 	}
 	if away, err := c.idle(g.crowd.stream); !away {

@@ -11,7 +11,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 )
 
 // role is Role in device.cu.
@@ -107,7 +107,7 @@ func (c *card) awaitArrival(leads []*grid, beside int) error {
 				return err
 			}
 			if time.Now().After(deadline) {
-				return fmt.Errorf("kernel %s did not become resident beside the %d before it on %s: %s", g.Kernel, beside+i, c.Name, resident.Relief)
+				return fmt.Errorf("kernel %s did not become resident beside the %d before it on %s: %s", g.Kernel, beside+i, c.Name, cuda.TooSmallAdvice)
 			}
 			time.Sleep(poll)
 		}

@@ -11,13 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 	"gorgonia.org/cu"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
 // load does all that would wait for a resident kernel, and all that could be refused for lack of room.
 // It binds a context to the calling thread.
-func (d *device) load(request resident.Load) (*card, error) {
+func (d *device) load(request cuda.LoadRequest) (*card, error) {
 	modules, err := d.compileAll(request.Stages)
 	if err != nil {
 		return nil, err
@@ -43,19 +44,19 @@ func (d *device) load(request resident.Load) (*card, error) {
 	}
 	for _, s := range c.stages {
 		if err := c.allocateStage(s); err != nil {
-			return nil, resident.InStage(s.Name, err)
+			return nil, executor.InStage(s.Name, err)
 		}
 	}
 	return c, c.uploadTables(request.TableBytes)
 }
 
-func (c *card) loadStages(requests []resident.StageLoad, modules [][]byte) error {
+func (c *card) loadStages(requests []cuda.StageLoad, modules [][]byte) error {
 	var kernels []*kernel
-	var demands []resident.Demand
+	var demands []cuda.Demand
 	for i, request := range requests {
 		s, err := c.loadStage(request, modules[i])
 		if err != nil {
-			return resident.InStage(request.Name, err)
+			return executor.InStage(request.Name, err)
 		}
 		c.stages, kernels = append(c.stages, s), append(kernels, s.kernels...)
 		for range s.SharedAt {
@@ -97,7 +98,7 @@ func (c *card) makePlaces(ringBytes int) (err error) {
 				}
 			}
 			for _, signs := range s.Events {
-				p.leads[signs.Kernel].event = &event{Signs: signs}
+				p.leads[signs.Kernel].event = &event{KernelMonitor: signs}
 			}
 			s.places, c.places = append(s.places, p), append(c.places, p)
 		}
@@ -147,7 +148,7 @@ func (c *card) admitMemory(tableBytes int) error {
 		return failed("asking for the free memory", err)
 	}
 	return fmt.Errorf("the partitions need %d MiB on %s, which has %d MiB free (%s): lower max_keys, %s",
-		mebibytes(need), c.Name, free>>20, strings.Join(parts, ", "), resident.Relief)
+		mebibytes(need), c.Name, free>>20, strings.Join(parts, ", "), cuda.TooSmallAdvice)
 }
 
 func (c *card) allocateStage(s *stage) (err error) {

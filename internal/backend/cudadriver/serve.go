@@ -12,10 +12,10 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 )
 
-// The files that the worker passes, as package resident numbers them.
+// The files that the worker passes, as package cuda numbers them.
 const repliesFile, ringsFile, tablesFile, bellFile = 3, 4, 5, 6
 
 const (
@@ -68,19 +68,19 @@ func (s *session) listen() {
 	}
 }
 
-// run follows the protocol in package resident until the requests end.
+// run follows the protocol in package cuda until the requests end.
 func (s *session) run(ordinal int) error {
 	runtime.LockOSThread() // a context belongs to a thread
 	d, err := openDevice(ordinal)
 	if err != nil {
 		return err
 	}
-	reply(s, resident.Hello{Version: resident.CUDAVersion(), GPU: d.GPU})
+	reply(s, cuda.Hello{Version: cuda.Version(), GPU: d.GPU})
 	request, wanted := <-s.requests
 	if !wanted {
 		return nil
 	}
-	var load resident.Load
+	var load cuda.LoadRequest
 	if err := json.Unmarshal(request, &load); err != nil {
 		return fmt.Errorf("reading the worker's request: %w", err)
 	}
@@ -112,7 +112,7 @@ func (s *session) obey(c *card) (err error) {
 			if !wanted {
 				return c.stop(c.running()...)
 			}
-			var order resident.Order
+			var order cuda.RunRequest
 			if err := json.Unmarshal(request, &order); err != nil {
 				return fmt.Errorf("reading the worker's order: %w", err)
 			}
@@ -125,4 +125,4 @@ func (s *session) obey(c *card) (err error) {
 }
 
 // reply fails only if the worker is gone, and then the requests end too.
-func reply[Reply resident.Hello | struct{}](s *session, r Reply) { _ = s.replies.Encode(r) }
+func reply[Reply cuda.Hello | struct{}](s *session, r Reply) { _ = s.replies.Encode(r) }

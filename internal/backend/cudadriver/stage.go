@@ -7,7 +7,7 @@ import (
 
 	"gorgonia.org/cu"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
@@ -15,13 +15,13 @@ const maxHelperScratchBytes = 1 << 30 // of one kernel, in all its partitions
 
 // stage is a job's code on a device, and the places where its partitions run.
 type stage struct {
-	resident.StageLoad
+	cuda.StageLoad
 	kernels []*kernel
 	places  []*place
 }
 
 type kernel struct {
-	resident.Demand
+	cuda.Demand
 	function     cu.Function
 	staticBytes  int // of shared memory, for the runtime
 	dynamicBytes int // of shared memory, for scratch; 0 if the scratch does not fit there
@@ -34,7 +34,7 @@ type kernel struct {
 // deviceScratchBytes returns the device memory that each block needs for scratch.
 func (k *kernel) deviceScratchBytes() int { return k.ScratchBytes() - k.dynamicBytes }
 
-func (d *device) loadStage(request resident.StageLoad, code []byte) (*stage, error) {
+func (d *device) loadStage(request cuda.StageLoad, code []byte) (*stage, error) {
 	module, err := cu.LoadData(string(code))
 	if err != nil {
 		return nil, failed("loading the code from "+d.Compiler, err)
@@ -53,7 +53,7 @@ func (d *device) loadStage(request resident.StageLoad, code []byte) (*stage, err
 
 // scratchPrefix returns what must precede a program unless every team's scratch is sure to get shared memory.
 // Otherwise the code relies on that: see in_scratch in team.h.
-func (d *device) scratchPrefix(kernels []resident.BlockShape) string {
+func (d *device) scratchPrefix(kernels []cuda.BlockShape) string {
 	const mostStaticBytes = 48 << 10 // CUDA's limit; what a kernel has is known only once it is compiled
 	for _, k := range kernels {
 		if hasTeam := k.Teams < k.Threads; hasTeam && mostStaticBytes+k.ScratchBytes() > d.sharedPerBlock {
@@ -63,8 +63,8 @@ func (d *device) scratchPrefix(kernels []resident.BlockShape) string {
 	return ""
 }
 
-func (d *device) resolve(module cu.Module, index int, shape resident.BlockShape) (k *kernel, err error) {
-	k = &kernel{Demand: resident.Demand{BlockShape: shape}}
+func (d *device) resolve(module cu.Module, index int, shape cuda.BlockShape) (k *kernel, err error) {
+	k = &kernel{Demand: cuda.Demand{BlockShape: shape}}
 	if k.function, err = module.Function(fmt.Sprint("ringbus_kernel_", index)); err != nil {
 		return nil, err
 	}

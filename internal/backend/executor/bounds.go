@@ -26,7 +26,7 @@ const (
 	leastTickSlice = 1024
 	mostTickSlices = 64
 
-	mostHatchBytes = 1 << 20 // copying this much takes longer than asking for it
+	maxTransferBytes = 1 << 20 // copying this much takes longer than asking for it
 
 	// MaxBurst is the most messages that one input can cause in a ring or a kernel.
 	MaxBurst = 1 << 24

@@ -12,14 +12,6 @@ import (
 // ErrStopped is what an outlet gives once its partition was stopped.
 var ErrStopped = errors.New("the executor was stopped")
 
-// Backend runs graphs.
-type Backend interface {
-	// Name returns go, native or cuda.
-	Name() string
-	// Start returns once the graph's kernels are running. The context bounds only the start.
-	Start(ctx context.Context, g *Graph) (*Instance, error)
-}
-
 // Engine is a backend's side of a running partition.
 type Engine interface {
 	// Fed says that the inlet has published.
@@ -42,8 +34,8 @@ type Inspector interface {
 	Restore(ctx context.Context, kernel int, s KernelState) error
 	// Clock returns the time in nanoseconds, as the kernels' timer would give it.
 	Clock() int64
-	// Watched says that someone looks for the kernels' progress. Any goroutine may call it.
-	Watched()
+	// RequestProgress says that someone looks for the kernels' progress. Any goroutine may call it.
+	RequestProgress()
 }
 
 // Watch is how an engine looks at its outlet.
@@ -62,10 +54,10 @@ type Instance struct {
 	inspector Inspector // the engine, or nil
 	restored  bool
 
-	looking  sync.Mutex // held while shared is read for Stats or Progress
-	shared   shm.Memory // nil once the partition is closed
-	pulse    uint64     // as Progress last saw it
-	advances uint64
+	looking   sync.Mutex // held while shared is read for Stats or Progress
+	shared    shm.Memory // nil once the partition is closed
+	heartbeat uint64     // as Progress last saw it
+	advances  uint64
 }
 
 // progress is what an inlet and its outlet tell each other. It orders their goroutines

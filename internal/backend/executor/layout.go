@@ -43,9 +43,9 @@ type Layout struct {
 	Plans  []shm.KernelPlan
 	Gauges [][]shm.Address // InputPlan.Gauge for each of each kernel's Inputs
 
-	Hatch      shm.Address // the shared memory through which state is saved and restored
-	HatchBytes int
-	Flushed    shm.Address // KernelPlan.Flushed, or 0 if no kernel takes timestamps
+	Transfer      shm.Address // the shared memory through which state is saved and restored
+	TransferBytes int
+	Flushed       shm.Address // KernelPlan.Flushed, or 0 if no kernel takes timestamps
 
 	patches []patch
 }
@@ -100,9 +100,9 @@ func (s *TableSet) Lay(g *Graph) (*Layout, error) {
 		l.placeOptions(k, &plans[i])
 		plans[i].Params = l.placeParams(k, s)
 		plans[i].Report = l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Report{})))
-		l.HatchBytes = max(l.HatchBytes, min(k.KeyBound()*k.EntryStride(), mostHatchBytes))
+		l.TransferBytes = max(l.TransferBytes, min(k.KeyBound()*k.EntryStride(), maxTransferBytes))
 	}
-	l.Hatch = l.reserve(shm.Shared, l.HatchBytes)
+	l.Transfer = l.reserve(shm.Shared, l.TransferBytes)
 	return l, nil
 }
 

@@ -74,24 +74,24 @@ func (p *Instance) Progress() uint64 {
 	p.looking.Lock()
 	defer p.looking.Unlock()
 	if p.shared != nil {
-		if pulse := p.layout.Pulse(p.shared); pulse != p.pulse {
-			p.pulse = pulse
+		if heartbeat := p.layout.Heartbeat(p.shared); heartbeat != p.heartbeat {
+			p.heartbeat = heartbeat
 			p.advances++
 		}
 		if p.inspector != nil {
-			p.inspector.Watched()
+			p.inspector.RequestProgress()
 		}
 	}
 	return p.advances
 }
 
-// Pulse returns a number that changes when a kernel gets on.
-func (l *Layout) Pulse(shared shm.Memory) (pulse uint64) {
+// Heartbeat returns a number that changes when a kernel gets on.
+func (l *Layout) Heartbeat(shared shm.Memory) (heartbeat uint64) {
 	for i := range l.Plans {
 		r := shared.Report(l.Plans[i].Report)
-		pulse += shared.Word(l.Rings[l.Faults[i]].Head).Load() + atomic.LoadUint64(&r.Rounds) + atomic.LoadUint64(&r.Pulse)
+		heartbeat += shared.Word(l.Rings[l.Faults[i]].Head).Load() + atomic.LoadUint64(&r.Rounds) + atomic.LoadUint64(&r.Heartbeat)
 	}
-	return pulse
+	return heartbeat
 }
 
 var epoch = time.Now()

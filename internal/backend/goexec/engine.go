@@ -74,7 +74,7 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 	e := &engine{origin: shm.Start, fed: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, everyOrigin: l.Flushed != 0}
 	e.stop = sync.OnceFunc(func() {
 		close(e.stopped)
-		e.Watched()
+		e.RequestProgress()
 	})
 	queues := make([]*queue, len(l.Rings))
 	for i, r := range l.Rings {
@@ -107,11 +107,11 @@ func (e *engine) Fed() {
 	}
 }
 
-func (e *engine) Drained()     {}
-func (e *engine) Watched()     { e.watched.Store(true) }
-func (e *engine) Clock() int64 { return executor.Nanoseconds() }
-func (e *engine) Stop()        { e.stop() }
-func (e *engine) Close() error { return nil }
+func (e *engine) Drained()         {}
+func (e *engine) RequestProgress() { e.watched.Store(true) }
+func (e *engine) Clock() int64     { return executor.Nanoseconds() }
+func (e *engine) Stop()            { e.stop() }
+func (e *engine) Close() error     { return nil }
 
 func (e *engine) Await(outlet executor.Watch) error {
 	for {

@@ -15,7 +15,7 @@ import (
 var update = flag.Bool("update", false, "rewrite the C++ header")
 
 func TestHeaderIsCurrent(t *testing.T) {
-	const path = "../resident/runtime/layout.h"
+	const path = "../devicert/runtime/layout.h"
 	want := header()
 	if *update {
 		if err := os.WriteFile(path, []byte(want), 0o600); err != nil {
@@ -41,8 +41,8 @@ func header() string {
 	}{
 		{"Shared", uint32(Shared)}, {"Image", uint32(Image)}, {"Heap", uint32(Heap)}, {"Tables", uint32(Tables)}, {"RegionShift", regionShift},
 		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
-		{"CallStop", uint32(CallStop)}, {"ParkedBytes", ParkedBytes},
-		{"ErrandDescribe", uint32(ErrandDescribe)}, {"ErrandCopy", uint32(ErrandCopy)}, {"ErrandAdopt", uint32(ErrandAdopt)},
+		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes},
+		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)},
 	} {
@@ -50,7 +50,7 @@ func header() string {
 	}
 	for _, t := range []reflect.Type{
 		reflect.TypeFor[Slot](), reflect.TypeFor[Fault](), reflect.TypeFor[Tick](),
-		reflect.TypeFor[Ledger](), reflect.TypeFor[Errand](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
+		reflect.TypeFor[StateHeader](), reflect.TypeFor[Command](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
 		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
 		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](),
 	} {

@@ -81,44 +81,44 @@ const (
 // Control holds a partition's flags. A sleeper sets its flag and then looks for work once more;
 // a writer publishes and then looks at the flag. Both fence in between, so one sees the other.
 type Control struct {
-	Calls          uint64 // CallStop, and the latest errand; one word, because each poll of it may cross PCIe
+	Doorbell       uint64 // DoorbellStop, and the latest errand; one word, because each poll of it may cross PCIe
 	_              [LineBytes - 8]byte
 	ExecutorAsleep uint32 // a futex: 0, or what the executor waits for
 	_              [LineBytes - 4]byte
 	OutletAsleep   uint32
 	_              [LineBytes - 4]byte
-	Errand         Errand
+	Command        Command
 }
 
-// CallStop is the bit of Control.Calls that makes every kernel return.
-const CallStop uint64 = 1
+// DoorbellStop is the bit of Control.Doorbell that makes every kernel return.
+const DoorbellStop uint64 = 1
 
-// Call returns the rest of Control.Calls for a kernel's errand. Errands are numbered from 1.
-func Call(number uint32, kernel int) uint64 { return uint64(number)<<32 | uint64(kernel)<<1 }
+// DoorbellFor returns the rest of Control.Doorbell for a kernel's errand. Errands are numbered from 1.
+func DoorbellFor(number uint32, kernel int) uint64 { return uint64(number)<<32 | uint64(kernel)<<1 }
 
-// ErrandKind says what a kernel is asked to do.
-type ErrandKind uint64
+// CommandKind says what a kernel is asked to do.
+type CommandKind uint64
 
 // The errands.
 const (
-	ErrandDescribe ErrandKind = iota // fill in the ledger and the clock
-	ErrandCopy                       // copy whole words
-	ErrandAdopt                      // take the ledger, and index the entries that were copied in
+	CommandDescribe CommandKind = iota // fill in the ledger and the clock
+	CommandCopy                        // copy whole words
+	CommandRestore                     // take the ledger, and index the entries that were copied in
 )
 
-// Errand is what one kernel does for the worker between two rounds. It is the worker's
-// until that stores Control.Calls, and then the kernel's until it stores Done.
-type Errand struct {
-	Done     uint64 // the number of the last errand that was carried out
-	Kind     ErrandKind
-	From, To Address
-	Words    uint64
-	Clock    int64 // the executor's, in nanoseconds
-	Ledger   Ledger
+// Command is what one kernel does for the worker between two rounds. It is the worker's
+// until that stores Control.Doorbell, and then the kernel's until it stores Done.
+type Command struct {
+	Done        uint64 // the number of the last errand that was carried out
+	Kind        CommandKind
+	From, To    Address
+	Words       uint64
+	Clock       int64 // the executor's, in nanoseconds
+	StateHeader StateHeader
 }
 
-// Ledger is what a kernel carries from one origin to the next, apart from its entries and its list of free ones.
-type Ledger struct {
+// StateHeader is what a kernel carries from one origin to the next, apart from its entries and its list of free ones.
+type StateHeader struct {
 	Stamp           uint64
 	NextSweep       ring.Time
 	Used, Limit     uint32
@@ -131,7 +131,7 @@ type Report struct {
 	Rounds, Messages, Keys uint64
 	Busy, Queue, Handler   uint64 // nanoseconds
 	Launches, Fences       uint64
-	Pulse                  uint64 // it changes as a long round goes on
+	Heartbeat              uint64 // it changes as a long round goes on
 	Resident               uint64 // 1 from a launch until its lead block returns
 }
 

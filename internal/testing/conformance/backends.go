@@ -16,9 +16,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 )
 
 // Patience turns a hang into a failure, and is not a measure of speed. It covers compiling a heavy
@@ -28,19 +29,19 @@ const Patience = 5 * time.Minute
 // backends holds each name that RINGBUS_TEST_BACKENDS may list.
 var backends = map[string]executor.Backend{
 	"go":     goexec.Backend{},
-	"native": resident.Native{},
-	"cuda":   resident.CUDA{},
+	"native": native.Backend{},
+	"cuda":   cuda.Backend{},
 }
 
 func startOnCPU(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
 	if p, err := (goexec.Backend{}).Start(ctx, g); err == nil {
 		return p, nil
 	}
-	return resident.Native{}.Start(ctx, g) // its kernels are not compiled in
+	return native.Backend{}.Start(ctx, g) // its kernels are not compiled in
 }
 
 // Sanitised runs kernels as a GPU does, with many threads to a round, under ThreadSanitizer.
-var Sanitised = resident.Native{Blocks: 2, BlockThreads: 4}
+var Sanitised = native.Backend{Blocks: 2, BlockThreads: 4}
 
 // Names returns the names of the backends to test.
 func Names() []string {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance/flow"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -158,9 +158,9 @@ func TestResultsDoNotDependOnRingsRoundsOrOptions(t *testing.T) {
 				return
 			}
 			s := bounds.shape
-			expectSame(t, want, resident.Native{Blocks: 1, BlockThreads: 32}, s, inputs)
+			expectSame(t, want, native.Backend{Blocks: 1, BlockThreads: 32}, s, inputs)
 			s.options = mixed
-			expectSame(t, want, resident.Native{Blocks: 3, BlockThreads: 1}, s, inputs)
+			expectSame(t, want, native.Backend{Blocks: 3, BlockThreads: 1}, s, inputs)
 			if s.capacity, s.batch = 16, 7; bounds.inputs < 1000 {
 				expectSame(t, want, Sanitised, s, inputs)
 			}

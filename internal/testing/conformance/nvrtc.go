@@ -5,9 +5,9 @@ package conformance
 import (
 	"context"
 
+	"github.com/ringbus/ringbus/internal/backend/devicert"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/nvrtc"
-	"github.com/ringbus/ringbus/internal/backend/resident"
 )
 
 func init() { backends["nvrtc"] = compileOnly{} }
@@ -37,9 +37,9 @@ func CompileForGPU(code executor.Code, extraOptions ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	program := nvrtc.Program{Name: "stage.cu", Source: resident.Program(code, "device.cu"), Headers: resident.Sources()}
+	program := nvrtc.Program{Name: "stage.cu", Source: devicert.Program(code, "device.cu"), Headers: devicert.Sources()}
 	options = append(append(options, "--ptxas-options=--verbose", "--no-cache"), extraOptions...) // a driver's cache would give no log
-	entry, err := resident.Compiled(context.Background(), append(options, compiler.String(), program.Source), func(string) ([]byte, error) {
+	entry, err := devicert.Cached(context.Background(), append(options, compiler.String(), program.Source), func(string) ([]byte, error) {
 		_, log, err := compiler.Compile(program, options)
 		return []byte(log), err
 	})

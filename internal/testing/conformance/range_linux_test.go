@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/devicert"
+	"github.com/ringbus/ringbus/internal/backend/native"
 )
 
 //go:embed testdata/ranges.cc
@@ -17,11 +18,11 @@ func TestRangesThatHoistChecksLeaveNoValueOut(t *testing.T) {
 	if !HasNative() {
 		t.Skip("only native hoists checks")
 	}
-	compiler, err := resident.FindCompiler()
+	compiler, err := native.FindCompiler()
 	if err != nil {
 		t.Fatal(err)
 	}
-	dir, files := t.TempDir(), resident.Sources()
+	dir, files := t.TempDir(), devicert.Sources()
 	files["ranges.cc"] = rangesSource
 	for name, text := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {

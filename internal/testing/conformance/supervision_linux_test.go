@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 )
 
@@ -79,7 +79,7 @@ func TestABacklogOfSlowMessagesIsSpreadOverThreads(t *testing.T) {
 	const backlog, steps, mostBacklogs = 50, 2_000_000, 100
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	before := children(t)
-	p, _ := Start(t, resident.Native{}, toiling(t))
+	p, _ := Start(t, native.Backend{}, toiling(t))
 	child := childrenSince(t, before)[0]
 	for range mostBacklogs {
 		pushToil(p, backlog, steps)
@@ -134,7 +134,7 @@ func TestAHungFrozenOrTrappedNativeExecutorEnds(t *testing.T) {
 		{syscall.SIGILL, "executor ended (signal: illegal instruction", "illegal instruction"},
 	} {
 		before := children(t)
-		p, err := resident.Native{}.Start(t.Context(), toiling(t))
+		p, err := native.Backend{}.Start(t.Context(), toiling(t))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/record/table"
@@ -101,7 +101,7 @@ func TestATeamsSizeNeverChangesAResult(t *testing.T) {
 		case "go":
 		case "native": // one build runs a team as large as its block
 			for threads := 1; threads <= 256; threads *= 2 {
-				expect(resident.Native{Blocks: 1, BlockThreads: threads}, crewOf(t, 256, 37), threads)
+				expect(native.Backend{Blocks: 1, BlockThreads: threads}, crewOf(t, 256, 37), threads)
 			}
 		default:
 			for _, threads := range []int{32, lang.MaxThreads} {

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -146,7 +146,7 @@ func TestFreezeAnExecutor(t *testing.T) {
 	g, key := &executor.Graph{}, ring.TextOf("a")
 	conformance.AddFed(t, g, def, nil).MaxKeys = 1
 	freeze := func(records int) *executor.Instance {
-		p, _ := conformance.Start(t, resident.Native{}, g)
+		p, _ := conformance.Start(t, native.Backend{}, g)
 		for _, child := range descendants(0) {
 			must(t, syscall.Kill(child.PID, syscall.SIGSTOP))
 			_, _ = syscall.Wait4(child.PID, nil, syscall.WUNTRACED, nil)

@@ -1,0 +1,132 @@
+package child
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// commands serialises the commands that kernels run for the worker between their rounds. A kernel copies its own state
+// through the transfer buffer, so saving works alike on a CPU and a GPU, and no driver call waits for a kernel.
+type commands struct {
+	sync.Mutex
+	number   uint32 // of the last command sent
+	doorbell uint64 // that command's part of Control.Doorbell
+}
+
+// runCommand has a kernel run a command, and returns it with the kernel's answer. The caller holds the commands' lock.
+func (c *conn) runCommand(ctx context.Context, kernel int, e shm.Command) (shm.Command, error) {
+	if err := c.awaitCommand(ctx); err != nil {
+		return e, err
+	}
+	asked := &c.control.Command
+	asked.Kind, asked.From, asked.To, asked.Words, asked.StateHeader = e.Kind, e.From, e.To, e.Words, e.StateHeader
+	c.commands.number++
+	doorbell := shm.DoorbellFor(c.commands.number, kernel)
+	atomic.AddUint64(&c.control.Doorbell, doorbell-c.commands.doorbell) // adding keeps DoorbellStop; pairs with the load before KernelState::accept_command
+	c.commands.doorbell = doorbell
+	c.wakeFor(shm.WantsInput)
+	if err := c.awaitCommand(ctx); err != nil {
+		return e, err
+	}
+	return *asked, nil
+}
+
+// awaitCommand returns once the last command is done, even one that its caller gave up on.
+func (c *conn) awaitCommand(ctx context.Context) error {
+	for began := time.Now(); ; pause(began) {
+		if err := c.err(); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil || atomic.LoadUint64(&c.control.Command.Done) == uint64(c.commands.number) {
+			return err
+		}
+	}
+}
+
+// pause is one step of a polling wait that started at began: it yields at first, and later sleeps.
+func pause(began time.Time) {
+	if time.Since(began) < spinFor {
+		runtime.Gosched() // the connection's flusher may be queued behind this goroutine
+	} else {
+		// time.Sleep would take a millisecond. Being interrupted only shortens the sleep.
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pollInterval)}, nil)
+	}
+}
+
+// Save reads a kernel's state header, and then as much of its table as that says is used.
+func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, error) {
+	c.commands.Lock()
+	defer c.commands.Unlock()
+	answer, err := c.runCommand(ctx, kernel, shm.Command{Kind: shm.CommandDescribe})
+	plan, header := &c.Layout.Plans[kernel], answer.StateHeader
+	s := executor.KernelState{Stamp: header.Stamp}
+	if err != nil || plan.EntryStride == 0 {
+		return s, err
+	}
+	s.Limit, s.NextSweep, s.Forgot = header.Limit, header.NextSweep, header.Forgot != 0
+	s.Entries = shm.Allocate(int(header.Used) * int(plan.EntryStride))
+	if err = c.copyOut(ctx, kernel, plan.Entries, s.Entries); err == nil && header.FreeAt < header.FreeEnd {
+		free := make([]uint32, header.FreeEnd)
+		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, plan.Free, listBytes(free))
+	}
+	return s, err
+}
+
+// Restore writes a kernel's table, and then has it apply the state header.
+func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) error {
+	c.commands.Lock()
+	defer c.commands.Unlock()
+	plan := &c.Layout.Plans[kernel]
+	if err := c.copyIn(ctx, kernel, plan.Entries, s.Entries); err != nil {
+		return err
+	}
+	if err := c.copyIn(ctx, kernel, plan.Free, listBytes(s.Free)); err != nil {
+		return err
+	}
+	header := shm.StateHeader{
+		Stamp: s.Stamp, NextSweep: s.NextSweep, Limit: s.Limit,
+		Used: uint32(len(s.Entries) / max(int(plan.EntryStride), 1)), FreeEnd: uint32(len(s.Free)),
+	}
+	if s.Forgot {
+		header.Forgot = 1
+	}
+	_, err := c.runCommand(ctx, kernel, shm.Command{Kind: shm.CommandRestore, StateHeader: header})
+	return err
+}
+
+func (c *conn) copyOut(ctx context.Context, kernel int, from shm.Address, to []byte) error {
+	for at := 0; at < len(to); at += copy(to[at:], c.transfer) {
+		if _, err := c.runCommand(ctx, kernel, c.copyCommand(c.Layout.Transfer, from+shm.Address(at), len(to)-at)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conn) copyIn(ctx context.Context, kernel int, to shm.Address, from []byte) error {
+	for at := 0; at < len(from); at += len(c.transfer) {
+		copy(c.transfer, from[at:])
+		if _, err := c.runCommand(ctx, kernel, c.copyCommand(to+shm.Address(at), c.Layout.Transfer, len(from)-at)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyCommand rounds up to whole words, for which there is room: everything is placed in whole lines.
+func (c *conn) copyCommand(to, from shm.Address, bytes int) shm.Command {
+	return shm.Command{Kind: shm.CommandCopy, To: to, From: from, Words: uint64(min(bytes, len(c.transfer))+7) / 8}
+}
+
+func listBytes(list []uint32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(list))), 4*len(list))
+}

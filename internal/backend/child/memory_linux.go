@@ -1,0 +1,63 @@
+package child
+
+import (
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// LayOut places each stage in memory, and returns a file with the tables of them all.
+func LayOut(stages []executor.Stage) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
+	var set executor.TableSet
+	for _, stage := range stages {
+		l, err := set.Lay(stage.Graph)
+		if err != nil {
+			return nil, nil, 0, executor.InStage(stage.Name, err)
+		}
+		layouts = append(layouts, l)
+	}
+	tables, memory, err := SharedMemory("tables", set.Bytes)
+	if err != nil {
+		return nil, nil, 0, err
+	}
+	set.Fill(memory)
+	_ = unix.Munmap(memory) // it fails only for what is not a mapping
+	return layouts, tables, set.Bytes, nil
+}
+
+// WholePages rounds a size up to at least one whole page.
+func WholePages(bytes int) int { return shm.Align(max(bytes, 1), os.Getpagesize()) }
+
+// SharedMemory returns a file of zeros that a child can map, and its mapping here. Either keeps the memory alive.
+func SharedMemory(purpose string, bytes int) (*os.File, shm.Memory, error) {
+	fail := func(err error) (*os.File, shm.Memory, error) {
+		return nil, nil, fmt.Errorf("making %d MiB of memory for %s, to share with the executor: %w", bytes>>20, purpose, err)
+	}
+	descriptor, err := unix.MemfdCreate("ringbus-"+purpose, unix.MFD_CLOEXEC)
+	if err != nil {
+		return fail(err)
+	}
+	file := os.NewFile(uintptr(descriptor), purpose)
+	var memory shm.Memory
+	if err = file.Truncate(int64(WholePages(bytes))); err == nil {
+		memory, err = unix.Mmap(descriptor, 0, WholePages(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	}
+	if err != nil {
+		_ = file.Close() // nothing was written
+		return fail(err)
+	}
+	return file, memory, nil
+}
+
+// NewEventFD returns an eventfd, with which one process wakes another.
+func NewEventFD() (*os.File, error) {
+	descriptor, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, fmt.Errorf("making the executor's eventfd: %w", err)
+	}
+	return os.NewFile(uintptr(descriptor), "eventfd"), nil
+}

@@ -1,0 +1,92 @@
+// Package cuda is the cuda backend: the worker's side of worker-cuda, the child that keeps kernels resident on a GPU.
+//
+// It defines their protocol and how a device is divided between kernels. It links no CUDA library, so the worker runs
+// without a driver; package cudadriver is the other side. One child serves every instance on its device, and takes all of
+// its memory before the first kernel starts.
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/ringbus/ringbus/internal/backend/child"
+	"github.com/ringbus/ringbus/internal/backend/devicert"
+)
+
+// Backend runs kernels on an NVIDIA GPU, by way of the program worker-cuda.
+type Backend struct {
+	Device int // as CUDA_VISIBLE_DEVICES numbers them
+}
+
+// Name returns cuda.
+func (Backend) Name() string { return "cuda" }
+
+// The protocol between a worker and worker-cuda is lines of JSON, in this order:
+//
+//	worker-cuda  Hello
+//	worker       LoadRequest
+//	worker-cuda  {}, once it has seen that the device holds every partition at once
+//	worker       RunRequest, and then any number more, one at a time
+//	worker-cuda  {}, once each is carried out
+//
+// A failure at any time is worker-cuda's exit, with the cause on its standard error.
+
+// protocolVersion changes with these messages.
+const protocolVersion = "3"
+
+// Version identifies the messages and the C++ runtime, on both of which the two programs must agree.
+func Version() string { return devicert.Digest([]string{protocolVersion})[:12] }
+
+// Hello says that the device can run kernels. Nothing has been allocated on it yet.
+type Hello struct {
+	Version string // every release has this field
+	GPU     GPU
+}
+
+// GPU describes a device.
+type GPU struct {
+	Name       string
+	Capability int // 10 × major + minor
+	Processors int // streaming multiprocessors
+	Compiler   string
+}
+
+func (g GPU) String() string {
+	return fmt.Sprintf("%s (compute capability %d.%d, %s)", g.Name, g.Capability/10, g.Capability%10, g.Compiler)
+}
+
+// wakes it to launch a kernel in event mode
+type LoadRequest struct {
+	RingBytes  int // whole pages
+	TableBytes int
+	Stages     []StageLoad
+}
+
+// StageLoad is one stage. Its offsets are in the file of rings.
+type StageLoad struct {
+	Name       string
+	Program    string // it includes the runtime's files by name
+	ImageAt    int
+	ImageBytes int
+	HeapBytes  int
+	SharedAt   []int // the shared region of each instance slot
+	Kernels    []BlockShape
+	Events     []child.KernelMonitor // of the kernels in event mode
+}
+
+// RunRequest starts an instance, with empty state, in a slot whose shared region is ready; or stops the one there.
+type RunRequest struct {
+	Stage, Slot int
+	Run         bool
+}
+
+// BlockShape is what each block of a kernel needs.
+type BlockShape struct {
+	Kernel        string
+	Threads       int
+	Teams         int
+	TeamBytes     int // of scratch
+	UsefulHelpers int // the most blocks that could help one lead block
+}
+
+// ScratchBytes returns the scratch of all the block's teams.
+func (s BlockShape) ScratchBytes() int { return s.Teams * s.TeamBytes }

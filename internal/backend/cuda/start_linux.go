@@ -1,0 +1,128 @@
+package cuda
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/child"
+)
+
+const (
+	programName = "worker-cuda"
+	// A driver that has been idle takes seconds to start. One that is wedged never answers.
+	helloTimeout = time.Minute
+)
+
+// Probe describes the device, or says what is missing to run kernels on it.
+// It allocates nothing there, and starts no process if there is no worker-cuda.
+func (b Backend) Probe(ctx context.Context) (GPU, error) {
+	process, gpu, err := StartChild(ctx, b.serveArgs())
+	if err == nil {
+		_ = process.Close() // it has said all that was wanted
+	}
+	return gpu, err
+}
+
+func (b Backend) serveArgs() []string { return []string{"serve", strconv.Itoa(b.Device)} }
+
+// StartChild starts worker-cuda and returns once it has sent its [Hello], or says what is missing to run it.
+// The child finds the files from number 4 on.
+func StartChild(ctx context.Context, args []string, files ...*os.File) (*child.Process, GPU, error) {
+	path, err := findProgram()
+	if err != nil {
+		return nil, GPU{}, err
+	}
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), path, args...)
+	// The driver reads these before worker-cuda's main. Lazy loading and blocking launches would wait for a
+	// resident kernel, and streams that share a connection may wait for each other.
+	cmd.Env = append(os.Environ(), "CUDA_MODULE_LOADING=EAGER", "CUDA_LAUNCH_BLOCKING=0", "CUDA_DEVICE_MAX_CONNECTIONS=32")
+	process, err := child.Start(Backend{}.Name(), cmd, files...)
+	if err != nil {
+		return nil, GPU{}, err
+	}
+	gpu, err := receiveHello(ctx, process)
+	if err != nil {
+		_ = process.Close() // err is the cause
+		return nil, GPU{}, err
+	}
+	return process, gpu, nil
+}
+
+// ask returns once a request is carried out. The end of ctx kills the child.
+func ask[Request LoadRequest | RunRequest](ctx context.Context, c *child.Process, request Request) error {
+	defer context.AfterFunc(ctx, c.Kill)()
+	_ = json.NewEncoder(c).Encode(request) // it fails only if the child is gone, and Receive says why
+	return c.Receive(ctx, &struct{}{})
+}
+
+func receiveHello(ctx context.Context, c *child.Process) (GPU, error) {
+	bounded, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	var hello struct {
+		Version string
+		GPU     json.RawMessage // another version's may have another shape
+	}
+	switch err := c.Receive(bounded, &hello); {
+	case ctx.Err() != nil:
+		return GPU{}, ctx.Err()
+	case errors.Is(err, context.DeadlineExceeded):
+		return GPU{}, timeoutError(c, helloTimeout)
+	case err != nil:
+		return GPU{}, explainDriver(err)
+	case hello.Version != Version():
+		return GPU{}, fmt.Errorf("%s has runtime version %q and this program has %q: build both from the same source", c.Path(), hello.Version, Version())
+	}
+	var gpu GPU
+	err := json.Unmarshal(hello.GPU, &gpu)
+	return gpu, err
+}
+
+func timeoutError(c *child.Process, timeout time.Duration) error {
+	return fmt.Errorf("%s did not answer within %v; see whether nvidia-smi does", c.Path(), timeout)
+}
+
+// explainDriver rewords the failures that come before worker-cuda's main, which it cannot word itself: the dynamic loader's,
+// and that of gorgonia.org/cu, whose init prints cuInit's result and exits.
+func explainDriver(exitErr error) error {
+	text := exitErr.Error()
+	if strings.Contains(text, "libcuda.so.1: cannot open") {
+		return errors.New("no NVIDIA driver: libcuda.so.1 is not installed, or the container was started without the GPU")
+	}
+	_, result, failed := strings.Cut(text, "for details on: ")
+	switch result, _, _ = strings.Cut(result, "\n"); {
+	case !failed:
+		return exitErr
+	case result == "NoDevice":
+		return errors.New("no GPU: the NVIDIA driver sees none; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+	case result == "UnknownErrorCode:34":
+		return errors.New("no NVIDIA driver: the libcuda.so.1 that was loaded is the CUDA toolkit's stub; take its folder off the library path")
+	}
+	return fmt.Errorf("the NVIDIA driver did not start (cuInit gave %s); see whether nvidia-smi works", result)
+}
+
+func findProgram() (string, error) {
+	if named := os.Getenv("RINGBUS_CUDA_EXECUTOR"); named != "" {
+		path, err := exec.LookPath(named)
+		if err != nil {
+			return "", fmt.Errorf("the %s that $RINGBUS_CUDA_EXECUTOR names cannot be run: %w", programName, err)
+		}
+		return path, nil
+	}
+	if self, err := os.Executable(); err == nil {
+		if path, err := exec.LookPath(filepath.Join(filepath.Dir(self), programName)); err == nil {
+			return path, nil
+		}
+	}
+	if path, err := exec.LookPath(programName); err == nil {
+		return path, nil
+	}
+	return "", fmt.Errorf("no %s: it is not beside this program or on the PATH, and $RINGBUS_CUDA_EXECUTOR is not set; docs/guides/gpu.md says how to build it", programName)
+}

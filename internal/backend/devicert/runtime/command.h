@@ -1,0 +1,27 @@
+// What a kernel does for the worker between two rounds: it tells the time, and moves its state out or in.
+#pragma once
+
+#include "keys.h"
+
+namespace rb {
+
+// run_command is for every thread of the lead block, once its leader has acquired the call. It ends with a sync.
+RB_INLINE void run_command(const Block& block, const Memory& memory, Keys& keys, u64& stamp) {
+  Command& command = memory.control()->command;
+  StateHeader& state_header = command.state_header;
+  load_acquire(&command.done, Scope::kSystem);  // the worker has ordered this errand after the last, which ThreadSanitizer cannot see
+  const u64 kind = command.kind;
+  if (kind == kCommandCopy) {
+    copy_words(block, memory.at<u64>(command.to), memory.at<u64>(command.from), command.words);
+  } else if (kind == kCommandRestore) {
+    if (block.rank == 0) stamp = state_header.stamp, keys.restore(state_header);
+    block.sync();
+    keys.link_all(block);
+  } else if (block.rank == 0) {
+    state_header = {stamp, keys.next_sweep, keys.used, keys.limit, keys.freed_at, keys.freed_end, keys.forgot};
+    command.clock = nanoseconds();
+  }
+  block.sync();
+}
+
+}  // namespace rb

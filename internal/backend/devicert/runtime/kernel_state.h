@@ -1,0 +1,256 @@
+// What a resident kernel keeps between rounds, and how its leader opens and closes one.
+#pragma once
+
+#include "context.h"
+#include "command.h"
+#include "meter.h"
+#include "scan.h"
+
+namespace rb {
+
+enum class Outlook { kNoInput, kNoRoom, kLingering, kReady };
+
+// KernelState lives where a block can share it. The leader writes it; other threads read it after a sync.
+template <class K>
+struct KernelState {
+  static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
+  static constexpr u32 kWriters = K::kPorts + 1;           // faults come last
+  static constexpr u32 kTickInput = K::kInputs;
+  static constexpr u32 kBlockThreads = K::kThreads > 32 ? K::kThreads : 256;  // on a GPU; the most on a host
+
+  Memory memory;
+  const u8* params;
+  i64 period;
+  u32 index, max_batch;
+  bool sequential;
+  Reader readers[kReaders];
+  Writer writers[kWriters];
+  Keys keys;
+  Meter meter;
+
+  u64 stamp;
+  u32 frontier;     // every message of an earlier origin has been handled
+  bool held;        // one of this origin has not
+  u32 tick_offset;  // entries of the waiting tick that are done
+  u32 command;       // the number of the last that it was called for
+
+  // Batch processing.
+  i64 linger, due;  // due is when the waiting messages have lingered enough, or 0
+  u32 full_round;
+  u32 owed;  // messages that have had their wait, and that a short round left
+
+  // The round in hand.
+  u32 bound;  // the lowest frontier of the inputs
+  u32 until;  // the bound, or the origin of a tick before it
+  u32 room;   // the most messages that it may take
+  u32 waiting, handled;
+  bool ticking;
+  bool crowded;  // it stopped at a new key for which room may be made
+  i64 crowded_at;
+  Slot tick_cause;
+  Tick tick_slice;
+
+  RB_FN void open(const Memory& regions, const KernelPlan& plan, u32 kernel, bool mirror) {
+    memory = regions;
+    index = kernel;
+    sequential = plan.sequential;
+    linger = plan.linger;
+    full_round = plan.full_round;
+    meter.open(memory, plan);
+    params = memory.at<u8>(plan.params);
+    period = plan.period;
+    max_batch = plan.max_batch;
+    for (u32 i = 0; i < kReaders; i++) readers[i].open(memory, memory.at<InputPlan>(plan.inputs)[i], mirror && i != kTickInput);
+    for (u32 i = 0; i < kWriters; i++) writers[i].open(memory, memory.at<OutputPlan>(plan.outputs)[i]);
+    keys.open(memory, plan);
+    stamp = 0;
+    frontier = kStart;
+    held = false;
+    due = tick_offset = command = owed = 0;
+  }
+
+  // accept_command reports whether the worker has a new errand for this kernel. If so, answer must follow.
+  RB_INLINE bool accept_command(u64 calls) {
+    if (u32(calls >> 32) == command || u32(calls) >> 1 != index) return false;
+    command = u32(calls >> 32);
+    return true;
+  }
+
+  RB_FN void answer(const Block& block) {
+    run_command(block, memory, keys, stamp);
+    if (block.rank != 0) return;
+    meter.post_keys(keys.taken());
+    release_fence(Scope::kSystem);
+    store_after_fence(&memory.control()->command.done, command);  // pairs with the worker's link.settle
+  }
+
+  // survey polls the inputs one after another, and then plans a round.
+  RB_INLINE Outlook survey(u32 most) {
+    for (Reader& reader : readers) reader.see(load_acquire(reader.ring.head, reader.ring.scope));
+    return plan_round(most);
+  }
+
+  // plan_round plans a round of up to most messages. It takes only whole origins, and
+  // only as many messages as have room for their worst case, so a round never waits.
+  RB_INLINE Outlook plan_round(u32 most) {
+    for (u32 i = 0; i < kReaders; i++)
+      if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
+    if (bound == frontier) return Outlook::kNoInput;
+    look_for_tick();
+    waiting = 0;
+    for (u32 i = 0; i < K::kInputs; i++) waiting += readers[i].tail - readers[i].next;
+    if (linger != 0 && lingers()) return Outlook::kLingering;
+    room = lesser(ticking ? entries_to_tick() : waiting, lesser(most, max_batch));
+    bool wanted = room != 0;
+    for (u32 i = 0; i < kWriters; i++) room = writers[i].room(memory, room);
+    if (wanted && room == 0 && held) return Outlook::kNoRoom;
+    for (u32 i = 0; i < kReaders; i++) {  // one more than it can take shows where the frontier ends up
+      readers[i].visible = ticking ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
+      readers[i].taken = 0;
+    }
+    crowded = false;
+    handled = 0;
+    fence_if_sequential();
+    if (room != 0) meter.began = nanoseconds();
+    return Outlook::kReady;
+  }
+
+  // lingers reports whether to wait for a fuller round. Nothing that comes later can pass a waiting tick.
+  RB_INLINE bool lingers() {
+    if (owed != 0 || waiting == 0) return false;
+    if (waiting < full_round && until == bound) {
+      i64 now = nanoseconds();
+      if (due == 0) due = now + linger;
+      if (now < due) return true;
+    }
+    due = 0;
+    owed = lesser(waiting, full_round);
+    return false;
+  }
+
+  RB_INLINE void fence_if_sequential() {
+    if (sequential) full_fence(), meter.tally.fences++;
+  }
+
+  RB_INLINE void look_for_tick() {
+    until = bound;
+    ticking = false;
+    if constexpr (K::kTicks) {
+      const Reader& ticks = readers[kTickInput];
+      if (ticks.next == ticks.tail || !before(ticks.peek(0)->origin, bound)) return;
+      tick_cause = *ticks.peek(0);
+      tick_slice = *(const Tick*)(ticks.peek(0) + 1);
+      until = tick_cause.origin;
+      ticking = until == frontier;
+    }
+  }
+
+  RB_INLINE u32 entries_to_tick() const {
+    u32 from = tick_slice.first + tick_offset;
+    return greater(from, lesser(tick_slice.first + tick_slice.count, keys.used)) - from;
+  }
+
+  // publish ends a round. The frontier moves even if it read and wrote nothing.
+  RB_INLINE void publish() {
+    if (meter.flushed && handled != 0) meter.note_wait(oldest_origin());
+    if (K::kTicks && ticking) advance_tick();
+    else advance_frontier();
+    fence_if_sequential();
+    Scope scope = Scope::kDevice;
+    for (u32 i = 0; i < kWriters; i++)
+      if (writers[i].written != 0 && writers[i].ring.scope == Scope::kSystem) scope = Scope::kSystem;
+    release_fence(scope);
+    for (u32 i = 0; i < kWriters; i++) writers[i].publish(frontier);
+    for (u32 i = 0; i < kReaders; i++) readers[i].release();
+    fence_if_sequential();
+  }
+
+  RB_INLINE u32 oldest_origin() const {
+    u32 oldest = until;  // a tick's own
+    for (u32 i = 0; i < K::kInputs; i++)
+      if (readers[i].taken != 0 && before(readers[i].peek(0)->origin, oldest)) oldest = readers[i].peek(0)->origin;
+    return oldest;
+  }
+
+  // report tells the worker of a round that was published, and returns how long it took.
+  RB_INLINE i64 report() {
+    if (K::kKeyed) meter.post_keys(keys.taken());
+    if (handled == 0) return 0;
+    for (u32 i = 0; i < K::kInputs; i++)
+      if (readers[i].taken != 0) store_relaxed(readers[i].gauge, readers[i].next);
+    for (u32 i = 0; i < K::kPorts; i++)
+      if (writers[i].gauge) store_relaxed(writers[i].gauge, writers[i].tail);
+    return meter.post(handled);
+  }
+
+  // The frontier must be exact: were it to lag, a merge could wait on it with this kernel's ring full.
+  RB_INLINE void advance_frontier() {
+    frontier = until;
+    for (u32 i = 0; i < K::kInputs; i++) {
+      const Reader& reader = readers[i];
+      if (reader.taken < reader.visible && before(reader.peek(reader.taken)->origin, frontier)) frontier = reader.peek(reader.taken)->origin;
+    }
+    held = frontier != bound;
+    owed -= lesser(owed, handled);
+  }
+
+  RB_INLINE void advance_tick() {
+    tick_offset += room;
+    held = entries_to_tick() != 0;
+    if (held) return;
+    tick_offset = 0;
+    readers[kReaders - 1].taken = 1;
+    frontier++;
+  }
+
+  RB_INLINE Context context(const Team& team, u8* scratch, Outbox* outboxes) const {
+    Context c{};
+    c.team = team;
+    c.scratch = scratch;
+    c.tables = memory.regions[kTables];
+    c.period = period;
+    c.outboxes = outboxes;
+    return c;
+  }
+
+  // call hands one message to its handler, and reports whether that forgot the key.
+  // A keyed kernel's entry is kNone if the table refused the key.
+  RB_INLINE bool call(Context& c, const Slot* message, u32 input, u32 entry_index, u64 message_stamp) const {
+    c.message = message;
+    c.stamp = message_stamp;
+    c.fault = {};
+    c.unwinding = c.forget = false;
+    Entry* entry = K::kKeyed && entry_index != kNone ? keys.entry(entry_index) : nullptr;
+    u8* state = entry ? (u8*)(entry + 1) : nullptr;
+    if (K::kKeyed && !entry) {
+      c.fail(kFaultKeys, 0);
+    } else if (input != kTickInput) {
+      if constexpr (K::kKeyed) keys.template refresh<K::kStateBytes>(entry, message->now);
+      K::handle(c, params, state, input, readers[input].record_of(message));
+    } else if constexpr (K::kTicks) {
+      K::tick(c, params, state);
+    }
+    if (c.fault.code != 0) *(Fault*)c.emit(K::kPorts, message->key, 0) = c.fault;
+    if (!K::kForgets || !c.forget || !entry) return false;
+    entry->expires = Keys::kForgotten;
+    return true;
+  }
+
+  // as_team runs lead on a team's leader, while the rest of the team follows it into its loops.
+  template <class Lead>
+  RB_INLINE void as_team(const Block& block, u8* scratch, Lead lead) const {
+    Outbox outboxes[kWriters];
+    Context c = context(team_of(block, team_size(block)), scratch, outboxes);
+    if constexpr (K::kThreads > 1) {
+      if (c.team.rank != 0) return K::follow(c, params);
+    }
+    lead(c);
+    if constexpr (K::kThreads > 1) {
+      if (c.team.size > 1) K::dismiss(c);
+    }
+  }
+
+  static RB_INLINE u32 team_size(const Block& block) { return lesser(+K::kThreads, block.size); }
+};
+
+}  // namespace rb

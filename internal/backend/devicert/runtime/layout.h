@@ -1,0 +1,209 @@
+// Code generated from internal/backend/shm/layout.go, which explains it. DO NOT EDIT.
+#pragma once
+
+#include "platform.h"
+
+namespace rb {
+
+using Address = u64;
+
+struct Text {
+  u64 words[8];
+};
+
+constexpr u32 kShared = 0u;
+constexpr u32 kImage = 1u;
+constexpr u32 kHeap = 2u;
+constexpr u32 kTables = 3u;
+constexpr u32 kRegionShift = 62u;
+constexpr u32 kStart = 4294967196u;
+constexpr u32 kFirstKeyLimit = 1024u;
+constexpr u32 kWantsInput = 1u;
+constexpr u32 kWantsRoom = 2u;
+constexpr u32 kDoorbellStop = 1u;
+constexpr u32 kParkedBytes = 1024u;
+constexpr u32 kCommandDescribe = 0u;
+constexpr u32 kCommandCopy = 1u;
+constexpr u32 kCommandRestore = 2u;
+constexpr u32 kFaultFailed = 1u;
+constexpr u32 kFaultIndex = 2u;
+constexpr u32 kFaultDivide = 3u;
+constexpr u32 kFaultShift = 4u;
+constexpr u32 kFaultEmits = 5u;
+constexpr u32 kFaultKeys = 6u;
+
+struct Slot {
+  u32 origin;
+  u8 padding4[4];
+  u64 stamp;
+  i64 now;
+  Text key;
+};
+static_assert(sizeof(Slot) == 88, "");
+
+struct Fault {
+  u32 code;
+  u32 line;
+  u32 detail;
+};
+static_assert(sizeof(Fault) == 12, "");
+
+struct Tick {
+  u32 first;
+  u32 count;
+};
+static_assert(sizeof(Tick) == 8, "");
+
+struct StateHeader {
+  u64 stamp;
+  i64 next_sweep;
+  u32 used;
+  u32 limit;
+  u32 free_at;
+  u32 free_end;
+  u64 forgot;
+};
+static_assert(sizeof(StateHeader) == 40, "");
+
+struct Command {
+  u64 done;
+  u64 kind;
+  Address from;
+  Address to;
+  u64 words;
+  i64 clock;
+  StateHeader state_header;
+};
+static_assert(sizeof(Command) == 88, "");
+
+struct Control {
+  u64 doorbell;
+  u8 padding8[120];
+  u32 executor_asleep;
+  u8 padding132[124];
+  u32 outlet_asleep;
+  u8 padding260[124];
+  Command command;
+};
+static_assert(sizeof(Control) == 472, "");
+
+struct Report {
+  u64 rounds;
+  u64 messages;
+  u64 keys;
+  u64 busy;
+  u64 queue;
+  u64 handler;
+  u64 launches;
+  u64 fences;
+  u64 heartbeat;
+  u64 resident;
+};
+static_assert(sizeof(Report) == 80, "");
+
+struct RingPlan {
+  Address slots;
+  Address head;
+  u32 mask;
+  u32 stride;
+};
+static_assert(sizeof(RingPlan) == 24, "");
+
+struct Span {
+  u32 first;
+  u32 words;
+  u32 array_at;
+  u32 elem_bytes;
+  u32 count_at;
+  u32 count_bytes;
+};
+static_assert(sizeof(Span) == 24, "");
+
+struct CopyPlan {
+  u32 leading_words;
+  u32 span_count;
+  Address spans;
+};
+static_assert(sizeof(CopyPlan) == 16, "");
+
+struct InputPlan {
+  RingPlan ring;
+  Address cursor;
+  Address mirror;
+  Address gauge;
+  CopyPlan copy;
+  u64 direct;
+};
+static_assert(sizeof(InputPlan) == 72, "");
+
+struct OutputPlan {
+  RingPlan ring;
+  Address cursors;
+  Address staging;
+  Address gauge;
+  CopyPlan copy;
+  u32 readers;
+  u32 max_emits;
+};
+static_assert(sizeof(OutputPlan) == 72, "");
+
+struct KernelPlan {
+  Address params;
+  Address inputs;
+  Address outputs;
+  Address entries;
+  Address index;
+  Address free;
+  Address work;
+  Address groups;
+  Address emitted;
+  Address sources;
+  Address tick_slots;
+  Address claims;
+  Address finished;
+  Address report;
+  Address parked;
+  Address flushed;
+  i64 linger;
+  u32 full_round;
+  u32 max_iterations;
+  u32 origin_mask;
+  u32 sequential;
+  i64 ttl;
+  i64 sweep_gap;
+  i64 period;
+  u64 seed;
+  u32 max_keys;
+  u32 entry_stride;
+  u32 max_batch;
+  u32 group_mask;
+};
+static_assert(sizeof(KernelPlan) == 200, "");
+
+struct Entry {
+  Text key;
+  i64 expires;
+};
+static_assert(sizeof(Entry) == 72, "");
+
+struct Work {
+  u64 slot;
+  u64 stamp;
+  u32 input;
+  u32 position;
+  u32 entry;
+  u32 group;
+  u32 first;
+  u32 next;
+  u32 forgot;
+  u32 sibling;
+};
+static_assert(sizeof(Work) == 48, "");
+
+struct Group {
+  u32 first;
+  u32 newest;
+};
+static_assert(sizeof(Group) == 8, "");
+
+}  // namespace rb

@@ -1,0 +1,315 @@
+// A kernel's rounds between rings, with the results of handling messages one by one.
+//
+// One block leads. For each round it merges the inputs, finds each key's state, stamps the messages
+// and chains those of equal key. Teams then run whole chains side by side, into a staging area,
+// from which the lead block copies the outputs in input order. Other blocks may help with the chains.
+#pragma once
+
+#include "kernel_state.h"
+
+namespace rb {
+
+template <class K>
+struct Rounds : KernelState<K> {
+  using S = KernelState<K>;
+  using S::kTickInput, S::kWriters, S::keys, S::meter, S::readers, S::writers, S::room, S::until;
+
+  Work* work;
+  Group* groups;
+  u32* emitted;  // by writer, then by message
+  u32* sources;  // for each slot that a writer is about to fill, its place in the staging area
+  Slot* tick_slots;
+  u64* claims;    // a round's count in the high half, and its next unclaimed message in the low
+  u64* finished;  // the claims that are done
+  u64 offered;    // what finished reaches once all the rounds so far are done
+  u32 group_mask;
+
+  // A lone message and its results pass through these, which on a device are in shared memory.
+  // One thread can then read and write them at once, and the whole block moves them across PCIe.
+  static constexpr u32 kLoneInputBytes = 512, kLoneOutputBytes = 1024;
+  alignas(8) u8 lone_input[kLoneInputBytes], lone_outputs[kLoneOutputBytes];
+  u8* lone_outboxes[kWriters];  // null where run_in_turn writes straight to the ring
+
+  u32 count, cut, strangers;
+  Scanner<S::kBlockThreads> scanner;
+
+  RB_FN void open(const Memory& memory, const KernelPlan& plan, u32 index, u32 block_threads) {
+    S::open(memory, plan, index, block_threads > 1);
+    work = memory.at<Work>(plan.work);
+    groups = memory.at<Group>(plan.groups);
+    emitted = memory.at<u32>(plan.emitted);
+    sources = memory.at<u32>(plan.sources);
+    tick_slots = memory.at<Slot>(plan.tick_slots);
+    claims = memory.at<u64>(plan.claims);
+    finished = memory.at<u64>(plan.finished);
+    group_mask = plan.group_mask;
+    offered = count = strangers = 0;
+    cut = kNone;
+    for (u32 w = 0, used = 0; w < kWriters; w++) {
+      const u64 bytes = u64(writers[w].max_emits) * writers[w].ring.slots.stride;
+      if (block_threads == 1 || writers[w].ring.scope != Scope::kSystem) lone_outboxes[w] = nullptr;
+      else if (used + bytes <= kLoneOutputBytes) lone_outboxes[w] = lone_outputs + used, used += bytes;
+      else lone_outboxes[w] = writers[w].copier.span_count != 0 ? writers[w].staging : nullptr;
+    }
+  }
+
+  // view_lone_message is for the leader of a block of several threads, once it has planned a round.
+  RB_INLINE void view_lone_message() {
+    if (S::waiting != 1) return;
+    for (u32 i = 0; i < K::kInputs; i++)
+      if (readers[i].visible != 0 && readers[i].view.stride <= kLoneInputBytes) readers[i].view_in(lone_input);
+  }
+
+  // round carries out what was planned. With spread, summon is called once helpers can claim chains.
+  template <class Summon>
+  RB_INLINE void round(const Block& block, u8* scratch, bool spread, Summon summon) {
+    RB_ROLLED
+    for (u32 i = 0; block.size > 1 && i < K::kInputs; i++) readers[i].fill_view(block);
+    block.sync();
+    if (const bool ticks = K::kTicks && S::ticking; ticks || (room > 1 && (block.size > 1 || spread))) {
+      run_together(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, summon);
+    } else if (room > 0) {
+      if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_in_turn(c); });
+      if (block.size > 1) write_out_lone(block);
+    }
+    block.sync();
+    if (block.rank == 0) S::publish();
+    if (K::kKeyed && S::crowded && keys.can_make_room(S::crowded_at)) keys.make_room(block, scanner, S::crowded_at);
+    block.sync();
+  }
+
+  // run_in_turn is a round for one team, which needs no planning. In a block of several threads it has one message.
+  // It ends at the next beat, however slow its messages turn out to be.
+  RB_INLINE void run_in_turn(Context& c) {
+    for (u32 w = 0; w < kWriters; w++) {
+      const Slots& ring = writers[w].ring.slots;
+      c.outboxes[w] = lone_outboxes[w] ? Outbox{{lone_outboxes[w], kNone, ring.stride}, 0} : Outbox{ring, writers[w].tail};
+    }
+    u64 stamp = S::stamp;
+    u32 left = room;
+    meter.start_handlers();
+    for (const u32 began = beat(); left > 0 && (left == room || beat() == began); left--) {
+      const Slot* message = nullptr;
+      u32 input = 0;
+      for (u32 i = 0; i < K::kInputs; i++) {
+        if (readers[i].taken == readers[i].visible) continue;
+        const Slot* slot = readers[i].peek(readers[i].taken);
+        if (!message || Reader::precedes(slot, message)) message = slot, input = i;
+      }
+      if (!message || !before(message->origin, until)) break;
+      u32 entry = K::kKeyed ? keys.find(message->key, keys.hash(message->key)) : 0;
+      if (entry == kNone && keys.spare() > 0) {
+        entry = keys.admit(0, message->key);
+        keys.spend(1);
+      } else if (entry == kNone && keys.can_make_room(message->now)) {
+        stop_for_room(message);
+        break;
+      }
+      for (u32 w = 0; w < kWriters; w++) c.outboxes[w].limit = c.outboxes[w].at + writers[w].max_emits;
+      stamp = greater(stamp, message->stamp) + 1;
+      if (S::call(c, message, input, entry, stamp)) keys.forgot = 1;
+      readers[input].taken++;
+    }
+    meter.end_handlers();
+    S::stamp = stamp;
+    S::handled = room - left;
+    for (u32 w = 0; w < kWriters; w++) writers[w].written = c.outboxes[w].at - (lone_outboxes[w] ? 0 : writers[w].tail);
+  }
+
+  RB_INLINE void write_out_lone(const Block& block) const {
+    block.sync();
+    RB_ROLLED
+    for (u32 w = 0; w < kWriters; w++)
+      if (lone_outboxes[w] && writers[w].written != 0) writers[w].fill(block, writers[w].written, lone_outboxes[w], [](u32 i) { return i; });
+  }
+
+  RB_INLINE void stop_for_room(const Slot* message) {
+    S::crowded = true;
+    S::crowded_at = message->now;
+  }
+
+  RB_INLINE const Slot* slot_of(u32 i) const { return (const Slot*)work[i].slot; }
+
+  RB_INLINE u32 list_ticks(const Block& block) {
+    u32 from = S::tick_slice.first + S::tick_offset;
+    return scanner.number(
+        block, room, [&](u32 i) { return keys.entry(from + i)->expires > S::tick_cause.now; },
+        [&](u32 i, u64 place, u64 live) {
+          if (!live) return;
+          tick_slots[place] = S::tick_cause;
+          tick_slots[place].key = keys.entry(from + i)->key;
+          work[place] = {u64(&tick_slots[place]), 0, kTickInput, 0, from + i, 0, u32(place), kNone};
+        });
+  }
+
+  // list_messages fills in the round's work, in the order of the merge, and returns its length.
+  RB_INLINE u32 list_messages(const Block& block) {
+    u32 listed = 0;
+    for (u32 input = 0; input < K::kInputs; input++) {
+      for (u32 position = block.rank; position < readers[input].visible; position += block.size) {
+        const Slot* slot = readers[input].peek(position);
+        u32 place = position;
+        for (u32 other = 0; other < K::kInputs; other++)
+          if (other != input) place += readers[other].count_ahead_of(slot, other < input);
+        if (place >= room || !before(slot->origin, until)) break;
+        work[place] = {u64(slot), 0, input, position, 0, 0, place, kNone};
+        listed = greater(listed, place + 1);
+      }
+    }
+    if (listed != 0) raise_to(&count, listed);
+    block.sync();
+    u32 n = count;
+    if constexpr (K::kKeyed) n = find_keys(block, n);
+    for (u32 input = 0; input < K::kInputs; input++) {
+      u32 taken = 0;
+      for (u32 i = block.rank; i < n; i += block.size)
+        if (work[i].input == input) taken = work[i].position + 1;
+      if (taken != 0) raise_to(&readers[input].taken, taken);
+    }
+    return n;
+  }
+
+  // find_keys chains equal keys and gives each chain its entry. It returns how many messages can run.
+  RB_INLINE u32 find_keys(const Block& block, u32 n) {
+    for (u32 i = block.rank; i < n; i += block.size) {
+      u32 hash = keys.hash(slot_of(i)->key);
+      work[i].group = join_group(i, hash);
+      work[i].entry = keys.find(slot_of(i)->key, hash);
+      if (work[i].entry == kNone) raise_to(&strangers, 1);
+    }
+    block.sync();
+    for (u32 i = block.rank; i < n; i += block.size) {
+      work[i].first = groups[work[i].group].first - 1;
+      work[i].next = next_of_key(i, n);
+    }
+    block.sync();
+    for (u32 i = block.rank; i < n; i += block.size)
+      if (work[i].first == i) groups[work[i].group] = {};
+    return strangers ? admit_keys(block, n) : n;
+  }
+
+  RB_INLINE u32 join_group(u32 i, u32 hash) {
+    for (u32 cell = hash & group_mask;; cell = (cell + 1) & group_mask) {
+      u32 member = compare_swap(&groups[cell].first, 0, i + 1);
+      if (member != 0 && !same_key(slot_of(i)->key, slot_of(member - 1)->key)) continue;
+      if (member > i + 1) lower_to(&groups[cell].first, i + 1);
+      work[i].sibling = exchange(&groups[cell].newest, i + 1) - 1;
+      return cell;
+    }
+  }
+
+  // next_of_key searches two ways at once: along the round, which is short for a hot key,
+  // and through the key's group, which is short for a rare one.
+  RB_INLINE u32 next_of_key(u32 i, u32 n) const {
+    u32 group = work[i].group, nearest = kNone;
+    for (u32 later = i + 1, member = groups[group].newest - 1; later < n && member != kNone; later++, member = work[member].sibling) {
+      if (work[later].group == group) return later;
+      if (member > i) nearest = lesser(nearest, member);
+    }
+    return nearest;
+  }
+
+  // admit_keys admits new keys in input order. Whether room can be made for one more
+  // depends on every message before it, so the round is cut short there.
+  RB_INLINE u32 admit_keys(const Block& block, u32 n) {
+    u32 spare = keys.spare();
+    u32 wanted = scanner.number(
+        block, n, [&](u32 i) { return work[i].first == i && work[i].entry == kNone; },
+        [&](u32 i, u64 nth, u64 is_new) {
+          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key);
+        });
+    if (block.rank == 0) keys.spend(lesser(wanted, spare));
+    if (wanted <= spare) return n;
+    for (u32 i = block.rank; i < n; i += block.size)
+      if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (K::kForgets && i > 0))) lower_to(&cut, i);
+    block.sync();
+    if (cut == kNone) return n;
+    if (block.rank == 0) stop_for_room(slot_of(cut));
+    return cut;
+  }
+
+  template <class Summon>
+  RB_INLINE void run_together(const Block& block, u8* scratch, u32 n, bool spread, Summon summon) {
+    stamp_work(block, n);
+    if (block.rank == 0) {
+      count = strangers = 0;
+      cut = kNone;
+      if (n > 0) S::stamp = work[n - 1].stamp;
+      S::handled = n;
+      meter.start_handlers();
+    }
+    u32 size = S::team_size(block), teams = block.size / size;
+    spread = spread && n > teams;
+    if (spread && block.rank == 0) {
+      release_fence(Scope::kDevice);
+      store_after_fence(claims, u64(n) << 32);  // pairs with the add in claim_chains
+      offered += n;
+      summon();
+    }
+    if (spread) block.sync();
+    S::as_team(block, scratch, [&](Context& c) {
+      if (spread) claim_chains(c);
+      else
+        for (u32 i = block.rank / size; i < n; i += teams) run_chain(c, i, n);
+    });
+    if (spread && block.rank == 0) await_helpers();
+    block.sync();
+    if (block.rank == 0) meter.end_handlers();
+    RB_ROLLED
+    for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
+    for (u32 i = block.rank; K::kForgets && i < n; i += block.size)
+      if (work[i].forgot) raise_to(&keys.forgot, 1);
+  }
+
+  RB_INLINE void await_helpers() const {
+    for (u32 polls = 0; load_relaxed(finished) != offered; polls++)
+      if (polls >= kEagerPolls) relax(100);
+    load_acquire(finished, Scope::kDevice);  // pairs with the last add in claim_chains
+  }
+
+  // Stamp i is max(stamp i-1, its cause's) + 1. With n-i added to each cause's, that is a running maximum.
+  RB_INLINE void stamp_work(const Block& block, u32 n) {
+    scanner.scan(
+        block, n, [&](u32 i) { return slot_of(i)->stamp + (n - i); }, [](u64 a, u64 b) { return greater(a, b); },
+        [&](u32 i, u64 earlier, u64 own) { work[i].stamp = greater(S::stamp + n, greater(earlier, own)) - (n - i) + 1; });
+  }
+
+  // claim_chains runs chains until none is left to claim, and reports whether it got any.
+  RB_INLINE bool claim_chains(Context& c) const {
+    auto open = [](u64 word) { return u32(word) < u32(word >> 32); };
+    u32 claimed = 0;
+    // A claim is on the round that the add itself finds, so one that comes late is still right.
+    for (u64 word; open(load_relaxed(claims)) && open(word = add_acq_rel(claims, 1)); claimed++)
+      run_chain(c, u32(word), u32(word >> 32));
+    if (claimed != 0) add_acq_rel(finished, claimed);
+    return claimed != 0;
+  }
+
+  RB_FN void run_chain(Context& c, u32 first, u32 n) const {
+    if (work[first].first != first) return;
+    for (u32 i = first; i < n; i = work[i].next) {
+      for (u32 w = 0; w < kWriters; w++) {
+        u32 at = i * writers[w].max_emits;
+        c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
+      }
+      const u32 began = beat();
+      work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].stamp);
+      if (beat() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
+      for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
+    }
+  }
+
+  // write_out packs a writer's staged slots into its ring.
+  RB_INLINE void write_out(const Block& block, u32 w, u32 n) {
+    Writer& writer = writers[w];
+    u32 total = scanner.number(
+        block, n, [&](u32 i) { return emitted[w * S::max_batch + i]; },
+        [&](u32 i, u64 place, u64 emits) {
+          for (u32 e = 0; e < emits; e++) sources[place + e] = i * writer.max_emits + e;
+        });
+    writer.fill(block, total, writer.staging, [&](u32 i) { return sources[i]; });
+    if (block.rank == 0) writer.written = total;
+  }
+};
+
+}  // namespace rb
