@@ -57,7 +57,8 @@ type Options struct {
 	Log        *slog.Logger  // the default discards
 }
 
-func (o Options) forNode() (worker.Options, error) {
+// internal checks the options, and converts them for package worker.
+func (o Options) internal() (worker.Options, error) {
 	opts := worker.Options{
 		Conn: o.Conn, Server: o.URL, Listen: cmp.Or(o.Listen, "127.0.0.1:0"),
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
@@ -94,12 +95,7 @@ type Counts struct {
 }
 
 // Worker is a running pipeline. It is safe for concurrent use.
-type Worker struct {
-	node  *worker.Worker
-	drain func()
-	done  chan struct{}
-	err   error // set before done is closed
-}
+type Worker struct{ worker *worker.Worker }
 
 // Run runs the pipeline until it fails or ctx ends. It then stops as [Worker.Close] does,
 // so the result of a clean stop is nil. If ctx ends during the start, the result wraps its error.
@@ -108,61 +104,44 @@ func (p *Pipeline) Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-	case <-w.Done():
-	}
-	return w.Close()
+	return w.worker.Wait(ctx)
 }
 
 // Start returns once the server has confirmed the pipeline's subscriptions, or other
 // workers hold its partitions. ctx bounds only the start. The caller must close the worker.
 func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
-	nodeOptions, err := opts.forNode()
+	internal, err := opts.internal()
 	if err != nil {
 		return nil, err
 	}
-	n, err := worker.Start(ctx, p.plan, nodeOptions)
+	w, err := worker.Start(ctx, p.plan, internal)
 	if err != nil {
 		return nil, err
 	}
-	running, drain := context.WithCancel(context.WithoutCancel(ctx))
-	w := &Worker{node: n, drain: drain, done: make(chan struct{})}
-	go func() {
-		w.err = n.Wait(running)
-		close(w.done)
-	}()
-	return w, nil
+	return &Worker{w}, nil
 }
 
 // URL returns where clients reach the embedded server, or "" if there is none.
-func (w *Worker) URL() string { return w.node.EmbeddedURL() }
+func (w *Worker) URL() string { return w.worker.EmbeddedURL() }
 
 // Counts returns the totals so far. They are final once the worker is done.
-func (w *Worker) Counts() Counts {
-	c := w.node.Counts()
-	return Counts{In: c.In, Out: c.Out, Dead: c.Dead, Dropped: c.Dropped, Refused: c.Refused}
-}
+func (w *Worker) Counts() Counts { return Counts(w.worker.Counts()) }
 
 // Flush returns once all that the server had for this worker is handled, and the server has the results.
 // Flush your publisher first. It does not wait for stages or partitions that other workers run.
 func (w *Worker) Flush(ctx context.Context) error {
 	select {
-	case <-w.done:
-		return errors.Join(ErrStopped, w.err)
+	case <-w.Done():
+		return errors.Join(ErrStopped, w.Close())
 	default:
-		return w.node.Settle(ctx)
+		return w.worker.Settle(ctx)
 	}
 }
 
 // Done is closed once the worker has stopped, by Close or by a failure that Close then returns.
-func (w *Worker) Done() <-chan struct{} { return w.done }
+func (w *Worker) Done() <-chan struct{} { return w.worker.Done() }
 
 // Close stops reading, handles all that the server had already taken for the worker, and releases
 // everything. A nil result means that the server has all the results; if it ever refused one,
 // the result wraps a [*bus.RefusedError]. Later calls return the same.
-func (w *Worker) Close() error {
-	w.drain()
-	<-w.done
-	return w.err
-}
+func (w *Worker) Close() error { return w.worker.Close() }

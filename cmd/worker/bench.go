@@ -54,7 +54,7 @@ func benchCommand(out *output) *cobra.Command {
 	}
 	command.AddCommand(&cobra.Command{
 		Use: "play", Hidden: true,
-		RunE: func(*cobra.Command, []string) error { return bench.Play(os.Stdin, out.stdout, out.logger()) },
+		RunE: func(*cobra.Command, []string) error { return bench.RunProcess(os.Stdin, out.stdout, out.logger()) },
 	})
 	return command
 }

@@ -19,7 +19,7 @@ func cacheCommand(out *output) *cobra.Command {
 	requireCommand(command, "command") // for its check of the arguments
 	command.RunE = withCache(func(_ *gpu.Cache, s gpu.CacheStats) error {
 		return printResult(out, s, func(w io.Writer) {
-			fmt.Fprintf(w, "folder   %s\nentries  %d\nsize     %s of %s\n", s.Dir, s.Entries, inUnits(s.Bytes), inUnits(s.MaxBytes))
+			fmt.Fprintf(w, "folder   %s\nentries  %d\nsize     %s of %s\n", s.Dir, s.Entries, formatBytes(s.Bytes), formatBytes(s.MaxBytes))
 			if s.Off {
 				fmt.Fprintln(w, "RINGBUS_CACHE is off, so every start compiles.")
 			} else {
@@ -40,7 +40,7 @@ func cacheCommand(out *output) *cobra.Command {
 				Entries int    `json:"removed_entries"`
 				Bytes   int64  `json:"removed_bytes"`
 			}{s.Dir, s.Entries, s.Bytes}
-			return printResult(out, removed, func(w io.Writer) { fmt.Fprintf(w, "Removed %s from %s\n", inUnits(s.Bytes), s.Dir) })
+			return printResult(out, removed, func(w io.Writer) { fmt.Fprintf(w, "Removed %s from %s\n", formatBytes(s.Bytes), s.Dir) })
 		}),
 	})
 	return command
@@ -60,7 +60,7 @@ func withCache(run func(*gpu.Cache, gpu.CacheStats) error) func(*cobra.Command, 
 	}
 }
 
-func inUnits(bytes int64) string {
+func formatBytes(bytes int64) string {
 	if bytes < 1<<10 {
 		return fmt.Sprint(bytes, " B")
 	}

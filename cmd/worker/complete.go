@@ -14,10 +14,11 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// assist gives the commands their shell completion, and a "did you mean" for each name that a user types.
-func assist(root *cobra.Command) {
+// addCompletion gives the commands their shell completion, and a "did you mean" for each name that a user types.
+func addCompletion(root *cobra.Command) {
 	root.SetFlagErrorFunc(flagError)
 	requireCommand(root, "command")
 
@@ -28,7 +29,7 @@ func assist(root *cobra.Command) {
 		"bench": cobra.NoFileCompletions, "devices": cobra.NoFileCompletions, "cache": cobra.NoFileCompletions,
 	}
 	forFlags := map[string]cobra.CompletionFunc{
-		"backend": cobra.FixedCompletions([]string{"auto", "cuda", "native", "go"}, cobra.ShellCompDirectiveNoFileComp),
+		"backend": cobra.FixedCompletions(worker.BackendNames, cobra.ShellCompDirectiveNoFileComp),
 		"http":    cobra.FixedCompletions([]string{"off"}, cobra.ShellCompDirectiveNoFileComp),
 		"stage":   completeStage, "data": folder, "ringbus": folder,
 	}

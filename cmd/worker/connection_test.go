@@ -75,7 +75,7 @@ func (p *process) wantNoSecret() {
 func fromWindows(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") }
 
 func fromPowerShell(text string) string {
-	return certain(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n")))
+	return mustGet(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n")))
 }
 
 const annConfig = `authorization {user: ann, password: xyzzy}`

@@ -17,31 +17,31 @@ import (
 func liveCommands(c *ctl) []*cobra.Command {
 	return []*cobra.Command{
 		statusCommand(c),
-		c.order(control.Pause, "Hold a stage's input back, and keep its state", new(control.Request)),
-		c.order(control.Resume, "Let a paused stage go on", new(control.Request)),
-		c.order(control.Drain, "End a stage once it has handled what it has received", new(control.Request)),
-		c.order(control.Stop, "End a stage at once", new(control.Request)),
-		c.order(control.Launch, "Start a stage that was drained or stopped", new(control.Request)),
+		c.verbCommand(control.Pause, "Hold a stage's input back, and keep its state", new(control.Request)),
+		c.verbCommand(control.Resume, "Let a paused stage go on", new(control.Request)),
+		c.verbCommand(control.Drain, "End a stage once it has handled what it has received", new(control.Request)),
+		c.verbCommand(control.Stop, "End a stage at once", new(control.Request)),
+		c.verbCommand(control.Launch, "Start a stage that was drained or stopped", new(control.Request)),
 		barrierCommand(c), profileCommand(c), resetCommand(c),
 	}
 }
 
 func barrierCommand(c *ctl) *cobra.Command {
-	command := c.order(control.Barrier, "Wait until the kernels that name a barrier have handled all that was received", new(control.Request))
+	command := c.verbCommand(control.Barrier, "Wait until the kernels that name a barrier have handled all that was received", new(control.Request))
 	command.Use, command.Args = "barrier NAME", arguments(1, 1)
 	return command
 }
 
 func profileCommand(c *ctl) *cobra.Command {
 	var request control.Request
-	command := c.order(control.Measure, "Measure a stage's kernels, and name the bottleneck", &request)
+	command := c.verbCommand(control.VerbProfile, "Measure a stage's kernels, and name the bottleneck", &request)
 	secondsFlag(command, &request.Window, "for", control.DefaultWindow, "measure for this `DURATION`")
 	return command
 }
 
 func resetCommand(c *ctl) *cobra.Command {
 	var request control.Request
-	command := c.order(control.Reset, "Reset a stage's executor, and say what was lost", &request)
+	command := c.verbCommand(control.Reset, "Reset a stage's executor, and say what was lost", &request)
 	command.Long = "Resets the executor of each partition of a stage. No level resets the card itself.\n\n" +
 		"  soft      waits until its queues are empty\n" +
 		"  context   also starts a new executor, and carries the state over\n" +
@@ -53,8 +53,8 @@ func resetCommand(c *ctl) *cobra.Command {
 	return command
 }
 
-// order returns a command that sends a request, with its one argument as the stage or the barrier.
-func (c *ctl) order(verb control.Verb, short string, request *control.Request) *cobra.Command {
+// verbCommand returns a command that sends a request, with its one argument as the stage or the barrier.
+func (c *ctl) verbCommand(verb control.Verb, short string, request *control.Request) *cobra.Command {
 	command := &cobra.Command{Use: string(verb) + " [STAGE]", Short: short, Args: arguments(0, 1), ValidArgsFunction: cobra.NoFileCompletions}
 	secondsFlag(command, &request.Timeout, "timeout", control.DefaultTimeout, "give the workers this `DURATION` to obey")
 	command.PreRunE = func(_ *cobra.Command, args []string) error {
@@ -69,11 +69,11 @@ func (c *ctl) order(verb control.Verb, short string, request *control.Request) *
 		return request.Check(verb)
 	}
 	command.RunE = c.byName(func(ctx context.Context, t *target, _ []string) error {
-		roll, err := control.Call(ctx, t.conn, t.name)
+		roll, err := control.FindWorkers(ctx, t.conn, t.name)
 		if err != nil {
 			return err
 		}
-		report, err := roll.Order(ctx, verb, *request)
+		report, err := roll.Send(ctx, verb, *request)
 		if errors.Is(err, context.Canceled) {
 			return errors.New("interrupted; the workers may still obey, so see worker ctl status")
 		} else if err != nil {
@@ -96,22 +96,22 @@ func secondsFlag(command *cobra.Command, to *control.Seconds, name string, usual
 	})
 }
 
-type orderResult struct {
-	OK       bool             `json:"ok"`
-	Pipeline string           `json:"pipeline"`
-	Workers  []control.Answer `json:"workers"`
-	Errors   []problem        `json:"errors,omitempty"`
+type commandResult struct {
+	OK       bool               `json:"ok"`
+	Pipeline string             `json:"pipeline"`
+	Workers  []control.Response `json:"workers"`
+	Errors   []problem          `json:"errors,omitempty"`
 }
 
-func printReport(out *output, pipeline string, verb control.Verb, report control.Report) error {
-	result := orderResult{
-		OK: len(report.Problems) == 0, Pipeline: pipeline, Workers: append([]control.Answer{}, report.Answers...), Errors: asProblems(report.Problems),
+func printReport(out *output, pipeline string, verb control.Verb, report control.Result) error {
+	result := commandResult{
+		OK: len(report.Problems) == 0, Pipeline: pipeline, Workers: append([]control.Response{}, report.Responses...), Errors: asProblems(report.Problems),
 	}
 	err := printResult(out, result, func(w io.Writer) {
-		for _, a := range report.Answers {
-			printAnswer(w, verb, a)
+		for _, a := range report.Responses {
+			printResponse(w, verb, a)
 		}
-		if advice := afterwards[verb]; advice != "" && result.OK {
+		if advice := adviceAfter[verb]; advice != "" && result.OK {
 			fmt.Fprintln(w, advice)
 		}
 		for _, p := range report.Problems {
@@ -130,13 +130,13 @@ func asProblems(messages []string) []problem {
 
 const untilLaunch = "Its workers keep its leases until worker ctl launch. One that starts from now on would run it, were they to exit."
 
-var afterwards = map[control.Verb]string{
+var adviceAfter = map[control.Verb]string{
 	control.Pause: "Input waits until worker ctl resume. A worker that starts from now on would run the stage, were these to exit.",
 	control.Drain: untilLaunch,
 	control.Stop:  untilLaunch,
 }
 
-func printAnswer(w io.Writer, verb control.Verb, a control.Answer) {
+func printResponse(w io.Writer, verb control.Verb, a control.Response) {
 	switch {
 	case a.Profile != nil:
 		printProfile(w, a.Worker, a.Profile)

@@ -14,7 +14,7 @@ func TestCtlNamesAWorkerThatIsFrozen(t *testing.T) {
 	second := start(t, workerCommand(file, "--backend", "go", "--server", url))
 	name := second.awaitOutput(`leasing partitions" worker=(\S+)`)
 	second.signal(syscall.SIGSTOP)
-	steer(t, url, "status means", 0, `(?s)`+name+` +silent.*second/1 +silent +`+name+` .*warning: worker `+name)
-	steer(t, url, "pause second --pipeline means", 1,
+	runCtl(t, url, "status means", 0, `(?s)`+name+` +silent.*second/1 +silent +`+name+` .*warning: worker `+name)
+	runCtl(t, url, "pause second --pipeline means", 1,
 		`^second/0 on \S+ is paused\nworker: `+name+` did not answer.*\nworker: second/1 is leased to `+name+`, which does not answer\n$`)
 }

@@ -10,11 +10,11 @@ import (
 )
 
 func printProfile(w io.Writer, worker string, p *control.Profile) {
-	fmt.Fprintf(w, "%s on %s, %s backend, over %s\n", p.Stage, worker, p.Backend, roughly(&p.Window))
+	fmt.Fprintf(w, "%s on %s, %s backend, over %s\n", p.Stage, worker, p.Backend, shortDuration(&p.Window))
 	fmt.Fprintf(w, "  records     %.0f/s in, %.0f/s out, %d dropped\n", p.InPerSecond, p.OutPerSecond, p.Dropped)
 	fmt.Fprintf(w, "  lag         %d messages, %+.0f/s\n", p.Lag, p.LagPerSecond)
 	if l := p.Latency; l != nil {
-		fmt.Fprintf(w, "  latency     p50 %s, p90 %s, p99 %s\n", roughly(&l.P50), roughly(&l.P90), roughly(&l.P99))
+		fmt.Fprintf(w, "  latency     p50 %s, p90 %s, p99 %s\n", shortDuration(&l.P50), shortDuration(&l.P90), shortDuration(&l.P99))
 	}
 	if p.MergeWait > 0 {
 		fmt.Fprintf(w, "  merge wait  %.0f%% of the time\n", 100*p.MergeWait)
@@ -23,14 +23,14 @@ func printProfile(w io.Writer, worker string, p *control.Profile) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "  KERNEL\tMESSAGES/S\tPER ROUND\tBUSY\tKEYS\tQUEUE\tHANDLER")
 	for _, k := range p.Kernels {
-		fmt.Fprintf(table, "  %s\t%.0f\t%.1f\t%.1f%%\t%d\t%s\t%s\n", k.Name, k.PerSecond, k.PerRound, 100*k.Busy, k.Keys, roughly(k.Queue), roughly(k.Handler))
+		fmt.Fprintf(table, "  %s\t%.0f\t%.1f\t%.1f%%\t%d\t%s\t%s\n", k.Name, k.PerSecond, k.PerRound, 100*k.Busy, k.Keys, shortDuration(k.Queue), shortDuration(k.Handler))
 	}
 	fmt.Fprintln(table)
 	_ = table.Flush() // there is nowhere left to report a failure to print
 }
 
-// roughly gives a duration to three digits, or a dash for none.
-func roughly(s *control.Seconds) string {
+// shortDuration gives a duration to three digits, or a dash for none.
+func shortDuration(s *control.Seconds) string {
 	if s == nil {
 		return "-"
 	}

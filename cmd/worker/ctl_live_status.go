@@ -52,10 +52,10 @@ type pipelineStatus struct {
 type workerStatus struct {
 	Name   string        `json:"name"`
 	State  string        `json:"state"`
-	Stages []offerStatus `json:"stages"` // those that it may run
+	Stages []stageStatus `json:"stages"` // those that it may run
 }
 
-type offerStatus struct {
+type stageStatus struct {
 	Name    string       `json:"name"`
 	Backend string       `json:"backend"`
 	Mode    control.Mode `json:"mode"`
@@ -83,7 +83,7 @@ const (
 )
 
 func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
-	roll, err := control.Call(ctx, t.conn, t.name)
+	roll, err := control.FindWorkers(ctx, t.conn, t.name)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
 		s.addWorker(name, roll.Workers[name])
 	}
 	for _, name := range roll.Silent() {
-		s.Workers = append(s.Workers, workerStatus{Name: name, State: silent, Stages: []offerStatus{}})
+		s.Workers = append(s.Workers, workerStatus{Name: name, State: silent, Stages: []stageStatus{}})
 		s.warn("worker " + name + " is in the table of leases, but does not answer: it is dead, frozen or cut off, or its control is off")
 	}
 	for _, stage := range roll.Stages() {
@@ -107,20 +107,20 @@ func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
 	case len(roll.Workers) > 0 && err != nil:
 		s.warn("cannot read positions and lag: " + err.Error())
 	case errors.Is(err, durable.ErrNothingStored):
-		return nil, roll.ErrNobody()
+		return nil, roll.ErrNoWorkers()
 	case err != nil:
-		return nil, fmt.Errorf("%w; nor can its stream be read: %w", roll.ErrNobody(), err)
+		return nil, fmt.Errorf("%w; nor can its stream be read: %w", roll.ErrNoWorkers(), err)
 	case len(roll.Workers) == 0:
 		s.warn("no worker answers")
 	}
 	return s, nil
 }
 
-// storePatience ends a wait for JetStream, which a store would keep up through any outage.
-const storePatience = 15 * time.Second
+// storeTimeout ends a wait for JetStream, which a store would keep up through any outage.
+const storeTimeout = 15 * time.Second
 
 func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, storePatience, fmt.Errorf("JetStream has not answered in %s", storePatience))
+	ctx, cancel := context.WithTimeoutCause(ctx, storeTimeout, fmt.Errorf("JetStream has not answered in %s", storeTimeout))
 	defer cancel()
 	store, err := durable.Attach(ctx, t.conn, t.name)
 	if err != nil {
@@ -146,15 +146,15 @@ func (s *pipelineStatus) addWorker(name string, status control.Status) {
 	worker := workerStatus{Name: name, State: status.State}
 	for _, stage := range status.Stages {
 		if stage.Mode != "" {
-			worker.Stages = append(worker.Stages, offerStatus{stage.Name, stage.Backend, stage.Mode, len(stage.Held)})
+			worker.Stages = append(worker.Stages, stageStatus{stage.Name, stage.Backend, stage.Mode, len(stage.Held)})
 		}
 	}
 	s.Workers, s.Durable = append(s.Workers, worker), status.Durable
 }
 
-func (s *pipelineStatus) addPartition(roll *control.Roll, stage string, index int) {
+func (s *pipelineStatus) addPartition(roll *control.Membership, stage string, index int) {
 	holders := roll.Holders(stage, index)
-	switch lessee := roll.Lessee(stage, index); {
+	switch lessee := roll.LeaseOwner(stage, index); {
 	case len(holders) > 1:
 		s.warn(fmt.Sprintf("%s/%d runs on %d workers, so its results are repeated; stop all but one, or give the server JetStream", stage, index, len(holders)))
 	case len(holders) == 1:
@@ -174,7 +174,7 @@ func (s *pipelineStatus) print(w io.Writer) {
 	if len(s.Workers) > 0 {
 		fmt.Fprintf(table, "WORKER OF %s\tSTATE\tSTAGES\n", s.Pipeline)
 		for _, worker := range s.Workers {
-			fmt.Fprintf(table, "%s\t%s\t%s\n", worker.Name, worker.State, cmp.Or(strings.Join(each(worker.Stages, offerStatus.String), ", "), "-"))
+			fmt.Fprintf(table, "%s\t%s\t%s\n", worker.Name, worker.State, cmp.Or(strings.Join(each(worker.Stages, stageStatus.String), ", "), "-"))
 		}
 		fmt.Fprintln(table)
 	}
@@ -199,7 +199,7 @@ func (s *pipelineStatus) print(w io.Writer) {
 	}
 }
 
-func (o offerStatus) String() string {
+func (o stageStatus) String() string {
 	notes := []string{o.Backend}
 	if o.Held == 0 {
 		notes = append(notes, "standby")

@@ -16,8 +16,8 @@ func ctlAt(url, args string) *exec.Cmd {
 	return cmd
 }
 
-// steer runs worker ctl on a server, and wants an exit status and a match in all that it prints.
-func steer(t *testing.T, url, args string, status int, pattern string) []byte {
+// runCtl runs worker ctl on a server, and wants an exit status and a match in all that it prints.
+func runCtl(t *testing.T, url, args string, status int, pattern string) []byte {
 	t.Helper()
 	cmd := ctlAt(url, args)
 	printed, _ := cmd.CombinedOutput() // the outcome is in cmd.ProcessState
@@ -33,22 +33,22 @@ func TestCtlSteersTheOnlyPipeline(t *testing.T) {
 	worker := start(t, workerCommand(file, "--backend", "go"))
 	url, client := worker.awaitOutput(`NATS +(\S+)`), worker.client()
 	wantMean(t, client, "10", "10")
-	steer(t, url, "barrier done", 0, `^main/0 on \S+ has passed the barrier\n$`)
-	steer(t, url, "pause", 0, `^main/0 on \S+ is paused\n`)
-	steer(t, url, "status "+file, 0, `ready +main \(go, paused\)\n\n.*\nmain/0 +paused +\S+ +1 +1 +0 +0 +0 +1 +0\n$`)
-	steer(t, url, "profile main --for 10ms --pipeline means", 0, `(?s)bottleneck +pause.*\n  mean +0 `)
-	steer(t, url, "resume main --pipeline "+file, 0, `is running`)
-	steer(t, url, "reset --level context --pipeline means", 0, `is reset: nothing lost`)
+	runCtl(t, url, "barrier done", 0, `^main/0 on \S+ has passed the barrier\n$`)
+	runCtl(t, url, "pause", 0, `^main/0 on \S+ is paused\n`)
+	runCtl(t, url, "status "+file, 0, `ready +main \(go, paused\)\n\n.*\nmain/0 +paused +\S+ +1 +1 +0 +0 +0 +1 +0\n$`)
+	runCtl(t, url, "profile main --for 10ms --pipeline means", 0, `(?s)bottleneck +pause.*\n  mean +0 `)
+	runCtl(t, url, "resume main --pipeline "+file, 0, `is running`)
+	runCtl(t, url, "reset --level context --pipeline means", 0, `is reset: nothing lost`)
 	wantMean(t, client, "20", "15")
-	steer(t, url, "drain --pipeline means", 0, `is stopped: state lost\n.*ctl launch`)
-	steer(t, url, "barrier done --pipeline means", 1, `^worker: main/0: the stage is stopped; launch it first\n$`)
-	var launched orderResult
-	must(t, json.Unmarshal(steer(t, url, "launch --pipeline means --json", 0, ""), &launched))
+	runCtl(t, url, "drain --pipeline means", 0, `is stopped: state lost\n.*ctl launch`)
+	runCtl(t, url, "barrier done --pipeline means", 1, `^worker: main/0: the stage is stopped; launch it first\n$`)
+	var launched commandResult
+	must(t, json.Unmarshal(runCtl(t, url, "launch --pipeline means --json", 0, ""), &launched))
 	if !launched.OK || launched.Workers[0].Outcomes[0].State != "running" {
 		t.Errorf("got %+v", launched)
 	}
 	wantMean(t, client, "20", "20")
-	steer(t, url, "stop --pipeline means", 0, `is stopped`)
+	runCtl(t, url, "stop --pipeline means", 0, `is stopped`)
 	worker.stopIfAble()
 }
 
@@ -60,33 +60,33 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 	url, client := server.URL(), connect(t, server.URL())
 	worker := start(t, workerCommand(writeFile(t, "means.yaml", meansPipeline+"durable: true\n"), "--backend", "go", "--server", url))
 	wantMean(t, client, "10", "10")
-	steer(t, url, "drain --pipeline means", 0, `is stopped: nothing lost`)
+	runCtl(t, url, "drain --pipeline means", 0, `is stopped: nothing lost`)
 	for range 3 {
 		_, err := client.Request("values.a", []byte(`{"value":1}`), patience) // the stream answers
 		must(t, err)
 	}
-	steer(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1( +0){5} +[1-9]\d* +3 +[1-9]\d*\n$`)
+	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1( +0){5} +[1-9]\d* +3 +[1-9]\d*\n$`)
 	must(t, worker.cmd.Process.Kill())
 	<-worker.exited
-	steer(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+\nwarning: no worker answers\n$`)
+	runCtl(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+\nwarning: no worker answers\n$`)
 }
 
 func TestCtlSaysWhatItCannotFind(t *testing.T) {
 	t.Parallel()
 	url := serve(t, "127.0.0.1:0").URL()
-	steer(t, url, "barrier done", 1, `no worker answers on this server`)
-	steer(t, url, "status means", 1, `no worker of the pipeline means answers`)
-	steer(t, url, "pause --pipeline means --json", 1, `(?s)^\{\s*"ok": false.*no worker of the pipeline means answers.*\}\n$`)
-	steer(t, url, "pause means.yaml", 1, `a pipeline's file goes after --pipeline`)
-	steer(t, url, "reset --level hrad", 1, `did you mean hard\?`)
-	steer(t, url, "drain --timeout 5", 1, `write a duration above 0, such as 30s`)
-	steer(t, url, "puase", 1, `did you mean pause\?`)
+	runCtl(t, url, "barrier done", 1, `no worker answers on this server`)
+	runCtl(t, url, "status means", 1, `no worker of the pipeline means answers`)
+	runCtl(t, url, "pause --pipeline means --json", 1, `(?s)^\{\s*"ok": false.*no worker of the pipeline means answers.*\}\n$`)
+	runCtl(t, url, "pause means.yaml", 1, `a pipeline's file goes after --pipeline`)
+	runCtl(t, url, "reset --level hrad", 1, `did you mean hard\?`)
+	runCtl(t, url, "drain --timeout 5", 1, `write a duration above 0, such as 30s`)
+	runCtl(t, url, "puase", 1, `did you mean pause\?`)
 
 	for _, pipeline := range []string{stagedMeans, strings.Replace(meansPipeline, "name: means", "name: other", 1)} {
 		start(t, workerCommand(writeFile(t, "p.yaml", pipeline), "--backend", "go", "--server", url, "--max-partitions", "1"))
 	}
-	steer(t, url, "barrier done --pipeline other", 1, `no kernel names a barrier; .* barriers: \[done\]`)
-	steer(t, url, "pause second --pipeline means", 1, `^second/0 on \S+ is paused\nworker: second/1 has no owner that answers\n$`)
+	runCtl(t, url, "barrier done --pipeline other", 1, `no kernel names a barrier; .* barriers: \[done\]`)
+	runCtl(t, url, "pause second --pipeline means", 1, `^second/0 on \S+ is paused\nworker: second/1 has no owner that answers\n$`)
 	eventually(t, "both pipelines answer in time", func() bool {
 		printed, err := ctlAt(url, "status").CombinedOutput()
 		return err != nil && strings.Contains(string(printed), "2 pipelines run on this server; write --pipeline with means or other")

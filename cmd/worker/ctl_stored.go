@@ -79,7 +79,7 @@ func exportCommand(c *ctl) *cobra.Command {
 		var done admin.Exported
 		export := func(w io.Writer) (err error) { done, err = stored.Export(ctx, w, kernels); return err }
 		if toFile {
-			err = createWhole(args[0], export)
+			err = createAtomically(args[0], export)
 		} else {
 			err = export(c.out.stdout)
 		}
@@ -104,8 +104,8 @@ func printExported(w io.Writer, done admin.Exported) {
 	}
 }
 
-// createWhole makes a new file that is never seen half written, since half an export would import as a whole one.
-func createWhole(path string, write func(io.Writer) error) error {
+// createAtomically makes a new file that is never seen half written, since half an export would import as a whole one.
+func createAtomically(path string, write func(io.Writer) error) error {
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return cmp.Or(err, fmt.Errorf("%s exists already; name a new file, or none for standard output. The pipeline's file goes after --pipeline", path))
 	}

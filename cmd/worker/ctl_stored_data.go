@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // withData lets a command serve the folder of a worker's embedded server, which has stopped with its worker.
@@ -50,15 +51,13 @@ func (c *ctl) serveData(command *cobra.Command, folder string) (_ *bus.Server, t
 	case err != nil:
 		return nil, "", fmt.Errorf("%s is not the --data folder of a worker: %w", folder, err)
 	}
-	opts := &bus.ServerOptions{Data: folder, Token: rand.Text(), Mappings: map[string]string{}}
+	opts := &bus.ServerOptions{Data: folder, Token: rand.Text()}
 	if c.hasFile() {
 		p, err := loadPlan(c.pipeline)
 		if err != nil {
 			return nil, "", err
 		}
-		for _, m := range p.Mappings() {
-			opts.Mappings[m.From] = m.To
-		}
+		opts.Mappings = worker.ServerMappings(p)
 	}
 	server, err := bus.Serve("127.0.0.1:0", opts)
 	return server, opts.Token, err

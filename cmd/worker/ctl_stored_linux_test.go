@@ -49,7 +49,7 @@ kernels:
 
 // shop is a durable pipeline whose file a user edits, and the results that it should have stored.
 type shop struct {
-	*crew
+	*cluster
 	js   jetstream.JetStream
 	file string
 	sums map[string]int
@@ -57,7 +57,7 @@ type shop struct {
 }
 
 func newShop(t *testing.T, pipeline string) *shop {
-	s := &shop{crew: newCrew(t, bus.ServerOptions{}), file: writeFile(t, "shop.yaml", pipeline), sums: map[string]int{}, want: map[string][]string{}}
+	s := &shop{cluster: newCluster(t, bus.ServerOptions{}), file: writeFile(t, "shop.yaml", pipeline), sums: map[string]int{}, want: map[string][]string{}}
 	var err error
 	s.js, err = jetstream.New(s.client, jetstream.WithDefaultTimeout(patience))
 	must(t, err)
@@ -80,8 +80,8 @@ func (s *shop) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// ends runs a command, and checks its exit status and some of what it prints.
-func (s *shop) ends(cmd *exec.Cmd, status int, parts ...string) {
+// wantRun runs a command, and checks its exit status and some of what it prints.
+func (s *shop) wantRun(cmd *exec.Cmd, status int, parts ...string) {
 	s.t.Helper()
 	p := launch(s.t, cmd)
 	p.wantExit(status)
@@ -126,8 +126,8 @@ func (s *shop) stored(filter string) (bySubject map[string][]string, count int) 
 	}
 }
 
-// shift runs a worker until it has stored every result, and checks them once it has stopped.
-func (s *shop) shift(meanwhile ...func()) {
+// runWorker runs a worker until it has stored every result, and checks them once it has stopped.
+func (s *shop) runWorker(meanwhile ...func()) {
 	s.t.Helper()
 	worker := start(s.t, s.worker())
 	s.sell()
@@ -149,31 +149,31 @@ func (s *shop) shift(meanwhile ...func()) {
 
 func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
 	s := newShop(t, summing)
-	s.ends(s.command("export"), 1, "nothing is stored for pipeline shop")
-	s.shift(func() { s.ends(s.command("partitions"), 1, "is running") })
-	s.ends(s.command("export", "early.jsonl"), 0, "Exported 12 keys of 1 kernel.")
-	s.shift()
+	s.wantRun(s.command("export"), 1, "nothing is stored for pipeline shop")
+	s.runWorker(func() { s.wantRun(s.command("partitions"), 1, "is running") })
+	s.wantRun(s.command("export", "early.jsonl"), 0, "Exported 12 keys of 1 kernel.")
+	s.runWorker()
 
 	s.edit("earlier_sum", "later_sum")
-	s.ends(s.worker(), 1, "kernel total stored field Total as int64, and it is now float64", "worker ctl export")
-	s.ends(s.command("state", "total", "k2"), 0, `{"kernel":"total","key":"k2","state":{"Total":6},"as_of":`, "where it stopped")
-	s.ends(s.command("state", "totl", "k2"), 1, "did you mean total?")
-	s.ends(s.command("state", "total", "k99"), 1, `no state for the key "k99"`)
-	s.ends(s.command("export", "shop.yaml"), 1, "exists already")
-	s.ends(s.command("import", "early.jsonl"), 1, "early.jsonl:1:1: ", "--stale")
-	s.ends(s.command("export", "state.jsonl", "--json"), 0, `"total": 12`)
+	s.wantRun(s.worker(), 1, "kernel total stored field Total as int64, and it is now float64", "worker ctl export")
+	s.wantRun(s.command("state", "total", "k2"), 0, `{"kernel":"total","key":"k2","state":{"Total":6},"as_of":`, "where it stopped")
+	s.wantRun(s.command("state", "totl", "k2"), 1, "did you mean total?")
+	s.wantRun(s.command("state", "total", "k99"), 1, `no state for the key "k99"`)
+	s.wantRun(s.command("export", "shop.yaml"), 1, "exists already")
+	s.wantRun(s.command("import", "early.jsonl"), 1, "early.jsonl:1:1: ", "--stale")
+	s.wantRun(s.command("export", "state.jsonl", "--json"), 0, `"total": 12`)
 
 	exported := readText(t, s.stateFile())
 	saveText(t, s.stateFile(), exported+`{"kernel":"total","key":"new","state":{"Totl":1}}`)
-	s.ends(s.command("import", "state.jsonl"), 1, "state.jsonl:13:1: ", "did you mean Total?")
+	s.wantRun(s.command("import", "state.jsonl"), 1, "state.jsonl:13:1: ", "did you mean Total?")
 	saveText(t, s.stateFile(), "\ufeff"+strings.NewReplacer(`"Total":6}`, `"Total":1006.5}`, "\n", "\r\n").Replace(exported))
 	s.sums["k2"] += 1000
-	s.ends(s.command("import", "state.jsonl", "--check"), 0, "Nothing was changed")
-	s.ends(s.worker(), 1, "it is now float64")
+	s.wantRun(s.command("import", "state.jsonl", "--check"), 0, "Nothing was changed")
+	s.wantRun(s.worker(), 1, "it is now float64")
 	s.sell() // waits in the log
-	s.ends(s.command("import", "state.jsonl"), 0, "total: 12 keys imported, in place of 12")
-	s.shift()
-	s.ends(s.command("state", "total", "k2"), 0, `{"Seen":2,"Total":1012.5}`)
+	s.wantRun(s.command("import", "state.jsonl"), 0, "total: 12 keys imported, in place of 12")
+	s.runWorker()
+	s.wantRun(s.command("state", "total", "k2"), 0, `{"Seen":2,"Total":1012.5}`)
 }
 
 func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
@@ -184,18 +184,18 @@ func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 	settle := func() {
 		eventually(t, "the second stage has caught up", func() bool { _, count := s.stored("far.*"); return count >= 12*len(s.want["out.k0"]) })
 	}
-	s.shift(settle)
+	s.runWorker(settle)
 	s.sell()
 	s.edit("partitions: 2", "partitions: 3")
-	s.ends(s.worker(), 1, "worker ctl partitions")
-	s.ends(s.command("partitions"), 0, "stage main: 3 partitions, from 2", "stage late: 3 partitions, from 2", "second: 12 keys kept")
-	s.shift(settle)
+	s.wantRun(s.worker(), 1, "worker ctl partitions")
+	s.wantRun(s.command("partitions"), 0, "stage main: 3 partitions, from 2", "stage late: 3 partitions, from 2", "second: 12 keys kept")
+	s.runWorker(settle)
 
 	s.edit("partitions: 3", "partitions: 1", "stage: late", "stage: late, max_keys: 11")
-	s.ends(s.command("partitions"), 1, "kernel second would have more keys in partition 0 than its max_keys, 11")
+	s.wantRun(s.command("partitions"), 1, "kernel second would have more keys in partition 0 than its max_keys, 11")
 	s.edit("max_keys: 11", "max_keys: 12")
-	s.ends(s.command("partitions"), 0, "stage main: 1 partition, from 3")
-	s.shift(settle)
+	s.wantRun(s.command("partitions"), 0, "stage main: 1 partition, from 3")
+	s.runWorker(settle)
 	far, _ := s.stored("far.*")
 	for i := range 12 {
 		want := each([]int{1, 3, 6, 10}, func(times int) string { return fmt.Sprintf(`{"value":%d}`, times*(i+1)) })
@@ -207,38 +207,38 @@ func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 
 func TestStateFollowsARenamedKernelToAStageThatHasNeverRun(t *testing.T) {
 	s := newShop(t, summing)
-	s.shift()
+	s.runWorker()
 	s.sell()
 	s.edit("main:", "till:", "total: {", "takings: {stage: till, ttl: 1h, ")
-	s.ends(s.worker(), 1, "no longer has stage main")
-	s.ends(s.command("export", "state.jsonl"), 0)
+	s.wantRun(s.worker(), 1, "no longer has stage main")
+	s.wantRun(s.command("export", "state.jsonl"), 0)
 	saveText(t, s.stateFile(), strings.ReplaceAll(readText(t, s.stateFile()), `"total"`, `"takings"`))
-	s.ends(s.command("import", "state.jsonl"), 1, "kernel total is no longer in this stage", "--drop")
-	s.ends(s.command("import", "state.jsonl", "--drop", "total"), 0, "takings: 12 keys imported", "total: 0 keys kept, of")
-	s.ends(s.command("state", "takings", "k2"), 0, `{"Total":3},"expires":`)
-	s.shift()
+	s.wantRun(s.command("import", "state.jsonl"), 1, "kernel total is no longer in this stage", "--drop")
+	s.wantRun(s.command("import", "state.jsonl", "--drop", "total"), 0, "takings: 12 keys imported", "total: 0 keys kept, of")
+	s.wantRun(s.command("state", "takings", "k2"), 0, `{"Total":3},"expires":`)
+	s.runWorker()
 }
 
 func TestADeadLetterIsHandledOnceTheKernelIsMended(t *testing.T) {
 	s := newShop(t, summing)
-	s.shift(func() {
+	s.runWorker(func() {
 		s.send("k0", -5)
 		eventually(t, "the letter is stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == 1 })
 	})
-	s.ends(s.command("dead"), 0, "in.k0\n  failed: kernel total: negative\n  {\"value\":-5}\n1 dead letter: 1 failed")
+	s.wantRun(s.command("dead"), 0, "in.k0\n  failed: kernel total: negative\n  {\"value\":-5}\n1 dead letter: 1 failed")
 	s.edit("earlier_sum", "later_sum")
-	s.ends(s.command("export", "state.jsonl"), 0)
-	s.ends(s.command("import", "state.jsonl"), 0)
-	s.ends(s.command("dead", "resend"), 0, "Sent 1 dead letter in again")
-	s.ends(s.command("dead", "resend", "--json"), 0, `"sent": 0`, `"sent_before": 1`)
+	s.wantRun(s.command("export", "state.jsonl"), 0)
+	s.wantRun(s.command("import", "state.jsonl"), 0)
+	s.wantRun(s.command("dead", "resend"), 0, "Sent 1 dead letter in again")
+	s.wantRun(s.command("dead", "resend", "--json"), 0, `"sent": 0`, `"sent_before": 1`)
 	s.expect("k0", -5)
-	s.shift()
+	s.runWorker()
 }
 
 func TestDeadLettersOnCoreNATSCanOnlyBeFollowed(t *testing.T) {
 	s := newShop(t, strings.Replace(summing, "durable: true\n", "", 1))
 	start(t, s.worker())
-	s.ends(s.command("dead"), 1, "nothing is stored", "--follow")
+	s.wantRun(s.command("dead"), 1, "nothing is stored", "--follow")
 	follower := launch(t, s.command("dead", "--follow", "--limit", "1"))
 	follower.awaitOutput("Following")
 	must(t, s.client.Publish("in.a", []byte("\x1b[2J")))
@@ -249,7 +249,7 @@ func TestDeadLettersOnCoreNATSCanOnlyBeFollowed(t *testing.T) {
 func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 	const letters = 150
 	s := newShop(t, summing)
-	s.shift(func() {
+	s.runWorker(func() {
 		_, err := s.js.Publish(t.Context(), "in.bad", []byte(strings.Repeat(`{"value":-1}`+"\n", letters)))
 		must(t, err)
 		eventually(t, "the letters are stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == letters })
@@ -264,7 +264,7 @@ func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 			_, err = sent.NextMsg(0)
 		}
 	}
-	s.ends(s.command("dead", "resend"), 0)
+	s.wantRun(s.command("dead", "resend"), 0)
 	if _, count := s.stored("in.bad"); count != 1+letters {
 		t.Errorf("%d letters went in, want %d", count-1, letters)
 	}
@@ -272,7 +272,7 @@ func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 
 func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
 	t.Parallel()
-	s, data := &shop{crew: &crew{t: t}, file: writeFile(t, "shop.yaml", summing)}, t.TempDir()
+	s, data := &shop{cluster: &cluster{t: t}, file: writeFile(t, "shop.yaml", summing)}, t.TempDir()
 	alone := func(cmd *exec.Cmd) *exec.Cmd { // in place of --server and its value
 		cmd.Args = append(cmd.Args[:len(cmd.Args)-2], "--data", data)
 		return cmd
@@ -287,10 +287,10 @@ func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
 		worker.signal(syscall.SIGTERM)
 		worker.wantExit(0)
 	}
-	s.ends(alone(s.command("export")), 1, "is not the --data folder of a worker")
-	shift(`{"value":2}`, func() { s.ends(alone(s.command("export")), 1, "another process") })
+	s.wantRun(alone(s.command("export")), 1, "is not the --data folder of a worker")
+	shift(`{"value":2}`, func() { s.wantRun(alone(s.command("export")), 1, "another process") })
 	s.edit("earlier_sum", "later_sum")
-	s.ends(alone(s.command("export", "state.jsonl")), 0, "Exported 1 key")
-	s.ends(alone(s.command("import", "state.jsonl")), 0)
+	s.wantRun(alone(s.command("export", "state.jsonl")), 0, "Exported 1 key")
+	s.wantRun(alone(s.command("import", "state.jsonl")), 0)
 	shift(`{"value":4}`, func() {})
 }

@@ -25,7 +25,7 @@ func devicesCommand(out *output) *cobra.Command {
 		Long:  "List the CPU and each GPU, with their sensors and health.\nIt opens none of them, so it is safe beside a running pipeline.",
 		Args:  arguments(0, 0),
 		RunE: func(c *cobra.Command, _ []string) error {
-			reports := each(gpu.Devices(c.Context()), func(d gpu.Device) deviceReport { return examine(c.Context(), d) })
+			reports := each(gpu.Devices(c.Context()), func(d gpu.Device) deviceReport { return reportDevice(c.Context(), d) })
 			return printResult(out, reports, func(w io.Writer) {
 				table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 				for _, report := range reports {
@@ -37,7 +37,7 @@ func devicesCommand(out *output) *cobra.Command {
 	}
 }
 
-func examine(ctx context.Context, d gpu.Device) deviceReport {
+func reportDevice(ctx context.Context, d gpu.Device) deviceReport {
 	monitor, err := gpu.NewMonitor(d.Name)
 	if err != nil || d.Name == string(gpu.CUDA) {
 		return deviceReport{Device: d}
@@ -64,7 +64,7 @@ func (d deviceReport) print(w io.Writer) {
 	}
 	r := d.Health.Readings
 	if r.MemoryUsedBytes != nil && r.MemoryTotalBytes != nil {
-		row("memory", "%s of %s", inUnits(int64(*r.MemoryUsedBytes)), inUnits(int64(*r.MemoryTotalBytes)))
+		row("memory", "%s of %s", formatBytes(int64(*r.MemoryUsedBytes)), formatBytes(int64(*r.MemoryTotalBytes)))
 	}
 	if r.Utilization != nil {
 		row("utilisation", "%.0f%%", 100**r.Utilization)

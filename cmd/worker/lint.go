@@ -67,7 +67,7 @@ func lint(out *output, path string) error {
 			fmt.Fprintf(out.stderr, "%s: warning: %s\n", warning.Pos, warning.Message)
 		}
 		fmt.Fprintf(w, "%s is ok\n%s", path, result.Subjects)
-		if worker.Divided(p) {
+		if worker.MultiPartition(p) {
 			for _, s := range result.Stages {
 				fmt.Fprintln(w, "  stage", s)
 			}

@@ -45,7 +45,7 @@ func rootCommand(out *output) *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(demoCommand(out), newCommand(out), runCommand(out), lintCommand(out), testCommand(out), kernelsCommand(out),
 		devicesCommand(out), cacheCommand(out), ctlCommand(out), benchCommand(out), versionCommand(out))
-	assist(root)
+	addCompletion(root)
 	return root
 }
 

@@ -23,8 +23,8 @@ const (
 	longLease  = "lease: 10m\n"
 )
 
-// crew is workers on one server with JetStream, and a client that reads their means.
-type crew struct {
+// cluster is workers on one server with JetStream, and a client that reads their means.
+type cluster struct {
 	t      *testing.T
 	server *bus.Server
 	url    string
@@ -32,14 +32,14 @@ type crew struct {
 	means  *nats.Subscription
 }
 
-func newCrew(t *testing.T, opts bus.ServerOptions) *crew {
+func newCluster(t *testing.T, opts bus.ServerOptions) *cluster {
 	t.Parallel()
-	c := &crew{t: t, url: "127.0.0.1:0"}
+	c := &cluster{t: t, url: "127.0.0.1:0"}
 	c.serve(opts)
 	return c
 }
 
-func (c *crew) serve(opts bus.ServerOptions) {
+func (c *cluster) serve(opts bus.ServerOptions) {
 	opts.Data = c.t.TempDir()
 	server, err := bus.Serve(strings.TrimPrefix(c.url, "nats://"), &opts)
 	must(c.t, err)
@@ -48,11 +48,11 @@ func (c *crew) serve(opts bus.ServerOptions) {
 	c.means = subscribe(c.t, c.client, "means.*")
 }
 
-func (c *crew) launch(pipeline string, flags ...string) *process {
+func (c *cluster) launch(pipeline string, flags ...string) *process {
 	return launch(c.t, workerCommand(writeFile(c.t, "p.yaml", pipeline), append([]string{"--backend", "go", "--server", c.url}, flags...)...))
 }
 
-func (c *crew) start(pipeline string, flags ...string) *process {
+func (c *cluster) start(pipeline string, flags ...string) *process {
 	c.t.Helper()
 	worker := c.launch(pipeline, flags...)
 	worker.awaitOutput(`is ready`)
@@ -60,13 +60,13 @@ func (c *crew) start(pipeline string, flags ...string) *process {
 }
 
 // exchange shows a key's state: with none, the mean is the value.
-func (c *crew) exchange(value, mean int) {
+func (c *cluster) exchange(value, mean int) {
 	c.t.Helper()
 	must(c.t, c.client.Publish("values.a", fmt.Appendf(nil, `{"value":%d}`, value)))
 	wantNext(c.t, c.means, "means.a", fmt.Sprintf(`{"value":%d,"mean":%d}`, value, mean))
 }
 
-func (c *crew) wantNoMore() {
+func (c *cluster) wantNoMore() {
 	c.t.Helper()
 	must(c.t, c.client.Flush())
 	if m, err := c.means.NextMsg(0); err == nil {
@@ -116,7 +116,7 @@ func TestFourPartitionsOnThreeWorkersAgreeWithOne(t *testing.T) {
 			if strings.Contains(subject, "{partition}") {
 				server.Mappings = map[string]string{"values.*": "values.{{partition(4,1)}}.{{wildcard(1)}}"}
 			}
-			c := newCrew(t, server)
+			c := newCluster(t, server)
 			whole := c.start(strings.NewReplacer("name: means", "name: whole", "values.{", "all.{", "means.{", "whole.{").Replace(meansPipeline) + longLease)
 			workers := []*process{
 				c.launch(divided, "--max-partitions", "2"), c.launch(divided, "--max-partitions", "1"), c.launch(divided, "--max-partitions", "1"),
@@ -149,7 +149,7 @@ func TestFourPartitionsOnThreeWorkersAgreeWithOne(t *testing.T) {
 }
 
 func TestAStoppingWorkerHandsOverAtOnce(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	owner := c.start(meansPipeline + longLease)
 	c.exchange(10, 10)
 	standby := c.start(meansPipeline + longLease)
@@ -165,7 +165,7 @@ func TestAStoppingWorkerHandsOverAtOnce(t *testing.T) {
 }
 
 func TestAKilledWorkersPartitionsMove(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	pipeline := meansPipeline + shortLease + "stages: {main: {partitions: 2}}\n"
 	owner := c.start(pipeline)
 	c.exchange(10, 10)
@@ -176,7 +176,7 @@ func TestAKilledWorkersPartitionsMove(t *testing.T) {
 }
 
 func TestAWorkerReplacesOneExecutorAndAStandbyHasNone(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	pipeline := meansPipeline + longLease + "stages: {main: {partitions: 2}}\n"
 	owner, standby := c.start(pipeline, "--backend", "native"), c.start(pipeline, "--backend", "native")
 	executors := owner.children()
@@ -192,7 +192,7 @@ func TestAWorkerReplacesOneExecutorAndAStandbyHasNone(t *testing.T) {
 }
 
 func TestAThawedWorkerDoesNoHarm(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	frozen := c.start(meansPipeline + shortLease)
 	c.exchange(10, 10)
 	frozen.awaitRecords(1, 1, 0)
@@ -212,7 +212,7 @@ func TestAThawedWorkerDoesNoHarm(t *testing.T) {
 }
 
 func TestALeaseLostWithTheServerIsRetakenWithItsState(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	worker := c.start(meansPipeline + shortLease)
 	c.exchange(10, 10)
 	c.server.Close() // and with it go its files
@@ -225,7 +225,7 @@ func TestALeaseLostWithTheServerIsRetakenWithItsState(t *testing.T) {
 }
 
 func TestAnotherVersionStartsOnlyOnceTheOldIsGone(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	upgraded := strings.Replace(meansPipeline, "alpha: 0.5", "alpha: 0.25", 1)
 	old := c.start(meansPipeline + longLease)
 	refused := c.launch(upgraded + longLease)
@@ -253,7 +253,7 @@ func TestTheEmbeddedServerRoutesPartitions(t *testing.T) {
 	t.Parallel()
 	routed := strings.Replace(meansPipeline, "values.{key}", "values.{partition}.{key}", 1) + "stages: {main: {partitions: 4}}\n"
 	worker := start(t, workerCommand(writeFile(t, "p.yaml", routed), "--backend", "go"))
-	c := &crew{t: t, client: worker.client()}
+	c := &cluster{t: t, client: worker.client()}
 	c.means = subscribe(t, c.client, "means.*")
 	c.exchange(10, 10)
 	c.exchange(20, 15)
@@ -279,7 +279,7 @@ stages:
 `
 
 func TestStagesStartInAnyOrder(t *testing.T) {
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	upstream := c.start(stagedPipeline, "--stage", "b")
 	upstream.awaitOwning(3)
 	must(t, c.client.Publish("values.a", []byte(`{"value":10}`)))
@@ -296,7 +296,7 @@ func TestStagesStartInAnyOrder(t *testing.T) {
 
 func TestADrainLosesNothingBetweenStages(t *testing.T) {
 	const records = 10_000
-	c := newCrew(t, bus.ServerOptions{})
+	c := newCluster(t, bus.ServerOptions{})
 	worker := c.start(stagedPipeline)
 	worker.signal(syscall.SIGSTOP) // so that the signal finds the input unread
 	for i := range records {

@@ -125,13 +125,13 @@ func TestTheManualsPermissionsServeAnOperator(t *testing.T) {
 	file, exported := " --pipeline "+writeFile(t, "means.yaml", pipeline), filepath.Join(t.TempDir(), "state.jsonl")
 	allowed := func(args, pattern string) {
 		t.Helper()
-		if printed := steer(t, s.url(), args+" --user operator --password plugh", 0, pattern); strings.Contains(string(printed), "permission") {
+		if printed := runCtl(t, s.url(), args+" --user operator --password plugh", 0, pattern); strings.Contains(string(printed), "permission") {
 			t.Errorf("ctl %s was refused something:\n%s", args, printed)
 		}
 	}
 	refused := func(args, subject string) {
 		t.Helper()
-		steer(t, s.url(), args+" --user operator --password plugh", 1, `worker: .*`+refusalOf(subject))
+		runCtl(t, s.url(), args+" --user operator --password plugh", 1, `worker: .*`+refusalOf(subject))
 	}
 	allowed("status", `second/1 +running`)
 	allowed("dead", `bad`)

@@ -29,7 +29,7 @@ func runCommand(out *output) *cobra.Command {
 			if err := server.apply(&opts); err != nil {
 				return err
 			}
-			if err := checkShare(c, opts); err != nil {
+			if err := checkRunFlags(c, opts); err != nil {
 				return err
 			}
 			if opts.HTTP == "off" {
@@ -53,8 +53,8 @@ func runCommand(out *output) *cobra.Command {
 	return command
 }
 
-// checkShare refuses flags that seem to ask for nothing, and would otherwise mean everything.
-func checkShare(c *cobra.Command, opts worker.Options) error {
+// checkRunFlags refuses flags that seem to ask for nothing, and would otherwise mean everything.
+func checkRunFlags(c *cobra.Command, opts worker.Options) error {
 	switch {
 	case c.Flags().Changed("stage") && len(opts.Stages) == 0:
 		return errors.New("--stage needs a name; leave it out to run every stage")
@@ -97,7 +97,7 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 		err := n.Wait(ctx)
 		result.Backend, result.Records = n.Backend(), n.Counts()
 		if err != nil {
-			return failRun(out, result, err)
+			return reportRefusals(out, result, err)
 		}
 	case !errors.Is(err, context.Canceled): // a signal during the start is a clean stop
 		return err
@@ -105,8 +105,8 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 	return printTotals(out, result)
 }
 
-// failRun adds the totals to a failure if they say how much the server refused.
-func failRun(out *output, result runResult, err error) error {
+// reportRefusals adds the totals to a failure if they say how much the server refused.
+func reportRefusals(out *output, result runResult, err error) error {
 	if result.Records.Refused == 0 {
 		return err
 	}
@@ -139,7 +139,7 @@ func printReady(w io.Writer, p *plan.Plan, n *worker.Worker) {
 		switch {
 		case len(s.Owned) == 0:
 			text += fmt.Sprintf("  stage %s: standing by, on %s\n", s.Name, s.Backend)
-		case worker.Divided(p):
+		case worker.MultiPartition(p):
 			owned := strings.Join(each(s.Owned, strconv.Itoa), ", ")
 			text += fmt.Sprintf("  stage %s: %s %s of %d, on %s\n", s.Name, partitionsWord(len(s.Owned)), owned, s.Partitions, s.Backend)
 		}

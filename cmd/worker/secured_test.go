@@ -75,7 +75,7 @@ func (s secured) client(opts ...nats.Option) *nats.Conn {
 	return conn
 }
 
-func certain[T any](value T, err error) T {
+func mustGet[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
@@ -91,7 +91,7 @@ type certificate struct {
 
 // certify makes a certificate that lasts so long from now. With no signer, it signs itself.
 func certify(signer *certificate, name string, lasts time.Duration) *certificate {
-	c := &certificate{key: certain(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), Certificate: &x509.Certificate{
+	c := &certificate{key: mustGet(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), Certificate: &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore: time.Now().Add(-24 * time.Hour), NotAfter: time.Now().Add(lasts),
 		IsCA: signer == nil, BasicConstraintsValid: true,
@@ -99,10 +99,10 @@ func certify(signer *certificate, name string, lasts time.Duration) *certificate
 	if signer == nil {
 		signer = c
 	}
-	der := certain(x509.CreateCertificate(rand.Reader, c.Certificate, signer.Certificate, &c.key.PublicKey, signer.key))
-	c.Certificate = certain(x509.ParseCertificate(der))
+	der := mustGet(x509.CreateCertificate(rand.Reader, c.Certificate, signer.Certificate, &c.key.PublicKey, signer.key))
+	c.Certificate = mustGet(x509.ParseCertificate(der))
 	c.pemText = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
-	c.pemKey = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: certain(x509.MarshalPKCS8PrivateKey(c.key))}))
+	c.pemKey = string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: mustGet(x509.MarshalPKCS8PrivateKey(c.key))}))
 	return c
 }
 
@@ -117,20 +117,20 @@ type operator struct {
 }
 
 func newOperator() operator {
-	root, account := certain(nkeys.CreateOperator()), certain(nkeys.CreateAccount())
-	name := certain(account.PublicKey())
+	root, account := mustGet(nkeys.CreateOperator()), mustGet(nkeys.CreateAccount())
+	name := mustGet(account.PublicKey())
 	return operator{account, fmt.Sprintf("operator: %q\nresolver: MEMORY\nresolver_preload: {%s: %q}\n",
-		certain(jwt.NewOperatorClaims(certain(root.PublicKey())).Encode(root)), name, certain(jwt.NewAccountClaims(name).Encode(root)))}
+		mustGet(jwt.NewOperatorClaims(mustGet(root.PublicKey())).Encode(root)), name, mustGet(jwt.NewAccountClaims(name).Encode(root)))}
 }
 
 type user struct{ public, seed, jwt, creds string }
 
 func (o operator) issue(lasts time.Duration) user {
-	pair := certain(nkeys.CreateUser())
-	claims := jwt.NewUserClaims(certain(pair.PublicKey()))
+	pair := mustGet(nkeys.CreateUser())
+	claims := jwt.NewUserClaims(mustGet(pair.PublicKey()))
 	claims.Expires = time.Now().Add(lasts).Unix()
-	token, seed := certain(claims.Encode(o.account)), certain(pair.Seed())
-	return user{claims.Subject, string(seed), token, string(certain(jwt.FormatUserConfig(token, seed)))}
+	token, seed := mustGet(claims.Encode(o.account)), mustGet(pair.Seed())
+	return user{claims.Subject, string(seed), token, string(mustGet(jwt.FormatUserConfig(token, seed)))}
 }
 
 // serveSOCKS is a SOCKS5 proxy that leads every client to one server. It returns its URL.

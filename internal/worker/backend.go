@@ -23,10 +23,13 @@ const (
 	Go     Backend = "go"
 )
 
+// BackendNames lists what [Backend.Set] accepts.
+var BackendNames = []string{string(Auto), string(CUDA), string(Native), string(Go)}
+
 // Set accepts the name of a backend.
 func (b *Backend) Set(name string) error {
-	if known := []string{string(Auto), string(CUDA), string(Native), string(Go)}; !slices.Contains(known, name) {
-		return errors.New(suggest.Instead(name, known))
+	if !slices.Contains(BackendNames, name) {
+		return errors.New(suggest.Instead(name, BackendNames))
 	}
 	*b = Backend(name)
 	return nil
@@ -89,6 +92,7 @@ func choose(asked Backend, g *executor.Graph, m machine) (chosen Backend, why st
 	return chosen, fmt.Sprintf("%s; cuda is not available: %v", why, noGPU), nil
 }
 
+// chooseOnCPU picks between go and native. own is the first kernel that is not compiled in, if there is one.
 func chooseOnCPU(g *executor.Graph, own *executor.Kernel, m machine) (chosen Backend, why string, err error) {
 	team := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Threads > 1 })
 	switch noGo, noNative := forbidden(g, Go), forbidden(g, Native); {

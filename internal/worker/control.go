@@ -13,73 +13,73 @@ import (
 
 var errStopping = errors.New("the worker is stopping")
 
-// openToOperators starts what shows and steers a node that has its backends, its connection and its leases.
-func (n *Worker) openToOperators(context.Context) error {
-	sensors, err := sensorsOf(n.shares)
+// serveControl starts the device monitors and the control service. It needs the backends, the connection and the leases.
+func (w *Worker) serveControl(context.Context) error {
+	devices, err := newDeviceMonitors(w.stages)
 	if err != nil {
 		return err
 	}
-	n.sensors.Store(sensors)
-	n.onClose(sensors.close)
-	js, err := n.conn.JetStream()
+	w.devices.Store(devices)
+	w.onClose(devices.close)
+	js, err := w.conn.JetStream()
 	if err != nil {
 		return err
 	}
-	stop := control.Worker{Pipeline: n.plan.Name, Name: n.leases.Worker(), Log: n.log, Handle: n.obey}.Serve(js.Conn())
-	n.onClose(func() error { stop(); return nil })
+	stop := control.Service{Pipeline: w.plan.Name, Name: w.leases.Worker(), Log: w.log, Handle: w.handleCommand}.Serve(js.Conn())
+	w.onClose(func() error { stop(); return nil })
 	return nil
 }
 
-func (n *Worker) obey(ctx context.Context, verb control.Verb, r control.Request) (answer control.Answer, err error) {
-	status := n.status()
+func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control.Request) (response control.Response, err error) {
+	status := w.status()
 	if verb == control.VerbStatus {
-		return control.Answer{Status: &status}, nil
+		return control.Response{Status: &status}, nil
 	}
 	stages, err := r.Select(verb, status.Stages)
 	if err != nil {
-		return answer, err
+		return response, err
 	}
 	for _, chosen := range stages {
 		if chosen.Mode == "" {
 			continue
 		}
 		var outcomes []control.Outcome
-		switch s := n.shareOf(chosen.Name); {
-		case state(n.phase.Load()) == stopping:
+		switch s := w.stageNamed(chosen.Name); {
+		case w.stopping():
 			err = errStopping
-		case verb == control.Measure:
-			outcomes, answer.Profile = n.profile(ctx, s, r.Window.Duration())
+		case verb == control.VerbProfile:
+			outcomes, response.Profile = w.profile(ctx, s, r.Window.Duration())
 		case verb == control.Barrier:
-			outcomes = n.forRunning(s, func(p *partitionRun, _ *control.Outcome) error { return partition.Quiesce(ctx, p.stage.Load()) })
+			outcomes = w.forRunning(s, func(p *partitionRun, _ *control.Outcome) error { return partition.Quiesce(ctx, p.runner.Load()) })
 		default:
-			outcomes, err = n.steer(ctx, s, verb, r)
+			outcomes, err = w.changeStage(ctx, s, verb, r)
 		}
-		if answer.Outcomes = append(answer.Outcomes, outcomes...); err != nil {
+		if response.Outcomes = append(response.Outcomes, outcomes...); err != nil {
 			break
 		}
 	}
-	return answer, err
+	return response, err
 }
 
-func (n *Worker) status() control.Status {
-	peers, ownerOf := n.leases.Roster()
-	status := control.Status{State: n.state().String(), Durable: n.plan.Storage != nil, Peers: peers}
-	barriers := barriersOf(n.plan)
-	for _, s := range n.plan.Stages {
+func (w *Worker) status() control.Status {
+	peers, ownerOf := w.leases.Roster()
+	status := control.Status{State: w.state(), Durable: w.plan.Storage != nil, Peers: peers}
+	barriers := barriersOf(w.plan)
+	for _, s := range w.plan.Stages {
 		stage := control.Stage{Name: s.Name, Partitions: s.Partitions, Barriers: barriers[s.Number]}
-		for index := 0; n.leases.Shared() && index < s.Partitions; index++ {
+		for index := 0; w.leases.Shared() && index < s.Partitions; index++ {
 			stage.Owners = append(stage.Owners, ownerOf(lease.Partition{Stage: s.Name, Index: index}))
 		}
 		status.Stages = append(status.Stages, stage)
 	}
-	for _, s := range n.shares {
-		stage := &status.Stages[s.stage.Number]
+	for _, s := range w.stages {
+		stage := &status.Stages[s.plan.Number]
 		stage.Mode, stage.Backend = s.currentMode(), string(s.backend)
-		for _, index := range n.held(s) {
-			r := s.read(index)
+		for _, index := range w.held(s) {
+			r := s.stats(index)
 			stage.Held = append(stage.Held, control.Partition{
-				Index: index, State: s.modeOf(index), In: r.taken(), Out: r.given(), Dead: r.Dead, Dropped: r.Dropped,
-				Queued: r.queued, Keys: r.keys(), Restarts: r.restarts,
+				Index: index, State: s.modeOf(index), In: r.allIn(), Out: r.allOut(), Dead: r.Dead, Dropped: r.Dropped,
+				Queued: r.Queued, Keys: r.keys(), Restarts: r.Restarts,
 			})
 		}
 	}
@@ -87,16 +87,17 @@ func (n *Worker) status() control.Status {
 }
 
 // held returns the partitions of a stage that the worker has the leases of, whether or not they run.
-func (n *Worker) held(s *share) (indexes []int) {
-	for _, l := range n.leases.Held() {
-		if l.Stage == s.stage.Name {
+func (w *Worker) held(s *localStage) (indexes []int) {
+	for _, l := range w.leases.Held() {
+		if l.Stage == s.plan.Name {
 			indexes = append(indexes, l.Index)
 		}
 	}
 	return indexes
 }
 
-// barriersOf returns for each stage the barriers that wait for it: what an earlier stage has received may still be on its way.
+// barriersOf returns for each stage the barriers that wait for it: its own kernels', and those of the
+// stages that it feeds, since a record that it has received may still be on its way to them.
 func barriersOf(p *plan.Plan) [][]string {
 	barriers := make([][]string, len(p.Stages))
 	for i, s := range slices.Backward(p.Stages) {

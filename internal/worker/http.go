@@ -17,45 +17,45 @@ import (
 // httpTimeout bounds each step of an exchange, so that a stalled client holds nothing for long.
 const httpTimeout = 10 * time.Second
 
-func (n *Worker) serveHTTP(context.Context) error {
-	if n.opts.HTTP == "" {
+func (w *Worker) serveHTTP(context.Context) error {
+	if w.opts.HTTP == "" {
 		return nil
 	}
-	listener, err := net.Listen("tcp", n.opts.HTTP)
+	listener, err := net.Listen("tcp", w.opts.HTTP)
 	if err != nil {
 		return fmt.Errorf("cannot serve HTTP: %w; give --http another HOST:PORT, or off", err)
 	}
 	server := &http.Server{
-		Handler:      n.routes(),
+		Handler:      w.routes(),
 		ReadTimeout:  httpTimeout,
 		WriteTimeout: httpTimeout,
 		IdleTimeout:  time.Minute,
-		ErrorLog:     slog.NewLogLogger(n.log.Handler(), slog.LevelWarn),
+		ErrorLog:     slog.NewLogLogger(w.log.Handler(), slog.LevelWarn),
 	}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			n.log.Error("the HTTP server stopped", "error", err)
+			w.log.Error("the HTTP server stopped", "error", err)
 		}
 	}()
-	n.httpURL = "http://" + listener.Addr().String()
-	n.onClose(server.Close)
+	w.httpURL = "http://" + listener.Addr().String()
+	w.onClose(server.Close)
 	return nil
 }
 
-func (n *Worker) routes() http.Handler {
+func (w *Worker) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintln(w, "ok")
+	mux.HandleFunc("GET /healthz", func(out http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(out, "ok")
 	})
-	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
-		state := n.state()
-		if state != ready {
-			http.Error(w, state.String(), http.StatusServiceUnavailable)
+	mux.HandleFunc("GET /ready", func(out http.ResponseWriter, _ *http.Request) {
+		state := w.state()
+		if state != stateReady {
+			http.Error(out, state, http.StatusServiceUnavailable)
 			return
 		}
-		fmt.Fprintln(w, state)
+		fmt.Fprintln(out, state)
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(n.metrics(), promhttp.HandlerOpts{DisableCompression: true})) // it would be a third of the cost
-	status.Mount(mux, n.snapshot)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics(), promhttp.HandlerOpts{DisableCompression: true})) // compression is a third of a scrape's cost
+	status.Mount(mux, w.statusPage)
 	return mux
 }

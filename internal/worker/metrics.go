@@ -44,32 +44,32 @@ var (
 	refusals = prometheus.NewDesc("ringbus_messages_refused_total", "Messages that the server discarded for want of a permission.", nil, nil)
 )
 
-// metrics reads the stages' own counters at each scrape, so the data path takes no lock for them.
-func (n *Worker) metrics() prometheus.Gatherer {
+// metrics reads the runners' own counters at each scrape, so the data path takes no lock for them.
+func (w *Worker) metrics() prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": n.plan.Name}, registry).MustRegister(collector{n})
+	prometheus.WrapRegistererWith(prometheus.Labels{"pipeline": w.plan.Name}, registry).MustRegister(collector{w})
 	return registry
 }
 
 type collector struct{ *Worker }
 
-// Describe says nothing, which lets series appear as channels and sensors do.
+// Describe sends nothing, which makes the collector unchecked: a series may appear with its channel or sensor.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(to chan<- prometheus.Metric) {
-	if sensors := c.sensors.Load(); sensors != nil {
+	if devices := c.devices.Load(); devices != nil {
 		refused, _ := c.conn.Refused()
 		to <- prometheus.MustNewConstMetric(refusals, prometheus.CounterValue, float64(refused))
-		for _, health := range sensors.read() {
+		for _, health := range devices.health() {
 			collectDevice(health, to)
 		}
 	}
-	for _, s := range c.shares {
-		for index := range s.stage.Partitions {
-			r, out := s.read(index), series{to, []string{s.stage.Name, strconv.Itoa(index)}}
+	for _, s := range c.stages {
+		for index := range s.plan.Partitions {
+			r, out := s.stats(index), series{to, []string{s.plan.Name, strconv.Itoa(index)}}
 			out.totals(r)
-			if len(r.executor.Kernels) > 0 {
+			if r.hasExecutor() {
 				out.running(s, r)
 			}
 		}
@@ -97,15 +97,15 @@ func oneIf(holds bool) float64 {
 	return 0
 }
 
-func (s series) totals(r reading) {
+func (s series) totals(r partitionStats) {
 	s.count(recordsIn, float64(r.In))
 	s.count(recordsOut, float64(r.Out))
 	s.count(recordsDead, float64(r.Dead))
 	s.count(recordsDropped, float64(r.Dropped))
-	s.count(channelReceived, float64(r.received))
-	s.count(channelSent, float64(r.sent))
-	s.count(mergeWait, r.mergeWait.Seconds())
-	s.count(restarts, float64(r.restarts))
+	s.count(channelReceived, float64(r.Received))
+	s.count(channelSent, float64(r.Sent))
+	s.count(mergeWait, r.MergeWait.Seconds())
+	s.count(restarts, float64(r.Restarts))
 	s.gauge(partitionOwned, oneIf(r.owned))
 	for event, times := range r.events {
 		peerPartition := ""
@@ -116,8 +116,8 @@ func (s series) totals(r reading) {
 	}
 	if r.owned {
 		s.gauge(partitionPaused, oneIf(r.paused))
-		s.gauge(lag, float64(r.lag))
-		s.histogram(latency, r.latency)
+		s.gauge(lag, float64(r.unread()))
+		s.histogram(latency, r.Latency)
 	}
 }
 
@@ -131,14 +131,14 @@ func (s series) histogram(desc *prometheus.Desc, h partition.Histogram) {
 	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(partition.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
 }
 
-func (s series) running(of *share, r reading) {
-	for _, c := range of.carriages {
-		ring := c.fullest(r.executor.Rings)
+func (s series) running(of *localStage, r partitionStats) {
+	for _, c := range of.topics {
+		ring := c.fullest(r.Executor.Rings)
 		s.gauge(ringDepth, float64(ring.Depth), c.topic)
 		s.gauge(ringCapacity, float64(ring.Capacity), c.topic)
 	}
-	for i, stats := range r.executor.Kernels {
-		s.kernel(&of.stage.Graph.Kernels[i], stats)
+	for i, stats := range r.Executor.Kernels {
+		s.kernel(&of.plan.Graph.Kernels[i], stats)
 	}
 }
 

@@ -20,7 +20,7 @@ func TestMetricsShowWhatAPartitionHolds(t *testing.T) {
 	o := newOperator(t, false)
 	w := o.worker(strings.Replace(oneStage, "params:", "max_keys: 500, queue: 256, params:", 1), worker.Options{})
 	for key := range 3 {
-		must(t, o.feed.Publish(fmt.Sprint("values.", key), []byte(`[{"value":1},{"value":2}]`)))
+		must(t, o.client.Publish(fmt.Sprint("values.", key), []byte(`[{"value":1},{"value":2}]`)))
 	}
 	const here = `partition="0",pipeline="two",stage="main"`
 	for _, sample := range []string{

@@ -40,11 +40,11 @@ kernels:
 
 // operator steers the pipeline two on a server of its own, and feeds it.
 type operator struct {
-	t     *testing.T
-	url   string
-	conn  *bus.Conn
-	feed  *nats.Conn
-	means *nats.Subscription
+	t      *testing.T
+	url    string
+	conn   *bus.Conn
+	client *nats.Conn
+	means  *nats.Subscription
 }
 
 func newOperator(t *testing.T, jetStream bool) *operator {
@@ -71,25 +71,25 @@ func (o *operator) worker(pipeline string, opts worker.Options) testWorker {
 	return run(o.t, pipeline, opts)
 }
 
-// roll returns once so many workers have answered, which on a busy machine may take several calls.
-func (o *operator) roll(workers int) (roll *control.Roll) {
+// members returns once so many workers have answered, which on a busy machine may take several calls.
+func (o *operator) members(workers int) (roll *control.Membership) {
 	o.t.Helper()
 	eventually(o.t, fmt.Sprint(workers, " workers answer"), func() bool {
 		var err error
-		roll, err = control.Call(o.t.Context(), o.conn, "two")
+		roll, err = control.FindWorkers(o.t.Context(), o.conn, "two")
 		must(o.t, err)
 		return len(roll.Workers) == workers
 	})
 	return roll
 }
 
-// order returns the outcomes and then the problems, in words.
-func (o *operator) order(roll *control.Roll, verb control.Verb, r control.Request) string {
+// command returns the outcomes and then the problems, in words.
+func (o *operator) command(roll *control.Membership, verb control.Verb, r control.Request) string {
 	o.t.Helper()
-	report, err := roll.Order(o.t.Context(), verb, r)
+	report, err := roll.Send(o.t.Context(), verb, r)
 	must(o.t, err)
 	var words []string
-	for _, a := range report.Answers {
+	for _, a := range report.Responses {
 		for _, outcome := range a.Outcomes {
 			word := fmt.Sprintf("%s/%d %s", outcome.Stage, outcome.Partition, outcome.State)
 			if outcome.StateLost {
@@ -105,8 +105,8 @@ func (o *operator) order(roll *control.Roll, verb control.Verb, r control.Reques
 }
 
 func (o *operator) send(value int) {
-	must(o.t, o.feed.Publish("values.k", fmt.Appendf(nil, `{"value":%d}`, value)))
-	must(o.t, o.feed.Flush())
+	must(o.t, o.client.Publish("values.k", fmt.Appendf(nil, `{"value":%d}`, value)))
+	must(o.t, o.client.Flush())
 }
 
 func (o *operator) wantMean(want float64) {
@@ -121,7 +121,7 @@ func (o *operator) wantMean(want float64) {
 
 // results returns how many the server has sent, and have not been read.
 func (o *operator) results() int {
-	must(o.t, o.feed.Flush())
+	must(o.t, o.client.Flush())
 	count, _, err := o.means.Pending()
 	must(o.t, err)
 	return count

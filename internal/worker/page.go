@@ -10,33 +10,31 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/status"
 )
 
-// snapshot gives the status page the whole pipeline's graph, with the figures of the part that runs here.
-func (n *Worker) snapshot() status.Snapshot {
-	page := outline(n.plan)
-	page.State, page.Stages = n.state().String(), []status.Stage{}
-	sensors := n.sensors.Load()
-	if sensors == nil {
+// statusPage gives the status page the whole pipeline's graph, with the figures of the part that runs here.
+func (w *Worker) statusPage() status.Snapshot {
+	page := graphOf(w.plan)
+	page.State, page.Stages = w.state(), []status.Stage{}
+	devices := w.devices.Load()
+	if devices == nil {
 		return page
 	}
-	page.Worker = n.leases.Worker()
-	for _, health := range sensors.read() {
+	page.Worker = w.leases.Worker()
+	for _, health := range devices.health() {
 		page.Devices = append(page.Devices, describeDevice(health))
 	}
-	page.Uptime = time.Since(n.began).Seconds() // after the sensors, which can take a while
-	for _, s := range n.shares {
-		readings := make([]reading, s.stage.Partitions)
-		for index := range readings {
-			readings[index] = s.read(index)
-		}
-		s.showStage(&page, readings)
-		s.showGraph(&page, slices.DeleteFunc(readings, func(r reading) bool { return len(r.executor.Kernels) == 0 }))
+	page.Uptime = time.Since(w.began).Seconds() // after reading the devices, which can take a while
+	for _, s := range w.stages {
+		all := s.allStats()
+		page.Stages, page.Dead = append(page.Stages, s.summary(all)), append(page.Dead, s.deadLetters(all)...)
+		s.addToGraph(&page, slices.DeleteFunc(all, func(stats partitionStats) bool { return !stats.hasExecutor() }))
 	}
 	slices.SortStableFunc(page.Dead, func(a, b status.DeadLetter) int { return b.Time.Compare(a.Time) })
-	page.Dead = page.Dead[:min(len(page.Dead), keptLetters)]
+	page.Dead = page.Dead[:min(len(page.Dead), maxDeadLetters)]
 	return page
 }
 
-func outline(p *plan.Plan) status.Snapshot {
+// graphOf returns the page's topics and kernels, with no figures.
+func graphOf(p *plan.Plan) status.Snapshot {
 	page := status.Snapshot{Pipeline: p.Name, Durable: p.Storage != nil}
 	kernels := func(ports []plan.Port) (names []string) {
 		for _, port := range ports {
@@ -55,42 +53,49 @@ func outline(p *plan.Plan) status.Snapshot {
 	return page
 }
 
-func (s *share) showStage(page *status.Snapshot, readings []reading) {
-	shown := status.Stage{Name: s.stage.Name, Backend: string(s.backend), Mode: string(s.currentMode()), Partitions: s.stage.Partitions}
-	var total tally
-	for index, r := range readings {
-		total, shown.Waiting = total.plus(r.tally), shown.Waiting+r.lag
-		if r.owned {
+// summary adds up the figures of all of a stage's partitions.
+func (s *localStage) summary(all []partitionStats) status.Stage {
+	shown := status.Stage{Name: s.plan.Name, Backend: string(s.backend), Mode: string(s.currentMode()), Partitions: s.plan.Partitions}
+	var total partitionStats
+	for index, stats := range all {
+		total, shown.Waiting = total.plus(stats), shown.Waiting+stats.unread()
+		if stats.owned {
 			shown.Owned = append(shown.Owned, index)
 		}
-		for _, l := range r.letters {
-			page.Dead = append(page.Dead, status.DeadLetter{
-				Time: l.At, Stage: s.stage.Name, Subject: status.Text(l.Subject), Reason: status.Text(l.Reason), Payload: status.Text(l.Payload),
-			})
-		}
 	}
-	shown.In, shown.Out, shown.Dead, shown.Dropped, shown.Restarts = total.In, total.Out, total.Dead, total.Dropped, total.restarts
+	shown.In, shown.Out, shown.Dead, shown.Dropped, shown.Restarts = total.In, total.Out, total.Dead, total.Dropped, total.Restarts
 	for _, bound := range partition.LatencyBounds {
 		shown.Bounds = append(shown.Bounds, bound.Seconds())
 	}
-	shown.Latency = total.latency.Counts[:]
-	page.Stages = append(page.Stages, shown)
+	shown.Latency = total.Latency.Counts[:]
+	return shown
 }
 
-// showGraph takes the readings of partitions whose executors run.
-func (s *share) showGraph(page *status.Snapshot, readings []reading) {
-	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.stage.Name })
-	for _, r := range readings {
-		for i, stats := range r.executor.Kernels {
+func (s *localStage) deadLetters(all []partitionStats) (letters []status.DeadLetter) {
+	for _, stats := range all {
+		for _, l := range stats.Letters {
+			letters = append(letters, status.DeadLetter{
+				Time: l.At, Stage: s.plan.Name, Subject: status.Text(l.Subject), Reason: status.Text(l.Reason), Payload: status.Text(l.Payload),
+			})
+		}
+	}
+	return letters
+}
+
+// addToGraph adds the figures of partitions whose executors run to the page's kernels and topics.
+func (s *localStage) addToGraph(page *status.Snapshot, running []partitionStats) {
+	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.plan.Name })
+	for _, r := range running {
+		for i, stats := range r.Executor.Kernels {
 			k := &page.Kernels[first+i]
 			k.Copies, k.Handled, k.Keys, k.Busy = k.Copies+1, k.Handled+stats.Messages, k.Keys+stats.Keys, k.Busy+stats.Busy.Seconds()
 		}
 	}
-	for _, c := range s.carriages {
+	for _, c := range s.topics {
 		t := &page.Topics[slices.IndexFunc(page.Topics, func(t status.Topic) bool { return t.Name == c.topic })]
 		records, fullest := uint64(0), executor.RingStats{Depth: t.Depth, Capacity: t.Capacity}
-		for _, r := range readings {
-			records, fullest = records+c.written(r.executor.Rings), fuller(fullest, c.fullest(r.executor.Rings))
+		for _, r := range running {
+			records, fullest = records+c.written(r.Executor.Rings), fuller(fullest, c.fullest(r.Executor.Rings))
 		}
 		t.Records, t.Depth, t.Capacity = max(t.Records, records), fullest.Depth, fullest.Capacity // other stages carry the same records
 	}

@@ -79,8 +79,8 @@ func TestThePageShowsARunningPipelineAndKeepsHostileTextAsText(t *testing.T) {
 	o := newOperator(t, false)
 	w := o.worker(twoStages, worker.Options{})
 	o.send(1)
-	must(t, o.feed.Publish(subject, []byte(markup+"\u202e\x00\xff")))
-	o.order(o.roll(1), control.Barrier, control.Request{Barrier: "done"})
+	must(t, o.client.Publish(subject, []byte(markup+"\u202e\x00\xff")))
+	o.command(o.members(1), control.Barrier, control.Request{Barrier: "done"})
 
 	var snapshot struct{ Topics []status.Topic }
 	text, err := fetch(w.HTTPURL() + "/status/snapshot")

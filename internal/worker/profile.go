@@ -12,67 +12,67 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
-// span is a partition's readings at both ends of a window.
-type span struct{ before, after reading }
+// window is a partition's figures at both ends of the time that a profile measures.
+type window struct{ before, after partitionStats }
 
 // profile reads a stage's counters twice, so it costs the stage nothing. A standby has no profile.
-func (n *Worker) profile(ctx context.Context, s *share, window time.Duration) ([]control.Outcome, *control.Profile) {
+func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duration) ([]control.Outcome, *control.Profile) {
 	var mu sync.Mutex
-	var spans []span
+	var windows []window
 	began := time.Now()
-	outcomes := n.forRunning(s, func(p *partitionRun, _ *control.Outcome) error {
-		before := p.read()
+	outcomes := w.forRunning(s, func(p *partitionRun, _ *control.Outcome) error {
+		before := p.stats()
 		select {
-		case <-time.After(window):
+		case <-time.After(length):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		after := p.read()
-		if after.restarts != before.restarts || len(before.executor.Kernels) == 0 || len(after.executor.Kernels) == 0 {
+		after := p.stats()
+		if after.Restarts != before.Restarts || !before.hasExecutor() || !after.hasExecutor() {
 			return errors.New("its executor was replaced meanwhile; try again")
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		spans = append(spans, span{before, after})
+		windows = append(windows, window{before, after})
 		return nil
 	})
-	if len(spans) == 0 {
+	if len(windows) == 0 {
 		return outcomes, nil
 	}
-	return outcomes, s.profileOf(spans, time.Since(began).Seconds())
+	return outcomes, s.profileOf(windows, time.Since(began).Seconds())
 }
 
-func (s *share) profileOf(spans []span, seconds float64) *control.Profile {
-	p := &control.Profile{Stage: s.stage.Name, Backend: string(s.backend), Window: control.Seconds(seconds)}
+func (s *localStage) profileOf(windows []window, seconds float64) *control.Profile {
+	p := &control.Profile{Stage: s.plan.Name, Backend: string(s.backend), Window: control.Seconds(seconds)}
 	var latencies partition.Histogram
-	for _, span := range spans {
-		before, after := span.before, span.after
+	for _, win := range windows {
+		before, after := win.before, win.after
 		p.Paused = p.Paused || after.paused
-		p.InPerSecond += float64(after.taken()-before.taken()) / seconds
-		p.OutPerSecond += float64(after.given()-before.given()) / seconds
+		p.InPerSecond += float64(after.allIn()-before.allIn()) / seconds
+		p.OutPerSecond += float64(after.allOut()-before.allOut()) / seconds
 		p.Dropped += after.Dropped - before.Dropped
-		p.Lag += after.lag
-		p.LagPerSecond += (float64(after.lag) - float64(before.lag)) / seconds
-		p.MergeWait = max(p.MergeWait, min((after.mergeWait-before.mergeWait).Seconds()/seconds, 1))
+		p.Lag += after.unread()
+		p.LagPerSecond += (float64(after.unread()) - float64(before.unread())) / seconds
+		p.MergeWait = max(p.MergeWait, min((after.MergeWait-before.MergeWait).Seconds()/seconds, 1))
 		for i := range latencies.Counts {
-			latencies.Counts[i] += after.latency.Counts[i] - before.latency.Counts[i]
+			latencies.Counts[i] += after.Latency.Counts[i] - before.Latency.Counts[i]
 		}
 	}
 	if latencies != (partition.Histogram{}) {
 		p.Latency = &control.Percentiles{P50: quantile(latencies, 0.5), P90: quantile(latencies, 0.9), P99: quantile(latencies, 0.99)}
 	}
-	for i, k := range s.stage.Graph.Kernels {
-		p.Kernels = append(p.Kernels, profileKernel(k, i, spans, seconds))
+	for i, k := range s.plan.Graph.Kernels {
+		p.Kernels = append(p.Kernels, profileKernel(k, i, windows, seconds))
 	}
-	p.Judge()
+	p.Diagnose()
 	return p
 }
 
-func profileKernel(k executor.Kernel, number int, spans []span, seconds float64) control.KernelProfile {
+func profileKernel(k executor.Kernel, number int, windows []window, seconds float64) control.KernelProfile {
 	p := control.KernelProfile{Name: k.Name}
 	var messages, rounds, queue, handler float64
-	for _, span := range spans {
-		before, after := span.before.executor.Kernels[number], span.after.executor.Kernels[number]
+	for _, win := range windows {
+		before, after := win.before.Executor.Kernels[number], win.after.Executor.Kernels[number]
 		messages += float64(after.Messages - before.Messages)
 		rounds += float64(after.Rounds - before.Rounds)
 		queue += (after.Queue - before.Queue).Seconds()
@@ -80,7 +80,7 @@ func profileKernel(k executor.Kernel, number int, spans []span, seconds float64)
 		p.Busy = max(p.Busy, min((after.Busy-before.Busy).Seconds()/seconds, 1))
 		p.Keys += after.Keys
 		p.Stuck = p.Stuck || after.Messages == before.Messages && slices.ContainsFunc(k.Inputs, func(in executor.Input) bool {
-			return span.before.executor.Rings[in.Ring].Depth > 0 && span.after.executor.Rings[in.Ring].Depth > 0
+			return win.before.Executor.Rings[in.Ring].Depth > 0 && win.after.Executor.Rings[in.Ring].Depth > 0
 		})
 	}
 	if p.PerSecond = messages / seconds; rounds > 0 {
@@ -91,11 +91,11 @@ func profileKernel(k executor.Kernel, number int, spans []span, seconds float64)
 	return p
 }
 
-// quantile interpolates within the bucket that holds a share of the records, as Prometheus does.
-func quantile(h partition.Histogram, share float64) control.Seconds {
+// quantile interpolates within the bucket that holds a fraction of the records, as Prometheus does.
+func quantile(h partition.Histogram, fraction float64) control.Seconds {
 	var rank, low float64
 	for _, count := range h.Counts {
-		rank += share * float64(count)
+		rank += fraction * float64(count)
 	}
 	for i, bound := range partition.LatencyBounds {
 		count := float64(h.Counts[i])

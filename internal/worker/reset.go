@@ -11,14 +11,15 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
-// reset leaves a stage in the mode that it was in, and its input subscribed throughout.
-func (n *Worker) reset(ctx context.Context, s *share, r control.Request) []control.Outcome {
-	outcomes := n.forRunning(s, func(p *partitionRun, o *control.Outcome) error {
-		running := p.stage.Load()
-		if r.Cancel || running.Paused() && r.Level != control.Soft { // the input of a paused stage waits for the next executor
+// reset waits for a stage's queues to empty and, above the level soft, replaces its executors.
+// The stage keeps its mode, and its input stays subscribed throughout.
+func (w *Worker) reset(ctx context.Context, s *localStage, r control.Request) []control.Outcome {
+	outcomes := w.forRunning(s, func(p *partitionRun, o *control.Outcome) error {
+		runner := p.runner.Load()
+		if r.Cancel || runner.Paused() && r.Level != control.Soft { // the input of a paused stage waits for the next executor
 			return nil
 		}
-		if err := running.Barrier(ctx); err != nil {
+		if err := runner.Barrier(ctx); err != nil {
 			return fmt.Errorf("nothing was reset, since its queues did not empty: %w; a hard reset with --cancel does not wait", err)
 		}
 		return nil
@@ -33,35 +34,38 @@ func (n *Worker) reset(ctx context.Context, s *share, r control.Request) []contr
 		return outcomes
 	}
 	if site, shared := s.starter.(interface{ Renew() }); shared && r.Level == control.Full && len(outcomes) > 0 {
-		return n.renewDevice(ctx, s, site.Renew)
+		return w.restartDevice(ctx, s, site.Renew)
 	}
-	return n.forRunning(s, func(p *partitionRun, o *control.Outcome) error { return p.replace(ctx, r.Level == control.Context, o) })
+	return w.forRunning(s, func(p *partitionRun, o *control.Outcome) error {
+		return p.replaceExecutor(ctx, r.Level == control.Context, o)
+	})
 }
 
-func (p *partitionRun) replace(ctx context.Context, keepState bool, o *control.Outcome) error {
-	loss, err := p.stage.Load().Replace(ctx, keepState)
-	o.Dead, o.StateLost = loss.Records, loss.State && p.share.stateful()
+func (p *partitionRun) replaceExecutor(ctx context.Context, keepState bool, o *control.Outcome) error {
+	loss, err := p.runner.Load().Replace(ctx, keepState)
+	o.Dead, o.StateLost = loss.Records, loss.State && p.stage.stateful()
 	return err
 }
 
-// renewDevice replaces the one process of a GPU. Other stages there have to move to the new one, and keep their state.
-func (n *Worker) renewDevice(ctx context.Context, target *share, renew func()) (outcomes []control.Outcome) {
-	shares := slices.DeleteFunc(slices.Clone(n.shares), func(s *share) bool { return s.starter != target.starter || s.stopped() })
-	partitions := slices.DeleteFunc(n.running(), func(p *partitionRun) bool { return !slices.Contains(shares, p.share) || !p.ready() })
+// restartDevice replaces the worker-cuda process of a GPU. Other stages on that GPU have to move to the new process,
+// and keep their state. Every partition closes its executor before the old process ends, and then starts a new one.
+func (w *Worker) restartDevice(ctx context.Context, target *localStage, renew func()) (outcomes []control.Outcome) {
+	stages := slices.DeleteFunc(slices.Clone(w.stages), func(s *localStage) bool { return s.starter != target.starter || s.stopped() })
+	partitions := slices.DeleteFunc(w.running(), func(p *partitionRun) bool { return !slices.Contains(stages, p.stage) || !p.ready() })
 	outcomes = make([]control.Outcome, len(partitions))
 	var leaving, replacing sync.WaitGroup
 	renewed := make(chan struct{})
 	for i, p := range partitions {
 		leaving.Add(1)
 		left := sync.OnceFunc(leaving.Done)
-		p.interlude.Store(new(func() { left(); <-renewed }))
+		p.beforeRestart.Store(new(func() { left(); <-renewed }))
 		replacing.Go(func() {
 			defer left()
 			o := &outcomes[i]
-			if err := p.replace(ctx, p.share != target, o); err != nil {
+			if err := p.replaceExecutor(ctx, p.stage != target, o); err != nil {
 				o.Error = err.Error()
 			}
-			o.Stage, o.Partition, o.State = p.lease.Stage, p.lease.Index, p.share.modeOf(p.lease.Index)
+			o.Stage, o.Partition, o.State = p.lease.Stage, p.lease.Index, p.stage.modeOf(p.lease.Index)
 		})
 	}
 	leaving.Wait()
@@ -71,10 +75,10 @@ func (n *Worker) renewDevice(ctx context.Context, target *share, renew func()) (
 	return outcomes
 }
 
-// restart starts a partition's next executor, once the last has been closed.
-func (p *partitionRun) restart(ctx context.Context) (*executor.Instance, error) {
-	if interlude := p.interlude.Swap(nil); interlude != nil {
-		(*interlude)()
+// restartExecutor starts a partition's next executor, once the last has been closed.
+func (p *partitionRun) restartExecutor(ctx context.Context) (*executor.Instance, error) {
+	if hook := p.beforeRestart.Swap(nil); hook != nil {
+		(*hook)()
 	}
-	return p.share.startKernels(ctx)
+	return p.stage.startExecutor(ctx)
 }

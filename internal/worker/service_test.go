@@ -21,7 +21,7 @@ func TestWorkersAnswerNATSsOwnTools(t *testing.T) {
 	o := newOperator(t, false)
 	w := o.worker(twoStages, worker.Options{})
 	ask := func(subject, payload string) *nats.Msg {
-		m, err := o.feed.Request(subject, []byte(payload), patience)
+		m, err := o.client.Request(subject, []byte(payload), patience)
 		must(t, err)
 		return m
 	}
@@ -30,7 +30,7 @@ func TestWorkersAnswerNATSsOwnTools(t *testing.T) {
 	if info.Name != "ringbus" || info.Metadata["pipeline"] != "two" || len(info.Endpoints) != 9 || info.Endpoints[0].Subject != "ring.two.ctl.status" {
 		t.Errorf("discovery gives %+v", info)
 	}
-	must(t, o.feed.Publish("ring.two.ctl.stop", []byte(`{"stage":"a"}`))) // with no reply subject, it is no request
+	must(t, o.client.Publish("ring.two.ctl.stop", []byte(`{"stage":"a"}`))) // with no reply subject, it is no request
 	for _, c := range [][3]string{
 		{"stop", "", "the pipeline has several stages, so name one: a or b"},
 		{"stop", `{"stage":"c\r\nX: y"}`, `no stage "c\r\nX: y"`},
@@ -55,8 +55,8 @@ func TestALongRequestHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, false)
 	o.worker(twoStages, worker.Options{})
-	must(t, o.feed.PublishRequest("ring.two.ctl.profile", nats.NewInbox(), []byte(`{"stage":"a","window_seconds":3600}`)))
-	m, err := o.feed.Request("ring.two.ctl.profile", []byte(`{"stage":"b","window_seconds":0.01}`), patience)
+	must(t, o.client.PublishRequest("ring.two.ctl.profile", nats.NewInbox(), []byte(`{"stage":"a","window_seconds":3600}`)))
+	m, err := o.client.Request("ring.two.ctl.profile", []byte(`{"stage":"b","window_seconds":0.01}`), patience)
 	if must(t, err); !strings.Contains(string(m.Data), `"bottleneck"`) {
 		t.Errorf("the second profile is %s", m.Data)
 	}
@@ -73,22 +73,22 @@ func TestControlOutlastsTheServer(t *testing.T) {
 	must(t, err)
 	defer second.Close()
 	defer w.exit()
-	operatorAt(t, url).roll(1)
+	operatorAt(t, url).members(1)
 }
 
-// journal collects a log, and may be read meanwhile.
-type journal struct {
+// logBuffer collects a log, and may be read meanwhile.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logBuffer) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) count(words string) int {
+func (j *logBuffer) count(words string) int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return strings.Count(j.text.String(), words)
@@ -114,12 +114,12 @@ func TestAWorkerWithoutPermissionForControlRunsAndSaysSoOnce(t *testing.T) {
 			s.Start()
 			t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
 			eventually(t, "the server listens", func() bool { return s.ReadyForConnections(time.Second) })
-			o, log := operatorAt(t, s.ClientURL()), new(journal)
+			o, log := operatorAt(t, s.ClientURL()), new(logBuffer)
 			w := o.worker(oneStage, worker.Options{
 				Bus: bus.Options{NATS: []nats.Option{nats.UserInfo("worker", "xyzzy")}}, Log: slog.New(slog.NewTextHandler(log, nil)),
 			})
 			for _, subject := range []string{"$SRV.PING", "ring.two.ctl.status", "ring.two.ctl.status"} {
-				must(t, o.feed.PublishRequest(subject, nats.NewInbox(), nil))
+				must(t, o.client.PublishRequest(subject, nats.NewInbox(), nil))
 			}
 			eventually(t, "the log says "+c.says, func() bool { return log.count(c.says) > 0 })
 			o.send(3)

@@ -9,97 +9,99 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
-// supervise keeps the running partitions in step with the leases until ctx ends or something fails, and then drains.
-func (n *Worker) supervise(ctx context.Context) error {
-	limit := n.opts.DrainLimit
-	failure := n.follow(ctx)
-	if failure != nil { // the others may be waiting for what has failed
-		limit = min(limit, n.plan.Lease)
+// supervise keeps the running partitions in step with the leases until a drain begins or something fails, and then drains.
+func (w *Worker) supervise(ctx context.Context) error {
+	limit := w.opts.DrainLimit
+	failure := w.followLeases(ctx)
+	if failure != nil { // the other partitions may be waiting for the one that has failed
+		limit = min(limit, w.plan.Lease)
 	}
-	n.phase.Store(int32(stopping))
-	n.leases.Leave()
-	return cmp.Or(failure, n.drain(context.WithoutCancel(ctx), limit))
+	w.life.BeginDrain()
+	w.leases.Leave()
+	return cmp.Or(failure, w.drain(ctx, limit))
 }
 
-func (n *Worker) follow(ctx context.Context) error {
-	// A refused frame, credit or bell would be a silent stall.
-	guarded, release := n.conn.Guard(context.WithoutCancel(ctx), func(subject string) bool {
-		return strings.HasPrefix(subject, "ring."+n.plan.Name+".") && subject != n.plan.DeadSubject
+func (w *Worker) followLeases(ctx context.Context) error {
+	// If the server refused a message from one worker to another, the pipeline would stall with no error.
+	guarded, release := w.conn.Guard(ctx, func(subject string) bool {
+		return strings.HasPrefix(subject, "ring."+w.plan.Name+".") && subject != w.plan.DeadSubject
 	})
 	defer release()
-	for settled := n.leases.Settled(); ; {
-		if err := n.reconcile(); err != nil {
+	for settled := w.leases.Settled(); ; {
+		if err := w.reconcile(); err != nil {
 			return err
 		}
-		if settled == nil && !closed(n.started) && n.subscribed() {
-			n.dropSpares()
-			n.phase.Store(int32(ready))
-			close(n.started)
+		if settled == nil && !lifecycle.Reached(w.life.Ready()) && w.subscribed() {
+			w.closePrestarted()
+			w.life.MarkReady()
 		}
 		select {
 		case <-settled:
 			settled = nil
-		case <-n.leases.Changed():
-		case <-n.stirred:
-		case err := <-n.leases.Failed():
+		case <-w.leases.Changed():
+		case <-w.wake:
+		case err := <-w.leases.Failed():
 			return err
-		case <-n.conn.Done():
-			return n.conn.Err()
+		case <-w.conn.Done():
+			return w.conn.Err()
 		case <-guarded.Done():
 			return context.Cause(guarded)
-		case <-ctx.Done():
+		case <-w.life.Draining():
 			return nil
 		}
 	}
 }
 
-func (n *Worker) stir() {
+func (w *Worker) wakeSupervisor() {
 	select {
-	case n.stirred <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
 // reconcile clears away the partitions that have ended, and starts those that have a lease.
-// A new one waits for a lost one to end, so no more run at once than their device was prepared for.
-func (n *Worker) reconcile() error {
-	for _, p := range n.running() {
-		if !closed(p.done) {
+// A new partition waits for a lost one to end, so no more run at once than the backend has reserved memory for.
+func (w *Worker) reconcile() error {
+	for _, p := range w.running() {
+		if !p.ended() {
 			continue
 		}
-		if p.share.leave(p); p.err != nil {
-			return p.err
+		p.stage.remove(p)
+		if err := p.life.Wait(); err != nil {
+			return err
 		}
 	}
-	for _, l := range n.leases.Held() {
-		if s := n.shareOf(l.Stage); s.at(l.Index) == nil && len(s.running()) < s.most && !s.stopped() {
-			n.launch(s, l)
+	for _, l := range w.leases.Held() {
+		if s := w.stageNamed(l.Stage); s.at(l.Index) == nil && len(s.running()) < s.maxPartitions && !s.stopped() {
+			w.startPartition(s, l)
 		}
 	}
 	return nil
 }
 
 // subscribed reports whether every lease has its partition unless that was stopped, and every partition is ready.
-func (n *Worker) subscribed() bool {
-	for _, l := range n.leases.Held() {
-		s := n.shareOf(l.Stage)
+func (w *Worker) subscribed() bool {
+	for _, l := range w.leases.Held() {
+		s := w.stageNamed(l.Stage)
 		if p := s.at(l.Index); (p == nil || p.lease != l) && !s.stopped() {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(n.running(), func(p *partitionRun) bool { return !p.ready() })
+	return !slices.ContainsFunc(w.running(), func(p *partitionRun) bool { return !p.ready() })
 }
 
 // drain stops each stage only after those that feed it, so that nothing between them is lost.
 // Half of the limit is set aside in equal parts, so that a stage which is stuck leaves time for the later ones.
-func (n *Worker) drain(ctx context.Context, limit time.Duration) error {
-	busy := slices.DeleteFunc(slices.Clone(n.shares), func(s *share) bool { return len(s.running()) == 0 })
+func (w *Worker) drain(ctx context.Context, limit time.Duration) error {
+	busy := slices.DeleteFunc(slices.Clone(w.stages), func(s *localStage) bool { return len(s.running()) == 0 })
 	if len(busy) == 0 {
 		return nil
 	}
-	n.log.Info("draining", "limit", limit.String())
+	w.log.Info("draining", "limit", limit.String())
 	began, part := time.Now(), limit/time.Duration(2*len(busy))
 	var failures []error
 	for i, s := range busy {
@@ -113,8 +115,8 @@ func (n *Worker) drain(ctx context.Context, limit time.Duration) error {
 		drains.Wait()
 		cancel()
 		for _, p := range partitions {
-			s.leave(p)
-			failures = append(failures, p.err)
+			s.remove(p)
+			failures = append(failures, p.life.Wait())
 		}
 	}
 	return errors.Join(failures...)

@@ -7,16 +7,16 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
-// carriage is the rings that carry a topic within one stage. Operators know topics, and not rings' numbers.
-type carriage struct {
+// topicRings is the rings that carry a topic within one stage. Operators know topics, and not rings' numbers.
+type topicRings struct {
 	topic   string
 	rings   []int
-	repeats []int // rings whose records are in another of them too
+	repeats []int // further rings, whose records one of those has too
 }
 
-func carriagesOf(p *plan.Plan, s *plan.Stage) (carriages []carriage) {
+func topicRingsOf(p *plan.Plan, s *plan.Stage) (topics []topicRings) {
 	for _, topic := range p.Topics {
-		c := carriage{topic: topic.Name}
+		c := topicRings{topic: topic.Name}
 		for _, input := range s.Inputs {
 			if input.Topic == topic.Name {
 				c.rings, c.repeats = append(c.rings, input.Rings[0]), append(c.repeats, input.Rings[1:]...)
@@ -38,31 +38,31 @@ func carriagesOf(p *plan.Plan, s *plan.Stage) (carriages []carriage) {
 			}
 		}
 		if len(c.rings) > 0 {
-			carriages = append(carriages, c)
+			topics = append(topics, c)
 		}
 	}
-	return carriages
+	return topics
 }
 
 func kernelIn(s *plan.Stage, name string) *executor.Kernel {
 	return firstKernel(s.Graph, func(k executor.Kernel) bool { return k.Name == name })
 }
 
-func (c carriage) written(rings []executor.RingStats) (records uint64) {
+func (c topicRings) written(rings []executor.RingStats) (records uint64) {
 	for _, ring := range c.rings {
 		records += uint64(rings[ring].Written)
 	}
 	return records
 }
 
-func (c carriage) fullest(rings []executor.RingStats) (fullest executor.RingStats) {
+func (c topicRings) fullest(rings []executor.RingStats) (fullest executor.RingStats) {
 	for _, ring := range slices.Concat(c.rings, c.repeats) {
 		fullest = fuller(fullest, rings[ring])
 	}
 	return fullest
 }
 
-// fuller compares by the share in use. Any ring is fuller than the zero one.
+// fuller compares by the fraction in use. Any ring is fuller than the zero one.
 func fuller(a, b executor.RingStats) executor.RingStats {
 	if a.Capacity == 0 || int64(b.Depth)*int64(a.Capacity) > int64(a.Depth)*int64(b.Capacity) {
 		return b

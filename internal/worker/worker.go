@@ -1,5 +1,8 @@
-// Package worker runs a plan in this process. It prepares the stages' kernels on their backends,
-// runs the partitions that its leases give it, answers health checks, and drains when told to stop.
+// Package worker runs a plan in this process. It starts each stage's backend, runs the partitions
+// that it holds leases on, answers health checks and control commands, and drains when told to stop.
+//
+// One goroutine, the supervisor, starts partitions and clears away those that have ended, so no
+// partition runs twice in a worker. A partition's totals outlast its runs and never go back.
 package worker
 
 import (
@@ -18,20 +21,22 @@ import (
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker/lease"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+	"github.com/ringbus/ringbus/internal/worker/status"
 )
 
-// defaultDrainLimit ends a drain before Kubernetes, after 30 s, would kill the worker unheard.
+// defaultDrainLimit ends a drain before Kubernetes, after 30 s, would kill the worker with no error logged.
 const defaultDrainLimit = 25 * time.Second
 
-// Options says what a node runs, and where.
+// Options says what a worker runs, and where.
 type Options struct {
 	// The first of these that is set gives the server.
 	Conn   *nats.Conn // stays the caller's, and open
 	Server string     // NATS URLs, separated by commas
 	Listen string     // the address of a server to embed
 
-	Bus      bus.Options       // the node fills in Log, and Name if that is empty
-	Embedded bus.ServerOptions // the node fills in Log and Mappings
+	Bus      bus.Options       // the worker fills in Log, and Name if that is empty
+	Embedded bus.ServerOptions // the worker fills in Log and Mappings
 
 	Stages        []string // the default is all
 	MaxPartitions int      // of each stage; 0 is no limit
@@ -46,91 +51,83 @@ type Options struct {
 	Log        *slog.Logger  // nil discards
 
 	// Now is the kernels' physical clock, in Unix nanoseconds; nil is the system's.
-	// After moving it, call [Node.Settle]. Leases and durable pipelines do not follow it.
+	// After moving it, call [Worker.Quiesce]. Leases and durable pipelines do not follow it.
 	Now func() int64
 }
 
-// Worker is one worker of a running pipeline.
+// Worker is one process's part of a running pipeline.
 type Worker struct {
 	plan   *plan.Plan
 	opts   Options
 	log    *slog.Logger
-	shares []*share // in the plan's order
+	stages []*localStage // in the plan's order
 
-	storage storage
+	store lazyStore
 
 	embeddedURL string
 	httpURL     string
 	closers     []func() error
 
 	// HTTP is served while the rest starts. Its handlers read conn, leases and the
-	// shares' backends only once they have seen sensors, or a phase other than starting.
+	// stages' backends only once devices is set, or life is past starting.
 	began   time.Time
-	phase   atomic.Int32
-	sensors atomic.Pointer[sensors]
+	life    *lifecycle.Lifecycle
+	devices atomic.Pointer[deviceMonitors]
 	conn    *bus.Conn
 	leases  *lease.Keeper
 
-	stirred chan struct{} // a partition has become ready, or has ended
-	started chan struct{} // closed when the node is first ready
-	stop    func()        // starts the drain
-	stopped chan error    // receives the outcome, once no partition runs
+	wake chan struct{} // tells the supervisor that a partition has become ready, or has ended
 }
 
-// Start returns once each partition that the node has room for is subscribed here, or run by another
-// worker. ctx bounds only the start. After a success the caller must call [Node.Wait].
+// Start returns once each partition that the worker has room for is subscribed here, or run by another
+// worker. ctx bounds only the start. After a success the caller must call [Worker.Wait] or [Worker.Close].
 func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	opts.DrainLimit, opts.Backend = cmp.Or(opts.DrainLimit, defaultDrainLimit), cmp.Or(opts.Backend, Auto)
-	shares, err := sharesOf(p, opts)
+	stages, err := localStagesOf(p, opts)
 	if err != nil {
 		return nil, err
 	}
-	n := &Worker{
-		plan: p, opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), shares: shares, began: time.Now(),
-		stirred: make(chan struct{}, 1), started: make(chan struct{}), stopped: make(chan error, 1),
+	w := &Worker{
+		plan: p, opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), stages: stages,
+		began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1),
 	}
-	if err := n.start(ctx); err != nil {
-		return nil, errors.Join(err, n.close())
-	}
-	return n, nil
-}
-
-// start opens HTTP first, so that health checks pass while kernels compile, and NATS after that: an
-// embedded server then takes no messages that nobody would read, and no lease waits for a compiler.
-func (n *Worker) start(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{n.serveHTTP, n.prepareKernels, n.connect, n.startLeases, n.openToOperators} {
+	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
+	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.serveControl} {
 		if err := step(ctx); err != nil {
-			return err
+			return nil, errors.Join(err, w.release())
 		}
 	}
-	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	n.stop = stop
-	n.onClose(func() error { stop(); return nil })
-	go func() { n.stopped <- n.supervise(running) }()
-	defer reportProgress(n.log, "waiting for partitions to start, or for the lease of a silent worker to run out")()
+	w.life.Go(context.WithoutCancel(ctx), func(ctx context.Context) error { return cmp.Or(w.supervise(ctx), w.release(), w.refusedError()) })
+	defer reportProgress(w.log, "waiting for partitions to start, or for the lease of a silent worker to run out")()
 	select {
-	case <-n.started:
-		return nil
-	case err := <-n.stopped:
-		return err
+	case <-w.life.Ready():
+		return w, nil
+	case <-w.life.Done():
 	case <-ctx.Done():
-		n.stop()
-		return cmp.Or(<-n.stopped, ctx.Err())
 	}
+	return nil, cmp.Or(w.Close(), ctx.Err())
 }
 
-// Wait runs the pipeline until it fails or ctx ends, then releases everything.
-// The end of ctx starts a drain: a nil result means that all which had been
-// received was handled, and that the server has the results.
-func (n *Worker) Wait(ctx context.Context) error {
-	defer context.AfterFunc(ctx, n.stop)()
-	return cmp.Or(<-n.stopped, n.close(), n.refusal())
+// Wait returns once the pipeline has failed or, after ctx has ended, as [Worker.Close] does.
+func (w *Worker) Wait(ctx context.Context) error {
+	defer context.AfterFunc(ctx, w.life.BeginDrain)()
+	return w.life.Wait()
 }
 
-// refusal reports messages that did not stop the node, but never reached a subscriber.
-func (n *Worker) refusal() error {
-	count, latest := n.conn.Refused()
-	if count == 0 || n.plan.Storage != nil { // a commit fails with any message of it
+// Close drains the worker and releases everything. A nil result means that all which had
+// been received was handled, and that the server has the results. Later calls return the same.
+func (w *Worker) Close() error { return w.life.Drain(context.Background()) }
+
+// Done is closed once the worker has stopped and released everything.
+func (w *Worker) Done() <-chan struct{} { return w.life.Done() }
+
+func (w *Worker) stopping() bool { return lifecycle.Reached(w.life.Draining()) }
+
+// refusedError reports the messages that the server refused. They did not stop the worker, but never reached a subscriber.
+func (w *Worker) refusedError() error {
+	count, latest := w.conn.Refused()
+	if count == 0 || !lifecycle.Reached(w.life.Ready()) || w.plan.Storage != nil { // a durable commit fails as a whole
 		return nil
 	}
 	return fmt.Errorf("the server refused %d of the messages, which are lost: %w", count, latest)
@@ -138,59 +135,48 @@ func (n *Worker) refusal() error {
 
 // Settle returns once the partitions that run here have handled all that the server had
 // for them, and the ticks that are due, and the server has the results.
-func (n *Worker) Settle(ctx context.Context) error {
-	var stages []*partition.Runner
-	for _, p := range n.running() {
+func (w *Worker) Settle(ctx context.Context) error {
+	var runners []*partition.Runner
+	for _, p := range w.running() {
 		if p.ready() {
-			stages = append(stages, p.stage.Load())
+			runners = append(runners, p.runner.Load())
 		}
 	}
-	if state(n.phase.Load()) == stopping {
+	if w.stopping() {
 		return errors.New("the pipeline has stopped")
 	}
-	return partition.Quiesce(ctx, stages...)
+	return partition.Quiesce(ctx, runners...)
 }
 
-func (n *Worker) onClose(closer func() error) { n.closers = append(n.closers, closer) }
+// onClose adds to what release does. It goes through the closers in reverse order.
+func (w *Worker) onClose(closer func() error) { w.closers = append(w.closers, closer) }
 
-func (n *Worker) close() (err error) {
-	for _, closer := range slices.Backward(n.closers) {
+func (w *Worker) release() (err error) {
+	for _, closer := range slices.Backward(w.closers) {
 		err = errors.Join(err, closer())
 	}
 	return err
 }
 
 // Backend returns where the kernels run, or "" if that differs between stages. It is never Auto.
-func (n *Worker) Backend() Backend {
-	first := n.shares[0].backend
-	if slices.ContainsFunc(n.shares, func(s *share) bool { return s.backend != first }) {
+func (w *Worker) Backend() Backend {
+	first := w.stages[0].backend
+	if slices.ContainsFunc(w.stages, func(s *localStage) bool { return s.backend != first }) {
 		return ""
 	}
 	return first
 }
 
-// StageStatus is what a node runs of one stage.
-type StageStatus struct {
-	Name       string
-	Backend    Backend
-	Partitions int
-	Owned      []int // empty on a standby
-}
-
-// Stages returns the stages that the node may run, publishers first.
-func (n *Worker) Stages() (stages []StageStatus) {
-	for _, s := range n.shares {
-		status := StageStatus{Name: s.stage.Name, Backend: s.backend, Partitions: s.stage.Partitions}
-		for _, p := range s.running() {
-			status.Owned = append(status.Owned, p.lease.Index)
-		}
-		stages = append(stages, status)
+// Stages returns the stages that the worker may run, publishers first.
+func (w *Worker) Stages() (stages []status.Stage) {
+	for _, s := range w.stages {
+		stages = append(stages, s.summary(s.allStats()))
 	}
 	return stages
 }
 
 // EmbeddedURL returns where clients reach the embedded server, or "" if there is none.
-func (n *Worker) EmbeddedURL() string { return n.embeddedURL }
+func (w *Worker) EmbeddedURL() string { return w.embeddedURL }
 
 // HTTPURL returns where the routes are served, or "" if they are not.
-func (n *Worker) HTTPURL() string { return n.httpURL }
+func (w *Worker) HTTPURL() string { return w.httpURL }

@@ -15,25 +15,25 @@ import (
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// arena is one server, on which workers take turns.
-type arena struct {
+// testbed is one server, on which workers take turns.
+type testbed struct {
 	opts   Options
 	dir    string
 	server *process
 }
 
-func newArena(ctx context.Context, opts Options) (a *arena, err error) {
-	a = &arena{opts: opts}
+func newTestbed(ctx context.Context, opts Options) (a *testbed, err error) {
+	a = &testbed{opts: opts}
 	if a.dir, err = os.MkdirTemp("", "ringbus-bench"); err != nil {
 		return nil, err
 	}
-	if a.server, err = start(ctx, opts.Program, part{Role: roleServer, Dir: filepath.Join(a.dir, "server")}, func(error) {}); err != nil {
+	if a.server, err = startProcess(ctx, opts.Program, processSpec{Role: roleServer, Dir: filepath.Join(a.dir, "server")}, func(error) {}); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(a.dir))
 	}
 	return a, nil
 }
 
-func (a *arena) close() {
+func (a *testbed) close() {
 	a.server.kill()
 	if err := os.RemoveAll(a.dir); err != nil {
 		a.opts.Log.Warn("cannot remove the benchmark's files", "error", err)
@@ -42,17 +42,17 @@ func (a *arena) close() {
 
 // turn is one run of a trial. What it starts ends with it.
 type turn struct {
-	*arena
+	*testbed
 	backend  worker.Backend
 	abort    context.CancelCauseFunc
 	cleanups []func()
 }
 
-// give runs a trial once, and leaves the server as it found it.
-func (a *arena) give(ctx context.Context, to *trial, backend worker.Backend) (sample, error) {
+// runTurn runs a trial once, and leaves the server as it found it.
+func (a *testbed) runTurn(ctx context.Context, to *trial, backend worker.Backend) (sample, error) {
 	running, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	t := &turn{arena: a, backend: backend, abort: abort}
+	t := &turn{testbed: a, backend: backend, abort: abort}
 	runtime.GC() // the last turn's garbage is not this one's cost
 	s, err := to.run(running, t)
 	for _, cleanup := range t.cleanups {
@@ -65,7 +65,7 @@ func (a *arena) give(ctx context.Context, to *trial, backend worker.Backend) (sa
 }
 
 // deleteStreams also deletes leases and snapshots, whose buckets are streams.
-func (a *arena) deleteStreams(ctx context.Context) error {
+func (a *testbed) deleteStreams(ctx context.Context) error {
 	nc, err := nats.Connect(a.server.url)
 	if err != nil {
 		return errors.Join(err, a.server.ended())
@@ -75,7 +75,7 @@ func (a *arena) deleteStreams(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stallTimeout)
 	defer cancel()
 	names := js.StreamNames(ctx)
 	for name := range names.Name() {
@@ -89,9 +89,9 @@ func (t *turn) scaled(length time.Duration) time.Duration {
 }
 
 // start returns once a worker is ready. If it then ends unasked, so does the turn.
-func (t *turn) start(ctx context.Context, worker part) (*process, error) {
+func (t *turn) start(ctx context.Context, worker processSpec) (*process, error) {
 	worker.URL, worker.Dir, worker.Backend = t.server.url, t.dir, t.backend
-	p, err := start(ctx, t.opts.Program, worker, t.abort)
+	p, err := startProcess(ctx, t.opts.Program, worker, t.abort)
 	if err == nil {
 		t.cleanups = append(t.cleanups, p.kill)
 	}
@@ -99,7 +99,7 @@ func (t *turn) start(ctx context.Context, worker part) (*process, error) {
 }
 
 // begin starts a worker, and a driver that listens for its results.
-func (t *turn) begin(ctx context.Context, newLoad loader, worker part) (*process, *driver, error) {
+func (t *turn) begin(ctx context.Context, newLoad loader, worker processSpec) (*process, *driver, error) {
 	l, err := newLoad(t.dir)
 	if err != nil {
 		return nil, nil, err

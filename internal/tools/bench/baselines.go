@@ -128,7 +128,7 @@ func (b baseline) consume(ctx context.Context, store func(js jetstream.JetStream
 	if err != nil {
 		return err
 	}
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: allSensors, AckWait: patience, MaxAckPending: mostUnacknowledged})
+	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: allSensors, AckWait: stallTimeout, MaxAckPending: maxAckPending})
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (b baseline) consume(ctx context.Context, store func(js jetstream.JetStream
 	return err
 }
 
-const mostUnacknowledged = 1000 // JetStream's default
+const maxAckPending = 1000 // JetStream's default
 
 // byHandOnJetStream waits for each result to be stored, and then acknowledges its message.
 func byHandOnJetStream(ctx context.Context, b baseline) error {
@@ -162,7 +162,7 @@ func pipelinedOnJetStream(ctx context.Context, b baseline) error {
 		in     jetstream.Msg
 		result jetstream.PubAckFuture
 	}
-	waiting := make(chan storing, mostUnacknowledged)
+	waiting := make(chan storing, maxAckPending)
 	go func() {
 		for s := range waiting {
 			select {

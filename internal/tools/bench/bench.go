@@ -40,16 +40,16 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, err := newArena(ctx, opts)
+	a, err := newTestbed(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
 	defer a.close()
 
-	report := &Report{OK: true, Rounds: opts.Rounds, Size: opts.Size, Machine: Machine{
+	report := &Report{OK: true, Rounds: opts.Rounds, Size: opts.Size, Machine: machine{
 		Processor: processor(), Cores: runtime.GOMAXPROCS(0), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}}
-	backends := survey(ctx, opts.Backends, &report.Machine)
+	backends := probeBackends(ctx, opts.Backends, &report.Machine)
 	for _, g := range chosen {
 		results := g.measure(ctx, a, backends)
 		if ctx.Err() != nil {
@@ -57,7 +57,7 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 		}
 		report.Rows = append(report.Rows, results...)
 	}
-	report.OK = !slices.ContainsFunc(report.Rows, func(r Result) bool { return r.Verdict == failed })
+	report.OK = !slices.ContainsFunc(report.Rows, func(r result) bool { return r.Verdict == failed })
 	return report, nil
 }
 
@@ -114,7 +114,7 @@ type backend struct {
 	missing error // why it cannot run here
 }
 
-func survey(ctx context.Context, asked []worker.Backend, m *Machine) (backends []backend) {
+func probeBackends(ctx context.Context, asked []worker.Backend, m *machine) (backends []backend) {
 	for _, name := range []worker.Backend{worker.Go, worker.Native, worker.CUDA} {
 		if len(asked) > 0 && !slices.Contains(asked, name) {
 			continue

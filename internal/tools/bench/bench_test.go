@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) != 2 || os.Args[1] != "play" {
 		os.Exit(m.Run())
 	}
-	if err := Play(os.Stdin, os.Stdout, slog.Default()); err != nil {
+	if err := RunProcess(os.Stdin, os.Stdout, slog.Default()); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -51,27 +51,27 @@ func TestRowsAreMeasured(t *testing.T) {
 
 func TestATurnFailsWithItsCause(t *testing.T) {
 	t.Parallel()
-	a, err := newArena(t.Context(), briefly())
+	a, err := newTestbed(t.Context(), briefly())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer a.close()
-	crash := driving(singles.relayed, playing(roleRelay), func(ctx context.Context, _ *turn, p *process, d *driver) (sample, error) {
+	crash := newTrial(singles.relayed, baselineSpec(roleRelay), func(ctx context.Context, _ *turn, p *process, d *driver) (sample, error) {
 		_ = p.cmd.Process.Kill() // it is running
 		return sample{}, d.results.await(ctx, math.MaxInt32)
 	})
-	twoRounds := driving(singles.averaged, altering("alpha: 0.1", "alpha: 0.2"), func(ctx context.Context, _ *turn, _ *process, d *driver) (sample, error) {
+	twoRounds := newTrial(singles.averaged, altering("alpha: 0.1", "alpha: 0.2"), func(ctx context.Context, _ *turn, _ *process, d *driver) (sample, error) {
 		return sample{}, d.feed(ctx, singles.keys)
 	})
 	for want, wrong := range map[string]*trial{
-		"wrong result on means.s000: \"{\\\"time":      flooded(singles.averaged, playing(roleRelay)),
-		"wrong result on means.s000: message 0":        flooded(singles.relayed, playing(roleByHand)),
+		"wrong result on means.s000: \"{\\\"time":      throughputTrial(singles.averaged, baselineSpec(roleRelay)),
+		"wrong result on means.s000: message 0":        throughputTrial(singles.relayed, baselineSpec(roleByHand)),
 		"wrong result on means.s000: a key's record 2": twoRounds,
 		"the relay process ended":                      crash,
-		"has no Ring-Hlc header":                       flooded(singles.averaged, altering("stamp: true", "stamp: false")),
-		"did you mean ewma":                            flooded(singles.averaged, altering("use: ewma", "use: ewm")),
+		"has no Ring-Hlc header":                       throughputTrial(singles.averaged, altering("stamp: true", "stamp: false")),
+		"did you mean ewma":                            throughputTrial(singles.averaged, altering("use: ewma", "use: ewm")),
 	} {
-		if _, err := a.give(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := a.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -80,13 +80,13 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 func TestAGroupThatIsInterruptedHasNoResults(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	interrupt()
-	if results := lightRows().measure(ctx, &arena{opts: briefly()}, []backend{{name: worker.Go}}); results != nil {
+	if results := lightRows().measure(ctx, &testbed{opts: briefly()}, []backend{{name: worker.Go}}); results != nil {
 		t.Errorf("got %v", results)
 	}
 }
 
-func altering(from, to string) part {
-	return running(strings.Replace(means{readings: singles}.worker().Pipeline, from, to, 1))
+func altering(from, to string) processSpec {
+	return ringbusSpec(strings.Replace(ewmaPipeline{readings: singles}.spec().Pipeline, from, to, 1))
 }
 
 func TestChecksRefuseWrongAndRepeatedResults(t *testing.T) {
@@ -119,17 +119,17 @@ func TestRecordsHaveTheSizesThatRowsName(t *testing.T) {
 
 // The ratio is taken in each round, so here it is 2 and not 3,000 ÷ 1,000.
 func TestARowIsJudgedByTheMedianOfItsRatios(t *testing.T) {
-	entered := func(rates ...float64) *entrant {
-		e := &entrant{trial: &trial{}}
+	entered := func(rates ...float64) *series {
+		e := &series{trial: &trial{}}
 		for _, r := range rates {
 			e.samples = append(e.samples, sample{rate: r})
 		}
 		return e
 	}
 	var report Report
-	for _, target := range []Target{{AtLeast: 2, Aim: 4}, {AtLeast: 2.5}, {AtMost: 2}, {AtMost: 1.5}, {}} {
+	for _, target := range []target{{AtLeast: 2, Aim: 4}, {AtLeast: 2.5}, {AtMost: 2}, {AtMost: 1.5}, {}} {
 		r := rates("row", "a <b> ÷ c", &trial{}, &trial{}, targets{worker.Go: target})
-		report.Rows = append(report.Rows, pairing{r, backend{name: worker.Go}, entered(999.9, 3000, 4e6), entered(1000, 1500, 1000)}.result())
+		report.Rows = append(report.Rows, comparison{r, backend{name: worker.Go}, entered(999.9, 3000, 4e6), entered(1000, 1500, 1000)}.result())
 	}
 	var table, svg bytes.Buffer
 	report.WriteTable(&table)

@@ -25,7 +25,7 @@ func newChunk() []byte {
 	}
 }
 
-func retire(chunk []byte) {
+func recycleChunk(chunk []byte) {
 	select {
 	case spareChunks <- chunk:
 	default:
@@ -80,7 +80,7 @@ func (c *collector) await(ctx context.Context, records int) error {
 		case <-c.progress:
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-time.After(patience):
+		case <-time.After(stallTimeout):
 			if c.records.Load() == got {
 				return fmt.Errorf("the worker stalled after %d results, with %d awaited", got, records)
 			}
@@ -107,13 +107,13 @@ func (c *collector) take() iter.Seq2[[]byte, []byte] {
 					return
 				}
 			}
-			retire(chunk)
+			recycleChunk(chunk)
 		}
 	}
 }
 
-// noteTimes has the arrival of the next so many messages noted.
-func (c *collector) noteTimes(count int) {
+// recordArrivals has the arrival of the next so many messages noted.
+func (c *collector) recordArrivals(count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.arrivals = make([]time.Time, 0, count)

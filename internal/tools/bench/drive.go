@@ -19,7 +19,7 @@ type load struct {
 	keys    int // that messages take in turn, if they do; each has had one before the clock starts
 	// The messages that may await their results. Workers differ a thousandfold, so the
 	// window opens as results come: a slow one is never left with minutes of work.
-	leastWindow, mostWindow int
+	minWindow, maxWindow int
 
 	// message returns message i, which is valid until the next call. It is called in order, while the clock runs.
 	message func(i int) (subject string, payload []byte)
@@ -73,7 +73,7 @@ func (d *driver) readStream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = consumer.Consume(func(m jetstream.Msg) { d.results.add(m.Subject(), m.Data()) }, jetstream.PullMaxMessages(d.mostWindow))
+	_, err = consumer.Consume(func(m jetstream.Msg) { d.results.add(m.Subject(), m.Data()) }, jetstream.PullMaxMessages(d.maxWindow))
 	return err
 }
 
@@ -94,7 +94,7 @@ func (d *driver) send(count int) error {
 
 // step waits until a quarter of the window is free, and fills it with at most so many messages.
 func (d *driver) step(ctx context.Context, most int) error {
-	window := min(max(d.sent/3, d.leastWindow), d.mostWindow)
+	window := min(max(d.sent/3, d.minWindow), d.maxWindow)
 	count := min(max(window/4, 1), most)
 	if err := d.results.await(ctx, (d.sent+count-window)*d.records); err != nil {
 		return err
@@ -104,20 +104,22 @@ func (d *driver) step(ctx context.Context, most int) error {
 
 // sendFor sends as fast as the worker answers, for some time, and at least until the least window is full.
 func (d *driver) sendFor(ctx context.Context, length time.Duration) (err error) {
-	for began, least := time.Now(), d.sent+d.leastWindow; err == nil && (d.sent < least || time.Since(began) < length); {
-		err = d.step(ctx, d.mostWindow)
+	for began, least := time.Now(), d.sent+d.minWindow; err == nil && (d.sent < least || time.Since(began) < length); {
+		err = d.step(ctx, d.maxWindow)
 	}
 	return err
 }
 
-// settle waits for the results of all that was sent.
-func (d *driver) settle(ctx context.Context) error { return d.results.await(ctx, d.sent*d.records) }
+// awaitResults waits for the results of all that was sent.
+func (d *driver) awaitResults(ctx context.Context) error {
+	return d.results.await(ctx, d.sent*d.records)
+}
 
 func (d *driver) flood(ctx context.Context, length time.Duration) error {
 	if err := d.sendFor(ctx, length); err != nil {
 		return err
 	}
-	return d.settle(ctx)
+	return d.awaitResults(ctx)
 }
 
 // rateOver floods a worker that is idle, and returns the records that it handled a second.
@@ -134,12 +136,12 @@ func (d *driver) feed(ctx context.Context, records int) error {
 			return err
 		}
 	}
-	return d.settle(ctx)
+	return d.awaitResults(ctx)
 }
 
 // pace sends count bursts of messages, burst i at from + (i+1)×gap, however the worker fares.
 func (d *driver) pace(ctx context.Context, from time.Time, gap time.Duration, count, burst int) error {
-	alarm, err := newAlarm()
+	alarm, err := newPreciseTimer()
 	if err != nil {
 		return err
 	}

@@ -82,22 +82,22 @@ func (m match) fields() (int, [4]float64) { return m.ID, [4]float64{float64(m.In
 
 var errNotSent = errors.New("it answers nothing that was sent")
 
-// heavy is the work of a stock kernel that has a team.
-type heavy struct {
+// heavyWorkload is the work of a stock kernel that has a team.
+type heavyWorkload struct {
 	kernel  string // its settings in a pipeline file
 	records int    // in a message
 	prepare func(dir string, records int) (load, error)
 }
 
 var (
-	options  = heavy{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, repeated(sync.OnceValue(optionCases))}
-	spectra  = heavy{"use: spectrum", 1, repeated(sync.OnceValue(spectrumCases))}
-	searches = heavy{"use: nearest, tables: {vectors: " + tableFile + "}", 10, repeated(sync.OnceValue(nearestCases))}
+	options  = heavyWorkload{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, repeated(sync.OnceValue(optionCases))}
+	spectra  = heavyWorkload{"use: spectrum", 1, repeated(sync.OnceValue(spectrumCases))}
+	searches = heavyWorkload{"use: nearest, tables: {vectors: " + tableFile + "}", 10, repeated(sync.OnceValue(nearestCases))}
 )
 
-func (h heavy) load(dir string) (load, error) { return h.prepare(dir, h.records) }
+func (h heavyWorkload) load(dir string) (load, error) { return h.prepare(dir, h.records) }
 
-func (h heavy) pipeline() string {
+func (h heavyWorkload) pipeline() string {
 	return fmt.Sprintf(`
 name: %s
 topics:
@@ -208,7 +208,7 @@ func repeated[In any, Out answer](find func() cases[In, Out]) func(string, int) 
 		}
 		answered := make([]int, len(c.want))
 		return load{
-			records: records, leastWindow: runtime.GOMAXPROCS(0), mostWindow: heavyWindow(), subject: heavyResults,
+			records: records, minWindow: runtime.GOMAXPROCS(0), maxWindow: heavyWindow(), subject: heavyResults,
 			message: func(i int) (string, []byte) { return heavyInputs, payloads[i%len(payloads)] },
 			check:   func(_, payload []byte, sent int) error { return c.check(payload, answered, sent*records) },
 		}, nil

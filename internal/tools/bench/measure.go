@@ -20,16 +20,16 @@ type group struct {
 type row struct {
 	name, measure  string
 	unit           string
-	ours, baseline side // with no baseline, the target bounds the figure itself
+	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
 	plotted        bool
-	elsewhere      string // what measures it, if not this program
+	measuredBy     string // what measures it, if not this program
 }
 
-type targets map[worker.Backend]Target
+type targets map[worker.Backend]target
 
-// side is where one of a row's figures comes from.
-type side struct {
+// operand is where one of a row's figures comes from.
+type operand struct {
 	trial  *trial
 	figure func(sample) float64
 }
@@ -53,40 +53,40 @@ type sample struct {
 	note                       string
 }
 
-// entrant is a trial on a backend, with what its turns gave.
-type entrant struct {
+// series is a trial on a backend, with what its turns gave.
+type series struct {
 	trial   *trial
 	backend worker.Backend
 	samples []sample
 	err     error
 }
 
-type entrants []*entrant
+type seriesSet []*series
 
-// enter returns the entrant of a trial, and adds it if it is new.
-func (all *entrants) enter(t *trial, on worker.Backend) *entrant {
+// get returns the entrant of a trial, and adds it if it is new.
+func (all *seriesSet) get(t *trial, on worker.Backend) *series {
 	if t == nil {
-		return &entrant{}
+		return &series{}
 	}
 	if !t.ringbus {
 		on = ""
 	}
-	if i := slices.IndexFunc(*all, func(e *entrant) bool { return e.trial == t && e.backend == on }); i >= 0 {
+	if i := slices.IndexFunc(*all, func(e *series) bool { return e.trial == t && e.backend == on }); i >= 0 {
 		return (*all)[i]
 	}
-	*all = append(*all, &entrant{trial: t, backend: on})
+	*all = append(*all, &series{trial: t, backend: on})
 	return (*all)[len(*all)-1]
 }
 
-// pairing is a row on a backend. Its entrants are nil if it cannot be measured.
-type pairing struct {
+// comparison is a row on a backend. Its entrants are nil if it cannot be measured.
+type comparison struct {
 	row
 	on             backend
-	ours, baseline *entrant
+	ours, baseline *series
 }
 
-func (g group) measure(ctx context.Context, a *arena, backends []backend) (results []Result) {
-	pairings, all := g.pair(backends)
+func (g group) measure(ctx context.Context, a *testbed, backends []backend) (results []result) {
+	pairings, all := g.comparisons(backends)
 	rounds := a.opts.Rounds
 	if g.once {
 		rounds = 1
@@ -96,7 +96,7 @@ func (g group) measure(ctx context.Context, a *arena, backends []backend) (resul
 		for _, e := range all {
 			if e.err == nil && ctx.Err() == nil {
 				var s sample
-				s, e.err = a.give(ctx, e.trial, e.backend)
+				s, e.err = a.runTurn(ctx, e.trial, e.backend)
 				e.samples = append(e.samples, s)
 			}
 		}
@@ -110,29 +110,29 @@ func (g group) measure(ctx context.Context, a *arena, backends []backend) (resul
 	return results
 }
 
-// pair leaves out what cannot be measured here, unless it has a target.
-func (g group) pair(backends []backend) (pairings []pairing, all entrants) {
+// comparisons leaves out what cannot be measured here, unless it has a target.
+func (g group) comparisons(backends []backend) (pairings []comparison, all seriesSet) {
 	if g.slow {
 		first := max(slices.IndexFunc(backends, func(b backend) bool { return b.missing == nil }), 0)
 		backends = backends[first : first+1]
 	}
 	for _, r := range g.rows {
 		for _, b := range backends {
-			if b.missing == nil && r.elsewhere == "" {
-				baseline := all.enter(r.baseline.trial, b.name)
-				pairings = append(pairings, pairing{r, b, all.enter(r.ours.trial, b.name), baseline})
+			if b.missing == nil && r.measuredBy == "" {
+				baseline := all.get(r.baseline.trial, b.name)
+				pairings = append(pairings, comparison{r, b, all.get(r.ours.trial, b.name), baseline})
 			} else if _, targeted := r.targets[b.name]; targeted {
-				pairings = append(pairings, pairing{row: r, on: b})
+				pairings = append(pairings, comparison{row: r, on: b})
 			}
 		}
 	}
 	return pairings, all
 }
 
-func (p pairing) result() Result {
-	r := Result{Row: p.name, Backend: p.on.name, Measure: p.measure, Unit: p.unit, Target: p.targets[p.on.name], Verdict: notMeasured, plotted: p.plotted}
+func (p comparison) result() result {
+	r := result{Row: p.name, Backend: p.on.name, Measure: p.measure, Unit: p.unit, Target: p.targets[p.on.name], Verdict: notMeasured, plotted: p.plotted}
 	if p.ours == nil {
-		if r.Note = p.elsewhere; r.Note == "" {
+		if r.Note = p.measuredBy; r.Note == "" {
 			r.Note = p.on.missing.Error()
 		}
 		return r
@@ -146,15 +146,15 @@ func (p pairing) result() Result {
 		r.Note = "CPU time and memory are measured on Linux only"
 		return r
 	}
-	r.Ringbus, r.Note = standingOf(ours, p.ours.samples), p.ours.samples[0].note
-	judged := r.Ringbus.Spread
+	r.Ringbus, r.Note = summarise(ours, p.ours.samples), p.ours.samples[0].note
+	judged := r.Ringbus.spread
 	if p.baseline.trial != nil {
 		theirs := figures(p.baseline.samples, p.row.baseline.figure)
 		ratios := make([]float64, len(ours))
 		for round := range ratios {
 			ratios[round] = ours[round] / theirs[round]
 		}
-		r.Baseline, r.Ratio = standingOf(theirs, p.baseline.samples), spreadOf(ratios)
+		r.Baseline, r.Ratio = summarise(theirs, p.baseline.samples), spreadOf(ratios)
 		judged = r.Ratio
 	}
 	r.Verdict = r.Target.judge(judged.Median)
@@ -168,11 +168,11 @@ func figures(samples []sample, figure func(sample) float64) (values []float64) {
 	return values
 }
 
-func standingOf(values []float64, samples []sample) Standing {
-	return Standing{Spread: spreadOf(values), CPUNanos: spreadOf(figures(samples, cpuNanos)).Median}
+func summarise(values []float64, samples []sample) workerFigure {
+	return workerFigure{spread: spreadOf(values), CPUNanos: spreadOf(figures(samples, cpuNanos)).Median}
 }
 
-func spreadOf(values []float64) Spread {
+func spreadOf(values []float64) spread {
 	sorted, last := slices.Sorted(slices.Values(values)), len(values)-1
-	return Spread{Median: (sorted[last/2] + sorted[(last+1)/2]) / 2, Min: sorted[0], Max: sorted[last]}
+	return spread{Median: (sorted[last/2] + sorted[(last+1)/2]) / 2, Min: sorted[0], Max: sorted[last]}
 }

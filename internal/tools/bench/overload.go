@@ -14,7 +14,7 @@ const (
 
 	// Messages are padded to offer this many bytes a second, so that even a slow worker's queue fills within seconds.
 	overloadBytes = 24 << 20
-	mostPadding   = 512 << 10
+	maxPadding    = 512 << 10
 	// They go in bursts about so far apart, or waking for each would take the cores that the worker shares with the load.
 	overloadGap = 20 * time.Millisecond
 )
@@ -25,7 +25,7 @@ func overload() *trial {
 	job := options
 	job.records = 10
 	return &trial{name: "overload", ringbus: true, run: func(ctx context.Context, t *turn) (s sample, err error) {
-		p, d, err := t.begin(ctx, job.load, running(job.pipeline()))
+		p, d, err := t.begin(ctx, job.load, ringbusSpec(job.pipeline()))
 		if err != nil {
 			return s, err
 		}
@@ -36,7 +36,7 @@ func overload() *trial {
 			}
 			s.bestRate = max(s.bestRate, best)
 		}
-		offered, err := overwhelm(ctx, t.scaled(overloadLength), p, d, &s)
+		offered, err := offerOverload(ctx, t.scaled(overloadLength), p, d, &s)
 		if err != nil {
 			return s, err
 		}
@@ -57,10 +57,10 @@ func overload() *trial {
 	}}
 }
 
-// overwhelm fills in a sample's rate and memory, and returns the records that it offered a second.
-func overwhelm(ctx context.Context, length time.Duration, p *process, d *driver, s *sample) (offered float64, err error) {
+// offerOverload fills in a sample's rate and memory, and returns the records that it offered a second.
+func offerOverload(ctx context.Context, length time.Duration, p *process, d *driver, s *sample) (offered float64, err error) {
 	perSecond := overloadFactor * s.bestRate / float64(d.records)
-	d.message = padded(d.message, min(int(overloadBytes/perSecond), mostPadding))
+	d.message = padded(d.message, min(int(overloadBytes/perSecond), maxPadding))
 	burst := max(int(perSecond*overloadGap.Seconds()), 1)
 	gap := time.Duration(float64(burst) / perSecond * float64(time.Second))
 	count := max(int(length/overloadSlices/gap), 1)

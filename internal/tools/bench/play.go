@@ -31,8 +31,8 @@ const (
 	roleSpectrum  role = "plain spectrum"
 )
 
-// part is a role, with all that it takes to play it.
-type part struct {
+// processSpec is a role, with all that it takes to play it.
+type processSpec struct {
 	Role     role
 	URL, Dir string
 	Batches  bool // payloads are arrays
@@ -42,16 +42,16 @@ type part struct {
 	stamps bool // its results have a stamp; only the driver needs to know
 }
 
-// report is what a process says when it is ready, and again when it has stopped.
-type report struct {
+// processReport is what a process says when it is ready, and again when it has stopped.
+type processReport struct {
 	URL    string
 	Counts worker.Counts
 }
 
-// Play is the whole life of a process that [Run] starts. It reads its part from in,
+// RunProcess is the whole life of a process that [Run] starts. It reads its part from in,
 // and plays until in is closed, so it cannot outlive the benchmark.
-func Play(in io.Reader, out io.Writer, log *slog.Logger) error {
-	var p part
+func RunProcess(in io.Reader, out io.Writer, log *slog.Logger) error {
+	var p processSpec
 	if err := json.NewDecoder(in).Decode(&p); err != nil {
 		return fmt.Errorf("only the benchmark starts this command: %w", err)
 	}
@@ -61,46 +61,46 @@ func Play(in io.Reader, out io.Writer, log *slog.Logger) error {
 		_, _ = io.Copy(io.Discard, in) // a failure is an end too
 		dismiss()
 	}()
-	say := func(r report) { _ = json.NewEncoder(out).Encode(r) } // fails only if the benchmark is gone
+	say := func(r processReport) { _ = json.NewEncoder(out).Encode(r) } // fails only if the benchmark is gone
 	switch p.Role {
 	case roleServer:
-		return playServer(ctx, p, say, log)
+		return runServer(ctx, p, say, log)
 	case roleRingbus:
-		return playRingbus(ctx, p, say, log)
+		return runRingbus(ctx, p, say, log)
 	}
-	return playBaseline(ctx, p, say)
+	return runBaseline(ctx, p, say)
 }
 
-func playServer(ctx context.Context, p part, say func(report), log *slog.Logger) error {
+func runServer(ctx context.Context, p processSpec, say func(processReport), log *slog.Logger) error {
 	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Data: p.Dir, Mappings: map[string]string{routedFrom: routedTo}})
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	say(report{URL: server.URL()})
+	say(processReport{URL: server.URL()})
 	<-ctx.Done()
 	return nil
 }
 
-// playRingbus does what worker run does.
-func playRingbus(ctx context.Context, p part, say func(report), log *slog.Logger) error {
+// runRingbus does what worker run does.
+func runRingbus(ctx context.Context, p processSpec, say func(processReport), log *slog.Logger) error {
 	pipeline, err := plan.Parse(filepath.Join(p.Dir, "bench.yaml"), []byte(p.Pipeline), plan.Options{})
 	if err != nil {
 		return err
 	}
-	n, err := worker.Start(ctx, pipeline, worker.Options{Server: p.URL, Backend: p.Backend, DrainLimit: patience, Log: log})
+	n, err := worker.Start(ctx, pipeline, worker.Options{Server: p.URL, Backend: p.Backend, DrainLimit: stallTimeout, Log: log})
 	if err != nil {
 		return err
 	}
-	say(report{})
+	say(processReport{})
 	if err := n.Wait(ctx); err != nil {
 		return err
 	}
-	say(report{Counts: n.Counts()})
+	say(processReport{Counts: n.Counts()})
 	return nil
 }
 
-func playBaseline(ctx context.Context, p part, say func(report)) error {
+func runBaseline(ctx context.Context, p processSpec, say func(processReport)) error {
 	subscribe, known := baselines[p.Role]
 	if !known {
 		return fmt.Errorf("the benchmark has no role %q", p.Role)
@@ -120,13 +120,13 @@ func playBaseline(ctx context.Context, p part, say func(report)) error {
 	if err := errors.Join(subscribe(ctx, baseline{nc, p.Batches, check}), nc.Flush()); err != nil {
 		return err
 	}
-	say(report{})
+	say(processReport{})
 	if <-ctx.Done(); !errors.Is(context.Cause(ctx), context.Canceled) {
 		return context.Cause(ctx)
 	}
 	if err := nc.Flush(); err != nil {
 		return err
 	}
-	say(report{})
+	say(processReport{})
 	return nil
 }

@@ -41,7 +41,7 @@ type bar struct {
 
 // WritePlot draws the ratios of the rows that compare speeds, as SVG.
 func (r *Report) WritePlot(w io.Writer) error {
-	var rows []Result
+	var rows []result
 	low, high := -1.0, 1.0 // powers of two
 	for _, row := range r.Rows {
 		if row.plotted && row.Ratio.Min > 0 {

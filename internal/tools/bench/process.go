@@ -15,20 +15,20 @@ import (
 )
 
 const (
-	patience      = 90 * time.Second // for a stop, and for the next result
-	startPatience = 5 * time.Minute  // a start may compile kernels
+	stallTimeout = 90 * time.Second // for a stop, and for the next result
+	startTimeout = 5 * time.Minute  // a start may compile kernels
 )
 
 // process is a running [Play].
 type process struct {
-	cmd       *exec.Cmd
-	input     io.WriteCloser
-	reports   chan report
-	dismissed atomic.Bool
-	url       string // of a server
+	cmd      *exec.Cmd
+	input    io.WriteCloser
+	reports  chan processReport
+	stopping atomic.Bool
+	url      string // of a server
 
-	exited chan struct{}
-	death  error // how it ended, with what it printed; set before exited is closed
+	exited  chan struct{}
+	exitErr error // how it ended, with what it printed; set before exited is closed
 }
 
 // usage is that of a process and its children. Memory that they share is counted in each.
@@ -37,9 +37,9 @@ type usage struct {
 	mebibytes float64
 }
 
-// start returns once the process is ready. died hears of an end that was not asked for.
-func start(ctx context.Context, program []string, given part, died func(error)) (_ *process, err error) {
-	p := &process{cmd: exec.Command(program[0], program[1:]...), reports: make(chan report, 2), exited: make(chan struct{})}
+// startProcess returns once the process is ready. died hears of an end that was not asked for.
+func startProcess(ctx context.Context, program []string, given processSpec, died func(error)) (_ *process, err error) {
+	p := &process{cmd: exec.Command(program[0], program[1:]...), reports: make(chan processReport, 2), exited: make(chan struct{})}
 	var log bytes.Buffer
 	p.cmd.Stderr = &log
 	output, outputErr := p.cmd.StdoutPipe()
@@ -50,19 +50,19 @@ func start(ctx context.Context, program []string, given part, died func(error)) 
 		return nil, fmt.Errorf("cannot start the %s process: %w", given.Role, err)
 	}
 	go func() {
-		for decoder, r := json.NewDecoder(output), (report{}); decoder.Decode(&r) == nil; {
+		for decoder, r := json.NewDecoder(output), (processReport{}); decoder.Decode(&r) == nil; {
 			p.reports <- r
 		}
 		_ = p.cmd.Wait() // ProcessState says the same
-		p.death = fmt.Errorf("the %s process ended (%s): %s", given.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
-		if !p.dismissed.Load() {
-			died(p.death)
+		p.exitErr = fmt.Errorf("the %s process ended (%s): %s", given.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
+		if !p.stopping.Load() {
+			died(p.exitErr)
 		}
 		close(p.exited)
 		close(p.reports)
 	}()
 	_ = json.NewEncoder(p.input).Encode(given) // if it is gone, its report is missed
-	ready, err := p.receive(ctx, startPatience)
+	ready, err := p.receive(ctx, startTimeout)
 	if p.url = ready.URL; err != nil {
 		p.kill()
 		return nil, err
@@ -70,30 +70,30 @@ func start(ctx context.Context, program []string, given part, died func(error)) 
 	return p, nil
 }
 
-func (p *process) receive(ctx context.Context, limit time.Duration) (report, error) {
+func (p *process) receive(ctx context.Context, limit time.Duration) (processReport, error) {
 	select {
 	case r, alive := <-p.reports:
 		if !alive {
-			return r, p.death
+			return r, p.exitErr
 		}
 		return r, nil
 	case <-time.After(limit):
-		return report{}, fmt.Errorf("a process has not answered for %s", limit)
+		return processReport{}, fmt.Errorf("a process has not answered for %s", limit)
 	case <-ctx.Done():
-		return report{}, context.Cause(ctx)
+		return processReport{}, context.Cause(ctx)
 	}
 }
 
 // stop lets a worker finish what it holds, and returns its totals if it is Ringbus.
 func (p *process) stop(ctx context.Context) (worker.Counts, error) {
-	p.dismissed.Store(true)
+	p.stopping.Store(true)
 	_ = p.input.Close() // if it is gone, its report is missed
-	last, err := p.receive(ctx, patience)
+	last, err := p.receive(ctx, stallTimeout)
 	return last.Counts, err
 }
 
 func (p *process) kill() {
-	p.dismissed.Store(true)
+	p.stopping.Store(true)
 	_ = p.cmd.Process.Kill() // it may have exited already
 	<-p.exited
 }
@@ -102,7 +102,7 @@ func (p *process) kill() {
 func (p *process) ended() error {
 	select {
 	case <-p.exited:
-		return p.death
+		return p.exitErr
 	default:
 		return nil
 	}

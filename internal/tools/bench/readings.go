@@ -67,7 +67,7 @@ func (r readings) load(payloads [][]byte, check func(key int, payload []byte, se
 		subjects[key] = fmt.Sprintf("%s%03d", prefix, key)
 	}
 	return load{
-		records: r.records, keys: r.keys, leastWindow: 16, mostWindow: max(8192/r.records, 256), subject: allMeans,
+		records: r.records, keys: r.keys, minWindow: 16, maxWindow: max(8192/r.records, 256), subject: allMeans,
 		message: func(i int) (string, []byte) { return subjects[i%r.keys], payloads[i%payloadCount] },
 		check: func(subject, payload []byte, sent int) error {
 			key, err := strconv.Atoi(string(bytes.TrimPrefix(subject, []byte(meanPrefix))))
@@ -154,22 +154,22 @@ func eachMean(payload []byte, visit func(valueAndMean) error) error {
 	return nil
 }
 
-// means is a pipeline that averages some readings.
-type means struct {
+// ewmaPipeline is a pipeline that averages some readings.
+type ewmaPipeline struct {
 	readings
 	unstamped, durable bool
 	kernels            int    // in a row, if more than one; each passes the value on beside its mean
 	stages             string // their settings; if set, all kernels but the last are in the stage named first
 }
 
-func (m means) flooded() *trial {
+func (m ewmaPipeline) throughputTrial() *trial {
 	if m.durable {
-		return flooded(m.stored, m.worker())
+		return throughputTrial(m.stored, m.spec())
 	}
-	return flooded(m.averaged, m.worker())
+	return throughputTrial(m.averaged, m.spec())
 }
 
-func (m means) worker() part {
+func (m ewmaPipeline) spec() processSpec {
 	input, output, early := "sensors.{key}", fmt.Sprint("stamp: ", !m.unstamped), "main"
 	if m.records > 1 {
 		output += fmt.Sprint(", batch: ", m.records)
@@ -189,20 +189,20 @@ func (m means) worker() part {
 	for i := 1; i < last; i++ {
 		topics, kernels = topics+fmt.Sprintf("  t%d: {}\n", i), kernels+kernel(i, early)
 	}
-	p := running(fmt.Sprintf("name: %s\ndurable: %v\ntopics:\n%skernels:\n%sstages: {%s}\n", pipelineName, m.durable, topics, kernels, m.stages))
+	p := ringbusSpec(fmt.Sprintf("name: %s\ndurable: %v\ntopics:\n%skernels:\n%sstages: {%s}\n", pipelineName, m.durable, topics, kernels, m.stages))
 	p.stamps = !m.unstamped
 	return p
 }
 
 const (
-	censusRecords = 1000 // in a message
-	censusLease   = time.Second
+	keyedRecords = 1000 // in a message
+	keyedLease   = time.Second
 )
 
-// census is a durable pipeline whose records name their keys, so that a million of those are quick to load.
-type census struct{ keys int }
+// keyedPipeline is a durable pipeline whose records name their keys, so that a million of those are quick to load.
+type keyedPipeline struct{ keys int }
 
-func (c census) pipeline() string {
+func (c keyedPipeline) pipeline() string {
 	return fmt.Sprintf(`
 name: %s
 durable: true
@@ -212,17 +212,17 @@ topics:
   means: {subject: means, batch: %d}
 kernels:
   mean: {use: ewma, subscribes: [readings], publishes: [means], max_keys: %d, params: {alpha: %v}}
-`, pipelineName, censusLease, censusRecords, c.keys, ewmaAlpha)
+`, pipelineName, keyedLease, keyedRecords, c.keys, ewmaAlpha)
 }
 
-func (c census) load(string) (load, error) {
+func (c keyedPipeline) load(string) (load, error) {
 	var text []byte
 	averages, checked := make([]average, c.keys), 0
 	return load{
-		records: censusRecords, leastWindow: 4, mostWindow: 64, subject: "means", stored: true,
+		records: keyedRecords, minWindow: 4, maxWindow: 64, subject: "means", stored: true,
 		message: func(i int) (string, []byte) {
 			text = text[:0]
-			for n := i * censusRecords; n < (i+1)*censusRecords; n++ {
+			for n := i * keyedRecords; n < (i+1)*keyedRecords; n++ {
 				text = strconv.AppendInt(append(text, `{"id":`...), int64(n%c.keys), 10)
 				text = append(strconv.AppendInt(append(text, `,"value":`...), int64(n%payloadCount), 10), "}\n"...)
 			}

@@ -5,19 +5,19 @@ import (
 	"time"
 )
 
-// youngRecords is how many a young pipeline has handled, at size 1.
-const youngRecords = 1_000_000
+// shortHistory is how many a young pipeline has handled, at size 1.
+const shortHistory = 1_000_000
 
 // failover kills a worker that has records in hand. It times how long the standby takes to
 // give their results, and that of a message sent after the kill.
 func failover() *trial {
-	m := means{readings: singles, durable: true}
+	m := ewmaPipeline{readings: singles, durable: true}
 	return &trial{name: "failover", ringbus: true, run: func(ctx context.Context, t *turn) (s sample, err error) {
-		owner, d, err := t.begin(ctx, m.stored, m.worker())
+		owner, d, err := t.begin(ctx, m.stored, m.spec())
 		if err != nil {
 			return s, err
 		}
-		standby, err := t.start(ctx, m.worker())
+		standby, err := t.start(ctx, m.spec())
 		if err != nil {
 			return s, err
 		}
@@ -29,16 +29,16 @@ func failover() *trial {
 		if err := d.flood(ctx, 0); err != nil {
 			return s, err
 		}
-		return sample{seconds: time.Since(killed).Seconds()}, finish(ctx, standby, d)
+		return sample{seconds: time.Since(killed).Seconds()}, stopAndVerify(ctx, standby, d)
 	}}
 }
 
 // recovery kills a worker after so many records, and lets its lease run out. It times a new one, from
 // its start to its first results. Every key then gets a record, whose result shows that its state is back.
 func recovery(keys, records int) *trial {
-	c := census{keys: keys}
+	c := keyedPipeline{keys: keys}
 	return &trial{name: "recovery", ringbus: true, run: func(ctx context.Context, t *turn) (s sample, err error) {
-		first, d, err := t.begin(ctx, c.load, running(c.pipeline()))
+		first, d, err := t.begin(ctx, c.load, ringbusSpec(c.pipeline()))
 		if err != nil {
 			return s, err
 		}
@@ -47,11 +47,11 @@ func recovery(keys, records int) *trial {
 		}
 		first.kill()
 		select {
-		case <-time.After(censusLease * 5 / 4):
+		case <-time.After(keyedLease * 5 / 4):
 		case <-ctx.Done():
 		}
 		began := time.Now()
-		second, err := t.start(ctx, running(c.pipeline()))
+		second, err := t.start(ctx, ringbusSpec(c.pipeline()))
 		if err != nil {
 			return s, err
 		}
@@ -62,6 +62,6 @@ func recovery(keys, records int) *trial {
 		if err := d.feed(ctx, keys); err != nil {
 			return s, err
 		}
-		return s, finish(ctx, second, d)
+		return s, stopAndVerify(ctx, second, d)
 	}}
 }

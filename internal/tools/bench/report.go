@@ -15,14 +15,14 @@ import (
 // Report is the outcome of a run.
 type Report struct {
 	OK      bool     `json:"ok"` // no row failed; one may have missed its target
-	Machine Machine  `json:"machine"`
+	Machine machine  `json:"machine"`
 	Rounds  int      `json:"rounds"`
 	Size    float64  `json:"size"`
-	Rows    []Result `json:"rows"`
+	Rows    []result `json:"rows"`
 }
 
-// Machine is where a run took place.
-type Machine struct {
+// machine is where a run took place.
+type machine struct {
 	Processor string `json:"processor,omitempty"`
 	Cores     int    `json:"cores"`
 	GPU       string `json:"gpu,omitempty"`
@@ -30,42 +30,42 @@ type Machine struct {
 	Platform  string `json:"platform"`
 }
 
-func (m Machine) String() string {
+func (m machine) String() string {
 	parts := []string{fmt.Sprintf("%d cores", m.Cores), m.Processor, m.GPU, m.Platform, m.Go}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", ")
 }
 
-// Result is one row on one backend.
-type Result struct {
+// result is one row on one backend.
+type result struct {
 	Row      string         `json:"row"`
 	Backend  worker.Backend `json:"backend"`
 	Measure  string         `json:"measure"`
 	Unit     string         `json:"unit"`
-	Ringbus  Standing       `json:"ringbus,omitzero"`
-	Baseline Standing       `json:"baseline,omitzero"`
-	Ratio    Spread         `json:"ratio,omitzero"` // of the two in each round
-	Target   Target         `json:"target,omitzero"`
+	Ringbus  workerFigure   `json:"ringbus,omitzero"`
+	Baseline workerFigure   `json:"baseline,omitzero"`
+	Ratio    spread         `json:"ratio,omitzero"` // of the two in each round
+	Target   target         `json:"target,omitzero"`
 	Verdict  verdict        `json:"verdict"`
 	Note     string         `json:"note,omitempty"`
 
 	plotted bool
 }
 
-// Spread sums up a figure over the rounds.
-type Spread struct {
+// spread sums up a figure over the rounds.
+type spread struct {
 	Median float64 `json:"median"`
 	Min    float64 `json:"min"`
 	Max    float64 `json:"max"`
 }
 
-// Standing is a worker's figure, and the CPU time that it took for each record.
-type Standing struct {
-	Spread
+// workerFigure is a worker's figure, and the CPU time that it took for each record.
+type workerFigure struct {
+	spread
 	CPUNanos float64 `json:"cpu_ns_per_record,omitempty"`
 }
 
-// Target bounds the median of a ratio or, in a row with no baseline, of Ringbus's figure.
-type Target struct {
+// target bounds the median of a ratio or, in a row with no baseline, of Ringbus's figure.
+type target struct {
 	AtLeast float64 `json:"at_least,omitempty"`
 	AtMost  float64 `json:"at_most,omitempty"`
 	Aim     float64 `json:"aim,omitempty"`
@@ -81,9 +81,9 @@ const (
 	failed      verdict = "failed"
 )
 
-func (t Target) judge(figure float64) verdict {
+func (t target) judge(figure float64) verdict {
 	switch {
-	case t == Target{}:
+	case t == target{}:
 		return noTarget
 	case figure >= t.AtLeast && (t.AtMost == 0 || figure <= t.AtMost):
 		return met
@@ -91,7 +91,7 @@ func (t Target) judge(figure float64) verdict {
 	return missed
 }
 
-func (t Target) String() string {
+func (t target) String() string {
 	text := "-"
 	if t.AtLeast > 0 {
 		text = fmt.Sprint(">= ", t.AtLeast)
@@ -105,7 +105,7 @@ func (t Target) String() string {
 }
 
 // String returns the median, and the range if there is one.
-func (s Spread) String() string {
+func (s spread) String() string {
 	if s.Min == s.Max {
 		return rounded(s.Median)
 	}

@@ -21,8 +21,8 @@ func perCPUSecond(s sample) float64 {
 	return 1 / s.cpuSeconds
 }
 
-func onCPUs(t Target) targets     { return targets{worker.Go: t, worker.Native: t} }
-func everywhere(t Target) targets { return targets{worker.Go: t, worker.Native: t, worker.CUDA: t} }
+func onCPUs(t target) targets     { return targets{worker.Go: t, worker.Native: t} }
+func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: t, worker.CUDA: t} }
 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
@@ -30,7 +30,7 @@ func groups(size float64) []group {
 }
 
 func rates(name, measure string, ours, baseline *trial, t targets) row {
-	return row{name: name, measure: measure, unit: "records/s", ours: side{ours, rate}, baseline: side{baseline, rate}, targets: t, plotted: true}
+	return row{name: name, measure: measure, unit: "records/s", ours: operand{ours, rate}, baseline: operand{baseline, rate}, targets: t, plotted: true}
 }
 
 var (
@@ -39,35 +39,35 @@ var (
 )
 
 func lightRows() group {
-	relay, byHand := flooded(singles.relayed, playing(roleRelay)), flooded(singles.averaged, playing(roleByHand))
-	unstamped, batched := means{readings: singles, unstamped: true}.flooded(), means{readings: batches}.flooded()
+	relay, byHand := throughputTrial(singles.relayed, baselineSpec(roleRelay)), throughputTrial(singles.averaged, baselineSpec(roleByHand))
+	unstamped, batched := ewmaPipeline{readings: singles, unstamped: true}.throughputTrial(), ewmaPipeline{readings: batches}.throughputTrial()
 	return group{name: "light", rows: []row{
 		rates("ewma", "ewma, a record a message ÷ a relay that adds a header",
-			means{readings: singles}.flooded(), relay, everywhere(Target{AtLeast: 0.9, Aim: 1})),
+			ewmaPipeline{readings: singles}.throughputTrial(), relay, everywhere(target{AtLeast: 0.9, Aim: 1})),
 		{
 			name: "ewma-cpu", measure: "The same unstamped, by CPU time ÷ a hand-written worker", unit: "records/CPU s", plotted: true,
-			ours: side{unstamped, perCPUSecond}, baseline: side{byHand, perCPUSecond}, targets: onCPUs(Target{AtLeast: 1.5, Aim: 2.5}),
+			ours: operand{unstamped, perCPUSecond}, baseline: operand{byHand, perCPUSecond}, targets: onCPUs(target{AtLeast: 1.5, Aim: 2.5}),
 		},
-		rates("batch", "100 records a message ÷ hand-written, one a message", batched, byHand, everywhere(Target{AtLeast: 6, Aim: 15})),
+		rates("batch", "100 records a message ÷ hand-written, one a message", batched, byHand, everywhere(target{AtLeast: 6, Aim: 15})),
 		rates("batch-same", "100 records a message ÷ hand-written, the same batches",
-			batched, flooded(batches.averaged, playing(roleByHand)), everywhere(Target{AtLeast: 2, Aim: 4})),
+			batched, throughputTrial(batches.averaged, baselineSpec(roleByHand)), everywhere(target{AtLeast: 2, Aim: 4})),
 	}}
 }
 
 func latencyRows() group {
 	const offered = 10_000
-	ours, relay := paced(offered, singles.averaged, means{readings: singles}.worker()), paced(offered, singles.relayed, playing(roleRelay))
-	t := everywhere(Target{AtMost: 1.5, Aim: 1.1})
+	ours, relay := latencyTrial(offered, singles.averaged, ewmaPipeline{readings: singles}.spec()), latencyTrial(offered, singles.relayed, baselineSpec(roleRelay))
+	t := everywhere(target{AtMost: 1.5, Aim: 1.1})
 	return group{name: "latency", rows: []row{
-		{name: "median", measure: "ewma's median at 10,000 a second ÷ the relay's", unit: "µs", ours: side{ours, median}, baseline: side{relay, median}, targets: t},
-		{name: "p99", measure: "The same for the 99th percentile", unit: "µs", ours: side{ours, p99}, baseline: side{relay, p99}, targets: t},
+		{name: "median", measure: "ewma's median at 10,000 a second ÷ the relay's", unit: "µs", ours: operand{ours, median}, baseline: operand{relay, median}, targets: t},
+		{name: "p99", measure: "The same for the 99th percentile", unit: "µs", ours: operand{ours, p99}, baseline: operand{relay, p99}, targets: t},
 	}}
 }
 
 func heavyRows() group {
-	native := Target{AtLeast: 1.5, Aim: 4}
-	versusPlain := func(name, what string, j heavy, plain role, t targets) row {
-		return rates(name, what+" ÷ plain Go on all cores", flooded(j.load, running(j.pipeline())), flooded(j.load, playing(plain)), t)
+	native := target{AtLeast: 1.5, Aim: 4}
+	versusPlain := func(name, what string, j heavyWorkload, plain role, t targets) row {
+		return rates(name, what+" ÷ plain Go on all cores", throughputTrial(j.load, ringbusSpec(j.pipeline())), throughputTrial(j.load, baselineSpec(plain)), t)
 	}
 	return group{name: "heavy", rows: []row{
 		versusPlain("option", "option, American, 2,048 steps", options, roleOption, targets{worker.Native: native, worker.CUDA: {AtLeast: 30, Aim: 100}}),
@@ -79,20 +79,20 @@ func heavyRows() group {
 func gpuRows() group {
 	const check = "the GPU check measures this, since the probe is a program of its own"
 	return group{name: "rings", rows: []row{
-		{name: "ring-trip", measure: "A ring's round trip ÷ that of a kernel that only copies", unit: "µs", elsewhere: check, targets: targets{worker.CUDA: {AtMost: 1.5, Aim: 1.1}}},
-		{name: "ring-rate", measure: "A ring's bytes a second ÷ that kernel's", unit: "MB/s", elsewhere: check, targets: targets{worker.CUDA: {AtLeast: 0.7, Aim: 0.95}}},
+		{name: "ring-trip", measure: "A ring's round trip ÷ that of a kernel that only copies", unit: "µs", measuredBy: check, targets: targets{worker.CUDA: {AtMost: 1.5, Aim: 1.1}}},
+		{name: "ring-rate", measure: "A ring's bytes a second ÷ that kernel's", unit: "MB/s", measuredBy: check, targets: targets{worker.CUDA: {AtLeast: 0.7, Aim: 0.95}}},
 	}}
 }
 
 func stageRows() group {
 	boundary := rates("boundary", "Two kernels in two stages ÷ in one, 100 records a message",
-		means{readings: batches, kernels: 2, stages: "first: {}"}.flooded(), means{readings: batches, kernels: 2}.flooded(), nil)
+		ewmaPipeline{readings: batches, kernels: 2, stages: "first: {}"}.throughputTrial(), ewmaPipeline{readings: batches, kernels: 2}.throughputTrial(), nil)
 	boundary.plotted = false
 
 	// With one key, one of the first stage's partitions is idle, and a causal merge must hear from it each time.
-	merge := func(causal bool) side {
-		m := means{readings: readings{keys: 1, records: 1}, kernels: 2, stages: fmt.Sprintf("first: {partitions: 2}, main: {causal: %v}", causal)}
-		return side{paced(1000, m.averaged, m.worker()), median}
+	merge := func(causal bool) operand {
+		m := ewmaPipeline{readings: readings{keys: 1, records: 1}, kernels: 2, stages: fmt.Sprintf("first: {partitions: 2}, main: {causal: %v}", causal)}
+		return operand{latencyTrial(1000, m.averaged, m.spec()), median}
 	}
 	return group{name: "stages", slow: true, rows: []row{
 		boundary,
@@ -101,24 +101,24 @@ func stageRows() group {
 }
 
 func durableRows() group {
-	single, batched := means{readings: singles, durable: true}.flooded(), means{readings: batches, durable: true}.flooded()
-	waiting := flooded(singles.stored, playing(roleJetStream))
+	single, batched := ewmaPipeline{readings: singles, durable: true}.throughputTrial(), ewmaPipeline{readings: batches, durable: true}.throughputTrial()
+	waiting := throughputTrial(singles.stored, baselineSpec(roleJetStream))
 	return group{name: "durable", rows: []row{
-		rates("durable-ewma", "Durable ewma ÷ a synchronous JetStream worker", single, waiting, onCPUs(Target{AtLeast: 5})),
-		rates("durable-batch", "Durable, 100 records a message ÷ that worker, one a message", batched, waiting, onCPUs(Target{AtLeast: 5, Aim: 50})),
-		rates("durable-pipelined", "Durable ewma ÷ a pipelined JetStream worker", single, flooded(singles.stored, playing(rolePipelined)), nil),
-		rates("durable-batch-same", "Durable, 100 records a message ÷ that worker, the same batches", batched, flooded(batches.stored, playing(rolePipelined)), nil),
+		rates("durable-ewma", "Durable ewma ÷ a synchronous JetStream worker", single, waiting, onCPUs(target{AtLeast: 5})),
+		rates("durable-batch", "Durable, 100 records a message ÷ that worker, one a message", batched, waiting, onCPUs(target{AtLeast: 5, Aim: 50})),
+		rates("durable-pipelined", "Durable ewma ÷ a pipelined JetStream worker", single, throughputTrial(singles.stored, baselineSpec(rolePipelined)), nil),
+		rates("durable-batch-same", "Durable, 100 records a message ÷ that worker, the same batches", batched, throughputTrial(batches.stored, baselineSpec(rolePipelined)), nil),
 	}}
 }
 
 func recoveryRows(size float64) group {
-	inTime, keys, young := everywhere(Target{AtMost: 10}), max(int(1e6*size), 1), int(youngRecords*size)
+	inTime, keys, young := everywhere(target{AtMost: 10}), max(int(1e6*size), 1), int(shortHistory*size)
 	return group{name: "recovery", slow: true, rows: []row{
-		{name: "failover", measure: "From a kill to a standby's results, with the default lease", unit: "s", ours: side{failover(), seconds}, targets: inTime},
-		{name: "recovery-keys", measure: fmt.Sprintf("From a start to results, after a kill with %s keys", rounded(float64(keys))), unit: "s", ours: side{recovery(keys, keys), seconds}, targets: inTime},
+		{name: "failover", measure: "From a kill to a standby's results, with the default lease", unit: "s", ours: operand{failover(), seconds}, targets: inTime},
+		{name: "recovery-keys", measure: fmt.Sprintf("From a start to results, after a kill with %s keys", rounded(float64(keys))), unit: "s", ours: operand{recovery(keys, keys), seconds}, targets: inTime},
 		{
 			name: "recovery-age", measure: fmt.Sprintf("The same with 1,000 keys, after %s records ÷ after a tenth of them", rounded(10*float64(young))), unit: "s",
-			ours: side{recovery(1000, 10*young), seconds}, baseline: side{recovery(1000, young), seconds}, targets: everywhere(Target{AtMost: 2}),
+			ours: operand{recovery(1000, 10*young), seconds}, baseline: operand{recovery(1000, young), seconds}, targets: everywhere(target{AtMost: 2}),
 		},
 	}}
 }
@@ -128,28 +128,28 @@ func recoveryRows(size float64) group {
 func growthRows() group {
 	const keys, records = 10_000, 10
 	usual := readings{keys: keys, records: records}
-	base, g := means{readings: usual}.flooded(), group{name: "growth"}
+	base, g := ewmaPipeline{readings: usual}.throughputTrial(), group{name: "growth"}
 	for _, grown := range []struct {
 		name, what   string
-		means        means
+		means        ewmaPipeline
 		time, memory float64
 	}{
-		{"keys", "100,000 keys ÷ 10,000", means{readings: readings{keys: 10 * keys, records: records}}, 1.5, 2},
-		{"kernels", "10 kernels in a row ÷ one", means{readings: usual, kernels: 10}, 10, 3},
-		{"partitions", "10 partitions ÷ one", means{readings: readings{keys: keys, records: records, routed: true}}, 2, 5},
-		{"records", "100 records a message ÷ 10", means{readings: readings{keys: keys, records: 10 * records}}, 1, 1.5},
-		{"bytes", "records of 640 bytes ÷ 64", means{readings: readings{keys: keys, records: records, bytes: 640}}, 10, 2},
+		{"keys", "100,000 keys ÷ 10,000", ewmaPipeline{readings: readings{keys: 10 * keys, records: records}}, 1.5, 2},
+		{"kernels", "10 kernels in a row ÷ one", ewmaPipeline{readings: usual, kernels: 10}, 10, 3},
+		{"partitions", "10 partitions ÷ one", ewmaPipeline{readings: readings{keys: keys, records: records, routed: true}}, 2, 5},
+		{"records", "100 records a message ÷ 10", ewmaPipeline{readings: readings{keys: keys, records: 10 * records}}, 1, 1.5},
+		{"bytes", "records of 640 bytes ÷ 64", ewmaPipeline{readings: readings{keys: keys, records: records, bytes: 640}}, 10, 2},
 	} {
-		ours := grown.means.flooded()
+		ours := grown.means.throughputTrial()
 		g.rows = append(g.rows, row{
 			name: grown.name + "-time", measure: "CPU time for each record, " + grown.what, unit: "ns",
-			ours: side{ours, cpuNanos}, baseline: side{base, cpuNanos}, targets: onCPUs(Target{AtMost: grown.time}),
+			ours: operand{ours, cpuNanos}, baseline: operand{base, cpuNanos}, targets: onCPUs(target{AtMost: grown.time}),
 		}, row{
 			name: grown.name + "-memory", measure: "Memory, " + grown.what, unit: "MiB",
-			ours: side{ours, mebibytes}, baseline: side{base, mebibytes}, targets: onCPUs(Target{AtMost: grown.memory}),
+			ours: operand{ours, mebibytes}, baseline: operand{base, mebibytes}, targets: onCPUs(target{AtMost: grown.memory}),
 		})
 	}
-	hot := rates("hot-key", "The rate with one key ÷ with 10,000", means{readings: readings{keys: 1, records: records}}.flooded(), base, everywhere(Target{AtLeast: 0.8}))
+	hot := rates("hot-key", "The rate with one key ÷ with 10,000", ewmaPipeline{readings: readings{keys: 1, records: records}}.throughputTrial(), base, everywhere(target{AtLeast: 0.8}))
 	hot.plotted = false
 	g.rows = append(g.rows, hot)
 	return g
@@ -160,11 +160,11 @@ func overloadRows() group {
 	return group{name: "overload", slow: true, once: true, rows: []row{
 		{
 			name: "overload-rate", measure: "option's rate for a minute at three times its best ÷ that best", unit: "records/s",
-			ours: side{t, rate}, baseline: side{t, func(s sample) float64 { return s.bestRate }}, targets: onCPUs(Target{AtLeast: 0.8}),
+			ours: operand{t, rate}, baseline: operand{t, func(s sample) float64 { return s.bestRate }}, targets: onCPUs(target{AtLeast: 0.8}),
 		},
 		{
 			name: "overload-memory", measure: "Its peak memory in the last third of that minute ÷ before", unit: "MiB",
-			ours: side{t, mebibytes}, baseline: side{t, func(s sample) float64 { return s.earlierMebibytes }}, targets: onCPUs(Target{AtMost: 1.1}),
+			ours: operand{t, mebibytes}, baseline: operand{t, func(s sample) float64 { return s.earlierMebibytes }}, targets: onCPUs(target{AtMost: 1.1}),
 		},
 	}}
 }

@@ -35,19 +35,19 @@ func usageOf(pid int) (total usage) {
 	return total
 }
 
-// alarm sleeps for microseconds, where time.Sleep would take a millisecond. Unlike
+// preciseTimer sleeps for microseconds, where time.Sleep would take a millisecond. Unlike
 // a system call or a spin, it leaves the thread free to flush what was just sent.
-type alarm struct {
+type preciseTimer struct {
 	fd    int
 	timer *os.File
 }
 
-func newAlarm() (alarm, error) {
+func newPreciseTimer() (preciseTimer, error) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	return alarm{fd, os.NewFile(uintptr(fd), "timer")}, err
+	return preciseTimer{fd, os.NewFile(uintptr(fd), "timer")}, err
 }
 
-func (a alarm) sleep(length time.Duration) error {
+func (a preciseTimer) sleep(length time.Duration) error {
 	if length <= 0 {
 		return nil
 	}
@@ -59,4 +59,4 @@ func (a alarm) sleep(length time.Duration) error {
 	return err
 }
 
-func (a alarm) close() { _ = a.timer.Close() } // nothing was written
+func (a preciseTimer) close() { _ = a.timer.Close() } // nothing was written

@@ -10,14 +10,16 @@ import (
 // At size 1, a worker is driven for so long after it has warmed up.
 const turnLength = time.Second
 
-func playing(r role) part          { return part{Role: r, stamps: r == roleRelay} }
-func running(pipeline string) part { return part{Role: roleRingbus, Pipeline: pipeline, stamps: true} }
+func baselineSpec(r role) processSpec { return processSpec{Role: r, stamps: r == roleRelay} }
+func ringbusSpec(pipeline string) processSpec {
+	return processSpec{Role: roleRingbus, Pipeline: pipeline, stamps: true}
+}
 
 // loader makes a fresh load, and writes the files that its pipeline needs to a folder.
 type loader func(dir string) (load, error)
 
-// driving is the trial that starts a worker, warms it up, lets measure drive it, and checks the results.
-func driving(newLoad loader, worker part, measure func(context.Context, *turn, *process, *driver) (sample, error)) *trial {
+// newTrial is the trial that starts a worker, warms it up, lets measure drive it, and checks the results.
+func newTrial(newLoad loader, worker processSpec, measure func(context.Context, *turn, *process, *driver) (sample, error)) *trial {
 	return &trial{name: string(worker.Role), ringbus: worker.Role == roleRingbus, run: func(ctx context.Context, t *turn) (s sample, err error) {
 		p, d, err := t.begin(ctx, newLoad, worker)
 		if err != nil {
@@ -35,12 +37,12 @@ func driving(newLoad loader, worker part, measure func(context.Context, *turn, *
 		}
 		after := p.usage()
 		s.cpuSeconds, s.mebibytes = (after.cpu-before.cpu).Seconds()/float64((d.sent-sent)*d.records), after.mebibytes
-		return s, finish(ctx, p, d)
+		return s, stopAndVerify(ctx, p, d)
 	}}
 }
 
-// finish stops a worker, and checks that it has given a right result for each record, and no more.
-func finish(ctx context.Context, p *process, d *driver) error {
+// stopAndVerify stops a worker, and checks that it has given a right result for each record, and no more.
+func stopAndVerify(ctx context.Context, p *process, d *driver) error {
 	counts, err := p.stop(ctx)
 	if err != nil {
 		return err
@@ -51,26 +53,26 @@ func finish(ctx context.Context, p *process, d *driver) error {
 	return d.verifyAll(ctx, d.sent*d.records)
 }
 
-// flooded measures the rate, from the first message sent to the last result received.
-func flooded(newLoad loader, worker part) *trial {
-	return driving(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (s sample, err error) {
+// throughputTrial measures the rate, from the first message sent to the last result received.
+func throughputTrial(newLoad loader, worker processSpec) *trial {
+	return newTrial(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (s sample, err error) {
 		s.rate, err = d.rateOver(ctx, t.scaled(turnLength))
 		return s, err
 	})
 }
 
-// paced measures latency at so many messages a second. It counts from when each message
+// latencyTrial measures latency at so many messages a second. It counts from when each message
 // was due, not from when it was sent, so a stall counts against all that it holds up.
-func paced(perSecond int, newLoad loader, worker part) *trial {
-	return driving(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (sample, error) {
+func latencyTrial(perSecond int, newLoad loader, worker processSpec) *trial {
+	return newTrial(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (sample, error) {
 		gap := time.Second / time.Duration(perSecond)
 		count := max(int(t.scaled(2*turnLength)/gap), 1)
-		d.results.noteTimes(count)
+		d.results.recordArrivals(count)
 		began := time.Now()
 		if err := d.pace(ctx, began, gap, count, 1); err != nil {
 			return sample{}, err
 		}
-		if err := d.settle(ctx); err != nil {
+		if err := d.awaitResults(ctx); err != nil {
 			return sample{}, err
 		}
 		var micros []float64

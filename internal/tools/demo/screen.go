@@ -44,13 +44,13 @@ func (s *screen) printf(format string, args ...any) {
 	s.write(fmt.Sprintf(format, args...)+"\n", s.animate)
 }
 
-func (s *screen) introduce() {
+func (s *screen) printIntro() {
 	s.printf("%s: %d sensors, through NATS and three kernels, and back.\n", s.paint(bold, "Ringbus"), len(sensors))
 	s.printf("  sensors.* ─┬─► %s ─► %s ─► alerts.*", s.paint(cyan, "gaussian"), s.paint(cyan, "threshold"))
 	s.printf("             └─► %s ────────────────► summaries.*\n", s.paint(cyan, "window"))
 }
 
-func (s *screen) conclude(r Report) {
+func (s *screen) printReport(r Report) {
 	s.freeze()
 	verdict := green
 	if r.Found != r.Planted || r.FalseAlarms > 0 {
@@ -59,15 +59,15 @@ func (s *screen) conclude(r Report) {
 	s.printf("\n  anomalies   %s", s.paint(verdict,
 		fmt.Sprintf("%d of %d found, %d false alarms", r.Found, r.Planted, r.FalseAlarms)))
 	s.printf("  records     %s in, %s out, %s dead, %s dropped",
-		grouped(r.Records.In), grouped(r.Records.Out), grouped(r.Records.Dead), grouped(r.Records.Dropped))
+		withCommas(r.Records.In), withCommas(r.Records.Out), withCommas(r.Records.Dead), withCommas(r.Records.Dropped))
 	if r.HistoryPerSecond > 0 {
-		s.printf("  history     %s readings a second, in messages of %d", grouped(int(r.HistoryPerSecond)), historyBatch)
+		s.printf("  history     %s readings a second, in messages of %d", withCommas(int(r.HistoryPerSecond)), historyBatch)
 	}
 	s.printf("\nNext, a kernel of your own: %s", s.paint(bold, "worker run examples/plant/plant.yaml"))
 }
 
-// grouped writes a count with commas between its thousands.
-func grouped[Count int | uint64](n Count) string {
+// withCommas writes a count with commas between its thousands.
+func withCommas[Count int | uint64](n Count) string {
 	text := strconv.FormatUint(uint64(n), 10)
 	for i := len(text) - 3; i > 0; i -= 3 {
 		text = text[:i] + "," + text[i:]

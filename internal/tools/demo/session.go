@@ -22,14 +22,14 @@ import (
 // inboxSize is the most results that may wait for their handlers.
 const inboxSize = 1 << 14
 
-// Session is a NATS server on a free loopback port, a node that runs a
+// Session is a NATS server on a free loopback port, a worker that runs a
 // pipeline on it, and a client. Handlers run one at a time, in the order in
 // which their messages arrive. The first error is kept for [Session.Close].
 type Session struct {
 	Conn *nats.Conn
 
 	server  *bus.Server
-	node    *worker.Worker
+	worker  *worker.Worker
 	dead    string // the subject of dead letters
 	inbox   chan *nats.Msg
 	handled chan struct{} // closed once inbox is closed and empty
@@ -56,7 +56,7 @@ func Open(ctx context.Context, p *plan.Plan, backend worker.Backend) (*Session, 
 	s.Conn, err = nats.Connect(server.URL(), nats.NoReconnect(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.Fail(err) }))
 	if err == nil {
-		s.node, err = worker.Start(ctx, p, worker.Options{Server: server.URL(), Backend: backend, Log: log})
+		s.worker, err = worker.Start(ctx, p, worker.Options{Server: server.URL(), Backend: backend, Log: log})
 	}
 	if err != nil {
 		s.Conn.Close()
@@ -124,18 +124,16 @@ func Publish[Record any](s *Session, subject string, record Record) {
 }
 
 // Backend returns where the kernels run.
-func (s *Session) Backend() worker.Backend { return s.node.Backend() }
+func (s *Session) Backend() worker.Backend { return s.worker.Backend() }
 
-// Counts returns the node's totals. They are final once Close has returned.
-func (s *Session) Counts() worker.Counts { return s.node.Counts() }
+// Counts returns the worker's totals. They are final once Close has returned.
+func (s *Session) Counts() worker.Counts { return s.worker.Counts() }
 
 // Close returns once all that was published has been through the pipeline and
 // every result has been handled.
 func (s *Session) Close() error {
-	stop, cancel := context.WithCancel(context.Background())
-	cancel()
 	sent := s.Conn.Flush()
-	drained := s.node.Wait(stop)
+	drained := s.worker.Close()
 	received := s.Conn.Flush()
 	s.Conn.Close()
 	close(s.inbox)

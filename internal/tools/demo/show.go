@@ -24,8 +24,8 @@ const (
 	historyBatch  = 500
 	maxInFlight   = 50_000 // readings of history that the worker has yet to take
 
-	liveSteps = 250             // readings of each sensor
-	settle    = 8 * time.Second // the longest wait for the worker to catch up
+	liveSteps      = 250             // readings of each sensor
+	catchUpTimeout = 8 * time.Second // the longest wait for the worker to catch up
 )
 
 // spikes names the sensor that is given an anomaly at a live step.
@@ -90,7 +90,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		screen:  screen{out: opts.Out, animate: opts.Animate, colour: opts.Colour, traces: map[string][]summary{}},
 		pending: map[string][]plantedSpike{},
 	}
-	s.screen.introduce()
+	s.screen.printIntro()
 	if s.session, err = Open(ctx, p, opts.Backend); err != nil {
 		return Report{}, err
 	}
@@ -112,7 +112,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 		return Report{}, err
 	}
 	s.report.Records = s.session.Counts()
-	s.screen.conclude(s.report)
+	s.screen.printReport(s.report)
 	return s.report, nil
 }
 
@@ -170,7 +170,7 @@ func (s *show) goLive(sent int, start time.Time) bool {
 	elapsed := time.Since(start)
 	s.live = true
 	s.report.HistoryPerSecond = float64(sent) / elapsed.Seconds()
-	s.screen.printf("Learnt what is normal from %s readings of history in %.1f s.", grouped(sent), elapsed.Seconds())
+	s.screen.printf("Learnt what is normal from %s readings of history in %.1f s.", withCommas(sent), elapsed.Seconds())
 	s.screen.printf("Now live, with %d anomalies and one garbled message planted.\n", len(spikes))
 	return true
 }
@@ -245,9 +245,9 @@ func (s *show) onDead(subject, reason string, payload []byte) {
 
 // await polls until done reports true.
 func await(ctx context.Context, done func() bool) error {
-	for deadline := time.Now().Add(settle); ctx.Err() == nil && !done(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(catchUpTimeout); ctx.Err() == nil && !done(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
-			return fmt.Errorf("the pipeline did not catch up within %s", settle)
+			return fmt.Errorf("the pipeline did not catch up within %s", catchUpTimeout)
 		}
 	}
 	return ctx.Err()

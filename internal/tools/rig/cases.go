@@ -19,14 +19,14 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// reader turns a file of cases into a suite, and collects errors on the way.
-type reader struct {
+// suiteParser turns a file of cases into a suite, and collects errors on the way.
+type suiteParser struct {
 	suite    Suite
 	pipeline *config.Node
 	vars     Variables
 	varNames []config.Value[string]
 	cases    *config.Node
-	wiring   *wiring // nil unless the pipeline is sound
+	topology *topology // nil unless the pipeline is sound
 	errs     config.Errors
 }
 
@@ -40,7 +40,7 @@ func LoadSuite(path string) (*Suite, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{vars: Variables{Values: map[string]string{}}}
+	r := &suiteParser{vars: Variables{Values: map[string]string{}}}
 	if r.readSettings(root); r.errs == nil {
 		r.loadPipeline(filepath.Dir(path))
 	}
@@ -62,19 +62,19 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, config.MaxBytes+1))
 }
 
-func (r *reader) errorf(pos config.Pos, format string, args ...any) {
+func (r *suiteParser) errorf(pos config.Pos, format string, args ...any) {
 	r.errs = append(r.errs, config.Error{Pos: pos, Message: fmt.Sprintf(format, args...)})
 }
 
 // check reports err, if there is one, at a place.
-func (r *reader) check(pos config.Pos, err error) {
+func (r *suiteParser) check(pos config.Pos, err error) {
 	if err != nil {
 		r.errorf(pos, "%v", err)
 	}
 }
 
-// takes reports a value that is not of the form that its key takes.
-func (r *reader) takes(e config.Entry, ok bool, form string) bool {
+// requireForm reports a value that is not of the form that its key takes.
+func (r *suiteParser) requireForm(e config.Entry, ok bool, form string) bool {
 	if !ok {
 		r.errorf(e.Value.Pos, "%s takes %s, but has %s", e.Key.V, form, e.Value)
 	}
@@ -82,7 +82,7 @@ func (r *reader) takes(e config.Entry, ok bool, form string) bool {
 }
 
 // dispatch gives an entry to the reader of its key.
-func (r *reader) dispatch(what string, e config.Entry, readers map[string]func(config.Entry)) {
+func (r *suiteParser) dispatch(what string, e config.Entry, readers map[string]func(config.Entry)) {
 	if read := readers[e.Key.V]; read != nil {
 		read(e)
 		return
@@ -90,7 +90,7 @@ func (r *reader) dispatch(what string, e config.Entry, readers map[string]func(c
 	r.errorf(e.Key.Pos, "there is no %s %q; %s", what, e.Key.V, suggest.Instead(e.Key.V, slices.Sorted(maps.Keys(readers))))
 }
 
-func (r *reader) readSettings(root *config.Node) {
+func (r *suiteParser) readSettings(root *config.Node) {
 	if slices.ContainsFunc(root.Entries, func(e config.Entry) bool { return e.Key.V == "kernels" }) {
 		r.errorf(root.Pos, "this is a pipeline; give a file of cases that names it, as in pipeline: %s", filepath.Base(root.Pos.File))
 		return
@@ -98,11 +98,11 @@ func (r *reader) readSettings(root *config.Node) {
 	for _, e := range root.Entries {
 		r.dispatch("key", e, map[string]func(config.Entry){
 			"pipeline": func(e config.Entry) {
-				r.takes(e, e.Value.Kind == config.Scalar, "the path of a pipeline file")
+				r.requireForm(e, e.Value.Kind == config.Scalar, "the path of a pipeline file")
 				r.pipeline = e.Value
 			},
 			"cases": func(e config.Entry) {
-				r.takes(e, len(e.Value.Entries) > 0, "a map from each case's name to its steps")
+				r.requireForm(e, len(e.Value.Entries) > 0, "a map from each case's name to its steps")
 				r.cases = e.Value
 			},
 			"vars": r.readVars, "clock": r.readClock, "tolerance": r.readTolerance,
@@ -113,31 +113,31 @@ func (r *reader) readSettings(root *config.Node) {
 	}
 }
 
-func (r *reader) readVars(e config.Entry) {
-	r.takes(e, e.Value.Kind == config.Map, "a map such as {NAME: value}")
+func (r *suiteParser) readVars(e config.Entry) {
+	r.requireForm(e, e.Value.Kind == config.Map, "a map such as {NAME: value}")
 	for _, v := range e.Value.Entries {
-		r.takes(v, v.Value.Kind == config.Scalar, "text")
+		r.requireForm(v, v.Value.Kind == config.Scalar, "text")
 		r.vars.Values[v.Key.V], r.varNames = v.Value.Text, append(r.varNames, v.Key)
 	}
 }
 
-func (r *reader) readClock(e config.Entry) {
+func (r *suiteParser) readClock(e config.Entry) {
 	start, err := time.Parse(time.RFC3339Nano, strings.Replace(e.Value.Text, " ", "T", 1))
-	if r.takes(e, err == nil, "a time such as 2025-01-31T09:30:00Z") {
+	if r.requireForm(e, err == nil, "a time such as 2025-01-31T09:30:00Z") {
 		r.check(e.Value.Pos, checkTime(start))
 	}
 	r.suite.options.Start = start
 }
 
-func (r *reader) readTolerance(e config.Entry) {
+func (r *suiteParser) readTolerance(e config.Entry) {
 	tolerance, err := strconv.ParseFloat(e.Value.Text, 64)
-	if r.takes(e, err == nil, "a number such as 0.001") {
+	if r.requireForm(e, err == nil, "a number such as 0.001") {
 		r.check(e.Value.Pos, checkTolerance(tolerance))
 	}
 	r.suite.options.Tolerance = tolerance
 }
 
-func (r *reader) loadPipeline(dir string) {
+func (r *suiteParser) loadPipeline(dir string) {
 	path := filepath.FromSlash(strings.ReplaceAll(r.pipeline.Text, `\`, "/"))
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
@@ -148,14 +148,14 @@ func (r *reader) loadPipeline(dir string) {
 	} else if err != nil {
 		r.errorf(r.pipeline.Pos, "%v; its path is relative to this file", err)
 	} else {
-		r.suite.Plan, r.wiring = p, new(wiringOf(p))
+		r.suite.Plan, r.topology = p, new(topologyOf(p))
 		for _, name := range r.varNames {
 			r.check(name.Pos, r.vars.CheckRead(name.V))
 		}
 	}
 }
 
-func (r *reader) readCases() {
+func (r *suiteParser) readCases() {
 	for _, e := range r.cases.Entries {
 		c := Case{Name: e.Key.V, Pos: e.Key.Pos}
 		if len(e.Value.Items) == 0 {
@@ -177,59 +177,59 @@ func (c *Case) add(e config.Entry, do func(*Rig) error) {
 	c.steps = append(c.steps, step{e.Key.Pos, do})
 }
 
-func (r *reader) readStep(c *Case, e config.Entry) {
+func (r *suiteParser) readStep(c *Case, e config.Entry) {
 	r.dispatch("step", e, map[string]func(config.Entry){
 		"publish": func(e config.Entry) { r.readSend(c, e, (*Rig).Publish) },
 		"request": func(e config.Entry) { r.readSend(c, e, (*Rig).Request) },
 		"expect":  func(e config.Entry) { r.readExpect(c, e) },
 		"reply":   func(e config.Entry) { r.expect(c, e, Reply) },
 		"dead": func(e config.Entry) {
-			r.takes(e, e.Value.Kind == config.Scalar, "a dead letter's code, or words from its cause")
+			r.requireForm(e, e.Value.Kind == config.Scalar, "a dead letter's code, or words from its cause")
 			c.add(e, func(rig *Rig) error { _, err := rig.ExpectDead(e.Value.Text); return err })
 		},
 		"discard": func(e config.Entry) {
-			if r.takes(e, e.Value.Kind == config.Scalar, "a subject") && r.wiring != nil {
-				r.check(e.Value.Pos, r.wiring.checkOutput(e.Value.Text))
+			if r.requireForm(e, e.Value.Kind == config.Scalar, "a subject") && r.topology != nil {
+				r.check(e.Value.Pos, r.topology.checkOutput(e.Value.Text))
 			}
 			c.add(e, func(rig *Rig) error { _, err := rig.All(e.Value.Text); return err })
 		},
 		"advance": func(e config.Entry) {
 			span, err := time.ParseDuration(e.Value.Text)
-			r.takes(e, err == nil && span >= 0, "a span of time such as 30s or 1h30m")
+			r.requireForm(e, err == nil && span >= 0, "a span of time such as 30s or 1h30m")
 			c.add(e, func(rig *Rig) error { return rig.Advance(span) })
 		},
 	})
 }
 
-func (r *reader) readSend(c *Case, e config.Entry, send func(*Rig, string, Payload) error) {
-	r.takes(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}")
+func (r *suiteParser) readSend(c *Case, e config.Entry, send func(*Rig, string, Payload) error) {
+	r.requireForm(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}")
 	for _, message := range e.Value.Entries {
 		payload := Payload{Data: []byte(message.Value.Text), Verbatim: true}
 		if message.Value.Kind != config.Null && !message.Value.Quoted {
 			payload = Payload{Data: r.appendJSON(nil, message.Value)}
 		}
-		if r.wiring != nil {
-			_, err := r.wiring.encode(message.Key.V, payload)
+		if r.topology != nil {
+			_, err := r.topology.encode(message.Key.V, payload)
 			r.check(message.Key.Pos, err)
 		}
 		c.add(message, func(rig *Rig) error { return send(rig, message.Key.V, payload) })
 	}
 }
 
-func (r *reader) readExpect(c *Case, e config.Entry) {
+func (r *suiteParser) readExpect(c *Case, e config.Entry) {
 	if strings.EqualFold(e.Value.Text, "nothing") {
 		c.add(e, (*Rig).ExpectNothing)
 		return
 	}
-	r.takes(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}, or the word nothing")
+	r.requireForm(e, len(e.Value.Entries) > 0, "a map such as {SUBJECT: PAYLOAD}, or the word nothing")
 	for _, message := range e.Value.Entries {
 		r.expect(c, message, message.Key.V)
 	}
 }
 
-func (r *reader) expect(c *Case, e config.Entry, subject string) {
-	if r.wiring != nil {
-		r.check(e.Key.Pos, r.wiring.checkOutput(subject))
+func (r *suiteParser) expect(c *Case, e config.Entry, subject string) {
+	if r.topology != nil {
+		r.check(e.Key.Pos, r.topology.checkOutput(subject))
 	}
 	want := r.appendJSON(nil, e.Value)
 	c.add(e, func(rig *Rig) error { return rig.Expect(subject, want) })
@@ -239,7 +239,7 @@ func (r *reader) expect(c *Case, e config.Entry, subject string) {
 var yamlNumber = regexp.MustCompile(`^(?:\+|(-))?(?:(0|[1-9][0-9_]*)(?:(\.[0-9]+)|\.)?|(\.[0-9]+))([eE][-+]?[0-9]+)?$`)
 
 // appendJSON keeps the order of members and the digits of numbers.
-func (r *reader) appendJSON(dst []byte, n *config.Node) []byte {
+func (r *suiteParser) appendJSON(dst []byte, n *config.Node) []byte {
 	switch n.Kind {
 	case config.List:
 		dst = append(dst, '[')
@@ -263,7 +263,7 @@ func (r *reader) appendJSON(dst []byte, n *config.Node) []byte {
 var notAName = regexp.MustCompile(`^[0-9]+$|:`)
 
 // checkMember refuses {a: 1,5} and {a:1}, in which YAML finds a field that has no value.
-func (r *reader) checkMember(e config.Entry) {
+func (r *suiteParser) checkMember(e config.Entry) {
 	if e.Value.Kind == config.Null && notAName.MatchString(e.Key.V) {
 		r.errorf(e.Key.Pos, "YAML reads %q as a field with no value; write a space after each colon, and a point in a decimal number", e.Key.V)
 	}

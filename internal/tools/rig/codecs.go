@@ -16,7 +16,7 @@ import (
 func (e *endpoint) fromJSON(data []byte) ([]byte, error) {
 	switch e.format {
 	case codec.MsgPack:
-		tree, err := parse(data)
+		tree, err := parseJSON(data)
 		if err != nil {
 			return nil, err
 		}
@@ -34,15 +34,15 @@ func (e *endpoint) toJSON(data []byte) ([]byte, error) {
 		if err := msgpack.Unmarshal(data, &tree); err != nil {
 			return nil, err
 		}
-		return json.Marshal(plain(reflect.ValueOf(tree), false))
+		return json.Marshal(wireValue(reflect.ValueOf(tree), false))
 	case codec.Raw:
 		return transcode(data, e.record, codec.Raw, codec.JSON, e.batched)
 	}
 	return data, nil
 }
 
-// parse reads one JSON value, and keeps its numbers as text so that none loses a digit.
-func parse(data []byte) (tree any, err error) {
+// parseJSON reads one JSON value, and keeps its numbers as text so that none loses a digit.
+func parseJSON(data []byte) (tree any, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	if err = decoder.Decode(&tree); err == nil && !json.Valid(data) {

@@ -31,8 +31,8 @@ func TestComparison(t *testing.T) {
 		{`"2025-01-01T00:00:00Z"`, `"2025-01-01T02:00:00.0+02:00"`, 0, ""},
 		{`"2025-01-01T00:00:00Z"`, `"2025-01-01T00:00:01Z"`, 0, `got "2025-01-01T00:00:00Z", want "2025-01-01T00:00:01Z"`},
 	} {
-		got, _ := parse([]byte(c.got))
-		want, _ := parse([]byte(c.want))
+		got, _ := parseJSON([]byte(c.got))
+		want, _ := parseJSON([]byte(c.want))
 		comparison := comparison{tolerance: c.tolerance}
 		comparison.compare("", got, want)
 		if says := strings.Join(comparison.differences, "|"); says != c.says {
@@ -52,7 +52,7 @@ func TestYAMLBecomesTheJSONThatItLooksLike(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := new(reader).appendJSON(nil, root); string(got) != want {
+		if got := new(suiteParser).appendJSON(nil, root); string(got) != want {
 			t.Errorf("%s gives\n%s, want\n%s", yaml, got, want)
 		}
 	}

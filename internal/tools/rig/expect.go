@@ -55,8 +55,8 @@ func excerpt(data []byte) string {
 	return text + rest
 }
 
-// report is a headline with details under it.
-func report[Line any](headline string, details []Line) error {
+// errorWithDetails is a headline with details under it.
+func errorWithDetails[Line any](headline string, details []Line) error {
 	var text strings.Builder
 	text.WriteString(headline)
 	for _, line := range details[:min(len(details), maxLines)] {
@@ -70,24 +70,24 @@ func report[Line any](headline string, details []Line) error {
 
 // claim removes the first waiting message that matches, and otherwise says what there is instead.
 func (r *Rig) claim(wanted string, matches func(Message) bool) (Message, error) {
-	if err := r.settle(); err != nil {
+	if err := r.quiesce(); err != nil {
 		return Message{}, err
 	}
-	i := slices.IndexFunc(r.waiting, matches)
+	i := slices.IndexFunc(r.unclaimed, matches)
 	switch {
-	case len(r.waiting) == 0:
+	case len(r.unclaimed) == 0:
 		return Message{}, fmt.Errorf("want %s, but nothing came", wanted)
 	case i < 0:
-		return Message{}, report("want "+wanted+", but only this came:", r.waiting)
+		return Message{}, errorWithDetails("want "+wanted+", but only this came:", r.unclaimed)
 	}
-	m := r.waiting[i]
-	r.waiting = slices.Delete(r.waiting, i, i+1)
+	m := r.unclaimed[i]
+	r.unclaimed = slices.Delete(r.unclaimed, i, i+1)
 	return m, nil
 }
 
 // Next claims the first waiting message on a subject, which may have wildcards or be [Reply].
 func (r *Rig) Next(subject string) (Message, error) {
-	if err := r.wiring.checkOutput(subject); err != nil {
+	if err := r.topology.checkOutput(subject); err != nil {
 		return Message{}, err
 	}
 	wanted := "a message on " + subject
@@ -99,10 +99,10 @@ func (r *Rig) Next(subject string) (Message, error) {
 
 // All claims every waiting message on a subject.
 func (r *Rig) All(subject string) (all []Message, err error) {
-	if err := cmp.Or(r.wiring.checkOutput(subject), r.settle()); err != nil {
+	if err := cmp.Or(r.topology.checkOutput(subject), r.quiesce()); err != nil {
 		return nil, err
 	}
-	r.waiting = slices.DeleteFunc(r.waiting, func(m Message) bool {
+	r.unclaimed = slices.DeleteFunc(r.unclaimed, func(m Message) bool {
 		if m.isOn(subject) {
 			all = append(all, m)
 		}
@@ -114,7 +114,7 @@ func (r *Rig) All(subject string) (all []Message, err error) {
 // Expect claims the next message on a subject, and compares it with the JSON in want.
 // Fields that want leaves out are not compared.
 func (r *Rig) Expect(subject string, want []byte) error {
-	wanted, err := parse(want)
+	wanted, err := parseJSON(want)
 	if err != nil {
 		return fmt.Errorf("the expected payload %s is not JSON: %w", excerpt(want), err)
 	}
@@ -122,13 +122,13 @@ func (r *Rig) Expect(subject string, want []byte) error {
 	if err != nil {
 		return err
 	}
-	got, err := parse(m.Data)
+	got, err := parseJSON(m.Data)
 	if err != nil {
 		return fmt.Errorf("%s cannot be read in its topic's codec", m)
 	}
 	c := comparison{tolerance: r.tolerance}
 	if c.compare("", got, wanted); len(c.differences) > 0 {
-		return report(m.String()+" differs:", c.differences)
+		return errorWithDetails(m.String()+" differs:", c.differences)
 	}
 	return nil
 }
@@ -137,7 +137,7 @@ func (r *Rig) Expect(subject string, want []byte) error {
 func (r *Rig) ExpectDead(reason string) (Message, error) {
 	m, err := r.claim("a dead letter", Message.isDead)
 	if err == nil && !strings.Contains(m.Dead, reason) {
-		err = report(fmt.Sprintf("want a dead letter whose reason has %q, but this came:", reason), []Message{m})
+		err = errorWithDetails(fmt.Sprintf("want a dead letter whose reason has %q, but this came:", reason), []Message{m})
 	}
 	return m, err
 }
@@ -153,11 +153,11 @@ func (r *Rig) ExpectNoDead() error {
 }
 
 func (r *Rig) expectNone(headline string, unwanted func(Message) bool) error {
-	if err := r.settle(); err != nil {
+	if err := r.quiesce(); err != nil {
 		return err
 	}
-	if found := slices.DeleteFunc(slices.Clone(r.waiting), func(m Message) bool { return !unwanted(m) }); len(found) > 0 {
-		return report(headline, found)
+	if found := slices.DeleteFunc(slices.Clone(r.unclaimed), func(m Message) bool { return !unwanted(m) }); len(found) > 0 {
+		return errorWithDetails(headline, found)
 	}
 	return nil
 }

@@ -27,11 +27,11 @@ import (
 )
 
 const (
-	patience = time.Minute // for one input's results; only a kernel that never returns should meet it
-	maxTicks = 100_000     // of one kernel in one Advance
+	busyTimeout = time.Minute // for one input's results; only a kernel that never returns should meet it
+	maxTicks    = 100_000     // of one kernel in one Advance
 )
 
-var errBusy = fmt.Errorf("the pipeline is still busy after %v; look for a kernel that never returns", patience)
+var errBusy = fmt.Errorf("the pipeline is still busy after %v; look for a kernel that never returns", busyTimeout)
 
 // The clock starts at a multiple of every usual tick period, and stays where a ring.Time and a stamp can hold it.
 var (
@@ -53,19 +53,18 @@ type Rig struct {
 	plan      *plan.Plan
 	tolerance float64
 	now       atomic.Int64
-	wiring    wiring
+	topology  topology
 
 	server *bus.Server
 	client *nats.Conn
-	node   *worker.Worker
+	worker *worker.Worker
 
-	stopped context.Context // ends with the node; its cause is why
-	stop    func() error    // drains the node and returns its outcome
+	stopped context.Context // ends with the worker; its cause is why
 
 	mu      sync.Mutex
-	arrived []*nats.Msg
+	arrived []*nats.Msg // received, and not yet decoded
 
-	waiting []Message // not yet claimed, in order of arrival
+	unclaimed []Message // results that the test has yet to check, in order of arrival
 }
 
 // PlanOptions returns those for a pipeline under test, which needs neither JetStream nor a GPU.
@@ -96,7 +95,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Rig, error) {
 	if err := cmp.Or(checkTime(start), checkTolerance(opts.Tolerance)); err != nil {
 		return nil, err
 	}
-	r := &Rig{plan: p, tolerance: opts.Tolerance, wiring: wiringOf(p)}
+	r := &Rig{plan: p, tolerance: opts.Tolerance, topology: topologyOf(p)}
 	r.now.Store(start.UnixNano())
 	if err := r.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -120,35 +119,18 @@ func checkTolerance(tolerance float64) error {
 
 // start uses a server without JetStream, so no lease can run out while a test stands at a breakpoint.
 func (r *Rig) start(ctx context.Context, opts Options) (err error) {
-	mappings := map[string]string{}
-	for _, m := range r.plan.Mappings() {
-		mappings[m.From] = m.To
-	}
-	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: opts.Log, Mappings: mappings}); err != nil {
+	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: opts.Log, Mappings: worker.ServerMappings(r.plan)}); err != nil {
 		return err
 	}
-	r.node, err = worker.Start(ctx, r.plan, worker.Options{
+	r.worker, err = worker.Start(ctx, r.plan, worker.Options{
 		Server: r.server.URL(), Backend: BackendFor(r.plan, opts.Backend), Now: r.now.Load, Log: opts.Log,
 	})
 	if err != nil {
 		return err
 	}
-	running, drain := context.WithCancel(context.Background())
 	stopped, end := context.WithCancelCause(context.Background())
-	var outcome error
-	go func() {
-		outcome = r.node.Wait(running)
-		end(cmp.Or(outcome, errors.New("the pipeline has been stopped")))
-	}()
-	r.stopped, r.stop = stopped, func() error {
-		drain()
-		select {
-		case <-stopped.Done():
-			return outcome
-		case <-time.After(patience): // nothing can stop a kernel that runs on the go backend
-			return errBusy
-		}
-	}
+	r.stopped = stopped
+	go func() { end(cmp.Or(r.worker.Wait(context.Background()), errors.New("the pipeline has been stopped"))) }()
 	return r.listen()
 }
 
@@ -158,7 +140,7 @@ func (r *Rig) listen() (err error) {
 		return err
 	}
 	all, err := r.client.Subscribe(">", func(m *nats.Msg) {
-		if r.wiring.isResult(m) {
+		if r.topology.isResult(m) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.arrived = append(r.arrived, m)
@@ -172,8 +154,14 @@ func (r *Rig) listen() (err error) {
 
 // Close stops the pipeline and its server.
 func (r *Rig) Close() (err error) {
-	if r.stop != nil {
-		err = r.stop()
+	if r.worker != nil {
+		closed := make(chan error, 1)
+		go func() { closed <- r.worker.Close() }()
+		select {
+		case err = <-closed:
+		case <-time.After(busyTimeout): // nothing can stop a kernel that runs on the go backend
+			err = errBusy
+		}
 	}
 	r.client.Close()
 	if r.server != nil {
@@ -197,14 +185,14 @@ func (r *Rig) Request(subject string, p Payload) error {
 }
 
 func (r *Rig) send(subject, reply string, p Payload) error {
-	data, err := r.wiring.encode(subject, p)
+	data, err := r.topology.encode(subject, p)
 	if err != nil {
 		return err
 	}
 	if err := r.client.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: data}); err != nil {
 		return fmt.Errorf("cannot publish to %s: %w", subject, err)
 	}
-	return r.settle()
+	return r.quiesce()
 }
 
 // Advance moves the clock on. It stops at each tick, so that what one
@@ -216,40 +204,40 @@ func (r *Rig) Advance(d time.Duration) error {
 	if err := checkTime(r.Now().Add(d)); err != nil {
 		return err
 	}
-	for _, period := range r.wiring.periods {
+	for _, period := range r.topology.periods {
 		if d/period > maxTicks {
 			return fmt.Errorf("%v is more than %d ticks of %v; move the clock less, or make the period a variable that the test sets", d, maxTicks, period)
 		}
 	}
-	err := r.settle() // what other clients have sent belongs to the time before
+	err := r.quiesce() // what other clients have sent belongs to the time before
 	for now, end := r.now.Load(), r.now.Load()+int64(d); now < end && err == nil; {
 		next := end
-		for _, period := range r.wiring.periods {
+		for _, period := range r.topology.periods {
 			next = min(next, now-now%int64(period)+int64(period))
 		}
 		now = next
 		r.now.Store(now)
-		err = r.settle()
+		err = r.quiesce()
 	}
 	return err
 }
 
-// settle returns once waiting holds the results of all that the server has been sent.
-func (r *Rig) settle() error {
-	ctx, cancel := context.WithTimeoutCause(r.stopped, patience, errBusy)
+// quiesce returns once unclaimed holds the results of all that the server has been sent.
+func (r *Rig) quiesce() error {
+	ctx, cancel := context.WithTimeoutCause(r.stopped, busyTimeout, errBusy)
 	defer cancel()
-	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.node.Settle, r.client.FlushWithContext, r.collect} {
+	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.worker.Settle, r.client.FlushWithContext, r.collect} {
 		if err := step(ctx); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
-	if dropped := r.node.Counts().Dropped; dropped > 0 {
+	if dropped := r.worker.Counts().Dropped; dropped > 0 {
 		return fmt.Errorf("the pipeline dropped %d records", dropped)
 	}
 	return nil
 }
 
-// collect moves what the client has received to waiting.
+// collect moves what the client has received to unclaimed.
 func (r *Rig) collect(ctx context.Context) error {
 	handled := make(chan struct{})
 	if err := r.client.Barrier(func() { close(handled) }); err != nil {
@@ -263,7 +251,7 @@ func (r *Rig) collect(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, m := range r.arrived {
-		r.waiting = append(r.waiting, r.wiring.decode(m))
+		r.unclaimed = append(r.unclaimed, r.topology.decode(m))
 	}
 	r.arrived = nil
 	return nil

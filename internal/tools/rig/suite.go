@@ -48,11 +48,11 @@ func (s *Suite) Run(ctx context.Context, c Case, backend worker.Backend, log *sl
 	if err != nil {
 		return nil, err
 	}
-	return c.play(r), nil
+	return c.run(r), nil
 }
 
-// play takes the steps, and closes the rig.
-func (c Case) play(r *Rig) *Failure {
+// run takes the steps, and closes the rig.
+func (c Case) run(r *Rig) *Failure {
 	for _, step := range c.steps {
 		if err := step.do(r); err != nil {
 			_ = r.Close() // if the pipeline has failed, err says so

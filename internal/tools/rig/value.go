@@ -20,7 +20,7 @@ import (
 
 // Marshal returns a value as JSON. Fields that are tagged omitempty are left out only if omit is set.
 func Marshal(value any, omit bool) ([]byte, error) {
-	data, err := json.Marshal(plain(reflect.ValueOf(value), omit))
+	data, err := json.Marshal(wireValue(reflect.ValueOf(value), omit))
 	if hidden, ok := errors.AsType[hiddenFieldsError](err); ok {
 		return nil, hidden
 	}
@@ -38,8 +38,8 @@ func (e hiddenFieldsError) MarshalJSON() ([]byte, error) { return nil, e }
 
 func hidesAllFields(v reflect.Value) bool { return v.NumField() > 0 && len(wireFields(v)) == 0 }
 
-// plain returns what encoding/json writes as v's wire form.
-func plain(v reflect.Value, omit bool) any {
+// wireValue returns what encoding/json writes as v's wire form.
+func wireValue(v reflect.Value, omit bool) any {
 	if !v.IsValid() {
 		return nil
 	}
@@ -53,46 +53,46 @@ func plain(v reflect.Value, omit bool) any {
 	}
 	switch v.Kind() {
 	case reflect.Pointer, reflect.Interface:
-		return plain(v.Elem(), omit)
+		return wireValue(v.Elem(), omit)
 	case reflect.Float32, reflect.Float64:
 		if math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0) {
 			return nil
 		}
 	case reflect.Array, reflect.Slice:
-		return plainItems(v, v.Len(), omit)
+		return wireItems(v, v.Len(), omit)
 	case reflect.Map:
 		members := map[string]any{}
 		for name, member := range v.Seq2() {
-			members[fmt.Sprint(name)] = plain(member, omit)
+			members[fmt.Sprint(name)] = wireValue(member, omit)
 		}
 		return members
 	case reflect.Struct:
 		if hidesAllFields(v) {
 			return hiddenFieldsError{v.Type()}
 		}
-		return plainFields(v, omit)
+		return wireMembers(v, omit)
 	}
 	return v.Interface()
 }
 
-func plainItems(v reflect.Value, length int, omit bool) []any {
+func wireItems(v reflect.Value, length int, omit bool) []any {
 	items := make([]any, length)
 	for i := range items {
-		items[i] = plain(v.Index(i), omit)
+		items[i] = wireValue(v.Index(i), omit)
 	}
 	return items
 }
 
-func plainFields(v reflect.Value, omit bool) map[string]any {
+func wireMembers(v reflect.Value, omit bool) map[string]any {
 	members := map[string]any{}
 	for _, f := range wireFields(v) {
 		switch {
 		case omit && f.optional && f.value.IsZero():
 		case f.count.IsValid():
 			length := int(f.count.Convert(reflect.TypeFor[int]()).Int())
-			members[f.name] = plainItems(f.value, min(max(length, 0), f.value.Len()), omit)
+			members[f.name] = wireItems(f.value, min(max(length, 0), f.value.Len()), omit)
 		default:
-			members[f.name] = plain(f.value, omit)
+			members[f.name] = wireValue(f.value, omit)
 		}
 	}
 	return members

@@ -39,8 +39,8 @@ type endpoint struct {
 	batched bool
 }
 
-// wiring is what a test needs to know of a plan.
-type wiring struct {
+// topology is what a test needs to know of a plan.
+type topology struct {
 	inputs, outputs []endpoint
 	replies         []endpoint // each with the subject of the requests that it answers
 	dead, internal  string
@@ -50,8 +50,8 @@ type wiring struct {
 // keyed finds the first named token of an output's subject. A key may hold dots, so anything can follow.
 var keyed = regexp.MustCompile(`\{.*`)
 
-func wiringOf(p *plan.Plan) wiring {
-	w := wiring{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
+func topologyOf(p *plan.Plan) topology {
+	w := topology{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
 	for _, s := range p.Stages {
 		for _, in := range s.Inputs {
 			w.addInput(s, in)
@@ -68,7 +68,7 @@ func wiringOf(p *plan.Plan) wiring {
 	return w
 }
 
-func (w *wiring) addInput(s *plan.Stage, in plan.Input) {
+func (w *topology) addInput(s *plan.Stage, in plan.Input) {
 	published := in.Subject
 	if in.Mapping != nil {
 		published, _ = published.Mapping(s.Partitions)
@@ -91,7 +91,7 @@ func (w *wiring) addInput(s *plan.Stage, in plan.Input) {
 	}
 }
 
-func (w *wiring) addOutputs(s *plan.Stage, ring int) {
+func (w *topology) addOutputs(s *plan.Stage, ring int) {
 	for _, route := range s.Routes[ring] {
 		if out := s.Outputs[route.Output]; out.Subject != nil {
 			subject := out.Subject.String()
@@ -131,7 +131,7 @@ func subjectsOf(endpoints []endpoint) string {
 }
 
 // checkInput refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
-func (w *wiring) checkInput(subject string) error {
+func (w *topology) checkInput(subject string) error {
 	if !server.IsValidPublishSubject(subject) || find(w.inputs, subject) == nil {
 		return fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(w.inputs))
 	}
@@ -139,7 +139,7 @@ func (w *wiring) checkInput(subject string) error {
 }
 
 // checkOutput refuses a subject on which nothing can arrive.
-func (w *wiring) checkOutput(subject string) error {
+func (w *topology) checkOutput(subject string) error {
 	switch {
 	case subject == Reply && len(w.replies) == 0:
 		return errors.New("the pipeline answers no request; give a topic reply: true")
@@ -153,7 +153,7 @@ func (w *wiring) checkOutput(subject string) error {
 }
 
 // isResult leaves out what stages say to each other, and the reply to a failed request, which repeats its dead letter.
-func (w *wiring) isResult(m *nats.Msg) bool {
+func (w *topology) isResult(m *nats.Msg) bool {
 	switch {
 	case m.Subject == w.dead:
 		return true
@@ -163,7 +163,7 @@ func (w *wiring) isResult(m *nats.Msg) bool {
 	return !strings.HasPrefix(m.Subject, w.internal) && find(w.outputs, m.Subject) != nil
 }
 
-func (w *wiring) encode(subject string, p Payload) ([]byte, error) {
+func (w *topology) encode(subject string, p Payload) ([]byte, error) {
 	if err := w.checkInput(subject); err != nil || p.Verbatim {
 		return p.Data, err
 	}
@@ -175,7 +175,7 @@ func (w *wiring) encode(subject string, p Payload) ([]byte, error) {
 	return data, nil
 }
 
-func (w *wiring) decode(m *nats.Msg) Message {
+func (w *topology) decode(m *nats.Msg) Message {
 	if m.Subject == w.dead {
 		return Message{Subject: m.Header.Get("Ring-Subject"), Data: m.Data, Dead: m.Header.Get("Ring-Error")}
 	}

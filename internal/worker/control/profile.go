@@ -44,11 +44,11 @@ type KernelProfile struct {
 	Handler *Seconds `json:"handler_seconds,omitempty"`
 }
 
-// saturated is the share of the time from which something counts as a bottleneck.
+// saturated is the fraction of the time from which something counts as a bottleneck.
 const saturated = 0.7
 
-// Judge sets the bottleneck and the advice from the figures.
-func (p *Profile) Judge() {
+// Diagnose sets the bottleneck and the advice from the figures.
+func (p *Profile) Diagnose() {
 	var busiest, stuck KernelProfile
 	var together, handled float64
 	for _, k := range p.Kernels {
@@ -62,7 +62,7 @@ func (p *Profile) Judge() {
 	if p.Backend == "cuda" { // only there do kernels run side by side
 		together = busiest.Busy
 	}
-	// A backlog of a tenth of a second is more than the chance of the moment.
+	// A backlog of less than a tenth of a second may be a passing burst.
 	behind := p.Dropped > 0 || float64(p.Lag) > p.InPerSecond/10
 	switch {
 	case p.Paused:

@@ -16,7 +16,7 @@ func TestJudgeNamesTheBottleneck(t *testing.T) {
 		"merge":        {Backend: "go", MergeWait: 0.9, Lag: 500},
 		"pause":        {Backend: "go", Paused: true, Lag: 500},
 	} {
-		if p.Judge(); p.Bottleneck != want || p.Advice == "" {
+		if p.Diagnose(); p.Bottleneck != want || p.Advice == "" {
 			t.Errorf("got %q with the advice %q, want %q", p.Bottleneck, p.Advice, want)
 		}
 	}

@@ -2,10 +2,11 @@
 //
 // Each worker is an instance of the NATS service "ringbus", with an endpoint ring.<pipeline>.ctl.<verb> for
 // each verb. No endpoint has a queue group, so every worker hears every request, and answers for itself.
-// A client first calls the roll, which tells it whose answers to wait for.
+// A client first calls [FindWorkers], which tells it whose responses to wait for.
 package control
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,22 +22,22 @@ type Verb string
 
 // The verbs.
 const (
-	VerbStatus Verb = "status"
-	Launch     Verb = "launch"
-	Pause      Verb = "pause"
-	Resume     Verb = "resume"
-	Drain      Verb = "drain"
-	Stop       Verb = "stop"
-	Barrier    Verb = "barrier"
-	Measure    Verb = "profile"
-	Reset      Verb = "reset"
+	VerbStatus  Verb = "status"
+	Launch      Verb = "launch"
+	Pause       Verb = "pause"
+	Resume      Verb = "resume"
+	Drain       Verb = "drain"
+	Stop        Verb = "stop"
+	Barrier     Verb = "barrier"
+	VerbProfile Verb = "profile"
+	Reset       Verb = "reset"
 )
 
-var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, Measure, Reset}
+var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset}
 
 func (v Verb) subject(pipeline string) string { return "ring." + pipeline + ".ctl." + string(v) }
 
-// SetsMode reports whether a verb binds standbys too.
+// SetsMode reports whether a verb sets a stage's [Mode], which standbys must record too.
 func (v Verb) SetsMode() bool { return slices.Contains([]Verb{Launch, Pause, Resume, Drain, Stop}, v) }
 
 // The levels of a reset. Each does all that the one before it does.
@@ -47,7 +48,7 @@ const (
 	Full    = "full"
 )
 
-// Levels lists them, from the mildest.
+// Levels lists the levels of a reset, from the mildest.
 var Levels = []string{Soft, Context, Hard, Full}
 
 // The limits of what a request may make a worker wait for.
@@ -59,10 +60,10 @@ const (
 // DefaultWindow is how long a profile measures.
 const DefaultWindow = 2 * time.Second
 
-// Seconds is a duration as it travels.
+// Seconds is a duration in JSON.
 type Seconds float64
 
-// Duration converts it.
+// Duration returns the same length of time.
 func (s Seconds) Duration() time.Duration { return time.Duration(float64(s) * float64(time.Second)) }
 
 // Request is the payload for any verb.
@@ -87,7 +88,7 @@ func (r Request) Check(verb Verb) error {
 	switch longest := Seconds(maxTimeout.Seconds()); {
 	case r.Timeout < 0 || r.Timeout > longest:
 		return errors.New("the timeout must be more than 0 and at most an hour")
-	case r.Window < 0 || r.Window > longest || verb == Measure && r.Window == 0:
+	case r.Window < 0 || r.Window > longest || verb == VerbProfile && r.Window == 0:
 		return errors.New("a profile's window must be more than 0 and at most an hour")
 	case verb == Reset && !slices.Contains(Levels, r.Level):
 		return fmt.Errorf("unknown level %q; %s", r.Level, suggest.Instead(r.Level, Levels))
@@ -97,8 +98,32 @@ func (r Request) Check(verb Verb) error {
 	return nil
 }
 
-// Answer is one worker's. One that does not run the stage gives only its name.
-type Answer struct {
+// Select returns those of a pipeline's stages that a request is for.
+func (r Request) Select(verb Verb, stages []Stage) ([]Stage, error) {
+	var names, barriers []string
+	var chosen []Stage
+	for _, s := range stages {
+		names, barriers = append(names, s.Name), append(barriers, s.Barriers...)
+		named := s.Name == r.Stage || r.Stage == "" && (len(stages) == 1 || verb == Barrier)
+		if named && (verb != Barrier || slices.Contains(s.Barriers, r.Barrier)) {
+			chosen = append(chosen, s)
+		}
+	}
+	switch barriers = slices.Compact(slices.Sorted(slices.Values(barriers))); {
+	case len(chosen) > 0:
+		return chosen, nil
+	case verb == Barrier && len(barriers) == 0:
+		return nil, fmt.Errorf("no kernel names a barrier; give those that it should wait for the option barriers: [%s]", cmp.Or(r.Barrier, "NAME"))
+	case verb == Barrier:
+		return nil, fmt.Errorf("no kernel names the barrier %q; %s", r.Barrier, suggest.Instead(r.Barrier, barriers))
+	case r.Stage == "":
+		return nil, fmt.Errorf("the pipeline has several stages, so name one: %s", suggest.Or(names))
+	}
+	return nil, fmt.Errorf("the pipeline has no stage %q; %s", r.Stage, suggest.Instead(r.Stage, names))
+}
+
+// Response is one worker's reply to a request. A worker that does not run the stage gives only its name.
+type Response struct {
 	Worker   string    `json:"worker"`
 	Error    string    `json:"error,omitempty"`
 	Status   *Status   `json:"status,omitempty"`
@@ -106,14 +131,14 @@ type Answer struct {
 	Profile  *Profile  `json:"profile,omitempty"`
 }
 
-// Outcome is what an order did to one partition.
+// Outcome is what a command did to one partition.
 type Outcome struct {
 	Stage     string `json:"stage"`
 	Partition int    `json:"partition"`
 	State     Mode   `json:"state"`
 	Error     string `json:"error,omitempty"`
 
-	// What it cost.
+	// What the command lost.
 	Dropped   uint64 `json:"dropped"`
 	Dead      uint64 `json:"dead"`
 	StateLost bool   `json:"state_lost"`
@@ -132,13 +157,13 @@ const (
 
 // Status is what one worker knows.
 type Status struct {
-	State   string   `json:"state"` // as /ready has it
+	State   string   `json:"state"` // the word that /ready gives
 	Durable bool     `json:"durable"`
 	Peers   []string `json:"peers"` // all the workers in the table of leases; none without JetStream
 	Stages  []Stage  `json:"stages"`
 }
 
-// Stage is one of the pipeline's, whether this worker may run it or not.
+// Stage is a stage of the pipeline, whether this worker may run it or not.
 type Stage struct {
 	Name       string      `json:"name"`
 	Partitions int         `json:"partitions"`
@@ -149,7 +174,7 @@ type Stage struct {
 	Held       []Partition `json:"held,omitempty"`
 }
 
-// Partition is one that a worker holds. Its counts are of records, since that worker started.
+// Partition is a partition whose lease a worker holds. Its counts are of records, since that worker started.
 type Partition struct {
 	Index int  `json:"partition"`
 	State Mode `json:"state"`

@@ -19,7 +19,7 @@ import (
 const (
 	protocolVersion = "1.0.0"
 
-	// An endpoint handles so many requests at once, and drops what waits beyond the other two.
+	// An endpoint handles activeRequests at once. It drops those that wait beyond pendingRequests or pendingBytes.
 	activeRequests  = 64
 	pendingRequests = 256
 	pendingBytes    = 1 << 20
@@ -29,31 +29,31 @@ const (
 	longestReconnect = 5 * time.Second
 )
 
-// Worker is the side that obeys.
-type Worker struct {
+// Service is a worker's side of the protocol.
+type Service struct {
 	Pipeline, Name string
 	Log            *slog.Logger
 
 	// Handle is called with requests that have passed Check, several at once. It must return soon after ctx ends.
-	Handle func(ctx context.Context, verb Verb, r Request) (Answer, error)
+	Handle func(ctx context.Context, verb Verb, r Request) (Response, error)
 }
 
 // Serve answers requests until stop is called. If it cannot, it says so once in the log, and the worker goes on.
 //
 // It opens a connection of its own, with the options of like. So a request never queues behind
 // records, and a permission that control lacks is not mistaken for one that the pipeline needs.
-func (w Worker) Serve(like *nats.Conn) (stop func()) {
-	s := &server{Worker: w, started: make(chan struct{})}
+func (service Service) Serve(like *nats.Conn) (stop func()) {
+	s := &server{Service: service, started: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	defer close(s.started)
 	nc, err := s.options(like.Opts).Connect()
 	if err != nil {
-		s.complain(err)
+		s.warnOnce(err)
 		return func() {}
 	}
 	s.conn = nc
 	if err := s.subscribe(nc); err != nil {
-		s.complain(err)
+		s.warnOnce(err)
 	}
 	return func() {
 		s.end(errors.New("the worker is stopping"))
@@ -64,13 +64,13 @@ func (w Worker) Serve(like *nats.Conn) (stop func()) {
 }
 
 type server struct {
-	Worker
-	conn       *nats.Conn
-	life       context.Context
-	end        context.CancelCauseFunc
-	handling   sync.RWMutex // read-locked by each request, so that a stop waits for its answer
-	started    chan struct{}
-	complained sync.Once
+	Service
+	conn     *nats.Conn
+	life     context.Context
+	end      context.CancelCauseFunc
+	handling sync.RWMutex // read-locked by each request, so that a stop waits for its answer
+	started  chan struct{}
+	warned   sync.Once
 }
 
 // options leaves out the handlers, which belong to the other connection's owner.
@@ -80,11 +80,11 @@ func (s *server) options(opts nats.Options) nats.Options {
 	opts.CustomReconnectDelayCB = func(attempts int) time.Duration { return min(time.Duration(attempts)*reconnectStep, longestReconnect) }
 	opts.ConnectedCB, opts.ReconnectedCB, opts.DiscoveredServersCB, opts.LameDuckModeHandler = nil, nil, nil, nil
 	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ReconnectErrCB = nil, nil, nil, nil
-	opts.NoCallbacksAfterClientClose = false // the service ends in one
+	opts.NoCallbacksAfterClientClose = false // package micro stops the service in such a callback
 	opts.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
-		<-s.started // which reports the gravest of the first refusals
+		<-s.started // so that Serve reports a refusal at the start first: it is the more serious
 		if errors.Is(err, nats.ErrPermissionViolation) {
-			s.complain(err)
+			s.warnOnce(err)
 		}
 	}
 	return opts
@@ -116,8 +116,8 @@ func (s *server) subscribe(nc *nats.Conn) error {
 	return nil
 }
 
-func (s *server) complain(cause error) {
-	s.complained.Do(func() {
+func (s *server) warnOnce(cause error) {
+	s.warned.Do(func() {
 		message := "control is off, so worker ctl cannot reach this worker; the pipeline runs all the same"
 		if strings.Contains(cause.Error(), `"`+micro.APIPrefix+".") {
 			message = "discovery is off, so worker ctl needs --pipeline to reach this worker"
@@ -133,17 +133,17 @@ func (s *server) serve(verb Verb, request micro.Request, active chan struct{}) {
 	}
 	r, err := parse(verb, request.Data())
 	if err != nil {
-		s.respond(request.Reply(), Answer{}, "400", err)
+		s.respond(request.Reply(), Response{}, "400", err)
 		return
 	}
 	active <- struct{}{}
 	go func(reply string) {
 		defer func() { <-active }()
-		s.obey(verb, r, reply)
+		s.handle(verb, r, reply)
 	}(request.Reply())
 }
 
-func (s *server) obey(verb Verb, r Request, reply string) {
+func (s *server) handle(verb Verb, r Request, reply string) {
 	s.handling.RLock()
 	defer s.handling.RUnlock()
 	if s.life.Err() != nil {
@@ -152,8 +152,8 @@ func (s *server) obey(verb Verb, r Request, reply string) {
 	limit := r.timeout() + r.Window.Duration()
 	ctx, cancel := context.WithTimeoutCause(s.life, limit, fmt.Errorf("the timeout of %s has passed", limit))
 	defer cancel()
-	answer, err := s.Handle(ctx, verb, r)
-	s.respond(reply, answer, "500", err)
+	response, err := s.Handle(ctx, verb, r)
+	s.respond(reply, response, "500", err)
 }
 
 func parse(verb Verb, payload []byte) (r Request, err error) {
@@ -164,27 +164,27 @@ func parse(verb Verb, payload []byte) (r Request, err error) {
 			return r, fmt.Errorf(`a request is one JSON object, such as {"stage": "main"}: %w`, cmp.Or(err, errors.New("more follows it")))
 		}
 	}
-	if r.Level = cmp.Or(r.Level, Soft); verb == Measure {
+	if r.Level = cmp.Or(r.Level, Soft); verb == VerbProfile {
 		r.Window = cmp.Or(r.Window, Seconds(DefaultWindow.Seconds()))
 	}
 	return r, r.Check(verb)
 }
 
 // respond gives a failure both in the answer and in the headers that NATS's tools know.
-func (s *server) respond(reply string, answer Answer, code string, failure error) {
-	answer.Worker = s.Name
+func (s *server) respond(reply string, response Response, code string, failure error) {
+	response.Worker = s.Name
 	if failure == nil {
-		payload, err := json.Marshal(answer)
+		payload, err := json.Marshal(response)
 		if err == nil {
 			err = s.conn.Publish(reply, payload)
 		}
 		if err == nil {
 			return
 		}
-		answer, failure = Answer{Worker: s.Name}, fmt.Errorf("it has obeyed, but cannot send its answer: %w", err)
+		response, failure = Response{Worker: s.Name}, fmt.Errorf("it has obeyed, but cannot send its answer: %w", err)
 	}
-	answer.Error = strings.Join(strings.Fields(failure.Error()), " ")
-	payload, _ := json.Marshal(answer) // an answer that was too much for it has been emptied
-	header := nats.Header{micro.ErrorHeader: {answer.Error}, micro.ErrorCodeHeader: {code}}
+	response.Error = strings.Join(strings.Fields(failure.Error()), " ")
+	payload, _ := json.Marshal(response) // a response that cannot be marshalled was emptied above
+	header := nats.Header{micro.ErrorHeader: {response.Error}, micro.ErrorCodeHeader: {code}}
 	_ = s.conn.PublishMsg(&nats.Msg{Subject: reply, Header: header, Data: payload}) // the client reports a missing answer
 }

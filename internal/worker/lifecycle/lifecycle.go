@@ -46,6 +46,11 @@ func (l *Lifecycle) Run(ctx context.Context, work func(context.Context) error) e
 	return l.err
 }
 
+// Go is Run on a new goroutine. Wait and Drain return the result.
+func (l *Lifecycle) Go(ctx context.Context, work func(context.Context) error) {
+	go func() { _ = l.Run(ctx, work) }()
+}
+
 // MarkReady is called by the work once it has started. Later calls do nothing.
 func (l *Lifecycle) MarkReady() { l.markReady() }
 

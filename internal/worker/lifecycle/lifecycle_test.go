@@ -17,14 +17,12 @@ func untilAborted(ctx context.Context) error {
 
 func TestADrainReturnsTheResultOfTheWork(t *testing.T) {
 	l, result := lifecycle.New(), errors.New("result")
-	go func() {
-		_ = l.Run(t.Context(), func(context.Context) error {
-			l.MarkReady()
-			l.MarkReady()
-			<-l.Draining()
-			return result
-		})
-	}()
+	l.Go(t.Context(), func(context.Context) error {
+		l.MarkReady()
+		l.MarkReady()
+		<-l.Draining()
+		return result
+	})
 	if <-l.Ready(); lifecycle.Reached(l.Draining()) || lifecycle.Reached(l.Done()) {
 		t.Fatal("it ended unasked")
 	}
@@ -38,7 +36,7 @@ func TestADrainReturnsTheResultOfTheWork(t *testing.T) {
 func TestADrainThatRunsOutOfTimeAbortsTheWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := lifecycle.New()
-		go func() { _ = l.Run(t.Context(), untilAborted) }()
+		l.Go(t.Context(), untilAborted)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		if err := l.Drain(ctx); !errors.Is(err, context.DeadlineExceeded) {

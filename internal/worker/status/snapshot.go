@@ -13,7 +13,7 @@ import (
 type Snapshot struct {
 	Pipeline string       `json:"pipeline"`
 	Worker   string       `json:"worker"`
-	State    string       `json:"state"` // as /ready has it
+	State    string       `json:"state"` // the word that /ready gives
 	Durable  bool         `json:"durable"`
 	Uptime   float64      `json:"uptime"` // all times are in seconds
 	Topics   []Topic      `json:"topics"`
@@ -47,7 +47,7 @@ type Kernel struct {
 	Busy    float64 `json:"busy"`
 }
 
-// Stage is one that the worker may run.
+// Stage is a stage that the worker may run.
 type Stage struct {
 	Name       string `json:"name"`
 	Backend    string `json:"backend"`
@@ -80,7 +80,7 @@ type Sensor struct {
 	Value string `json:"value"`
 }
 
-// DeadLetter is a record that failed. A stranger may have chosen any of its text.
+// DeadLetter is a record that failed. All of its text is untrusted.
 type DeadLetter struct {
 	Time    time.Time `json:"time"`
 	Stage   string    `json:"stage"`

@@ -8,11 +8,12 @@ import (
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 
-// backlogFresh is the least time between two counts, each of which costs the server a consumer.
-const backlogFresh = time.Second
+// lagCountInterval is the least time between two counts, each of which costs the server a consumer.
+const lagCountInterval = time.Second
 
-// backlog is the lag of a durable partition while it is paused, and so learns nothing of its log.
-type backlog struct {
+// pausedLag counts the unread log entries of a paused durable partition.
+// A running partition learns its lag from the entries that it reads, and a paused one reads none.
+type pausedLag struct {
 	life     context.Context // the partition's
 	journal  *durable.Journal
 	counting atomic.Bool
@@ -20,7 +21,7 @@ type backlog struct {
 }
 
 // lag gives the latest count and asks for the next, so a scrape never waits for JetStream.
-func (b *backlog) lag(paused bool, known uint64) uint64 {
+func (b *pausedLag) lag(paused bool, known uint64) uint64 {
 	if !paused {
 		b.latest.Store(0)
 		return known
@@ -30,7 +31,7 @@ func (b *backlog) lag(paused bool, known uint64) uint64 {
 			if count, err := b.journal.Unread(b.life); err == nil { // the journal reports an outage itself
 				b.latest.Store(count)
 			}
-			time.AfterFunc(backlogFresh, func() { b.counting.Store(false) })
+			time.AfterFunc(lagCountInterval, func() { b.counting.Store(false) })
 		}()
 	}
 	return max(known, b.latest.Load())

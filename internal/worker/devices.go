@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	sensorsFresh    = time.Second            // however often they are asked for, they are read no more often
-	sensorsPatience = 500 * time.Millisecond // a wedged driver must not hold a scrape up
+	healthInterval = time.Second            // the least time between two readings, however often they are asked for
+	healthTimeout  = 500 * time.Millisecond // a wedged driver must not hold a scrape up
 )
 
-// sensors watches the devices that a node's kernels run on. It starts nothing until it is first read.
-type sensors struct {
+// deviceMonitors watches the devices that a worker's kernels run on. It starts nothing until it is first read.
+type deviceMonitors struct {
 	monitors []*gpu.Monitor
 
 	mu     sync.Mutex
@@ -30,16 +30,16 @@ type sensors struct {
 	readAt time.Time
 }
 
-func sensorsOf(shares []*share) (*sensors, error) {
+func newDeviceMonitors(stages []*localStage) (*deviceMonitors, error) {
 	var devices []string
-	for _, s := range shares {
+	for _, s := range stages {
 		device := string(gpu.CPU)
 		if s.backend == CUDA {
-			device = fmt.Sprint(gpu.CUDA, ":", s.stage.Device)
+			device = fmt.Sprint(gpu.CUDA, ":", s.plan.Device)
 		}
 		devices = append(devices, device)
 	}
-	s := new(sensors)
+	s := new(deviceMonitors)
 	for _, device := range slices.Compact(slices.Sorted(slices.Values(devices))) {
 		monitor, err := gpu.NewMonitor(device)
 		if err != nil {
@@ -50,13 +50,13 @@ func sensorsOf(shares []*share) (*sensors, error) {
 	return s, nil
 }
 
-func (s *sensors) read() []gpu.Health {
+func (s *deviceMonitors) health() []gpu.Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.readAt) < sensorsFresh {
+	if time.Since(s.readAt) < healthInterval {
 		return s.latest
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), sensorsPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), healthTimeout)
 	defer cancel()
 	s.latest = make([]gpu.Health, len(s.monitors))
 	var readers sync.WaitGroup
@@ -68,7 +68,7 @@ func (s *sensors) read() []gpu.Health {
 	return s.latest
 }
 
-func (s *sensors) close() (err error) {
+func (s *deviceMonitors) close() (err error) {
 	for _, monitor := range s.monitors {
 		err = errors.Join(err, monitor.Close())
 	}

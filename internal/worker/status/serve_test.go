@@ -39,7 +39,7 @@ func TestThePageIsReadOnlyAndConfined(t *testing.T) {
 		{"GET", "/status/snapshot", "[::1]:4280", 200, "application/json", `"plant"`},
 		{"GET", "/status/snapshot", "rebound.example:4280", 403, "text/plain", "localhost"},
 		{"GET", "/status/snapshot", "notlocalhost", 403, "text/plain", "localhost"},
-		{"GET", "/status/..%2fstatuspage.go", "", 404, "text/plain", ""},
+		{"GET", "/status/..%2fserve.go", "", 404, "text/plain", ""},
 		{"GET", "/elsewhere", "", 404, "text/plain", ""},
 		{"POST", "/", "", 405, "text/plain", ""},
 		{"PUT", "/status/snapshot", "", 405, "text/plain", ""},

@@ -23,19 +23,19 @@ func TestAWorkerThatLeavesDuringTheRollIsNotSilent(t *testing.T) {
 	must(t, err)
 	defer leaver.Close()
 	listed := func() bool {
-		m, err := o.feed.Request(statusSubject, nil, patience)
+		m, err := o.client.Request(statusSubject, nil, patience)
 		must(t, err)
-		var answer control.Answer
+		var answer control.Response
 		must(t, json.Unmarshal(m.Data, &answer))
 		return slices.Contains(answer.Status.Peers, leaver.Worker())
 	}
 	eventually(t, "the other worker lists the leaver", listed)
 
-	calls, called := subscribe(t, o.feed, statusSubject), make(chan error, 1)
-	var roll *control.Roll
+	calls, called := subscribe(t, o.client, statusSubject), make(chan error, 1)
+	var roll *control.Membership
 	go func() {
 		var err error
-		roll, err = control.Call(t.Context(), o.conn, p.Name)
+		roll, err = control.FindWorkers(t.Context(), o.conn, p.Name)
 		called <- err
 	}()
 	_, err = calls.NextMsg(patience)
@@ -43,5 +43,5 @@ func TestAWorkerThatLeavesDuringTheRollIsNotSilent(t *testing.T) {
 	wantSame(t, "whether the leaver is listed once the roll has been called", listed(), true)
 	leaver.Close()
 	must(t, <-called)
-	wantSame(t, "pause", o.order(roll, control.Pause, control.Request{}), "main/0 paused")
+	wantSame(t, "pause", o.command(roll, control.Pause, control.Request{}), "main/0 paused")
 }

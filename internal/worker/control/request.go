@@ -14,23 +14,23 @@ import (
 )
 
 const (
-	answerSlots = 4096 // the most workers that can answer at once
+	maxResponses = 4096 // the most workers that can answer at once
 
-	// Nobody knows how many workers there are without leases, so a silence ends the count.
-	lull      = 250 * time.Millisecond
-	firstWait = 3 * time.Second // for the first answer, and for one that is known to be due
+	// Nobody knows how many workers there are without leases, so a silence of this length ends the wait.
+	quietPeriod     = 250 * time.Millisecond
+	responseTimeout = 3 * time.Second // for the first answer, and for one that is known to be due
 )
 
-// gather sends a request, and hands each answer to take, which returns how long to wait for the next.
+// requestMany sends a request, and hands each response to take, which returns how long to wait for the next.
 // It returns when a wait has run out, or at once if nobody listens.
-func gather(ctx context.Context, conn *bus.Conn, request *nats.Msg, first time.Duration, take func(*nats.Msg) time.Duration) error {
+func requestMany(ctx context.Context, conn *bus.Conn, request *nats.Msg, first time.Duration, take func(*nats.Msg) time.Duration) error {
 	js, err := conn.JetStream()
 	if err != nil {
 		return err
 	}
 	request.Reply = js.Conn().NewInbox()
-	answers := make(chan *nats.Msg, answerSlots)
-	sub, err := conn.Subscribe(ctx, request.Reply, answers)
+	responses := make(chan *nats.Msg, maxResponses)
+	sub, err := conn.Subscribe(ctx, request.Reply, responses)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func gather(ctx context.Context, conn *bus.Conn, request *nats.Msg, first time.D
 	}
 	for wait := first; wait > 0; {
 		select {
-		case m := <-answers:
+		case m := <-responses:
 			if len(m.Data) == 0 && m.Header.Get("Status") == "503" { // the server's "no responders"
 				return nil
 			}
@@ -63,12 +63,12 @@ func Discover(ctx context.Context, conn *bus.Conn) ([]string, error) {
 		return nil, err
 	}
 	found := map[string]bool{}
-	err = gather(ctx, conn, &nats.Msg{Subject: subject}, firstWait, func(m *nats.Msg) time.Duration {
+	err = requestMany(ctx, conn, &nats.Msg{Subject: subject}, responseTimeout, func(m *nats.Msg) time.Duration {
 		var ping micro.Ping
 		if json.Unmarshal(m.Data, &ping) == nil && ping.Metadata["pipeline"] != "" {
 			found[ping.Metadata["pipeline"]] = true
 		}
-		return lull
+		return quietPeriod
 	})
 	return slices.Sorted(maps.Keys(found)), err
 }

@@ -1,6 +1,6 @@
 // Package status serves a worker's status page: some embedded files, and the snapshot that they poll.
 //
-// The page shows text that strangers have sent. Its script only ever makes text nodes of that, and its
+// The page shows untrusted text, such as dead letters. Its script only ever makes text nodes of that, and its
 // policy has the browser refuse anything else: markup from strings, inline script, and every other origin.
 package status
 
@@ -28,9 +28,9 @@ var mediaTypes = map[string]string{
 
 // Mount adds the page at /, and what it needs under /status/.
 func Mount(mux *http.ServeMux, snapshot func() Snapshot) {
-	mux.Handle("GET /{$}", confined(func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, "page.html") }))
-	mux.Handle("GET /status/{name}", confined(func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, r.PathValue("name")) }))
-	mux.Handle("GET /status/snapshot", confined(func(w http.ResponseWriter, _ *http.Request) {
+	mux.Handle("GET /{$}", withPolicy(func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, "page.html") }))
+	mux.Handle("GET /status/{name}", withPolicy(func(w http.ResponseWriter, r *http.Request) { serveAsset(w, r, r.PathValue("name")) }))
+	mux.Handle("GET /status/snapshot", withPolicy(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(snapshot()) // fails only if the client has gone
 	}))
@@ -46,14 +46,14 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) {
 	_, _ = w.Write(content) // fails only if the client has gone
 }
 
-func confined(serve http.HandlerFunc) http.HandlerFunc {
+func withPolicy(serve http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", policy)
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Set("Cache-Control", "no-store")
-		if rebound(r) {
+		if isDNSRebinding(r) {
 			http.Error(w, "on loopback, the status page answers only to localhost or an IP address; open it by one of those", http.StatusForbidden)
 			return
 		}
@@ -61,9 +61,9 @@ func confined(serve http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
-// rebound reports whether a request reached loopback under a name that anyone could point there.
+// isDNSRebinding reports whether a request reached loopback under a name that anyone could point there.
 // The site of that name could otherwise read dead letters through the operator's browser.
-func rebound(r *http.Request) bool {
+func isDNSRebinding(r *http.Request) bool {
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
 	_, notAnAddress := netip.ParseAddr(host)

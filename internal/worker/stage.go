@@ -1,0 +1,158 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker/control"
+)
+
+// localStage is a stage that this worker may run, with those of its partitions that run here.
+type localStage struct {
+	plan          *plan.Stage
+	maxPartitions int // that may run here at once
+
+	backend    Backend
+	starter    executor.Backend
+	graph      *executor.Graph    // the plan's, with C++ if the backend needs it
+	prestarted *executor.Instance // for the first partition; only the supervisor takes it
+
+	topics      []topicRings
+	commandLock chan struct{} // holds a token while a command changes the stage
+
+	mu    sync.Mutex
+	mode  control.Mode    // as the last command set it; a standby keeps to it when it takes over
+	slots []partitionSlot // by partition
+}
+
+// partitionSlot outlasts each run of its partition, so that totals never go back.
+type partitionSlot struct {
+	run  *partitionRun  // nil while the partition is not here
+	past partitionStats // of the runs that have ended
+}
+
+func localStagesOf(p *plan.Plan, opts Options) (stages []*localStage, err error) {
+	if opts.MaxPartitions < 0 {
+		return nil, fmt.Errorf("a worker cannot own at most %d partitions; write 1 or more", opts.MaxPartitions)
+	}
+	var names []string
+	for _, s := range p.Stages {
+		names = append(names, s.Name)
+		if len(opts.Stages) == 0 || slices.Contains(opts.Stages, s.Name) {
+			limit := min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions)
+			stages = append(stages, &localStage{
+				plan: s, maxPartitions: limit, topics: topicRingsOf(p, s), commandLock: make(chan struct{}, 1),
+				mode: control.Running, slots: make([]partitionSlot, s.Partitions),
+			})
+		}
+	}
+	for _, name := range opts.Stages {
+		if p.Stage(name) == nil {
+			return nil, fmt.Errorf("pipeline %s has no stage %q; %s", p.Name, name, suggest.Instead(name, names))
+		}
+	}
+	return stages, nil
+}
+
+func (w *Worker) stageNamed(stage string) *localStage {
+	return w.stages[slices.IndexFunc(w.stages, func(s *localStage) bool { return s.plan.Name == stage })]
+}
+
+func (w *Worker) running() (partitions []*partitionRun) {
+	for _, s := range w.stages {
+		partitions = append(partitions, s.running()...)
+	}
+	return partitions
+}
+
+// running returns the partitions that are here, by index.
+func (s *localStage) running() (partitions []*partitionRun) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, slot := range s.slots {
+		if slot.run != nil {
+			partitions = append(partitions, slot.run)
+		}
+	}
+	return partitions
+}
+
+func (s *localStage) at(index int) *partitionRun {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.slots[index].run
+}
+
+func (s *localStage) add(p *partitionRun) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.slots[p.lease.Index].run = p
+}
+
+// remove takes out a partition that has ended, and keeps its totals.
+func (s *localStage) remove(p *partitionRun) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := &s.slots[p.lease.Index]
+	*at = partitionSlot{past: p.stats().plus(at.past)}
+}
+
+func (s *localStage) currentMode() control.Mode {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mode
+}
+
+func (s *localStage) stopped() bool { return s.currentMode() == control.Stopped }
+
+func (s *localStage) modeOf(index int) control.Mode {
+	switch p := s.at(index); {
+	case s.stopped() && (p == nil || p.ended()):
+		return control.Stopped
+	case p == nil || !p.ready():
+		return control.Starting
+	case p.runner.Load().Paused():
+		return control.Paused
+	}
+	return control.Running
+}
+
+// setMode applies a mode to the partitions that run. attachRunner applies it to those that start later.
+func (s *localStage) setMode(mode control.Mode) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mode = mode
+	for _, slot := range s.slots {
+		if slot.run == nil {
+			continue
+		}
+		switch runner := slot.run.runner.Load(); {
+		case mode == control.Stopped:
+			slot.run.stopRequested.Store(true)
+		case runner != nil && mode == control.Paused:
+			runner.Pause()
+		case runner != nil:
+			runner.Resume()
+		}
+	}
+}
+
+// attachRunner gives a partition its runner before that starts, and applies the stage's mode to it.
+func (s *localStage) attachRunner(p *partitionRun, runner *partition.Runner) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.runner.Store(runner)
+	switch s.mode {
+	case control.Paused:
+		runner.Pause()
+	case control.Stopped:
+		p.stopRequested.Store(true)
+		p.life.Abort(errAborted)
+	}
+}

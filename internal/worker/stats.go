@@ -1,0 +1,107 @@
+package worker
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/partition"
+)
+
+// maxDeadLetters bounds the dead letters that a partition, and the status page, remember.
+const maxDeadLetters = 20
+
+// Counts are totals of records since the worker started. The library's Counts is converted from it.
+type Counts struct {
+	In      uint64 `json:"in"`
+	Out     uint64 `json:"out"`
+	Dead    uint64 `json:"dead"`
+	Dropped uint64 `json:"dropped"`
+	Refused uint64 `json:"refused"` // messages, not records
+}
+
+// Counts returns the totals of all partitions so far. They are final once the worker is done.
+func (w *Worker) Counts() Counts {
+	var total partitionStats
+	for _, s := range w.stages {
+		for _, stats := range s.allStats() {
+			total = total.plus(stats)
+		}
+	}
+	refused, _ := w.conn.Refused()
+	return Counts{total.In, total.Out, total.Dead, total.Dropped, refused}
+}
+
+// partitionStats is a partition's totals and its present state. The metrics, the status page and control all show it.
+type partitionStats struct {
+	partition.Counters
+	partition.Observation // its Executor is empty unless one runs
+	events                map[partition.ChannelEvent]uint64
+	owned, paused         bool
+}
+
+// plus returns s with the totals of another added. What describes the present, such as the lag, stays s's own.
+func (s partitionStats) plus(other partitionStats) partitionStats {
+	s.In, s.Out, s.Dead, s.Dropped = s.In+other.In, s.Out+other.Out, s.Dead+other.Dead, s.Dropped+other.Dropped
+	s.Received, s.Sent = s.Received+other.Received, s.Sent+other.Sent
+	s.Restarts, s.MergeWait = s.Restarts+other.Restarts, s.MergeWait+other.MergeWait
+	s.Latency.Sum += other.Latency.Sum
+	for i, count := range other.Latency.Counts {
+		s.Latency.Counts[i] += count
+	}
+	s.Letters = slices.Concat(other.Letters, s.Letters)
+	s.Letters = s.Letters[max(len(s.Letters)-maxDeadLetters, 0):]
+	events := maps.Collect(maps.All(s.events))
+	for event, count := range other.events {
+		events[event] += count
+	}
+	s.events = events
+	return s
+}
+
+// allIn and allOut count records whether they travel on subjects or between stages.
+func (s partitionStats) allIn() uint64  { return s.In + s.Received }
+func (s partitionStats) allOut() uint64 { return s.Out + s.Sent }
+
+// unread counts the messages that wait in the worker, in the log or in users' streams.
+func (s partitionStats) unread() uint64 { return s.Queued + s.Lag }
+
+func (s partitionStats) hasExecutor() bool { return len(s.Executor.Kernels) > 0 }
+
+func (s partitionStats) keys() (keys int) {
+	for _, k := range s.Executor.Kernels {
+		keys += k.Keys
+	}
+	return keys
+}
+
+// stats returns the figures of this run alone.
+func (p *partitionRun) stats() partitionStats {
+	runner := p.runner.Load()
+	if runner == nil {
+		return partitionStats{owned: true}
+	}
+	s := partitionStats{Counters: runner.Counters(), Observation: runner.Observe(), events: runner.ChannelEvents(), owned: true, paused: runner.Paused()}
+	if p.pausedLag != nil {
+		s.Lag = p.pausedLag.lag(s.paused, s.Lag)
+	}
+	return s
+}
+
+// stats returns a partition's figures since the worker started.
+func (s *localStage) stats(index int) (present partitionStats) {
+	s.mu.Lock()
+	slot := s.slots[index]
+	s.mu.Unlock()
+	if slot.run != nil {
+		present = slot.run.stats()
+	}
+	return present.plus(slot.past)
+}
+
+// allStats returns the figures of every partition, by index.
+func (s *localStage) allStats() (all []partitionStats) {
+	for index := range s.plan.Partitions {
+		all = append(all, s.stats(index))
+	}
+	return all
+}
