@@ -9,6 +9,12 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
+func definition(state *schema.Type, outputs ...lang.Output) *lang.Kernel {
+	k := new(lang.Kernel)
+	k.State, k.Outputs = state, outputs
+	return k
+}
+
 // chain is kernels in a row, with rings that ask for one slot. Each kernel emits so many for a message.
 func chain(emits ...int) *Graph {
 	word := schema.Scalar(schema.Uint64)
@@ -17,7 +23,7 @@ func chain(emits ...int) *Graph {
 		g.Rings = append(g.Rings, Ring{Record: word, Capacity: 1})
 		g.Kernels = append(g.Kernels, Kernel{
 			Name: string(rune('a' + i)), Inputs: []Input{{Ring: i}}, Outputs: []int{i + 1}, Params: make([]byte, 4),
-			Def: &lang.Kernel{State: word, Outputs: []lang.Output{{Record: word, MaxEmits: most}}},
+			Def: definition(word, lang.Output{Record: word, MaxEmits: most}),
 		})
 	}
 	return g
@@ -50,7 +56,7 @@ func TestABurstThatNoRingCouldHoldNamesItsKernel(t *testing.T) {
 
 func TestTheDefaultKeyBoundFollowsTheState(t *testing.T) {
 	for stateBytes, want := range map[int]int{8: 1 << 20, 4096 - 72: 65536, 4 << 20: 1024} {
-		k := Kernel{Def: &lang.Kernel{State: &schema.Type{Size: stateBytes}}}
+		k := Kernel{Def: definition(&schema.Type{Size: stateBytes})}
 		if got := k.KeyBound(); got != want {
 			t.Errorf("a state of %d bytes gives %d keys, want %d", stateBytes, got, want)
 		}
