@@ -14,6 +14,7 @@ import (
 
 	"github.com/ringbus/ringbus"
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func must(t *testing.T, err error) {
@@ -103,11 +104,13 @@ func TestRunEndsWithItsContextOrItsConnection(t *testing.T) {
 		}
 		pipeline, outcome := shops(t), make(chan error, 1)
 		go func() { outcome <- pipeline.Run(ctx, opts) }()
-		for err := nats.ErrNoResponders; err != nil; time.Sleep(time.Millisecond) {
-			if _, err = client.Request("sales.hull", []byte(`{"cents": 0}`), time.Minute); len(outcome) > 0 {
+		eventually.True(t, "the pipeline answers", func() bool {
+			_, err := client.Request("sales.hull", []byte(`{"cents": 0}`), time.Minute)
+			if len(outcome) > 0 {
 				t.Fatal(<-outcome)
 			}
-		}
+			return err == nil
+		})
 		wantAnswer(t, client, "sales.hull", `{"cents": 3}`, `{"cents":3}`)
 		end()
 		if err := <-outcome; (err == nil) != clean {

@@ -53,7 +53,7 @@ func benchCommand(out *output) *cobra.Command {
 		_ = command.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // both flags exist
 	}
 	command.AddCommand(&cobra.Command{
-		Use: "play", Hidden: true,
+		Use: "process", Hidden: true,
 		RunE: func(*cobra.Command, []string) error { return bench.RunProcess(os.Stdin, out.stdout, out.logger()) },
 	})
 	return command
@@ -64,7 +64,7 @@ func runBench(out *output, opts bench.Options, plot string) error {
 	if err != nil {
 		return err
 	}
-	opts.Program, opts.Log = []string{self, "bench", "play"}, out.logger()
+	opts.Program, opts.Log = []string{self, "bench", "process"}, out.logger()
 	ctx, stop := signal.NotifyContext(untilSignal(out), syscall.SIGHUP) // a closed terminal must not leave the server's files
 	defer stop()
 	report, err := bench.Run(ctx, opts)
@@ -77,10 +77,7 @@ func runBench(out *output, opts bench.Options, plot string) error {
 			report.OK = false
 		}
 	}
-	if err := printResult(out, report, report.WriteTable); err != nil || report.OK {
-		return err
-	}
-	return errReported
+	return printOutcome(out, report.OK, report, report.WriteTable)
 }
 
 func savePlot(report *bench.Report, path string) error {

@@ -66,7 +66,7 @@ func commandNames(root *cobra.Command) (names []string) {
 }
 
 func flagError(c *cobra.Command, err error) error {
-	// A misspelt command does not know its flags, and is the mistake to tell of.
+	// A misspelt command does not know its flags, so report the command and not the flag.
 	if !c.HasParent() && c.Flags().NArg() > 0 {
 		return c.ValidateArgs(c.Flags().Args())
 	}

@@ -104,7 +104,7 @@ func (c *connection) dial(name string) (*bus.Conn, error) {
 	return conn, s.Explain(err)
 }
 
-// apply sets where a node finds NATS.
+// apply sets where a worker finds NATS.
 func (c *connection) apply(opts *worker.Options) (err error) {
 	s := &c.settings
 	if err := c.resolve(); err != nil {

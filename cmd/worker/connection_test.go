@@ -260,11 +260,11 @@ func TestEmbeddedServerAsksForCredentials(t *testing.T) {
 		worker := start(t, meansCommand(t, c.words...))
 		url := worker.awaitOutput(`NATS +(\S+)`)
 		for _, option := range []nats.Option{c.wrong, nil} {
-			if _, err := nats.Connect(url, option, nats.Timeout(patience)); err == nil {
+			if _, err := nats.Connect(url, option, nats.Timeout(timeout)); err == nil {
 				t.Errorf("%s: a client without the credentials got in", c.words)
 			}
 		}
-		client, err := nats.Connect(url, c.right, nats.NoReconnect(), nats.Timeout(patience))
+		client, err := nats.Connect(url, c.right, nats.NoReconnect(), nats.Timeout(timeout))
 		must(t, err)
 		wantMean(t, client, "3", "3")
 		client.Close()

@@ -39,7 +39,7 @@ func ctlCommand(out *output) *cobra.Command {
 	return command
 }
 
-// target is the pipeline that a command is about, and the way to it.
+// target is the pipeline that a command is about, and the connection to its server.
 type target struct {
 	conn *bus.Conn
 	name string

@@ -69,17 +69,17 @@ func (c *ctl) verbCommand(verb control.Verb, short string, request *control.Requ
 		return request.Check(verb)
 	}
 	command.RunE = c.byName(func(ctx context.Context, t *target, _ []string) error {
-		roll, err := control.FindWorkers(ctx, t.conn, t.name)
+		members, err := control.FindWorkers(ctx, t.conn, t.name)
 		if err != nil {
 			return err
 		}
-		report, err := roll.Send(ctx, verb, *request)
+		sent, err := members.Send(ctx, verb, *request)
 		if errors.Is(err, context.Canceled) {
 			return errors.New("interrupted; the workers may still obey, so see worker ctl status")
 		} else if err != nil {
 			return err
 		}
-		return printReport(c.out, t.name, verb, report)
+		return printCommandResult(c.out, t.name, verb, sent)
 	})
 	return command
 }
@@ -103,29 +103,22 @@ type commandResult struct {
 	Errors   []problem          `json:"errors,omitempty"`
 }
 
-func printReport(out *output, pipeline string, verb control.Verb, report control.Result) error {
+func printCommandResult(out *output, pipeline string, verb control.Verb, sent control.Result) error {
 	result := commandResult{
-		OK: len(report.Problems) == 0, Pipeline: pipeline, Workers: append([]control.Response{}, report.Responses...), Errors: asProblems(report.Problems),
+		OK: len(sent.Problems) == 0, Pipeline: pipeline, Workers: append([]control.Response{}, sent.Responses...),
+		Errors: each(sent.Problems, func(message string) problem { return problem{Message: message} }),
 	}
-	err := printResult(out, result, func(w io.Writer) {
-		for _, a := range report.Responses {
+	return printOutcome(out, result.OK, result, func(w io.Writer) {
+		for _, a := range sent.Responses {
 			printResponse(w, verb, a)
 		}
 		if advice := adviceAfter[verb]; advice != "" && result.OK {
 			fmt.Fprintln(w, advice)
 		}
-		for _, p := range report.Problems {
+		for _, p := range sent.Problems {
 			fmt.Fprintln(out.stderr, "worker:", p)
 		}
 	})
-	if err == nil && !result.OK {
-		return errReported
-	}
-	return err
-}
-
-func asProblems(messages []string) []problem {
-	return each(messages, func(message string) problem { return problem{Message: message} })
 }
 
 const untilLaunch = "Its workers keep its leases until worker ctl launch. One that starts from now on would run it, were they to exit."

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/worker/control"
@@ -20,13 +19,13 @@ func printProfile(w io.Writer, worker string, p *control.Profile) {
 		fmt.Fprintf(w, "  merge wait  %.0f%% of the time\n", 100*p.MergeWait)
 	}
 	fmt.Fprintf(w, "  bottleneck  %s: %s\n\n", p.Bottleneck, p.Advice)
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "  KERNEL\tMESSAGES/S\tPER ROUND\tBUSY\tKEYS\tQUEUE\tHANDLER")
-	for _, k := range p.Kernels {
-		fmt.Fprintf(table, "  %s\t%.0f\t%.1f\t%.1f%%\t%d\t%s\t%s\n", k.Name, k.PerSecond, k.PerRound, 100*k.Busy, k.Keys, shortDuration(k.Queue), shortDuration(k.Handler))
-	}
-	fmt.Fprintln(table)
-	_ = table.Flush() // there is nowhere left to report a failure to print
+	printAligned(w, func(table io.Writer) {
+		fmt.Fprintln(table, "  KERNEL\tMESSAGES/S\tPER ROUND\tBUSY\tKEYS\tQUEUE\tHANDLER")
+		for _, k := range p.Kernels {
+			fmt.Fprintf(table, "  %s\t%.0f\t%.1f\t%.1f%%\t%d\t%s\t%s\n", k.Name, k.PerSecond, k.PerRound, 100*k.Busy, k.Keys, shortDuration(k.Queue), shortDuration(k.Handler))
+		}
+		fmt.Fprintln(table)
+	})
 }
 
 // shortDuration gives a duration to three digits, or a dash for none.

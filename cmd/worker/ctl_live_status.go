@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -76,47 +75,47 @@ type storedStatus struct {
 	Snapshot uint64 `json:"snapshot"` // the position that a replay would start from
 }
 
-// The states of what has not answered.
+// The states that worker ctl itself gives: to a worker that does not answer, and to a partition that nobody holds.
 const (
 	silent  = "silent"
 	unowned = "unowned"
 )
 
 func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
-	roll, err := control.FindWorkers(ctx, t.conn, t.name)
+	members, err := control.FindWorkers(ctx, t.conn, t.name)
 	if err != nil {
 		return nil, err
 	}
 	s := &pipelineStatus{OK: true, Pipeline: t.name, Workers: []workerStatus{}, Partitions: []partitionStatus{}, Warnings: []problem{}}
-	for _, name := range roll.Names() {
-		s.addWorker(name, roll.Workers[name])
+	for _, name := range members.Names() {
+		s.addWorker(name, members.Workers[name])
 	}
-	for _, name := range roll.Silent() {
+	for _, name := range members.Silent() {
 		s.Workers = append(s.Workers, workerStatus{Name: name, State: silent, Stages: []stageStatus{}})
 		s.warn("worker " + name + " is in the table of leases, but does not answer: it is dead, frozen or cut off, or its control is off")
 	}
-	for _, stage := range roll.Stages() {
+	for _, stage := range members.Stages() {
 		for index := range stage.Partitions {
-			s.addPartition(roll, stage.Name, index)
+			s.addPartition(members, stage.Name, index)
 		}
 	}
-	if len(roll.Workers) > 0 && !s.Durable {
+	if len(members.Workers) > 0 && !s.Durable {
 		return s, nil
 	}
 	switch err := s.addStored(ctx, t); {
-	case len(roll.Workers) > 0 && err != nil:
+	case len(members.Workers) > 0 && err != nil:
 		s.warn("cannot read positions and lag: " + err.Error())
 	case errors.Is(err, durable.ErrNothingStored):
-		return nil, roll.ErrNoWorkers()
+		return nil, members.ErrNoWorkers()
 	case err != nil:
-		return nil, fmt.Errorf("%w; nor can its stream be read: %w", roll.ErrNoWorkers(), err)
-	case len(roll.Workers) == 0:
+		return nil, fmt.Errorf("%w; nor can its stream be read: %w", members.ErrNoWorkers(), err)
+	case len(members.Workers) == 0:
 		s.warn("no worker answers")
 	}
 	return s, nil
 }
 
-// storeTimeout ends a wait for JetStream, which a store would keep up through any outage.
+// storeTimeout ends a wait for JetStream, which would otherwise last through any outage.
 const storeTimeout = 15 * time.Second
 
 func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
@@ -152,17 +151,17 @@ func (s *pipelineStatus) addWorker(name string, status control.Status) {
 	s.Workers, s.Durable = append(s.Workers, worker), status.Durable
 }
 
-func (s *pipelineStatus) addPartition(roll *control.Membership, stage string, index int) {
-	holders := roll.Holders(stage, index)
-	switch lessee := roll.LeaseOwner(stage, index); {
+func (s *pipelineStatus) addPartition(members *control.Membership, stage string, index int) {
+	holders := members.Holders(stage, index)
+	switch lessee := members.LeaseOwner(stage, index); {
 	case len(holders) > 1:
 		s.warn(fmt.Sprintf("%s/%d runs on %d workers, so its results are repeated; stop all but one, or give the server JetStream", stage, index, len(holders)))
 	case len(holders) == 1:
-	case slices.Contains(roll.Silent(), lessee):
+	case slices.Contains(members.Silent(), lessee):
 		holders = []control.Holder{{Worker: lessee, Partition: control.Partition{Index: index, State: silent}}}
 	default:
 		holders = []control.Holder{{Partition: control.Partition{Index: index, State: unowned}}}
-		s.warn(roll.Unreached(stage, index))
+		s.warn(members.Unreached(stage, index))
 	}
 	for _, h := range holders {
 		s.Partitions = append(s.Partitions, partitionStatus{Stage: stage, Worker: h.Worker, Partition: h.Partition})
@@ -170,7 +169,13 @@ func (s *pipelineStatus) addPartition(roll *control.Membership, stage string, in
 }
 
 func (s *pipelineStatus) print(w io.Writer) {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	printAligned(w, s.printTables)
+	for _, warning := range s.Warnings {
+		fmt.Fprintln(w, "warning:", warning.Message)
+	}
+}
+
+func (s *pipelineStatus) printTables(table io.Writer) {
 	if len(s.Workers) > 0 {
 		fmt.Fprintf(table, "WORKER OF %s\tSTATE\tSTAGES\n", s.Pipeline)
 		for _, worker := range s.Workers {
@@ -193,19 +198,15 @@ func (s *pipelineStatus) print(w io.Writer) {
 		}
 	}
 	fmt.Fprintln(table)
-	_ = table.Flush() // there is nowhere left to report a failure to print
-	for _, warning := range s.Warnings {
-		fmt.Fprintln(w, "warning:", warning.Message)
-	}
 }
 
-func (o stageStatus) String() string {
-	notes := []string{o.Backend}
-	if o.Held == 0 {
+func (s stageStatus) String() string {
+	notes := []string{s.Backend}
+	if s.Held == 0 {
 		notes = append(notes, "standby")
 	}
-	if o.Mode != control.Running {
-		notes = append(notes, string(o.Mode))
+	if s.Mode != control.Running {
+		notes = append(notes, string(s.Mode))
 	}
-	return fmt.Sprintf("%s (%s)", o.Name, strings.Join(notes, ", "))
+	return fmt.Sprintf("%s (%s)", s.Name, strings.Join(notes, ", "))
 }

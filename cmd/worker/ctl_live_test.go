@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func ctlAt(url, args string) *exec.Cmd {
@@ -62,7 +63,7 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 	wantMean(t, client, "10", "10")
 	runCtl(t, url, "drain --pipeline means", 0, `is stopped: nothing lost`)
 	for range 3 {
-		_, err := client.Request("values.a", []byte(`{"value":1}`), patience) // the stream answers
+		_, err := client.Request("values.a", []byte(`{"value":1}`), timeout) // the stream answers
 		must(t, err)
 	}
 	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1( +0){5} +[1-9]\d* +3 +[1-9]\d*\n$`)
@@ -87,7 +88,7 @@ func TestCtlSaysWhatItCannotFind(t *testing.T) {
 	}
 	runCtl(t, url, "barrier done --pipeline other", 1, `no kernel names a barrier; .* barriers: \[done\]`)
 	runCtl(t, url, "pause second --pipeline means", 1, `^second/0 on \S+ is paused\nworker: second/1 has no owner that answers\n$`)
-	eventually(t, "both pipelines answer in time", func() bool {
+	eventually.True(t, "both pipelines answer in time", func() bool {
 		printed, err := ctlAt(url, "status").CombinedOutput()
 		return err != nil && strings.Contains(string(printed), "2 pipelines run on this server; write --pipeline with means or other")
 	})

@@ -25,13 +25,6 @@ func storedCommands(c *ctl) []*cobra.Command {
 	return commands
 }
 
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 func stateCommand(c *ctl) *cobra.Command {
 	return &cobra.Command{
 		Use: "state KERNEL KEY", Short: "Show the stored state of one key", Args: arguments(2, 2), ValidArgsFunction: cobra.NoFileCompletions,

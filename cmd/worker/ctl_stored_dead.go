@@ -20,7 +20,7 @@ import (
 // shownBytes is how much of a payload a list for people shows.
 const shownBytes = 200
 
-// deadList counts all the letters that were picked, and holds the latest.
+// deadList counts all the letters that were selected, and holds the latest.
 type deadList struct {
 	Pipeline string         `json:"pipeline"`
 	Total    int            `json:"total"`
@@ -32,27 +32,27 @@ type deadList struct {
 }
 
 func deadCommand(c *ctl) *cobra.Command {
-	var pick admin.Selection
+	var selection admin.Selection
 	var follow bool
 	list := &deadList{Codes: map[string]int{}, Letters: []admin.Letter{}}
 	command := &cobra.Command{
 		Use: "dead [SEQUENCE...]", Short: "List a pipeline's dead letters, or send them in again",
 		Example: "  worker ctl dead --pipeline plant --code too_many_keys\n  worker ctl dead resend --pipeline plant.yaml --code too_many_keys",
-		Args:    sequences(&pick), ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    sequences(&selection), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	command.PersistentFlags().StringSliceVar(&pick.Codes, "code", nil, "only those with this `CODE` (repeatable)")
+	command.PersistentFlags().StringSliceVar(&selection.Codes, "code", nil, "only those with this `CODE` (repeatable)")
 	command.Flags().IntVar(&list.limit, "limit", 100, "show the latest `N`; with --follow, end after that many, if it is given")
 	command.Flags().BoolVar(&follow, "follow", false, "show them as they are published, also on core NATS")
 	command.RunE = c.byName(func(ctx context.Context, t *target, _ []string) error {
 		switch list.Pipeline = t.name; {
 		case list.limit < 1:
 			return errors.New("--limit must be at least 1")
-		case follow && pick.Sequences != nil:
+		case follow && selection.Sequences != nil:
 			return errors.New("only stored letters have a sequence; leave out either those or --follow")
 		case follow:
-			return list.follow(ctx, c.out, t, pick, command.Flags().Changed("limit"))
+			return list.follow(ctx, c.out, t, selection, command.Flags().Changed("limit"))
 		}
-		err := admin.ListDead(ctx, t.conn, t.name, pick, list.add)
+		err := admin.ListDead(ctx, t.conn, t.name, selection, list.add)
 		if errors.Is(err, admin.ErrNotStored) {
 			return fmt.Errorf("%w; --follow shows dead letters as they are published", err)
 		} else if err != nil {
@@ -65,18 +65,18 @@ func deadCommand(c *ctl) *cobra.Command {
 			list.printTotal(w, len(list.Letters))
 		})
 	})
-	command.AddCommand(resendCommand(c, &pick))
+	command.AddCommand(resendCommand(c, &selection))
 	return command
 }
 
-func sequences(pick *admin.Selection) cobra.PositionalArgs {
+func sequences(selection *admin.Selection) cobra.PositionalArgs {
 	return func(_ *cobra.Command, args []string) error {
 		for _, arg := range args {
 			sequence, err := strconv.ParseUint(arg, 10, 64)
 			if err != nil {
 				return fmt.Errorf("%q is not the sequence of a dead letter; write worker ctl dead [resend] [SEQUENCE...]", arg)
 			}
-			pick.Sequences = append(pick.Sequences, sequence)
+			selection.Sequences = append(selection.Sequences, sequence)
 		}
 		return nil
 	}
@@ -90,9 +90,9 @@ func (d *deadList) add(l admin.Letter) {
 	}
 }
 
-func (d *deadList) follow(ctx context.Context, out *output, t *target, pick admin.Selection, bounded bool) (err error) {
+func (d *deadList) follow(ctx context.Context, out *output, t *target, selection admin.Selection, bounded bool) (err error) {
 	listening := func() { fmt.Fprintf(out.stderr, "Following the dead letters of pipeline %s.\n", t.name) }
-	d.Missed, err = admin.FollowDead(ctx, t.conn, t.name, pick, listening, func(l admin.Letter) bool {
+	d.Missed, err = admin.FollowDead(ctx, t.conn, t.name, selection, listening, func(l admin.Letter) bool {
 		d.add(l)
 		printLetter(out.progress(), l)
 		return !bounded || d.Total < d.limit
@@ -135,7 +135,7 @@ func printLetter(w io.Writer, l admin.Letter) {
 	fmt.Fprintf(w, "%s\n  %s\n  %s\n", head, printable(l.Code+": "+l.Cause), shown)
 }
 
-// printable quotes a text that could steer a terminal.
+// printable quotes a text that could hold a terminal's escape codes.
 func printable(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return r == unicode.ReplacementChar || !unicode.IsPrint(r) }) {
 		return strconv.Quote(text)
@@ -143,17 +143,17 @@ func printable(text string) string {
 	return text
 }
 
-func resendCommand(c *ctl, pick *admin.Selection) *cobra.Command {
+func resendCommand(c *ctl, selection *admin.Selection) *cobra.Command {
 	var again bool
 	command := &cobra.Command{
 		Use: "resend [SEQUENCE...]", Short: "Send stored dead letters in again, once each",
 		Long: "Publishes dead letters on the subjects that they came on: all of them, unless sequences or --code pick some.\n" +
 			"It is safe to repeat, also after it was killed. It fails if a letter cannot be sent, and says why.",
-		Args: sequences(pick), ValidArgsFunction: cobra.NoFileCompletions,
+		Args: sequences(selection), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	command.Flags().BoolVar(&again, "again", false, "send also those that were sent before")
 	command.RunE = c.byFile(func(ctx context.Context, t *target, _ []string) error {
-		resent, err := admin.Resend(ctx, t.conn, t.plan, *pick, again)
+		resent, err := admin.Resend(ctx, t.conn, t.plan, *selection, again)
 		if err != nil {
 			return err
 		}
@@ -161,7 +161,7 @@ func resendCommand(c *ctl, pick *admin.Selection) *cobra.Command {
 			OK bool `json:"ok"`
 			admin.Resent
 		}{len(resent.Skipped) == 0, resent}
-		err = printResult(c.out, result, func(w io.Writer) {
+		return printOutcome(c.out, result.OK, result, func(w io.Writer) {
 			fmt.Fprintf(w, "Sent %s in again; %d had been sent before.\n", counted(resent.Sent, "dead letter"), resent.Before)
 			for _, s := range resent.Skipped {
 				named := strings.Join(each(s.Sequences, func(n uint64) string { return strconv.FormatUint(n, 10) }), ", ")
@@ -171,10 +171,6 @@ func resendCommand(c *ctl, pick *admin.Selection) *cobra.Command {
 				fmt.Fprintf(c.out.stderr, "worker: did not send %s: %s\n", named, s.Reason)
 			}
 		})
-		if err == nil && !result.OK {
-			return errReported
-		}
-		return err
 	})
 	return command
 }

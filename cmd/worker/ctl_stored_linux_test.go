@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
@@ -59,7 +60,7 @@ type shop struct {
 func newShop(t *testing.T, pipeline string) *shop {
 	s := &shop{cluster: newCluster(t, bus.ServerOptions{}), file: writeFile(t, "shop.yaml", pipeline), sums: map[string]int{}, want: map[string][]string{}}
 	var err error
-	s.js, err = jetstream.New(s.client, jetstream.WithDefaultTimeout(patience))
+	s.js, err = jetstream.New(s.client, jetstream.WithDefaultTimeout(timeout))
 	must(t, err)
 	return s
 }
@@ -138,7 +139,7 @@ func (s *shop) runWorker(meanwhile ...func()) {
 	for _, results := range s.want {
 		due += len(results)
 	}
-	eventually(s.t, "the results are stored", func() bool { _, count := s.stored("out.*"); return count >= due })
+	eventually.True(s.t, "the results are stored", func() bool { _, count := s.stored("out.*"); return count >= due })
 	worker.signal(syscall.SIGTERM)
 	worker.wantExit(0)
 	got, _ := s.stored("out.*")
@@ -181,21 +182,21 @@ func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 	s := newShop(t, strings.NewReplacer("stages: {", "stages: {late: {partitions: 2}, ", "kernels:", "  mid: {}\n  far: {subject: \"far.{key}\"}\nkernels:",
 		"publishes: [out]}", "publishes: [out]}\n  first: {use: earlier_sum, subscribes: [in], publishes: [mid]}\n"+
 			"  second: {use: earlier_sum, stage: late, subscribes: [mid], publishes: [far]}").Replace(summing))
-	settle := func() {
-		eventually(t, "the second stage has caught up", func() bool { _, count := s.stored("far.*"); return count >= 12*len(s.want["out.k0"]) })
+	caughtUp := func() {
+		eventually.True(t, "the second stage has caught up", func() bool { _, count := s.stored("far.*"); return count >= 12*len(s.want["out.k0"]) })
 	}
-	s.runWorker(settle)
+	s.runWorker(caughtUp)
 	s.sell()
 	s.edit("partitions: 2", "partitions: 3")
 	s.wantRun(s.worker(), 1, "worker ctl partitions")
 	s.wantRun(s.command("partitions"), 0, "stage main: 3 partitions, from 2", "stage late: 3 partitions, from 2", "second: 12 keys kept")
-	s.runWorker(settle)
+	s.runWorker(caughtUp)
 
 	s.edit("partitions: 3", "partitions: 1", "stage: late", "stage: late, max_keys: 11")
 	s.wantRun(s.command("partitions"), 1, "kernel second would have more keys in partition 0 than its max_keys, 11")
 	s.edit("max_keys: 11", "max_keys: 12")
 	s.wantRun(s.command("partitions"), 0, "stage main: 1 partition, from 3")
-	s.runWorker(settle)
+	s.runWorker(caughtUp)
 	far, _ := s.stored("far.*")
 	for i := range 12 {
 		want := each([]int{1, 3, 6, 10}, func(times int) string { return fmt.Sprintf(`{"value":%d}`, times*(i+1)) })
@@ -223,7 +224,7 @@ func TestADeadLetterIsHandledOnceTheKernelIsMended(t *testing.T) {
 	s := newShop(t, summing)
 	s.runWorker(func() {
 		s.send("k0", -5)
-		eventually(t, "the letter is stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == 1 })
+		eventually.True(t, "the letter is stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == 1 })
 	})
 	s.wantRun(s.command("dead"), 0, "in.k0\n  failed: kernel total: negative\n  {\"value\":-5}\n1 dead letter: 1 failed")
 	s.edit("earlier_sum", "later_sum")
@@ -252,12 +253,12 @@ func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 	s.runWorker(func() {
 		_, err := s.js.Publish(t.Context(), "in.bad", []byte(strings.Repeat(`{"value":-1}`+"\n", letters)))
 		must(t, err)
-		eventually(t, "the letters are stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == letters })
+		eventually.True(t, "the letters are stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == letters })
 	})
 	sent := subscribe(t, s.client, "in.bad")
 	for range 3 {
 		resend := launch(t, s.command("dead", "resend"))
-		eventually(t, "it sends a letter", func() bool { _, err := sent.NextMsg(time.Second); return err == nil || resend.hasExited() })
+		eventually.True(t, "it sends a letter", func() bool { _, err := sent.NextMsg(time.Second); return err == nil || resend.hasExited() })
 		_ = resend.cmd.Process.Kill() // on a busy machine it may have finished
 		<-resend.exited
 		for _, err := sent.NextMsg(0); err == nil; {
@@ -277,7 +278,7 @@ func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
 		cmd.Args = append(cmd.Args[:len(cmd.Args)-2], "--data", data)
 		return cmd
 	}
-	shift := func(want string, meanwhile func()) {
+	runWorker := func(want string, meanwhile func()) {
 		worker := start(t, alone(s.worker()))
 		client := worker.client()
 		sums := subscribe(t, client, "out.a")
@@ -288,9 +289,9 @@ func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
 		worker.wantExit(0)
 	}
 	s.wantRun(alone(s.command("export")), 1, "is not the --data folder of a worker")
-	shift(`{"value":2}`, func() { s.wantRun(alone(s.command("export")), 1, "another process") })
+	runWorker(`{"value":2}`, func() { s.wantRun(alone(s.command("export")), 1, "another process") })
 	s.edit("earlier_sum", "later_sum")
 	s.wantRun(alone(s.command("export", "state.jsonl")), 0, "Exported 1 key")
 	s.wantRun(alone(s.command("import", "state.jsonl")), 0)
-	shift(`{"value":4}`, func() {})
+	runWorker(`{"value":4}`, func() {})
 }

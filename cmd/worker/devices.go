@@ -5,14 +5,13 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ringbus/ringbus/gpu"
 )
 
-// deviceReport has no health for a GPU that could not be listed.
+// deviceReport is a device with its health, which is nil if no GPU could be listed.
 type deviceReport struct {
 	gpu.Device
 	Health *gpu.Health `json:"health,omitempty"`
@@ -27,11 +26,11 @@ func devicesCommand(out *output) *cobra.Command {
 		RunE: func(c *cobra.Command, _ []string) error {
 			reports := each(gpu.Devices(c.Context()), func(d gpu.Device) deviceReport { return reportDevice(c.Context(), d) })
 			return printResult(out, reports, func(w io.Writer) {
-				table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-				for _, report := range reports {
-					report.print(table)
-				}
-				_ = table.Flush() // there is nowhere left to report it
+				printAligned(w, func(table io.Writer) {
+					for _, report := range reports {
+						report.print(table)
+					}
+				})
 			})
 		},
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 const countKernel = `package jobs
@@ -70,7 +71,7 @@ type jobs struct {
 
 	mu         sync.Mutex
 	sent       int
-	fates      map[int]int // by id: how many results and dead letters
+	outcomes   map[int]int // by id: how many results and dead letters
 	done, dead int
 	answered   int // the highest id with a result
 }
@@ -79,7 +80,7 @@ var jobID = regexp.MustCompile(`"id":(\d+)`)
 
 func newJobs(t testing.TB, backend string) *jobs {
 	url := serve(t, "127.0.0.1:0").URL() // it outlives the worker
-	j := &jobs{process: startJobs(t, backend, "", "--server", url), conn: connect(t, url), fates: map[int]int{}}
+	j := &jobs{process: startJobs(t, backend, "", "--server", url), conn: connect(t, url), outcomes: map[int]int{}}
 	for _, subject := range []string{"done.*", "ring.jobs.dead"} {
 		_, err := j.conn.Subscribe(subject, j.note)
 		must(t, err)
@@ -92,7 +93,7 @@ func (j *jobs) note(m *nats.Msg) {
 	defer j.mu.Unlock()
 	for _, match := range jobID.FindAllSubmatch(m.Data, -1) {
 		id, _ := strconv.Atoi(string(match[1]))
-		if j.fates[id]++; m.Subject != "ring.jobs.dead" {
+		if j.outcomes[id]++; m.Subject != "ring.jobs.dead" {
 			j.done, j.answered = j.done+1, max(j.answered, id)
 		} else if j.dead++; !strings.Contains(m.Header.Get("Ring-Error"), "killed") {
 			j.t.Errorf("record %d failed with %s", id, m.Header.Get("Ring-Error"))
@@ -102,7 +103,7 @@ func (j *jobs) note(m *nats.Msg) {
 
 func (j *jobs) await(what string, holds func() bool) {
 	j.t.Helper()
-	eventually(j.t, what, func() bool {
+	eventually.True(j.t, what, func() bool {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		return holds()
@@ -120,6 +121,7 @@ func (j *jobs) load() (stop func()) {
 	ctx, cancel := context.WithCancel(j.t.Context())
 	var sender sync.WaitGroup
 	sender.Go(func() {
+		pace := time.Tick(time.Millisecond)
 		for n := 0; ctx.Err() == nil; n++ {
 			var lines []byte
 			j.mu.Lock()
@@ -129,7 +131,7 @@ func (j *jobs) load() (stop func()) {
 			}
 			j.mu.Unlock()
 			_ = j.conn.Publish(fmt.Sprint("jobs.k", n%5), lines) // a failure shows in the totals
-			time.Sleep(time.Millisecond)
+			<-pace
 		}
 	})
 	return func() { cancel(); sender.Wait() }
@@ -139,7 +141,7 @@ func (j *jobs) load() (stop func()) {
 func (j *jobs) killExecutor() time.Duration {
 	executor, began := j.executor(), time.Now()
 	must(j.t, syscall.Kill(executor, syscall.SIGKILL))
-	eventually(j.t, "the executor is gone", func() bool { return !statOf(executor).running })
+	eventually.True(j.t, "the executor is gone", func() bool { return !statOf(executor).running })
 	j.awaitAnswers()
 	return time.Since(began)
 }
@@ -159,8 +161,8 @@ func (j *jobs) wantAllAccountedFor() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.awaitOutput(fmt.Sprintf(`: %d in, %d out, %d dead,`, j.sent, j.done, j.dead))
-	if len(j.fates) != j.done+j.dead || j.sent != j.done+j.dead+dropped {
-		j.t.Errorf("of %d records, %d have %d results and %d dead letters, and %d were dropped", j.sent, len(j.fates), j.done, j.dead, dropped)
+	if len(j.outcomes) != j.done+j.dead || j.sent != j.done+j.dead+dropped {
+		j.t.Errorf("of %d records, %d have %d results and %d dead letters, and %d were dropped", j.sent, len(j.outcomes), j.done, j.dead, dropped)
 	}
 }
 
@@ -176,7 +178,7 @@ func TestAKilledExecutorsRecordsAreAccountedFor(t *testing.T) {
 		if backend == "native" { // frozen, it is sure to die with records in hand; a card would work on
 			must(t, syscall.Kill(j.executor(), syscall.SIGSTOP))
 			sent := j.sentSoFar()
-			eventually(t, "the worker takes more records", func() bool { return j.metric("records_in_total") > sent+50 })
+			eventually.True(t, "the worker takes more records", func() bool { return j.metric("records_in_total") > sent+50 })
 			j.killExecutor()
 			j.await("those are dead letters", func() bool { return j.dead > 0 })
 		}
@@ -192,17 +194,17 @@ func TestAWorkerOutlivesTheExecutorOfAPartitionThatItHasLost(t *testing.T) {
 		must(t, err)
 		t.Cleanup(server.Close)
 		const more = "durable: true\nlease: 1s"
-		zombie := startJobs(t, backend, more, "--server", server.URL())
-		executor := zombie.executor()
-		zombie.signal(syscall.SIGSTOP)
+		frozen := startJobs(t, backend, more, "--server", server.URL())
+		executor := frozen.executor()
+		frozen.signal(syscall.SIGSTOP)
 		must(t, syscall.Kill(executor, syscall.SIGKILL))
-		heir := startJobs(t, backend, more, "--server", server.URL())
-		heir.awaitOwning(1)
-		zombie.signal(syscall.SIGCONT)
-		zombie.awaitOutput("lost a partition")
-		heir.stop()
-		zombie.awaitOutput("(?s)lost a partition.*(taking over|starting) a partition")
-		zombie.stop()
+		successor := startJobs(t, backend, more, "--server", server.URL())
+		successor.awaitOwning(1)
+		frozen.signal(syscall.SIGCONT)
+		frozen.awaitOutput("lost a partition")
+		successor.stop()
+		frozen.awaitOutput("(?s)lost a partition.*(taking over|starting) a partition")
+		frozen.stop()
 	})
 }
 
@@ -215,7 +217,7 @@ func BenchmarkExecutorRecovery(b *testing.B) {
 			j.awaitAnswers()
 			var gaps []time.Duration
 			for b.Loop() {
-				time.Sleep(1100 * time.Millisecond) // a worker gives up on executors that keep dying in their first second
+				time.Sleep(1100 * time.Millisecond) // a worker gives up on executors that keep dying in tsuccessor first second
 				gaps = append(gaps, j.killExecutor())
 			}
 			stop()
@@ -245,7 +247,7 @@ func TestTheWatchdogEndsALoopAndSparesAnIdleKernel(t *testing.T) {
 
 				send(`{"id":1}`)
 				wantNext(t, done, "done.a", `{"id":1,"count":1}`)
-				time.Sleep(2 * watchdog)
+				time.Sleep(2 * watchdog) // idle time is what is tested, and a message would end it
 				send(`{"id":2}`)
 				wantNext(t, done, "done.a", `{"id":2,"count":2}`)
 				if worker.executor() != executor {

@@ -150,7 +150,7 @@ func (s selection) names() []string {
 
 func (s selection) list() string { return strings.Join(s.names(), ", ") }
 
-// only returns the one selected kernel in the form that the translator takes.
+// only returns the one selected kernel in the form that package cppgen takes.
 func (s selection) only() (*lang.Kernel, error) {
 	if len(s.kernels) > 1 {
 		return nil, fmt.Errorf("--cuda prints one kernel; write %s:NAME, where NAME is one of %s", s.path, s.list())
@@ -163,13 +163,4 @@ func (s selection) only() (*lang.Kernel, error) {
 		return nil, err
 	}
 	return file.Kernel(s.kernels[0].Name), nil
-}
-
-// each maps a slice. The result is never nil, which JSON would write as null.
-func each[From, To any](list []From, convert func(From) To) []To {
-	converted := make([]To, len(list))
-	for i, item := range list {
-		converted[i] = convert(item)
-	}
-	return converted
 }

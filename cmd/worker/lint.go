@@ -133,7 +133,7 @@ func summarise(s *plan.Stage) stageSummary {
 }
 
 func (s stageSummary) String() string {
-	text := fmt.Sprintf("%s: %s, in %d %s", s.Name, strings.Join(s.Kernels, ", "), s.Partitions, partitionsWord(s.Partitions))
+	text := fmt.Sprintf("%s: %s, in %s", s.Name, strings.Join(s.Kernels, ", "), counted(s.Partitions, "partition"))
 	if s.Backend != "" {
 		text += " on " + s.Backend
 	}
@@ -141,13 +141,6 @@ func (s stageSummary) String() string {
 		text += "; feeds " + strings.Join(s.Feeds, ", ")
 	}
 	return text
-}
-
-func partitionsWord(count int) string {
-	if count == 1 {
-		return "partition"
-	}
-	return "partitions"
 }
 
 func printMappings(w io.Writer, mappings []plan.Mapping) {
@@ -181,7 +174,7 @@ type subjects struct {
 	Out  []string `json:"out"`
 	Dead string   `json:"dead"`
 
-	Streams []streamInput `json:"streams,omitempty"` // of those inputs that have one
+	Streams []streamInput `json:"streams,omitempty"` // of the inputs that read a stream
 
 	replies bool
 }

@@ -1,4 +1,5 @@
-// Command worker runs Ringbus pipelines. It holds only flags and printing.
+// Command worker runs Ringbus pipelines. It holds only flags and printing: each subcommand has a file
+// of its name, and calls a package that does the work. With --json, stdout gets exactly one JSON value.
 package main
 
 import (

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"text/tabwriter"
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
@@ -29,6 +30,21 @@ func printResult[Result any](out *output, value Result, text func(io.Writer)) er
 	encoder.SetEscapeHTML(false) // subjects hold >
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)
+}
+
+// printOutcome is printResult for a result that says itself whether the command has failed.
+func printOutcome[Result any](out *output, ok bool, value Result, text func(io.Writer)) error {
+	if err := printResult(out, value, text); err != nil || ok {
+		return err
+	}
+	return errReported
+}
+
+// printAligned aligns in columns the tab-separated cells that rows prints.
+func printAligned(w io.Writer, rows func(table io.Writer)) {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	rows(table)
+	_ = table.Flush() // there is nowhere left to report a failure to print
 }
 
 // progress returns where a command writes while it runs.
@@ -76,4 +92,23 @@ func (out *output) failure(err error) {
 	if !out.json || printResult(out, report, nil) != nil {
 		fmt.Fprintln(out.stderr, text)
 	}
+}
+
+// plural returns a noun in the form that goes with a count.
+func plural(count int, noun string) string {
+	if count == 1 {
+		return noun
+	}
+	return noun + "s"
+}
+
+func counted(count int, noun string) string { return fmt.Sprint(count, " ", plural(count, noun)) }
+
+// each maps a slice. The result is never nil, which JSON would write as null.
+func each[From, To any](list []From, convert func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
 }

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // bulky is a good record of nearly the server's max_payload.
@@ -27,7 +29,7 @@ func TestASlowConsumerIsCountedAndLoggedAtABoundedRate(t *testing.T) {
 			for range 10 {
 				must(t, client.Publish("values.bulk", bulky))
 			}
-			must(t, client.FlushTimeout(patience))
+			must(t, client.FlushTimeout(timeout))
 		}
 		must(t, syscall.Kill(executor, syscall.SIGCONT))
 		worker.signal(syscall.SIGTERM)
@@ -45,7 +47,7 @@ func TestASlowConsumerThatTheServerCutsOffComesBack(t *testing.T) {
 	worker, client := startMeans(t, "go", "--server", s.url()), s.client()
 	wantMean(t, client, "10", "10")
 	worker.signal(syscall.SIGSTOP)
-	eventually(t, "the server gives up on the worker", func() bool {
+	eventually.True(t, "the server gives up on the worker", func() bool {
 		must(t, client.Publish("values.bulk", bulky))
 		return s.NumSlowConsumers() > 0
 	})

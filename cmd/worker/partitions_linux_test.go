@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // A test in which no lease should run out takes the long one, so that a busy machine cannot make it.
@@ -87,7 +88,7 @@ func (p *process) metric(name string) (sum int) {
 
 func (p *process) awaitOwning(partitions int) {
 	p.t.Helper()
-	eventually(p.t, fmt.Sprint("the worker owns ", partitions), func() bool { return p.metric("partition_owned") == partitions })
+	eventually.True(p.t, fmt.Sprint("the worker owns ", partitions), func() bool { return p.metric("partition_owned") == partitions })
 	p.awaitReadiness(http.StatusOK, "ready")
 }
 
@@ -246,7 +247,6 @@ func TestWithoutJetStreamAWorkerSaysWhatItRuns(t *testing.T) {
 	worker := start(t, workerCommand(file, "--backend", "go", "--server", serve(t, "127.0.0.1:0").URL(), "--max-partitions", "2"))
 	worker.awaitOutput("no JetStream")
 	worker.awaitOutput("stage main: partitions 0, 1 of 4")
-
 }
 
 func TestTheEmbeddedServerRoutesPartitions(t *testing.T) {
@@ -287,7 +287,7 @@ func TestStagesStartInAnyOrder(t *testing.T) {
 	downstream.awaitOutput("in place of the stage's own cuda")
 	wantNext(t, c.means, "means.a", `{"value":10,"mean":10}`)
 	c.exchange(20, 15)
-	eventually(t, "both count the records between them", func() bool {
+	eventually.True(t, "both count the records between them", func() bool {
 		return upstream.metric("channel_sent_total") == 2 && downstream.metric("channel_received_total") == 2
 	})
 	downstream.stop()

@@ -78,7 +78,7 @@ func (d devices) hear(after, subject string) *nats.Msg {
 			d.t.Fatalf("%.200q gave %.200s %v on %s, want a message on %s", after, m.Data, m.Header, m.Subject, subject)
 		}
 		return m
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		d.t.Fatalf("%.200q gave nothing on %s", after, subject)
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // durableMeans has a short max_age, so that it soon trims its log.
@@ -16,7 +18,7 @@ const durableMeans = stagedMeans + "durable: true\nstorage: {max_age: 1s}\n"
 var streamedMeans = strings.Replace(durableMeans, `"values.{key}"`, `"values.{key}", stream: VALUES`, 1)
 
 func jetStreamOf(t *testing.T, conn *nats.Conn) jetstream.JetStream {
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(timeout))
 	must(t, err)
 	return js
 }
@@ -65,7 +67,7 @@ func TestTheManualsPermissionsSufficeForWhatIsStored(t *testing.T) {
 			worker, _ = launchRestricted(t, s, c.pipeline)
 			worker.awaitOutput("is ready")
 			wantMean(t, admin, "20", "15")
-			eventually(t, "the log is trimmed", func() bool {
+			eventually.True(t, "the log is trimmed", func() bool {
 				log, err := jetStreamOf(t, admin).Stream(t.Context(), "RING_means")
 				return err == nil && log.CachedInfo().State.FirstSeq > 1
 			})
@@ -96,8 +98,8 @@ func TestADurableWorkerNamesWhatItIsRefused(t *testing.T) {
 			}
 			worker, admin := launchRestricted(t, serveFor(t, pipeline, usersConfig(withdraw(t, all, "publish", subject))), pipeline)
 			polls := 0
-			eventually(t, "the worker exits", func() bool {
-				if polls++; polls%20 == 0 {
+			eventually.True(t, "the worker exits", func() bool {
+				if polls++; polls%50 == 0 {
 					must(t, admin.Publish("values.a", []byte(`[1,"bad"]`)))
 				}
 				return worker.hasExited()

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // stagedMeans gives the results of meansPipeline, across a stage boundary.
@@ -115,7 +117,7 @@ func TestRepliesNeedOnlyAllowResponses(t *testing.T) {
 	s := serveSecured(t, usersConfig(strings.Replace(manualsPermissions(t, "One stage"), "{", "{allow_responses: true", 1)))
 	worker, admin := launchRestricted(t, s, strings.Replace(meansPipeline, `subject: "means.{key}"`, "reply: true", 1))
 	worker.awaitOutput("is ready")
-	answer, err := admin.Request("values.a", []byte("3"), patience)
+	answer, err := admin.Request("values.a", []byte("3"), timeout)
 	if err != nil || string(answer.Data) != `{"value":3,"mean":3}` {
 		t.Errorf("got the answer %v, %v", answer, err)
 	}
@@ -192,7 +194,7 @@ func TestRefusedResultsAreCountedAndStateIsKept(t *testing.T) {
 				must(t, admin.Publish("values.a", []byte(c.payload)))
 			}
 			worker.awaitOutput(`ERROR.*may not publish to \\"` + c.refused)
-			eventually(t, "/metrics counts each refusal", func() bool {
+			eventually.True(t, "/metrics counts each refusal", func() bool {
 				_, body := worker.get("/metrics")
 				return strings.Contains(body, fmt.Sprintf("ringbus_messages_refused_total{pipeline=\"means\"} %d\n", messages))
 			})

@@ -19,9 +19,10 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
-const patience = conformance.Patience
+const timeout = eventually.Timeout
 
 func onEachBackend(t *testing.T, test func(t *testing.T, backend string)) {
 	for _, backend := range conformance.Names() {
@@ -102,9 +103,10 @@ func launch(t testing.TB, cmd *exec.Cmd) *process {
 func (p *process) awaitOutput(pattern string) string {
 	p.t.Helper()
 	var match []string
-	eventually(p.t, "the worker prints "+pattern, func() bool {
+	wanted := regexp.MustCompile(pattern)
+	eventually.True(p.t, "the worker prints "+pattern, func() bool {
 		exited := p.hasExited()
-		match = regexp.MustCompile(pattern).FindStringSubmatch(p.printed.String())
+		match = wanted.FindStringSubmatch(p.printed.String())
 		if match == nil && exited {
 			p.t.Fatalf("the worker exited without printing %s", pattern)
 		}
@@ -131,7 +133,7 @@ func (p *process) signal(s os.Signal) {
 
 func (p *process) wantExit(code int) {
 	p.t.Helper()
-	eventually(p.t, "the worker exits", p.hasExited)
+	eventually.True(p.t, "the worker exits", p.hasExited)
 	if got := p.cmd.ProcessState; got.ExitCode() != code {
 		p.t.Fatalf("the worker ended with %s, want exit status %d", got, code)
 	}
@@ -160,7 +162,7 @@ func (p *process) get(route string) (status int, body string) {
 // awaitReadiness waits for one answer from /ready.
 func (p *process) awaitReadiness(status int, body string) {
 	p.t.Helper()
-	eventually(p.t, "/ready says "+body, func() bool {
+	eventually.True(p.t, "/ready says "+body, func() bool {
 		gotStatus, gotBody := p.get("/ready")
 		return gotStatus == status && gotBody == body+"\n"
 	})
@@ -171,7 +173,7 @@ func (p *process) awaitRecords(in, out, dead int) {
 	p.t.Helper()
 	for name, want := range map[string]int{"in": in, "out": out, "dead": dead, "dropped": 0} {
 		sample := regexp.MustCompile(`(?m)^ringbus_records_` + name + `_total\{partition="0",pipeline="\w+",stage="main"\} (\d+)$`)
-		eventually(p.t, "/metrics counts "+strconv.Itoa(want)+" "+name, func() bool {
+		eventually.True(p.t, "/metrics counts "+strconv.Itoa(want)+" "+name, func() bool {
 			_, body := p.get("/metrics")
 			match := sample.FindStringSubmatch(body)
 			if match == nil {
@@ -186,12 +188,11 @@ func (p *process) awaitRecords(in, out, dead int) {
 	}
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
+// skipIfShort leaves a test out of go test -short, which keeps the scripts and one real pipeline on each backend.
+func skipIfShort(t *testing.T) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %s until %s", patience, what)
-		}
+	if testing.Short() {
+		t.Skip("slow")
 	}
 }
 
@@ -234,7 +235,7 @@ func subscribe(t testing.TB, conn *nats.Conn, subject string) *nats.Subscription
 
 func next(t testing.TB, subscription *nats.Subscription) *nats.Msg {
 	t.Helper()
-	m, err := subscription.NextMsg(patience)
+	m, err := subscription.NextMsg(timeout)
 	must(t, err)
 	return m
 }

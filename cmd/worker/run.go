@@ -88,14 +88,14 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 		opts.Log.Warn(warning.Error())
 	}
 	result := runResult{OK: true, Pipeline: p.Name}
-	switch n, err := worker.Start(ctx, p, opts); {
+	switch w, err := worker.Start(ctx, p, opts); {
 	case err == nil:
-		printReady(out.progress(), p, n)
+		printReady(out.progress(), p, w)
 		if out.json {
-			opts.Log.Info("ready", "nats", n.EmbeddedURL(), "http", n.HTTPURL())
+			opts.Log.Info("ready", "nats", w.EmbeddedURL(), "http", w.HTTPURL())
 		}
-		err := n.Wait(ctx)
-		result.Backend, result.Records = n.Backend(), n.Counts()
+		err := w.Wait(ctx)
+		result.Backend, result.Records = w.Backend(), w.Counts()
 		if err != nil {
 			return reportRefusals(out, result, err)
 		}
@@ -124,25 +124,25 @@ func printTotals(out *output, result runResult) error {
 	})
 }
 
-func printReady(w io.Writer, p *plan.Plan, n *worker.Worker) {
+func printReady(to io.Writer, p *plan.Plan, w *worker.Worker) {
 	text := p.Name + " is ready\n"
-	if backend := n.Backend(); backend != "" {
+	if backend := w.Backend(); backend != "" {
 		text = fmt.Sprintf("%s is ready, on the %s backend\n", p.Name, backend)
 	}
-	if url := n.EmbeddedURL(); url != "" {
+	if url := w.EmbeddedURL(); url != "" {
 		text += "  NATS  " + url + " (embedded)\n"
 	}
-	if url := n.HTTPURL(); url != "" {
+	if url := w.HTTPURL(); url != "" {
 		text += "  HTTP  " + url + "\n"
 	}
-	for _, s := range n.Stages() {
+	for _, s := range w.Stages() {
 		switch {
 		case len(s.Owned) == 0:
 			text += fmt.Sprintf("  stage %s: standing by, on %s\n", s.Name, s.Backend)
 		case worker.MultiPartition(p):
 			owned := strings.Join(each(s.Owned, strconv.Itoa), ", ")
-			text += fmt.Sprintf("  stage %s: %s %s of %d, on %s\n", s.Name, partitionsWord(len(s.Owned)), owned, s.Partitions, s.Backend)
+			text += fmt.Sprintf("  stage %s: %s %s of %d, on %s\n", s.Name, plural(len(s.Owned), "partition"), owned, s.Partitions, s.Backend)
 		}
 	}
-	fmt.Fprint(w, text, subjectsOf(p))
+	fmt.Fprint(to, text, subjectsOf(p))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // procStat is what these tests need of /proc/PID/stat.
@@ -118,7 +119,7 @@ func TestEmbeddedServerDeliversBeforeItStops(t *testing.T) {
 	must(t, client.Flush())
 	worker.signal(syscall.SIGTERM)
 	worker.wantExit(0)
-	eventually(t, "the client has read to the end", client.IsClosed)
+	eventually.True(t, "the client has read to the end", client.IsClosed)
 	if len(means) != records {
 		t.Errorf("%d of %d results arrived", len(means), records)
 	}
@@ -139,7 +140,7 @@ func TestSignalDuringCompilationStopsCleanly(t *testing.T) {
 	cmd.Env = append(cmd.Env, "CXX=sh "+compiler)
 	worker := launch(t, cmd)
 	var child int
-	eventually(t, "the compiler runs", func() bool {
+	eventually.True(t, "the compiler runs", func() bool {
 		text, _ := os.ReadFile(compiler + ".pid")
 		_, err := fmt.Sscanf(string(text), "%d\n", &child)
 		return err == nil
@@ -147,7 +148,7 @@ func TestSignalDuringCompilationStopsCleanly(t *testing.T) {
 	worker.signal(syscall.SIGTERM)
 	worker.wantExit(0)
 	worker.awaitOutput(`"ok": true`)
-	eventually(t, "the compiler is gone", func() bool { return !statOf(child).running })
+	eventually.True(t, "the compiler is gone", func() bool { return !statOf(child).running })
 }
 
 func TestSecondSignalStopsAtOnce(t *testing.T) {
@@ -171,7 +172,7 @@ func TestKilledWorkerLeavesNoExecutor(t *testing.T) {
 		worker := startMeans(t, backend)
 		executor := worker.executor()
 		worker.signal(syscall.SIGKILL)
-		eventually(t, "the executor is gone", func() bool { return !statOf(executor).running })
+		eventually.True(t, "the executor is gone", func() bool { return !statOf(executor).running })
 	})
 }
 

@@ -46,7 +46,7 @@ func serverOptions(t testing.TB, config string) *server.Options {
 	must(t, err)
 	opts.ConfigFile = "" // a reload refuses another
 	opts.Host, opts.Port, opts.NoSigs, opts.NoLog = "127.0.0.1", server.RANDOM_PORT, true, true
-	opts.AuthTimeout, opts.TLSTimeout = patience.Seconds(), patience.Seconds()
+	opts.AuthTimeout, opts.TLSTimeout = timeout.Seconds(), timeout.Seconds()
 	return opts
 }
 
@@ -69,7 +69,7 @@ func (s secured) reload(config string) {
 
 func (s secured) client(opts ...nats.Option) *nats.Conn {
 	s.t.Helper()
-	conn, err := nats.Connect(s.url(), append(opts, nats.NoReconnect(), nats.Timeout(patience))...)
+	conn, err := nats.Connect(s.url(), append(opts, nats.NoReconnect(), nats.Timeout(timeout))...)
 	must(s.t, err)
 	s.t.Cleanup(conn.Close)
 	return conn

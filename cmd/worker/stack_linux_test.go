@@ -26,6 +26,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 var stackProfile = flag.String("profile", "", "the compose profile for TestStack; gpu needs a card and worker-cuda")
@@ -39,13 +40,14 @@ type localStack struct {
 	addresses  map[string]string // by SERVICE:PORT
 	processes  map[string]*process
 	started    []string
+	pace       <-chan time.Time // spaces the requests of those who poll
 }
 
 func newLocalStack(t *testing.T) *localStack {
 	s := &localStack{
 		t: t, containers: readCompose(t, *stackProfile), dir: t.TempDir(),
 		host:      fmt.Sprintf("127.%d.%d.1", 1+rand.N(254), rand.N(256)),
-		addresses: map[string]string{}, processes: map[string]*process{},
+		addresses: map[string]string{}, processes: map[string]*process{}, pace: time.Tick(50 * time.Millisecond),
 	}
 	if printed, err := exec.Command("go", "build", "-buildvcs=false", "-o", s.dir, checkout+"/deploy/publisher").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, printed)
@@ -162,7 +164,7 @@ func (s *localStack) get(from, url string) (body string, ok bool) {
 	if s.processes[from].hasExited() {
 		s.t.Fatalf("%s has exited", from)
 	}
-	time.Sleep(50 * time.Millisecond) // callers poll
+	<-s.pace
 	response, err := http.Get(s.rewrite(s.containers[from], url))
 	if err != nil {
 		return "", false
@@ -175,7 +177,7 @@ func (s *localStack) get(from, url string) (body string, ok bool) {
 func (s *localStack) awaitHealth(name string) {
 	s.t.Helper()
 	check := s.containers[name].healthCheck()
-	eventually(s.t, name+" is healthy", func() bool { _, ok := s.get(name, check[len(check)-1]); return ok })
+	eventually.True(s.t, name+" is healthy", func() bool { _, ok := s.get(name, check[len(check)-1]); return ok })
 }
 
 var ownedSample = regexp.MustCompile(`(?m)^ringbus_partition_owned\{partition="(\d)",pipeline="bearings",stage="(\w+)"\} 1$`)
@@ -196,14 +198,14 @@ func (s *localStack) owned(name string) (partitions []string) {
 
 func (s *localStack) awaitOwner(name string, partitions ...string) {
 	s.t.Helper()
-	eventually(s.t, fmt.Sprint(name, " runs ", partitions), func() bool { return slices.Equal(s.owned(name), partitions) })
+	eventually.True(s.t, fmt.Sprint(name, " runs ", partitions), func() bool { return slices.Equal(s.owned(name), partitions) })
 }
 
 // awaitDiagnoses waits for a new and right one of each machine whose state is steady. They cover every partition.
 func awaitDiagnoses(t *testing.T, conn *nats.Conn) {
 	t.Helper()
 	want := map[string]string{"fan": "none", "lathe": "none", "pump": "outer race", "compressor": "inner race"}
-	conditions, deadline := subscribe(t, conn, "condition.*"), time.Now().Add(patience)
+	conditions, deadline := subscribe(t, conn, "condition.*"), time.Now().Add(timeout)
 	for len(want) > 0 {
 		if time.Now().After(deadline) {
 			t.Fatalf("no condition of %v", want)
@@ -240,7 +242,7 @@ func TestStack(t *testing.T) {
 
 	js, err := jetstream.New(conn)
 	must(t, err)
-	eventually(t, "the pipeline's stream has three replicas", func() bool {
+	eventually.True(t, "the pipeline's stream has three replicas", func() bool {
 		stream, err := js.Stream(t.Context(), "RING_bearings")
 		return err == nil && stream.CachedInfo().Config.Replicas == 3
 	})
@@ -268,13 +270,13 @@ func (s *localStack) loseTheGPU() {
 	all := []string{"heavy/0", "heavy/1", "heavy/2", "heavy/3"}
 	s.awaitOwner("heavy-gpu", all...)
 	s.processes["heavy-gpu"].signal(syscall.SIGKILL)
-	eventually(s.t, "the CPUs run the heavy stage", func() bool {
+	eventually.True(s.t, "the CPUs run the heavy stage", func() bool {
 		return slices.Equal(slices.Sorted(slices.Values(slices.Concat(s.owned("heavy-1"), s.owned("heavy-2"), s.owned("standby")))), all)
 	})
 }
 
 func (s *localStack) awaitScrapes() {
-	eventually(s.t, "Prometheus counts an owner for each of the 8 partitions", func() bool {
+	eventually.True(s.t, "Prometheus counts an owner for each of the 8 partitions", func() bool {
 		answer, _ := s.get("prometheus", "http://127.0.0.1:9090/api/v1/query?query=sum(ringbus_partition_owned)")
 		return strings.Contains(answer, `,"8"]`)
 	})
@@ -282,7 +284,7 @@ func (s *localStack) awaitScrapes() {
 	for _, panel := range setting[[][]string](s.t, s.containers["grafana"], "/dashboards/ringbus.json", "$.panels[*].targets[*].expr") {
 		for _, query := range panel {
 			mayBeEmpty := regexp.MustCompile(`celsius|watts|paused`).MatchString(query)
-			eventually(s.t, "Prometheus answers "+query, func() bool {
+			eventually.True(s.t, "Prometheus answers "+query, func() bool {
 				answer, ok := s.get("prometheus", "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(grafana.Replace(query)))
 				return ok && (mayBeEmpty || strings.Contains(answer, `"value"`))
 			})

@@ -46,11 +46,7 @@ func testCommand(out *output) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = printResult(out, result, func(w io.Writer) { fmt.Fprintf(w, "%d passed, %d failed\n", result.Passed, result.Failed) })
-			if err == nil && !result.OK {
-				return errReported
-			}
-			return err
+			return printOutcome(out, result.OK, result, func(w io.Writer) { fmt.Fprintf(w, "%d passed, %d failed\n", result.Passed, result.Failed) })
 		},
 	}
 	backendFlag(command, &backend)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // fromClone follows the tutorial with a worker that is installed from a fresh copy of the repository, without cgo.
@@ -165,7 +167,7 @@ func (l *learner) serveWithoutCompiler() {
 	cmd := exec.Command(filepath.Join(l.dir, "served"))
 	cmd.Dir, cmd.Env = l.t.TempDir(), []string{"PATH=", "NATS_URL=" + server.URL()}
 	program := launch(l.t, cmd)
-	eventually(l.t, "the program reports a jump", func() bool {
+	eventually.True(l.t, "the program reports a jump", func() bool {
 		must(l.t, client.Publish("sensors.a", []byte(`[{"celsius": 0}, {"celsius": 50}]`)))
 		waiting, _, _ := alerts.Pending()
 		return waiting > 0 || program.hasExited()

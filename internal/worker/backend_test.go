@@ -9,11 +9,16 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
+func definition(name string, threads int, k *lang.Kernel) *lang.Kernel {
+	k.Name, k.Threads = name, threads
+	return k
+}
+
 func TestChoose(t *testing.T) {
 	var (
-		light = executor.Kernel{Name: "mean", Def: &lang.Kernel{Threads: 1, Compiled: &lang.Compiled{}}}
-		team  = executor.Kernel{Name: "price", Def: &lang.Kernel{Threads: 128, Compiled: &lang.Compiled{}}}
-		own   = executor.Kernel{Name: "mine", Def: &lang.Kernel{Name: "Rising", Threads: 1, File: &lang.File{Path: "rising.go"}}}
+		light = executor.Kernel{Name: "mean", Def: definition("Mean", 1, &lang.Kernel{Compiled: &lang.Compiled{}})}
+		team  = executor.Kernel{Name: "price", Def: definition("Price", 128, &lang.Kernel{Compiled: &lang.Compiled{}})}
+		own   = executor.Kernel{Name: "mine", Def: definition("Rising", 1, &lang.Kernel{File: &lang.File{Path: "rising.go"}})}
 
 		noGPU    = func() (string, error) { return "", errors.New("no driver") }
 		bare     = machine{noGPU, func() error { return errors.New("no c++") }}

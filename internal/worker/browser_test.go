@@ -17,6 +17,7 @@ import (
 // Anything on the console fails the test: that is where errors and breaches of the policy go.
 func browse(t *testing.T, url string) *html.Node {
 	t.Helper()
+	skipIfShort(t)
 	flags := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir=" + t.TempDir(),
@@ -25,7 +26,7 @@ func browse(t *testing.T, url string) *html.Node {
 	if os.Geteuid() == 0 { // it does not start as root with its sandbox
 		flags = append(flags, "--no-sandbox")
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*timeout)
 	defer cancel()
 	var log bytes.Buffer
 	browser := exec.CommandContext(ctx, chromium(t), append(flags, url)...)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
@@ -19,20 +20,20 @@ var stageA, stageB = control.Request{Stage: "a"}, control.Request{Stage: "b"}
 func TestAPauseHoldsInputBackAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, false)
-	w, roll := o.worker(twoStages, worker.Options{}), o.members(1)
+	w, members := o.worker(twoStages, worker.Options{}), o.members(1)
 	o.send(10)
 	o.wantMean(10)
 
-	wantSame(t, "pause", o.command(roll, control.Pause, stageA), "a/0 paused")
+	wantSame(t, "pause", o.command(members, control.Pause, stageA), "a/0 paused")
 	o.send(20)
 	o.send(25)
 	awaitSample(t, w, `ringbus_lag_messages{partition="0",pipeline="two",stage="a"} 2`)
 	awaitSample(t, w, `ringbus_partition_paused{partition="0",pipeline="two",stage="a"} 1`)
-	wantSame(t, "barrier", o.command(roll, control.Barrier, control.Request{Barrier: "done"}), "a/0 paused, a/0: the stage is paused; resume it first")
+	wantSame(t, "barrier", o.command(members, control.Barrier, control.Request{Barrier: "done"}), "a/0 paused, a/0: the stage is paused; resume it first")
 	wantSame(t, "results", o.results(), 0)
 	wantSame(t, "/ready", readiness(w), "ready")
 
-	wantSame(t, "resume", o.command(roll, control.Resume, stageA), "a/0 running")
+	wantSame(t, "resume", o.command(members, control.Resume, stageA), "a/0 running")
 	o.wantMean(15)
 	o.wantMean(20)
 }
@@ -40,43 +41,44 @@ func TestAPauseHoldsInputBackAndLosesNothing(t *testing.T) {
 func TestADrainHandlesWhatAStopDrops(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, false)
-	w, roll := o.worker(twoStages, worker.Options{}), o.members(1)
+	w, members := o.worker(twoStages, worker.Options{}), o.members(1)
 	backlog := func(value int) {
-		o.command(roll, control.Pause, stageA)
+		o.command(members, control.Pause, stageA)
 		o.send(value)
 		awaitSample(t, w, `ringbus_lag_messages{partition="0",pipeline="two",stage="a"} 1`)
 	}
 	backlog(10)
-	wantSame(t, "drain", o.command(roll, control.Drain, stageA), "a/0 stopped empty")
+	wantSame(t, "drain", o.command(members, control.Drain, stageA), "a/0 stopped empty")
 	o.wantMean(10)
 	wantSame(t, "/ready", readiness(w), "stopped")
-	wantSame(t, "a second drain", o.command(roll, control.Drain, stageA), "a/0 stopped")
-	if got := o.command(roll, control.Resume, stageA); !strings.HasSuffix(got, ": the stage is stopped; launch it first") {
+	wantSame(t, "a second drain", o.command(members, control.Drain, stageA), "a/0 stopped")
+	if got := o.command(members, control.Resume, stageA); !strings.HasSuffix(got, ": the stage is stopped; launch it first") {
 		t.Errorf("resume gives %q", got)
 	}
-	wantSame(t, "launch", o.command(roll, control.Launch, stageA), "a/0 running")
+	wantSame(t, "launch", o.command(members, control.Launch, stageA), "a/0 running")
 	wantSame(t, "/ready", readiness(w), "ready")
 
 	backlog(1000)
-	wantSame(t, "stop", o.command(roll, control.Stop, stageA), "a/0 stopped empty less 1")
-	wantSame(t, "launch", o.command(roll, control.Launch, stageA), "a/0 running")
+	wantSame(t, "stop", o.command(members, control.Stop, stageA), "a/0 stopped empty less 1")
+	wantSame(t, "launch", o.command(members, control.Launch, stageA), "a/0 running")
 	o.send(20)
 	o.wantMean(15)
 }
 
 func TestAStopCutsShortADrainThatIsStuck(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := newOperator(t, false)
 	w := o.worker(twoStages+"lease: 10m\nmax_wait: 10m\n", worker.Options{Stages: []string{"a"}}) // nobody takes its records
-	roll, drained := o.members(1), make(chan control.Result)
+	members, drained := o.members(1), make(chan control.Result)
 	o.send(1)
 	awaitSample(t, w, `ringbus_records_in_total{partition="0",pipeline="two",stage="a"} 1`)
 	go func() {
-		report, _ := roll.Send(t.Context(), control.Drain, control.Request{Stage: "a", Timeout: 600}) // a failure leaves it empty
+		report, _ := members.Send(t.Context(), control.Drain, control.Request{Stage: "a", Timeout: 600}) // a failure leaves it empty
 		drained <- report
 	}()
-	eventually(t, "the drain has begun", func() bool { return readiness(w) == "stopped" })
-	wantSame(t, "stop", o.command(roll, control.Stop, stageA), "a/0 stopped empty less 1")
+	eventually.True(t, "the drain has begun", func() bool { return readiness(w) == "stopped" })
+	wantSame(t, "stop", o.command(members, control.Stop, stageA), "a/0 stopped empty less 1")
 	wantSame(t, "what the drain says", (<-drained).Problems, []string{"a/0: the partition was stopped; 1 records were dropped"})
 }
 
@@ -93,9 +95,9 @@ func TestAStoppedStageIsNotTakenOver(t *testing.T) {
 
 	newcomer := o.worker(twoStages, onlyB)
 	wantSame(t, "what a newcomer runs", newcomer.Stages()[0].Owned, nil)
-	newcomer.exit()
-	owner.exit()
-	eventually(t, "the standby has the leases", func() bool { return readiness(standby) == "stopped" })
+	must(t, newcomer.Close())
+	must(t, owner.Close())
+	eventually.True(t, "the standby has the leases", func() bool { return readiness(standby) == "stopped" })
 	wantSame(t, "what the standby runs", standby.Stages()[0].Owned, nil)
 	wantSame(t, "results", o.results(), 0)
 
@@ -104,6 +106,7 @@ func TestAStoppedStageIsNotTakenOver(t *testing.T) {
 }
 
 func TestAStandbyTakesOverPaused(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for pipeline, mean := range map[string]float64{oneStage: 20, oneStage + "durable: true": 15} {
 		o := newOperator(t, true)
@@ -111,9 +114,9 @@ func TestAStandbyTakesOverPaused(t *testing.T) {
 		o.send(10)
 		o.wantMean(10)
 		o.command(o.members(2), control.Pause, control.Request{})
-		owner.exit()
+		must(t, owner.Close())
 		awaitSample(t, standby, `ringbus_partition_paused{partition="0",pipeline="two",stage="main"} 1`)
-		eventually(t, "the standby is ready", func() bool { return readiness(standby) == "ready" })
+		eventually.True(t, "the standby is ready", func() bool { return readiness(standby) == "ready" })
 		o.send(20)
 		awaitSample(t, standby, `ringbus_lag_messages{partition="0",pipeline="two",stage="main"} 1`)
 		wantSame(t, "resume", o.command(o.members(1), control.Resume, control.Request{}), "main/0 running")
@@ -127,12 +130,12 @@ func TestABarrierFollowsRecordsAcrossWorkers(t *testing.T) {
 	o := newOperator(t, false)
 	o.worker(twoStages, worker.Options{Stages: []string{"b"}})
 	o.worker(twoStages, worker.Options{Stages: []string{"a"}})
-	roll, batch := o.members(2), bytes.Repeat([]byte("{\"value\":1}\n"), records)
+	members, batch := o.members(2), bytes.Repeat([]byte("{\"value\":1}\n"), records)
 	for key := range messages {
 		must(t, o.client.Publish(fmt.Sprint("values.", key), batch))
 	}
 	must(t, o.client.Flush())
-	wantSame(t, "barrier", o.command(roll, control.Barrier, control.Request{Barrier: "done"}), "a/0 running, b/0 running, b/1 running")
+	wantSame(t, "barrier", o.command(members, control.Barrier, control.Request{Barrier: "done"}), "a/0 running, b/0 running, b/1 running")
 	wantSame(t, "results", o.results(), messages*records)
 }
 
@@ -140,8 +143,11 @@ func TestEachLevelOfResetKeepsWhatItSays(t *testing.T) {
 	t.Parallel()
 	for _, backend := range conformance.Names() {
 		t.Run(backend, func(t *testing.T) {
+			if backend != "go" {
+				skipIfShort(t)
+			}
 			o := newOperator(t, false)
-			w, roll := o.worker(oneStage, worker.Options{Backend: worker.Backend(backend)}), o.members(1)
+			w, members := o.worker(oneStage, worker.Options{Backend: worker.Backend(backend)}), o.members(1)
 			o.send(16)
 			o.wantMean(16)
 			for restarts, c := range []struct {
@@ -154,7 +160,7 @@ func TestEachLevelOfResetKeepsWhatItSays(t *testing.T) {
 				{control.Hard, "main/0 running empty", 100, 100},
 				{control.Full, "main/0 running empty", 7, 7},
 			} {
-				wantSame(t, c.level, o.command(roll, control.Reset, control.Request{Level: c.level}), c.outcome)
+				wantSame(t, c.level, o.command(members, control.Reset, control.Request{Level: c.level}), c.outcome)
 				awaitSample(t, w, fmt.Sprint(`ringbus_executor_restarts_total{partition="0",pipeline="two",stage="main"} `, restarts))
 				o.send(c.value)
 				o.wantMean(c.mean)
@@ -164,24 +170,25 @@ func TestEachLevelOfResetKeepsWhatItSays(t *testing.T) {
 }
 
 func TestAResetThatOnePartitionHoldsUpIsReportedOfNone(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	o := newOperator(t, false)
 	pipeline := strings.Replace(twoStages, "b: {partitions", "a: {partitions", 1) + "lease: 10m\nmax_wait: 10m\n"
-	w, roll := o.worker(pipeline, worker.Options{Stages: []string{"a"}}), o.members(1) // nobody takes its records
+	w, members := o.worker(pipeline, worker.Options{Stages: []string{"a"}}), o.members(1) // nobody takes its records
 	o.send(1)
 	awaitSample(t, w, `ringbus_records_in_total{partition="0",pipeline="two",stage="a"} 1`)
-	eventually(t, "the idle partition says why it was not reset", func() bool {
-		said := o.command(roll, control.Reset, control.Request{Stage: "a", Level: control.Context, Timeout: 0.2})
+	eventually.True(t, "the idle partition says why it was not reset", func() bool {
+		said := o.command(members, control.Reset, control.Request{Stage: "a", Level: control.Context, Timeout: 0.2})
 		return strings.Contains(said, "a/0: nothing was reset") && strings.Contains(said, "a/1: it was not reset, since partition 0")
 	})
-	o.command(roll, control.Stop, stageA)
+	o.command(members, control.Stop, stageA)
 }
 
 func TestAProfileCountsWhatPassesInItsWindow(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, false)
 	o.worker(twoStages, worker.Options{})
-	roll, done := o.members(1), make(chan struct{})
+	members, done := o.members(1), make(chan struct{})
 	var feeder sync.WaitGroup
 	defer feeder.Wait()
 	defer close(done)
@@ -195,8 +202,8 @@ func TestAProfileCountsWhatPassesInItsWindow(t *testing.T) {
 			}
 		}
 	})
-	eventually(t, "a profile shows the flow", func() bool {
-		report, err := roll.Send(t.Context(), control.VerbProfile, control.Request{Stage: "b", Window: 0.1})
+	eventually.True(t, "a profile shows the flow", func() bool {
+		report, err := members.Send(t.Context(), control.VerbProfile, control.Request{Stage: "b", Window: 0.1})
 		must(t, err)
 		p := report.Responses[0].Profile
 		k := p.Kernels[0]
@@ -205,11 +212,11 @@ func TestAProfileCountsWhatPassesInItsWindow(t *testing.T) {
 	})
 }
 
-func TestNoOrderLosesAnythingOfADurablePipeline(t *testing.T) {
+func TestNoCommandLosesAnythingOfADurablePipeline(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, true)
 	o.worker(twoStages+"durable: true\n", worker.Options{})
-	roll, mean := o.members(1), 0.0
+	members, mean := o.members(1), 0.0
 	o.send(0)
 	for _, c := range []struct {
 		verb, undo control.Verb
@@ -220,13 +227,13 @@ func TestNoOrderLosesAnythingOfADurablePipeline(t *testing.T) {
 		{verb: control.Reset, request: control.Request{Stage: "b", Level: control.Context}},
 		{verb: control.Reset, request: control.Request{Stage: "b", Level: control.Full, Cancel: true}},
 	} {
-		words := o.command(roll, c.verb, c.request)
-		_, err := o.client.Request("values.k", []byte(`{"value":256}`), patience) // the stream answers
+		words := o.command(members, c.verb, c.request)
+		_, err := o.client.Request("values.k", []byte(`{"value":256}`), timeout) // the stream answers
 		must(t, err)
 		if c.undo != "" {
-			words += ", " + o.command(roll, c.undo, c.request)
+			words += ", " + o.command(members, c.undo, c.request)
 		}
-		words += ", " + o.command(roll, control.Barrier, control.Request{Barrier: "done"})
+		words += ", " + o.command(members, control.Barrier, control.Request{Barrier: "done"})
 		if !regexp.MustCompile(`^([ab]/\d \w+, )+a/0 running, b/0 running, b/1 running$`).MatchString(words) {
 			t.Fatalf("%+v gives %s", c, words)
 		}

@@ -1,7 +1,6 @@
 package worker_test
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -17,7 +16,7 @@ import (
 const keys = 50
 
 // halfOfEach starts a worker that has all of stage a and half of stage b, and sends it a record for each key.
-func halfOfEach(t *testing.T, settings string, limit time.Duration) (n *worker.Worker, stop func() error) {
+func halfOfEach(t *testing.T, settings string, limit time.Duration) *worker.Worker {
 	p, err := plan.Parse("two.yaml", []byte(`
 name: two
 topics:
@@ -34,8 +33,7 @@ kernels:
 	server, err := bus.Serve(freePort, nil)
 	must(t, err)
 	t.Cleanup(server.Close)
-	ctx, cancel := context.WithCancel(t.Context())
-	n, err = worker.Start(ctx, p, worker.Options{Backend: worker.Go, Server: server.URL(), MaxPartitions: 1, DrainLimit: limit})
+	w, err := worker.Start(t.Context(), p, worker.Options{Backend: worker.Go, Server: server.URL(), MaxPartitions: 1, DrainLimit: limit})
 	must(t, err)
 	client, err := nats.Connect(server.URL())
 	must(t, err)
@@ -44,22 +42,24 @@ kernels:
 		must(t, client.Publish(fmt.Sprint("values.", key), []byte(`{"value":1}`)))
 	}
 	must(t, client.Flush())
-	return n, func() error { cancel(); return n.Wait(ctx) }
+	return w
 }
 
 func TestAStopDropsNothingThoughAReceiverHasNoOwner(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
-	n, stop := halfOfEach(t, "lease: 1s", 0)
-	must(t, stop())
-	if c := n.Counts(); c.Out == 0 || c.Dead == 0 || c.Out+c.Dead != keys || c.Dropped != 0 {
+	w := halfOfEach(t, "lease: 1s", 0)
+	must(t, w.Close())
+	if c := w.Counts(); c.Out == 0 || c.Dead == 0 || c.Out+c.Dead != keys || c.Dropped != 0 {
 		t.Errorf("got %+v, want a result or a dead letter for each of %d records", c, keys)
 	}
 }
 
 func TestAStuckStageLeavesTimeForTheNext(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
-	_, stop := halfOfEach(t, "max_wait: 1m", 8*time.Second) // a waits all that time for b's other half to answer
-	if got := fmt.Sprint(stop()); !strings.Contains(got, "stage a, partition 0: the drain did not finish: its limit of 6s") || strings.Contains(got, "stage b") {
+	w := halfOfEach(t, "max_wait: 1m", 8*time.Second) // a waits all that time for b's other half to answer
+	if got := fmt.Sprint(w.Close()); !strings.Contains(got, "stage a, partition 0: the drain did not finish: its limit of 6s") || strings.Contains(got, "stage b") {
 		t.Errorf("got %q, want only stage a to run out of time", got)
 	}
 }

@@ -6,12 +6,14 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 )
 
-func TestAWorkerThatLeavesDuringTheRollIsNotSilent(t *testing.T) {
+func TestAWorkerThatLeavesDuringAStatusRequestIsNotSilent(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const statusSubject = "ring.two.ctl.status"
 	o := newOperator(t, true)
@@ -23,25 +25,25 @@ func TestAWorkerThatLeavesDuringTheRollIsNotSilent(t *testing.T) {
 	must(t, err)
 	defer leaver.Close()
 	listed := func() bool {
-		m, err := o.client.Request(statusSubject, nil, patience)
+		m, err := o.client.Request(statusSubject, nil, timeout)
 		must(t, err)
 		var answer control.Response
 		must(t, json.Unmarshal(m.Data, &answer))
 		return slices.Contains(answer.Status.Peers, leaver.Worker())
 	}
-	eventually(t, "the other worker lists the leaver", listed)
+	eventually.True(t, "the other worker lists the leaver", listed)
 
 	calls, called := subscribe(t, o.client, statusSubject), make(chan error, 1)
-	var roll *control.Membership
+	var members *control.Membership
 	go func() {
 		var err error
-		roll, err = control.FindWorkers(t.Context(), o.conn, p.Name)
+		members, err = control.FindWorkers(t.Context(), o.conn, p.Name)
 		called <- err
 	}()
-	_, err = calls.NextMsg(patience)
+	_, err = calls.NextMsg(timeout)
 	must(t, err)
-	wantSame(t, "whether the leaver is listed once the roll has been called", listed(), true)
+	wantSame(t, "whether the leaver is listed once the status has been asked for", listed(), true)
 	leaver.Close()
 	must(t, <-called)
-	wantSame(t, "pause", o.command(roll, control.Pause, control.Request{}), "main/0 paused")
+	wantSame(t, "pause", o.command(members, control.Pause, control.Request{}), "main/0 paused")
 }

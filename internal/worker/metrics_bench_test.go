@@ -43,7 +43,7 @@ func (f flooder) rate() float64 {
 		if received == sent {
 			return float64(sent) / time.Since(began).Seconds()
 		}
-		m, err := f.results.NextMsg(patience)
+		m, err := f.results.NextMsg(timeout)
 		must(f.b, err)
 		right := bytes.Count(m.Data, []byte(result))
 		if received += right; len(m.Data) != right*(len(result)+1)+1 {

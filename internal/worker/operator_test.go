@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
@@ -38,7 +39,7 @@ kernels:
   second: {use: ewma, stage: b, subscribes: [middle], publishes: [means], params: {alpha: 0.5}, barriers: [done], timestamps: true}
 `
 
-// operator steers the pipeline two on a server of its own, and feeds it.
+// operator controls the pipeline two on a server of its own, and feeds it.
 type operator struct {
 	t      *testing.T
 	url    string
@@ -62,31 +63,31 @@ func operatorAt(t *testing.T, url string) *operator {
 	conn, err := bus.Connect(url, bus.Options{})
 	must(t, err)
 	t.Cleanup(conn.Close)
-	feed := connect(t, url)
-	return &operator{t, url, conn, feed, subscribe(t, feed, "means.*")}
+	client := connect(t, url)
+	return &operator{t, url, conn, client, subscribe(t, client, "means.*")}
 }
 
-func (o *operator) worker(pipeline string, opts worker.Options) testWorker {
+func (o *operator) worker(pipeline string, opts worker.Options) *worker.Worker {
 	opts.Server, opts.HTTP = o.url, freePort
 	return run(o.t, pipeline, opts)
 }
 
 // members returns once so many workers have answered, which on a busy machine may take several calls.
-func (o *operator) members(workers int) (roll *control.Membership) {
+func (o *operator) members(workers int) (members *control.Membership) {
 	o.t.Helper()
-	eventually(o.t, fmt.Sprint(workers, " workers answer"), func() bool {
+	eventually.True(o.t, fmt.Sprint(workers, " workers answer"), func() bool {
 		var err error
-		roll, err = control.FindWorkers(o.t.Context(), o.conn, "two")
+		members, err = control.FindWorkers(o.t.Context(), o.conn, "two")
 		must(o.t, err)
-		return len(roll.Workers) == workers
+		return len(members.Workers) == workers
 	})
-	return roll
+	return members
 }
 
 // command returns the outcomes and then the problems, in words.
-func (o *operator) command(roll *control.Membership, verb control.Verb, r control.Request) string {
+func (o *operator) command(members *control.Membership, verb control.Verb, r control.Request) string {
 	o.t.Helper()
-	report, err := roll.Send(o.t.Context(), verb, r)
+	report, err := members.Send(o.t.Context(), verb, r)
 	must(o.t, err)
 	var words []string
 	for _, a := range report.Responses {
@@ -111,7 +112,7 @@ func (o *operator) send(value int) {
 
 func (o *operator) wantMean(want float64) {
 	o.t.Helper()
-	m, err := o.means.NextMsg(patience)
+	m, err := o.means.NextMsg(timeout)
 	must(o.t, err)
 	var got struct{ Mean float64 }
 	if must(o.t, json.Unmarshal(m.Data, &got)); got.Mean != want {
@@ -127,16 +128,16 @@ func (o *operator) results() int {
 	return count
 }
 
-func awaitSample(t *testing.T, w testWorker, sample string) {
+func awaitSample(t *testing.T, w *worker.Worker, sample string) {
 	t.Helper()
-	eventually(t, "/metrics has "+sample, func() bool {
+	eventually.True(t, "/metrics has "+sample, func() bool {
 		metrics, err := fetch(w.HTTPURL() + "/metrics")
 		must(t, err)
 		return bytes.Contains(metrics, []byte("\n"+sample+"\n"))
 	})
 }
 
-func readiness(w testWorker) string {
+func readiness(w *worker.Worker) string {
 	body, _ := fetch(w.HTTPURL() + "/ready") // a failure has a body too
 	return strings.TrimSpace(string(body))
 }

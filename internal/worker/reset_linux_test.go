@@ -33,11 +33,11 @@ func TestOnlyAFullResetReplacesWorkerCUDAAndOtherStagesKeepTheirState(t *testing
 	o.send(10)
 	o.wantMean(10)
 	first := children(t)
-	roll := o.members(1)
-	wantSame(t, "hard", o.command(roll, control.Reset, control.Request{Stage: "a", Level: control.Hard}), "a/0 running empty")
+	members := o.members(1)
+	wantSame(t, "hard", o.command(members, control.Reset, control.Request{Stage: "a", Level: control.Hard}), "a/0 running empty")
 	wantSame(t, "the process", children(t), first)
 
-	wantSame(t, "full", o.command(roll, control.Reset, control.Request{Stage: "a", Level: control.Full}), "a/0 running empty, b/0 running, b/1 running")
+	wantSame(t, "full", o.command(members, control.Reset, control.Request{Stage: "a", Level: control.Full}), "a/0 running empty, b/0 running, b/1 running")
 	if second := children(t); len(second) != 1 || slices.Equal(first, second) {
 		t.Errorf("after the process %v came %v", first, second)
 	}

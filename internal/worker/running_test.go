@@ -1,11 +1,10 @@
 package worker_test
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
-	"sync"
 	"testing"
 	"time"
 
@@ -15,32 +14,17 @@ import (
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
-// testWorker is a node that runs until it is told to exit, or until the test ends. Either must be clean.
-type testWorker struct {
-	*worker.Worker
-	exit func()
-}
-
-func run(t testing.TB, pipeline string, opts worker.Options) testWorker {
+// run starts a worker that runs until it is closed, or until the test ends. It must stop cleanly.
+func run(t testing.TB, pipeline string, opts worker.Options) *worker.Worker {
 	t.Helper()
 	p, err := plan.Parse("pipeline.yaml", []byte(pipeline), plan.Options{})
 	must(t, err)
-	if opts.Backend == "" {
-		opts.Backend = worker.Go
-	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
-	n, err := worker.Start(ctx, p, opts)
-	if err != nil {
-		cancel()
-		t.Fatal(err)
-	}
-	w := testWorker{n, sync.OnceFunc(func() {
-		cancel()
-		must(t, n.Wait(ctx))
-	})}
-	t.Cleanup(w.exit)
+	opts.Backend = cmp.Or(opts.Backend, worker.Go)
+	w, err := worker.Start(t.Context(), p, opts)
+	must(t, err)
+	t.Cleanup(func() { must(t, w.Close()) })
 	return w
 }
 
@@ -73,11 +57,10 @@ func fetch(url string) ([]byte, error) {
 	return body, err
 }
 
-func eventually(t testing.TB, what string, holds func() bool) {
+// skipIfShort leaves out a test that waits for seconds, or starts a compiler or a browser.
+func skipIfShort(t *testing.T) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %s until %s", patience, what)
-		}
+	if testing.Short() {
+		t.Skip("slow")
 	}
 }

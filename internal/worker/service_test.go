@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -21,7 +22,7 @@ func TestWorkersAnswerNATSsOwnTools(t *testing.T) {
 	o := newOperator(t, false)
 	w := o.worker(twoStages, worker.Options{})
 	ask := func(subject, payload string) *nats.Msg {
-		m, err := o.client.Request(subject, []byte(payload), patience)
+		m, err := o.client.Request(subject, []byte(payload), timeout)
 		must(t, err)
 		return m
 	}
@@ -56,7 +57,7 @@ func TestALongRequestHoldsUpNoOther(t *testing.T) {
 	o := newOperator(t, false)
 	o.worker(twoStages, worker.Options{})
 	must(t, o.client.PublishRequest("ring.two.ctl.profile", nats.NewInbox(), []byte(`{"stage":"a","window_seconds":3600}`)))
-	m, err := o.client.Request("ring.two.ctl.profile", []byte(`{"stage":"b","window_seconds":0.01}`), patience)
+	m, err := o.client.Request("ring.two.ctl.profile", []byte(`{"stage":"b","window_seconds":0.01}`), timeout)
 	if must(t, err); !strings.Contains(string(m.Data), `"bottleneck"`) {
 		t.Errorf("the second profile is %s", m.Data)
 	}
@@ -72,7 +73,7 @@ func TestControlOutlastsTheServer(t *testing.T) {
 	second, err := bus.Serve(strings.TrimPrefix(url, "nats://"), nil)
 	must(t, err)
 	defer second.Close()
-	defer w.exit()
+	defer w.Close() // the cleanup checks its result
 	operatorAt(t, url).members(1)
 }
 
@@ -113,7 +114,7 @@ func TestAWorkerWithoutPermissionForControlRunsAndSaysSoOnce(t *testing.T) {
 			must(t, err)
 			s.Start()
 			t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-			eventually(t, "the server listens", func() bool { return s.ReadyForConnections(time.Second) })
+			eventually.True(t, "the server listens", func() bool { return s.ReadyForConnections(time.Second) })
 			o, log := operatorAt(t, s.ClientURL()), new(logBuffer)
 			w := o.worker(oneStage, worker.Options{
 				Bus: bus.Options{NATS: []nats.Option{nats.UserInfo("worker", "xyzzy")}}, Log: slog.New(slog.NewTextHandler(log, nil)),
@@ -121,11 +122,11 @@ func TestAWorkerWithoutPermissionForControlRunsAndSaysSoOnce(t *testing.T) {
 			for _, subject := range []string{"$SRV.PING", "ring.two.ctl.status", "ring.two.ctl.status"} {
 				must(t, o.client.PublishRequest(subject, nats.NewInbox(), nil))
 			}
-			eventually(t, "the log says "+c.says, func() bool { return log.count(c.says) > 0 })
+			eventually.True(t, "the log says "+c.says, func() bool { return log.count(c.says) > 0 })
 			o.send(3)
 			o.wantMean(3)
 			wantSame(t, "/ready", readiness(w), "ready")
-			w.exit()
+			must(t, w.Close())
 			wantSame(t, "lines about permissions", log.count("permissions violation:"), 1)
 		})
 	}

@@ -1,7 +1,6 @@
 package worker_test
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -35,13 +34,10 @@ kernels:
 	}
 	p, err := reading("in")
 	must(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	n, err := worker.Start(ctx, p, worker.Options{Backend: worker.Go, Server: s.ClientURL()})
+	w, err := worker.Start(t.Context(), p, worker.Options{Backend: worker.Go, Server: s.ClientURL()})
 	must(t, err)
 	subscriptions, err := s.Subsz(&server.SubszOptions{Subscriptions: true})
-	cancel()
-	must(t, n.Wait(ctx))
+	must(t, w.Close())
 	must(t, err)
 
 	private := 0

@@ -46,20 +46,20 @@ kernels:
 func TestCancelDrainsAndFreesThePorts(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	n, err := worker.Start(ctx, means(t), worker.Options{Backend: worker.Go, Listen: freePort, HTTP: freePort})
+	w, err := worker.Start(ctx, means(t), worker.Options{Backend: worker.Go, Listen: freePort, HTTP: freePort})
 	must(t, err)
-	client, err := nats.Connect(n.EmbeddedURL(), nats.NoReconnect())
+	client, err := nats.Connect(w.EmbeddedURL(), nats.NoReconnect())
 	must(t, err)
 	defer client.Close()
 	must(t, client.Publish("values.a", []byte(`[{"value":1},{},{"value":2}]`)))
 	must(t, client.Flush())
 
 	cancel()
-	must(t, n.Wait(ctx))
-	if got, want := n.Counts(), (worker.Counts{In: 3, Out: 2, Dead: 1}); got != want {
+	must(t, w.Wait(ctx))
+	if got, want := w.Counts(), (worker.Counts{In: 3, Out: 2, Dead: 1}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	for _, url := range []string{n.EmbeddedURL(), n.HTTPURL()} {
+	for _, url := range []string{w.EmbeddedURL(), w.HTTPURL()} {
 		_, address, _ := strings.Cut(url, "//")
 		listener, err := net.Listen("tcp", address)
 		must(t, err)
@@ -122,7 +122,7 @@ func relay(t *testing.T, server *bus.Server) (address string, mute func()) {
 		}
 		go func() {
 			defer client.Close()
-			_, _ = io.Copy(upstream, client) // ends when the node hangs up
+			_, _ = io.Copy(upstream, client) // ends when the worker hangs up
 		}()
 		_, _ = io.Copy(client, upstream) // ends at the deadline that mute sets
 	}()
@@ -133,18 +133,16 @@ func relay(t *testing.T, server *bus.Server) (address string, mute func()) {
 }
 
 func TestDrainIsBounded(t *testing.T) {
+	skipIfShort(t)
 	server, err := bus.Serve(freePort, nil)
 	must(t, err)
 	defer server.Close()
 	address, mute := relay(t, server)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	n, err := worker.Start(ctx, means(t), worker.Options{Backend: worker.Go, Server: address, DrainLimit: 50 * time.Millisecond})
+	w, err := worker.Start(t.Context(), means(t), worker.Options{Backend: worker.Go, Server: address, DrainLimit: 50 * time.Millisecond})
 	must(t, err)
 
 	mute()
-	cancel()
-	if err := n.Wait(ctx); err == nil || !strings.Contains(err.Error(), "limit of 50ms") {
+	if err := w.Close(); err == nil || !strings.Contains(err.Error(), "limit of 50ms") {
 		t.Errorf("got %v, want the limit to be named", err)
 	}
 }

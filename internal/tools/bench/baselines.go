@@ -30,7 +30,7 @@ var baselines = map[role]func(context.Context, baseline) error{
 	},
 }
 
-// baseline is what such a worker is given.
+// baseline is what a baseline worker is given.
 type baseline struct {
 	nc      *nats.Conn
 	batches bool

@@ -26,7 +26,7 @@ const (
 
 // Options says what to measure.
 type Options struct {
-	Program  []string         // a command that calls [Play]
+	Program  []string         // a command that calls [RunProcess]
 	Rows     []string         // names of rows or of groups; none means all
 	Backends []worker.Backend // none means all
 	Rounds   int
@@ -40,18 +40,18 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	a, err := newTestbed(ctx, opts)
+	bed, err := newTestbed(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	defer a.close()
+	defer bed.close()
 
 	report := &Report{OK: true, Rounds: opts.Rounds, Size: opts.Size, Machine: machine{
 		Processor: processor(), Cores: runtime.GOMAXPROCS(0), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}}
 	backends := probeBackends(ctx, opts.Backends, &report.Machine)
 	for _, g := range chosen {
-		results := g.measure(ctx, a, backends)
+		results := g.measure(ctx, bed, backends)
 		if ctx.Err() != nil {
 			return nil, fmt.Errorf("the benchmark was interrupted in its %s rows", g.name)
 		}
@@ -108,7 +108,7 @@ func Describe() string {
 	return text.String()
 }
 
-// backend is one that was asked for.
+// backend is a backend that was asked for.
 type backend struct {
 	name    worker.Backend
 	missing error // why it cannot run here

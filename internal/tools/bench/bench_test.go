@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) != 2 || os.Args[1] != "play" {
+	if len(os.Args) != 2 || os.Args[1] != "process" {
 		os.Exit(m.Run())
 	}
 	if err := RunProcess(os.Stdin, os.Stdout, slog.Default()); err != nil {
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 
 func briefly(rows ...string) Options {
 	return Options{
-		Program: []string{os.Args[0], "play"}, Rows: rows, Backends: []worker.Backend{worker.Go},
+		Program: []string{os.Args[0], "process"}, Rows: rows, Backends: []worker.Backend{worker.Go},
 		Rounds: 1, Size: minSize, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -51,11 +51,11 @@ func TestRowsAreMeasured(t *testing.T) {
 
 func TestATurnFailsWithItsCause(t *testing.T) {
 	t.Parallel()
-	a, err := newTestbed(t.Context(), briefly())
+	bed, err := newTestbed(t.Context(), briefly())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer a.close()
+	defer bed.close()
 	crash := newTrial(singles.relayed, baselineSpec(roleRelay), func(ctx context.Context, _ *turn, p *process, d *driver) (sample, error) {
 		_ = p.cmd.Process.Kill() // it is running
 		return sample{}, d.results.await(ctx, math.MaxInt32)
@@ -71,7 +71,7 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		"has no Ring-Hlc header":                       throughputTrial(singles.averaged, altering("stamp: true", "stamp: false")),
 		"did you mean ewma":                            throughputTrial(singles.averaged, altering("use: ewma", "use: ewm")),
 	} {
-		if _, err := a.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := bed.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

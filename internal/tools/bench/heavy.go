@@ -69,7 +69,7 @@ type match struct {
 	Score float64 `json:"score"`
 }
 
-// answer is a result, which names its input by index.
+// answer is a heavy kernel's result. Its id is the index of its input.
 type answer interface {
 	fields() (id int, values [4]float64)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// group is rows whose trials take turns.
+// group is a set of rows that are measured together, so that they can share a trial.
 type group struct {
 	name string
 	rows []row
@@ -23,12 +23,12 @@ type row struct {
 	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
 	plotted        bool
-	measuredBy     string // what measures it, if not this program
+	measuredBy     string // says what measures it, if this program does not
 }
 
 type targets map[worker.Backend]target
 
-// operand is where one of a row's figures comes from.
+// operand is one side of a row's ratio: a trial, and which of its figures to take.
 type operand struct {
 	trial  *trial
 	figure func(sample) float64
@@ -41,7 +41,7 @@ type trial struct {
 	run     func(context.Context, *turn) (sample, error)
 }
 
-// sample is what one turn measured. A figure that it did not is zero.
+// sample is what one turn measured. Any other figure is zero.
 type sample struct {
 	rate        float64 // records a second
 	cpuSeconds  float64 // for each record, of the worker and its executors
@@ -53,7 +53,7 @@ type sample struct {
 	note                       string
 }
 
-// series is a trial on a backend, with what its turns gave.
+// series is the samples of one trial on one backend, one for each round.
 type series struct {
 	trial   *trial
 	backend worker.Backend
@@ -63,7 +63,7 @@ type series struct {
 
 type seriesSet []*series
 
-// get returns the entrant of a trial, and adds it if it is new.
+// get returns the series of a trial, and adds it if it is new.
 func (all *seriesSet) get(t *trial, on worker.Backend) *series {
 	if t == nil {
 		return &series{}
@@ -71,32 +71,32 @@ func (all *seriesSet) get(t *trial, on worker.Backend) *series {
 	if !t.ringbus {
 		on = ""
 	}
-	if i := slices.IndexFunc(*all, func(e *series) bool { return e.trial == t && e.backend == on }); i >= 0 {
+	if i := slices.IndexFunc(*all, func(s *series) bool { return s.trial == t && s.backend == on }); i >= 0 {
 		return (*all)[i]
 	}
 	*all = append(*all, &series{trial: t, backend: on})
 	return (*all)[len(*all)-1]
 }
 
-// comparison is a row on a backend. Its entrants are nil if it cannot be measured.
+// comparison is a row on a backend. Its series are nil if it cannot be measured.
 type comparison struct {
 	row
 	on             backend
 	ours, baseline *series
 }
 
-func (g group) measure(ctx context.Context, a *testbed, backends []backend) (results []result) {
-	pairings, all := g.comparisons(backends)
-	rounds := a.opts.Rounds
+func (g group) measure(ctx context.Context, bed *testbed, backends []backend) (results []result) {
+	comparisons, all := g.comparisons(backends)
+	rounds := bed.opts.Rounds
 	if g.once {
 		rounds = 1
 	}
 	for round := 1; round <= rounds && len(all) > 0 && ctx.Err() == nil; round++ {
-		a.opts.Log.Info("measuring", "group", g.name, "round", round, "of", rounds)
+		bed.opts.Log.Info("measuring", "group", g.name, "round", round, "of", rounds)
 		for _, e := range all {
 			if e.err == nil && ctx.Err() == nil {
 				var s sample
-				s, e.err = a.runTurn(ctx, e.trial, e.backend)
+				s, e.err = bed.runTurn(ctx, e.trial, e.backend)
 				e.samples = append(e.samples, s)
 			}
 		}
@@ -104,14 +104,14 @@ func (g group) measure(ctx context.Context, a *testbed, backends []backend) (res
 	if ctx.Err() != nil { // some may have had no turn
 		return nil
 	}
-	for _, p := range pairings {
+	for _, p := range comparisons {
 		results = append(results, p.result())
 	}
 	return results
 }
 
-// comparisons leaves out what cannot be measured here, unless it has a target.
-func (g group) comparisons(backends []backend) (pairings []comparison, all seriesSet) {
+// comparisons pairs each row with each backend. It leaves out what cannot be measured here, unless that has a target.
+func (g group) comparisons(backends []backend) (comparisons []comparison, all seriesSet) {
 	if g.slow {
 		first := max(slices.IndexFunc(backends, func(b backend) bool { return b.missing == nil }), 0)
 		backends = backends[first : first+1]
@@ -120,13 +120,13 @@ func (g group) comparisons(backends []backend) (pairings []comparison, all serie
 		for _, b := range backends {
 			if b.missing == nil && r.measuredBy == "" {
 				baseline := all.get(r.baseline.trial, b.name)
-				pairings = append(pairings, comparison{r, b, all.get(r.ours.trial, b.name), baseline})
+				comparisons = append(comparisons, comparison{r, b, all.get(r.ours.trial, b.name), baseline})
 			} else if _, targeted := r.targets[b.name]; targeted {
-				pairings = append(pairings, comparison{row: r, on: b})
+				comparisons = append(comparisons, comparison{row: r, on: b})
 			}
 		}
 	}
-	return pairings, all
+	return comparisons, all
 }
 
 func (p comparison) result() result {

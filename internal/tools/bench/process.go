@@ -19,7 +19,7 @@ const (
 	startTimeout = 5 * time.Minute  // a start may compile kernels
 )
 
-// process is a running [Play].
+// process is a running [RunProcess].
 type process struct {
 	cmd      *exec.Cmd
 	input    io.WriteCloser
@@ -37,8 +37,8 @@ type usage struct {
 	mebibytes float64
 }
 
-// startProcess returns once the process is ready. died hears of an end that was not asked for.
-func startProcess(ctx context.Context, program []string, given processSpec, died func(error)) (_ *process, err error) {
+// startProcess returns once the process is ready. died is called if it exits without being told to.
+func startProcess(ctx context.Context, program []string, spec processSpec, died func(error)) (_ *process, err error) {
 	p := &process{cmd: exec.Command(program[0], program[1:]...), reports: make(chan processReport, 2), exited: make(chan struct{})}
 	var log bytes.Buffer
 	p.cmd.Stderr = &log
@@ -47,21 +47,21 @@ func startProcess(ctx context.Context, program []string, given processSpec, died
 		err = p.cmd.Start()
 	}
 	if err = errors.Join(err, outputErr); err != nil {
-		return nil, fmt.Errorf("cannot start the %s process: %w", given.Role, err)
+		return nil, fmt.Errorf("cannot start the %s process: %w", spec.Role, err)
 	}
 	go func() {
 		for decoder, r := json.NewDecoder(output), (processReport{}); decoder.Decode(&r) == nil; {
 			p.reports <- r
 		}
 		_ = p.cmd.Wait() // ProcessState says the same
-		p.exitErr = fmt.Errorf("the %s process ended (%s): %s", given.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
+		p.exitErr = fmt.Errorf("the %s process ended (%s): %s", spec.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
 		if !p.stopping.Load() {
 			died(p.exitErr)
 		}
 		close(p.exited)
 		close(p.reports)
 	}()
-	_ = json.NewEncoder(p.input).Encode(given) // if it is gone, its report is missed
+	_ = json.NewEncoder(p.input).Encode(spec) // if the process is gone, receive says so
 	ready, err := p.receive(ctx, startTimeout)
 	if p.url = ready.URL; err != nil {
 		p.kill()
@@ -87,7 +87,7 @@ func (p *process) receive(ctx context.Context, limit time.Duration) (processRepo
 // stop lets a worker finish what it holds, and returns its totals if it is Ringbus.
 func (p *process) stop(ctx context.Context) (worker.Counts, error) {
 	p.stopping.Store(true)
-	_ = p.input.Close() // if it is gone, its report is missed
+	_ = p.input.Close() // if the process is gone, receive says so
 	last, err := p.receive(ctx, stallTimeout)
 	return last.Counts, err
 }

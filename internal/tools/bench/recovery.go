@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-// shortHistory is how many a young pipeline has handled, at size 1.
+// shortHistory is how many records the baseline of the row recovery-age has handled, at size 1.
 const shortHistory = 1_000_000
 
-// failover kills a worker that has records in hand. It times how long the standby takes to
+// failover kills a worker that has records in flight. It times how long the standby takes to
 // give their results, and that of a message sent after the kill.
 func failover() *trial {
 	m := ewmaPipeline{readings: singles, durable: true}

@@ -112,13 +112,13 @@ func durableRows() group {
 }
 
 func recoveryRows(size float64) group {
-	inTime, keys, young := everywhere(target{AtMost: 10}), max(int(1e6*size), 1), int(shortHistory*size)
+	inTime, keys, short := everywhere(target{AtMost: 10}), max(int(1e6*size), 1), int(shortHistory*size)
 	return group{name: "recovery", slow: true, rows: []row{
 		{name: "failover", measure: "From a kill to a standby's results, with the default lease", unit: "s", ours: operand{failover(), seconds}, targets: inTime},
 		{name: "recovery-keys", measure: fmt.Sprintf("From a start to results, after a kill with %s keys", rounded(float64(keys))), unit: "s", ours: operand{recovery(keys, keys), seconds}, targets: inTime},
 		{
-			name: "recovery-age", measure: fmt.Sprintf("The same with 1,000 keys, after %s records ÷ after a tenth of them", rounded(10*float64(young))), unit: "s",
-			ours: operand{recovery(1000, 10*young), seconds}, baseline: operand{recovery(1000, young), seconds}, targets: everywhere(target{AtMost: 2}),
+			name: "recovery-age", measure: fmt.Sprintf("The same with 1,000 keys, after %s records ÷ after a tenth of them", rounded(10*float64(short))), unit: "s",
+			ours: operand{recovery(1000, 10*short), seconds}, baseline: operand{recovery(1000, short), seconds}, targets: everywhere(target{AtMost: 2}),
 		},
 	}}
 }

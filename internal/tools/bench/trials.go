@@ -19,9 +19,9 @@ func ringbusSpec(pipeline string) processSpec {
 type loader func(dir string) (load, error)
 
 // newTrial is the trial that starts a worker, warms it up, lets measure drive it, and checks the results.
-func newTrial(newLoad loader, worker processSpec, measure func(context.Context, *turn, *process, *driver) (sample, error)) *trial {
-	return &trial{name: string(worker.Role), ringbus: worker.Role == roleRingbus, run: func(ctx context.Context, t *turn) (s sample, err error) {
-		p, d, err := t.begin(ctx, newLoad, worker)
+func newTrial(newLoad loader, spec processSpec, measure func(context.Context, *turn, *process, *driver) (sample, error)) *trial {
+	return &trial{name: string(spec.Role), ringbus: spec.Role == roleRingbus, run: func(ctx context.Context, t *turn) (s sample, err error) {
+		p, d, err := t.begin(ctx, newLoad, spec)
 		if err != nil {
 			return s, err
 		}
@@ -54,8 +54,8 @@ func stopAndVerify(ctx context.Context, p *process, d *driver) error {
 }
 
 // throughputTrial measures the rate, from the first message sent to the last result received.
-func throughputTrial(newLoad loader, worker processSpec) *trial {
-	return newTrial(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (s sample, err error) {
+func throughputTrial(newLoad loader, spec processSpec) *trial {
+	return newTrial(newLoad, spec, func(ctx context.Context, t *turn, _ *process, d *driver) (s sample, err error) {
 		s.rate, err = d.rateOver(ctx, t.scaled(turnLength))
 		return s, err
 	})
@@ -63,8 +63,8 @@ func throughputTrial(newLoad loader, worker processSpec) *trial {
 
 // latencyTrial measures latency at so many messages a second. It counts from when each message
 // was due, not from when it was sent, so a stall counts against all that it holds up.
-func latencyTrial(perSecond int, newLoad loader, worker processSpec) *trial {
-	return newTrial(newLoad, worker, func(ctx context.Context, t *turn, _ *process, d *driver) (sample, error) {
+func latencyTrial(perSecond int, newLoad loader, spec processSpec) *trial {
+	return newTrial(newLoad, spec, func(ctx context.Context, t *turn, _ *process, d *driver) (sample, error) {
 		gap := time.Second / time.Duration(perSecond)
 		count := max(int(t.scaled(2*turnLength)/gap), 1)
 		d.results.recordArrivals(count)

@@ -26,7 +26,7 @@ type suiteParser struct {
 	vars     Variables
 	varNames []config.Value[string]
 	cases    *config.Node
-	topology *topology // nil unless the pipeline is sound
+	topology *topology // nil unless the pipeline has loaded
 	errs     config.Errors
 }
 

@@ -21,10 +21,10 @@ func (e *endpoint) fromJSON(data []byte) ([]byte, error) {
 			return nil, err
 		}
 		return msgpack.Marshal(withNumbers(tree))
-	case codec.Raw:
-		return transcode(data, e.record, codec.JSON, codec.Raw, true)
+	case codec.JSON:
+		return data, nil
 	}
-	return data, nil
+	return transcode(data, e.record, codec.JSON, e.format, true)
 }
 
 func (e *endpoint) toJSON(data []byte) ([]byte, error) {
@@ -35,10 +35,10 @@ func (e *endpoint) toJSON(data []byte) ([]byte, error) {
 			return nil, err
 		}
 		return json.Marshal(wireValue(reflect.ValueOf(tree), false))
-	case codec.Raw:
-		return transcode(data, e.record, codec.Raw, codec.JSON, e.batched)
+	case codec.JSON:
+		return data, nil
 	}
-	return data, nil
+	return transcode(data, e.record, e.format, codec.JSON, e.batched)
 }
 
 // parseJSON reads one JSON value, and keeps its numbers as text so that none loses a digit.

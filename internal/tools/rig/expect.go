@@ -55,7 +55,7 @@ func excerpt(data []byte) string {
 	return text + rest
 }
 
-// errorWithDetails is a headline with details under it.
+// errorWithDetails makes an error of a headline and the first few details under it.
 func errorWithDetails[Line any](headline string, details []Line) error {
 	var text strings.Builder
 	text.WriteString(headline)
@@ -68,7 +68,7 @@ func errorWithDetails[Line any](headline string, details []Line) error {
 	return errors.New(text.String())
 }
 
-// claim removes the first waiting message that matches, and otherwise says what there is instead.
+// claim removes the first unclaimed message that matches, and otherwise says what there is instead.
 func (r *Rig) claim(wanted string, matches func(Message) bool) (Message, error) {
 	if err := r.quiesce(); err != nil {
 		return Message{}, err
@@ -85,7 +85,7 @@ func (r *Rig) claim(wanted string, matches func(Message) bool) (Message, error) 
 	return m, nil
 }
 
-// Next claims the first waiting message on a subject, which may have wildcards or be [Reply].
+// Next claims the first unclaimed message on a subject, which may have wildcards or be [Reply].
 func (r *Rig) Next(subject string) (Message, error) {
 	if err := r.topology.checkOutput(subject); err != nil {
 		return Message{}, err
@@ -97,7 +97,7 @@ func (r *Rig) Next(subject string) (Message, error) {
 	return r.claim(wanted, func(m Message) bool { return m.isOn(subject) })
 }
 
-// All claims every waiting message on a subject.
+// All claims every unclaimed message on a subject.
 func (r *Rig) All(subject string) (all []Message, err error) {
 	if err := cmp.Or(r.topology.checkOutput(subject), r.quiesce()); err != nil {
 		return nil, err
@@ -142,12 +142,12 @@ func (r *Rig) ExpectDead(reason string) (Message, error) {
 	return m, err
 }
 
-// ExpectNothing fails if any message waits.
+// ExpectNothing fails if any message is unclaimed.
 func (r *Rig) ExpectNothing() error {
 	return r.expectNone("want nothing more, but this came:", func(Message) bool { return true })
 }
 
-// ExpectNoDead fails if a dead letter waits.
+// ExpectNoDead fails if a dead letter is unclaimed.
 func (r *Rig) ExpectNoDead() error {
 	return r.expectNone("a record failed, and the test did not expect it:", Message.isDead)
 }

@@ -38,7 +38,7 @@ func (e hiddenFieldsError) MarshalJSON() ([]byte, error) { return nil, e }
 
 func hidesAllFields(v reflect.Value) bool { return v.NumField() > 0 && len(wireFields(v)) == 0 }
 
-// wireValue returns what encoding/json writes as v's wire form.
+// wireValue returns a value that encoding/json writes in v's wire form.
 func wireValue(v reflect.Value, omit bool) any {
 	if !v.IsValid() {
 		return nil

@@ -6,7 +6,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
-func TestJudgeNamesTheBottleneck(t *testing.T) {
+func TestDiagnoseNamesTheBottleneck(t *testing.T) {
 	halves := []control.KernelProfile{{Name: "light", PerSecond: 100, Busy: 0.3}, {Name: "heavy", PerSecond: 100, Busy: 0.6}}
 	for want, p := range map[string]control.Profile{
 		"kernel heavy": {Backend: "native", InPerSecond: 100, Kernels: halves}, // they share one thread

@@ -21,13 +21,13 @@ import (
 // Reply stands for a subject where the answer to a request is meant. No real subject has a space.
 const Reply = "the reply"
 
-// replyPrefix goes before a request's subject to make its reply subject, which so tells the answer's codec.
+// replyPrefix goes before a request's subject to make its reply subject, so that a reply shows which topic's codec it has.
 const replyPrefix = "_INBOX.rig."
 
 // Payload is what a test sends.
 type Payload struct {
 	Data     []byte
-	Verbatim bool // Data is not JSON to put into the topic's codec, but the very bytes
+	Verbatim bool // Data is not JSON to put into the topic's codec, but the bytes to publish
 }
 
 // endpoint is a topic where the pipeline meets NATS.
@@ -51,30 +51,30 @@ type topology struct {
 var keyed = regexp.MustCompile(`\{.*`)
 
 func topologyOf(p *plan.Plan) topology {
-	w := topology{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
+	t := topology{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
 	for _, s := range p.Stages {
 		for _, in := range s.Inputs {
-			w.addInput(s, in)
+			t.addInput(s, in)
 		}
 		for ring := range s.Routes {
-			w.addOutputs(s, ring)
+			t.addOutputs(s, ring)
 		}
 		for _, k := range s.Graph.Kernels {
 			if k.Tick > 0 {
-				w.periods = append(w.periods, k.Tick)
+				t.periods = append(t.periods, k.Tick)
 			}
 		}
 	}
-	return w
+	return t
 }
 
-func (w *topology) addInput(s *plan.Stage, in plan.Input) {
+func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	published := in.Subject
 	if in.Mapping != nil {
 		published, _ = published.Mapping(s.Partitions)
 	}
 	subject, filter := published.String(), published.Filter()
-	w.inputs = append(w.inputs, endpoint{subject, filter, in.Format, s.Graph.Rings[in.Rings[0]].Record, false})
+	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, s.Graph.Rings[in.Rings[0]].Record, false})
 
 	reached := slices.Clone(in.Rings)
 	for _, k := range s.Graph.Kernels {
@@ -85,17 +85,17 @@ func (w *topology) addInput(s *plan.Stage, in plan.Input) {
 	for _, ring := range reached {
 		for _, route := range s.Routes[ring] {
 			if out := s.Outputs[route.Output]; out.Reply {
-				w.replies = append(w.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, false})
+				t.replies = append(t.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, false})
 			}
 		}
 	}
 }
 
-func (w *topology) addOutputs(s *plan.Stage, ring int) {
+func (t *topology) addOutputs(s *plan.Stage, ring int) {
 	for _, route := range s.Routes[ring] {
 		if out := s.Outputs[route.Output]; out.Subject != nil {
 			subject := out.Subject.String()
-			w.outputs = append(w.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
+			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
 		}
 	}
 }
@@ -131,43 +131,43 @@ func subjectsOf(endpoints []endpoint) string {
 }
 
 // checkInput refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
-func (w *topology) checkInput(subject string) error {
-	if !server.IsValidPublishSubject(subject) || find(w.inputs, subject) == nil {
-		return fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(w.inputs))
+func (t *topology) checkInput(subject string) error {
+	if !server.IsValidPublishSubject(subject) || find(t.inputs, subject) == nil {
+		return fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(t.inputs))
 	}
 	return nil
 }
 
 // checkOutput refuses a subject on which nothing can arrive.
-func (w *topology) checkOutput(subject string) error {
+func (t *topology) checkOutput(subject string) error {
 	switch {
-	case subject == Reply && len(w.replies) == 0:
+	case subject == Reply && len(t.replies) == 0:
 		return errors.New("the pipeline answers no request; give a topic reply: true")
 	case subject == Reply:
-	case len(w.outputs) == 0:
+	case len(t.outputs) == 0:
 		return fmt.Errorf("no output writes %q, or any other subject", subject)
-	case !server.IsValidSubject(subject) || find(w.outputs, subject) == nil:
-		return fmt.Errorf("no output writes %q; the pipeline writes %s", subject, subjectsOf(w.outputs))
+	case !server.IsValidSubject(subject) || find(t.outputs, subject) == nil:
+		return fmt.Errorf("no output writes %q; the pipeline writes %s", subject, subjectsOf(t.outputs))
 	}
 	return nil
 }
 
 // isResult leaves out what stages say to each other, and the reply to a failed request, which repeats its dead letter.
-func (w *topology) isResult(m *nats.Msg) bool {
+func (t *topology) isResult(m *nats.Msg) bool {
 	switch {
-	case m.Subject == w.dead:
+	case m.Subject == t.dead:
 		return true
 	case strings.HasPrefix(m.Subject, replyPrefix):
 		return m.Header.Get("Nats-Service-Error") == ""
 	}
-	return !strings.HasPrefix(m.Subject, w.internal) && find(w.outputs, m.Subject) != nil
+	return !strings.HasPrefix(m.Subject, t.internal) && find(t.outputs, m.Subject) != nil
 }
 
-func (w *topology) encode(subject string, p Payload) ([]byte, error) {
-	if err := w.checkInput(subject); err != nil || p.Verbatim {
+func (t *topology) encode(subject string, p Payload) ([]byte, error) {
+	if err := t.checkInput(subject); err != nil || p.Verbatim {
 		return p.Data, err
 	}
-	in := find(w.inputs, subject)
+	in := find(t.inputs, subject)
 	data, err := in.fromJSON(p.Data)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the payload for %s as %s: %w", subject, in.format, err)
@@ -175,13 +175,13 @@ func (w *topology) encode(subject string, p Payload) ([]byte, error) {
 	return data, nil
 }
 
-func (w *topology) decode(m *nats.Msg) Message {
-	if m.Subject == w.dead {
+func (t *topology) decode(m *nats.Msg) Message {
+	if m.Subject == t.dead {
 		return Message{Subject: m.Header.Get("Ring-Subject"), Data: m.Data, Dead: m.Header.Get("Ring-Error")}
 	}
-	subject, out := m.Subject, find(w.outputs, m.Subject)
+	subject, out := m.Subject, find(t.outputs, m.Subject)
 	if request, ok := strings.CutPrefix(subject, replyPrefix); ok {
-		subject, out = Reply, find(w.replies, request)
+		subject, out = Reply, find(t.replies, request)
 	}
 	if len(m.Data) == 0 || out == nil {
 		return Message{Subject: subject, Data: []byte("null")}

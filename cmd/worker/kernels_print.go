@@ -7,7 +7,6 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/ringkernel"
@@ -138,9 +137,7 @@ func printSection(w io.Writer, title string, rows []string) {
 // printColumns aligns tab-separated cells, and leaves no padding at the ends of lines.
 func printColumns(w io.Writer, indent string, rows []string) {
 	var aligned bytes.Buffer
-	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, strings.Join(rows, "\n"))
-	_ = table.Flush() // a Buffer takes every write
+	printAligned(&aligned, func(table io.Writer) { fmt.Fprint(table, strings.Join(rows, "\n")) })
 	for line := range strings.Lines(aligned.String()) {
 		fmt.Fprintln(w, indent+strings.TrimRight(line, " \n"))
 	}

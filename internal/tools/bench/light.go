@@ -25,7 +25,7 @@ const (
 	payloadCount = 997
 )
 
-// readings is messages for each key in turn, of JSON records.
+// readings describes the light rows' input: messages of JSON records, for each key in turn.
 type readings struct {
 	keys    int
 	records int  // in a message
@@ -79,7 +79,7 @@ func (r readings) load(payloads [][]byte, check func(key int, payload []byte, se
 	}
 }
 
-// relayed must come back as it was.
+// relayed is a load whose messages must come back unchanged.
 func (r readings) relayed(string) (load, error) {
 	payloads, message := r.payloads(), -1
 	return r.load(payloads, func(key int, payload []byte, _ int) error {
@@ -90,7 +90,7 @@ func (r readings) relayed(string) (load, error) {
 	}), nil
 }
 
-// averaged must give each key's moving average.
+// averaged is a load whose results must be each key's moving average.
 func (r readings) averaged(string) (load, error) {
 	averages := make([]average, r.keys)
 	return r.load(r.payloads(), func(key int, payload []byte, sent int) error {
@@ -105,7 +105,7 @@ func (r readings) averaged(string) (load, error) {
 	}), nil
 }
 
-// stored is averaged, through a stream.
+// stored is averaged, with the results read from a stream.
 func (r readings) stored(dir string) (load, error) {
 	l, err := r.averaged(dir)
 	l.stored = true

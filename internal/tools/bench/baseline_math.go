@@ -6,7 +6,7 @@ import (
 	"math/cmplx"
 )
 
-// This file is the arithmetic of the plain workers. It has the stock kernels' algorithms,
+// This file is the arithmetic of the heavy rows' baselines. It has the stock kernels' algorithms,
 // tables made once, no allocation and no checks of input.
 
 // plainTree prices American options in place, on the nodes within reach*sqrt(n) of step n's mean.

@@ -16,7 +16,7 @@ const stampHeader = "Ring-Hlc"
 // load is an endless series of messages, and the results that it must give: one record out for each record in.
 type load struct {
 	records int // in each message
-	keys    int // that messages take in turn, if they do; each has had one before the clock starts
+	keys    int // that the messages cycle through, if any; the warm-up sends a message for each
 	// The messages that may await their results. Workers differ a thousandfold, so the
 	// window opens as results come: a slow one is never left with minutes of work.
 	minWindow, maxWindow int
@@ -34,10 +34,10 @@ type load struct {
 // driver sends a load to whichever worker is running.
 type driver struct {
 	load
-	sender, receiver *nats.Conn // apart, so that receiving never waits for the lock that sending holds
+	sender, receiver *nats.Conn // separate, so that receiving never waits for the lock that sending holds
 	sent             int
 	results          *collector
-	stamps           bool // every result must have one; it is looked for on core NATS only
+	stamps           bool // every result must have a stamp header; it is checked on core NATS only
 	unstamped        atomic.Bool
 }
 
@@ -102,7 +102,7 @@ func (d *driver) step(ctx context.Context, most int) error {
 	return d.send(count)
 }
 
-// sendFor sends as fast as the worker answers, for some time, and at least until the least window is full.
+// sendFor sends as fast as the worker answers, for some time, and at least minWindow messages.
 func (d *driver) sendFor(ctx context.Context, length time.Duration) (err error) {
 	for began, least := time.Now(), d.sent+d.minWindow; err == nil && (d.sent < least || time.Since(began) < length); {
 		err = d.step(ctx, d.maxWindow)

@@ -15,28 +15,28 @@ import (
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// testbed is one server, on which workers take turns.
+// testbed is the NATS server and the folder that all trials use, one at a time.
 type testbed struct {
 	opts   Options
 	dir    string
 	server *process
 }
 
-func newTestbed(ctx context.Context, opts Options) (a *testbed, err error) {
-	a = &testbed{opts: opts}
-	if a.dir, err = os.MkdirTemp("", "ringbus-bench"); err != nil {
+func newTestbed(ctx context.Context, opts Options) (bed *testbed, err error) {
+	bed = &testbed{opts: opts}
+	if bed.dir, err = os.MkdirTemp("", "ringbus-bench"); err != nil {
 		return nil, err
 	}
-	if a.server, err = startProcess(ctx, opts.Program, processSpec{Role: roleServer, Dir: filepath.Join(a.dir, "server")}, func(error) {}); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(a.dir))
+	if bed.server, err = startProcess(ctx, opts.Program, processSpec{Role: roleServer, Dir: filepath.Join(bed.dir, "server")}, func(error) {}); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(bed.dir))
 	}
-	return a, nil
+	return bed, nil
 }
 
-func (a *testbed) close() {
-	a.server.kill()
-	if err := os.RemoveAll(a.dir); err != nil {
-		a.opts.Log.Warn("cannot remove the benchmark's files", "error", err)
+func (bed *testbed) close() {
+	bed.server.kill()
+	if err := os.RemoveAll(bed.dir); err != nil {
+		bed.opts.Log.Warn("cannot remove the benchmark's files", "error", err)
 	}
 }
 
@@ -49,26 +49,26 @@ type turn struct {
 }
 
 // runTurn runs a trial once, and leaves the server as it found it.
-func (a *testbed) runTurn(ctx context.Context, to *trial, backend worker.Backend) (sample, error) {
+func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backend) (sample, error) {
 	running, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	t := &turn{testbed: a, backend: backend, abort: abort}
+	t := &turn{testbed: bed, backend: backend, abort: abort}
 	runtime.GC() // the last turn's garbage is not this one's cost
-	s, err := to.run(running, t)
+	s, err := tr.run(running, t)
 	for _, cleanup := range t.cleanups {
 		cleanup()
 	}
-	if err = errors.Join(err, a.deleteStreams(ctx)); err != nil {
-		return s, fmt.Errorf("%s: %w", to.name, err)
+	if err = errors.Join(err, bed.deleteStreams(ctx)); err != nil {
+		return s, fmt.Errorf("%s: %w", tr.name, err)
 	}
 	return s, nil
 }
 
 // deleteStreams also deletes leases and snapshots, whose buckets are streams.
-func (a *testbed) deleteStreams(ctx context.Context) error {
-	nc, err := nats.Connect(a.server.url)
+func (bed *testbed) deleteStreams(ctx context.Context) error {
+	nc, err := nats.Connect(bed.server.url)
 	if err != nil {
-		return errors.Join(err, a.server.ended())
+		return errors.Join(err, bed.server.ended())
 	}
 	defer nc.Close()
 	js, err := jetstream.New(nc)
@@ -88,10 +88,10 @@ func (t *turn) scaled(length time.Duration) time.Duration {
 	return time.Duration(float64(length) * t.opts.Size)
 }
 
-// start returns once a worker is ready. If it then ends unasked, so does the turn.
-func (t *turn) start(ctx context.Context, worker processSpec) (*process, error) {
-	worker.URL, worker.Dir, worker.Backend = t.server.url, t.dir, t.backend
-	p, err := startProcess(ctx, t.opts.Program, worker, t.abort)
+// start returns once a worker is ready. If that process then exits by itself, the turn is aborted.
+func (t *turn) start(ctx context.Context, spec processSpec) (*process, error) {
+	spec.URL, spec.Dir, spec.Backend = t.server.url, t.dir, t.backend
+	p, err := startProcess(ctx, t.opts.Program, spec, t.abort)
 	if err == nil {
 		t.cleanups = append(t.cleanups, p.kill)
 	}
@@ -99,17 +99,17 @@ func (t *turn) start(ctx context.Context, worker processSpec) (*process, error) 
 }
 
 // begin starts a worker, and a driver that listens for its results.
-func (t *turn) begin(ctx context.Context, newLoad loader, worker processSpec) (*process, *driver, error) {
+func (t *turn) begin(ctx context.Context, newLoad loader, spec processSpec) (*process, *driver, error) {
 	l, err := newLoad(t.dir)
 	if err != nil {
 		return nil, nil, err
 	}
-	worker.Batches = l.records > 1
-	p, err := t.start(ctx, worker)
+	spec.Batches = l.records > 1
+	p, err := t.start(ctx, spec)
 	if err != nil {
 		return nil, nil, err
 	}
-	d := &driver{load: l, stamps: worker.stamps}
+	d := &driver{load: l, stamps: spec.stamps}
 	t.cleanups = append(t.cleanups, d.close)
 	return p, d, d.connect(ctx, t.server.url)
 }

@@ -112,7 +112,7 @@ func (c *collector) take() iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// recordArrivals has the arrival of the next so many messages noted.
+// recordArrivals makes the collector keep the arrival times of the next count messages.
 func (c *collector) recordArrivals(count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

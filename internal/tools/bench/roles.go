@@ -31,7 +31,7 @@ const (
 	roleSpectrum  role = "plain spectrum"
 )
 
-// processSpec is a role, with all that it takes to play it.
+// processSpec tells a process of the benchmark its role and its settings. It is sent as JSON.
 type processSpec struct {
 	Role     role
 	URL, Dir string
@@ -42,65 +42,65 @@ type processSpec struct {
 	stamps bool // its results have a stamp; only the driver needs to know
 }
 
-// processReport is what a process says when it is ready, and again when it has stopped.
+// processReport is what a process prints when it is ready, and again when it has stopped.
 type processReport struct {
 	URL    string
 	Counts worker.Counts
 }
 
-// RunProcess is the whole life of a process that [Run] starts. It reads its part from in,
-// and plays until in is closed, so it cannot outlive the benchmark.
+// RunProcess is the main function of a process that [Run] starts. It reads a processSpec from in,
+// and runs until in is closed, so it cannot outlive the benchmark.
 func RunProcess(in io.Reader, out io.Writer, log *slog.Logger) error {
 	var p processSpec
 	if err := json.NewDecoder(in).Decode(&p); err != nil {
 		return fmt.Errorf("only the benchmark starts this command: %w", err)
 	}
-	ctx, dismiss := context.WithCancel(context.Background())
-	defer dismiss()
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
 	go func() {
-		_, _ = io.Copy(io.Discard, in) // a failure is an end too
-		dismiss()
+		_, _ = io.Copy(io.Discard, in) // a failure counts as the end of the input
+		stop()
 	}()
-	say := func(r processReport) { _ = json.NewEncoder(out).Encode(r) } // fails only if the benchmark is gone
+	report := func(r processReport) { _ = json.NewEncoder(out).Encode(r) } // fails only if the benchmark is gone
 	switch p.Role {
 	case roleServer:
-		return runServer(ctx, p, say, log)
+		return runServer(ctx, p, report, log)
 	case roleRingbus:
-		return runRingbus(ctx, p, say, log)
+		return runRingbus(ctx, p, report, log)
 	}
-	return runBaseline(ctx, p, say)
+	return runBaseline(ctx, p, report)
 }
 
-func runServer(ctx context.Context, p processSpec, say func(processReport), log *slog.Logger) error {
+func runServer(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
 	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Data: p.Dir, Mappings: map[string]string{routedFrom: routedTo}})
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	say(processReport{URL: server.URL()})
+	report(processReport{URL: server.URL()})
 	<-ctx.Done()
 	return nil
 }
 
 // runRingbus does what worker run does.
-func runRingbus(ctx context.Context, p processSpec, say func(processReport), log *slog.Logger) error {
+func runRingbus(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
 	pipeline, err := plan.Parse(filepath.Join(p.Dir, "bench.yaml"), []byte(p.Pipeline), plan.Options{})
 	if err != nil {
 		return err
 	}
-	n, err := worker.Start(ctx, pipeline, worker.Options{Server: p.URL, Backend: p.Backend, DrainLimit: stallTimeout, Log: log})
+	w, err := worker.Start(ctx, pipeline, worker.Options{Server: p.URL, Backend: p.Backend, DrainLimit: stallTimeout, Log: log})
 	if err != nil {
 		return err
 	}
-	say(processReport{})
-	if err := n.Wait(ctx); err != nil {
+	report(processReport{})
+	if err := w.Wait(ctx); err != nil {
 		return err
 	}
-	say(processReport{Counts: n.Counts()})
+	report(processReport{Counts: w.Counts()})
 	return nil
 }
 
-func runBaseline(ctx context.Context, p processSpec, say func(processReport)) error {
+func runBaseline(ctx context.Context, p processSpec, report func(processReport)) error {
 	subscribe, known := baselines[p.Role]
 	if !known {
 		return fmt.Errorf("the benchmark has no role %q", p.Role)
@@ -120,13 +120,13 @@ func runBaseline(ctx context.Context, p processSpec, say func(processReport)) er
 	if err := errors.Join(subscribe(ctx, baseline{nc, p.Batches, check}), nc.Flush()); err != nil {
 		return err
 	}
-	say(processReport{})
+	report(processReport{})
 	if <-ctx.Done(); !errors.Is(context.Cause(ctx), context.Canceled) {
 		return context.Cause(ctx)
 	}
 	if err := nc.Flush(); err != nil {
 		return err
 	}
-	say(processReport{})
+	report(processReport{})
 	return nil
 }
