@@ -20,6 +20,9 @@ func TestOutputIsAsDocumented(t *testing.T) {
 	stockOnly := map[string]worker.Backend{"bearing": worker.Go, "options": worker.Go}
 	for name := range clients {
 		t.Run(name, func(t *testing.T) {
+			if testing.Short() && stockOnly[name] == "" {
+				t.Skip("it compiles a kernel")
+			}
 			readme, err := os.ReadFile(filepath.Join("examples", name, "README.md"))
 			if err != nil {
 				t.Fatal(err)

@@ -81,6 +81,7 @@ func fromPowerShell(text string) string {
 const annConfig = `authorization {user: ann, password: xyzzy}`
 
 func TestUserAndPassword(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s, down := serveSecured(t, annConfig), serveSecured(t, "")
 	host, downURL := s.Addr().String(), down.url()
@@ -137,6 +138,7 @@ func TestNKey(t *testing.T) {
 }
 
 func TestCredentialsFile(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	op := newOperator()
 	ann, s := op.issue(time.Hour), serveSecured(t, op.config)
@@ -158,6 +160,7 @@ func TestCredentialsFile(t *testing.T) {
 }
 
 func TestTLS(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	ca, other := certify(nil, "ca", time.Hour), certify(nil, "other", time.Hour)
 	caFile, serverCert := writeFile(t, "ca.pem", ca.pemText), certify(ca, "server", time.Hour)
@@ -177,6 +180,7 @@ func TestTLS(t *testing.T) {
 }
 
 func TestMutualTLS(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	ca := certify(nil, "ca", time.Hour)
 	caFile, ann := writeFile(t, "ca.pem", ca.pemText), certify(ca, "ann", time.Hour)
@@ -199,6 +203,7 @@ func TestMutualTLS(t *testing.T) {
 }
 
 func TestContexts(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s, home := serveSecured(t, annConfig), t.TempDir()
 	folder := filepath.Join(home, "nats", "context")
@@ -283,6 +288,7 @@ func wantMean(t testing.TB, client *nats.Conn, value, mean string) {
 }
 
 func TestCredentialsRefusedAtAReconnect(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	first, second := newOperator(), newOperator()
 	ann, renewed := first.issue(time.Hour), second.issue(time.Hour)

@@ -7,6 +7,7 @@ import (
 )
 
 func TestCtlNamesAWorkerThatIsFrozen(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	file := writeFile(t, "means.yaml", strings.Replace(stagedMeans, "lease: 1s", "lease: 10m", 1))
 	first := start(t, workerCommand(file, "--backend", "go", "--data", t.TempDir(), "--max-partitions", "1"))

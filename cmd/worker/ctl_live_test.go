@@ -29,6 +29,7 @@ func runCtl(t *testing.T, url, args string, status int, pattern string) []byte {
 }
 
 func TestCtlSteersTheOnlyPipeline(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	file := writeFile(t, "means.yaml", strings.Replace(meansPipeline, "use: ewma", "use: ewma, barriers: [done]", 1))
 	worker := start(t, workerCommand(file, "--backend", "go"))
@@ -54,6 +55,7 @@ func TestCtlSteersTheOnlyPipeline(t *testing.T) {
 }
 
 func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()})
 	must(t, err)
@@ -73,6 +75,7 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 }
 
 func TestCtlSaysWhatItCannotFind(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	url := serve(t, "127.0.0.1:0").URL()
 	runCtl(t, url, "barrier done", 1, `no worker answers on this server`)

@@ -149,6 +149,7 @@ func (s *shop) runWorker(meanwhile ...func()) {
 }
 
 func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
+	skipIfShort(t)
 	s := newShop(t, summing)
 	s.wantRun(s.command("export"), 1, "nothing is stored for pipeline shop")
 	s.runWorker(func() { s.wantRun(s.command("partitions"), 1, "is running") })
@@ -178,6 +179,7 @@ func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
 }
 
 func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
+	skipIfShort(t)
 	// Both stages sum, and the second is sent its records by partition.
 	s := newShop(t, strings.NewReplacer("stages: {", "stages: {late: {partitions: 2}, ", "kernels:", "  mid: {}\n  far: {subject: \"far.{key}\"}\nkernels:",
 		"publishes: [out]}", "publishes: [out]}\n  first: {use: earlier_sum, subscribes: [in], publishes: [mid]}\n"+
@@ -207,6 +209,7 @@ func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 }
 
 func TestStateFollowsARenamedKernelToAStageThatHasNeverRun(t *testing.T) {
+	skipIfShort(t)
 	s := newShop(t, summing)
 	s.runWorker()
 	s.sell()
@@ -221,6 +224,7 @@ func TestStateFollowsARenamedKernelToAStageThatHasNeverRun(t *testing.T) {
 }
 
 func TestADeadLetterIsHandledOnceTheKernelIsMended(t *testing.T) {
+	skipIfShort(t)
 	s := newShop(t, summing)
 	s.runWorker(func() {
 		s.send("k0", -5)
@@ -248,6 +252,7 @@ func TestDeadLettersOnCoreNATSCanOnlyBeFollowed(t *testing.T) {
 }
 
 func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
+	skipIfShort(t)
 	const letters = 150
 	s := newShop(t, summing)
 	s.runWorker(func() {
@@ -272,6 +277,7 @@ func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 }
 
 func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s, data := &shop{cluster: &cluster{t: t}, file: writeFile(t, "shop.yaml", summing)}, t.TempDir()
 	alone := func(cmd *exec.Cmd) *exec.Cmd { // in place of --server and its value

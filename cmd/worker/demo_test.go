@@ -7,6 +7,7 @@ import (
 )
 
 func TestDemoNeedsNothing(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	cmd := exec.Command("worker", "demo")
 	cmd.Env, cmd.Dir = []string{"PATH="}, t.TempDir()

@@ -167,6 +167,7 @@ func (j *jobs) wantAllAccountedFor() {
 }
 
 func TestAKilledExecutorsRecordsAreAccountedFor(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		j := newJobs(t, backend)
@@ -188,6 +189,7 @@ func TestAKilledExecutorsRecordsAreAccountedFor(t *testing.T) {
 }
 
 func TestAWorkerOutlivesTheExecutorOfAPartitionThatItHasLost(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()})
@@ -231,6 +233,7 @@ func BenchmarkExecutorRecovery(b *testing.B) {
 }
 
 func TestTheWatchdogEndsALoopAndSparesAnIdleKernel(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const watchdog = time.Second
 	for name, c := range map[string]struct{ more, after string }{

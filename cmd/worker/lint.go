@@ -13,6 +13,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/quantity"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -94,8 +95,8 @@ func summariseStream(p *plan.Plan) *streamSummary {
 		return nil
 	}
 	return &streamSummary{
-		Name: plan.StreamName(p.Name), Replicas: s.Replicas, MaxAge: quantity.FormatDuration(s.MaxAge), MaxBytes: s.MaxBytes,
-		Inputs: append([]string{}, s.Captured...), Results: s.Results, Log: "ring." + p.Name + ".log.>",
+		Name: names.Stream(p.Name), Replicas: s.Replicas, MaxAge: quantity.FormatDuration(s.MaxAge), MaxBytes: s.MaxBytes,
+		Inputs: append([]string{}, s.Captured...), Results: s.Results, Log: names.LogPrefix(p.Name) + ">",
 	}
 }
 

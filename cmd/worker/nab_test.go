@@ -45,6 +45,7 @@ func readNAB(t *testing.T) map[string][]nabRow {
 
 // TestNAB checks the Numenta Anomaly Benchmark's published scores through a running worker.
 func TestNAB(t *testing.T) {
+	skipIfShort(t)
 	series := readNAB(t)
 	onEachBackend(t, func(t *testing.T, backend string) {
 		worker := start(t, workerCommand(writeFile(t, "nab.yaml", nabPipeline), "--backend", backend))

@@ -16,6 +16,7 @@ import (
 var bulky = []byte(`{"value":1,"note":"` + strings.Repeat("x", 1_000_000) + `"}`)
 
 func TestASlowConsumerIsCountedAndLoggedAtABoundedRate(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend)
@@ -42,6 +43,7 @@ func TestASlowConsumerIsCountedAndLoggedAtABoundedRate(t *testing.T) {
 }
 
 func TestASlowConsumerThatTheServerCutsOffComesBack(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	s := serveSecured(t, "max_pending: 2MB")
 	worker, client := startMeans(t, "go", "--server", s.url()), s.client()
@@ -58,6 +60,7 @@ func TestASlowConsumerThatTheServerCutsOffComesBack(t *testing.T) {
 }
 
 func TestAnExecutorGetsNoSecretAsAnArgument(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend, "--token", "xyzzy")

@@ -109,6 +109,7 @@ func bySubject(t *testing.T, subscription *nats.Subscription, count int) map[str
 }
 
 func TestFourPartitionsOnThreeWorkersAgreeWithOne(t *testing.T) {
+	skipIfShort(t)
 	const keys, records = 40, 2000
 	for name, subject := range map[string]string{"each reads all": "values.{key}", "the server routes": "values.{partition}.{key}"} {
 		t.Run(name, func(t *testing.T) {
@@ -166,6 +167,7 @@ func TestAStoppingWorkerHandsOverAtOnce(t *testing.T) {
 }
 
 func TestAKilledWorkersPartitionsMove(t *testing.T) {
+	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	pipeline := meansPipeline + shortLease + "stages: {main: {partitions: 2}}\n"
 	owner := c.start(pipeline)
@@ -177,6 +179,7 @@ func TestAKilledWorkersPartitionsMove(t *testing.T) {
 }
 
 func TestAWorkerReplacesOneExecutorAndAStandbyHasNone(t *testing.T) {
+	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	pipeline := meansPipeline + longLease + "stages: {main: {partitions: 2}}\n"
 	owner, standby := c.start(pipeline, "--backend", "native"), c.start(pipeline, "--backend", "native")
@@ -193,6 +196,7 @@ func TestAWorkerReplacesOneExecutorAndAStandbyHasNone(t *testing.T) {
 }
 
 func TestAThawedWorkerDoesNoHarm(t *testing.T) {
+	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	frozen := c.start(meansPipeline + shortLease)
 	c.exchange(10, 10)
@@ -213,12 +217,13 @@ func TestAThawedWorkerDoesNoHarm(t *testing.T) {
 }
 
 func TestALeaseLostWithTheServerIsRetakenWithItsState(t *testing.T) {
+	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	worker := c.start(meansPipeline + shortLease)
 	c.exchange(10, 10)
 	c.server.Close() // and with it go its files
 	worker.awaitReadiness(http.StatusServiceUnavailable, "disconnected")
-	time.Sleep(time.Second) // the lease runs out
+	time.Sleep(time.Second) // the lease runs out, which a disconnected worker does not show
 
 	c.serve(bus.ServerOptions{})
 	worker.awaitOwning(1)
@@ -226,6 +231,7 @@ func TestALeaseLostWithTheServerIsRetakenWithItsState(t *testing.T) {
 }
 
 func TestAnotherVersionStartsOnlyOnceTheOldIsGone(t *testing.T) {
+	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	upgraded := strings.Replace(meansPipeline, "alpha: 0.5", "alpha: 0.25", 1)
 	old := c.start(meansPipeline + longLease)

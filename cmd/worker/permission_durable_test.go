@@ -42,6 +42,7 @@ func (p *process) stopUnrefused() {
 }
 
 func TestTheManualsPermissionsSufficeForWhatIsStored(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const fromStream = "An input from a stream"
 	for name, c := range map[string]struct{ pipeline, permissions string }{
@@ -82,6 +83,7 @@ func refusalOf(subject string) string {
 }
 
 func TestADurableWorkerNamesWhatItIsRefused(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	all := manualsPermissions(t, "A durable pipeline", "An input from a stream", answering)
 	_, published, _ := strings.Cut(all, "publish:")
@@ -111,6 +113,7 @@ func TestADurableWorkerNamesWhatItIsRefused(t *testing.T) {
 }
 
 func TestTheManualsPermissionsServeAnOperator(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const looks, acts = "An operator who looks", "An operator who acts"
 	pipeline := stagedMeans + "durable: true\n"

@@ -143,6 +143,7 @@ func TestJetStreamInADomain(t *testing.T) {
 }
 
 func TestARefusalThatWouldStallEndsTheWorker(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	_, leased := leastPermissions(t)
 	for _, c := range [][2]string{
@@ -161,6 +162,7 @@ func TestARefusalThatWouldStallEndsTheWorker(t *testing.T) {
 }
 
 func TestASubscriptionWithdrawnLaterEndsTheWorker(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	single, _ := leastPermissions(t)
 	for name, change := range map[string]func(secured, string){

@@ -188,7 +188,7 @@ func (p *process) awaitRecords(in, out, dead int) {
 	}
 }
 
-// skipIfShort leaves a test out of go test -short, which keeps the scripts and one real pipeline on each backend.
+// skipIfShort leaves a test out of go test -short, which keeps the scripts, the quickest tests on go, and one on native.
 func skipIfShort(t *testing.T) {
 	t.Helper()
 	if testing.Short() {

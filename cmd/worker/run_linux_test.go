@@ -77,6 +77,7 @@ func onEachChildBackend(t *testing.T, test func(t *testing.T, backend string)) {
 
 // Terminals and service managers signal the executor along with the worker.
 func TestSignalLosesNothing(t *testing.T) {
+	skipIfShort(t)
 	const records = 20_000
 	onEachBackend(t, func(t *testing.T, backend string) {
 		for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
@@ -109,6 +110,7 @@ func TestSignalLosesNothing(t *testing.T) {
 }
 
 func TestEmbeddedServerDeliversBeforeItStops(t *testing.T) {
+	skipIfShort(t)
 	const records = 20_000
 	worker := startMeans(t, "go")
 	client := worker.client()
@@ -152,6 +154,7 @@ func TestSignalDuringCompilationStopsCleanly(t *testing.T) {
 }
 
 func TestSecondSignalStopsAtOnce(t *testing.T) {
+	skipIfShort(t)
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend)
 		must(t, syscall.Kill(worker.executor(), syscall.SIGSTOP)) // so that the drain cannot end
@@ -168,6 +171,7 @@ func TestSecondSignalStopsAtOnce(t *testing.T) {
 }
 
 func TestKilledWorkerLeavesNoExecutor(t *testing.T) {
+	skipIfShort(t)
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend)
 		executor := worker.executor()
@@ -177,6 +181,7 @@ func TestKilledWorkerLeavesNoExecutor(t *testing.T) {
 }
 
 func TestKilledExecutorIsReplaced(t *testing.T) {
+	skipIfShort(t)
 	onEachChildBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend)
 		must(t, syscall.Kill(worker.executor(), syscall.SIGKILL))
@@ -189,6 +194,7 @@ func TestKilledExecutorIsReplaced(t *testing.T) {
 }
 
 func TestPlantNeedsOnlyACompiler(t *testing.T) {
+	skipIfShort(t)
 	tools := t.TempDir()
 	for _, name := range []string{"c++", "as", "ld"} {
 		path, err := exec.LookPath(name)

@@ -100,6 +100,7 @@ func TestBadInputMakesOneDeadLetterEach(t *testing.T) {
 }
 
 func TestStateSurvivesServerRestart(t *testing.T) {
+	skipIfShort(t)
 	onEachBackend(t, func(t *testing.T, backend string) {
 		server := serve(t, "127.0.0.1:0")
 		url := server.URL()

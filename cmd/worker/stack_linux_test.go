@@ -25,7 +25,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
@@ -222,8 +222,9 @@ func awaitDiagnoses(t *testing.T, conn *nats.Conn) {
 }
 
 func TestStack(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
-	if _, err := resident.FindCompiler(); err != nil {
+	if _, err := native.FindCompiler(); err != nil {
 		t.Skip(err)
 	}
 	s := newLocalStack(t)

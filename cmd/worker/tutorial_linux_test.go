@@ -27,6 +27,7 @@ type learner struct {
 // TestTheManualWorksAsWritten follows the tutorial, and then tries the pages that build on its project.
 // That project is a separate module, and builds from the module cache alone.
 func TestTheManualWorksAsWritten(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	l := newLearner(t)
 	for _, b := range blocksOf(t, repository+"/docs/start/tutorial.md") {

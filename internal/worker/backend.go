@@ -7,8 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -50,14 +51,14 @@ type machine struct {
 func thisMachine(ctx context.Context, device int) machine {
 	return machine{
 		gpu: sync.OnceValues(func() (string, error) {
-			gpu, err := resident.CUDA{Device: device}.Probe(ctx)
+			gpu, err := cuda.Backend{Device: device}.Probe(ctx)
 			if err != nil {
 				return "", err
 			}
 			return gpu.String(), nil
 		}),
 		compiler: func() error {
-			_, err := resident.FindCompiler()
+			_, err := native.FindCompiler()
 			return err
 		},
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
@@ -139,10 +140,8 @@ func (w *Worker) launchStage(ctx context.Context, s *localStage) error {
 // await polls until a condition holds, or ctx ends.
 func await(ctx context.Context, holds func() bool) error {
 	for !holds() {
-		select {
-		case <-time.After(commandPoll):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := jsapi.Sleep(ctx, commandPoll); err != nil {
+			return err
 		}
 	}
 	return nil

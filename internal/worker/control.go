@@ -77,9 +77,9 @@ func (w *Worker) status() control.Status {
 		stage.Mode, stage.Backend = s.currentMode(), string(s.backend)
 		for _, index := range w.held(s) {
 			r := s.stats(index)
+			r.In, r.Out = r.allIn(), r.allOut()
 			stage.Held = append(stage.Held, control.Partition{
-				Index: index, State: s.modeOf(index), In: r.allIn(), Out: r.allOut(), Dead: r.Dead, Dropped: r.Dropped,
-				Queued: r.Queued, Keys: r.keys(), Restarts: r.Restarts,
+				Index: index, State: s.modeOf(index), Counters: r.Counters, Queued: r.Queued, Keys: r.keys(), Restarts: r.Restarts,
 			})
 		}
 	}

@@ -8,9 +8,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 )
 
@@ -81,24 +82,24 @@ func (w *Worker) chooseBackend(s *localStage, m machine) (err error) {
 // openBackend opens first's backend once for all the stages that share it: those on the same GPU, or all those on native.
 func (w *Worker) openBackend(ctx context.Context, first *localStage) error {
 	var stages []*localStage
-	var jobs []resident.Job
+	var specs []executor.Stage
 	for _, s := range w.stages {
 		if s.backend == first.backend && (s.backend != CUDA || s.plan.Device == first.plan.Device) {
-			stages, jobs = append(stages, s), append(jobs, resident.Job{Name: w.nameOf(s), Graph: s.graph, Copies: s.maxPartitions})
+			stages, specs = append(stages, s), append(specs, executor.Stage{Name: w.nameOf(s), Graph: s.graph, Copies: s.maxPartitions})
 		}
 	}
-	open := resident.Native{}.Open
+	open := native.Backend{}.Open
 	if first.backend == CUDA {
-		open = resident.CUDA{Device: first.plan.Device}.Open
+		open = cuda.Backend{Device: first.plan.Device}.Open
 	}
 	defer reportProgress(w.log, compiling)()
-	site, err := open(ctx, jobs)
+	session, err := open(ctx, specs)
 	if err != nil {
 		return fmt.Errorf("cannot start the %s backend: %w", first.backend, err)
 	}
-	w.onClose(func() error { closeExecutor(site, w.log); return nil })
+	w.onClose(func() error { closeExecutor(session, w.log); return nil })
 	for _, s := range stages {
-		s.starter = site
+		s.starter = session
 	}
 	return nil
 }
@@ -136,7 +137,7 @@ func (w *Worker) nameOf(s *localStage) string {
 	return s.plan.Name
 }
 
-func (w *Worker) inStage(s *localStage, err error) error { return resident.InStage(w.nameOf(s), err) }
+func (w *Worker) inStage(s *localStage, err error) error { return executor.InStage(w.nameOf(s), err) }
 
 // reportProgress logs a message at intervals until done is called. Quick work logs nothing.
 func reportProgress(log *slog.Logger, message string) (done func()) {

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/partition/stats"
 )
 
 func perPartition(name, help string, labels ...string) *prometheus.Desc {
@@ -121,14 +121,14 @@ func (s series) totals(r partitionStats) {
 	}
 }
 
-func (s series) histogram(desc *prometheus.Desc, h partition.Histogram) {
+func (s series) histogram(desc *prometheus.Desc, h stats.Histogram) {
 	var count uint64
-	buckets := make(map[float64]uint64, len(partition.LatencyBounds))
-	for i, bound := range partition.LatencyBounds {
+	buckets := make(map[float64]uint64, len(stats.LatencyBounds))
+	for i, bound := range stats.LatencyBounds {
 		count += h.Counts[i]
 		buckets[bound.Seconds()] = count
 	}
-	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(partition.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
+	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(stats.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
 }
 
 func (s series) running(of *localStage, r partitionStats) {
@@ -137,21 +137,21 @@ func (s series) running(of *localStage, r partitionStats) {
 		s.gauge(ringDepth, float64(ring.Depth), c.topic)
 		s.gauge(ringCapacity, float64(ring.Capacity), c.topic)
 	}
-	for i, stats := range r.Executor.Kernels {
-		s.kernel(&of.plan.Graph.Kernels[i], stats)
+	for i, figures := range r.Executor.Kernels {
+		s.kernel(&of.plan.Graph.Kernels[i], figures)
 	}
 }
 
-func (s series) kernel(k *executor.Kernel, stats executor.KernelStats) {
-	s.count(kernelMessages, float64(stats.Messages), k.Name)
-	s.count(kernelRounds, float64(stats.Rounds), k.Name)
-	s.count(kernelBusy, stats.Busy.Seconds(), k.Name)
+func (s series) kernel(k *executor.Kernel, figures executor.KernelStats) {
+	s.count(kernelMessages, float64(figures.Messages), k.Name)
+	s.count(kernelRounds, float64(figures.Rounds), k.Name)
+	s.count(kernelBusy, figures.Busy.Seconds(), k.Name)
 	if k.Def.State != nil {
-		s.gauge(kernelKeys, float64(stats.Keys), k.Name)
+		s.gauge(kernelKeys, float64(figures.Keys), k.Name)
 		s.gauge(kernelMaxKeys, float64(k.KeyBound()), k.Name)
 	}
 	if k.Options.Timestamps {
-		s.count(kernelQueue, stats.Queue.Seconds(), k.Name)
-		s.count(kernelHandler, stats.Handler.Seconds(), k.Name)
+		s.count(kernelQueue, figures.Queue.Seconds(), k.Name)
+		s.count(kernelHandler, figures.Handler.Seconds(), k.Name)
 	}
 }

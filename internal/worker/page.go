@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker/status"
 )
@@ -26,10 +26,10 @@ func (w *Worker) statusPage() status.Snapshot {
 	for _, s := range w.stages {
 		all := s.allStats()
 		page.Stages, page.Dead = append(page.Stages, s.summary(all)), append(page.Dead, s.deadLetters(all)...)
-		s.addToGraph(&page, slices.DeleteFunc(all, func(stats partitionStats) bool { return !stats.hasExecutor() }))
+		s.addToGraph(&page, slices.DeleteFunc(all, func(one partitionStats) bool { return !one.hasExecutor() }))
 	}
 	slices.SortStableFunc(page.Dead, func(a, b status.DeadLetter) int { return b.Time.Compare(a.Time) })
-	page.Dead = page.Dead[:min(len(page.Dead), maxDeadLetters)]
+	page.Dead = page.Dead[:min(len(page.Dead), stats.RecentLetters)]
 	return page
 }
 
@@ -57,14 +57,14 @@ func graphOf(p *plan.Plan) status.Snapshot {
 func (s *localStage) summary(all []partitionStats) status.Stage {
 	shown := status.Stage{Name: s.plan.Name, Backend: string(s.backend), Mode: string(s.currentMode()), Partitions: s.plan.Partitions}
 	var total partitionStats
-	for index, stats := range all {
-		total, shown.Waiting = total.plus(stats), shown.Waiting+stats.unread()
-		if stats.owned {
+	for index, one := range all {
+		total, shown.Waiting = total.plus(one), shown.Waiting+one.unread()
+		if one.owned {
 			shown.Owned = append(shown.Owned, index)
 		}
 	}
-	shown.In, shown.Out, shown.Dead, shown.Dropped, shown.Restarts = total.In, total.Out, total.Dead, total.Dropped, total.Restarts
-	for _, bound := range partition.LatencyBounds {
+	shown.Counters, shown.Restarts = total.Counters, total.Restarts
+	for _, bound := range stats.LatencyBounds {
 		shown.Bounds = append(shown.Bounds, bound.Seconds())
 	}
 	shown.Latency = total.Latency.Counts[:]
@@ -72,8 +72,8 @@ func (s *localStage) summary(all []partitionStats) status.Stage {
 }
 
 func (s *localStage) deadLetters(all []partitionStats) (letters []status.DeadLetter) {
-	for _, stats := range all {
-		for _, l := range stats.Letters {
+	for _, one := range all {
+		for _, l := range one.Letters {
 			letters = append(letters, status.DeadLetter{
 				Time: l.At, Stage: s.plan.Name, Subject: status.Text(l.Subject), Reason: status.Text(l.Reason), Payload: status.Text(l.Payload),
 			})
@@ -86,9 +86,9 @@ func (s *localStage) deadLetters(all []partitionStats) (letters []status.DeadLet
 func (s *localStage) addToGraph(page *status.Snapshot, running []partitionStats) {
 	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.plan.Name })
 	for _, r := range running {
-		for i, stats := range r.Executor.Kernels {
+		for i, one := range r.Executor.Kernels {
 			k := &page.Kernels[first+i]
-			k.Copies, k.Handled, k.Keys, k.Busy = k.Copies+1, k.Handled+stats.Messages, k.Keys+stats.Keys, k.Busy+stats.Busy.Seconds()
+			k.Copies, k.Handled, k.Keys, k.Busy = k.Copies+1, k.Handled+one.Messages, k.Keys+one.Keys, k.Busy+one.Busy.Seconds()
 		}
 	}
 	for _, c := range s.topics {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/internal/worker/status"
@@ -37,7 +38,8 @@ func steadyWorker(polls uint64) status.Snapshot {
 			{Name: "judge", Use: "Judge", Stage: "late"},
 		},
 		Stages: []status.Stage{{
-			Name: "main", Backend: "cuda", Mode: "paused", Partitions: 4, Owned: []int{0, 2}, In: 5000 * polls, Out: 50 * polls, Waiting: 7, Dropped: 3, Restarts: 1,
+			Name: "main", Backend: "cuda", Mode: "paused", Partitions: 4, Owned: []int{0, 2},
+			Counters: stats.Counters{In: 5000 * polls, Out: 50 * polls, Dropped: 3}, Waiting: 7, Restarts: 1,
 			Bounds: []float64{0.001, 0.002, 0.004}, Latency: []uint64{1000, 80 * polls, 20 * polls, 0},
 		}},
 		Devices: []status.Device{{

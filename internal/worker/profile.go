@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
@@ -22,10 +23,8 @@ func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duratio
 	began := time.Now()
 	outcomes := w.forRunning(s, func(p *partitionRun, _ *control.Outcome) error {
 		before := p.stats()
-		select {
-		case <-time.After(length):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := jsapi.Sleep(ctx, length); err != nil {
+			return err
 		}
 		after := p.stats()
 		if after.Restarts != before.Restarts || !before.hasExecutor() || !after.hasExecutor() {
@@ -44,7 +43,7 @@ func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duratio
 
 func (s *localStage) profileOf(windows []window, seconds float64) *control.Profile {
 	p := &control.Profile{Stage: s.plan.Name, Backend: string(s.backend), Window: control.Seconds(seconds)}
-	var latencies partition.Histogram
+	var latencies stats.Histogram
 	for _, win := range windows {
 		before, after := win.before, win.after
 		p.Paused = p.Paused || after.paused
@@ -58,7 +57,7 @@ func (s *localStage) profileOf(windows []window, seconds float64) *control.Profi
 			latencies.Counts[i] += after.Latency.Counts[i] - before.Latency.Counts[i]
 		}
 	}
-	if latencies != (partition.Histogram{}) {
+	if latencies != (stats.Histogram{}) {
 		p.Latency = &control.Percentiles{P50: quantile(latencies, 0.5), P90: quantile(latencies, 0.9), P99: quantile(latencies, 0.99)}
 	}
 	for i, k := range s.plan.Graph.Kernels {
@@ -92,12 +91,12 @@ func profileKernel(k executor.Kernel, number int, windows []window, seconds floa
 }
 
 // quantile interpolates within the bucket that holds a fraction of the records, as Prometheus does.
-func quantile(h partition.Histogram, fraction float64) control.Seconds {
+func quantile(h stats.Histogram, fraction float64) control.Seconds {
 	var rank, low float64
 	for _, count := range h.Counts {
 		rank += fraction * float64(count)
 	}
-	for i, bound := range partition.LatencyBounds {
+	for i, bound := range stats.LatencyBounds {
 		count := float64(h.Counts[i])
 		if count > 0 && rank <= count {
 			return control.Seconds(low + (bound.Seconds()-low)*rank/count)

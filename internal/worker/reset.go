@@ -33,8 +33,8 @@ func (w *Worker) reset(ctx context.Context, s *localStage, r control.Request) []
 		}
 		return outcomes
 	}
-	if site, shared := s.starter.(interface{ Renew() }); shared && r.Level == control.Full && len(outcomes) > 0 {
-		return w.restartDevice(ctx, s, site.Renew)
+	if session, shared := s.starter.(interface{ Renew() }); shared && r.Level == control.Full && len(outcomes) > 0 {
+		return w.restartDevice(ctx, s, session.Renew)
 	}
 	return w.forRunning(s, func(p *partitionRun, o *control.Outcome) error {
 		return p.replaceExecutor(ctx, r.Level == control.Context, o)

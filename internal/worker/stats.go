@@ -4,11 +4,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/transport"
 )
-
-// maxDeadLetters bounds the dead letters that a partition, and the status page, remember.
-const maxDeadLetters = 20
 
 // Counts are totals of records since the worker started. The library's Counts is converted from it.
 type Counts struct {
@@ -23,8 +21,8 @@ type Counts struct {
 func (w *Worker) Counts() Counts {
 	var total partitionStats
 	for _, s := range w.stages {
-		for _, stats := range s.allStats() {
-			total = total.plus(stats)
+		for _, one := range s.allStats() {
+			total = total.plus(one)
 		}
 	}
 	refused, _ := w.conn.Refused()
@@ -33,10 +31,10 @@ func (w *Worker) Counts() Counts {
 
 // partitionStats is a partition's totals and its present state. The metrics, the status page and control all show it.
 type partitionStats struct {
-	partition.Counters
-	partition.Observation // its Executor is empty unless one runs
-	events                map[partition.ChannelEvent]uint64
-	owned, paused         bool
+	stats.Counters
+	stats.Observation // its Executor is empty unless one runs
+	events            map[transport.ChannelEvent]uint64
+	owned, paused     bool
 }
 
 // plus returns s with the totals of another added. What describes the present, such as the lag, stays s's own.
@@ -49,7 +47,7 @@ func (s partitionStats) plus(other partitionStats) partitionStats {
 		s.Latency.Counts[i] += count
 	}
 	s.Letters = slices.Concat(other.Letters, s.Letters)
-	s.Letters = s.Letters[max(len(s.Letters)-maxDeadLetters, 0):]
+	s.Letters = s.Letters[max(len(s.Letters)-stats.RecentLetters, 0):]
 	events := maps.Collect(maps.All(s.events))
 	for event, count := range other.events {
 		events[event] += count

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
@@ -28,7 +29,7 @@ func (w *Worker) supervise(ctx context.Context) error {
 func (w *Worker) followLeases(ctx context.Context) error {
 	// If the server refused a message from one worker to another, the pipeline would stall with no error.
 	guarded, release := w.conn.Guard(ctx, func(subject string) bool {
-		return strings.HasPrefix(subject, "ring."+w.plan.Name+".") && subject != w.plan.DeadSubject
+		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject
 	})
 	defer release()
 	for settled := w.leases.Settled(); ; {

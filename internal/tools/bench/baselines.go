@@ -10,6 +10,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 )
 
 // The baselines are what a careful Go programmer would write without Ringbus. They reuse all that they can.
@@ -65,7 +68,7 @@ func (all sensors) of(subject string) *sensor {
 
 // relay is the limit for any worker that stamps its outputs: it sends each message on with one constant header.
 func relay(_ context.Context, b baseline) error {
-	all, out := sensors{}, nats.Msg{Header: nats.Header{stampHeader: {"0123456789abcdef"}}}
+	all, out := sensors{}, nats.Msg{Header: nats.Header{header.Stamp: {"0123456789abcdef"}}}
 	return b.subscribe(func(m *nats.Msg) {
 		out.Subject, out.Data = all.of(m.Subject).results, m.Data
 		b.check(b.nc.PublishMsg(&out))
@@ -124,7 +127,7 @@ func (b baseline) consume(ctx context.Context, store func(js jetstream.JetStream
 	if err != nil {
 		return err
 	}
-	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{allSensors, allMeans}})
+	stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: names.Stream(pipelineName), Subjects: []string{allSensors, allMeans}})
 	if err != nil {
 		return err
 	}

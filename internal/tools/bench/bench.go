@@ -13,7 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/cuda"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
@@ -122,10 +123,10 @@ func probeBackends(ctx context.Context, asked []worker.Backend, m *machine) (bac
 		b := backend{name: name}
 		switch name {
 		case worker.Native:
-			_, b.missing = resident.FindCompiler()
+			_, b.missing = native.FindCompiler()
 		case worker.CUDA:
-			var gpu resident.GPU
-			if gpu, b.missing = (resident.CUDA{}).Probe(ctx); b.missing == nil {
+			var gpu cuda.GPU
+			if gpu, b.missing = (cuda.Backend{}).Probe(ctx); b.missing == nil {
 				m.GPU = gpu.String()
 			}
 		}

@@ -34,6 +34,9 @@ func briefly(rows ...string) Options {
 
 // Between them these rows have every kind of trial, load and worker.
 func TestRowsAreMeasured(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow; the script bench.txtar of cmd/worker measures one row")
+	}
 	t.Parallel()
 	report, err := Run(t.Context(), briefly("light", "median", "heavy", "stages", "partitions-time", "bytes-memory", "overload", "durable", "recovery-keys"))
 	if err != nil {

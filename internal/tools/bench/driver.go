@@ -9,9 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-)
 
-const stampHeader = "Ring-Hlc"
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/names"
+)
 
 // load is an endless series of messages, and the results that it must give: one record out for each record in.
 type load struct {
@@ -53,7 +54,7 @@ func (d *driver) connect(ctx context.Context, url string) (err error) {
 		return d.readStream(ctx)
 	}
 	sub, err := d.receiver.Subscribe(d.subject, func(m *nats.Msg) {
-		if d.stamps && m.Header.Get(stampHeader) == "" {
+		if d.stamps && m.Header.Get(header.Stamp) == "" {
 			d.unstamped.Store(true)
 		}
 		d.results.add(m.Subject, m.Data)
@@ -69,7 +70,7 @@ func (d *driver) readStream(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	consumer, err := js.OrderedConsumer(ctx, streamName, jetstream.OrderedConsumerConfig{FilterSubjects: []string{d.subject}})
+	consumer, err := js.OrderedConsumer(ctx, names.Stream(pipelineName), jetstream.OrderedConsumerConfig{FilterSubjects: []string{d.subject}})
 	if err != nil {
 		return err
 	}
@@ -155,7 +156,7 @@ func (d *driver) pace(ctx context.Context, from time.Time, gap time.Duration, co
 // verify checks the results that have come since the last time.
 func (d *driver) verify() error {
 	if d.unstamped.Load() {
-		return errors.New("a result has no " + stampHeader + " header")
+		return errors.New("a result has no " + header.Stamp + " header")
 	}
 	for subject, payload := range d.results.take() {
 		if err := d.check(subject, payload, d.sent); err != nil {

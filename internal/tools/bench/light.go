@@ -11,7 +11,6 @@ import (
 
 const (
 	pipelineName = "bench"
-	streamName   = "RING_" + pipelineName
 
 	sensorPrefix, meanPrefix = "sensors.s", "means.s" // a key's number follows
 	allSensors, allMeans     = "sensors.*", "means.*"

@@ -28,6 +28,9 @@ func terminal(stream string) string {
 }
 
 func TestAnimationLeavesEachLineOnce(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it floods a pipeline")
+	}
 	var stream strings.Builder
 	report, err := Run(t.Context(), Options{Backend: worker.Go, Length: 500 * time.Millisecond, Out: &stream, Animate: true, Colour: true})
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ringbus/ringbus/internal/backend/resident"
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/tools/rig"
@@ -26,6 +26,9 @@ kernels:
 `
 
 func TestEveryDomainGivesTheSameResults(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles kernels")
+	}
 	const count = 5000 // more than any domain's round, and than the shortest queue
 	var records strings.Builder
 	for i := range count {
@@ -36,7 +39,7 @@ func TestEveryDomainGivesTheSameResults(t *testing.T) {
 		t.Fatalf("got %d results, want %d", len(want), count)
 	}
 	backend := worker.Native
-	if _, err := resident.FindCompiler(); err != nil || runtime.GOOS != "linux" {
+	if _, err := native.FindCompiler(); err != nil || runtime.GOOS != "linux" {
 		backend = worker.Go
 	}
 	for _, domain := range lang.Domains() {

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -51,7 +52,7 @@ type topology struct {
 var keyed = regexp.MustCompile(`\{.*`)
 
 func topologyOf(p *plan.Plan) topology {
-	t := topology{dead: p.DeadSubject, internal: "ring." + p.Name + "."}
+	t := topology{dead: p.DeadSubject, internal: names.Prefix(p.Name)}
 	for _, s := range p.Stages {
 		for _, in := range s.Inputs {
 			t.addInput(s, in)

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -35,7 +37,7 @@ const (
 
 var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset}
 
-func (v Verb) subject(pipeline string) string { return "ring." + pipeline + ".ctl." + string(v) }
+func (v Verb) subject(pipeline string) string { return names.Control(pipeline, string(v)) }
 
 // SetsMode reports whether a verb sets a stage's [Mode], which standbys must record too.
 func (v Verb) SetsMode() bool { return slices.Contains([]Verb{Launch, Pause, Resume, Drain, Stop}, v) }
@@ -100,10 +102,10 @@ func (r Request) Check(verb Verb) error {
 
 // Select returns those of a pipeline's stages that a request is for.
 func (r Request) Select(verb Verb, stages []Stage) ([]Stage, error) {
-	var names, barriers []string
+	var stageNames, barriers []string
 	var chosen []Stage
 	for _, s := range stages {
-		names, barriers = append(names, s.Name), append(barriers, s.Barriers...)
+		stageNames, barriers = append(stageNames, s.Name), append(barriers, s.Barriers...)
 		named := s.Name == r.Stage || r.Stage == "" && (len(stages) == 1 || verb == Barrier)
 		if named && (verb != Barrier || slices.Contains(s.Barriers, r.Barrier)) {
 			chosen = append(chosen, s)
@@ -117,9 +119,9 @@ func (r Request) Select(verb Verb, stages []Stage) ([]Stage, error) {
 	case verb == Barrier:
 		return nil, fmt.Errorf("no kernel names the barrier %q; %s", r.Barrier, suggest.Instead(r.Barrier, barriers))
 	case r.Stage == "":
-		return nil, fmt.Errorf("the pipeline has several stages, so name one: %s", suggest.Or(names))
+		return nil, fmt.Errorf("the pipeline has several stages, so name one: %s", suggest.Or(stageNames))
 	}
-	return nil, fmt.Errorf("the pipeline has no stage %q; %s", r.Stage, suggest.Instead(r.Stage, names))
+	return nil, fmt.Errorf("the pipeline has no stage %q; %s", r.Stage, suggest.Instead(r.Stage, stageNames))
 }
 
 // Response is one worker's reply to a request. A worker that does not run the stage gives only its name.
@@ -179,11 +181,8 @@ type Partition struct {
 	Index int  `json:"partition"`
 	State Mode `json:"state"`
 
-	In       uint64 `json:"in"`  // from subjects and from other stages
-	Out      uint64 `json:"out"` // to both
-	Dead     uint64 `json:"dead"`
-	Dropped  uint64 `json:"dropped"`
-	Queued   uint64 `json:"queued"` // messages
-	Keys     int    `json:"keys"`
-	Restarts uint64 `json:"restarts"`
+	stats.Counters        // here In includes Received, and Out includes Sent
+	Queued         uint64 `json:"queued"` // messages
+	Keys           int    `json:"keys"`
+	Restarts       uint64 `json:"restarts"`
 }

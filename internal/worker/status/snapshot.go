@@ -6,6 +6,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/partition/stats"
 )
 
 // Snapshot is what the page shows of one worker at one moment. Its counts are totals
@@ -55,10 +57,7 @@ type Stage struct {
 	Partitions int    `json:"partitions"`
 	Owned      []int  `json:"owned"`
 
-	In       uint64 `json:"in"`
-	Out      uint64 `json:"out"`
-	Dead     uint64 `json:"dead"`
-	Dropped  uint64 `json:"dropped"`
+	stats.Counters
 	Restarts uint64 `json:"restarts"`
 	Waiting  uint64 `json:"waiting"` // messages that the stage has yet to read
 
