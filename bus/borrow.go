@@ -23,17 +23,17 @@ func Borrow(nc *nats.Conn, opts Options) (*Conn, error) {
 	}
 	c.nc, c.borrowed = nc, true
 	c.maxPayload.Store(nc.MaxPayload())
-	c.heard.Store(new(nc.LastError()))
-	untap := tapErrors(c)
-	var follower sync.WaitGroup
-	follower.Go(func() { c.follow(changes) })
+	c.lastRefusal.Store(new(nc.LastError()))
+	restore := shareErrorHandler(c)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { c.watchStatus(changes) })
 	c.release = sync.OnceFunc(func() {
 		c.refusals.unsubscribe()
-		_ = c.receipts.confirm(context.Background(), nc) // if it is down, the rest is its owner's affair
+		_ = c.flushes.confirm(context.Background(), nc) // if it is down, what is unsent is left to its owner
 		c.awaitRefusals()
 		nc.RemoveStatusListener(changes)
-		follower.Wait()
-		untap()
+		watcher.Wait()
+		restore()
 	})
 	return c, nil
 }
@@ -42,7 +42,7 @@ func Borrow(nc *nats.Conn, opts Options) (*Conn, error) {
 // The wait is bounded, since the owner may have replaced the handler.
 func (c *Conn) awaitRefusals() {
 	for limit := time.Now().Add(time.Second); time.Now().Before(limit); time.Sleep(time.Millisecond) {
-		if last := c.nc.LastError(); refusalOf(last) == nil || errors.Is(last, *c.heard.Load()) {
+		if last := c.nc.LastError(); refusalOf(last) == nil || errors.Is(last, *c.lastRefusal.Load()) {
 			return
 		}
 	}
@@ -60,8 +60,8 @@ func usable(nc *nats.Conn) error {
 	return nil
 }
 
-// follow does for a borrowed connection what handlers do for one's own.
-func (c *Conn) follow(changes <-chan nats.Status) {
+// watchStatus calls the disconnect, reconnect and close handlers for a borrowed connection, whose own handlers are its owner's.
+func (c *Conn) watchStatus(changes <-chan nats.Status) {
 	for status := range changes {
 		switch {
 		case status == nats.CLOSED:
@@ -74,51 +74,52 @@ func (c *Conn) follow(changes <-chan nats.Status) {
 	}
 }
 
-// A connection has one error handler, and borrowers come and go in any order, so they share one wrapper.
-// They also share its room for large replies.
-var taps = struct {
+// A nats.Conn has one error handler, and borrowers come and go in any order, so they share one wrapper of it.
+// They also share its limit on large replies.
+var sharedHandlers = struct {
 	sync.Mutex
-	of map[*nats.Conn]*tap
-}{of: map[*nats.Conn]*tap{}}
+	of map[*nats.Conn]*sharedHandler
+}{of: map[*nats.Conn]*sharedHandler{}}
 
-type tap struct {
+type sharedHandler struct {
 	owner     nats.ErrHandler
-	borrowers []*Conn // guarded by taps
+	borrowers []*Conn // guarded by sharedHandlers
 }
 
-func (t *tap) onError(nc *nats.Conn, sub *nats.Subscription, err error) {
-	taps.Lock()
-	borrowers := slices.Clone(t.borrowers)
-	taps.Unlock()
+func (h *sharedHandler) onError(nc *nats.Conn, sub *nats.Subscription, err error) {
+	sharedHandlers.Lock()
+	borrowers := slices.Clone(h.borrowers)
+	sharedHandlers.Unlock()
 	for _, c := range borrowers {
 		c.onError(nc, sub, err)
 	}
-	if t.owner != nil {
-		t.owner(nc, sub, err)
+	if h.owner != nil {
+		h.owner(nc, sub, err)
 	}
 }
 
-func tapErrors(c *Conn) (untap func()) {
-	taps.Lock()
-	defer taps.Unlock()
-	t := taps.of[c.nc]
-	if t == nil {
-		t = &tap{owner: c.nc.ErrorHandler()}
-		taps.of[c.nc] = t
-		c.nc.SetErrorHandler(t.onError)
+// shareErrorHandler has c told of its connection's errors, until restore is called.
+func shareErrorHandler(c *Conn) (restore func()) {
+	sharedHandlers.Lock()
+	defer sharedHandlers.Unlock()
+	h := sharedHandlers.of[c.nc]
+	if h == nil {
+		h = &sharedHandler{owner: c.nc.ErrorHandler()}
+		sharedHandlers.of[c.nc] = h
+		c.nc.SetErrorHandler(h.onError)
 	}
-	t.borrowers = append(t.borrowers, c)
-	c.largeReplies = t.borrowers[0].largeReplies
+	h.borrowers = append(h.borrowers, c)
+	c.largeReplies = h.borrowers[0].largeReplies
 	return func() {
-		taps.Lock()
-		defer taps.Unlock()
-		if t.borrowers = slices.DeleteFunc(t.borrowers, func(other *Conn) bool { return other == c }); len(t.borrowers) > 0 {
+		sharedHandlers.Lock()
+		defer sharedHandlers.Unlock()
+		if h.borrowers = slices.DeleteFunc(h.borrowers, func(other *Conn) bool { return other == c }); len(h.borrowers) > 0 {
 			return
 		}
-		delete(taps.of, c.nc)
+		delete(sharedHandlers.of, c.nc)
 		// A handler that the owner has set in the meantime stays.
-		if reflect.ValueOf(c.nc.ErrorHandler()).Pointer() == reflect.ValueOf(t.onError).Pointer() {
-			c.nc.SetErrorHandler(t.owner)
+		if reflect.ValueOf(c.nc.ErrorHandler()).Pointer() == reflect.ValueOf(h.onError).Pointer() {
+			c.nc.SetErrorHandler(h.owner)
 		}
 	}
 }

@@ -24,9 +24,9 @@ func dial(t *testing.T, url string, opts ...nats.Option) *nats.Conn {
 	return nc
 }
 
-func borrow(t *testing.T, nc *nats.Conn) (*bus.Conn, *journal) {
+func borrow(t *testing.T, nc *nats.Conn) (*bus.Conn, *logBuffer) {
 	t.Helper()
-	log := &journal{}
+	log := &logBuffer{}
 	c, err := bus.Borrow(nc, bus.Options{Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)

@@ -17,35 +17,32 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// journal collects a log.
-type journal struct {
+// logBuffer collects a log.
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
 }
 
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.String()
 }
 
-func (j *journal) await(t *testing.T, text string) {
+func (b *logBuffer) await(t *testing.T, text string) {
 	t.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !strings.Contains(j.String(), text); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("the log lacks %q:\n%s", text, j)
-		}
-	}
+	eventually.True(t, "the log has "+text, func() bool { return strings.Contains(b.String(), text) })
 }
 
 func serve(t *testing.T, address string) *bus.Server {
@@ -74,9 +71,9 @@ func serveGuarded(t *testing.T) *server.Server {
 	return s
 }
 
-func connect(t *testing.T, url string) (*bus.Conn, *journal) {
+func connect(t *testing.T, url string) (*bus.Conn, *logBuffer) {
 	t.Helper()
-	log := &journal{}
+	log := &logBuffer{}
 	c, err := bus.Connect(url, bus.Options{Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)
@@ -233,9 +230,7 @@ func TestRefusedPermissionsNameTheSubject(t *testing.T) {
 	if err := c.Flush(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	for count := uint64(0); count < 100; count, _ = c.Refused() {
-		time.Sleep(time.Millisecond)
-	}
+	eventually.True(t, "every refusal is counted", func() bool { count, _ := c.Refused(); return count >= 100 })
 	wantError(t, c.Health(), `may not publish to "shut.door"`)
 	wantError(t, context.Cause(needy), `may not publish to "shut.door"`)
 	if other.Err() != nil {

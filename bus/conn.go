@@ -6,8 +6,8 @@
 // back. Core NATS acknowledges nothing, so what was sent just before the break
 // may be lost; the log says how many messages that can be at most.
 //
-// Nor does NATS fail a publish that it has no permission for: it objects later.
-// Each objection is counted, logged and shown by [Conn.Health], and ends the
+// Nor does NATS fail a publish that it has no permission for: it sends an error later.
+// Each refusal is counted, logged and shown by [Conn.Health], and ends the
 // contexts that [Conn.Guard] made for that subject.
 package bus
 
@@ -48,16 +48,16 @@ type Options struct {
 
 // Conn is a connection to NATS. It is safe for concurrent use.
 type Conn struct {
-	nc         *nats.Conn
-	opts       Options
-	log        *slog.Logger
-	errors     *errorLog
-	receipts   receipts
-	refusals   refusals
-	maxPayload atomic.Int64
-	up         atomic.Bool           // the server has answered on the present connection
-	heard      atomic.Pointer[error] // the last refusal that the error handler was given
-	borrowed   bool
+	nc          *nats.Conn
+	opts        Options
+	log         *slog.Logger
+	errors      *errorLog
+	flushes     flushTracker
+	refusals    refusals
+	maxPayload  atomic.Int64
+	up          atomic.Bool           // the server has answered on the present connection
+	lastRefusal atomic.Pointer[error] // the last refusal that the error handler was given
+	borrowed    bool
 
 	largeReplies chan struct{} // holds one value for each reservation; borrowers of one nats.Conn share it
 
@@ -146,7 +146,7 @@ func (c *Conn) onDisconnect(nc *nats.Conn, err error) {
 		return
 	}
 	c.log.Warn("lost the connection to NATS; holding results back until it returns",
-		"cause", err, "possibly_lost", c.receipts.writeOff(nc))
+		"cause", err, "possibly_lost", c.flushes.abandon(nc))
 }
 
 // onFailedReconnect keeps refused credentials apart from servers that are down, which would hide them in the log.
@@ -187,7 +187,7 @@ func closedError(nc *nats.Conn) error {
 func (c *Conn) onError(_ *nats.Conn, sub *nats.Subscription, err error) {
 	if refusal := refusalOf(err); refusal != nil {
 		c.onRefusal(refusal)
-		c.heard.Store(&err)
+		c.lastRefusal.Store(&err)
 		return
 	}
 	switch kind := kindOf(err); {
@@ -240,7 +240,7 @@ func (c *Conn) MaxPayload() int { return int(c.maxPayload.Load()) }
 // has agreed. Subscriptions that share a channel fill it in order of arrival.
 // A message that finds the channel full is counted by the subscription's Dropped method.
 //
-// If the server later withdraws its consent, nothing more would arrive, so the connection ends.
+// If the server later withdraws the permission, nothing more would arrive, so the connection ends.
 func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg) (*nats.Subscription, error) {
 	ctx, cancel := c.Guard(ctx, func(refused string) bool { return refused == subject })
 	defer cancel()
@@ -248,7 +248,7 @@ func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg)
 	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to %q: %w", subject, err)
 	}
-	if err = c.awaitConsent(ctx, subject); err == nil {
+	if err = c.confirmSubscription(ctx, subject); err == nil {
 		err = c.refusals.track(ctx, sub)
 	}
 	if err != nil {
@@ -261,8 +261,8 @@ func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg)
 	return sub, nil
 }
 
-// awaitConsent returns the server's objection to a subscription, which it sends ahead of its answer to a flush.
-func (c *Conn) awaitConsent(ctx context.Context, subject string) error {
+// confirmSubscription returns the server's refusal of a subscription, which it sends ahead of its answer to a flush.
+func (c *Conn) confirmSubscription(ctx context.Context, subject string) error {
 	for c.Flush(ctx) != nil {
 		if err := c.awaitRetry(ctx); err != nil {
 			return err
@@ -292,7 +292,7 @@ func (c *Conn) Publish(ctx context.Context, m *nats.Msg) error {
 			err = c.nc.PublishMsg(m)
 		}
 		if err == nil {
-			c.receipts.expect(c.nc)
+			c.flushes.schedule(c.nc)
 			return nil
 		}
 		if errors.Is(err, nats.ErrMaxPayload) {
@@ -321,7 +321,7 @@ func (c *Conn) Flush(ctx context.Context) error {
 
 func (c *Conn) flush(ctx context.Context, nc *nats.Conn) error {
 	for {
-		err := c.receipts.confirm(ctx, nc)
+		err := c.flushes.confirm(ctx, nc)
 		switch {
 		case err == nil:
 			return nil

@@ -26,7 +26,7 @@ const (
 	errorKinds
 )
 
-var headlines = [errorKinds]string{
+var errorMessages = [errorKinds]string{
 	other:   "error on the NATS connection",
 	outage:  "still cannot reach NATS",
 	denied:  "NATS turns the connection away; trying again",
@@ -35,8 +35,8 @@ var headlines = [errorKinds]string{
 	serving: "error in the embedded NATS server",
 }
 
-// lasting reports whether an error is still worth a line once it has stopped coming.
-func (k errorKind) lasting() bool { return k != outage && k != denied }
+// reportLate reports whether held-back errors of this kind are still worth a line once they have stopped coming.
+func (k errorKind) reportLate() bool { return k != outage && k != denied }
 
 func kindOf(err error) errorKind {
 	switch {
@@ -49,10 +49,10 @@ func kindOf(err error) errorKind {
 	return other
 }
 
-// unreachable reports whether a connection failed before a server had its say.
+// unreachable reports whether a connection failed before any server answered.
 func unreachable(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op != "remote error" || errors.Is(err, io.EOF) || errors.Is(err, nats.ErrNoServers) // that one is a TLS alert
+	return ok && op.Op != "remote error" || errors.Is(err, io.EOF) || errors.Is(err, nats.ErrNoServers) // a "remote error" is a TLS alert
 }
 
 // errorLog writes at most one line for each kind of error in each interval.
@@ -61,27 +61,27 @@ type errorLog struct {
 	log *slog.Logger
 
 	mu    sync.Mutex
-	kinds [errorKinds]errorTally
+	kinds [errorKinds]errorCount
 }
 
-type errorTally struct {
+type errorCount struct {
 	written time.Time
 	latest  error
 	count   int
-	due     *time.Timer // writes the errors that no later one brings out
+	due     *time.Timer // writes the held-back errors, unless a later one does first
 }
 
 func (l *errorLog) report(kind errorKind, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	tally := &l.kinds[kind]
-	tally.latest = err
-	tally.count++
-	switch wait := errorLogInterval - time.Since(tally.written); {
+	pending := &l.kinds[kind]
+	pending.latest = err
+	pending.count++
+	switch wait := errorLogInterval - time.Since(pending.written); {
 	case wait <= 0:
 		l.write(kind)
-	case tally.count == 1 && kind.lasting():
-		tally.due = time.AfterFunc(wait, func() { l.catchUp(kind) })
+	case pending.count == 1 && kind.reportLate():
+		pending.due = time.AfterFunc(wait, func() { l.catchUp(kind) })
 	}
 }
 
@@ -95,16 +95,16 @@ func (l *errorLog) flush() {
 func (l *errorLog) catchUp(kind errorKind) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.kinds[kind].count > 0 && kind.lasting() {
+	if l.kinds[kind].count > 0 && kind.reportLate() {
 		l.write(kind)
 	}
 }
 
 func (l *errorLog) write(kind errorKind) {
-	tally := &l.kinds[kind]
-	if tally.due != nil {
-		tally.due.Stop()
+	pending := &l.kinds[kind]
+	if pending.due != nil {
+		pending.due.Stop()
 	}
-	l.log.Error(headlines[kind], "cause", tally.latest, "times", tally.count)
-	*tally = errorTally{written: time.Now()}
+	l.log.Error(errorMessages[kind], "cause", pending.latest, "times", pending.count)
+	*pending = errorCount{written: time.Now()}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// refusalMemory is how long a refusal spoils a connection's health: several periods of a readiness probe.
+// refusalMemory is how long [Conn.Health] reports a refusal: several periods of a readiness probe.
 const refusalMemory = 30 * time.Second
 
 // RefusedError is the server's refusal of a permission. It wraps [nats.ErrPermissionViolation].
@@ -34,7 +34,7 @@ func (e *RefusedError) Error() string {
 
 func (*RefusedError) Unwrap() error { return nats.ErrPermissionViolation }
 
-// The server's wording is all that names the subject.
+// violation finds the subject in the text of the server's error, which is the only place that names it.
 var violation = regexp.MustCompile(`for (Publish|Subscription)[a-zA-Z ]* ("(?:[^"\\]|\\.)*")`)
 
 func refusalOf(err error) *RefusedError {
@@ -49,7 +49,7 @@ func refusalOf(err error) *RefusedError {
 	return &RefusedError{Subject: cmp.Or(subject, match[2]), subscription: match[1] == "Subscription"}
 }
 
-// refusals remembers what the server refused, and who has to hear of it.
+// refusals records the permissions that the server refused, and the guards and subscriptions that a refusal must end.
 type refusals struct {
 	mu     sync.Mutex
 	count  uint64 // of messages
@@ -130,7 +130,8 @@ func (r *refusals) recent() error {
 	return r.latest
 }
 
-// track takes over from the guard of a new subscription, with no moment between them for a refusal to fall in.
+// track records a new subscription, and returns the refusal that its guard has seen, if any.
+// Both happen under the lock, so that no refusal is missed in between.
 func (r *refusals) track(guarded context.Context, sub *nats.Subscription) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

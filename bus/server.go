@@ -149,7 +149,7 @@ func (s *Server) Close() {
 	s.events.flush()
 }
 
-// serverLog passes on what the server has to say of trouble.
+// serverLog passes the server's warnings and errors on to a slog.Logger.
 type serverLog struct {
 	errorLog
 	fatal chan error

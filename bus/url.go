@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// It quotes nothing: in a URL that does not parse, any part may be a secret.
+// errBadURL quotes nothing: in a URL that does not parse, any part may be a secret.
 var errBadURL = errors.New("the NATS server URL is not valid: write nats://HOST:PORT or nats://USER:PASSWORD@HOST:PORT, " +
 	"and percent-encode any of , / ? # % or a space in a password or token")
 

@@ -9,7 +9,7 @@ import (
 // Clock issues stamps. It is safe for concurrent use, takes no lock, and
 // allocates only to report a refusal.
 //
-// Reading physical time costs more than the rest, so each method has a twin
+// Reading physical time costs more than the rest, so each method has a variant
 // ending in At, for a caller that reads it once for many stamps.
 type Clock struct {
 	physical func() int64

@@ -24,7 +24,7 @@
 //
 // Skew cannot break it, provided that the cause's stamp travels with the
 // message. The converse does not hold: a lower stamp does not imply a cause.
-// Events with no message between them are ordered only as well as their nodes'
+// Events with no message between them are ordered only as well as their machines'
 // physical clocks agree.
 //
 // # Close to physical time
@@ -37,6 +37,6 @@
 //
 // Skew shows here. A sender whose clock is fast by less than the bound pulls
 // this clock ahead by as much. One that is fast by more has its messages
-// refused, as has every sender if this node's own clock is slow by more. After
+// refused, as has every sender if this machine's own clock is slow by more. After
 // a step back, stamps stay ahead of physical time by up to the size of the step.
 package hlc

@@ -7,19 +7,19 @@ import (
 	"strings"
 )
 
-// whole stands for all of the key where an index names one of its parts.
-const whole = -1
+// allParts stands for all of the key where an index names one of its parts.
+const allParts = -1
 
 // Output makes subjects from keys. It is immutable.
 type Output struct {
-	template *Template
-	places   []place
-	suffix   string
-	parts    []string // the names of a key's parts, if one is placed by name
+	template     *Template
+	placeholders []placeholder
+	suffix       string
+	parts        []string // the names of a key's parts, if one is placed by name
 }
 
-// place is the fixed text up to a named token, and the part of the key that fills that token.
-type place struct {
+// placeholder is the fixed text up to a named token, and the part of the key that fills that token.
+type placeholder struct {
 	prefix string
 	part   int
 }
@@ -45,13 +45,13 @@ func (t *Template) Output(parts []string) (*Output, error) {
 			part := slices.Index(parts, tok.text)
 			switch {
 			case tok.text == wholeKey && (part < 0 || len(t.names) == 1):
-				part = whole
+				part = allParts
 			case part < 0:
 				return nil, fmt.Errorf("no part of the key is named %s; write {key} for the whole of it", tok)
 			default:
 				o.parts = slices.Clone(parts)
 			}
-			o.places = append(o.places, place{o.suffix, part})
+			o.placeholders = append(o.placeholders, placeholder{o.suffix, part})
 			o.suffix = ""
 		}
 	}
@@ -62,7 +62,7 @@ func (t *Template) Output(parts []string) (*Output, error) {
 func (o *Output) String() string { return o.template.String() }
 
 // Keyed reports whether the subject depends on the key.
-func (o *Output) Keyed() bool { return len(o.places) > 0 }
+func (o *Output) Keyed() bool { return len(o.placeholders) > 0 }
 
 // AppendSubject appends the subject for a key. A key that cannot stand in it is an
 // error, and dst is returned as it was; a fixed subject takes any key.
@@ -77,9 +77,9 @@ func (o *Output) AppendSubject(dst, key []byte) ([]byte, error) {
 	case o.parts != nil && tokens != len(o.parts):
 		return dst, keyError(key, fmt.Sprintf("does not have the form {%s}, which the subject %s needs", strings.Join(o.parts, "}.{"), o))
 	}
-	for _, p := range o.places {
+	for _, p := range o.placeholders {
 		dst = append(dst, p.prefix...)
-		if p.part == whole {
+		if p.part == allParts {
 			dst = append(dst, key...)
 		} else {
 			dst = append(dst, keyPart(key, p.part)...)
@@ -101,9 +101,9 @@ func (o *Output) Reaches(input, source *Template) bool {
 		key = source.tokens
 	}
 	var subjects []token
-	places := o.places
+	places := o.placeholders
 	for _, tok := range o.template.tokens {
-		if tok.kind == named && places[0].part == whole {
+		if tok.kind == named && places[0].part == allParts {
 			subjects = append(subjects, key...)
 		} else {
 			subjects = append(subjects, tok)

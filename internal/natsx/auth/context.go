@@ -15,8 +15,9 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// inherit reads the context itself, since natscontext can only connect with one as it stands.
-func (s *Settings) inherit() error {
+// loadContext fills the empty settings from a context file. It reads the file itself,
+// since package natscontext can only connect with a context as it stands.
+func (s *Settings) loadContext() error {
 	path, err := s.contextPath()
 	if err != nil || path == "" {
 		return err
@@ -27,7 +28,7 @@ func (s *Settings) inherit() error {
 	}
 	var c Settings
 	if err := json.Unmarshal(text, &c); err != nil {
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok { // its words quote the file
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok { // its text would quote the file, secrets included
 			return fmt.Errorf("the context %s is not valid JSON at line %d", path, 1+strings.Count(string(text[:syntax.Offset]), "\n"))
 		}
 		return fmt.Errorf("%s is not a context: %w", path, err)

@@ -13,6 +13,7 @@ import (
 
 const credsFile = "credentials file"
 
+// identity returns the option for the first way to authenticate that is set, or nil.
 func (s *Settings) identity() (nats.Option, error) {
 	switch {
 	case s.User != "":
@@ -72,7 +73,7 @@ func jwtAndSeed(token, seed string) (nats.Option, error) {
 	return nats.UserJWT(func() (string, error) { return token, nil }, sign), nil
 }
 
-// checkJWT finds what the server would only call an authorization violation.
+// checkJWT explains a malformed or expired JWT, which the server would only call an authorization violation.
 func checkJWT(source, token string) error {
 	claims, err := jwt.DecodeUserClaims(token)
 	if err != nil {
@@ -103,7 +104,7 @@ func keyAt(what, location string) (nkeys.KeyPair, error) {
 	return keyIn(describe(what, location), text)
 }
 
-// Unlike the parser in nkeys, this takes a seed with spaces around it.
+// userSeed finds a user's NKey seed. Unlike the parser in nkeys, it allows spaces around one.
 var userSeed = regexp.MustCompile(`\bSU[A-Z2-7]{56}\b`)
 
 func keyIn(source string, text []byte) (nkeys.KeyPair, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-func (s *Settings) encryption() (nats.Option, error) {
+func (s *Settings) tlsOption() (nats.Option, error) {
 	if (s.Cert == "") != (s.Key == "") {
 		return nil, errors.New("a client certificate needs both --tlscert and --tlskey")
 	}
@@ -40,7 +40,7 @@ func (s *Settings) certificate() (tls.Certificate, error) {
 	if err != nil {
 		return pair, fmt.Errorf("cannot use %s with %s: %w", describe(what, s.Cert), describe("key", s.Key), err)
 	}
-	// Under TLS 1.3 the server's reason often does not arrive.
+	// Check the expiry here: under TLS 1.3 the server's reason for a refusal often does not arrive.
 	if pair.Leaf != nil && time.Since(pair.Leaf.NotAfter) > 0 {
 		return pair, fmt.Errorf("%s expired at %s", describe(what, s.Cert), pair.Leaf.NotAfter.UTC().Format(time.RFC3339))
 	}

@@ -21,11 +21,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 var faults = flag.Int("faults", 3, "how many faults the cluster suffers")
 
-const serverVariable = "TAIL_TEST_SERVER"
+const serverVariable = "RINGBUS_TEST_SERVER"
 
 // TestMain makes the test binary a server if it is started as one, so that it can be killed and frozen.
 func TestMain(m *testing.M) {
@@ -77,7 +79,7 @@ func newCluster(t *testing.T) (*rig, map[string]*process) {
 		t.Cleanup(p.kill)
 		servers[name] = p
 	}
-	r.eventually("a server listens", func() bool {
+	eventually.True(r.t, "a server listens", func() bool {
 		nc, err := nats.Connect(addresses[0])
 		nc.Close()
 		return err == nil
@@ -85,16 +87,16 @@ func newCluster(t *testing.T) (*rig, map[string]*process) {
 	r.connect(strings.Join(addresses[:3], ","), bus.Options{NATS: []nats.Option{
 		nats.PingInterval(300 * time.Millisecond), nats.Timeout(500 * time.Millisecond),
 	}})
-	r.persist("the stream exists", func(ctx context.Context) (err error) {
+	r.retry("the stream exists", func(ctx context.Context) (err error) {
 		r.stream, err = r.js.CreateStream(ctx, jetstream.StreamConfig{Name: "S", Subjects: []string{"s.>"}, Replicas: 3})
 		return err
 	})
 	return r, servers
 }
 
-func (r *rig) persist(what string, try func(context.Context) error) {
+func (r *rig) retry(what string, try func(context.Context) error) {
 	r.t.Helper()
-	r.eventually(what, func() bool {
+	eventually.True(r.t, what, func() bool {
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
 		defer cancel()
 		return try(ctx) == nil
@@ -102,9 +104,12 @@ func (r *rig) persist(what string, try func(context.Context) error) {
 }
 
 func TestReadingOutlastsFaultsOfThreeReplicas(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts a cluster")
+	}
 	t.Parallel()
 	r, servers := newCluster(t)
-	tail := r.follow(Options{})
+	reader := r.follow(Options{})
 	var stored, read atomic.Uint64
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -114,10 +119,10 @@ func TestReadingOutlastsFaultsOfThreeReplicas(t *testing.T) {
 	running.Go(func() {
 		for ctx.Err() == nil {
 			select {
-			case <-tail.Ready():
+			case <-reader.Ready():
 			case <-ctx.Done():
 			}
-			for _, m := range tail.Take() {
+			for _, m := range reader.Take() {
 				if want := read.Add(1); string(m.Msg.Data) != fmt.Sprint(want) {
 					t.Errorf("got %s at sequence %d, want %d", m.Msg.Data, m.Seq, want)
 				}
@@ -127,36 +132,36 @@ func TestReadingOutlastsFaultsOfThreeReplicas(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range *faults {
 		var host, leader string
-		r.persist("all replicas are current", func(ctx context.Context) (err error) {
-			host, leader, err = r.places(ctx)
+		r.retry("all replicas are current", func(ctx context.Context) (err error) {
+			host, leader, err = r.locate(ctx)
 			return err
 		})
-		victim, mend := servers[host], func() {}
+		victim, repair := servers[host], func() {}
 		if i >= 3 && random.IntN(2) == 0 {
 			victim = servers[leader]
 		}
 		switch i % 3 {
 		case 0:
 			r.check(victim.Process.Signal(syscall.SIGSTOP))
-			mend = func() { r.check(victim.Process.Signal(syscall.SIGCONT)) }
+			repair = func() { r.check(victim.Process.Signal(syscall.SIGCONT)) }
 		case 1:
 			_, _ = r.js.Conn().Request("$JS.API.STREAM.LEADER.STEPDOWN.S", nil, time.Second)
 		case 2:
 			victim.kill()
-			mend = victim.start
+			repair = victim.start
 		}
 		goal := stored.Load() + 5
-		r.eventually("the stream stores again", func() bool { return stored.Load() >= goal })
+		eventually.True(r.t, "the stream stores again", func() bool { return stored.Load() >= goal })
 		began := time.Now()
-		r.eventually("the tail reads again", func() bool { r.check(tail.Err()); return read.Load() >= goal })
+		eventually.True(r.t, "the reader reads again", func() bool { r.check(reader.Err()); return read.Load() >= goal })
 		t.Logf("fault %d: read again %s after the stream stored again", i, time.Since(began).Round(10*time.Millisecond))
-		mend()
+		repair()
 	}
 }
 
 // count stores 1, 2, 3 and so on, each once.
 func (r *rig) count(ctx context.Context, stored *atomic.Uint64) {
-	for ; ctx.Err() == nil; pause(ctx, 10*time.Millisecond) {
+	for jsapi.Sleep(ctx, 10*time.Millisecond) == nil {
 		try, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
 		number := strconv.FormatUint(stored.Load()+1, 10)
 		if _, err := r.js.Publish(try, "s.0", []byte(number), jetstream.WithMsgID(number)); err == nil {
@@ -166,8 +171,8 @@ func (r *rig) count(ctx context.Context, stored *atomic.Uint64) {
 	}
 }
 
-// places names the servers of the stream's only consumer, and of its leader.
-func (r *rig) places(ctx context.Context) (host, leader string, err error) {
+// locate names the servers of the stream's only consumer, and of its leader.
+func (r *rig) locate(ctx context.Context) (host, leader string, err error) {
 	info, err := r.stream.Info(ctx)
 	if err != nil {
 		return "", "", err

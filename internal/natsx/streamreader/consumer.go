@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 )
 
 const (
@@ -22,35 +24,35 @@ const (
 
 var errRewritten = fmt.Errorf("%w, and stored others in their place", ErrRewound)
 
-// consumer reads from one consumer on the server, until there is reason to doubt it.
+// consumer pulls from one ephemeral consumer on the server, until that can no longer be trusted.
 type consumer struct {
-	*follower
+	*fetcher
 	name, inbox string
 	inbound     chan *nats.Msg // holds a whole pull
 	sub         *nats.Subscription
 
-	batch, maxBytes int  // of a pull; no bytes is no limit
-	large           bool // the next message is larger than a pull
-	pulls           int
-	reply           string // of the open pull; empty if there is none
-	left, leftBytes int    // what that may still bring
+	batch, maxBytes int    // the limits of a pull; 0 bytes is no limit
+	nextIsLarge     bool   // the next message is larger than a pull
+	pulls           int    // numbers their reply subjects
+	reply           string // the reply subject of the open pull; empty if there is none
+	left, leftBytes int    // what the open pull may still bring
 
 	releaseLarge func(nothingOwed bool) // set while the consumer has reserved room for a large message
 
-	delivered uint64 // the number of the last delivery
-	scanned   uint64 // how far into the stream the consumer has looked
-	heard     bool
-	silent    int // heartbeats since anything came: counted, since a clock runs on while this process is stopped
-	idle      int // heartbeats since a message came
+	delivered   uint64 // the number of the last delivery
+	scanned     uint64 // how far into the stream the consumer has looked
+	active      bool   // a message or a status has come
+	silentTicks int    // since anything came: counted, since a clock runs on while this process is frozen
+	idleTicks   int    // since a message came
 
-	held // what has come, on its way to the tail
+	staging // what has come and is not yet in the reader's queue
 
-	leaderEnd           uint64 // the stream's last sequence at the previous comparison,
+	leaderEnd           uint64 // the stream's last sequence at the previous checkProgress,
 	scannedWhenCompared uint64 // and scanned at that time
 }
 
 func (c *consumer) create(ctx context.Context, config jetstream.ConsumerConfig) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	var made jetstream.Consumer
 	if c.sub, err = c.conn.Subscribe(ctx, c.inbox+"*", c.inbound); err == nil {
@@ -58,7 +60,7 @@ func (c *consumer) create(ctx context.Context, config jetstream.ConsumerConfig) 
 	}
 	if err != nil {
 		if ctx.Err() != nil {
-			c.bePatient()
+			c.growTimeout()
 		}
 		return fmt.Errorf("cannot make a consumer of the stream %s: %w", c.Stream, err)
 	}
@@ -74,14 +76,14 @@ func (c *consumer) close(ctx context.Context) {
 	_ = c.sub.Unsubscribe() // fails only on a closed connection
 	// This must follow the unsubscribe. A message is owed only while a pull is open.
 	c.endLargePull(c.reply == "")
-	c.chores.Go(func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	c.background.Go(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), jsapi.FirstTimeout)
 		defer cancel()
-		_ = c.js.DeleteConsumer(ctx, c.Stream, c.name) // or else the server does, after abandonedAfter
+		_ = c.js.DeleteConsumer(ctx, c.Stream, c.name) // or else the server does, after inactiveThreshold
 	})
 }
 
-// read returns why the consumer is no longer trusted.
+// read pulls until the consumer can no longer be trusted, and returns why.
 func (c *consumer) read(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -97,12 +99,12 @@ func (c *consumer) read(ctx context.Context) (err error) {
 			for err = c.receive(m); err == nil && c.reply != "" && len(c.inbound) > 0; {
 				err = c.receive(<-c.inbound)
 			}
-			err = cmp.Or(c.release(ctx), err)
-		case <-c.tail.room:
+			err = cmp.Or(c.flush(ctx), err)
+		case <-c.reader.room:
 		case <-ticker.C:
 			err = c.tick(ctx, described)
 		case info := <-described:
-			err = c.compare(info)
+			err = c.checkProgress(info)
 		case <-c.conn.Done():
 			err = c.conn.Err()
 		case <-ctx.Done():
@@ -112,7 +114,7 @@ func (c *consumer) read(ctx context.Context) (err error) {
 	return err
 }
 
-// pull opens a pull, if there is none and the tail has room.
+// pull opens a pull, if there is none and the reader's queue has room.
 func (c *consumer) pull(ctx context.Context) (err error) {
 	if c.reply != "" {
 		return nil
@@ -120,18 +122,18 @@ func (c *consumer) pull(ctx context.Context) (err error) {
 	if c.endLargePull(true); c.maxBytes == 0 && c.next > c.LatestUntil {
 		return errors.New("the latest messages are in, and another kind of consumer can pull more at a time")
 	}
-	room := c.tail.hasRoom()
-	if c.watching = c.watching && room && c.punctual(); !room {
+	room := c.reader.hasRoom()
+	if c.atEnd = c.atEnd && room && c.notStalled(); !room {
 		return nil
 	}
-	if c.left, c.leftBytes = c.batch, c.maxBytes; c.large {
+	if c.left, c.leftBytes = c.batch, c.maxBytes; c.nextIsLarge {
 		if c.releaseLarge, err = c.conn.ReserveLargeReply(ctx); err != nil {
 			return err
 		}
-		c.left, c.leftBytes, c.large = 1, 0, false
+		c.left, c.leftBytes, c.nextIsLarge = 1, 0, false
 	}
 	c.pulls++
-	c.reply, c.silent = c.inbox+strconv.Itoa(c.pulls), 0
+	c.reply, c.silentTicks = c.inbox+strconv.Itoa(c.pulls), 0
 	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d,"idle_heartbeat":%d}`, c.left, c.leftBytes, pullExpiry, heartbeat)
 	subject := c.conn.JetStreamSubject("CONSUMER.MSG.NEXT." + c.Stream + "." + c.name)
 	return c.conn.Publish(ctx, &nats.Msg{Subject: subject, Reply: c.reply, Data: request})
@@ -152,8 +154,8 @@ func (c *consumer) receive(m *nats.Msg) error {
 	if c.delivered++; !ok || delivery != c.delivered {
 		return fmt.Errorf("delivery %d was due, and %s came", c.delivered, m.Reply)
 	}
-	c.alive()
-	c.idle, c.scanned = 0, stored.Seq
+	c.markAlive()
+	c.idleTicks, c.scanned = 0, stored.Seq
 	size := m.Size()
 	c.left--
 	if c.leftBytes -= size; c.left == 0 || c.leftBytes == 0 {
@@ -164,16 +166,18 @@ func (c *consumer) receive(m *nats.Msg) error {
 	}
 	if stored.Seq >= c.next {
 		stored.Msg, m.Reply, m.Sub = m, "", nil
-		c.hold(stored, size)
-		c.patience = leastPatience
+		c.stage(stored, size)
+		c.timeout = minConsumerTimeout
 	}
 	return nil
 }
 
-func (c *consumer) alive() {
-	c.heard, c.silent, c.doubted = true, 0, time.Time{}
+func (c *consumer) markAlive() {
+	c.active, c.silentTicks = true, 0
+	c.attempts.Reset()
 }
 
+// status handles a message of the server's own: a heartbeat (100), or the end of a pull (408 and 409).
 func (c *consumer) status(m *nats.Msg) error {
 	if m.Subject != c.reply {
 		return nil // of a pull that is known to be over
@@ -184,32 +188,34 @@ func (c *consumer) status(m *nats.Msg) error {
 		if sent := m.Header.Get("Nats-Last-Consumer"); sent != strconv.FormatUint(c.delivered, 10) {
 			return fmt.Errorf("%s deliveries were sent, and %d came", sent, c.delivered)
 		}
-		c.patience = leastPatience
+		c.timeout = minConsumerTimeout
 		c.scanned, _ = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
 		if c.Judge != nil && c.scanned+1 >= c.next {
-			c.hold(Message{Seq: c.scanned, At: time.Now()}, 0)
+			c.stage(Message{Seq: c.scanned, At: time.Now()}, 0)
 		}
 	case code == "408":
 		c.reply = ""
 	case code == "409" && strings.Contains(text, "Exceeds MaxBytes"):
-		c.large, c.reply = c.left == c.batch, ""
+		c.nextIsLarge, c.reply = c.left == c.batch, ""
 	default:
 		return fmt.Errorf("the server ended a pull with %s %s", code, text)
 	}
-	c.alive()
+	c.markAlive()
 	return nil
 }
 
 func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamInfo) error {
 	if c.noteTick(); c.reply == "" {
-		return nil // the reader has paused, and nothing is due
+		return nil // the caller has paused, and nothing is due
 	}
-	if c.silent++; time.Duration(c.silent-1)*heartbeat >= c.patience {
-		c.bePatient()
+	if c.silentTicks++; time.Duration(c.silentTicks-1)*heartbeat >= c.timeout {
+		c.growTimeout()
 		return errors.New("its heartbeats stopped")
 	}
-	if c.idle++; c.idle%compareEvery == 0 {
-		c.chores.Go(func() { // a message must not wait for the answer
+	if c.idleTicks++; c.idleTicks%compareEvery == 0 {
+		c.background.Go(func() { // a message must not wait for the answer
+			ctx, cancel := context.WithTimeout(ctx, jsapi.FirstTimeout)
+			defer cancel()
 			if info, err := c.describe(ctx); err == nil {
 				select {
 				case described <- info:
@@ -221,15 +227,15 @@ func (c *consumer) tick(ctx context.Context, described chan<- *jetstream.StreamI
 	return nil
 }
 
-// compare finds a consumer on a replica that is alive but no longer hears from its leader.
-func (c *consumer) compare(info *jetstream.StreamInfo) error {
+// checkProgress fails if the consumer stands still while its stream moves on, as on a replica that is cut off from its leader.
+func (c *consumer) checkProgress(info *jetstream.StreamInfo) error {
 	// On a slow link several answers arrive together behind a message, and then they show no stall.
-	idle := c.idle >= compareEvery
+	idle := c.idleTicks >= compareEvery
 	if !info.Created.Equal(c.Created) || idle && c.scanned < c.leaderEnd && c.scanned == c.scannedWhenCompared {
 		return fmt.Errorf("it stays at sequence %d, while the stream is at %d", c.scanned, info.State.LastSeq)
 	}
 	if info.State.LastSeq < c.next {
-		c.tail.passed.Store(info)
+		c.reader.caughtUp.Store(info)
 	}
 	c.leaderEnd, c.scannedWhenCompared = info.State.LastSeq, c.scanned
 	return nil

@@ -15,12 +15,14 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 )
 
-// requestTimeout is how long to wait for an answer that a change of leader may have lost.
+// requestTimeout is how long to wait for an answer that a change of leader may have lost. It is longer
+// than [jsapi.FirstTimeout], since a request may carry a whole chunk, and a retry begins again at the first.
 const requestTimeout = 5 * time.Second
 
-// bucket speaks to the stream behind an object store, in that store's own convention, so the nats CLI
+// bucket reads and writes the stream behind an object store, in that store's own convention, so the nats CLI
 // sees ordinary objects. The client in nats.go will not do: it reads from replicas that may lag, hangs
 // when a server dies during a read, has no compare-and-set, and leaves a tombstone for each delete.
+// Each request is tried once, and every operation may be repeated.
 type bucket struct {
 	conn   *bus.Conn
 	js     jetstream.JetStream
@@ -28,10 +30,10 @@ type bucket struct {
 	name   string
 }
 
-// object is the message that names an object's chunks. One that is Deleted stands for a Put under way.
+// object is the metadata message that names an object's chunks. One that is Deleted is a claim: a put is under way, or was killed.
 type object struct {
 	jetstream.ObjectInfo
-	sequence uint64
+	sequence uint64 // of that message
 }
 
 func (b *bucket) chunkSubject(id string) string {
@@ -43,8 +45,8 @@ func (b *bucket) metaSubject(name string) string {
 	return b.metaPrefix() + base64.URLEncoding.EncodeToString([]byte(name))
 }
 
-// ask bounds one request.
-func ask[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
+// once makes one request, within requestTimeout.
+func once[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return interruptible(ctx, request)
@@ -73,10 +75,10 @@ func interruptible[T any](ctx context.Context, request func(context.Context) (T,
 }
 
 func (b *bucket) publish(ctx context.Context, m *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	return ask(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
+	return once(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
 }
 
-// replace stores o if its sequence is still that of its name's message; 0 stands for none.
+// replace stores o with a compare-and-set: the latest message for its name must still have o's sequence, or be absent if that is 0.
 func (b *bucket) replace(ctx context.Context, o *object) error {
 	o.Bucket = b.name
 	data, err := json.Marshal(o.ObjectInfo)
@@ -93,7 +95,7 @@ func (b *bucket) replace(ctx context.Context, o *object) error {
 
 // purge removes a subject's messages: those below a sequence, or all if that is 0.
 func (b *bucket) purge(ctx context.Context, subject string, below uint64) error {
-	_, err := ask(ctx, func(ctx context.Context) (struct{}, error) {
+	_, err := once(ctx, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, b.stream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(below))
 	})
 	return err
@@ -101,7 +103,7 @@ func (b *bucket) purge(ctx context.Context, subject string, below uint64) error 
 
 // list returns the subjects that begin with a prefix, and the server's time.
 func (b *bucket) list(ctx context.Context, prefix string) (*jetstream.StreamInfo, error) {
-	return ask(ctx, func(ctx context.Context) (*jetstream.StreamInfo, error) {
+	return once(ctx, func(ctx context.Context) (*jetstream.StreamInfo, error) {
 		return b.stream.Info(ctx, jetstream.WithSubjectFilter(prefix+">"))
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 var restarts = flag.Int("restarts", 0, "how many times to restart a server of a cluster while snapshots are stored")
@@ -30,17 +31,15 @@ func freePort(t *testing.T) int {
 // persist repeats a call as a worker does, and fails on an error that would halt one.
 func persist(t *testing.T, call func(context.Context) error) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	eventually.True(t, "a call succeeds", func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
 		err := call(ctx)
-		cancel()
-		if err == nil {
-			return
-		}
-		if errors.Is(err, ErrMissing) || errors.Is(err, ErrCorrupt) || errors.Is(err, errExists) || time.Now().After(deadline) {
+		if Lost(err) || errors.Is(err, errExists) {
 			t.Fatal(err)
 		}
-	}
+		return err == nil
+	})
 }
 
 func TestNoSnapshotIsLostOrThoughtLostInACluster(t *testing.T) {

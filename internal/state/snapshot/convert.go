@@ -11,16 +11,17 @@ import (
 
 // conversion makes a state of one layout from a state of another.
 type conversion struct {
-	steps   []step
+	ops     []copyOp
 	reasons []string // why it would lose something
 }
 
-// step copies size bytes or, if it has kinds, widens one number.
-type step struct {
+// copyOp copies size bytes or, if it has kinds, widens one number.
+type copyOp struct {
 	src, dst, size int
 	from, to       schema.Kind
 }
 
+// match adds the operations that convert the value at offset src to the one at dst, or the reasons why none can.
 func (c *conversion) match(path string, from, to *Layout, src, dst int) {
 	switch was, is := from.SchemaKind(), to.SchemaKind(); {
 	case was == schema.Struct && is == was:
@@ -38,8 +39,8 @@ func (c *conversion) match(path string, from, to *Layout, src, dst int) {
 		}
 	case was != schema.Array && is == was:
 		c.copy(src, dst, from.Size)
-	case holdsEvery(is, was):
-		c.steps = append(c.steps, step{src: src, dst: dst, from: was, to: is})
+	case widens(is, was):
+		c.ops = append(c.ops, copyOp{src: src, dst: dst, from: was, to: is})
 	default:
 		c.refuse(path, from, to.String())
 	}
@@ -53,26 +54,26 @@ func (c *conversion) refuse(path string, was *Layout, is string) {
 	c.reasons = append(c.reasons, fmt.Sprintf("stored %s as %s, and it is now %s", what, was, is))
 }
 
-// copy extends the last step where it can, so that an unchanged array costs one.
+// copy extends the last operation where it can, so that an unchanged array costs one.
 func (c *conversion) copy(src, dst, size int) {
-	if n := len(c.steps); n > 0 {
-		if last := &c.steps[n-1]; last.to == 0 && last.src+last.size == src && last.dst+last.size == dst {
+	if n := len(c.ops); n > 0 {
+		if last := &c.ops[n-1]; last.to == 0 && last.src+last.size == src && last.dst+last.size == dst {
 			last.size += size
 			return
 		}
 	}
-	c.steps = append(c.steps, step{src: src, dst: dst, size: size})
+	c.ops = append(c.ops, copyOp{src: src, dst: dst, size: size})
 }
 
-// holdsEvery reports whether wide has an exact value for each of narrow's, and the same arithmetic.
+// widens reports whether wide has an exact value for each of narrow's, and the same arithmetic.
 // So an integer never becomes a float.
-func holdsEvery(wide, narrow schema.Kind) bool {
+func widens(wide, narrow schema.Kind) bool {
 	related := wide.Float() && narrow.Float() || wide.Signed() && narrow.Signed() || (wide.Signed() || wide.Unsigned()) && narrow.Unsigned()
 	return related && schema.Scalar(wide).Size > schema.Scalar(narrow).Size
 }
 
 func (c *conversion) apply(dst, src []byte) {
-	for _, s := range c.steps {
+	for _, s := range c.ops {
 		if s.to == 0 {
 			copy(dst[s.dst:s.dst+s.size], src[s.src:])
 			continue

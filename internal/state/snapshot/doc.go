@@ -1,5 +1,10 @@
-// Package snapshot keeps the state of a partition's kernels: in a format that every later
-// release reads, in a JetStream object store, and fitted to code that has changed since.
+// Package snapshot saves and loads the state of a partition's kernels.
+//
+//	running:  Checkpoint ── Capture ──► Snapshot ── Store.Save ──► Ref
+//	starting: Checkpoint ◄─ Restore ─── Snapshot ◄─ Store.Load ─── Ref
+//
+// Every later release reads the format. A stored snapshot never changes, and is reported as lost only if that is certain.
+// Restore migrates the state to code that has changed since, and refuses if that would lose any of it.
 //
 // # Format
 //

@@ -83,7 +83,7 @@ func (s *Snapshot) encode() ([]byte, error) {
 	return seal(append([][]byte{binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text}, tables...)...)
 }
 
-// seal puts the parts of a body in their envelope.
+// seal compresses the parts of a body, and adds the magic, the version and the checksum.
 func seal(body ...[]byte) ([]byte, error) {
 	out := bytes.NewBuffer(binary.LittleEndian.AppendUint32([]byte(magic), version))
 	w := s2.NewWriter(out, s2.WriterConcurrency(1), s2.WriterBlockSize(blockBytes))
@@ -123,7 +123,8 @@ type body struct {
 	storedBytes int
 }
 
-// next allocates on the header's word only as much as compression could plausibly have saved.
+// next reads n bytes. n comes from the header, which may be corrupt, so it allocates
+// ahead only as much as compression could plausibly have saved.
 func (b body) next(n int64) ([]byte, error) {
 	if n == 0 {
 		return nil, nil

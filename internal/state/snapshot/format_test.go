@@ -94,7 +94,7 @@ func FuzzBody(f *testing.F) {
 			}
 			return
 		}
-		_, _ = s.For(g) // it may refuse, but not panic
+		_, _ = s.Restore(g) // it may refuse, but not panic
 		data, err = s.encode()
 		must(t, err)
 		_, err = decode(data)

@@ -34,8 +34,8 @@ var kinds = [...]string{
 	schema.Array: "array", schema.Struct: "struct",
 }
 
-// mostStateBytes keeps the arithmetic on a stored layout from overflowing.
-const mostStateBytes = 1<<31 - 1
+// maxStateBytes keeps the arithmetic on a stored layout from overflowing.
+const maxStateBytes = 1<<31 - 1
 
 func layoutOf(t *schema.Type) *Layout {
 	if t == nil {
@@ -71,7 +71,7 @@ func (l *Layout) Field(name string) *Field {
 
 // check makes sure that every part of a layout that was read lies within the whole.
 func (l *Layout) check() error {
-	if l == nil || l.Size < 0 || l.Size > mostStateBytes || l.Len < 0 || l.Len > mostStateBytes {
+	if l == nil || l.Size < 0 || l.Size > maxStateBytes || l.Len < 0 || l.Len > maxStateBytes {
 		return errors.New("a layout is missing, or of an impossible size")
 	}
 	switch kind := l.SchemaKind(); {

@@ -9,7 +9,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// RefusedError says that stored state cannot be fitted to the code without loss. No retry can help.
+// RefusedError says that stored state cannot be migrated to the code without loss. No retry can help.
 type RefusedError struct {
 	Reasons []string // each names its kernel
 }
@@ -42,7 +42,7 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]
-		for _, reason := range stored.moveTo(migrated.Kernel(stored.Name), s.Now) {
+		for _, reason := range stored.migrateTo(migrated.Kernel(stored.Name), s.Now) {
 			reasons = append(reasons, "kernel "+stored.Name+" "+reason)
 		}
 	}
@@ -52,8 +52,8 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	return migrated, nil
 }
 
-// moveTo fills an empty kernel, which is nil if the code has none of k's name, or says why it cannot.
-func (k *Kernel) moveTo(to *Kernel, now ring.Time) (reasons []string) {
+// migrateTo copies k's state into an empty kernel of the new code, which is nil if that has none of k's name, or says why it cannot.
+func (k *Kernel) migrateTo(to *Kernel, now ring.Time) (reasons []string) {
 	if to != nil && k.MaxKeys == to.MaxKeys && k.TTL == to.TTL && reflect.DeepEqual(k.Layout, to.Layout) {
 		to.State = k.State
 		return nil
@@ -91,6 +91,7 @@ func (k *Kernel) moveTo(to *Kernel, now ring.Time) (reasons []string) {
 	return nil
 }
 
+// expiryUnder returns when a key of k expires under the ttl of to.
 func (k *Kernel) expiryUnder(to *Kernel, expires, now ring.Time) ring.Time {
 	if k.TTL == 0 || expires == Never { // nothing says when its last input came
 		return to.Expiry(now)

@@ -48,7 +48,7 @@ func (k *K) OnIn(c *ring.Context, %s in *In) {}`, declared, argument))
 // holding returns a snapshot in which key a has a state.
 func holding(t testing.TB, g *executor.Graph, state []byte) *Snapshot {
 	t.Helper()
-	s := Of(g, nil)
+	s := Empty(g)
 	s.Now, s.Kernels[0].State.Stamp = now, 77
 	copy(s.Kernels[0].Add([]byte("a"), Never).State(), state)
 	return s
@@ -64,9 +64,9 @@ func packed(values ...any) (out []byte) {
 
 func fit(t *testing.T, s *Snapshot, g *executor.Graph) *Kernel {
 	t.Helper()
-	states, err := s.For(g)
+	migrated, err := s.Migrate(g)
 	must(t, err)
-	k := Of(g, states).Kernel("k")
+	k := migrated.Kernel("k")
 	must(t, k.check())
 	return k
 }
@@ -120,7 +120,7 @@ func TestWhatWouldLoseStateIsRefused(t *testing.T) {
 
 func wantRefusal(t *testing.T, s *Snapshot, g *executor.Graph, want string) {
 	t.Helper()
-	_, err := s.For(g)
+	_, err := s.Restore(g)
 	if _, refused := errors.AsType[*RefusedError](err); !refused || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "worker ctl export") {
 		t.Errorf("got %v, want a refusal that says %q, and the way out", err, want)
 	}
@@ -130,9 +130,9 @@ func TestKernelsAreMatchedByName(t *testing.T) {
 	g := graphOf(t, "struct{ A int64 }")
 	s, added := holding(t, g, packed(int64(5))), g.Kernels[0]
 	added.Name = "added"
-	states, err := s.For(&executor.Graph{Kernels: []executor.Kernel{added, g.Kernels[0]}})
+	restored, err := s.Restore(&executor.Graph{Kernels: []executor.Kernel{added, g.Kernels[0]}})
 	must(t, err)
-	if diff := cmp.Diff([]executor.KernelState{{Limit: 1024}, s.Kernels[0].State}, states); diff != "" {
+	if diff := cmp.Diff([]executor.KernelState{{Limit: 1024}, s.Kernels[0].State}, restored.Kernels); diff != "" {
 		t.Error(diff)
 	}
 	wantRefusal(t, s, &executor.Graph{Kernels: []executor.Kernel{added}}, "kernel k is no longer in this stage, but has state for 1 key")
@@ -140,7 +140,7 @@ func TestKernelsAreMatchedByName(t *testing.T) {
 
 // aged has two live keys, whose last inputs came at 910 and 990 if the ttl is 100, between two dead ones.
 func aged(g *executor.Graph) *Snapshot {
-	s := Of(g, nil)
+	s := Empty(g)
 	k := &s.Kernels[0]
 	k.Add([]byte("forgotten"), math.MinInt64)
 	k.Add([]byte("old"), k.Expiry(910))

@@ -98,7 +98,7 @@ func (b *bucket) read(ctx context.Context, ref Ref) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case o == nil || o.Deleted:
-		return nil, b.proveMissing(ctx, ref.Name, o)
+		return nil, b.confirmMissing(ctx, ref.Name, o)
 	case o.Digest != ref.Sum || int64(o.Size) != ref.Bytes:
 		return nil, fmt.Errorf("%w: another object has taken its place", ErrCorrupt)
 	}
@@ -125,14 +125,14 @@ func (b *bucket) explainGap(ctx context.Context, ref Ref, got int) error {
 	case err != nil:
 		return err
 	case o == nil || o.Deleted:
-		return b.proveMissing(ctx, ref.Name, o)
+		return b.confirmMissing(ctx, ref.Name, o)
 	}
 	return fmt.Errorf("%w: only %d of its %d bytes are left", ErrCorrupt, got, ref.Bytes)
 }
 
-// proveMissing has a quorum agree that the name is as it was seen. A leader
-// that was deposed answers reads for a while, but cannot store anything.
-func (b *bucket) proveMissing(ctx context.Context, name string, seen *object) error {
+// confirmMissing writes to a name that was not found, so that a quorum confirms it, and then returns ErrMissing.
+// A leader that was deposed answers reads for a while, but cannot store anything.
+func (b *bucket) confirmMissing(ctx context.Context, name string, seen *object) error {
 	probe := &object{ObjectInfo: jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: name}, Deleted: true}}
 	if seen != nil {
 		probe.sequence = seen.sequence

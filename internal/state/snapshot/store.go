@@ -64,7 +64,7 @@ func Open(ctx context.Context, conn *bus.Conn, name string, warnings *jsapi.Thro
 	if err != nil {
 		return nil, err
 	}
-	stream, err := ask(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+	stream, err := once(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		return js.Stream(ctx, names.ObjectStreamPrefix+name)
 	})
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,7 +63,7 @@ func (r *rig) messages(t *testing.T) uint64 {
 
 // noisy returns a snapshot whose states do not compress.
 func noisy(t testing.TB, keys int) *Snapshot {
-	s, random := Of(graphOf(t, "struct{ Mean float64; N int32 }"), nil), rand.New(rand.NewPCG(1, 2))
+	s, random := Empty(graphOf(t, "struct{ Mean float64; N int32 }")), rand.New(rand.NewPCG(1, 2))
 	for i := range keys {
 		state := s.Kernels[0].Add(fmt.Appendf(nil, "sensor-%d", i), Never).State()
 		binary.LittleEndian.PutUint64(state, random.Uint64())
@@ -108,6 +109,43 @@ func TestASnapshotComesBackAndLeavesNoTrace(t *testing.T) {
 	}
 	if _, err := r.get(ctx, ref); !errors.Is(err, ErrMissing) || r.messages(t) != 0 {
 		t.Errorf("after the delete, Get gives %v and %d messages are left", err, r.messages(t))
+	}
+}
+
+func TestTheLatestCompleteSnapshotIsFoundAndOlderOnesArePruned(t *testing.T) {
+	t.Parallel()
+	r, ctx := newRig(t, 1024), t.Context()
+	if ref, _, err := r.Latest(ctx, "main", 1); ref != nil || err != nil {
+		t.Fatalf("an empty store has %v, %v", ref, err)
+	}
+	var refs []Ref
+	for _, id := range []ID{{"main", 1, 1, 0x20}, {"main", 1, 2, 9}, {"main", 1, 2, 0x10}, {"main", 10, 1, 1}} {
+		ref, err := r.Save(ctx, id, noisy(t, 1))
+		must(t, err)
+		refs = append(refs, ref)
+	}
+	if name := refs[2].Name; !strings.HasPrefix(name, "main/1/00000002-000000000010-") {
+		t.Errorf("the name is %s, which earlier releases would not sort", name)
+	}
+	if _, err := r.putWith(t, ID{"main", 1, 3, 0x30}.newName(), func() error { return context.Canceled }); err == nil {
+		t.Fatal("the put was not interrupted")
+	}
+	if ref, id, err := r.Latest(ctx, "main", 1); err != nil || *ref != refs[2] || id != (ID{"main", 1, 3, 0x10}) {
+		t.Errorf("the latest is %v, %v, %v", ref, id, err)
+	}
+	for _, c := range []struct {
+		keep *Ref
+		want []bool
+	}{{nil, []bool{false, true, true, true}}, {&refs[2], []bool{false, false, true, true}}} {
+		must(t, r.Prune(ctx, ID{Stage: "main", Index: 1, Epoch: 2}, c.keep))
+		for i, ref := range refs {
+			if has, err := r.Has(ctx, ref); has != c.want[i] || err != nil {
+				t.Errorf("after a prune that keeps %v, Has(%s) gives %t, %v", c.keep, ref.Name, has, err)
+			}
+		}
+	}
+	if _, err := r.Load(ctx, refs[0]); !errors.Is(err, ErrMissing) {
+		t.Errorf("loading a pruned snapshot gives %v", err)
 	}
 }
 
@@ -214,10 +252,10 @@ func BenchmarkAMillionKeys(b *testing.B) {
 		got, err := r.get(ctx, ref)
 		must(b, err)
 		get, start = get+time.Since(start), time.Now()
-		states, err := got.For(changed)
+		migrated, err := got.Migrate(changed)
 		must(b, err)
 		migrate += time.Since(start)
-		if !bytes.Equal(got.Kernels[0].State.Entries, s.Kernels[0].State.Entries) || Of(changed, states).Kernels[0].Len() != 1_000_000 {
+		if !bytes.Equal(got.Kernels[0].State.Entries, s.Kernels[0].State.Entries) || migrated.Kernels[0].Len() != 1_000_000 {
 			b.Fatal("keys were lost")
 		}
 		must(b, r.remove(ctx, "s"))

@@ -9,8 +9,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// Sweep removes what is left of each Put or Delete that did not finish, once it is older than
-// a span on the server's clock. A Put that has been under way for longer fails.
+// Sweep removes what is left of each save or removal that did not finish, once it is older than
+// a span on the server's clock. A save that has been under way for longer fails.
 func (s *Store) Sweep(ctx context.Context, olderThan time.Duration) error {
 	if err := s.sweep(ctx, olderThan); err != nil {
 		return fmt.Errorf("cannot sweep the object store %s: %w", s.name, err)
@@ -24,10 +24,10 @@ func (s *Store) sweep(ctx context.Context, olderThan time.Duration) error {
 		return err
 	}
 	orphans, cutoff := info.State.Subjects, info.TimeStamp.Add(-olderThan)
-	// A claim that is completed meanwhile moves to the stream's end, so this walk still comes to it.
-	// The second walk is for a server that was stopping during the first, and so found nothing.
+	// A claim that is completed meanwhile moves to the stream's end, so this pass still comes to it.
+	// The second pass is for a server that was stopping during the first, and so found nothing.
 	for range 2 {
-		if err := s.walk(ctx, orphans, cutoff); err != nil || len(orphans) == 0 {
+		if err := s.expireClaims(ctx, orphans, cutoff); err != nil || len(orphans) == 0 {
 			return err
 		}
 	}
@@ -43,8 +43,8 @@ func (s *Store) sweep(ctx context.Context, olderThan time.Duration) error {
 	return nil
 }
 
-// walk removes the claims that are too old, and strikes the chunks of all other objects from the orphans.
-func (s *Store) walk(ctx context.Context, orphans map[string]uint64, cutoff time.Time) error {
+// expireClaims removes the claims that are too old, and takes the chunks of all other objects out of orphans.
+func (s *Store) expireClaims(ctx context.Context, orphans map[string]uint64, cutoff time.Time) error {
 	for from := uint64(1); ; {
 		m, err := s.next(ctx, s.metaPrefix()+">", from)
 		if m == nil {

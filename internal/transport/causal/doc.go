@@ -2,10 +2,12 @@
 //
 // It does no I/O, starts no goroutine and reads no time but that of the clock that it is given.
 // A partition has one [Endpoint] and one inbox, to which its peers send all that is meant for it.
+// A channel joins one sending partition to one receiving partition. Three kinds of message travel on it:
+// a frame carries records, a heartbeat is a frame with none, and a grant goes back to give the sender credit.
 //
 // # Driving an endpoint
 //
-// A pump, which must never wait for the ingress or the egress. That is what keeps
+// A receive loop, which must never wait for the ingress or the egress. That is what keeps
 // a slow or blocked partition from looking silent, and a diamond from deadlocking.
 //
 //	subscribe to the inbox; e.Open()
@@ -29,7 +31,7 @@
 //
 // To stop without loss: call [Endpoint.Stop], and let the ingress end and the egress
 // empty the executor. Then wait on Writable until [Endpoint.Delivered], call
-// [Endpoint.Close], and only then end the pump. To stop at once, go straight to Close.
+// [Endpoint.Close], and only then end the receive loop. To stop at once, go straight to Close.
 // While it waits, [Endpoint.Reclaim] gives back what is held for receivers that stay away.
 //
 // # Why the order is causal
@@ -41,7 +43,7 @@
 // Every frame promises that no lower stamp will follow on its channel. A heartbeat bears the stamp
 // of the first frame that waits for credit, or a fresh one if none waits. Records still inside the
 // executor cannot break that promise, since their flush will come later. So a sender can always
-// answer a nudge by itself, whatever its own senders, its kernels and its other channels are doing.
+// answer a request for a heartbeat by itself, whatever its own senders, its kernels and its other channels are doing.
 //
 // The receiver releases the lowest stamp once every channel has promised as much. Released
 // stamps never go back: a frame that would take them back is flagged late instead.
@@ -51,9 +53,9 @@
 // Each message states totals, never increments, so the next one makes up for a lost one. Whichever
 // side has heard nothing for a period asks for an answer. Nothing is sent twice: a gap is counted.
 //
-// Each message names the incarnations of both ends. One that is meant for another incarnation only
-// introduces its sender. So credit is given only once both ends know each other, and a new
-// sender has followed its receivers' clocks before it stamps anything.
+// An incarnation numbers one run of a partition, and each message names those of both ends. A message that is
+// meant for another incarnation only introduces its sender. So credit is given only once both ends know
+// each other, and a new sender has followed its receivers' clocks before it stamps anything.
 //
 // A receiver that stops names a ceiling, the highest stamp that it has received. It takes what
 // is at or below that from every sender, and they keep the rest for its successor. No cause

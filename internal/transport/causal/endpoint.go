@@ -75,20 +75,20 @@ type Config struct {
 //
 // Add and Flush belong to one goroutine. Any goroutine may call the other methods.
 type Endpoint struct {
-	config   Config
-	ins      []*inbound
-	outs     []*outbound
-	edges    [][]*outbound // outs by edge and partition
-	byOrigin map[channelID]*inbound
-	byTarget map[channelID]*outbound
+	config     Config
+	ins        []*inbound
+	outs       []*outbound
+	edges      [][]*outbound // outs by edge and partition
+	bySender   map[channelID]*inbound
+	byReceiver map[channelID]*outbound
 
 	inWindow, outWindow int
 	headBytes           int // of every message that this endpoint sends
 	readable, writable  chan struct{}
 
-	// The egress's own.
-	touched []*outbound // those with open frames
-	cause   hlc.Stamp   // ≥ the device stamp of every record added
+	// Only Add and Flush use these.
+	dirty []*outbound // the channels with open frames
+	cause hlc.Stamp   // ≥ the device stamp of every record added
 
 	mu        sync.Mutex
 	scratch   []byte    // for messages without records
@@ -96,13 +96,13 @@ type Endpoint struct {
 	highest   hlc.Stamp // ≥ the stamp of every frame queued so far
 	released  hlc.Stamp // ≥ that of every frame released in causal order
 	started   bool      // every receiver has answered or been given up on
-	stopping  bool
-	ended     bool // nothing more is taken in
-	finishing bool // nothing more will be flushed
+	stopping  bool      // Stop was called
+	ended     bool      // nothing more is taken in
+	finishing bool      // nothing more will be flushed
 	closed    bool
 
-	heldSince int64 // when Next first found frames of which none could go; zero if it has released one since
-	waited    time.Duration
+	blockedSince int64         // when Next first found frames of which none could go; zero if it has released one since
+	waited       time.Duration // the total for Waited
 }
 
 type channelID struct {
@@ -115,7 +115,7 @@ func New(config Config) *Endpoint {
 	config.MaxWait = cmp.Or(config.MaxWait, time.Second)
 	config.FrameBytes = min(cmp.Or(config.FrameBytes, defaultFrameBytes), config.MaxPayload)
 	e := &Endpoint{
-		config: config, byOrigin: map[channelID]*inbound{}, byTarget: map[channelID]*outbound{},
+		config: config, bySender: map[channelID]*inbound{}, byReceiver: map[channelID]*outbound{},
 		headBytes: fixedHeadBytes + len(config.Self.Stage),
 		readable:  make(chan struct{}, 1), writable: make(chan struct{}, 1),
 	}
@@ -124,22 +124,22 @@ func New(config Config) *Endpoint {
 		sizes := sizesByLink(edge.Links)
 		for partition := range edge.Partitions {
 			c := &inbound{peer: newPeer(edge, partition), sizes: sizes, ordered: !edge.Feedback && !config.Unordered}
-			e.ins, e.byOrigin[c.channelID] = append(e.ins, c), c
+			e.ins, e.bySender[c.channelID] = append(e.ins, c), c
 		}
 	}
 	for _, edge := range config.To {
 		for partition := range edge.Partitions {
 			c := &outbound{peer: newPeer(edge, partition)}
-			e.outs, e.byTarget[c.channelID] = append(e.outs, c), c
+			e.outs, e.byReceiver[c.channelID] = append(e.outs, c), c
 		}
 		e.edges = append(e.edges, e.outs[len(e.outs)-edge.Partitions:])
 	}
-	e.inWindow = cmp.Or(config.WindowBytes, shareOfBudget(len(e.ins)))
-	e.outWindow = cmp.Or(config.WindowBytes, shareOfBudget(len(e.outs)))
+	e.inWindow = cmp.Or(config.WindowBytes, windowPerChannel(len(e.ins)))
+	e.outWindow = cmp.Or(config.WindowBytes, windowPerChannel(len(e.outs)))
 	return e
 }
 
-func shareOfBudget(channels int) int {
+func windowPerChannel(channels int) int {
 	return min(max(budgetBytes/max(channels, 1), minWindowBytes), maxWindowBytes)
 }
 
@@ -178,24 +178,24 @@ func (e *Endpoint) route(m *message, payload []byte) (in *inbound, out *outbound
 		return nil, nil, err
 	}
 	if m.fingerprint != e.config.Fingerprint {
-		return nil, nil, fmt.Errorf("%w: its fingerprint is %016x, not %016x", ErrMismatch, m.fingerprint, e.config.Fingerprint)
+		return nil, nil, fmt.Errorf("%w: its fingerprint is %016x, not %016x", errMismatch, m.fingerprint, e.config.Fingerprint)
 	}
 	if m.has(flagGrant) {
-		out = e.byTarget[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]
-	} else if in = e.byOrigin[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]; in != nil {
+		out = e.byReceiver[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]
+	} else if in = e.bySender[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]; in != nil {
 		err = checkRecords(m.body, m.records, in.sizes)
 	}
 	if in == nil && out == nil {
-		err = fmt.Errorf("%w: this partition has no such channel", ErrMismatch)
+		err = fmt.Errorf("%w: this partition has no such channel", errMismatch)
 	}
 	return in, out, err
 }
 
 func kindOf(err error) Kind {
 	switch {
-	case errors.Is(err, ErrVersion):
+	case errors.Is(err, errVersion):
 		return UnknownVersion
-	case errors.Is(err, ErrMismatch):
+	case errors.Is(err, errMismatch):
 		return Mismatch
 	}
 	return BadFrame
@@ -206,8 +206,8 @@ func (e *Endpoint) Period() time.Duration {
 	return max(e.config.MaxWait/ticksPerWait, time.Millisecond)
 }
 
-// Tick says that a period has passed in which the inbox was being read. Silence is counted in ticks,
-// so skip those that were missed: a process that was frozen or disconnected then blames no peer.
+// Tick says that a period has passed in which the inbox was being read. Silence is counted in ticks, so the caller
+// skips those that it missed: a process that was frozen or disconnected then does not take its peers for silent.
 func (e *Endpoint) Tick() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -256,7 +256,7 @@ func (e *Endpoint) Close() (unread, unsent []Frame) {
 	for _, c := range e.outs {
 		unsent = e.takeBacklog(c, unsent)
 		e.heartbeat(c, flagGone)
-		e.writeOff(c)
+		e.reportUnconfirmed(c)
 	}
 	return unread, unsent
 }

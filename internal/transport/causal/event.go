@@ -21,11 +21,6 @@ const (
 	BadFrame       Kind = "bad_frame"
 )
 
-// Kinds lists every kind.
-var Kinds = []Kind{
-	Gap, Overrun, Zombie, Late, SilentSender, SilentReceiver, Resumed, Unconfirmed, FastClock, UnknownVersion, Mismatch, BadFrame,
-}
-
 // Event is something about a channel that an operator should know.
 type Event struct {
 	Kind    Kind

@@ -41,9 +41,9 @@ const (
 
 // Why a message is refused.
 var (
-	ErrVersion   = errors.New("unknown frame version")
-	ErrMalformed = errors.New("malformed frame")
-	ErrMismatch  = errors.New("the sender runs another version of the pipeline")
+	errVersion   = errors.New("unknown frame version")
+	errMalformed = errors.New("malformed frame")
+	errMismatch  = errors.New("the sender runs another version of the pipeline")
 )
 
 var be = binary.BigEndian
@@ -83,7 +83,7 @@ func (m *message) parse(p []byte) error {
 		return malformed("it does not start with a version")
 	}
 	if p[1] != version {
-		return fmt.Errorf("%w %d; this worker reads version %d", ErrVersion, p[1], version)
+		return fmt.Errorf("%w %d; this worker reads version %d", errVersion, p[1], version)
 	}
 	if len(p) < fixedHeadBytes || len(p) < fixedHeadBytes+int(p[stageAt-1]) {
 		return malformed("its head is cut short")
@@ -113,4 +113,4 @@ func (m *message) parse(p []byte) error {
 	return nil
 }
 
-func malformed(why string) error { return fmt.Errorf("%w: %s", ErrMalformed, why) }
+func malformed(why string) error { return fmt.Errorf("%w: %s", errMalformed, why) }

@@ -17,19 +17,19 @@ func (e *Endpoint) wakeIngress() {
 }
 
 // Next releases a frame, if there is one that no cause of its records can still precede.
-// Otherwise it nudges the senders that hold one up. It does not wait.
+// Otherwise it requests a heartbeat from the senders that hold one up. It does not wait.
 func (e *Endpoint) Next() (f Frame, ok bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	c := e.choose()
 	if c == nil {
-		if e.heldSince == 0 && slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
-			e.heldSince = e.config.Clock.Physical()
+		if e.blockedSince == 0 && slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
+			e.blockedSince = e.config.Clock.Physical()
 		}
 		return Frame{}, false
 	}
-	if e.heldSince != 0 {
-		e.waited, e.heldSince = e.waited+time.Duration(max(e.config.Clock.Physical()-e.heldSince, 0)), 0
+	if e.blockedSince != 0 {
+		e.waited, e.blockedSince = e.waited+time.Duration(max(e.config.Clock.Physical()-e.blockedSince, 0)), 0
 	}
 	f = c.take()
 	if c.ordered {
@@ -82,7 +82,7 @@ func (e *Endpoint) choose() *inbound {
 			oldest = c
 		}
 	}
-	if lowest == nil || !e.passed(lowest.queue.first().stamp) {
+	if lowest == nil || !e.allPromised(lowest.queue.first().stamp) {
 		return oldest
 	}
 	if oldest != nil && oldest.queue.first().arrival < lowest.queue.first().arrival {
@@ -91,22 +91,22 @@ func (e *Endpoint) choose() *inbound {
 	return lowest
 }
 
-// passed reports whether every channel has passed the lowest stamp in the queues, and nudges those that have not.
-// Equal stamps may go in any order, since an effect's is greater than its cause's.
-func (e *Endpoint) passed(stamp hlc.Stamp) bool {
+// allPromised reports whether every channel has promised to send nothing below stamp, the lowest in the queues, and requests
+// a heartbeat from those that have not. Equal stamps may go in any order, since an effect's is greater than its cause's.
+func (e *Endpoint) allPromised(stamp hlc.Stamp) bool {
 	all := true
 	for _, c := range e.ins {
-		if !c.ordered || c.queue.len() > 0 || c.mark >= stamp || c.absent() {
+		if !c.ordered || c.queue.len() > 0 || c.promised >= stamp || c.absent() {
 			continue
 		}
 		all = false
-		if !c.awaited() { // one nudge at a time, and it covers all that is queued
-			c.nudged = e.highest
+		if !c.requestPending() { // one request at a time, and it covers all that is queued
+			c.requested = e.highest
 			e.grant(c, flagAsk)
 		}
 	}
 	return all
 }
 
-// awaited reports that a nudge has not yet been answered in full.
-func (c *inbound) awaited() bool { return c.mark < c.nudged }
+// requestPending reports that the sender has not yet promised as much as it was last asked for.
+func (c *inbound) requestPending() bool { return c.promised < c.requested }

@@ -22,25 +22,28 @@ var mutants = []struct {
 		"if OFF { e.cause = 0 }; stamp := e.config.Clock.Follow(e.cause)", "stamp"},
 	{"a flush is a prefix of the order", "sim_process_test.go", "p.allowance--",
 		"p.allowance--; if OFF { p.endpoint.Flush() }", "late|inversion"},
-	{"no heartbeat falls inside a flush", "sender.go", "for _, c := range e.touched {",
-		"for _, c := range e.touched { if OFF { e.heartbeat(c, 0) }", "late|inversion"},
+	{"no heartbeat falls inside a flush", "sender.go", "for _, c := range e.dirty {",
+		"for _, c := range e.dirty { if OFF { e.heartbeat(c, 0) }", "late|inversion"},
 	{"no heartbeat passes a flush that lacks credit", "sender.go", "promise = c.backlog.first().stamp",
 		"if !OFF { promise = c.backlog.first().stamp }", "late|inversion"},
-	{"a waiting receiver nudges", "merge.go", "if !c.awaited() {", "if !c.awaited() && !OFF {", "stall"},
-	{"a sender merges a nudge's stamp", "peer.go", "_, err := e.config.Clock.Merge(m.stamp)",
+	{"a waiting receiver requests a heartbeat", "merge.go", "if !c.requestPending() {", "if !c.requestPending() && !OFF {", "stall"},
+	{"a sender merges a grant's stamp", "peer.go", "_, err := e.config.Clock.Merge(m.stamp)",
 		"if OFF && m.has(flagGrant) { return }; _, err := e.config.Clock.Merge(m.stamp)", "stall|late"},
-	{"a nudge is answered again once the backlog has gone", "sender.go", "c.owed = c.backlog.len() > 0",
-		"c.owed = c.backlog.len() > 0 && !OFF", "stall"},
+	{"a heartbeat request is answered again once the backlog has gone", "sender.go", "c.answerDue = c.backlog.len() > 0",
+		"c.answerDue = c.backlog.len() > 0 && !OFF", "stall"},
 	{"the merge waits for every channel", "merge.go", "return all", "return all || OFF", "late|inversion"},
 	{"what comes out of order is late", "merge.go", "f.Late = ", "f.Late = !OFF && ", "inversion"},
-	{"a new sender first meets its receivers", "sender.go", "!e.started &&", "!OFF && !e.started &&", "late"},
-	{"a stopping receiver takes all below its ceiling", "receiver.go", "c.held && c.mark > e.highest", "OFF || c.held && c.mark > e.highest", "lost"},
+	{"a new sender first hears from its receivers", "sender.go", "!e.started &&", "!OFF && !e.started &&", "late"},
+	{"a stopping receiver takes all below its ceiling", "receiver.go", "c.stopAcked && c.promised > e.highest", "OFF || c.stopAcked && c.promised > e.highest", "lost"},
 	{"a gap is counted", "receiver.go", "if before > c.count {", "if before > c.count && !OFF {", "lost"},
 	{"a zombie is refused", "peer.go", "return m.from < p.incarnation", "return !OFF && m.from < p.incarnation", "zombie|lost"},
 	{"a sender waits for credit", "sender.go", "return c.bytes < c.limit", "return (OFF && c.limit > 0 || c.bytes < c.limit)", "unbounded"},
 }
 
 func TestSimulationFailsWithoutEachRule(t *testing.T) {
+	if testing.Short() {
+		t.Skip("compiles the package again, and simulates thousands of runs")
+	}
 	t.Parallel()
 	program := buildMutants(t)
 	for i, m := range mutants {
@@ -63,7 +66,7 @@ func buildMutants(t *testing.T) (program string) {
 	if _, err := exec.LookPath("go"); err != nil {
 		t.Skip("needs the go command")
 	}
-	sources := map[string]string{"mutation_test.go": `package channel; import "os"; var mutant = os.Getenv("MUTANT")`}
+	sources := map[string]string{"mutation_test.go": `package causal; import "os"; var mutant = os.Getenv("MUTANT")`}
 	for i, m := range mutants {
 		if sources[m.file] == "" {
 			text, err := os.ReadFile(m.file)

@@ -3,63 +3,64 @@ package causal
 // peer is what either end of a channel knows of the other.
 type peer struct {
 	channelID
-	incarnation uint64 // zero until it is heard
-	quiet       int    // ticks since it was heard
-	gone        bool   // this incarnation has said that it is finished
-	missed      bool   // its silence has been reported
-	fast        bool   // its stamps have been reported as too far ahead
+	incarnation     uint64 // zero until it is heard
+	silentTicks     int    // since it was heard
+	gone            bool   // this incarnation has said that it is finished
+	silenceReported bool
+	driftReported   bool // its stamps have been reported as too far ahead
 }
 
 func newPeer(edge Edge, partition int) peer {
 	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}}
 }
 
-func (p *peer) silent() bool { return p.quiet > ticksPerWait }
+func (p *peer) silent() bool { return p.silentTicks > ticksPerWait }
 
 // absent reports that the peer is not to be waited for.
 func (p *peer) absent() bool { return p.gone || p.silent() }
 
-// tick reports whether to ask for a sign of life. One that has gone is not asked, since its successor will call.
+// tick counts a period of silence, and reports whether to ask the peer for an answer.
+// One that has gone is not asked, since its successor will introduce itself.
 func (p *peer) tick() (ask bool) {
-	p.quiet = min(p.quiet+1, ticksPerWait+1)
-	return p.quiet > 1 && !p.gone
+	p.silentTicks = min(p.silentTicks+1, ticksPerWait+1)
+	return p.silentTicks > 1 && !p.gone
 }
 
-// refuses reports that a message is a zombie's. Incarnations can go back, as when a clock or a lease
-// bucket is reset, so a lower one may have a place that is empty if it is alive to ask for it.
-func (p *peer) refuses(m *message) bool {
+// isZombie reports that a message is from an incarnation that has been replaced. Incarnations can go back, as when a clock
+// or a lease bucket is reset, so a lower one is accepted if the higher is absent and the lower asks for an answer.
+func (p *peer) isZombie(m *message) bool {
 	return m.from < p.incarnation && (!p.absent() || !m.has(flagAsk))
 }
 
-// refuse reports a zombie's message, unless it is another incarnation's to count, or a farewell that was overtaken.
-func (e *Endpoint) refuse(p *peer, m *message) {
+// reportZombie reports a zombie's message, unless its records were meant for another incarnation, or it is a late flagGone.
+func (e *Endpoint) reportZombie(p *peer, m *message) {
 	if (m.records == 0 || m.to == e.config.Incarnation) && !m.has(flagGone) {
 		e.config.Report(Event{Kind: Zombie, Peer: p.Address, Records: uint64(m.records)})
 	}
 }
 
-// hear notes a message that is not refused, and follows its stamp.
-func (e *Endpoint) hear(p *peer, m *message) {
-	if p.missed {
+// observe notes that a peer is alive, and has the clock follow its message's stamp.
+func (e *Endpoint) observe(p *peer, m *message) {
+	if p.silenceReported {
 		e.config.Report(Event{Kind: Resumed, Peer: p.Address})
 	}
 	p.gone = m.has(flagGone) || p.gone && m.from == p.incarnation
-	p.incarnation, p.quiet, p.missed = m.from, 0, false
+	p.incarnation, p.silentTicks, p.silenceReported = m.from, 0, false
 
 	_, err := e.config.Clock.Merge(m.stamp)
 	if err != nil {
 		e.config.Clock.Follow(m.stamp) // order matters more than nearness to physical time
-		if !p.fast {
+		if !p.driftReported {
 			e.config.Report(Event{Kind: FastClock, Peer: p.Address, Err: err})
 		}
 	}
-	p.fast = err != nil
+	p.driftReported = err != nil
 }
 
-// miss reports a peer's silence, once.
-func (e *Endpoint) miss(p *peer, kind Kind) {
-	if p.silent() && !p.missed {
-		p.missed = true
+// reportSilence reports a peer's silence, once.
+func (e *Endpoint) reportSilence(p *peer, kind Kind) {
+	if p.silent() && !p.silenceReported {
+		p.silenceReported = true
 		e.config.Report(Event{Kind: kind, Peer: p.Address})
 	}
 }

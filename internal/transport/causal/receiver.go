@@ -8,7 +8,7 @@ type inbound struct {
 	sizes   []int // of records, by link
 	ordered bool  // it takes part in the causal merge
 	session
-	former struct{ incarnation, count uint64 } // where the session before it ended
+	previous struct{ incarnation, count uint64 } // where the session before this one ended
 
 	queue       fifo[queued] // may still hold frames of an earlier incarnation
 	queuedBytes int          // in credit
@@ -19,9 +19,9 @@ type session struct {
 	synced       bool      // the sender knows this incarnation, so count and bytes hold
 	count, bytes uint64    // received, or known to be lost
 	granted      uint64    // the greatest limit sent
-	mark         hlc.Stamp // no lower stamp will follow
-	nudged       hlc.Stamp // the mark that was last asked for
-	held         bool      // the sender has understood that the receiver is stopping
+	promised     hlc.Stamp // no lower stamp will follow
+	requested    hlc.Stamp // the promise that was last asked for
+	stopAcked    bool      // the sender has understood that the receiver is stopping
 }
 
 type queued struct {
@@ -38,17 +38,17 @@ func (c *inbound) take() Frame {
 }
 
 func (e *Endpoint) receiveFrame(c *inbound, m *message) {
-	if c.refuses(m) {
-		if m.records == 0 || m.from != c.former.incarnation || m.count > c.former.count { // or it was counted in a gap
-			e.refuse(&c.peer, m)
+	if c.isZombie(m) {
+		if m.records == 0 || m.from != c.previous.incarnation || m.count > c.previous.count { // or it was counted in a gap
+			e.reportZombie(&c.peer, m)
 		}
 		return
 	}
 	replaced := m.from != c.incarnation
 	if replaced {
-		c.former.incarnation, c.former.count, c.session = c.incarnation, c.count, session{}
+		c.previous.incarnation, c.previous.count, c.session = c.incarnation, c.count, session{}
 	}
-	e.hear(&c.peer, m)
+	e.observe(&c.peer, m)
 	defer e.wakeIngress()
 	if m.to != e.config.Incarnation {
 		if replaced || m.has(flagAsk) {
@@ -66,7 +66,7 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 	if before > c.count {
 		e.config.Report(Event{Kind: Gap, Peer: c.Address, Records: before - c.count})
 	}
-	c.count, c.bytes, c.mark, c.held = m.count, max(c.bytes, m.bytes), max(c.mark, m.stamp), c.held || m.has(flagStop)
+	c.count, c.bytes, c.promised, c.stopAcked = m.count, max(c.bytes, m.bytes), max(c.promised, m.stamp), c.stopAcked || m.has(flagStop)
 	if m.records > 0 {
 		e.enqueue(c, m)
 	}
@@ -76,7 +76,7 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 }
 
 func (e *Endpoint) enqueue(c *inbound, m *message) {
-	// Twice, since a sender that is let back in may still hold credit from before.
+	// The bound is twice the window, since a sender that is let back in may still hold credit from before.
 	if e.ended || c.queuedBytes >= 2*e.inWindow {
 		e.config.Report(Event{Kind: Overrun, Peer: c.Address, Records: uint64(m.records)})
 		return
@@ -88,12 +88,13 @@ func (e *Endpoint) enqueue(c *inbound, m *message) {
 	if m.stamp > e.highest {
 		e.highest = m.stamp
 		if e.stopping {
-			e.nameCeiling()
+			e.announceCeiling()
 		}
 	}
 }
 
-// limit lets the sender fill the window. What was lost takes no room, so its credit comes back.
+// limit returns the total bytes up to which the sender may send: enough to fill the window.
+// What was lost takes no room, so its credit comes back.
 func (e *Endpoint) limit(c *inbound) uint64 {
 	if !c.synced || e.ended || c.queuedBytes >= e.inWindow {
 		return c.granted
@@ -105,6 +106,7 @@ func (e *Endpoint) owesCredit(c *inbound) bool {
 	return e.limit(c)-c.granted > uint64(e.inWindow/4)
 }
 
+// grant sends the sender its credit, and tells it whether this endpoint is stopping or has ended.
 func (e *Endpoint) grant(c *inbound, flags byte) {
 	c.granted = e.limit(c)
 	m := message{flags: flags | flagGrant, stamp: e.config.Clock.Now(), count: c.count, bytes: c.granted}
@@ -121,11 +123,11 @@ func (e *Endpoint) tickInbound(c *inbound) {
 	if e.ended {
 		return
 	}
-	if c.tick() || !c.gone && (c.awaited() || e.stopping && !e.settled(c)) {
+	if c.tick() || !c.gone && (c.requestPending() || e.stopping && !e.drained(c)) {
 		e.grant(c, flagAsk)
 	}
 	if c.silent() && !c.gone {
-		e.miss(&c.peer, SilentSender)
+		e.reportSilence(&c.peer, SilentSender)
 		e.wakeIngress()
 	}
 }
@@ -137,12 +139,13 @@ func (e *Endpoint) Stop() {
 	defer e.mu.Unlock()
 	if !e.stopping && !e.ended {
 		e.stopping = true
-		e.nameCeiling()
+		e.announceCeiling()
 		signal(e.readable)
 	}
 }
 
-func (e *Endpoint) nameCeiling() {
+// announceCeiling tells every sender the highest stamp that this stopping endpoint still takes.
+func (e *Endpoint) announceCeiling() {
 	for _, c := range e.ins {
 		if !c.gone {
 			e.grant(c, flagAsk)
@@ -150,9 +153,9 @@ func (e *Endpoint) nameCeiling() {
 	}
 }
 
-// settled reports that a stopping receiver need expect nothing more on a channel.
-func (e *Endpoint) settled(c *inbound) bool {
-	return !c.synced || c.absent() || c.held && c.mark > e.highest
+// drained reports that a stopping receiver need expect nothing more on a channel.
+func (e *Endpoint) drained(c *inbound) bool {
+	return !c.synced || c.absent() || c.stopAcked && c.promised > e.highest
 }
 
 // Ended reports that Stop was called, and that Next will give nothing more.
@@ -163,7 +166,7 @@ func (e *Endpoint) Ended() bool {
 		return e.ended
 	}
 	for _, c := range e.ins {
-		if c.queue.len() > 0 || !e.settled(c) {
+		if c.queue.len() > 0 || !e.drained(c) {
 			return false
 		}
 	}

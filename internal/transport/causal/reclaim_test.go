@@ -7,7 +7,7 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 )
 
-func TestReclaimWaitsOutItsPatience(t *testing.T) {
+func TestReclaimWaitsOutItsTimeout(t *testing.T) {
 	e := New(Config{
 		Self: Address{Stage: "a"}, Incarnation: 1, MaxPayload: 1 << 10, WindowBytes: 1, Clock: hlc.New(nil, time.Second),
 		To:   []Edge{{Stage: "b", Partitions: 1, Links: map[uint16]Link{0: {RecordBytes: 1}}}},
@@ -17,20 +17,20 @@ func TestReclaimWaitsOutItsPatience(t *testing.T) {
 		t.Fatal(err)
 	}
 	e.Flush()
-	const patience = 3 // periods
+	const timeout = 3 // periods
 	holdsFor := func(ticks int) {
 		t.Helper()
 		for range ticks {
-			if e.Tick(); len(e.Reclaim(patience*e.Period())) > 0 || e.Room() {
+			if e.Tick(); len(e.Reclaim(timeout*e.Period())) > 0 || e.Room() {
 				t.Fatal("the record was given up too soon")
 			}
 		}
 	}
-	holdsFor(ticksPerWait + patience)
+	holdsFor(ticksPerWait + timeout)
 	e.Excuse()
-	holdsFor(patience)
+	holdsFor(timeout)
 	e.Tick()
-	if unsent := e.Reclaim(patience * e.Period()); len(unsent) != 1 || unsent[0].Records != 1 || !e.Room() || !e.Delivered() {
+	if unsent := e.Reclaim(timeout * e.Period()); len(unsent) != 1 || unsent[0].Records != 1 || !e.Room() || !e.Delivered() {
 		t.Errorf("got %+v back, want the record, and nothing more to wait for", unsent)
 	}
 }

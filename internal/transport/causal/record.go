@@ -108,7 +108,7 @@ func checkRecords(body []byte, records int, sizes []int) error {
 			return malformed(fmt.Sprintf("record %d of %d is cut short or has an element of the wrong type", i+1, records))
 		}
 		if link := int(be.Uint16(body[2:])); link >= len(sizes) || sizes[link] != dataBytes {
-			return fmt.Errorf("%w: this partition takes no record of %d bytes on link %d", ErrMismatch, dataBytes, link)
+			return fmt.Errorf("%w: this partition takes no record of %d bytes on link %d", errMismatch, dataBytes, link)
 		}
 		body = body[size:]
 	}

@@ -22,34 +22,35 @@ var (
 type outbound struct {
 	peer
 	count, bytes uint64 // sent so far, to any incarnation
-	confirmed    uint64 // ≤ count; what the receiver has accounted for, or has been written off
+	confirmed    uint64 // ≤ count; what the receiver has accounted for, or has been reported as unconfirmed
 	limit        uint64 // a frame may start while bytes < limit
-	met          bool   // the receiver knows this incarnation, and its clock has been followed
+	synced       bool   // the receiver knows this incarnation, and its clock has been followed
 	stopping     bool   // the receiver takes nothing above ceiling
 	ceiling      hlc.Stamp
-	owed         bool // the last answer was held down by the backlog, so another is due as that shrinks
-	away         int  // ticks for which the receiver has been absent
+	answerDue    bool // the last heartbeat's promise was held down by the backlog, so another is due as that shrinks
+	absentTicks  int  // for which the receiver has been absent
 
-	backlog      fifo[sealed] // flushed but not sent; stamps never go down
-	backlogBytes atomic.Int64 // in credit; Add reads it without the lock
+	backlog      fifo[sealedFrame] // flushed but not sent; stamps never go down
+	backlogBytes atomic.Int64      // in credit; Add reads it without the lock
 
-	// The egress's own. open holds frames end to end, each with room for a head.
-	open []byte
-	cuts []cut
+	// Only Add and Flush use these. open holds the unflushed frames end to end, each with room for a head.
+	open   []byte
+	frames []openFrame
 }
 
-type cut struct{ start, records int }
+// openFrame locates one frame in outbound.open.
+type openFrame struct{ start, records int }
 
-// sealed is a frame that has its stamp.
-type sealed struct {
+// sealedFrame is a frame that has its stamp.
+type sealedFrame struct {
 	payload []byte // with room for a head
 	records int
 	stamp   hlc.Stamp
 }
 
-func (s sealed) cost() int { return len(s.payload) + frameOverhead }
+func (s sealedFrame) cost() int { return len(s.payload) + frameOverhead }
 
-func (s sealed) frame(to Address, headBytes int) Frame {
+func (s sealedFrame) frame(to Address, headBytes int) Frame {
 	return Frame{Peer: to, Records: s.records, Stamp: s.stamp, body: s.payload[headBytes:]}
 }
 
@@ -62,7 +63,7 @@ func (e *Endpoint) Room() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.outs {
-		if !c.feedback && (c.backlogBytes.Load() >= int64(e.outWindow) || !e.started && !c.met && !c.absent()) {
+		if !c.feedback && (c.backlogBytes.Load() >= int64(e.outWindow) || !e.started && !c.synced && !c.absent()) {
 			return false
 		}
 	}
@@ -86,42 +87,43 @@ func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
 		}
 		hops++
 	}
-	if len(c.cuts) == 0 {
-		e.touched = append(e.touched, c)
+	if len(c.frames) == 0 {
+		e.dirty = append(e.dirty, c)
 	}
 	at := len(c.open)
-	if len(c.cuts) == 0 || at-c.cuts[len(c.cuts)-1].start+size > e.config.FrameBytes {
-		c.cuts = append(c.cuts, cut{start: at})
+	if len(c.frames) == 0 || at-c.frames[len(c.frames)-1].start+size > e.config.FrameBytes {
+		c.frames = append(c.frames, openFrame{start: at})
 		at += e.headBytes
 	}
 	c.open = slices.Grow(c.open, at+size-len(c.open))[:at+size]
 	r.put(c.open[at:], hops)
-	c.cuts[len(c.cuts)-1].records++
+	c.frames[len(c.frames)-1].records++
 	e.cause = max(e.cause, cause)
 	return nil
 }
 
 // Flush gives all that was added one fresh stamp, and sends what has credit. It does not wait for more credit.
 func (e *Endpoint) Flush() {
-	if len(e.touched) == 0 {
+	if len(e.dirty) == 0 {
 		return
 	}
 	e.mu.Lock() // held throughout, so that no heartbeat falls inside the flush
 	defer e.mu.Unlock()
 	stamp := e.config.Clock.Follow(e.cause)
-	for _, c := range e.touched {
+	for _, c := range e.dirty {
 		e.seal(c, stamp)
 	}
-	e.touched = e.touched[:0]
+	e.dirty = e.dirty[:0]
 }
 
+// seal stamps a channel's open frames, sends those that have credit, and keeps the rest in the backlog.
 func (e *Endpoint) seal(c *outbound, stamp hlc.Stamp) {
-	for i, at := range c.cuts {
+	for i, at := range c.frames {
 		end := len(c.open)
-		if i+1 < len(c.cuts) {
-			end = c.cuts[i+1].start
+		if i+1 < len(c.frames) {
+			end = c.frames[i+1].start
 		}
-		s := sealed{payload: c.open[at.start:end], records: at.records, stamp: stamp}
+		s := sealedFrame{payload: c.open[at.start:end], records: at.records, stamp: stamp}
 		if c.backlog.len() == 0 && c.maySend(stamp) {
 			e.sendFrame(c, s)
 			continue
@@ -130,14 +132,14 @@ func (e *Endpoint) seal(c *outbound, stamp hlc.Stamp) {
 		c.backlog.push(s)
 		c.backlogBytes.Add(int64(s.cost()))
 	}
-	c.open, c.cuts = c.open[:0], c.cuts[:0]
+	c.open, c.frames = c.open[:0], c.frames[:0]
 }
 
 func (c *outbound) maySend(stamp hlc.Stamp) bool {
 	return c.bytes < c.limit && !c.absent() && (!c.stopping || stamp <= c.ceiling)
 }
 
-func (e *Endpoint) sendFrame(c *outbound, s sealed) {
+func (e *Endpoint) sendFrame(c *outbound, s sealedFrame) {
 	c.count += uint64(s.records)
 	c.bytes += uint64(s.cost())
 	m := c.head(s.stamp, 0)
@@ -162,18 +164,18 @@ func (c *outbound) head(stamp hlc.Stamp, flags byte) message {
 }
 
 func (e *Endpoint) receiveGrant(c *outbound, m *message) {
-	if c.refuses(m) {
-		e.refuse(&c.peer, m)
+	if c.isZombie(m) {
+		e.reportZombie(&c.peer, m)
 		return
 	}
 	replaced := m.from != c.incarnation
 	if replaced {
-		e.writeOff(c)
-		c.limit, c.met, c.stopping, c.ceiling = 0, false, false, 0
+		e.reportUnconfirmed(c)
+		c.limit, c.synced, c.stopping, c.ceiling = 0, false, false, 0
 	}
-	e.hear(&c.peer, m)
+	e.observe(&c.peer, m)
 	if !c.absent() {
-		c.away = 0
+		c.absentTicks = 0
 	}
 	defer signal(e.writable)
 	if m.to != e.config.Incarnation {
@@ -182,21 +184,21 @@ func (e *Endpoint) receiveGrant(c *outbound, m *message) {
 		}
 		return
 	}
-	c.met, c.limit, c.confirmed = true, max(c.limit, m.bytes), max(c.confirmed, min(m.count, c.count))
+	c.synced, c.limit, c.confirmed = true, max(c.limit, m.bytes), max(c.confirmed, min(m.count, c.count))
 	if m.has(flagStop) {
 		c.stopping, c.ceiling = true, max(c.ceiling, m.ceiling)
 	}
 	switch sent := e.sendBacklog(c); {
 	case replaced || sent && e.finishing:
 		e.answer(c, flagAsk)
-	case m.has(flagAsk) || sent && c.owed:
+	case m.has(flagAsk) || sent && c.answerDue:
 		e.answer(c, 0)
 	}
 }
 
 func (e *Endpoint) answer(c *outbound, flags byte) {
 	e.heartbeat(c, flags)
-	c.owed = c.backlog.len() > 0
+	c.answerDue = c.backlog.len() > 0
 }
 
 func (e *Endpoint) sendBacklog(c *outbound) (sent bool) {
@@ -209,8 +211,8 @@ func (e *Endpoint) sendBacklog(c *outbound) (sent bool) {
 	return sent
 }
 
-// writeOff gives up on hearing what became of the records sent.
-func (e *Endpoint) writeOff(c *outbound) {
+// reportUnconfirmed reports the records that were sent and never confirmed, and stops waiting for them.
+func (e *Endpoint) reportUnconfirmed(c *outbound) {
 	if c.confirmed < c.count {
 		e.config.Report(Event{Kind: Unconfirmed, Peer: c.Address, Records: c.count - c.confirmed})
 		c.confirmed = c.count
@@ -222,33 +224,33 @@ func (e *Endpoint) tickOutbound(c *outbound) {
 		e.heartbeat(c, flagAsk)
 	}
 	if c.absent() {
-		c.away++
+		c.absentTicks++
 		signal(e.writable)
 	}
 	if !c.gone || c.backlog.len() > 0 {
-		e.miss(&c.peer, SilentReceiver)
+		e.reportSilence(&c.peer, SilentReceiver)
 	}
 }
 
-// Reclaim takes back the frames that wait for receivers which have been absent for patience,
+// Reclaim takes back the frames that wait for receivers which have been absent for timeout,
 // so that a sender which must stop has Room again, and is Delivered in the end. Feedback holds up neither.
-func (e *Endpoint) Reclaim(patience time.Duration) (unsent []Frame) {
+func (e *Endpoint) Reclaim(timeout time.Duration) (unsent []Frame) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.outs {
-		if !c.feedback && time.Duration(c.away-1)*e.Period() >= patience { // the first tick may have come at once
+		if !c.feedback && time.Duration(c.absentTicks-1)*e.Period() >= timeout { // the first tick may have come at once
 			unsent = e.takeBacklog(c, unsent)
 		}
 	}
 	return unsent
 }
 
-// Excuse says that the receivers could not be heard until now, so Reclaim's patience starts again.
+// Excuse says that the receivers could not be heard until now, so Reclaim's timeout starts again.
 func (e *Endpoint) Excuse() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.outs {
-		c.away = 0
+		c.absentTicks = 0
 	}
 }
 

@@ -19,12 +19,12 @@ type simRecord struct {
 	simResult
 	from     *process
 	feedback bool
-	settled  bool // handled, or made a dead letter
+	done     bool // handled, or made a dead letter
 	zombie   bool // it arrived while a later incarnation of its sender was plainly alive
 }
 
-// ledger is what the checks remember about a process.
-type ledger struct {
+// checkState is what the checks remember about a process.
+type checkState struct {
 	history   history // of all that it has handled or emitted
 	handled   history // of the records that it has handled in causal order
 	startedAt time.Duration
@@ -62,7 +62,7 @@ func (p *process) receive(from *process, payload []byte) {
 	p.hearing = from
 	p.endpoint.Receive(payload)
 	p.tookBack = p.tookBack || end.incarnation < before
-	if in != nil && !p.stormy && in.queuedBytes > p.windowBytes+p.endpoint.config.MaxPayload+frameOverhead {
+	if in != nil && !p.faulty && in.queuedBytes > p.windowBytes+p.endpoint.config.MaxPayload+frameOverhead {
 		p.fail("unbounded", "%s holds %d bytes from %s", p.self, in.queuedBytes, from.self)
 	}
 }
@@ -94,7 +94,7 @@ func (p *process) checkRecord(f *Frame, r *Record) bool {
 	t := p.truth(r)
 	sender := t.from.number
 	switch {
-	case t.settled:
+	case t.done:
 		p.fail("repeat", "%s got a record twice", p.self)
 	case t.zombie:
 		p.fail("zombie", "%s took a record from a former owner of %s", p.self, f.Peer)
@@ -103,7 +103,7 @@ func (p *process) checkRecord(f *Frame, r *Record) bool {
 	case r.Hops > 3:
 		p.fail("unbounded", "a record made %d hops", r.Hops)
 	}
-	t.settled = true
+	t.done = true
 	p.accountedFor[sender]++
 	if f.Late {
 		return false
@@ -127,7 +127,7 @@ func (p *process) checkEvent(e Event) {
 	switch {
 	case e.Kind == Overrun && !p.endpoint.ended && !p.tookBack && !p.hearing.tookBack:
 		p.fail("unbounded", "%s: %s", p.self, e)
-	case p.stormy:
+	case p.faulty:
 	case e.Kind == Late:
 		p.fail("late", "%s: %s", p.self, e)
 	case e.Dropped() > 0:
@@ -139,10 +139,10 @@ func (p *process) checkEvent(e Event) {
 	}
 }
 
-// checkWait holds the merge to two round trips, whatever the clocks say: one for a nudge
+// checkWait holds the merge to two round trips, whatever the clocks say: one for a heartbeat request
 // that was already on its way, and one for its own. With one channel it may not wait at all.
 func (p *process) checkWait(released bool) {
-	if p.waiting && p.upsets == 0 && p.now-max(p.waitingSince, p.settles) > 4*p.maxDelay {
+	if p.waiting && p.activeFaults == 0 && p.now-max(p.waitingSince, p.quietAt) > 4*p.maxDelay {
 		p.fail("stall", "%s has held a frame since %v", p.self, p.waitingSince)
 	}
 	unread, _ := p.endpoint.Queued()
@@ -170,7 +170,7 @@ func (p *process) checkLeftovers(unread, unsent []Frame) {
 	var r Record
 	for _, f := range append(unread, unsent...) {
 		for f.Next(&r) {
-			if p.truth(&r).settled = true; len(unread) > 0 || !p.truth(&r).feedback {
+			if p.truth(&r).done = true; len(unread) > 0 || !p.truth(&r).feedback {
 				p.fail("lost", "%s left a record behind", p.self)
 			}
 		}
@@ -195,7 +195,7 @@ func (w *world) audit() {
 			}
 		}
 	}
-	if !w.stormy && slices.ContainsFunc(w.records, func(r simRecord) bool { return !r.settled }) {
+	if !w.faulty && slices.ContainsFunc(w.records, func(r simRecord) bool { return !r.done }) {
 		w.fail("lost", "a record never arrived")
 	}
 }

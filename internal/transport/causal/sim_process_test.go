@@ -13,7 +13,7 @@ const simEpoch = 1_800_000_000 * time.Second
 // documentation says, and waits only for the signals that it names, so a lost one is a stall.
 type process struct {
 	*world
-	ledger
+	checkState
 	number   int
 	self     Address
 	stage    *simStage
@@ -53,14 +53,14 @@ func (w *world) start(s *simStage, partition int, predecessor *process) {
 		world: w, number: len(w.processes), self: Address{s.name, partition}, stage: s, flightBound: pick(w, 1, 4, 16),
 		skew: pick(w, 0, 0, 2*time.Second, -2*time.Second, w.upTo(time.Millisecond)), ingressIdle: true, egressIdle: true,
 	}
-	if predecessor != nil && !w.stormy {
+	if predecessor != nil && !w.faulty {
 		p.handled = predecessor.handled
 	}
 	p.startedAt, p.owners = w.now, map[channelID]owner{}
 	creep := pick(w, 0, 100*time.Microsecond) // real time passes between two readings
 	p.clock = hlc.New(func() int64 { p.skew += creep; return int64(simEpoch + w.now + p.skew) }, 5*time.Second)
 	incarnation := uint64(100 + p.number)
-	if w.stormy && w.chance(0.2) {
+	if w.faulty && w.chance(0.2) {
 		incarnation = uint64(99 - p.number)
 	}
 	p.endpoint = New(Config{
@@ -184,7 +184,7 @@ func (p *process) execute(stamp hlc.Stamp, hops uint16) {
 	p.wakeEgress()
 }
 
-// egress adds some origins, and flushes them a little later. The pump and the ingress go on in between.
+// egress adds some origins, and flushes them a little later. The receive loop and the ingress go on in between.
 func (p *process) egress() {
 	switch {
 	case len(p.flight) > 0 && p.endpoint.Room():
@@ -212,7 +212,7 @@ func (p *process) emit(result simResult, hops uint16) {
 		p.allowance--
 		r := Record{Hops: hops, Data: be.AppendUint32(nil, uint32(len(p.records)))}
 		err := p.endpoint.Add(i, p.IntN(edge.Partitions), result.stamp, &r)
-		p.records = append(p.records, simRecord{simResult: result, from: p, feedback: edge.Feedback, settled: err != nil})
+		p.records = append(p.records, simRecord{simResult: result, from: p, feedback: edge.Feedback, done: err != nil})
 		if err != nil && !edge.Feedback {
 			p.fail("lost", "%v", err)
 		}
@@ -239,5 +239,5 @@ func (p *process) close() {
 	p.dead = true
 	p.seen[simHandover]++
 	p.startAfter(p.downFor, p.stage, p.self.Partition, p)
-	p.calmDown()
+	p.endFault()
 }

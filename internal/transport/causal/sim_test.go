@@ -1,6 +1,7 @@
 package causal
 
 import (
+	"cmp"
 	"container/heap"
 	"flag"
 	"fmt"
@@ -9,8 +10,10 @@ import (
 	"time"
 )
 
+const defaultRuns, shortRuns = 1500, 100
+
 var (
-	simRuns = flag.Int("runs", 1500, "how many pipelines to simulate")
+	simRuns = flag.Int("runs", 0, "how many pipelines to simulate, in place of the default")
 	simSeed = flag.Uint64("seed", 1, "the seed of the first; each next one has the next")
 )
 
@@ -19,37 +22,40 @@ var (
 //	go test ./internal/transport/causal -run Simulation -seed N -runs 1
 func TestSimulation(t *testing.T) {
 	t.Parallel()
-	seen := map[Kind]int{}
-	for i := range uint64(*simRuns) {
+	seen, runs := map[Kind]int{}, cmp.Or(*simRuns, defaultRuns)
+	if testing.Short() {
+		runs = cmp.Or(*simRuns, shortRuns)
+	}
+	for i := range uint64(runs) {
 		w := newWorld(*simSeed+i, seen)
 		if w.run(); w.failure != "" {
 			t.Fatalf("seed %d: %s", *simSeed+i, w.failure)
 		}
 	}
-	t.Logf("%d runs: %v", *simRuns, seen)
+	t.Logf("%d runs: %v", runs, seen)
 	for _, kind := range []Kind{simHandled, simHandover, Gap, Zombie, Late, SilentSender, SilentReceiver, Resumed, Unconfirmed, FastClock} {
-		if *simRuns >= 1000 && seen[kind] == 0 {
+		if runs >= 1000 && seen[kind] == 0 {
 			t.Errorf("no run had an event of kind %s", kind)
 		}
 	}
 }
 
 const (
-	simWait      = time.Second // max_wait
-	simPeriod    = simWait / ticksPerWait
-	simTroubles  = 2 * simWait // troubles and most inputs start before this
-	simRecords   = 400         // once there are so many, kernels emit no more until the last burst
-	maxProcesses = 20
+	simWait        = time.Second // max_wait
+	simPeriod      = simWait / ticksPerWait
+	simFaultsUntil = 2 * simWait // faults and most inputs start before this
+	simRecords     = 400         // once there are so many, kernels emit no more until the last burst
+	maxProcesses   = 20
 
 	simHandled  Kind = "handled"
 	simHandover Kind = "handover"
 )
 
-// world is one run. In a calm one the network only delays, and processes only stop in good order,
-// so nothing may be lost or late. A stormy one also has every kind of fault.
+// world is one run. Unless it is faulty, the network only delays, and processes only stop in good order,
+// so nothing may be lost or late. A faulty one also has every kind of fault.
 type world struct {
 	*rand.Rand
-	stormy                  bool
+	faulty                  bool
 	maxDelay                time.Duration
 	frameBytes, windowBytes int
 
@@ -58,13 +64,13 @@ type world struct {
 	records   []simRecord
 	allowance int // records that kernels may still emit
 
-	now     time.Duration
-	agenda  agenda
-	posted  int
-	loss    float64       // the share of messages being lost, and of those overtaken
-	upsets  int           // troubles that have not ended
-	settles time.Duration // when the last that did will have had no more effect
-	ending  bool          // the last burst has been made
+	now          time.Duration
+	agenda       agenda
+	posted       int
+	loss         float64       // the share of messages being lost, and of those overtaken
+	activeFaults int           // faults that have not ended
+	quietAt      time.Duration // when the last that did will have had no more effect
+	ending       bool          // the last burst has been made
 
 	seen    map[Kind]int
 	failure string
@@ -81,23 +87,23 @@ type simStage struct {
 
 func newWorld(seed uint64, seen map[Kind]int) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen, allowance: simRecords}
-	w.stormy = w.chance(0.5)
+	w.faulty = w.chance(0.5)
 	w.maxDelay = pick(w, 100*time.Microsecond, 5*time.Millisecond, simPeriod)
 	w.frameBytes, w.windowBytes = pick(w, 1, 200, 1000), pick(w, 1, 800, 5000)
 	w.buildStages()
 	for _, s := range w.stages {
 		for partition := range s.owners {
-			w.startAfter(w.upTo(pick(w, 0, 0, 0, 0, 0, simPeriod, simTroubles)), s, partition, nil)
+			w.startAfter(w.upTo(pick(w, 0, 0, 0, 0, 0, simPeriod, simFaultsUntil)), s, partition, nil)
 		}
 	}
 	for range 2 + w.IntN(5) {
-		w.after(w.upTo(simTroubles), w.burst)
+		w.after(w.upTo(simFaultsUntil), w.burst)
 	}
 	for range w.IntN(7) {
-		w.upsets++
-		w.after(w.upTo(simTroubles), func() { w.trouble(); w.calmDown() })
+		w.activeFaults++
+		w.after(w.upTo(simFaultsUntil), func() { w.injectFault(); w.endFault() })
 	}
-	w.after(simTroubles, w.watch)
+	w.after(simFaultsUntil, w.watch)
 	return w
 }
 
@@ -140,14 +146,14 @@ func (w *world) burst() {
 	}
 }
 
-func (w *world) trouble() {
+func (w *world) injectFault() {
 	s := pick(w, w.stages...)
 	p, span := pick(w, s.owners...), w.upTo(pick(w, simPeriod, 2*simWait, 3*simWait))
 	if p == nil || p.replaced {
 		return
 	}
 	kinds := 4
-	if w.stormy {
+	if w.faulty {
 		kinds = 10
 	}
 	for range 2 {
@@ -159,7 +165,7 @@ func (w *world) trouble() {
 	case 1:
 		p.busyUntil = w.now + span // a kernel hangs
 	case 2, 3:
-		w.upsets++
+		w.activeFaults++
 		p.replaced, p.downFor = true, span*time.Duration(w.IntN(2))
 		p.after(w.upTo(3*w.maxDelay), p.stop)
 	case 4:
@@ -187,15 +193,15 @@ func (w *world) trouble() {
 }
 
 func (w *world) lasting(span time.Duration, end func()) {
-	w.upsets++
-	w.after(span, func() { end(); w.calmDown() })
+	w.activeFaults++
+	w.after(span, func() { end(); w.endFault() })
 }
 
-func (w *world) calmDown() {
-	w.upsets--
-	w.settles = w.now + 4*w.maxDelay
-	if w.stormy { // time to find out that an incarnation with a higher number is dead
-		w.settles += simWait + 4*simPeriod
+func (w *world) endFault() {
+	w.activeFaults--
+	w.quietAt = w.now + 4*w.maxDelay
+	if w.faulty { // time to find out that an incarnation with a higher number is dead
+		w.quietAt += simWait + 4*simPeriod
 	}
 }
 
@@ -203,12 +209,12 @@ func (w *world) startAfter(wait time.Duration, s *simStage, partition int, prede
 	w.lasting(wait, func() { w.start(s, partition, predecessor) })
 }
 
-// watch ends the run once all troubles are over and a last burst has gone through.
+// watch ends the run once all faults are over and a last burst has gone through.
 func (w *world) watch() {
 	switch {
 	case w.now > 100*simWait:
 		w.fail("stall", "the pipeline never emptied")
-	case w.upsets > 0 || w.now < w.settles:
+	case w.activeFaults > 0 || w.now < w.quietAt:
 	case !w.ending:
 		w.ending, w.allowance = true, simRecords/4
 		w.burst()

@@ -23,36 +23,36 @@ const (
 	storedHeadBytes       = storedCountAt + 4
 )
 
-// Parcel gathers a stored frame. The zero value is empty.
+// Parcel builds one stored frame at a time. The zero value is empty.
 type Parcel struct {
 	payload []byte // room for the head, then the records
 	records uint32
 }
 
 // Empty reports whether no record was added since the last Seal.
-func (p *Parcel) Empty() bool { return p.records == 0 }
+func (w *Parcel) Empty() bool { return w.records == 0 }
 
 // SizeWith returns the bytes of the frame, were r added.
-func (p *Parcel) SizeWith(r *Record) int {
-	return max(len(p.payload), storedHeadBytes) + r.encodedBytes()
+func (w *Parcel) SizeWith(r *Record) int {
+	return max(len(w.payload), storedHeadBytes) + r.encodedBytes()
 }
 
 // Add copies a record.
-func (p *Parcel) Add(r *Record) {
-	at, end := max(len(p.payload), storedHeadBytes), p.SizeWith(r)
-	p.payload = slices.Grow(p.payload, end-len(p.payload))[:end]
-	r.put(p.payload[at:], r.Hops)
-	p.records++
+func (w *Parcel) Add(r *Record) {
+	at, end := max(len(w.payload), storedHeadBytes), w.SizeWith(r)
+	w.payload = slices.Grow(w.payload, end-len(w.payload))[:end]
+	r.put(w.payload[at:], r.Hops)
+	w.records++
 }
 
-// Seal empties a parcel that has records, and returns the frame, which is valid until the next Add.
+// Seal empties a writer that has records, and returns the frame, which is valid until the next Add.
 // wiring is the receiver's digest of its links.
-func (p *Parcel) Seal(wiring string, stamp hlc.Stamp) []byte {
-	frame := p.payload
+func (w *Parcel) Seal(wiring string, stamp hlc.Stamp) []byte {
+	frame := w.payload
 	head := append(append(frame[:0], storedCode, storedVersion, msgpcode.Str8, wiringBytes), wiring[:wiringBytes]...)
 	head = be.AppendUint64(append(head, msgpcode.Uint64), uint64(stamp))
-	be.AppendUint32(append(head, msgpcode.Array32), p.records)
-	p.payload, p.records = frame[:0], 0
+	be.AppendUint32(append(head, msgpcode.Array32), w.records)
+	w.payload, w.records = frame[:0], 0
 	return frame
 }
 
@@ -71,12 +71,12 @@ func NewStoredReader(wiring string, links map[uint16]Link) StoredReader {
 func (s StoredReader) Read(p []byte) (Frame, error) {
 	switch {
 	case len(p) >= 2 && p[0] == storedCode && p[1] != storedVersion:
-		return Frame{}, fmt.Errorf("%w %d; this worker reads version %d", ErrVersion, p[1], storedVersion)
+		return Frame{}, fmt.Errorf("%w %d; this worker reads version %d", errVersion, p[1], storedVersion)
 	case len(p) < storedHeadBytes || p[0] != storedCode || p[2] != msgpcode.Str8 || p[3] != wiringBytes ||
 		p[storedStampAt-1] != msgpcode.Uint64 || p[storedStampAt] > 0x7f || p[storedCountAt-1] != msgpcode.Array32:
 		return Frame{}, malformed("its head is cut short or has an element of the wrong type")
 	case string(p[wiringAt:][:wiringBytes]) != s.wiring:
-		return Frame{}, fmt.Errorf("%w: its records are laid out for other links", ErrMismatch)
+		return Frame{}, fmt.Errorf("%w: its records are laid out for other links", errMismatch)
 	}
 	f := Frame{Records: int(be.Uint32(p[storedCountAt:])), Stamp: hlc.Stamp(be.Uint64(p[storedStampAt:])), body: p[storedHeadBytes:]}
 	if err := checkRecords(f.body, f.Records, s.sizes); err != nil {

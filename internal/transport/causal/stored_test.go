@@ -19,7 +19,7 @@ var storedRecord = Record{Link: 2, Hops: 1, Now: 7, Key: []byte("k"), Data: []by
 
 func TestAStoredFrameKeepsItsFormat(t *testing.T) {
 	var p Parcel
-	for range 2 { // a parcel is used again
+	for range 2 { // a writer is used again
 		size := p.SizeWith(&storedRecord)
 		p.Add(&storedRecord)
 		frame := p.Seal(storedWiring, 9)
@@ -42,15 +42,15 @@ func TestAStoredFrameIsTakenWholeOrNotAtAll(t *testing.T) {
 	frame, _ := hex.DecodeString(storedFrame)
 	links := map[uint16]Link{2: {RecordBytes: 2}}
 	for length := range frame {
-		if _, err := NewStoredReader(storedWiring, links).Read(frame[:length]); !errors.Is(err, ErrMalformed) {
+		if _, err := NewStoredReader(storedWiring, links).Read(frame[:length]); !errors.Is(err, errMalformed) {
 			t.Errorf("its first %d bytes give %v", length, err)
 		}
 	}
-	if _, err := NewStoredReader("fedcba9876543210", links).Read(frame); !errors.Is(err, ErrMismatch) {
+	if _, err := NewStoredReader("fedcba9876543210", links).Read(frame); !errors.Is(err, errMismatch) {
 		t.Errorf("other wiring gives %v", err)
 	}
 	frame[1]++
-	if _, err := NewStoredReader(storedWiring, links).Read(frame); !errors.Is(err, ErrVersion) {
+	if _, err := NewStoredReader(storedWiring, links).Read(frame); !errors.Is(err, errVersion) {
 		t.Errorf("a later version gives %v", err)
 	}
 }

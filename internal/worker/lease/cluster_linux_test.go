@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // serverVariable makes the test binary a NATS server, with the configuration file that it names.
@@ -66,7 +68,7 @@ func processCluster(t *testing.T) map[string]serverProcess {
 		servers[name] = serverProcess{cmd.Process, "nats://" + addresses[i]}
 	}
 	for _, address := range addresses[:3] {
-		eventually(t, "a server listens", func() bool {
+		eventually.True(t, "a server listens", func() bool {
 			conn, err := net.Dial("tcp", address)
 			return err == nil && conn.Close() == nil
 		})
@@ -75,12 +77,15 @@ func processCluster(t *testing.T) map[string]serverProcess {
 }
 
 func TestAFrozenReplicaDoesNotHoldUpATakeover(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts a cluster")
+	}
 	t.Parallel()
 	const duration = 2 * time.Second
 	servers := processCluster(t)
 	owner := join(t, servers["a"].url, duration, 4)
 	var replicas []string
-	eventually(t, "both followers are current", func() bool {
+	eventually.True(t, "both followers are current", func() bool {
 		replicas = nil
 		for _, peer := range owner.stream().Cluster.Replicas {
 			if peer.Current {
@@ -90,12 +95,14 @@ func TestAFrozenReplicaDoesNotHoldUpATakeover(t *testing.T) {
 		return len(replicas) == 2
 	})
 	standby := join(t, servers[replicas[0]].url, duration, 4)
-	time.Sleep(3 * time.Second) // followers take a while to offer reads
+	// Followers offer reads only after a while, and nothing says when. Two workers write the table five times a second.
+	joined := standby.stream().State.LastSeq
+	eventually.True(t, "both workers have renewed for some time", func() bool { return standby.stream().State.LastSeq >= joined+15 })
 	owner.die()
 	last := standby.stream().State.LastSeq
 
 	must(t, servers[replicas[1]].Signal(syscall.SIGSTOP))
-	if turns := standby.turnsToTakeOver(last); turns > 8 {
-		t.Errorf("the takeover took %d turns, and a lease has five", turns)
+	if renewals := standby.renewalsToTakeOver(last); renewals > 8 {
+		t.Errorf("the takeover took %d renewals, and a lease has five", renewals)
 	}
 }

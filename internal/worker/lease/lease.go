@@ -1,18 +1,18 @@
 // Package lease decides which worker runs which partition of a pipeline.
 //
-// The workers share one table in JetStream KV. Each takes a turn at it five times
-// in a lease: it reads the table, shows that it is alive, frees what silent workers
-// held, takes what it has room for, and writes the table back if nobody else has.
+// The workers share one table in JetStream KV. Each renews its leases five times in a lease's duration:
+// it reads the table, raises its own heartbeat, frees the partitions of workers whose heartbeat has stopped,
+// takes the free ones that it has room for, and writes the table back with a compare-and-set.
 //
-// One owner at a time follows from two timers. An owner trusts a turn for one lease
-// from before it began, and [Lease.Hold] stops it after that. The others wait for
-// one lease from after they first saw that turn. Both are local, so clocks need not
-// agree, and no key expires on the server, so an outage takes nothing from its owner.
+// One owner at a time follows from two timers. An owner trusts a renewal for one lease duration
+// from before it began, and [Lease.AwaitValid] blocks it after that. The others wait for one duration
+// from after they first saw that renewal. Both timers are local, so clocks need not agree,
+// and no key expires on the server, so an outage takes nothing from its owner.
 // The others' timers run on through an outage, but owners get a short grace after it.
-// Only the loss of the table starts them again.
+// Only the loss of the table restarts the timers.
 //
-// A message on ring.<pipeline>.lease makes every worker take a turn at once. That
-// only saves time: a handover is immediate, and a newcomer soon knows who is alive.
+// A message on [names.Lease] wakes every worker to renew at once. That only
+// saves time: a handover is immediate, and a new worker soon knows who is alive.
 package lease
 
 import (
@@ -53,24 +53,24 @@ type Lease struct {
 	Incarnation uint64 // greater than that of any earlier owner
 	Previous    string // the worker that had it before, if one is known
 
-	keeper *Keeper
-	life   context.Context
-	end    context.CancelCauseFunc
+	manager *Keeper
+	life    context.Context
+	end     context.CancelCauseFunc
 }
 
-// term is how long a worker may trust its latest turn.
-type term struct {
+// validity is how long a worker may trust its latest renewal.
+type validity struct {
 	until   time.Time     // zero is for ever
-	renewed chan struct{} // closed once a newer term has taken its place
+	renewed chan struct{} // closed at the next renewal
 }
 
-// good asks the wall clock too, since the monotonic one stops while a machine is suspended.
-func (t *term) good() bool {
-	if t.until.IsZero() {
+// valid asks the wall clock too, since the monotonic one stops while a machine is suspended.
+func (v *validity) valid() bool {
+	if v.until.IsZero() {
 		return true
 	}
 	now := time.Now()
-	return now.Before(t.until) && now.UnixNano() < t.until.UnixNano()
+	return now.Before(v.until) && now.UnixNano() < v.until.UnixNano()
 }
 
 // Context ends with [ErrLost] when the worker learns that the partition is no longer its own.
@@ -80,16 +80,16 @@ func (l *Lease) Context() context.Context { return l.life }
 // While that is in doubt it waits. Call it before each act that others can see.
 func (l *Lease) Hold(ctx context.Context) error {
 	for {
-		// A turn ends the leases that it lost before it renews the term, so look in the opposite order.
-		term := l.keeper.term.Load()
+		// A renewal ends the leases that it lost before it extends the validity, so look in the opposite order.
+		current := l.manager.validity.Load()
 		if l.life.Err() != nil {
 			return context.Cause(l.life)
 		}
-		if term.good() {
+		if current.valid() {
 			return nil
 		}
 		select {
-		case <-term.renewed:
+		case <-current.renewed:
 		case <-l.life.Done():
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -99,13 +99,13 @@ func (l *Lease) Hold(ctx context.Context) error {
 
 // Release offers the partition to other workers. It must have stopped.
 func (l *Lease) Release() {
-	k := l.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.held[l.Partition] == l {
-		delete(k.held, l.Partition)
-		k.news = true
-		signal(k.poked)
+	m := l.manager
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.held[l.Partition] == l {
+		delete(m.held, l.Partition)
+		m.released = true
+		signal(m.renewNow)
 	}
 	l.end(nil)
 }

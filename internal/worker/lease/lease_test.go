@@ -19,15 +19,15 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 )
 
 const (
-	patience = time.Minute
 	freePort = "127.0.0.1:0"
 	bucket   = "RING_p_leases"
 
-	// No timer fires within a test under this lease, so what happens is down to the bell or a reconnect.
+	// No timer fires within a test under this lease, so what happens is down to a wake-up or a reconnect.
 	long  = time.Hour
 	short = 500 * time.Millisecond
 )
@@ -38,15 +38,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %s until %s", patience, what)
-		}
 	}
 }
 
@@ -78,10 +69,10 @@ func offer(t *testing.T, url string, duration time.Duration, most int, window st
 
 func launch(t *testing.T, opts lease.Options) worker {
 	t.Helper()
-	keeper, err := lease.Start(t.Context(), opts)
+	manager, err := lease.Start(t.Context(), opts)
 	must(t, err)
-	t.Cleanup(keeper.Close)
-	return worker{keeper, t, opts.Bus}
+	t.Cleanup(manager.Close)
+	return worker{manager, t, opts.Bus}
 }
 
 func join(t *testing.T, url string, duration time.Duration, most int) worker {
@@ -97,8 +88,8 @@ func (w worker) outcome() error {
 		return nil
 	case err := <-w.Failed():
 		return err
-	case <-time.After(patience):
-		return errors.New("neither settled nor failed")
+	case <-time.After(eventually.Timeout):
+		return errors.New("neither assigned nor failed")
 	}
 }
 
@@ -111,7 +102,7 @@ func (w worker) indexes() (held []int) {
 
 func (w worker) await(indexes ...int) []*lease.Lease {
 	w.t.Helper()
-	eventually(w.t, fmt.Sprint("a worker holds ", indexes), func() bool { return slices.Equal(w.indexes(), indexes) })
+	eventually.True(w.t, fmt.Sprint("a worker holds ", indexes), func() bool { return slices.Equal(w.indexes(), indexes) })
 	return w.Held()
 }
 
@@ -234,13 +225,13 @@ func TestLeasesOutlastTheirServer(t *testing.T) {
 			owner, standby := join(t, url, long, 4), join(t, url, long, 4)
 			before := owner.await(0, 1, 2, 3)
 			s.Close()
-			eventually(t, "both notice", func() bool { return !owner.conn.Connected() && !standby.conn.Connected() })
+			eventually.True(t, "both notice", func() bool { return !owner.conn.Connected() && !standby.conn.Connected() })
 			serve(t, url, data)
-			eventually(t, "both are back", func() bool { return owner.conn.Connected() && standby.conn.Connected() })
+			eventually.True(t, "both are back", func() bool { return owner.conn.Connected() && standby.conn.Connected() })
 
 			owner.Leave()
 			before[3].Release()
-			standby.await(3) // so both have had a turn
+			standby.await(3) // so both have renewed
 			if after := owner.Held(); !slices.Equal(after, before[:3]) {
 				t.Errorf("the owner has %v, want the leases that it had", after)
 			}
@@ -248,25 +239,28 @@ func TestLeasesOutlastTheirServer(t *testing.T) {
 	}
 }
 
-// turnsToTakeOver counts the writes of a worker that is the only one left, from a revision until it has every partition.
-func (w worker) turnsToTakeOver(from uint64) (turns uint64) {
+// renewalsToTakeOver counts the writes of a worker that is the only one left, from a revision until it has every partition.
+func (w worker) renewalsToTakeOver(from uint64) (renewals uint64) {
 	w.await(0, 1, 2, 3)
 	w.Close() // one more write
 	js, err := w.conn.JetStream()
 	must(w.t, err)
-	eventually(w.t, "JetStream answers", func() bool {
+	eventually.True(w.t, "JetStream answers", func() bool {
 		brief, cancel := context.WithTimeout(w.t.Context(), time.Second)
 		defer cancel()
 		stream, err := js.Stream(brief, "KV_"+bucket)
 		if err == nil {
-			turns = stream.CachedInfo().State.LastSeq - from - 1
+			renewals = stream.CachedInfo().State.LastSeq - from - 1
 		}
 		return err == nil
 	})
-	return turns
+	return renewals
 }
 
 func TestAnOutageDoesNotRestartTheWaitForADeadOwner(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits out a lease of five seconds")
+	}
 	t.Parallel()
 	const duration = 5 * time.Second
 	url := serve(t, freePort, "").URL()
@@ -277,14 +271,14 @@ func TestAnOutageDoesNotRestartTheWaitForADeadOwner(t *testing.T) {
 	observer := worker{t: t, conn: offer(t, url, duration, 0, "").Bus}
 	owner.die()
 	last := observer.stream().State.LastSeq
-	eventually(t, "the standby has seen the last renewal", func() bool { return observer.stream().State.LastSeq > last })
+	eventually.True(t, "the standby has seen the last renewal", func() bool { return observer.stream().State.LastSeq > last })
 
 	line.cut(true)
-	time.Sleep(duration)
+	eventually.True(t, "the outage has lasted for a lease", func() bool { return !standby.Confirmed() })
 	last = observer.stream().State.LastSeq
 	line.cut(false)
-	if turns := standby.turnsToTakeOver(last); turns < 2 || turns > 5 { // a whole lease takes six
-		t.Errorf("the takeover took %d turns after the outage, want a short grace", turns)
+	if renewals := standby.renewalsToTakeOver(last); renewals < 2 || renewals > 5 { // a whole lease takes six
+		t.Errorf("the takeover took %d renewals after the outage, want a short grace", renewals)
 	}
 }
 
@@ -328,7 +322,7 @@ func TestNewcomersWaitCalmlyForTheDead(t *testing.T) {
 	for _, w := range []worker{first, second} {
 		must(t, w.outcome())
 		if held := w.indexes(); len(held) != 2 {
-			t.Errorf("a worker settled holding %v", held)
+			t.Errorf("a worker is content with %v", held)
 		}
 	}
 	if writes, waited := first.stream().State.LastSeq, time.Since(began); writes > 50+uint64(waited/(10*time.Millisecond)) {
@@ -367,7 +361,7 @@ func run(t *testing.T, opts *server.Options) *server.Server {
 func begin(t *testing.T, s *server.Server) *server.Server {
 	s.Start()
 	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
-	eventually(t, "the server listens", func() bool { return s.Addr() != nil })
+	eventually.True(t, "the server listens", func() bool { return s.Addr() != nil })
 	return s
 }
 
@@ -378,7 +372,7 @@ func TestALeafNodeLeasesFromItsHub(t *testing.T) {
 	remote := &server.RemoteLeafOpts{URLs: server.RoutesFromStr(fmt.Sprint("nats://127.0.0.1:", opts.LeafNode.Port))}
 	leaf := run(t, &server.Options{LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{remote}}})
 	join(t, hub.ClientURL(), long, 3)
-	eventually(t, "the leaf knows of the hub's worker", func() bool { return leaf.GlobalAccount().SubscriptionInterest("ring.p.lease") })
+	eventually.True(t, "the leaf knows of the hub's worker", func() bool { return leaf.GlobalAccount().SubscriptionInterest("ring.p.lease") })
 	launch(t, offer(t, leaf.ClientURL(), long, 4, "10", bus.Options{JetStreamDomain: "hub"})).await(3)
 }
 
@@ -388,10 +382,10 @@ func TestARefusedPermissionIsNamed(t *testing.T) {
 		s := run(t, &server.Options{NoAuthUser: "u", Users: []*server.User{{
 			Username: "u", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{subject}}},
 		}}})
-		keeper, err := lease.Start(t.Context(), offer(t, s.ClientURL(), short, 4, "10"))
+		manager, err := lease.Start(t.Context(), offer(t, s.ClientURL(), short, 4, "10"))
 		if err == nil {
-			err = worker{Keeper: keeper}.outcome()
-			keeper.Close()
+			err = worker{Keeper: manager}.outcome()
+			manager.Close()
 		}
 		if err == nil || !strings.Contains(err.Error(), subject) {
 			t.Errorf("got %v, want it to name %s", err, subject)
@@ -400,6 +394,9 @@ func TestARefusedPermissionIsNamed(t *testing.T) {
 }
 
 func TestWorkersThatStartWithTheirClusterShareItsPartitions(t *testing.T) {
+	if testing.Short() {
+		t.Skip("starts a cluster")
+	}
 	t.Parallel()
 	spare, err := net.Listen("tcp", freePort)
 	must(t, err)
@@ -417,7 +414,7 @@ func TestWorkersThatStartWithTheirClusterShareItsPartitions(t *testing.T) {
 		starts.Go(func() { workers[i] = launch(t, opts) })
 	}
 	starts.Wait()
-	eventually(t, "each partition has one owner", func() bool {
+	eventually.True(t, "each partition has one owner", func() bool {
 		var held []int
 		for _, w := range workers {
 			held = append(held, w.indexes()...)
@@ -425,5 +422,5 @@ func TestWorkersThatStartWithTheirClusterShareItsPartitions(t *testing.T) {
 		slices.Sort(held)
 		return slices.Equal(held, []int{0, 1, 2, 3})
 	})
-	eventually(t, "the bucket has three replicas", func() bool { return workers[0].stream().Config.Replicas == 3 })
+	eventually.True(t, "the bucket has three replicas", func() bool { return workers[0].stream().Config.Replicas == 3 })
 }

@@ -8,33 +8,31 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 )
 
 const (
 	tableKey        = "table"
 	bucketBytes     = 8 << 20 // some accounts refuse a bucket with no bound
 	clusterReplicas = 3
-	askAgainStep    = 50 * time.Millisecond // each wait for an answer to a read is longer by this
-
-	// Error codes of JetStream that nats.go does not name.
-	unavailable       jetstream.ErrorCode = 10008
-	wrongSequenceSoon jetstream.ErrorCode = 10164 // another write to the key is on its way
+	hedgeStep       = 50 * time.Millisecond // each wait before hedgedGet asks again is longer by this
 )
 
-// errRaced says that another worker wrote the table first.
-var errRaced = errors.New("other workers kept writing the table first")
+// errConflict says that another worker wrote the table first.
+var errConflict = errors.New("other workers kept writing the table first")
 
 // store keeps a table in a JetStream KV bucket, which it creates when there is none.
 type store struct {
 	js     jetstream.JetStream
 	bucket string
 
-	kv    jetstream.KeyValue // nil until opened, and after a failed read
-	small bool               // the bucket has one replica in a cluster
+	kv              jetstream.KeyValue // nil until opened, and after a failed read
+	underReplicated bool               // the bucket has one replica in a cluster
 }
 
-// snapshot is a table as it was read, perhaps from a replica that lags. Writing on top of it proves it current.
-type snapshot struct {
+// storedTable is a table as it was read, perhaps from a replica that lags. Writing on top of it proves it current.
+type storedTable struct {
 	table
 	revision uint64 // 0 if there is no table; Latest is then the server's time
 }
@@ -57,7 +55,7 @@ func (s *store) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.kv, s.small = kv, info.Config.Replicas == 1 && info.Cluster != nil && info.Cluster.Name != ""
+	s.kv, s.underReplicated = kv, info.Config.Replicas == 1 && info.Cluster != nil && info.Cluster.Name != ""
 	return nil
 }
 
@@ -65,7 +63,7 @@ func (s *store) open(ctx context.Context) error {
 // Creating what exists with the same settings succeeds, so workers may all do this at once.
 func (s *store) create(ctx context.Context) (jetstream.KeyValue, error) {
 	kv, err := s.js.CreateKeyValue(ctx, s.config(clusterReplicas))
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode != unavailable && !errors.Is(err, jetstream.ErrBucketExists) {
+	if code := jsapi.Code(err); code != 0 && code != jsapi.CodeUnavailable && !errors.Is(err, jetstream.ErrBucketExists) {
 		kv, err = s.js.CreateKeyValue(ctx, s.config(1))
 	}
 	if errors.Is(err, jetstream.ErrBucketExists) {
@@ -77,7 +75,7 @@ func (s *store) create(ctx context.Context) (jetstream.KeyValue, error) {
 // replicate gives three replicas to a bucket that was made before its cluster was whole.
 func (s *store) replicate(ctx context.Context) error {
 	_, err := s.js.UpdateKeyValue(ctx, s.config(clusterReplicas))
-	s.small = err != nil
+	s.underReplicated = err != nil
 	return err
 }
 
@@ -89,9 +87,9 @@ func infoOf(ctx context.Context, kv jetstream.KeyValue) (*jetstream.StreamInfo, 
 	return status.(*jetstream.KeyValueBucketStatus).StreamInfo(), nil
 }
 
-// get asks until a replica answers. Each request goes to any one of them, even one that has
-// frozen unnoticed. Earlier requests stay open, since the link may only be slow.
-func get(ctx context.Context, kv jetstream.KeyValue) (jetstream.KeyValueEntry, error) {
+// hedgedGet reads the table, and repeats the request until a replica answers. Each request goes to any
+// one replica, even one that has frozen unnoticed. Earlier requests stay open, since the link may only be slow.
+func hedgedGet(ctx context.Context, kv jetstream.KeyValue) (jetstream.KeyValueEntry, error) {
 	type answer struct {
 		entry jetstream.KeyValueEntry
 		err   error
@@ -99,7 +97,7 @@ func get(ctx context.Context, kv jetstream.KeyValue) (jetstream.KeyValueEntry, e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	first := make(chan answer, 1)
-	for wait := askAgainStep; ; wait += askAgainStep {
+	for wait := hedgeStep; ; wait += hedgeStep {
 		go func() {
 			entry, err := kv.Get(ctx, tableKey)
 			select {
@@ -115,10 +113,10 @@ func get(ctx context.Context, kv jetstream.KeyValue) (jetstream.KeyValueEntry, e
 	}
 }
 
-func (s *store) read(ctx context.Context) (_ snapshot, err error) {
+func (s *store) read(ctx context.Context) (_ storedTable, err error) {
 	if s.kv == nil {
 		if err := s.open(ctx); err != nil {
-			return snapshot{}, err
+			return storedTable{}, err
 		}
 	}
 	defer func() {
@@ -126,34 +124,35 @@ func (s *store) read(ctx context.Context) (_ snapshot, err error) {
 			s.kv = nil
 		}
 	}()
-	entry, err := get(ctx, s.kv)
+	entry, err := hedgedGet(ctx, s.kv)
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
-		return s.blank(ctx)
+		return s.emptyTable(ctx)
 	}
 	if err != nil {
-		return snapshot{}, err
+		return storedTable{}, err
 	}
-	read := snapshot{revision: entry.Revision()}
+	read := storedTable{revision: entry.Revision()}
 	if err := json.Unmarshal(entry.Value(), &read.table); err != nil {
-		return snapshot{}, fmt.Errorf("its key %s was not written by a worker (%w); delete that key", tableKey, err)
+		return storedTable{}, fmt.Errorf("its key %s was not written by a worker (%w); delete that key", tableKey, err)
 	}
 	return read, nil
 }
 
-// blank starts incarnations at the server's time in nanoseconds. They rise by one for
+// emptyTable starts incarnations at the server's time in nanoseconds. They rise by one for
 // each acquisition, so that is above all those of a table that was lost.
-func (s *store) blank(ctx context.Context) (snapshot, error) {
+func (s *store) emptyTable(ctx context.Context) (storedTable, error) {
 	info, err := infoOf(ctx, s.kv)
 	if err != nil {
-		return snapshot{}, err
+		return storedTable{}, err
 	}
 	now := info.TimeStamp
 	if now.IsZero() { // before NATS 2.10
 		now = info.Created
 	}
-	return snapshot{table: table{Latest: uint64(now.UnixNano())}}, nil
+	return storedTable{table: table{Latest: uint64(now.UnixNano())}}, nil
 }
 
+// write stores a table if the stored one still has the revision over, and otherwise returns errConflict.
 func (s *store) write(ctx context.Context, t table, over uint64) error {
 	value, err := json.Marshal(t)
 	if err != nil {
@@ -164,25 +163,26 @@ func (s *store) write(ctx context.Context, t table, over uint64) error {
 	} else {
 		_, err = s.kv.Update(ctx, tableKey, value, over)
 	}
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok &&
-		(refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence || refusal.ErrorCode == wrongSequenceSoon) {
-		return errRaced
+	if jsapi.Conflict(err) {
+		return errConflict
 	}
 	return err
 }
 
-// expected reports whether there must be JetStream: the server runs it, or the user has said where it is.
-func (s *store) expected() bool {
+// mustHaveJetStream reports whether there must be JetStream: the server runs it, or the user has said where it is.
+func (s *store) mustHaveJetStream() bool {
 	here, _ := s.js.Conn().ConnectedServerJetStream()
 	return here || s.js.Options().Domain != "" || s.js.Options().APIPrefix != "" || !s.js.Conn().IsConnected()
 }
 
-// worthAsking is false for a lone server without JetStream, so a worker there needs no permission for it.
-func (s *store) worthAsking() bool { return s.js.Conn().ConnectedClusterName() != "" || s.expected() }
+// mayHaveJetStream is false for a lone server without JetStream, so a worker there needs no permission for it.
+func (s *store) mayHaveJetStream() bool {
+	return s.js.Conn().ConnectedClusterName() != "" || s.mustHaveJetStream()
+}
 
-// absent reports whether the first request's failure means that there is no JetStream, rather than one that is starting.
-func (s *store) absent(err error) bool {
+// meansNoJetStream reports whether the first request's failure means that there is no JetStream, rather than one that is starting.
+func (s *store) meansNoJetStream(err error) bool {
 	// A subscriber to > turns the lack of responders into a timeout.
 	unanswered := errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, context.DeadlineExceeded)
-	return unanswered && !s.expected() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
+	return unanswered && !s.mustHaveJetStream() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount)
 }

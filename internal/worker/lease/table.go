@@ -22,12 +22,12 @@ type table struct {
 }
 
 type member struct {
-	Beat    uint64 `json:"beat"` // rises with each of the worker's writes
-	Leaving bool   `json:"leaving,omitempty"`
+	Heartbeat uint64 `json:"beat"` // rises with each of the worker's writes
+	Leaving   bool   `json:"leaving,omitempty"`
 }
 
 // grant is a partition's latest acquisition. It stays when its owner goes, so that
-// an earlier owner can still tell that the partition has been in other hands.
+// an earlier owner can still tell that the partition has had another owner since.
 type grant struct {
 	Worker      string `json:"worker"`
 	Incarnation uint64 `json:"incarnation"`
@@ -42,33 +42,33 @@ type Partition struct {
 
 func (p Partition) String() string { return p.Stage + "/" + strconv.Itoa(p.Index) }
 
-// Want is a stage that a worker offers to run.
+// Want says how much of one stage a worker can run.
 type Want struct {
 	Stage      string
 	Partitions int
-	Most       int // how many of them it may own at once
+	Most       int // how many of the partitions it may own at once
 }
 
-// claim is what a worker brings to a step.
+// claim is a worker's input to a renewal: who it is, what it runs and what it has room for.
 type claim struct {
 	worker  string
 	member  member
 	version plan.Version
 	lease   time.Duration
-	wants   []Want
+	stages  []Want
 	held    map[Partition]uint64 // the incarnations that it runs
 }
 
-// outcome is what a step means for the worker, provided that its table is stored.
+// outcome is the result of a renewal. It holds only if its table is stored.
 type outcome struct {
-	table   table
-	lost    []Partition
-	taken   []Partition
-	settled bool // nothing that it has room for is with a worker that may be dead
+	table    table
+	lost     []Partition
+	taken    []Partition
+	assigned bool // no partition that the worker has room for belongs to a worker that may be dead
 }
 
-// step returns the table after a worker's turn. It leaves t as it is.
-func (t table) step(c claim, others *watch) outcome {
+// renew returns the table after a worker's renewal. It does no I/O, and leaves t as it is.
+func (t table) renew(c claim, others *failureDetector) outcome {
 	next := table{Version: c.version, Lease: c.lease, Latest: t.Latest, Workers: map[string]member{}, Partitions: map[string]grant{}}
 	next.Epoch = cmp.Or(t.Epoch, t.Latest)
 	if maps.Equal(t.Version, c.version) {
@@ -79,7 +79,7 @@ func (t table) step(c claim, others *watch) outcome {
 			next.Workers[name] = m
 		}
 	}
-	// This frees the worker's own too. It keeps only those that it still runs.
+	// This frees the worker's own partitions too. Below, it gets back those that it still runs.
 	for name, g := range next.Partitions {
 		if _, present := next.Workers[g.Worker]; !present {
 			g.Free = true
@@ -88,7 +88,7 @@ func (t table) step(c claim, others *watch) outcome {
 	}
 	next.Workers[c.worker] = c.member
 
-	out := outcome{settled: true}
+	out := outcome{assigned: true}
 	owned := map[string]int{}
 	for p, incarnation := range c.held {
 		if next.Partitions[p.String()].Incarnation > incarnation {
@@ -99,10 +99,10 @@ func (t table) step(c claim, others *watch) outcome {
 		next.Latest = max(next.Latest, incarnation)
 		owned[p.Stage]++
 	}
-	for _, want := range c.wants {
+	for _, capacity := range c.stages {
 		if !c.member.Leaving {
-			taken, settled := next.take(c.worker, want, want.Most-owned[want.Stage], others)
-			out.taken, out.settled = append(out.taken, taken...), out.settled && settled
+			taken, assigned := next.take(c.worker, capacity, capacity.Most-owned[capacity.Stage], others)
+			out.taken, out.assigned = append(out.taken, taken...), out.assigned && assigned
 		}
 	}
 	out.table = next
@@ -110,31 +110,31 @@ func (t table) step(c claim, others *watch) outcome {
 }
 
 // take grants a worker the lowest free partitions of a stage, as many as it has room for.
-func (t *table) take(worker string, want Want, room int, others *watch) (taken []Partition, settled bool) {
-	settled = true
-	for index := 0; index < want.Partitions && len(taken) < room; index++ {
-		p := Partition{want.Stage, index}
+func (t *table) take(worker string, capacity Want, room int, others *failureDetector) (taken []Partition, assigned bool) {
+	assigned = true
+	for index := 0; index < capacity.Partitions && len(taken) < room; index++ {
+		p := Partition{capacity.Stage, index}
 		switch g, granted := t.Partitions[p.String()]; {
 		case !granted || g.Free:
 			t.Latest++
 			t.Partitions[p.String()] = grant{Worker: worker, Incarnation: t.Latest}
 			taken = append(taken, p)
 		case g.Worker != worker && (!others.alive(g.Worker) || t.Workers[g.Worker].Leaving):
-			settled = false
+			assigned = false
 		}
 	}
-	return taken, settled || len(taken) == room
+	return taken, assigned || len(taken) == room
 }
 
-// standIn returns what replaces a table that the server has lost, given the latest that a worker saw.
-func (t table) standIn(blank table) table {
-	t.Latest, t.Epoch = max(t.Latest+1, blank.Latest), 0
+// replacement returns what stands in for a table that the server has lost. t is the latest that this worker saw.
+func (t table) replacement(empty table) table {
+	t.Latest, t.Epoch = max(t.Latest+1, empty.Latest), 0
 	return t
 }
 
-// rivals returns the workers that keep a worker of another version out:
+// blockers returns the workers that keep a worker of another version out:
 // those that run for certain, and those that are stopping or may be dead.
-func (t table) rivals(others *watch) (running, doubtful []string) {
+func (t table) blockers(others *failureDetector) (running, doubtful []string) {
 	for _, name := range slices.Sorted(maps.Keys(t.Workers)) {
 		switch {
 		case others.expired(name, t.Lease):

@@ -16,10 +16,10 @@ const (
 	modelTick  = 100 * time.Millisecond
 )
 
-// modelWorker takes a turn in two halves, a read and a write, and may stall before either.
+// modelWorker renews in two halves, a read and a write, and may stall before either.
 type modelWorker struct {
 	claim  claim
-	others watch
+	others failureDetector
 	last   table
 	until  time.Time
 	wakes  time.Time
@@ -46,7 +46,7 @@ func (m *model) newWorker() *modelWorker {
 	m.started++
 	return &modelWorker{claim: claim{
 		worker: strconv.Itoa(m.started), version: plan.Version{"name": "p"}, lease: modelLease,
-		wants: []Want{{Stage: "main", Partitions: 4, Most: 2}}, held: map[Partition]uint64{},
+		stages: []Want{{Stage: "main", Partitions: 4, Most: 2}}, held: map[Partition]uint64{},
 	}}
 }
 
@@ -57,13 +57,13 @@ func (m *model) advance(w *modelWorker, faults bool) {
 			w.revision = m.oldest + m.random.IntN(len(m.history)-m.oldest)
 		}
 		if read := m.history[w.revision]; w.revision == m.oldest {
-			w.last = w.last.standIn(table{Latest: uint64(m.now.UnixNano())})
+			w.last = w.last.replacement(table{Latest: uint64(m.now.UnixNano())})
 		} else {
 			w.last = read
 		}
-		w.others.look(w.last, m.now, 2*modelLease/turnsPerLease)
-		w.claim.member.Beat++
-		out := w.last.step(w.claim, &w.others)
+		w.others.observe(w.last, m.now, 2*modelLease/renewalsPerLease)
+		w.claim.member.Heartbeat++
+		out := w.last.renew(w.claim, &w.others)
 		if w.pending = &out; faults {
 			return
 		}
@@ -93,7 +93,7 @@ func (m *model) advance(w *modelWorker, faults bool) {
 		}
 		w.claim.held[p], m.latest[p] = incarnation, incarnation
 	}
-	w.until, w.wakes = w.began.Add(modelLease), m.now.Add(modelLease/turnsPerLease)
+	w.until, w.wakes = w.began.Add(modelLease), m.now.Add(modelLease/renewalsPerLease)
 }
 
 // run returns how many partitions have an owner at the end.
@@ -148,8 +148,8 @@ func TestAfterAnOutageTheDeadLoseSoonAndTheLiveLoseNothing(t *testing.T) {
 		before, outage := maps.Clone(live.claim.held), modelLease+time.Duration(m.random.Int64N(int64(modelLease)))
 		m.workers, m.down = m.workers[1:], m.now.Add(outage)
 		m.run(outage, false)
-		live.wakes = m.now.Add(turnTimeout) // its last request goes unanswered
-		if owned := m.run(modelGrace+modelLease/turnsPerLease, false); owned != 4 || !maps.Equal(live.claim.held, before) {
+		live.wakes = m.now.Add(renewalTimeout) // its last request goes unanswered
+		if owned := m.run(modelGrace+modelLease/renewalsPerLease, false); owned != 4 || !maps.Equal(live.claim.held, before) {
 			t.Errorf("seed %d: %d of 4 partitions have an owner, and the live one's %v became %v", seed, owned, before, live.claim.held)
 		}
 	}

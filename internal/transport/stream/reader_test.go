@@ -14,9 +14,8 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
-
-const patience = 60 * time.Second
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -33,7 +32,7 @@ type rig struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
 	bucket jetstream.KeyValue
-	feed   *Feed
+	reader *Feed
 	log    bytes.Buffer
 }
 
@@ -81,34 +80,34 @@ func (r *rig) store(words string) {
 func (r *rig) open() {
 	r.t.Helper()
 	var err error
-	r.feed, err = Open(r.t.Context(), r.conn, r.Options)
+	r.reader, err = Open(r.t.Context(), r.conn, r.Options)
 	r.check(err)
-	r.t.Cleanup(r.feed.Close)
+	r.t.Cleanup(r.reader.Close)
 }
 
 // stop keeps the position as a durable pipeline does.
 func (r *rig) stop() {
-	r.feed.Close()
+	r.reader.Close()
 	r.From = Position{}
-	r.check(json.Unmarshal(must(json.Marshal(r.feed.Position())), &r.From))
+	r.check(json.Unmarshal(must(json.Marshal(r.reader.Position())), &r.From))
 }
 
-// readUntil returns the words that come until a condition holds or the feed fails. A delete reads as a minus.
+// readUntil returns the words that come until a condition holds or the reader fails. A delete reads as a minus.
 func (r *rig) readUntil(done func() bool) (string, error) {
 	r.t.Helper()
 	var words []string
-	for limit, err := time.After(patience), error(nil); ; {
+	for limit, err := time.After(eventually.Timeout), error(nil); ; {
 		if err != nil || done() {
 			return strings.Join(words, " "), err
 		}
 		select {
-		case <-r.feed.Ready():
+		case <-r.reader.Ready():
 		case <-limit:
-			r.t.Fatalf("stuck at %+v after %q", r.feed.Position(), words)
+			r.t.Fatalf("stuck at %+v after %q", r.reader.Position(), words)
 		}
-		err = r.feed.Err()
-		for _, m := range r.feed.Take() {
-			switch r.feed.Pass(m); {
+		err = r.reader.Err()
+		for _, m := range r.reader.Take() {
+			switch r.reader.Pass(m); {
 			case m.Msg == nil:
 			case Deletes(m.Msg):
 				words = append(words, m.Msg.Subject[len(m.Msg.Subject)-1:]+"-")
@@ -125,7 +124,7 @@ func (r *rig) state() jetstream.StreamState { return must(r.stream.Info(r.t.Cont
 func (r *rig) expect(want string) {
 	r.t.Helper()
 	end := r.state().LastSeq
-	if got, err := r.readUntil(func() bool { return r.feed.Position().Seq >= end }); got != want || err != nil {
+	if got, err := r.readUntil(func() bool { return r.reader.Position().Seq >= end }); got != want || err != nil {
 		r.t.Fatalf("got %q and %v, want %q", got, err, want)
 	}
 }
@@ -142,11 +141,10 @@ func (r *rig) expectHalt(want string, parts ...string) error {
 
 func (r *rig) awaitEmpty() {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); r.state().Msgs > 0; time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatal("nothing expires")
-		}
+	if testing.Short() {
+		r.t.Skip("waits for messages to expire")
 	}
+	eventually.True(r.t, "every message has expired", func() bool { return r.state().Msgs == 0 })
 }
 
 func wantText(t *testing.T, got error, parts ...string) {
@@ -168,7 +166,7 @@ func TestEachStartReadsItsPartAndResumes(t *testing.T) {
 		}
 		before := must(r.stream.Info(t.Context())).Config
 		r.open()
-		if loading := r.feed.Position().Loading; loading != (start == plan.StartLastPerSubject) {
+		if loading := r.reader.Position().Loading; loading != (start == plan.StartLastPerSubject) {
 			t.Errorf("%s: loading is %t", start, loading)
 		}
 		r.expect(want)
@@ -190,28 +188,31 @@ func TestLoadingResumesAndWaitsForAReplacedValue(t *testing.T) {
 		r := onBucket(t, jetstream.KeyValueConfig{History: history}, plan.StartLastPerSubject)
 		r.store("a1 b1 a2 c1 d1")
 		r.open()
-		<-r.feed.Ready()
-		r.feed.Pass(r.feed.Take()[0]) // b1
+		<-r.reader.Ready()
+		r.reader.Pass(r.reader.Take()[0]) // b1
 		r.stop()
 		r.store("e1 c2")
 		r.open()
-		if got, err := r.readUntil(func() bool { return !r.feed.Position().Loading }); got != "a2 d1 e1 c2" || err != nil {
+		if got, err := r.readUntil(func() bool { return !r.reader.Position().Loading }); got != "a2 d1 e1 c2" || err != nil {
 			t.Errorf("with a history of %d, got %q and %v", history, got, err)
 		}
 	}
 }
 
 func TestEveryKindOfDeleteIsOne(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits out a TTL")
+	}
 	t.Parallel()
 	r := onBucket(t, jetstream.KeyValueConfig{LimitMarkerTTL: time.Minute}, plan.StartLastPerSubject)
 	r.open()
-	if r.feed.Position().Loading {
+	if r.reader.Position().Loading {
 		t.Error("an empty bucket is loading")
 	}
 	r.check(r.bucket.Delete(t.Context(), "a"))
 	r.check(r.bucket.Purge(t.Context(), "b"))
 	must(r.bucket.Create(t.Context(), "c", []byte("c1"), jetstream.KeyTTL(time.Second)))
-	if got, err := r.readUntil(func() bool { return r.feed.Position().Seq == 4 }); got != "a- b- c1 c-" || err != nil {
+	if got, err := r.readUntil(func() bool { return r.reader.Position().Seq == 4 }); got != "a- b- c1 c-" || err != nil {
 		t.Errorf("got %q and %v", got, err)
 	}
 }
@@ -293,10 +294,10 @@ func TestAReaderThatIsOvertakenHalts(t *testing.T) {
 	t.Parallel()
 	r := onStream(t, jetstream.StreamConfig{MaxMsgs: 3}, "s.a", plan.StartNew)
 	r.open()
-	for range 30 { // more than a feed holds for a reader that has paused
+	for range 30 { // more than a reader holds while its caller has paused
 		must(r.js.Publish(t.Context(), "s.a", make([]byte, 500_000)))
 	}
-	_, err := r.readUntil(func() bool { return r.feed.Position().Seq == 30 })
+	_, err := r.readUntil(func() bool { return r.reader.Position().Seq == 30 })
 	wantText(t, err, "max_msgs of 3")
 }
 
@@ -361,19 +362,25 @@ func TestABucketThatIsReadFromAnotherStartMayReplaceValuesToo(t *testing.T) {
 }
 
 func TestAnIdlePositionInABucketWithATTLStaysFresh(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits out a TTL")
+	}
 	t.Parallel()
 	r := onBucket(t, jetstream.KeyValueConfig{TTL: 2 * time.Second}, plan.StartLastPerSubject)
 	r.open()
 	r.store("a1")
 	r.expect("a1")
-	old := r.feed.Position()
-	must(r.readUntil(func() bool { return r.feed.Position().At.Sub(old.At) > 2*time.Second }))
-	if old.Subjects = r.feed.Position().Subjects; !r.feed.Moved(old) {
+	old := r.reader.Position()
+	must(r.readUntil(func() bool { return r.reader.Position().At.Sub(old.At) > 2*time.Second }))
+	if old.Subjects = r.reader.Position().Subjects; !r.reader.Moved(old) {
 		t.Error("a position older than the TTL is not worth replacing")
 	}
 }
 
 func TestARecreatedStreamHaltsUntilItIsAccepted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for each refusal to be confirmed")
+	}
 	t.Parallel()
 	r := onStream(t, jetstream.StreamConfig{}, "s.*", plan.StartNew)
 	r.open()

@@ -1,7 +1,8 @@
-// Package stream reads an input from a user's stream, which it never changes, and refuses to pass over a loss.
+// Package stream reads a pipeline's input from a user's stream. It never changes the stream,
+// and it halts if a message that the input needs was removed before it was read.
 //
-// A stream does not say what it has removed, or why. So a feed keeps its position at the stream's end
-// even while nothing matches, and judges each range of sequences that it did not get: see [judge].
+// A stream does not say what it has removed, or why. So a [Reader] keeps its position at the stream's end
+// even while nothing matches, and a lossDetector examines each range of sequences that was not delivered.
 package stream
 
 import (
@@ -28,26 +29,26 @@ type Position struct {
 
 	History  uint64 `json:"history,omitempty"`  // the stream's last sequence when reading began
 	Loading  bool   `json:"loading,omitempty"`  // last_per_subject has not been read to its end
-	Subjects uint64 `json:"subjects,omitempty"` // how many the stream had, when it was last read to its end
+	Subjects uint64 `json:"subjects,omitempty"` // how many subjects the stream had, when it was last read to its end
 }
 
 // Options says what to read.
 type Options struct {
 	Input  *plan.Input
-	Filter string       // the input's subject, or one partition's share of it
+	Filter string       // the input's subject, narrowed to one partition if it has {partition}
 	From   Position     // unless this is in the input's stream, reading begins at the input's Start
 	Log    *slog.Logger // nil discards
 
 	AcceptLoss bool   // log a loss, and go on from what remains
-	WayOut     string // ends the text of a loss: how to go on in spite of it
+	WayOut     string // ends the error for a loss, and says how to go on in spite of it
 }
 
 // Feed reads one input. It serves one goroutine, but any may use Ready and Close.
 type Feed struct {
 	opts     Options
-	tail     *streamreader.Tail
+	messages *streamreader.Tail
 	position Position
-	refresh  time.Duration
+	refresh  time.Duration // a saved position this much older is replaced even if nothing was read; 0 is never
 }
 
 // Begin checks that an input can be read, and returns where its Start is at present.
@@ -70,102 +71,103 @@ func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
 	return p
 }
 
-// Open starts to read. It outlasts outages; ctx bounds only the wait, and the Feed runs until Close.
+// Open starts to read. It outlasts outages; ctx bounds only the wait, and the Reader runs until Close.
 func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Feed, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("topic", opts.Input.Topic)
 	info, err := inspect(ctx, conn, opts)
 	if err != nil {
 		return nil, err
 	}
-	f := &Feed{opts: opts, position: opts.From}
+	r := &Feed{opts: opts, position: opts.From}
 	if opts.From.Stream != opts.Input.Stream {
-		f.position = startOf(info, opts.Input.Start)
+		r.position = startOf(info, opts.Input.Start)
 	} else if opts.AcceptLoss {
-		f.acceptReplacement(info)
+		r.acceptReplacement(info)
 	}
-	j := newJudge(opts, f.position, info)
-	if j.table {
-		f.refresh = info.Config.MaxAge / 4
+	detector := newLossDetector(opts, r.position, info)
+	if detector.compacted {
+		r.refresh = info.Config.MaxAge / 4
 	}
 	follow := streamreader.Options{
-		Stream: opts.Input.Stream, Filters: []string{opts.Filter}, From: f.position.Seq + 1, Created: f.position.Created, Judge: j.rule, Log: opts.Log,
+		Stream: opts.Input.Stream, Filters: []string{opts.Filter}, From: r.position.Seq + 1, Created: r.position.Created, Judge: detector.checkGap, Log: opts.Log,
 	}
-	if f.position.Loading {
-		follow.LatestUntil = f.position.History
+	if r.position.Loading {
+		follow.LatestUntil = r.position.History
 	}
-	if f.tail, err = streamreader.Follow(ctx, conn, follow); err != nil {
-		return nil, f.explain(err)
+	if r.messages, err = streamreader.Follow(ctx, conn, follow); err != nil {
+		return nil, r.explain(err)
 	}
-	return f, nil
+	return r, nil
 }
 
-// acceptReplacement moves a position that the stream no longer has to one that it has.
-func (f *Feed) acceptReplacement(info *jetstream.StreamInfo) {
-	switch was := f.position; {
+// acceptReplacement moves the position to one that exists, if the stream was recreated or has lost its end.
+func (r *Feed) acceptReplacement(info *jetstream.StreamInfo) {
+	switch was := r.position; {
 	case !info.Created.Equal(was.Created):
-		start := f.opts.Input.Start
+		start := r.opts.Input.Start
 		if start == plan.StartNew { // all that it holds is new
 			start = plan.StartAll
 		}
-		f.position = startOf(info, start)
-		f.opts.Log.Warn("accepting a loss: the stream was deleted and created again, so the new one is read from its start",
+		r.position = startOf(info, start)
+		r.opts.Log.Warn("accepting a loss: the stream was deleted and created again, so the new one is read from its start",
 			"stream", was.Stream, "lost_after", was.Seq)
 	case info.State.LastSeq < was.Seq:
-		f.position = startOf(info, plan.StartNew)
-		f.opts.Log.Warn("accepting a loss: the stream has lost messages that were read from it, so it is read on from its present end",
+		r.position = startOf(info, plan.StartNew)
+		r.opts.Log.Warn("accepting a loss: the stream has lost messages that were read from it, so it is read on from its present end",
 			"stream", was.Stream, "first", info.State.LastSeq+1, "last", was.Seq)
 	}
 }
 
 // Take returns all that waits, in order, without blocking. The slice is valid until the next call.
-// An element with no Msg only moves the position. Give each to Pass once it is dealt with.
-func (f *Feed) Take() []streamreader.Message { return f.tail.Take() }
+// An element with no Msg only moves the position. Give each to Advance once it is dealt with.
+func (r *Feed) Take() []streamreader.Message { return r.messages.Take() }
 
-// Pass moves the position beyond something that was taken.
+// Pass moves the position past a message or progress marker that was taken.
 //
 // A value that is replaced during loading moves beyond the history. So loading
 // lasts until nothing is pending, and no key that was there all along is missing then.
-func (f *Feed) Pass(m streamreader.Message) {
-	p := &f.position
+func (r *Feed) Pass(m streamreader.Message) {
+	p := &r.position
 	p.Seq, p.At = max(p.Seq, m.Seq), m.At
 	p.Loading = p.Loading && (p.Seq < p.History || m.Pending > 0)
 }
 
 // Position returns where a later Open would go on.
-func (f *Feed) Position() Position {
-	p := f.position
-	if info := f.tail.Passed(); info != nil {
+func (r *Feed) Position() Position {
+	p := r.position
+	if info := r.messages.CaughtUp(); info != nil {
 		p.Subjects = info.State.NumSubjects
 	}
 	return p
 }
 
 // Moved reports whether the position is worth storing in place of an earlier one.
-func (f *Feed) Moved(since Position) bool {
-	p := f.Position()
+func (r *Feed) Moved(since Position) bool {
+	p := r.Position()
 	return p.Stream != since.Stream || !p.Created.Equal(since.Created) || p.Seq != since.Seq || p.Loading != since.Loading ||
-		f.refresh > 0 && p.At.Sub(since.At) > f.refresh || f.opts.Input.Start == plan.StartLastPerSubject && p.Subjects != since.Subjects
+		r.refresh > 0 && p.At.Sub(since.At) > r.refresh || r.opts.Input.Start == plan.StartLastPerSubject && p.Subjects != since.Subjects
 }
 
 // Ready is signalled when Take may have something, or Err is set.
-func (f *Feed) Ready() <-chan struct{} { return f.tail.Ready() }
+func (r *Feed) Ready() <-chan struct{} { return r.messages.Ready() }
 
 // Err says why nothing more will come. What came before can still be taken.
-func (f *Feed) Err() error { return f.explain(f.tail.Err()) }
+func (r *Feed) Err() error { return r.explain(r.messages.Err()) }
 
 // Close stops reading, and leaves no consumer behind.
-func (f *Feed) Close() { f.tail.Close() }
+func (r *Feed) Close() { r.messages.Close() }
 
-func (f *Feed) explain(err error) error {
-	switch topic, read := f.opts.Input.Topic, f.position.Seq; {
+// explain adds to an error which topic it concerns and, for a loss, what to do.
+func (r *Feed) explain(err error) error {
+	switch topic, read := r.opts.Input.Topic, r.position.Seq; {
 	case err == nil:
 		return nil
 	case errors.Is(err, streamreader.ErrGone):
-		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, f.opts.WayOut)
+		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, r.opts.WayOut)
 	case errors.Is(err, streamreader.ErrRecreated):
-		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, f.opts.WayOut)
+		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, r.opts.WayOut)
 	case errors.Is(err, streamreader.ErrRewound):
-		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, f.opts.WayOut)
+		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, r.opts.WayOut)
 	default:
 		return fmt.Errorf("topic %s: %w", topic, err)
 	}

@@ -1,4 +1,4 @@
-// Package auth turns the settings of the nats command line into a way to reach NATS.
+// Package auth turns the settings of the nats command line into the options of a connection to NATS.
 //
 // A setting that is given wins over the same one in a context. Of the ways to
 // authenticate, the first that is set counts: user, credentials file, NKey, JWT.
@@ -38,7 +38,7 @@ func (s *Settings) Resolve() error {
 	}
 	if s.Embedded() || s.NoContext {
 		s.Context = ""
-	} else if err := s.inherit(); err != nil {
+	} else if err := s.loadContext(); err != nil {
 		return err
 	}
 	var errs []error
@@ -57,12 +57,12 @@ func (s *Settings) Resolve() error {
 // again at each reconnect, so that credentials can be renewed under a running worker.
 func (s *Settings) Client() (bus.Options, error) {
 	opts := bus.Options{JetStreamDomain: s.JSDomain, JetStreamPrefix: s.JSAPIPrefix}
-	for _, build := range []func() (nats.Option, error){s.identity, s.encryption, s.dialer, s.inbox} {
+	for _, build := range []func() (nats.Option, error){s.identity, s.tlsOption, s.dialer, s.inbox} {
 		option, err := build()
 		if err != nil {
 			return opts, err
 		}
-		opts.NATS = append(opts.NATS, option) // nats.go passes over nil
+		opts.NATS = append(opts.NATS, option) // nats.go ignores nil
 	}
 	if s.Token != "" {
 		opts.NATS = append(opts.NATS, nats.Token(s.Token))
@@ -88,7 +88,7 @@ func (s *Settings) dialer() (nats.Option, error) {
 	if s.SocksProxy == "" {
 		return nil, nil
 	}
-	// It quotes nothing, since the URL may hold a password.
+	// The error quotes nothing, since the URL may hold a password.
 	errProxy := errors.New("the SOCKS proxy's URL is not valid: write socks5://HOST:PORT or socks5://USER:PASSWORD@HOST:PORT")
 	address, err := url.Parse(s.SocksProxy)
 	if err != nil || strings.Contains(address.Path+address.RawQuery+address.Fragment, "@") {

@@ -15,9 +15,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
-
-const patience = 60 * time.Second
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -84,23 +83,23 @@ func (r *rig) store(count, subjects, size int) {
 
 func (r *rig) follow(opts Options) *Tail {
 	opts.Stream = "S"
-	tail := must(Follow(r.t.Context(), r.conn, opts))
-	r.t.Cleanup(tail.Close)
-	return tail
+	reader := must(Follow(r.t.Context(), r.conn, opts))
+	r.t.Cleanup(reader.Close)
+	return reader
 }
 
 // expect reads exactly the sequences from first to last, in steps.
-func (r *rig) expect(tail *Tail, first, last, step uint64) {
+func (r *rig) expect(reader *Tail, first, last, step uint64) {
 	r.t.Helper()
-	limit := time.NewTimer(patience)
+	limit := time.NewTimer(eventually.Timeout)
 	defer limit.Stop()
 	for want := first; want <= last; {
 		select {
-		case <-tail.Ready():
+		case <-reader.Ready():
 		case <-limit.C:
-			r.t.Fatalf("sequence %d did not come: %v", want, tail.Err())
+			r.t.Fatalf("sequence %d did not come: %v", want, reader.Err())
 		}
-		for _, m := range tail.Take() {
+		for _, m := range reader.Take() {
 			if m.Seq != want || want > last {
 				r.t.Fatalf("got sequence %d, want %d, and none beyond %d", m.Seq, want, last)
 			}
@@ -109,19 +108,10 @@ func (r *rig) expect(tail *Tail, first, last, step uint64) {
 	}
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
+func (r *rig) expectEnd(reader *Tail, want error) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("still waiting until %s", what)
-		}
-	}
-}
-
-func (r *rig) expectEnd(tail *Tail, want error) {
-	r.t.Helper()
-	r.eventually("the tail ends", func() bool { return tail.Err() != nil })
-	if err, more := tail.Err(), tail.Take(); !errors.Is(err, want) || len(more) > 0 {
+	eventually.True(r.t, "the reader ends", func() bool { return reader.Err() != nil })
+	if err, more := reader.Err(), reader.Take(); !errors.Is(err, want) || len(more) > 0 {
 		r.t.Fatalf("got %v after %d more messages, want %v after none", err, len(more), want)
 	}
 }
@@ -130,25 +120,28 @@ func TestAMessageComesAsItWasStored(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &server.Options{JetStreamDomain: "hub"})
 	r.store(2, 1, 0)
-	tail := r.follow(Options{From: 3, Filters: []string{"s.0", "s.a.*"}})
+	reader := r.follow(Options{From: 3, Filters: []string{"s.0", "s.a.*"}})
 	r.store(2, 2, 0)
-	r.expect(tail, 3, 3, 1)
+	r.expect(reader, 3, 3, 1)
 	// A stored header must not be taken for the server's word.
 	must(r.js.PublishMsg(t.Context(), &nats.Msg{Subject: "s.a.b", Header: nats.Header{"Status": {"409"}}, Data: []byte("x")}))
 	var got []Message
-	r.eventually("it comes", func() bool { got = tail.Take(); return len(got) > 0 })
+	eventually.True(r.t, "it comes", func() bool { got = reader.Take(); return len(got) > 0 })
 	m, stored := got[0], must(r.stream.GetMsg(t.Context(), 5))
 	if m.Seq != 5 || !m.At.Equal(stored.Time) || m.Pending != 0 || m.Msg.Subject != "s.a.b" || m.Msg.Reply != "" ||
 		m.Msg.Header.Get("Status") != "409" || string(m.Msg.Data) != "x" {
 		t.Errorf("got %+v with %+v, want %+v", m, m.Msg, stored)
 	}
-	tail.Close()
+	reader.Close()
 	if left := must(r.stream.Info(t.Context())).State.Consumers; left != 0 {
 		t.Errorf("%d consumers are left", left)
 	}
 }
 
 func TestAPausedReaderHoldsLittleAndMissesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the server to delete an idle consumer")
+	}
 	t.Parallel()
 	for name, c := range map[string]struct{ count, size, most int }{
 		"many":  {3*pullMessages + 5, 0, 2 * pullMessages},
@@ -158,13 +151,13 @@ func TestAPausedReaderHoldsLittleAndMissesNothing(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, &server.Options{})
 			r.store(c.count, 1, c.size)
-			tail := r.follow(Options{})
-			r.eventually("the server gives up the idle consumer", func() bool { return must(r.stream.Info(t.Context())).State.Consumers == 0 })
-			taken := len(tail.Take())
+			reader := r.follow(Options{})
+			eventually.True(r.t, "the server gives up the idle consumer", func() bool { return must(r.stream.Info(t.Context())).State.Consumers == 0 })
+			taken := len(reader.Take())
 			if taken == 0 || taken > c.most {
 				t.Fatalf("%d messages waited, want 1 to %d", taken, c.most)
 			}
-			r.expect(tail, uint64(taken+1), uint64(c.count), 1)
+			r.expect(reader, uint64(taken+1), uint64(c.count), 1)
 		})
 	}
 }
@@ -191,19 +184,22 @@ func (l slowLink) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Each new consumer reads the message before the slow one again. With 32 sharers a large message is pulled alone.
+// Each new consumer reads the message before the slow one again. With 32 readers on the connection a large message is pulled alone.
 func TestLargeMessagesComeOverASlowLink(t *testing.T) {
+	if testing.Short() {
+		t.Skip("reads megabytes at 600 kB a second")
+	}
 	t.Parallel()
 	r := newRig(t, &server.Options{})
 	r.store(1, 1, 10)
 	r.store(2, 1, 1_000_000)
-	var tails []*Tail
-	for _, sharers := range []int{1, 32} {
+	var readers []*Tail
+	for _, perConn := range []int{1, 32} {
 		r.connect(r.server.ClientURL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowLink{})}})
-		tails = append(tails, r.follow(Options{Sharers: sharers}))
+		readers = append(readers, r.follow(Options{Sharers: perConn}))
 	}
-	for _, tail := range tails {
-		r.expect(tail, 1, 3, 1)
+	for _, reader := range readers {
+		r.expect(reader, 1, 3, 1)
 	}
 }
 
@@ -212,19 +208,19 @@ func TestTheLatestOfEachSubjectComesThoughOnePullCannotHoldThem(t *testing.T) {
 	r := newRig(t, &server.Options{})
 	r.store(100, 100, 0)
 	r.store(100, 100, 3*pullBytes/100)
-	tail := r.follow(Options{Filters: []string{"s.*"}, LatestUntil: 200})
-	r.expect(tail, 101, 200, 1)
+	reader := r.follow(Options{Filters: []string{"s.*"}, LatestUntil: 200})
+	r.expect(reader, 101, 200, 1)
 	r.store(100, 1, 0)
-	r.expect(tail, 201, 300, 1)
+	r.expect(reader, 201, 300, 1)
 }
 
 func TestReadingOutlastsTheConsumerAndTheServer(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, &server.Options{})
-	tail := r.follow(Options{Filters: []string{"s.1"}})
+	reader := r.follow(Options{Filters: []string{"s.1"}})
 	for round, fault := range []func(){
-		func() { // on a busy machine the tail may be between two consumers
-			r.eventually("its consumer is deleted", func() bool {
+		func() { // on a busy machine the reader may be between two consumers
+			eventually.True(r.t, "its consumer is deleted", func() bool {
 				return r.stream.DeleteConsumer(t.Context(), <-r.stream.ConsumerNames(t.Context()).Name()) == nil
 			})
 		},
@@ -233,19 +229,22 @@ func TestReadingOutlastsTheConsumerAndTheServer(t *testing.T) {
 	} {
 		r.store(1000, 2, 10)
 		fault()
-		r.eventually("the connection is back", func() bool { return r.conn.Flush(t.Context()) == nil })
+		eventually.True(r.t, "the connection is back", func() bool { return r.conn.Flush(t.Context()) == nil })
 		r.store(1000, 2, 10)
-		r.expect(tail, uint64(2000*round+2), uint64(2000*round+2000), 2)
+		r.expect(reader, uint64(2000*round+2), uint64(2000*round+2000), 2)
 	}
 }
 
 func TestAnotherStreamIsNeverRead(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for each refusal to be confirmed")
+	}
 	t.Parallel()
 	restore := func(r *rig, backup string, more int) {
 		r.server.Shutdown()
 		r.check(os.RemoveAll(r.options.StoreDir))
 		r.check(os.CopyFS(r.options.StoreDir, os.DirFS(backup)))
-		aside := &rig{t: r.t, options: *r.options.Clone()} // where the tail cannot see it yet
+		aside := &rig{t: r.t, options: *r.options.Clone()} // where the reader cannot see it yet
 		aside.options.Port = server.RANDOM_PORT
 		aside.start()
 		aside.connect(aside.server.ClientURL(), bus.Options{})
@@ -267,10 +266,10 @@ func TestAnotherStreamIsNeverRead(t *testing.T) {
 			r, backup := newRig(t, &server.Options{}), filepath.Join(t.TempDir(), "backup")
 			r.check(os.CopyFS(backup, os.DirFS(r.options.StoreDir)))
 			r.store(5, 1, 0)
-			tail := r.follow(Options{})
-			r.expect(tail, 1, 5, 1)
+			reader := r.follow(Options{})
+			r.expect(reader, 1, 5, 1)
 			c.fault(r, backup)
-			r.expectEnd(tail, c.want)
+			r.expectEnd(reader, c.want)
 		})
 	}
 }
@@ -281,10 +280,10 @@ func TestARefusedPermissionIsNamed(t *testing.T) {
 		r := newRig(t, &server.Options{NoAuthUser: "u", Users: []*server.User{{
 			Username: "u", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API." + denied}}},
 		}}})
-		tail, err := Follow(t.Context(), r.conn, Options{Stream: "S"})
+		reader, err := Follow(t.Context(), r.conn, Options{Stream: "S"})
 		if err == nil {
-			r.expectEnd(tail, nats.ErrPermissionViolation)
-			tail.Close()
+			r.expectEnd(reader, nats.ErrPermissionViolation)
+			reader.Close()
 		} else if !errors.Is(err, nats.ErrPermissionViolation) {
 			t.Errorf("without %s, got %v", denied, err)
 		}
@@ -304,14 +303,14 @@ func TestEitherFormOfReplyIsRead(t *testing.T) {
 }
 
 // A consumer on a replica that is cut off from its leader sends heartbeats, and nothing else.
-func TestAConsumerThatStaysBehindItsStreamIsDoubted(t *testing.T) {
-	c := &consumer{follower: &follower{tail: &Tail{}}, idle: compareEvery}
+func TestAConsumerThatStaysBehindItsStreamIsReplaced(t *testing.T) {
+	c := &consumer{fetcher: &fetcher{reader: &Tail{}}, idleTicks: compareEvery}
 	for i, step := range []struct {
 		scanned, end uint64
-		doubted      bool
+		stuck        bool
 	}{{5, 5, false}, {5, 5, false}, {5, 9, false}, {7, 20, false}, {7, 20, true}} {
 		c.scanned = step.scanned
-		if err := c.compare(&jetstream.StreamInfo{State: jetstream.StreamState{LastSeq: step.end}}); (err != nil) != step.doubted {
+		if err := c.checkProgress(&jetstream.StreamInfo{State: jetstream.StreamState{LastSeq: step.end}}); (err != nil) != step.stuck {
 			t.Errorf("step %d gave %v", i, err)
 		}
 	}
@@ -323,18 +322,18 @@ func BenchmarkBacklog(b *testing.B) {
 	r.store(count, 100, 64)
 	b.ReportAllocs() // the server's too
 	for b.Loop() {
-		tail := r.follow(Options{})
-		r.expect(tail, 1, count, 1)
-		tail.Close()
+		reader := r.follow(Options{})
+		r.expect(reader, 1, count, 1)
+		reader.Close()
 	}
 	b.ReportMetric(float64(b.N*count)/b.Elapsed().Seconds(), "msgs/s")
 }
 
 func BenchmarkLoneMessage(b *testing.B) {
 	r := newRig(b, &server.Options{})
-	tail := r.follow(Options{})
+	reader := r.follow(Options{})
 	for seq := uint64(1); b.Loop(); seq++ {
 		r.check(r.js.Conn().Publish("s.0", nil))
-		r.expect(tail, seq, seq, 1)
+		r.expect(reader, seq, seq, 1)
 	}
 }

@@ -1,0 +1,341 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+const (
+	renewalsPerLease  = 5
+	renewalTimeout    = 2 * time.Second        // bounds one renewal, with all its requests and retries
+	graceMargin       = 500 * time.Millisecond // for the renewal that an owner makes once it can
+	firstRetryDelay   = 4 * time.Millisecond   // after a renewal that failed or left partitions unassigned; it doubles up to the period
+	replicateInterval = 30 * time.Second
+	wakeBuffer        = 1024
+)
+
+// renewer is the loop that renews a manager's leases. Only its own goroutine touches its fields.
+type renewer struct {
+	*Keeper
+	store       store
+	wakeSubject string
+	version     plan.Version
+
+	detector     failureDetector
+	last         table // the latest seen; it stands in for one that the server has lost
+	heartbeat    uint64
+	joined       bool // a write may have reached the table
+	isAssigned   bool
+	woken        bool      // another worker asked for this renewal
+	failingSince time.Time // zero while renewals succeed
+	warned       bool      // of the present run of failures
+	warnings     jsapi.Throttle
+	replicated   time.Time // when the bucket was last asked to take three replicas
+}
+
+// request makes some calls to JetStream within renewalTimeout, and repeats them after a conflict.
+// Any other failure is left to the next renewal. If the calls lack a permission, the error says which.
+func (r *renewer) request(ctx context.Context, calls func(context.Context) error) error {
+	needs := func(subject string) bool {
+		isAnswer := r.opts.Bus.ServesJetStream(subject) && !strings.HasPrefix(subject, "$")
+		return isAnswer || strings.Contains(subject, r.store.bucket) || strings.HasSuffix(subject, ".API.INFO")
+	}
+	return jsapi.Guarded(ctx, r.opts.Bus, needs, func(ctx context.Context, _ jetstream.JetStream) error {
+		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
+		defer cancel()
+		return retryConflicts(ctx, calls)
+	})
+}
+
+// probe reports whether there is JetStream. It waits for one that is starting.
+func (r *renewer) probe(ctx context.Context) (bool, error) {
+	for r.store.mayHaveJetStream() {
+		err := r.request(ctx, func(ctx context.Context) error {
+			_, err := r.store.js.AccountInfo(ctx)
+			return err
+		})
+		switch {
+		case err == nil:
+			r.failingSince, r.warned = time.Time{}, false
+			return true, nil
+		case ctx.Err() != nil:
+			return false, ctx.Err()
+		case r.store.meansNoJetStream(err):
+			return false, nil
+		}
+		if err := r.onFailure(err); err != nil {
+			return false, err
+		}
+		_ = jsapi.Sleep(ctx, r.period()) // if ctx has ended, the next request says so
+	}
+	return false, ctx.Err()
+}
+
+func (r *renewer) period() time.Duration { return r.opts.Duration / renewalsPerLease }
+
+// grace is how long owners have to renew after an outage. One may have just
+// begun a request that will never be answered, or its wait before it reconnects.
+func (r *renewer) grace() time.Duration {
+	opts := &r.store.js.Conn().Opts
+	blocked := max(renewalTimeout, opts.ReconnectWait+max(opts.ReconnectJitter, opts.ReconnectJitterTLS))
+	return max(2*r.period(), blocked+graceMargin)
+}
+
+func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
+	nc := r.store.js.Conn()
+	reconnects := nc.StatusChanged(nats.CONNECTED)
+	defer nc.RemoveStatusListener(reconnects)
+	for retryDelay := firstRetryDelay; ; {
+		err := r.request(ctx, r.renew)
+		if ctx.Err() != nil {
+			return
+		}
+		if err := r.afterRenewal(ctx, err); err != nil {
+			r.failed <- err
+			return
+		}
+		delay := r.period()
+		if r.isAssigned && err == nil {
+			retryDelay = firstRetryDelay
+		} else {
+			delay, retryDelay = min(retryDelay, delay), min(2*retryDelay, delay)
+		}
+		r.wait(ctx, delay-rand.N(delay/8), wake, reconnects) // the jitter keeps workers out of step
+	}
+}
+
+// wait returns when the next renewal is due.
+func (r *renewer) wait(ctx context.Context, delay time.Duration, wake <-chan *nats.Msg, reconnects <-chan nats.Status) {
+	timer := time.NewTimer(delay)
+	defer timer.Stop()
+	for r.woken = false; ; {
+		select {
+		case m := <-wake:
+			if string(m.Data) == r.worker {
+				continue
+			}
+			for range len(wake) { // one renewal answers them all
+				<-wake
+			}
+			r.woken = true
+		case <-reconnects:
+			r.detector.interrupt()
+		case <-r.renewNow:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+// afterRenewal takes the result of a renewal, and returns an error that no later one can cure.
+func (r *renewer) afterRenewal(ctx context.Context, err error) error {
+	if err != nil {
+		return r.onFailure(err)
+	}
+	if r.detector.resume(time.Now().Add(r.grace())) {
+		r.wakeOthers(ctx)
+	}
+	if r.warned {
+		r.log.Info("leases work again", "after", time.Since(r.failingSince).Round(time.Millisecond).String())
+	}
+	r.failingSince, r.warned = time.Time{}, false
+	if r.store.underReplicated && time.Since(r.replicated) > replicateInterval {
+		r.replicated = time.Now()
+		if r.request(ctx, r.store.replicate) == nil {
+			r.log.Info("the leases now have three replicas", "bucket", r.store.bucket)
+		}
+	}
+	return nil
+}
+
+// onFailure returns a failure that is final. Any other it notes, and warns of once it has lasted.
+func (r *renewer) onFailure(err error) error {
+	if _, differs := errors.AsType[*VersionError](err); differs {
+		return err
+	}
+	if _, refused := errors.AsType[*bus.RefusedError](err); refused {
+		return fmt.Errorf("cannot lease partitions: %w", err)
+	}
+	if ended := r.opts.Bus.Err(); ended != nil {
+		return ended
+	}
+	if !errors.Is(err, errConflict) {
+		r.detector.interrupt()
+	}
+	if r.failingSince.IsZero() {
+		r.failingSince = time.Now()
+	}
+	// The connection reports its own outages.
+	if time.Since(r.failingSince) >= r.period() && r.opts.Bus.Connected() {
+		r.warned = r.warnings.Warn("cannot use JetStream for leases, and will keep trying; results are held back once a lease has run out",
+			"bucket", r.store.bucket, "cause", err) || r.warned
+	}
+	return nil
+}
+
+// retryConflicts repeats a change of the table for as long as other workers write it first.
+func retryConflicts(ctx context.Context, change func(context.Context) error) error {
+	for maxDelay := time.Millisecond; ; maxDelay = min(2*maxDelay, 64*time.Millisecond) {
+		err := change(ctx)
+		if !errors.Is(err, errConflict) || jsapi.Sleep(ctx, rand.N(maxDelay)) != nil {
+			return err
+		}
+	}
+}
+
+// renew reads the table, and writes it back with this worker's changes.
+func (r *renewer) renew(ctx context.Context) error {
+	began := time.Now()
+	read, err := r.read(ctx)
+	if err != nil {
+		return err
+	}
+	c := r.newClaim()
+	if wait, err := r.checkVersion(ctx, read.table, c); wait {
+		return err
+	}
+	out := read.renew(c, &r.detector)
+	r.joined = true
+	if err := r.store.write(ctx, out.table, read.revision); err != nil {
+		return err
+	}
+	r.last = out.table
+	r.apply(read.table, out, began)
+	if !r.isAssigned && out.assigned {
+		r.isAssigned = true
+		close(r.assigned)
+	}
+	if r.takeRelease() {
+		r.wakeOthers(ctx)
+	} else if !r.isAssigned {
+		r.requestHeartbeats(ctx)
+	}
+	_ = r.opts.Bus.Flush(ctx) // or an outage would report every request so far as possibly lost
+	return nil
+}
+
+func (r *renewer) read(ctx context.Context) (storedTable, error) {
+	if !r.store.js.Conn().IsConnected() { // a borrowed connection would buffer the request
+		return storedTable{}, nats.ErrDisconnected
+	}
+	read, err := r.store.read(ctx)
+	if err != nil {
+		return read, err
+	}
+	if read.revision == 0 { // so that the first worker back does not take what the others still run
+		read.table = r.last.replacement(read.table)
+	}
+	r.last = read.table
+	r.detector.observe(read.table, time.Now(), 2*r.period())
+	return read, nil
+}
+
+func (r *renewer) newClaim() claim {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.heartbeat++
+	c := claim{
+		worker: r.worker, member: member{Heartbeat: r.heartbeat, Leaving: r.leaving},
+		version: r.version, lease: r.opts.Duration, stages: r.opts.Wants, held: make(map[Partition]uint64, len(r.held)),
+	}
+	for p, l := range r.held {
+		c.held[p] = l.Incarnation
+	}
+	return c
+}
+
+// checkVersion reports whether workers of another version keep this one out, for now or, with an error, for good.
+func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait bool, err error) {
+	if len(read.Version) == 0 || maps.Equal(read.Version, r.version) {
+		return false, nil
+	}
+	r.mu.Lock()
+	for p := range r.held { // they came in while this worker was thought dead
+		r.revoke(p)
+	}
+	r.mu.Unlock()
+	clear(c.held)
+
+	running, doubtful := read.blockers(&r.detector)
+	if len(running) > 0 {
+		return true, &VersionError{Workers: running, Here: r.version, There: read.Version}
+	}
+	if len(doubtful) > 0 {
+		r.warnings.Warn("waiting to see whether the workers of another version have gone", "workers", strings.Join(doubtful, ","))
+		r.requestHeartbeats(ctx)
+	}
+	return len(doubtful) > 0, nil
+}
+
+// apply makes the leases match a table that has been stored.
+func (r *renewer) apply(before table, out outcome, began time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stored = out.table
+	for _, p := range out.lost {
+		r.revoke(p)
+	}
+	close(r.validity.Swap(&validity{until: began.Add(r.opts.Duration), renewed: make(chan struct{})}).renewed)
+	for _, p := range out.taken {
+		if r.leaving { // the next renewal, which Leave has asked for, frees it
+			r.released = true
+			continue
+		}
+		r.grant(p, out.table.Partitions[p.String()].Incarnation, before.Partitions[p.String()].Worker)
+	}
+}
+
+// takeRelease reports, once, that partitions were given up and that the latest write has freed them all.
+func (r *renewer) takeRelease() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	written := r.released && len(r.renewNow) == 0
+	r.released = r.released && !written
+	return written
+}
+
+// requestHeartbeats wakes the other workers to see which are alive, unless one of them woke this one:
+// two workers that both wait would wake each other without a pause.
+func (r *renewer) requestHeartbeats(ctx context.Context) {
+	if !r.woken {
+		r.wakeOthers(ctx)
+	}
+}
+
+func (r *renewer) wakeOthers(ctx context.Context) {
+	_ = r.opts.Bus.Publish(ctx, &nats.Msg{Subject: r.wakeSubject, Data: []byte(r.worker)}) // the others' next renewals come anyway
+}
+
+// deregister takes the worker out of the table. If it cannot, the others will, a lease later.
+func (r *renewer) deregister(ctx context.Context) {
+	if !r.joined {
+		return
+	}
+	err := r.request(ctx, func(ctx context.Context) error {
+		read, err := r.read(ctx)
+		if err != nil {
+			return err
+		}
+		if err := r.store.write(ctx, read.without(r.worker), read.revision); err != nil {
+			return err
+		}
+		r.wakeOthers(ctx)
+		return nil
+	})
+	if err != nil {
+		r.log.Warn("could not hand the leases back, so they will run out", "cause", err)
+	}
+}
