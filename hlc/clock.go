@@ -40,7 +40,7 @@ func (c *Clock) Now() Stamp { return c.NowAt(c.physical()) }
 func (c *Clock) NowAt(unixNanos int64) Stamp { return c.FollowAt(unixNanos, 0) }
 
 // Merge stamps the receipt of a message that was stamped elsewhere. If cause is
-// beyond the drift bound, it returns a [*DriftError] and leaves the clock alone.
+// beyond the drift bound, it returns an error and leaves the clock alone.
 func (c *Clock) Merge(cause Stamp) (Stamp, error) { return c.MergeAt(c.physical(), cause) }
 
 // MergeAt is [Clock.Merge] with the physical time given.
@@ -48,7 +48,7 @@ func (c *Clock) MergeAt(unixNanos int64, cause Stamp) (Stamp, error) {
 	// Both terms are below 2^63, so the sum does not wrap.
 	limit := Stamp(max(unixNanos, 0)) + Stamp(c.maxDrift)
 	if cause&^counterMask > limit {
-		return 0, &DriftError{Stamp: cause, Physical: time.Unix(0, unixNanos), MaxDrift: c.maxDrift}
+		return 0, &driftError{stamp: cause, physical: time.Unix(0, unixNanos), maxDrift: c.maxDrift}
 	}
 	return c.FollowAt(unixNanos, cause), nil
 }
@@ -70,16 +70,16 @@ func (c *Clock) FollowAt(unixNanos int64, cause Stamp) Stamp {
 	}
 }
 
-// DriftError reports a stamp too far ahead of physical time to be believed.
-type DriftError struct {
-	Stamp    Stamp
-	Physical time.Time
-	MaxDrift time.Duration
+// driftError reports a stamp too far ahead of physical time to be believed.
+type driftError struct {
+	stamp    Stamp
+	physical time.Time
+	maxDrift time.Duration
 }
 
-func (e *DriftError) Error() string {
+func (e *driftError) Error() string {
 	return fmt.Sprintf("stamp %s reads %s, more than %s ahead of this node's clock (%s)",
-		e.Stamp, e.Stamp.Time().UTC().Format(timeLayout), e.MaxDrift, e.Physical.UTC().Format(timeLayout))
+		e.stamp, e.stamp.Time().UTC().Format(timeLayout), e.maxDrift, e.physical.UTC().Format(timeLayout))
 }
 
 const timeLayout = "2006-01-02T15:04:05.000Z"

@@ -1,11 +1,11 @@
 package hlc_test
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -122,8 +122,8 @@ func TestRefusedStampLeavesTheClockAlone(t *testing.T) {
 		n := newNode()
 		before := n.Now()
 		_, err := n.Merge(cause)
-		if drift, ok := errors.AsType[*hlc.DriftError](err); !ok || drift.Stamp != cause {
-			t.Errorf("Merge(%s): got %v, want a DriftError", cause, err)
+		if err == nil || !strings.HasPrefix(err.Error(), "stamp "+cause.String()+" reads ") {
+			t.Errorf("Merge(%s): got %v, want an error that names the stamp", cause, err)
 		}
 		if after := n.Now(); after != before+1 {
 			t.Errorf("refusing %s moved the clock from %s to %s", cause, before, after)
@@ -189,7 +189,7 @@ func TestParseRefusesWhatIsNotAStamp(t *testing.T) {
 		texts = append(texts, string(nearDigit)+"000000000000001")
 	}
 	for _, text := range texts {
-		if got, err := hlc.Parse(text); !errors.Is(err, hlc.ErrSyntax) {
+		if got, err := hlc.Parse(text); err == nil || err.Error() != "a stamp is 16 hexadecimal digits" {
 			t.Errorf("Parse(%q) = %s, %v", text, got, err)
 		}
 	}

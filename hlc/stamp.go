@@ -15,8 +15,7 @@ const (
 	hexDigits   = "0123456789abcdef"
 )
 
-// ErrSyntax reports text that is not a stamp.
-var ErrSyntax = errors.New("a stamp is 16 hexadecimal digits")
+var errSyntax = errors.New("a stamp is 16 hexadecimal digits")
 
 // earliest returns the lowest stamp of a physical time. Times before 1970 count
 // as 1970, since a negative one would wrap to the far future.
@@ -47,11 +46,11 @@ func (s Stamp) String() string {
 	return string(s.Append(make([]byte, 0, textLen)))
 }
 
-// Parse reads exactly 16 hex digits, in either case, or returns [ErrSyntax]. It
+// Parse reads exactly 16 hex digits, in either case, or returns an error. It
 // does not allocate.
 func Parse[Text string | []byte](text Text) (Stamp, error) {
 	if len(text) != textLen {
-		return 0, ErrSyntax
+		return 0, errSyntax
 	}
 	var s Stamp
 	for i := range textLen {
@@ -64,7 +63,7 @@ func Parse[Text string | []byte](text Text) (Stamp, error) {
 		case 'A' <= digit && digit <= 'F':
 			digit -= 'A' - 10
 		default:
-			return 0, ErrSyntax
+			return 0, errSyntax
 		}
 		s = s<<4 | Stamp(digit)
 	}
