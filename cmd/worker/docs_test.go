@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -18,7 +19,7 @@ const repository = "../.."
 // block is a fenced block of a page.
 type block struct {
 	language, text string
-	file           string // the last one that the sentence before it names
+	file           string // the last file name in the line of text before the block
 }
 
 var (
@@ -63,7 +64,7 @@ func TestEveryKernelAndPipelineInTheManualPassesLint(t *testing.T) {
 	t.Parallel()
 	var sources []string
 	pipelines := map[string][]string{}
-	for _, page := range glob(t, "README.md", "docs/*.md", "examples/*/README.md") {
+	for _, page := range pages(t) {
 		for _, b := range blocksOf(t, page) {
 			if b.language == "go" && wholeKernel.MatchString(b.text) {
 				_, err := lang.Load(page, []byte(b.text))
@@ -113,29 +114,90 @@ func glob(t *testing.T, patterns ...string) (paths []string) {
 	return paths
 }
 
+// pages returns the path of every Markdown file that a user reads.
+func pages(t *testing.T) []string {
+	t.Helper()
+	return glob(t, "*.md", "docs/*.md", "docs/*/*.md", "examples/*.md", "examples/*/*.md")
+}
+
+// proseOf returns a page without its fenced blocks.
+func proseOf(t *testing.T, page string) string {
+	t.Helper()
+	return fenced.ReplaceAllString(readText(t, page), "$1")
+}
+
 var (
-	pageLink  = regexp.MustCompile(`\]\(([^):# ]*)(#[^)]*)?\)`)
-	heading   = regexp.MustCompile(`(?m)^#+ (.*)$`)
-	notAnchor = regexp.MustCompile(`[^\w -]`)
+	relativeLink = regexp.MustCompile(`\]\(([^):# ]*)(#[^)]*)?\)`)
+	heading      = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notAnchor    = regexp.MustCompile(`[^\w -]`)
+	manualPath   = regexp.MustCompile(`\b(docs/[\w/-]+\.\w+)(#[\w-]+)?`)
+	sourcePath   = regexp.MustCompile("[` ](?:\\./)?((?:cmd|deploy|examples|gpu|internal|ringkernel|scripts)/[\\w/.-]*\\w)")
 )
+
+// wantTarget reports a file that does not exist, or that has no heading for the anchor, which may be empty.
+func wantTarget(t *testing.T, citedIn, target, anchor string) {
+	t.Helper()
+	if _, err := os.Stat(target); err != nil {
+		t.Errorf("%s: %v", citedIn, err)
+	} else if anchor != "" && !slices.Contains(anchorsOf(proseOf(t, target)), anchor) {
+		t.Errorf("%s: %s has no heading %s", citedIn, target, anchor)
+	}
+}
+
+// anchorsOf returns the anchors that GitHub gives to a page's headings.
+func anchorsOf(prose string) (anchors []string) {
+	for _, m := range heading.FindAllStringSubmatch(prose, -1) {
+		anchors = append(anchors, "#"+strings.ReplaceAll(notAnchor.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+	}
+	return anchors
+}
 
 func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
 	t.Parallel()
-	for _, page := range glob(t, "README.md", "docs/*.md", "examples/*/README.md") {
-		for _, link := range pageLink.FindAllStringSubmatch(fenced.ReplaceAllString(readText(t, page), "$1"), -1) {
-			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
-			if _, err := os.Stat(target); err != nil {
-				t.Errorf("%s: %v", page, err)
-			} else if link[2] != "" && !slices.Contains(anchorsOf(readText(t, target)), link[2]) {
-				t.Errorf("%s: %s has no heading %s", page, target, link[2])
-			}
+	for _, page := range pages(t) {
+		for _, link := range relativeLink.FindAllStringSubmatch(proseOf(t, page), -1) {
+			wantTarget(t, page, filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))), link[2])
 		}
 	}
 }
 
-func anchorsOf(page string) (anchors []string) {
-	for _, m := range heading.FindAllStringSubmatch(page, -1) {
-		anchors = append(anchors, "#"+strings.ReplaceAll(notAnchor.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+func TestTheReadmeListsEveryPageOfTheManual(t *testing.T) {
+	t.Parallel()
+	_, contents, _ := strings.Cut(readText(t, filepath.Join(repository, "README.md")), "## Manual")
+	for _, page := range glob(t, "docs/*.md", "docs/*/*.md") {
+		if !strings.Contains(contents, "]("+manualPath.FindString(filepath.ToSlash(page))+")") {
+			t.Errorf("the README's table of pages leaves out %s", page)
+		}
 	}
-	return anchors
+}
+
+func TestEverySourcePathInTheManualExists(t *testing.T) {
+	t.Parallel()
+	for _, page := range pages(t) {
+		if filepath.Base(page) == "CHANGELOG.md" { // it names packages that were removed
+			continue
+		}
+		for _, cited := range sourcePath.FindAllStringSubmatch(readText(t, page), -1) {
+			wantTarget(t, page, filepath.Join(repository, cited[1]), "")
+		}
+	}
+}
+
+// Comments, error messages and scripts cite pages by their paths from the repository's root.
+func TestEveryPageThatTheSourceCitesExists(t *testing.T) {
+	t.Parallel()
+	skipped := []string{".git", "build"}
+	must(t, fs.WalkDir(os.DirFS(repository), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && slices.Contains(skipped, name):
+			return fs.SkipDir
+		case entry.Type().IsRegular() && filepath.Ext(name) != ".md":
+			for _, cited := range manualPath.FindAllStringSubmatch(readText(t, filepath.Join(repository, name)), -1) {
+				wantTarget(t, name, filepath.Join(repository, cited[1]), cited[2])
+			}
+		}
+		return nil
+	}))
 }
