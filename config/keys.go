@@ -138,43 +138,34 @@ func each[T any](r *reader, e Entry, read func(Entry) T) []T {
 
 func (r *reader) topic(e Entry) *Topic {
 	t := &Topic{Name: e.Key}
-	if e.Value.Kind != Map && e.Value.Kind != Null {
-		r.wrongForm(fmt.Sprintf("topic %q", e.Key.V), e.Value, `a map such as {subject: "sensors.{key}"}, or {}`)
-		t.Faulty = true
-		return t
-	}
-	t.Faulty = !r.settings("a topic", e.Value.Entries, topicSettings(t))
+	t.Faulty = !r.isMap(fmt.Sprintf("topic %q", e.Key.V), e.Value, `a map such as {subject: "sensors.{key}"}, or {}`) ||
+		!r.settings("a topic", e.Value.Entries, topicSettings(t))
 	return t
 }
 
 func (r *reader) kernel(e Entry) *Kernel {
-	k := &Kernel{Name: e.Key}
-	if e.Value.Kind != Map {
+	k := &Kernel{Name: e.Key, Faulty: true}
+	if e.Value.Kind == Map {
+		k.Faulty = !r.settings("a kernel", e.Value.Entries, kernelSettings(k))
+	} else {
 		r.wrongForm(fmt.Sprintf("kernel %q", e.Key.V), e.Value, "a map with use, subscribes and publishes")
-		k.Faulty = true
-		return k
 	}
-	k.Faulty = !r.settings("a kernel", e.Value.Entries, kernelSettings(k))
 	return k
 }
 
 func (r *reader) stage(e Entry) *Stage {
 	s := &Stage{Name: e.Key}
-	if e.Value.Kind != Map && e.Value.Kind != Null {
-		r.wrongForm(fmt.Sprintf("stage %q", e.Key.V), e.Value, "a map such as {partitions: 4}")
-		return s
+	if r.isMap(fmt.Sprintf("stage %q", e.Key.V), e.Value, "a map such as {partitions: 4}") {
+		r.settings("a stage", e.Value.Entries, stageSettings(s))
 	}
-	r.settings("a stage", e.Value.Entries, stageSettings(s))
 	return s
 }
 
 func storage(r *reader, key string, n *Node) (s Storage, ok bool) {
-	if n.Kind != Map && n.Kind != Null {
-		r.wrongForm(key, n, "a map such as {replicas: 3, max_age: 7d}")
-		return s, false
+	if ok = r.isMap(key, n, "a map such as {replicas: 3, max_age: 7d}"); ok {
+		r.settings("storage", n.Entries, storageSettings(&s))
 	}
-	r.settings("storage", n.Entries, storageSettings(&s))
-	return s, true
+	return s, ok
 }
 
 // settings reads the entries of one map, and reports whether it took them all.

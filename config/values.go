@@ -85,10 +85,16 @@ func size(r *reader, key string, n *Node) (int64, bool) {
 	return value, ok
 }
 
-// entries reads a map. A key with nothing after it is an empty one.
-func entries(r *reader, key string, n *Node) ([]Entry, bool) {
+// isMap reports whether n is a map, and refuses it if not. A key with nothing after it is an empty map.
+func (r *reader) isMap(key string, n *Node, want string) bool {
 	if n.Kind != Map && n.Kind != Null {
-		r.wrongForm(key, n, "a map such as {name: value}")
+		r.wrongForm(key, n, want)
+	}
+	return n.Kind == Map || n.Kind == Null
+}
+
+func entries(r *reader, key string, n *Node) ([]Entry, bool) {
+	if !r.isMap(key, n, "a map such as {name: value}") {
 		return nil, false
 	}
 	return n.Entries, true

@@ -65,7 +65,7 @@ type Table struct {
 
 func describe(k *lang.Kernel) Descriptor {
 	d := Descriptor{
-		Name: k.Name, Package: k.File.Package.Name(), Doc: k.Doc, Threads: k.Threads, Ticks: k.Tick != nil,
+		Name: k.Name, Package: k.File.Package.Name(), Doc: k.Doc, Threads: k.Threads, Ticks: k.Ticks,
 		BarrierScope: barrierScope(k), Uses: describeUses(k), Options: describeOptions(k),
 	}
 	if k.State != nil {
@@ -103,10 +103,8 @@ func wireFields(t *schema.Type) []Field {
 		return wireFields(t.Elem)
 	}
 	var fields []Field
-	for _, f := range t.Fields {
-		if f.Name != "" {
-			fields = append(fields, describeField(f))
-		}
+	for _, f := range t.WireFields() {
+		fields = append(fields, describeField(*f))
 	}
 	return fields
 }

@@ -63,7 +63,7 @@ func prefixed(prefix string, names []string) (list []string) {
 
 func barrierScope(k *lang.Kernel) string {
 	switch {
-	case k.Threads == 1 || !k.Joins:
+	case k.Threads == 1 || !k.UsesTeam:
 		return "none"
 	case k.Threads <= warpThreads:
 		return "warp"
@@ -74,7 +74,7 @@ func barrierScope(k *lang.Kernel) string {
 func describeUses(k *lang.Kernel) Uses {
 	scope := barrierScope(k)
 	return Uses{
-		Clock:          k.Clocks || k.Tick != nil,
+		Clock:          k.ReadsClock || k.Ticks,
 		Barriers:       scope != "none" || len(k.Options.Barriers) > 0,
 		WarpPrimitives: scope == "warp" || scope == "block" && k.Reduces,
 		OtherKernels:   len(k.Subscribes)+len(k.Publishes) > 0,

@@ -38,7 +38,7 @@ func (b *builder) planOutputs() {
 		for _, l := range known(t.publishers) {
 			encoder, err := codec.NewOutput(outputSpec(t, l))
 			if err != nil {
-				b.specError(t, err, append(wireNames(l.emitted().Fields), t.kept()...))
+				b.specError(t, err, append(l.emitted().WireNames(), t.kept()...))
 			}
 			out.MaxBytes = b.agreedBytes(outputLimit, t.publishers, l.unit.group)
 			l.unit.group.route(l.ring(), out, encoder)
@@ -136,7 +136,7 @@ func (b *builder) inputSpec(t *topic, sources ...*source) codec.InputSpec {
 func fieldsRead(spec codec.InputSpec) []string {
 	fields := append([]string{spec.Key}, spec.Keep...)
 	for _, v := range spec.Views {
-		for _, name := range wireNames(v.Type.Fields) {
+		for _, name := range v.Type.WireNames() {
 			fields = append(fields, cmp.Or(v.Rename[name], name))
 		}
 	}

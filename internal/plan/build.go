@@ -62,7 +62,6 @@ type builder struct {
 	tables      map[tableKey]*table.Table
 
 	tableDigests map[*table.Table]string
-	codeDigests  map[*lang.File]string
 
 	errs, warnings config.Errors
 }
@@ -76,7 +75,6 @@ func newBuilder(file *config.Pipeline, dir string, opts Options) *builder {
 		kernelFiles:  map[string]*lang.File{},
 		tables:       map[tableKey]*table.Table{},
 		tableDigests: map[*table.Table]string{},
-		codeDigests:  map[*lang.File]string{},
 	}
 }
 

@@ -1,13 +1,8 @@
 package plan
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"go/ast"
-	"go/format"
-	"go/scanner"
-	"go/token"
 	"maps"
 	"slices"
 	"strconv"
@@ -49,11 +44,7 @@ func (b *builder) describe(p *Plan) Version {
 // describeUnit gives the parts of a kernel. Like those of a topic, they go into [Stage.Behaviour], so their wording is stored.
 func (b *builder) describeUnit(u *unit, part func(part, value string)) {
 	u.describe(part)
-	file := u.def.File
-	if b.codeDigests[file] == "" {
-		b.codeDigests[file] = digest(tokensOf(file.Syntax))
-	}
-	part("code", fmt.Sprintf("%s %s, threads=%d", u.def.Type.Obj().Name(), b.codeDigests[file], u.def.Threads))
+	part("code", fmt.Sprintf("%s, threads=%d", u.impl.Digest(), u.def.Threads))
 	for i, t := range u.planned.Tables {
 		if b.tableDigests[t] == "" {
 			b.tableDigests[t] = fmt.Sprintf("%d by %d, %s", t.Rows, t.Cols, digest(t.Cells))
@@ -118,9 +109,7 @@ func (u *unit) describe(part func(part, value string)) {
 		part("cuda", digest([]byte(u.planned.CUDASource)))
 	}
 	for _, p := range u.def.Params {
-		if p.Name != "" {
-			part("parameter "+p.Name, describeValue(&p.Field, u.planned.Params))
-		}
+		part("parameter "+p.Name, describeValue(&p.Field, u.planned.Params))
 	}
 }
 
@@ -145,33 +134,4 @@ func describeBindings(bindings []*binding, portName func(int) string) string {
 func describePairs(pairs []config.Pair) string {
 	m := toMap(pairs)
 	return strings.Join(namesOf(slices.Sorted(maps.Keys(m)), func(key string) string { return fmt.Sprintf("%q from %q", key, m[key]) }), ", ")
-}
-
-// tokensOf returns a kernel file's declarations with no trace of comments or layout.
-// It goes by tokens, because trees and formatting change with the version of Go.
-func tokensOf(file *ast.File) []byte {
-	var src bytes.Buffer
-	for _, decl := range file.Decls {
-		if general, ok := decl.(*ast.GenDecl); !ok || general.Tok != token.IMPORT {
-			_ = format.Node(&src, token.NewFileSet(), decl) // it has been type-checked, and a buffer takes all
-			src.WriteByte('\n')
-		}
-	}
-	var (
-		s         scanner.Scanner
-		tokens    []byte
-		separator string // held back, since one before a closing bracket is a matter of layout
-	)
-	s.Init(token.NewFileSet().AddFile("", -1, src.Len()), src.Bytes(), nil, 0)
-	for _, tok, text := s.Scan(); tok != token.EOF; _, tok, text = s.Scan() {
-		switch tok {
-		case token.COMMA, token.SEMICOLON:
-			separator += tok.String()
-			continue
-		case token.RPAREN, token.RBRACE, token.RBRACK:
-			separator = ""
-		}
-		tokens, separator = fmt.Appendf(tokens, "%s%s\n", separator, cmp.Or(text, tok.String())), ""
-	}
-	return tokens
 }

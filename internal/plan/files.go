@@ -2,31 +2,37 @@ package plan
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
-	"github.com/ringbus/ringbus/internal/record/schema"
-	"github.com/ringbus/ringbus/internal/record/table"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// resolve returns the kernel that an entry uses, or nil after an error.
-func (b *builder) resolve(entry *config.Kernel) *lang.Kernel {
-	use := entry.Use
-	switch colon := strings.LastIndexByte(use.V, ':'); {
+// resolve finds the kernel that an entry's use names. It leaves the entry's signature nil after an error.
+// Only this file knows how kernels are implemented: the rest of the package sees a [lang.Implementation].
+func (b *builder) resolve(u *unit) {
+	var def *lang.Kernel
+	switch use, colon := u.Use, strings.LastIndexByte(u.Use.V, ':'); {
 	case !use.Set():
-		if !entry.Faulty {
-			b.errorf(entry.Name.Pos, "kernel %q does not say what it runs; add use: NAME for a stock kernel, or use: ./FILE.go:Type for your own", entry.Name.V)
+		if !u.Faulty {
+			b.errorf(u.Name.Pos, "kernel %q does not say what it runs; add use: NAME for a stock kernel, or use: ./FILE.go:Type for your own", u.Name.V)
 		}
-		return nil
 	case strings.HasSuffix(use.V, ".go"):
-		return b.fromFile(use, use.V, "")
+		def, u.file = b.fromFile(use, use.V, ""), b.locate(use.V)
 	case colon >= 0 && strings.HasSuffix(use.V[:colon], ".go"):
-		return b.fromFile(use, use.V[:colon], use.V[colon+1:])
+		def, u.file = b.fromFile(use, use.V[:colon], use.V[colon+1:]), b.locate(use.V[:colon])
+	default:
+		def = b.fromCatalog(use)
 	}
+	if def != nil {
+		u.def, u.impl, u.planned = &def.Signature, def, executor.Kernel{Name: u.Name.V, Def: def}
+	}
+}
+
+func (b *builder) fromCatalog(use config.Value[string]) *lang.Kernel {
 	def, err := catalog.Lookup(use.V)
 	if errors.Is(err, catalog.ErrUnknown) {
 		advice := suggest.Instead(use.V, catalog.Names())
@@ -84,57 +90,4 @@ func (b *builder) kernelError(use config.Pos, err error) {
 	for _, f := range faults {
 		b.errorf(config.Pos{File: f.Pos.Filename, Line: max(f.Pos.Line, 1), Column: max(f.Pos.Column, 1)}, "%s", f.Message)
 	}
-}
-
-// tableKey tells apart the tables that cannot share their memory.
-type tableKey struct {
-	path string
-	elem schema.Kind
-}
-
-// loadTables returns a table for each of a kernel's table fields.
-func (b *builder) loadTables(u *unit) []*table.Table {
-	names := namesOf(u.def.Tables, func(t lang.Table) string { return t.Name })
-	tables, named := make([]*table.Table, len(names)), make([]bool, len(names))
-	misspelt := false
-	for _, p := range u.Tables.V {
-		if i := slices.Index(names, p.Key.V); i >= 0 {
-			tables[i], named[i] = b.loadTable(u.def, u.def.Tables[i], p.Value), true
-		} else {
-			b.unknownMember(u.def.Name, "table", p.Key, names)
-			misspelt = true
-		}
-	}
-	for i, name := range names {
-		if !named[i] && !misspelt && !u.Faulty {
-			b.errorf(u.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", u.def.Name, name)
-		}
-	}
-	return tables
-}
-
-func (b *builder) loadTable(def *lang.Kernel, field lang.Table, file config.Value[string]) *table.Table {
-	key := tableKey{b.locate(file.V), field.Elem}
-	loaded, tried := b.tables[key]
-	if !tried {
-		var err error
-		if loaded, err = b.opts.readTable(key); err != nil {
-			b.errorf(file.Pos, "table %s: %v", field.Name, err)
-		}
-		b.tables[key] = loaded
-	}
-	if loaded != nil && field.MaxCols > 0 && loaded.Cols > field.MaxCols {
-		b.errorf(file.Pos, "table %s has shape (%d, %d), but %s takes rows of at most %d values; give it shorter rows, with one vector in each",
-			field.Name, loaded.Rows, loaded.Cols, def.Name, field.MaxCols)
-	}
-	return loaded
-}
-
-func (o Options) readTable(key tableKey) (*table.Table, error) {
-	f, err := o.open(key.path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return table.Read(f, key.path, key.elem)
 }

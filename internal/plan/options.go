@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -54,13 +53,13 @@ func (b *builder) readDeviceHandler(u *unit) string {
 	name := u.planned.Options.CUDA
 	path, base := b.locate(name), "the pipeline file"
 	if _, inPipeline := u.written("cuda"); !inPipeline {
-		if b.kernelFiles[u.def.File.Path] != u.def.File {
-			if u.def.CUDASource == "" {
+		if u.file == "" {
+			if u.impl.BuiltInCUDA() == "" {
 				b.errorf(u.Use.Pos, "%s is compiled in without its device handler %s; pass ringkernel.CUDA(source) to Register, or name the file here with cuda: FILE", u.def.Name, name)
 			}
-			return u.def.CUDASource
+			return u.impl.BuiltInCUDA()
 		}
-		path, base = locate(filepath.Dir(u.def.File.Path), name), "the kernel's file"
+		path, base = locate(filepath.Dir(u.file), name), "the kernel's file"
 	}
 	src, err := b.opts.readFile(path, lang.MaxSourceBytes+1)
 	if err != nil {
@@ -76,28 +75,18 @@ func (b *builder) readDeviceHandler(u *unit) string {
 
 // checkDeviceHandler refuses a file that plainly lacks a handler, which no machine without a GPU would otherwise find.
 func (b *builder) checkDeviceHandler(u *unit) {
-	source := u.planned.CUDASource
-	if source == "" || strings.Contains(source, "##") { // a macro could make any name
+	if u.planned.CUDASource == "" {
 		return
 	}
-	var needed []string
+	var ports []int
 	for _, l := range known(u.in) {
-		needed = append(needed, u.def.Inputs[l.port].Method.Name())
+		ports = append(ports, l.port)
 	}
-	if u.def.Tick != nil {
-		needed = append(needed, "Tick")
-	}
-	words := cppWord.FindAllString(source, -1)
-	for _, name := range needed {
-		if name = notInCppWord.ReplaceAllString(name, "_"); !slices.Contains(words, name) {
-			b.errorf(u.place("cuda"), "%s has no function %s; it needs a __device__ function for each subscribed handler of %s, and for Tick, under the same name",
-				u.planned.Options.CUDA, name, u.def.Name)
-			return
-		}
+	if name := u.impl.MissingInCUDA(u.planned.CUDASource, ports); name != "" {
+		b.errorf(u.place("cuda"), "%s has no function %s; it needs a __device__ function for each subscribed handler of %s, and for Tick, under the same name",
+			u.planned.Options.CUDA, name, u.def.Name)
 	}
 }
-
-var cppWord, notInCppWord = regexp.MustCompile(`\w+`), regexp.MustCompile(`\W`)
 
 // Forbidding returns the name of a kernel whose backends leave one out, or nothing if there is none.
 func (s *Stage) Forbidding(backend string) string {

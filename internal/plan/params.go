@@ -13,18 +13,18 @@ import (
 
 // params returns a unit's kernel struct with its parameters set.
 func (b *builder) params(u *unit) []byte {
-	fields := make([]schema.Field, len(u.def.Params))
-	for i, p := range u.def.Params {
-		fields[i] = p.Field
+	all := &schema.Type{Kind: schema.Struct}
+	for _, p := range u.def.Params {
+		all.Fields = append(all.Fields, p.Field)
 	}
 	given := &config.Node{Pos: u.Name.Pos, Kind: config.Map, Entries: u.Params.V}
 	if u.Params.Set() {
 		given.Pos = u.Params.Pos
 	}
 	values := make([]byte, u.def.Size)
-	set := paramWriter{b, u}.fields("", fields, given, values)
+	set := paramWriter{b, u}.fields("", all, given, values)
 	lacksValue := func(name string) bool {
-		i := slices.Index(wireNames(fields), name)
+		i := slices.Index(all.WireNames(), name)
 		return i >= 0 && !set[i]
 	}
 	for _, p := range u.def.Params {
@@ -52,8 +52,8 @@ type paramWriter struct {
 }
 
 // fields sets a struct's fields from a map, and reports for each whether it now has a value.
-func (w paramWriter) fields(prefix string, fields []schema.Field, given *config.Node, dst []byte) []bool {
-	names := wireNames(fields)
+func (w paramWriter) fields(prefix string, t *schema.Type, given *config.Node, dst []byte) []bool {
+	fields, names := t.WireFields(), t.WireNames()
 	var misspelt []string
 	for _, e := range given.Entries {
 		if !slices.Contains(names, e.Key.V) {
@@ -64,11 +64,8 @@ func (w paramWriter) fields(prefix string, fields []schema.Field, given *config.
 		}
 	}
 	set := make([]bool, len(fields))
-	for i := range fields {
-		f := &fields[i]
+	for i, f := range fields {
 		switch value := findEntry(given.Entries, f.Name); {
-		case f.Name == "":
-			set[i] = true
 		case value != nil:
 			set[i] = w.field(prefix+f.Name, f, value, dst)
 		case slices.Contains(misspelt, f.Name):
@@ -100,7 +97,7 @@ func (w paramWriter) value(path string, t *schema.Type, n *config.Node, dst []by
 	switch {
 	case n.Kind == config.Refused:
 	case t.Kind == schema.Struct && n.Kind == config.Map:
-		return !slices.Contains(w.fields(path+".", t.Fields, n, dst), false)
+		return !slices.Contains(w.fields(path+".", t, n, dst), false)
 	case t.Kind == schema.Array && n.Kind == config.List && len(n.Items) == t.Len:
 		return w.items(path, t.Elem, n.Items, dst)
 	case t.Kind == schema.Array && n.Kind == config.List:
@@ -130,7 +127,7 @@ func (w paramWriter) items(path string, elem *schema.Type, items []*config.Node,
 func describe(t *schema.Type) string {
 	switch k := t.Kind; {
 	case k == schema.Struct:
-		return "a map with " + strings.Join(wireNames(t.Fields), ", ")
+		return "a map with " + strings.Join(t.WireNames(), ", ")
 	case k == schema.Array:
 		return "a list for " + t.String()
 	case k == schema.Bool:

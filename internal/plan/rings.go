@@ -5,7 +5,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -100,13 +99,13 @@ func (b *builder) subscribe(u *unit) {
 func projectionAdvice(in, out *binding) string {
 	for _, f := range in.taken().Fields {
 		if f.Name != "" && !f.Optional && out.emitted().Field(cmp.Or(in.rename()[f.Name], f.Name)) == nil {
-			if meant, near := suggest.Closest(cmp.Or(in.rename()[f.Name], f.Name), wireNames(out.emitted().Fields)); near {
+			if meant, near := suggest.Closest(cmp.Or(in.rename()[f.Name], f.Name), out.emitted().WireNames()); near {
 				return "did you mean rename: {" + f.Name + ": " + meant + "}?"
 			}
 			return "feed it from one of those with rename: {" + f.Name + ": FIELD}"
 		}
 	}
-	if !strings.Contains(in.unit.Use.V, ".go:") { // it is built in, so its source is not the user's to change
+	if in.unit.file == "" { // it is built in, so its source is not the user's to change
 		return "put a kernel of your own between the two to convert it, or feed " + in.unit.def.Name + " from another field with rename"
 	}
 	return "declare it as it is published, or feed it from another field with rename"
@@ -116,7 +115,7 @@ func projectionAdvice(in, out *binding) string {
 func (b *builder) checkRename(u *unit) bool {
 	var declared []string
 	for _, port := range u.def.Inputs {
-		for _, name := range wireNames(port.Record.Fields) {
+		for _, name := range port.Record.WireNames() {
 			if !slices.Contains(declared, name) {
 				declared = append(declared, name)
 			}
@@ -164,8 +163,3 @@ func (l *binding) rekeys() bool { return l.port != noPort && l.unit.def.Outputs[
 
 // ring returns the ring of a publishing binding.
 func (l *binding) ring() int { return l.unit.planned.Outputs[l.port] }
-
-func wireNames(fields []schema.Field) []string {
-	names := namesOf(fields, func(f schema.Field) string { return f.Name })
-	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
-}

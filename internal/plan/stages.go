@@ -8,6 +8,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -16,7 +17,7 @@ const (
 	tooManyStages = "a pipeline has at most %d stages; let some kernels share one"
 )
 
-var backends = []string{"auto", "cuda", "native", "go"}
+var backends = append([]string{"auto"}, lang.Backends...)
 
 // group is a stage with what has been learned about it.
 type group struct {

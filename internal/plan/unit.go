@@ -13,7 +13,10 @@ import (
 // unit is one entry under kernels with what has been learned about it.
 type unit struct {
 	*config.Kernel
-	def     *lang.Kernel // nil if use is wrong
+	def  *lang.Signature // nil if use is wrong
+	impl lang.Implementation
+	file string // the path that the kernel was loaded from; empty if it is compiled in
+
 	in, out []*binding
 	fed     []*edge
 	group   *group
@@ -46,8 +49,8 @@ type bindingList = config.Value[[]config.Binding]
 func (b *builder) newUnit(entry *config.Kernel) *unit {
 	b.checkName("kernel", entry.Name)
 	b.miswired = b.miswired || entry.Faulty
-	u := &unit{Kernel: entry, def: b.resolve(entry), subscribes: entry.Subscribes, publishes: entry.Publishes}
-	if u.def != nil {
+	u := &unit{Kernel: entry, subscribes: entry.Subscribes, publishes: entry.Publishes}
+	if b.resolve(u); u.def != nil {
 		b.configure(u)
 	}
 	return u
@@ -86,15 +89,10 @@ func (b *builder) bind(u *unit) {
 
 // configure checks a unit's settings against its kernel.
 func (b *builder) configure(u *unit) {
-	u.planned = executor.Kernel{
-		Name:    u.Name.V,
-		Def:     u.def,
-		Params:  b.params(u),
-		Tables:  b.loadTables(u),
-		MaxKeys: b.count("max_keys", u.MaxKeys, maxKeys),
-		TTL:     b.duration("ttl", u.TTL, minDuration),
-		Tick:    b.duration("tick", u.Tick, minDuration),
-	}
+	u.planned.Params, u.planned.Tables = b.params(u), b.loadTables(u)
+	u.planned.MaxKeys = b.count("max_keys", u.MaxKeys, maxKeys)
+	u.planned.TTL = b.duration("ttl", u.TTL, minDuration)
+	u.planned.Tick = b.duration("tick", u.Tick, minDuration)
 	b.readOptions(u)
 	const stateless = "%s has no effect, because %s keeps no state; remove it"
 	if u.def.State == nil && u.MaxKeys.Set() {
@@ -103,7 +101,7 @@ func (b *builder) configure(u *unit) {
 	if u.def.State == nil && u.TTL.Set() {
 		b.errorf(u.TTL.Pos, stateless, "ttl", u.def.Name)
 	}
-	switch ticks := u.def.Tick != nil; {
+	switch ticks := u.def.Ticks; {
 	case !ticks && u.Tick.Set():
 		b.errorf(u.Tick.Pos, "tick has no effect, because %s has no Tick method; remove it", u.def.Name)
 	case ticks && !u.Tick.Set() && !u.Faulty:

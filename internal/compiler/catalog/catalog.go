@@ -1,4 +1,5 @@
-// Package catalog holds the kernels that are compiled into this program, by the names that pipelines use.
+// Package catalog holds the kernels that are compiled into this program, by the names that pipelines use:
+// the stock kernels, and those that a user registers. A name is never removed or given to another kernel.
 package catalog
 
 import (
@@ -18,10 +19,14 @@ var ErrUnknown = errors.New("unknown kernel")
 // validName keeps a name apart from the FILE:TYPE form that also selects a kernel.
 var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,62}$`)
 
+// declaration identifies a kernel type by the text of its file, wherever that file lies.
+type declaration struct{ source, typeName string }
+
 var registry = struct {
 	sync.Mutex
 	kernels map[string]func() (*lang.Kernel, error)
-}{kernels: map[string]func() (*lang.Kernel, error){}}
+	code    map[declaration]*lang.Compiled
+}{kernels: map[string]func() (*lang.Kernel, error){}, code: map[declaration]*lang.Compiled{}}
 
 // Register adds a kernel, which is made by load when it is first looked up.
 // So a program pays only for checking the kernels that it uses.
@@ -36,6 +41,27 @@ func Register(name string, load func() (*lang.Kernel, error)) error {
 	}
 	registry.kernels[name] = sync.OnceValues(load)
 	return nil
+}
+
+// RegisterCompiled adds k, which was compiled from source, both under its name and for [Attach].
+func RegisterCompiled(k *lang.Kernel, source []byte) error {
+	if err := Register(k.Name, func() (*lang.Kernel, error) { return k, nil }); err != nil {
+		return err
+	}
+	registry.Lock()
+	defer registry.Unlock()
+	registry.code[declaration{string(source), k.Type.Obj().Name()}] = k.Compiled
+	return nil
+}
+
+// Attach gives each kernel of a file that was just loaded its compiled-in code, if this program was built from the same source.
+// The bytes must be equal, so a file that was edited since the build never runs its old code.
+func Attach(file *lang.File, source []byte) {
+	registry.Lock()
+	defer registry.Unlock()
+	for _, k := range file.Kernels {
+		k.Compiled = registry.code[declaration{string(source), k.Type.Obj().Name()}]
+	}
 }
 
 // Lookup returns a compiled-in kernel: the same one at every call.

@@ -6,6 +6,8 @@ import (
 	"go/token"
 	"go/types"
 	"slices"
+
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // target is the left side of an assignment: a new variable, a place, or with neither the blank name.
@@ -57,10 +59,7 @@ func (f *writer) update(place operand, op token.Token, pos token.Pos, y operand,
 }
 
 func (f *writer) variables(spec *ast.ValueSpec) {
-	names := make([]ast.Expr, len(spec.Names))
-	for i, name := range spec.Names {
-		names[i] = name
-	}
+	names := lang.Targets(spec)
 	if spec.Values != nil {
 		f.assign(names, spec.Values)
 		return

@@ -36,12 +36,12 @@ func (f *writer) summon(method *types.Func, in string) {
 	h, params := f.hand, method.Signature().Params()
 	args := fmt.Sprintf("c, *(const %s*)s.params", h.typeName(f.def.Type))
 	if f.def.State != nil {
-		args += fmt.Sprintf(", *(%s*)s.state", h.typeName(pointee(params.At(1).Type())))
+		args += fmt.Sprintf(", *(%s*)s.state", h.typeName(lang.Indirect(params.At(1).Type())))
 	}
 	if in == "" {
 		in = "nullptr"
 	} else {
-		args += fmt.Sprintf(", *(const %s*)s.in", h.typeName(pointee(params.At(params.Len()-1).Type())))
+		args += fmt.Sprintf(", *(const %s*)s.in", h.typeName(lang.Indirect(params.At(params.Len()-1).Type())))
 	}
 	name := f.name("Hand", "")
 	fmt.Fprintf(&h.handlers, "struct %s {\n  static RB_INLINE void run(const rb::Team& team, const rb::go::Summons& s, const rb::u8* tables) {\n", name)
@@ -75,7 +75,7 @@ func (h *byHand) typeName(t types.Type) string {
 	switch own := lang.RingType(t); own {
 	case "":
 	case "Out", "Table":
-		return fmt.Sprintf("::ring::%s<%s>", own, h.typeName(named.TypeArgs().At(0)))
+		return fmt.Sprintf("::ring::%s<%s>", own, h.typeName(lang.TypeArgument(t)))
 	default:
 		return "::ring::" + own
 	}

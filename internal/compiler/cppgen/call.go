@@ -19,9 +19,9 @@ func (f *writer) call(e *ast.CallExpr) []operand {
 		return []operand{f.convert(f.value(e.Args[0]), fun.Type)}
 	case fun.IsBuiltin():
 		return []operand{f.snapshot(f.builtin(e))}
-	case f.usage.decls[fn] != nil && f.body != nil && f.usage.weight(fn) <= inlineNodes:
+	case f.Decl(fn) != nil && f.body != nil && f.usage.weight(fn) <= inlineNodes:
 		return f.inline(e, fn)
-	case f.usage.decls[fn] != nil:
+	case f.Decl(fn) != nil:
 		return f.callFunction(e, fn)
 	case fn != nil && fn.Pkg().Path() == lang.MathPath:
 		return f.callMath(e, fn)
@@ -36,7 +36,7 @@ func (f *writer) builtin(e *ast.CallExpr) operand {
 	args := f.values(e.Args)
 	switch name := ast.Unparen(e.Fun).(*ast.Ident).Name; name {
 	case "len": // it is no constant because its argument holds a call
-		length := pointee(args[0].typ).Underlying().(*types.Array).Len()
+		length := lang.Indirect(args[0].typ).Underlying().(*types.Array).Len()
 		return f.constantOperand(constant.MakeInt64(length), types.Typ[types.Int]).then(args[0].steps...)
 	case "min", "max":
 		result := args[0]
@@ -53,7 +53,7 @@ func (f *writer) builtin(e *ast.CallExpr) operand {
 
 func (f *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
 	var args []operand
-	if x := f.usage.receiver(e); x != nil {
+	if x := f.Receiver(e); x != nil {
 		args = append(args, f.receiver(x, fn))
 	}
 	args = append(args, f.values(e.Args)...)
@@ -162,7 +162,7 @@ func (f *writer) callRing(e *ast.CallExpr, name string) operand {
 }
 
 func (f *writer) receiverAndArgs(e *ast.CallExpr) []operand {
-	return append([]operand{f.receiver(f.usage.receiver(e), f.Callee(e))}, f.values(e.Args)...)
+	return append([]operand{f.receiver(f.Receiver(e), f.Callee(e))}, f.values(e.Args)...)
 }
 
 func (f *writer) stringOf(e ast.Expr) string { return constant.StringVal(f.Info.Types[e].Value) }
@@ -186,14 +186,14 @@ func (f *writer) emit(e *ast.CallExpr) {
 
 // port returns the index of the port in a call k.Port.Emit().
 func (f *writer) port(e *ast.CallExpr) int {
-	field := f.Info.Selections[ast.Unparen(f.usage.receiver(e)).(*ast.SelectorExpr)]
+	field := f.Info.Selections[ast.Unparen(f.Receiver(e)).(*ast.SelectorExpr)]
 	fields := slices.Collect(f.def.Type.Underlying().(*types.Struct).Fields())
 	offset := int(f.Sizes.Offsetsof(fields)[field.Index()[0]])
 	return slices.IndexFunc(f.def.Outputs, func(o lang.Output) bool { return o.Offset == offset })
 }
 
 func (f *writer) callTable(e *ast.CallExpr, method string) operand {
-	t, receiver := f.Info.TypeOf(e), f.usage.receiver(e)
+	t, receiver := f.Info.TypeOf(e), f.Receiver(e)
 	invariant := f.body != nil && f.body.outside(receiver)
 	var table string
 	if invariant {

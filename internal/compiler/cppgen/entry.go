@@ -8,6 +8,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
@@ -28,11 +29,11 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	f.open("struct %s {", name)
 	f.line("static constexpr u32 kInputs = %d, kPorts = %d, kThreads = %d;", len(inputs), len(u.def.Outputs), u.def.Threads)
 	f.line("static constexpr u64 kStateBytes = %d;", stateBytes)
-	f.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Tick != nil, u.def.Forgets)
+	f.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
 
 	weight := 0
 	for _, input := range inputs {
-		weight += u.usage.weight(u.def.Inputs[input.Port].Method)
+		weight += u.usage.weight(u.def.Handlers[input.Port].Method)
 	}
 	f.openEntry("handle", "const u8* params, u8* state, u32 input, const u8* record", weight)
 	for i := range inputs {
@@ -48,7 +49,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	f.close("}")
 
 	f.openEntry("tick", "const u8* params, u8* state", u.usage.weight(u.def.Tick))
-	if u.def.Tick != nil {
+	if u.def.Ticks {
 		f.callHandler(u.def.Tick, "")
 	}
 	f.close("}")
@@ -73,15 +74,15 @@ func (f *writer) openEntry(name, params string, weight int) {
 }
 
 func (f *writer) handle(input *executor.Input, from executor.Ring) {
-	port := f.def.Inputs[input.Port]
-	params := port.Method.Signature().Params()
-	record := pointee(params.At(params.Len() - 1).Type())
+	handler := f.def.Handlers[input.Port]
+	params := handler.Method.Signature().Params()
+	record := lang.Indirect(params.At(params.Len() - 1).Type())
 	size := f.sizeof(record)
 
 	// A small record is better off in registers, and a team's in memory that is near to it.
 	team, identity := f.def.Threads > 1, input.Projection.IsIdentity(size)
-	if size == 0 || identity && !port.Writes && size > stackBytes && !team {
-		f.callHandler(port.Method, "record")
+	if size == 0 || identity && !handler.Writes && size > stackBytes && !team {
+		f.callHandler(handler.Method, "record")
 		return
 	}
 	f.declare("in", record, team)
@@ -90,7 +91,7 @@ func (f *writer) handle(input *executor.Input, from executor.Ring) {
 	} else {
 		f.project(&input.Projection, size, int(f.Sizes.Alignof(record)))
 	}
-	f.callHandler(port.Method, "&in")
+	f.callHandler(handler.Method, "&in")
 }
 
 // callHandler calls an OnX method with the record at in, or Tick with in empty.

@@ -7,6 +7,8 @@ import (
 	"go/constant"
 	"go/token"
 	"go/types"
+
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // longestCode bounds the nesting of C++ expressions, which compilers limit and Go does not.
@@ -101,7 +103,7 @@ func (f *writer) constantOperand(v constant.Value, t types.Type) operand {
 // dereference follows x if it is a pointer.
 func dereference(x operand) operand {
 	if isPointer(x.typ) {
-		x.typ, x.code, x.fresh = pointee(x.typ), "(*"+x.code+")", false
+		x.typ, x.code, x.fresh = lang.Indirect(x.typ), "(*"+x.code+")", false
 	}
 	return x
 }
@@ -118,7 +120,7 @@ func (f *writer) address(e ast.Expr) operand {
 
 func (f *writer) field(e *ast.SelectorExpr) operand {
 	x := f.expr(e.X)
-	fields, dot := pointee(x.typ).Underlying().(*types.Struct), "."
+	fields, dot := lang.Indirect(x.typ).Underlying().(*types.Struct), "."
 	if isPointer(x.typ) {
 		dot = "->"
 	}

@@ -83,9 +83,9 @@ func (u *unit) function(fn *types.Func, r role, scratched scratchParams) *functi
 		return done
 	}
 	f := u.newWriter(r)
-	f.hasTeam = u.def.Threads > 1 && u.usage.runsTeamLoop(fn)
+	f.hasTeam = u.def.Threads > 1 && u.UsesTeam(fn)
 	f.depth = 1
-	decl := u.usage.decls[fn]
+	decl := u.Decl(fn)
 	f.noteScratchParams(fn.Signature(), scratched)
 	params := f.signature(fn.Signature())
 	f.statements(decl.Body.List)

@@ -23,7 +23,7 @@ func (f *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 	aliases, scratched := map[*types.Var]string{}, map[*types.Var]bool{}
 	var params []*types.Var
 	var args []operand
-	if x := f.usage.receiver(e); x != nil && b.canAlias(signature.Recv(), x) {
+	if x := f.Receiver(e); x != nil && b.canAlias(signature.Recv(), x) {
 		aliases[signature.Recv()] = b.outer.receiver(x, fn).code
 		scratched[signature.Recv()] = b.outer.liesInScratch(x)
 	} else if x != nil {
@@ -48,7 +48,7 @@ func (f *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 			f.put(target{fresh: param}, args[i])
 		}
 		f.declareNamedResults(signature)
-		f.statements(f.usage.decls[fn].Body.List)
+		f.statements(f.Decl(fn).Body.List)
 	})
 	f.land(&call.done)
 	for v := range aliases {

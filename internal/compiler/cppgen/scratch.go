@@ -38,10 +38,10 @@ type scratchParams uint64
 // scratchParamsOf returns those of a call. A function is translated once for each set of them, so
 // there are none unless it runs a team loop.
 func (f *writer) scratchParamsOf(e *ast.CallExpr, fn *types.Func) (params scratchParams) {
-	if f.def.Threads == 1 || !f.usage.runsTeamLoop(fn) {
+	if f.def.Threads == 1 || !f.UsesTeam(fn) {
 		return 0
 	}
-	if recv := fn.Signature().Recv(); recv != nil && isPointer(recv.Type()) && f.liesInScratch(f.usage.receiver(e)) {
+	if recv := fn.Signature().Recv(); recv != nil && isPointer(recv.Type()) && f.liesInScratch(f.Receiver(e)) {
 		params = 1
 	}
 	for i, arg := range e.Args {

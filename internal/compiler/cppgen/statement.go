@@ -6,6 +6,8 @@ import (
 	"go/token"
 	"go/types"
 	"slices"
+
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // exit is a loop or a switch that a branch statement can leave.
@@ -112,7 +114,7 @@ func (f *writer) returnStatement(s *ast.ReturnStmt) {
 }
 
 func (f *writer) ifStatement(s *ast.IfStmt) {
-	write := func() {
+	f.scoped(func() {
 		f.statement(s.Init, "")
 		f.open("if (%s) {", f.use(f.expr(s.Cond)))
 		f.assuming(s.Cond, true, func() { f.statements(s.Body.List) })
@@ -126,8 +128,7 @@ func (f *writer) ifStatement(s *ast.IfStmt) {
 			f.assuming(s.Cond, false, func() { f.statements(rest) })
 		}
 		f.close("}")
-	}
-	f.scoped(write)
+	})
 	if leaves(s.Body) {
 		f.body.assume(s.Cond, false)
 	}
@@ -217,7 +218,7 @@ func (f *writer) rangeStatement(s *ast.RangeStmt, e *exit) {
 	count, array := f.rangeOperands(s)
 	i := operand{typ: count.typ, code: f.name("i", ""), fresh: true, bounds: f.body.below(count)}
 	f.open("for (%s %s = 0; %[2]s < %s; %[2]s++) {", f.typeName(i.typ), i.code, count.code)
-	targets := f.targetsOf(targets(s))
+	targets := f.targetsOf(lang.Targets(s))
 	for _, to := range targets {
 		f.pin(to)
 	}
@@ -236,7 +237,7 @@ func (f *writer) rangeStatement(s *ast.RangeStmt, e *exit) {
 
 // rangeOperands evaluates what a range is over. The array has no type if its elements are not used.
 func (f *writer) rangeOperands(s *ast.RangeStmt) (count, array operand) {
-	over, ok := pointee(f.Info.TypeOf(s.X)).Underlying().(*types.Array)
+	over, ok := lang.Indirect(f.Info.TypeOf(s.X)).Underlying().(*types.Array)
 	if !ok {
 		return f.snapshot(f.expr(s.X)), operand{}
 	}

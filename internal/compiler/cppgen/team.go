@@ -5,6 +5,8 @@ import (
 	"go/ast"
 	"go/types"
 	"strings"
+
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 // jobBytes is what team.h keeps at the start of scratch: a Job, and partial results if there are several warps.
@@ -108,7 +110,7 @@ func (b *body) entangle(entangles bool) {
 }
 
 func (b *body) noteStores(s ast.Stmt) {
-	for _, e := range targets(s) {
+	for _, e := range lang.Targets(s) {
 		switch e := ast.Unparen(e).(type) {
 		case *ast.Ident:
 		case *ast.IndexExpr:

@@ -25,7 +25,7 @@ import (
 // Graph translates the kernels of g. The code depends on their sources and on their inputs'
 // projections and spans, but not on parameters, tables or the sizes of rings.
 func Graph(g *executor.Graph) (executor.Code, error) {
-	code, err := graphFor(g, runtime.GOARCH)
+	code, err := assemble(g, runtime.GOARCH, false)
 	if err != nil || !slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return k.CUDASource != "" }) {
 		return code, err
 	}
@@ -46,9 +46,6 @@ func alone(k *lang.Kernel) *executor.Graph {
 	}
 	return &executor.Graph{Kernels: []executor.Kernel{use}, Rings: rings}
 }
-
-// graphFor translates g to agree with Go's compiler for one processor.
-func graphFor(g *executor.Graph, arch string) (executor.Code, error) { return assemble(g, arch, false) }
 
 // assemble writes the code of all of g's kernels. For a device, it calls their hand-written handlers where they have any.
 func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Code, err error) {

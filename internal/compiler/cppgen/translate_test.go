@@ -41,7 +41,7 @@ func (k *K) OnM(c *ring.Context, in *M) {
 
 func translated(t *testing.T, g *executor.Graph, arch string) executor.Code {
 	t.Helper()
-	code, err := graphFor(g, arch)
+	code, err := assemble(g, arch, false)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -28,7 +28,7 @@ func (u *unit) typeName(t types.Type) string {
 	case "Out":
 		return "u32"
 	case "Table":
-		return "Table<" + u.typeName(types.Unalias(t).(*types.Named).TypeArgs().At(0)) + ">"
+		return "Table<" + u.typeName(lang.TypeArgument(t)) + ">"
 	}
 	switch under := types.Default(t).Underlying().(type) {
 	case *types.Basic:
@@ -172,14 +172,6 @@ func holdsArray(t types.Type) bool {
 		return slices.ContainsFunc(slices.Collect(under.Fields()), func(f *types.Var) bool { return holdsArray(f.Type()) })
 	}
 	return false
-}
-
-// pointee returns what t points to, or t if it is no pointer.
-func pointee(t types.Type) types.Type {
-	if pointer, ok := t.Underlying().(*types.Pointer); ok {
-		return pointer.Elem()
-	}
-	return t
 }
 
 // unsupported is the error for what package kernel should have refused.

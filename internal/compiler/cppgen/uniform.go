@@ -26,7 +26,7 @@ func (f *writer) isUniform(s ast.Stmt) bool {
 		if e, ok := node.(ast.Expr); ok && f.Info.Types[e].Value != nil {
 			return false
 		}
-		for _, target := range targets(node) {
+		for _, target := range lang.Targets(node) {
 			_, named := ast.Unparen(target).(*ast.Ident)
 			uniform = uniform && named
 		}
@@ -71,7 +71,7 @@ func (f *writer) isSettledField(e *ast.SelectorExpr) bool {
 	if v == nil || !hasInfo(f.Info.TypeOf(e), types.IsNumeric|types.IsBoolean) {
 		return false
 	}
-	return !isPointer(v.Type()) || !slices.ContainsFunc(f.usage.arrays, func(array *types.Array) bool { return holds(array, pointee(v.Type())) })
+	return !isPointer(v.Type()) || !slices.ContainsFunc(f.usage.arrays, func(array *types.Array) bool { return holds(array, lang.Indirect(v.Type())) })
 }
 
 // holds reports whether a pointer to a struct could point to a value of type outer, or into one.

@@ -11,41 +11,35 @@ import (
 // usage is what a file does with each of its variables and functions.
 type usage struct {
 	*lang.File
-	decls     map[*types.Func]*ast.FuncDecl
 	assigned  map[*types.Var]bool // all or part of it is set after its declaration
 	addressed map[*types.Var]bool // a pointer to all or part of it is made
 	captured  map[*types.Var]bool // a team loop's body uses it from outside
 	calls     map[*types.Func]int // how many places call it
 	arrays    []*types.Array      // each that the file spells out
-	teams     map[*types.Func]bool
 	weights   map[*types.Func]int
 }
 
 func usageOf(file *lang.File) *usage {
 	u := &usage{
 		File:      file,
-		decls:     map[*types.Func]*ast.FuncDecl{},
 		assigned:  map[*types.Var]bool{},
 		addressed: map[*types.Var]bool{},
 		captured:  map[*types.Var]bool{},
 		calls:     map[*types.Func]int{},
-		teams:     map[*types.Func]bool{},
 		weights:   map[*types.Func]int{},
 	}
 	for node := range ast.Preorder(file.Syntax) {
-		for _, target := range targets(node) {
+		for _, target := range lang.Targets(node) {
 			u.assigned[u.owner(target)] = true
 		}
 		switch n := node.(type) {
-		case *ast.FuncDecl:
-			u.decls[u.Info.Defs[n.Name].(*types.Func)] = n
 		case *ast.UnaryExpr:
 			if n.Op == token.AND {
 				u.addressed[u.owner(n.X)] = true
 			}
 		case *ast.CallExpr:
 			u.calls[u.Callee(n)]++
-			if x := u.receiver(n); x != nil && isPointer(u.Callee(n).Signature().Recv().Type()) && !isPointer(u.Info.TypeOf(x)) {
+			if x := u.Receiver(n); x != nil && isPointer(u.Callee(n).Signature().Recv().Type()) && !isPointer(u.Info.TypeOf(x)) {
 				u.addressed[u.owner(x)] = true
 			}
 		case *ast.ArrayType:
@@ -57,23 +51,6 @@ func usageOf(file *lang.File) *usage {
 		}
 	}
 	return u
-}
-
-// targets returns the expressions that a statement sets.
-func targets(node ast.Node) []ast.Expr {
-	switch n := node.(type) {
-	case *ast.AssignStmt:
-		return n.Lhs
-	case *ast.IncDecStmt:
-		return []ast.Expr{n.X}
-	case *ast.RangeStmt:
-		if n.Value != nil {
-			return []ast.Expr{n.Key, n.Value}
-		} else if n.Key != nil {
-			return []ast.Expr{n.Key}
-		}
-	}
-	return nil
 }
 
 func (u *usage) noteCaptures(body *ast.FuncLit) {
@@ -115,39 +92,13 @@ func (u *usage) owner(e ast.Expr) *types.Var {
 // steady reports whether v keeps the value that it is declared with.
 func (u *usage) steady(v *types.Var) bool { return !u.assigned[v] && !u.addressed[v] }
 
-// receiver returns the x of a call x.Method(), or nil.
-func (u *usage) receiver(call *ast.CallExpr) ast.Expr {
-	if fun, ok := ast.Unparen(call.Fun).(*ast.SelectorExpr); ok && u.Info.Selections[fun] != nil {
-		return fun.X
-	}
-	return nil
-}
-
-// runsTeamLoop reports whether fn, or anything that it calls, holds a team loop.
-func (u *usage) runsTeamLoop(fn *types.Func) bool {
-	runs, known := u.teams[fn]
-	if known || u.decls[fn] == nil {
-		return runs
-	}
-	for node := range ast.Preorder(u.decls[fn]) {
-		switch n := node.(type) {
-		case *ast.FuncLit:
-			runs = true
-		case *ast.CallExpr:
-			runs = runs || u.runsTeamLoop(u.Callee(n))
-		}
-	}
-	u.teams[fn] = runs
-	return runs
-}
-
 // weight counts the syntax of fn with every call inlined, up to just over inlineNodes.
 func (u *usage) weight(fn *types.Func) int {
 	nodes, known := u.weights[fn]
-	if known || u.decls[fn] == nil {
+	if known || u.Decl(fn) == nil {
 		return nodes
 	}
-	for node := range ast.Preorder(u.decls[fn].Body) {
+	for node := range ast.Preorder(u.Decl(fn).Body) {
 		if call, ok := node.(*ast.CallExpr); ok {
 			nodes += u.weight(u.Callee(call))
 		}
@@ -160,10 +111,10 @@ func (u *usage) weight(fn *types.Func) int {
 // writesAggregates reports whether node might change an array or a struct.
 func (u *usage) writesAggregates(node ast.Node) bool {
 	for node := range ast.Preorder(node) {
-		if call, ok := node.(*ast.CallExpr); ok && u.decls[u.Callee(call)] != nil {
+		if call, ok := node.(*ast.CallExpr); ok && u.Decl(u.Callee(call)) != nil {
 			return true
 		}
-		for _, target := range targets(node) {
+		for _, target := range lang.Targets(node) {
 			_, named := ast.Unparen(target).(*ast.Ident)
 			if v := u.variable(target); !named || v != nil && isAggregate(v.Type()) {
 				return true

@@ -229,7 +229,7 @@ func (c *checker) allowCall(e *ast.CallExpr) {
 }
 
 func (c *checker) allowReceiver(e *ast.CallExpr) {
-	receiver := ast.Unparen(c.receiver(e))
+	receiver := ast.Unparen(c.Receiver(e))
 	if receiver == nil {
 		return
 	}
@@ -288,7 +288,7 @@ func (c *checker) allowTeamCall(e *ast.CallExpr) {
 
 func (c *checker) allowDot(e *ast.CallExpr) {
 	last := e.Args[len(e.Args)-1]
-	cell := typeArgument(indirect(c.Info.TypeOf(c.receiver(e))))
+	cell := TypeArgument(Indirect(c.Info.TypeOf(c.Receiver(e))))
 	if basic, ok := cell.Underlying().(*types.Basic); !ok || basic.Info()&types.IsFloat == 0 {
 		c.errorf(e.Pos(), "Dot needs a table of float32 or float64; loop over At for a table of %s", c.spell(cell))
 		return

@@ -11,16 +11,25 @@ import (
 
 // function is a function or method of the file, as a node of the call graph.
 type function struct {
-	obj     *types.Func
-	decl    *ast.FuncDecl
-	calls   []call
-	dots    []dot
-	rekeys  []*types.Var // the ports on which it calls EmitKey itself
-	forgets bool         // it calls c.Forget itself
-	clocks  bool         // it calls c.Now or c.Stamp itself
-	joins   bool         // it makes a team call itself
-	reduces bool         // it makes one that gives a result
+	obj    *types.Func
+	decl   *ast.FuncDecl
+	calls  []call
+	dots   []dot
+	rekeys []*types.Var // the ports on which it calls EmitKey itself
+	Features
 	effects
+}
+
+// Features says which methods of ring.Context some code calls, by itself or through other functions.
+type Features struct {
+	Forgets    bool // c.Forget
+	ReadsClock bool // c.Now or c.Stamp
+	UsesTeam   bool // a team call, such as c.For
+	Reduces    bool // a team call that gives a result, such as c.Sum
+}
+
+func (f *Features) add(more Features) {
+	*f = Features{f.Forgets || more.Forgets, f.ReadsClock || more.ReadsClock, f.UsesTeam || more.UsesTeam, f.Reduces || more.Reduces}
 }
 
 type call struct {
@@ -34,30 +43,9 @@ type dot struct {
 	length int
 }
 
-// Callee returns the function or method that a call names; nil for a conversion or a built-in.
-func (f *File) Callee(call *ast.CallExpr) *types.Func {
-	var name *ast.Ident
-	switch fun := ast.Unparen(call.Fun).(type) {
-	case *ast.Ident:
-		name = fun
-	case *ast.SelectorExpr:
-		name = fun.Sel
-	}
-	fn, _ := f.Info.Uses[name].(*types.Func)
-	return fn
-}
-
-// receiver returns the x of a call x.Method(), or nil if the call is of no method.
-func (c *checker) receiver(call *ast.CallExpr) ast.Expr {
-	if fun, ok := ast.Unparen(call.Fun).(*ast.SelectorExpr); ok && c.Info.Selections[fun] != nil {
-		return fun.X
-	}
-	return nil
-}
-
 // receiverField returns the Field of a call k.Field.Method().
 func (c *checker) receiverField(call *ast.CallExpr) *types.Var {
-	selector, ok := ast.Unparen(c.receiver(call)).(*ast.SelectorExpr)
+	selector, ok := ast.Unparen(c.Receiver(call)).(*ast.SelectorExpr)
 	if !ok {
 		return nil
 	}
@@ -96,13 +84,13 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 	}
 	switch RingFunc(fn) {
 	case "Context.Forget":
-		f.forgets = true
+		f.Forgets = true
 	case "Context.Now", "Context.Stamp":
-		f.clocks = true
+		f.ReadsClock = true
 	case "Context.For":
-		f.joins = true
+		f.UsesTeam = true
 	case "Context.Sum", "Context.Min", "Context.Max", "Context.ArgMin", "Context.ArgMax":
-		f.joins, f.reduces = true, true
+		f.UsesTeam, f.Reduces = true, true
 	case "Context.Fail":
 		if reason := constant.StringVal(c.Info.Types[e.Args[0]].Value); !slices.Contains(c.Reasons, reason) {
 			c.Reasons = append(c.Reasons, reason)
@@ -125,6 +113,7 @@ func (c *checker) order(f *function, stack []*function, done map[*function]bool)
 		start := slices.Index(stack, call.callee)
 		if start < 0 {
 			c.order(call.callee, stack, done)
+			f.add(call.callee.Features)
 			continue
 		}
 		var cycle []string

@@ -85,7 +85,7 @@ func (f *File) Bind(name string, methods ...Method) (*Kernel, error) {
 	k := *found
 	k.Name = name
 	k.Compiled = &Compiled{New: func() unsafe.Pointer { return reflect.New(receiver).UnsafePointer() }}
-	for _, in := range k.Inputs {
+	for _, in := range k.Handlers {
 		handler, err := take(byName, in.Method)
 		if err != nil {
 			return nil, err
@@ -195,9 +195,9 @@ func differRing(source types.Type, compiled reflect.Type, path string) string {
 	case name == "Out":
 		// Only a method shows T. With a constant name, the linker keeps just that method.
 		emit, _ := compiled.MethodByName("Emit")
-		return differ(typeArgument(source), emit.Type.In(2), path)
+		return differ(TypeArgument(source), emit.Type.In(2), path)
 	case name == "Table":
-		return differ(typeArgument(source), compiled.Field(0).Type.Elem(), path)
+		return differ(TypeArgument(source), compiled.Field(0).Type.Elem(), path)
 	}
 	return ""
 }

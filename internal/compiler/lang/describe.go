@@ -16,19 +16,12 @@ import (
 
 func (c *checker) describeKernels() {
 	for _, m := range c.markers {
-		name := m.named.Obj()
-		k := &Kernel{Name: name.Name(), Doc: m.doc, File: c.File, Type: m.named, Threads: m.threads, Size: int(sizes.Sizeof(m.named))}
-		k.Settings, k.Options, k.Subscribes, k.Publishes = m.settings, m.options, m.subscribes, m.publishes
+		k := &Kernel{Signature: m.Signature, File: c.File, Type: m.named}
+		k.Size = int(sizes.Sizeof(m.named))
 		if k.Size > MaxRecordBytes {
-			c.errorf(name.Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(MaxRecordBytes))
+			c.errorf(m.named.Obj().Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(MaxRecordBytes))
 		}
-		handlers := c.describeHandlers(k)
-		reached := reachable(handlers)
-		k.Forgets = slices.ContainsFunc(reached, func(f *function) bool { return f.forgets })
-		k.Clocks = slices.ContainsFunc(reached, func(f *function) bool { return f.clocks })
-		k.Joins = slices.ContainsFunc(reached, func(f *function) bool { return f.joins })
-		k.Reduces = slices.ContainsFunc(reached, func(f *function) bool { return f.reduces })
-		c.describeFields(k, m, handlers, reached)
+		c.describeFields(k, m, c.describeHandlers(k))
 		c.checkLinks(k)
 		c.Kernels = append(c.Kernels, k)
 	}
@@ -63,14 +56,16 @@ func (c *checker) describeHandlers(k *Kernel) []*function {
 			c.errorf(method.Pos(), "%s takes %s but %s takes %s; give every handler of a kernel the same state argument, named _ where it is unused",
 				method.Name(), c.spellState(own), handlers[0].obj.Name(), c.spellState(state))
 		}
+		k.add(c.functions[method].Features)
 		if !isInput {
-			k.Tick = method
+			k.Tick, k.Ticks = method, true
 			continue
 		}
 		c.claim(ports, port, method)
 		params := parameters(method)
 		writes := c.functions[method].writesTo(params[len(params)-1])
-		k.Inputs = append(k.Inputs, Input{Name: port, Method: method, Record: c.record(in, method.Pos()), Writes: writes})
+		k.Inputs = append(k.Inputs, Input{Name: port, Record: c.record(in, method.Pos())})
+		k.Handlers = append(k.Handlers, InputHandler{method, writes})
 	}
 	if !declared {
 		c.errorf(k.Type.Obj().Pos(), "%s has no input; add a method like func (k *%[1]s) OnReading(c *ring.Context, in *Reading)", k.Name)
@@ -137,21 +132,21 @@ func (c *checker) record(t types.Type, pos token.Pos) *schema.Type {
 }
 
 // describeFields sorts the fields of k's struct into outputs, tables and parameters.
-func (c *checker) describeFields(k *Kernel, marker *marker, handlers, reached []*function) {
-	fields := k.Type.Underlying().(*types.Struct)
+func (c *checker) describeFields(k *Kernel, marker *marker, handlers []*function) {
+	fields, reached := k.Type.Underlying().(*types.Struct), reachable(handlers)
 	var params []member
 	ports, tables := map[string]string{}, map[string]string{}
 	for i, m := range membersOf(fields) {
 		switch {
 		case RingType(m.Type()) == "Out":
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a port", "max")
-			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(typeArgument(m.Type()), m.Pos()), MaxEmits: c.maxEmits(m, handlers)}
+			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(TypeArgument(m.Type()), m.Pos()), MaxEmits: c.maxEmits(m, handlers)}
 			out.Rekeys = slices.ContainsFunc(reached, func(f *function) bool { return slices.Contains(f.rekeys, m.Var) })
 			c.claim(ports, out.Name, m.Var)
 			k.Outputs = append(k.Outputs, out)
 		case RingType(m.Type()) == "Table":
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a table")
-			table := Table{Name: cmp.Or(m.tags.name, snakeCase(m.Name())), Offset: m.offset, Elem: c.layout(typeArgument(m.Type())).Kind, MaxCols: shortestDot(m.Var, reached)}
+			table := Table{Name: cmp.Or(m.tags.name, snakeCase(m.Name())), Offset: m.offset, Elem: c.layout(TypeArgument(m.Type())).Kind, MaxCols: shortestDot(m.Var, reached)}
 			c.claim(tables, table.Name, m.Var)
 			k.Tables = append(k.Tables, table)
 		default:
@@ -182,7 +177,7 @@ func (c *checker) maxEmits(port member, handlers []*function) int {
 		return n
 	}
 	most := 1 // so that even a port that never emits has a ring with room
-	counter := newEmitCounter(c, port.Var)
+	counter := &emitCounter{checker: c, port: port.Var, known: map[*function]int{}}
 	for _, handler := range handlers {
 		most = max(most, counter.function(handler))
 	}

@@ -32,12 +32,12 @@ func TestDescriptor(t *testing.T) {
 	equal(t, "doc", k.Doc, "Book sums orders.")
 	equal(t, "threads", []int{k.Threads, double.Threads}, []int{128, 1})
 	equal(t, "forgets", []bool{k.Forgets, double.Forgets}, []bool{true, false})
-	equal(t, "ticks", []bool{k.Tick != nil, double.Tick != nil}, []bool{true, false})
+	equal(t, "ticks", []bool{k.Ticks, k.Tick != nil, double.Ticks, double.Tick != nil}, []bool{true, true, false, false})
 	equal(t, "size", k.Size, int(unsafe.Sizeof(book)))
 	equal(t, "state", k.State.Fields, []schema.Field{{GoName: "total", Type: schema.Scalar(schema.Float64)}})
 	equal(t, "no state", double.State, nil)
 	equal(t, "inputs", []string{k.Inputs[0].Name, k.Inputs[1].Name}, []string{"limit_order", "fill"})
-	equal(t, "writes", []bool{k.Inputs[0].Writes, k.Inputs[1].Writes}, []bool{true, false})
+	equal(t, "writes", []bool{k.Handlers[0].Writes, k.Handlers[1].Writes}, []bool{true, false})
 	equal(t, "outputs", k.Outputs, []Output{
 		{Name: "all_fills", Offset: int(unsafe.Offsetof(book.AllFills)), Record: k.Inputs[1].Record, MaxEmits: 7},
 		{Name: "totals", Offset: int(unsafe.Offsetof(book.Totals)), Record: k.Inputs[1].Record, MaxEmits: 1},

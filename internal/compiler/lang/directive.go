@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"go/ast"
+	"maps"
 	"math/bits"
 	"regexp"
 	"slices"
@@ -40,14 +41,14 @@ func (c *checker) readDirective(m *marker, line *ast.Comment) {
 		}
 	}
 	var conflicts []Conflict
-	m.options, conflicts = Resolve(m.settings)
+	m.Options, conflicts = Resolve(m.Settings)
 	for _, conflict := range conflicts {
 		c.errorf(line.Pos(), "%s", conflict.Message)
 	}
 }
 
 func (m *marker) set(key, value string) error {
-	known := append([]string{"threads", "subscribes", "publishes"}, OptionKeys()...)
+	known := append([]string{"threads", "subscribes", "publishes"}, slices.Sorted(maps.Keys(readers))...)
 	items := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 	switch {
 	case !slices.Contains(known, key):
@@ -59,16 +60,16 @@ func (m *marker) set(key, value string) error {
 		if err != nil || n < 1 || n > MaxThreads {
 			return fmt.Errorf("threads=%s: write a number from 1 to %d", value, MaxThreads)
 		}
-		m.threads = 1 << bits.Len(uint(n-1))
+		m.Threads = 1 << bits.Len(uint(n-1))
 		return nil
 	case key == "subscribes":
-		return readLinks(&m.subscribes, items)
+		return readLinks(&m.Subscribes, items)
 	case key == "publishes":
-		return readLinks(&m.publishes, items)
+		return readLinks(&m.Publishes, items)
 	case isList(key):
-		return m.settings.Set(key, items...)
+		return m.Settings.Set(key, items...)
 	}
-	return m.settings.Set(key, value)
+	return m.Settings.Set(key, value)
 }
 
 func readLinks(kernels *[]string, items []string) error {

@@ -80,19 +80,14 @@ func (c *checker) changedIn(body *ast.BlockStmt) map[types.Object]bool {
 		}
 	}
 	for node := range ast.Preorder(body) {
+		mark(Targets(node)...)
 		switch node := node.(type) {
-		case *ast.AssignStmt:
-			mark(node.Lhs...)
-		case *ast.IncDecStmt:
-			mark(node.X)
-		case *ast.RangeStmt:
-			mark(node.Key, node.Value)
 		case *ast.UnaryExpr:
 			if node.Op == token.AND {
 				mark(node.X)
 			}
 		case *ast.CallExpr:
-			if receiver := c.receiver(node); receiver != nil && pointee(parameters(c.Callee(node))[0].Type()) != nil {
+			if receiver := c.Receiver(node); receiver != nil && pointee(parameters(c.Callee(node))[0].Type()) != nil {
 				mark(receiver)
 			}
 		}
@@ -137,11 +132,7 @@ func (w *effectWalk) statements(code ast.Node) {
 		case *ast.IncDecStmt:
 			w.write(node.X)
 		case *ast.ValueSpec:
-			names := make([]ast.Expr, len(node.Names))
-			for i, name := range node.Names {
-				names[i] = name
-			}
-			w.assign(names, node.Values)
+			w.assign(Targets(node), node.Values)
 		case *ast.RangeStmt:
 			w.rangeClause(node)
 			w.statements(node.Body)
@@ -174,33 +165,28 @@ func (w *effectWalk) assign(targets, values []ast.Expr) {
 }
 
 func (w *effectWalk) rangeClause(s *ast.RangeStmt) {
-	_, overArray := indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array)
+	_, overArray := Indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array)
 	if value, _ := s.Value.(*ast.Ident); overArray && (s.Value == nil || value != nil && value.Name == "_") {
 		w.locate(s.X) // only its length is used
 	} else {
 		w.read(s.X)
 	}
-	w.write(s.Key)
-	w.write(s.Value)
+	w.assign(Targets(s), nil)
 }
 
 // read notes that e is evaluated; for a pointer, that its target is.
 func (w *effectWalk) read(e ast.Expr) {
-	if e != nil {
-		w.note(access{place: w.locate(e), expr: e, pos: e.Pos()})
-	}
+	w.note(access{place: w.locate(e), expr: e, pos: e.Pos()})
 }
 
 func (w *effectWalk) write(e ast.Expr) {
-	if e != nil {
-		w.note(access{place: w.locate(e), write: true, expr: e, pos: e.Pos()})
-	}
+	w.note(access{place: w.locate(e), write: true, expr: e, pos: e.Pos()})
 }
 
 func (w *effectWalk) note(a access) {
 	switch {
 	case a.root == nil:
-	case a.write && w.marked[indirect(a.root.Type())] != nil:
+	case a.write && w.marked[Indirect(a.root.Type())] != nil:
 		w.errorf(a.pos, "a kernel's struct is read-only, and this writes %s; keep what changes in the handler's state", w.spellAccess(a))
 	default:
 		w.accesses = append(w.accesses, a)
@@ -250,7 +236,7 @@ func (w *effectWalk) locate(e ast.Expr) place {
 
 func (w *effectWalk) call(e *ast.CallExpr) {
 	operands := e.Args
-	if receiver := w.receiver(e); receiver != nil {
+	if receiver := w.Receiver(e); receiver != nil {
 		operands = slices.Concat([]ast.Expr{receiver}, operands)
 	}
 	fn := w.Callee(e)
@@ -265,8 +251,8 @@ func (w *effectWalk) call(e *ast.CallExpr) {
 			w.read(operand)
 		}
 	}
-	if receiver := w.receiver(e); receiver != nil {
-		if owner := RingType(indirect(w.Info.TypeOf(receiver))); owner == "Context" || owner == "Out" {
+	if receiver := w.Receiver(e); receiver != nil {
+		if owner := RingType(Indirect(w.Info.TypeOf(receiver))); owner == "Context" || owner == "Out" {
 			w.lead(e.Pos(), e)
 		}
 	}

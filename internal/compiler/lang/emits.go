@@ -19,10 +19,6 @@ type emitCounter struct {
 	loop  token.Pos // the first loop that can emit and then go round again
 }
 
-func newEmitCounter(c *checker, port *types.Var) *emitCounter {
-	return &emitCounter{checker: c, port: port, known: map[*function]int{}}
-}
-
 // emitPaths is the walk of one function.
 type emitPaths struct {
 	*emitCounter
@@ -89,8 +85,7 @@ func (p *emitPaths) stmt(s ast.Stmt, label string, n int) int {
 	case *ast.ForStmt:
 		return p.loopStmt(s, s.Cond, s.Body, s.Post, label, p.calls(s.Init, n))
 	case *ast.RangeStmt:
-		assign := &ast.AssignStmt{Lhs: slices.DeleteFunc([]ast.Expr{s.Key, s.Value}, func(e ast.Expr) bool { return e == nil })}
-		return p.loopStmt(s, assign, s.Body, nil, label, p.calls(s.X, n))
+		return p.loopStmt(s, &ast.AssignStmt{Lhs: Targets(s)}, s.Body, nil, label, p.calls(s.X, n))
 	case *ast.ReturnStmt:
 		p.returned = max(p.returned, min(p.calls(s, n), MaxEmits+1))
 		return unreachable

@@ -95,26 +95,5 @@ func RingFunc(fn *types.Func) string {
 	if recv == nil {
 		return fn.Name()
 	}
-	return RingType(indirect(recv.Type())) + "." + fn.Name()
-}
-
-// pointee returns what t points to, or nil if it is not a pointer.
-func pointee(t types.Type) types.Type {
-	if pointer, ok := t.Underlying().(*types.Pointer); ok {
-		return types.Unalias(pointer.Elem())
-	}
-	return nil
-}
-
-// indirect returns what t points to, or else t.
-func indirect(t types.Type) types.Type {
-	if elem := pointee(t); elem != nil {
-		return elem
-	}
-	return types.Unalias(t)
-}
-
-// typeArgument returns the T of a ring.Out[T] or ring.Table[T].
-func typeArgument(t types.Type) types.Type {
-	return types.Unalias(t).(*types.Named).TypeArgs().At(0)
+	return RingType(Indirect(recv.Type())) + "." + fn.Name()
 }

@@ -1,5 +1,9 @@
-// Package lang reads kernels from Go source: it finds them, describes them,
-// and checks that they keep to the kernel language.
+// Package lang is the front end of the kernel language, a subset of Go. [Load] parses and type-checks one
+// file, refuses what lies outside the subset, and describes each kernel in it.
+//
+// A kernel has a [Signature], which is all that a pipeline is checked against, and an implementation, which
+// only backends read. Backends rely on what Load proves of that: every value has a fixed size, there is no heap,
+// recursion or nil pointer, a handler's emits are bounded, and the threads of a team cannot race.
 package lang
 
 import (
@@ -8,7 +12,6 @@ import (
 	"go/types"
 	"unsafe"
 
-	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -22,71 +25,29 @@ type File struct {
 	Sizes   types.Sizes
 	Kernels []*Kernel
 	Reasons []string // the distinct arguments of c.Fail; a fault names one by its index
+
+	functions map[*types.Func]*function
+	digest    func() string // of the file's tokens, computed at the first call
 }
 
-// Kernel describes one //ring:kernel type.
+// Kernel is one //ring:kernel type: a [Signature], and its [Implementation] in Go source.
 type Kernel struct {
-	Name    string // what selects it: the registered name, or else the Go type's
-	Doc     string
-	File    *File
-	Type    *types.Named
-	Threads int // the size of a message's team: a power of two, 1 for none
+	Signature
 
-	// What the directive says, which a pipeline may override.
-	Settings              Settings
-	Options               Options  // Settings, resolved
-	Subscribes, Publishes []string // the kernels that it links to directly
-
-	Size    int // of the kernel's struct, which holds Params, Outputs and Tables
-	Params  []Param
-	Inputs  []Input
-	Outputs []Output
-	Tables  []Table
-
-	State   *schema.Type // nil if the kernel is stateless
-	Tick    *types.Func  // nil if it has no Tick method
-	Forgets bool         // some handler can reach c.Forget
-	Clocks  bool         // some handler can reach c.Now or c.Stamp
-	Joins   bool         // some handler can reach a team call, such as c.For
-	Reduces bool         // some handler can reach one that gives a result, such as c.Sum
+	File     *File
+	Type     *types.Named
+	Handlers []InputHandler // one for each of Inputs
+	Tick     *types.Func    // nil unless Ticks is set
+	Features                // of all handlers together
 
 	Compiled   *Compiled // nil unless the kernel is compiled into this program
 	CUDASource string    // the text of Options.CUDA, if that is compiled in too
 }
 
-// Param is an exported field that a pipeline sets.
-type Param struct {
-	schema.Field
-	Doc string
-
-	// The bounds, which [Kernel.CheckBounds] enforces. Each is empty if there is none.
-	Min, Max           string // literals
-	MinParam, MaxParam string // the wire names of other parameters, of the same kind
-}
-
-// Input is an OnX method.
-type Input struct {
-	Name   string // of the port
+// InputHandler is the OnX method of one input port.
+type InputHandler struct {
 	Method *types.Func
-	Record *schema.Type
-	Writes bool // the handler can change its message, so it needs a copy of its own
-}
-
-// Output is a ring.Out field. The field holds the port's index in Outputs, as a uint32.
-type Output struct {
-	Name     string // of the port
-	Offset   int
-	Record   *schema.Type
-	MaxEmits int  // for one handled message or one key's tick
-	Rekeys   bool // some handler can reach EmitKey on it
-}
-
-// Table is a ring.Table field.
-type Table struct {
-	Name    string
-	Offset  int
-	Elem    schema.Kind
-	MaxCols int // the length of the shortest array passed to Dot; 0 if there is none
+	Writes bool // it can change its message, so it needs a copy of its own
 }
 
 // Compiled is a kernel's Go code, bound once so that a call needs no reflection.

@@ -10,6 +10,7 @@ import (
 	"go/types"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -50,21 +51,9 @@ func Load(path string, src []byte) (*File, error) {
 			return nil, c.errors.tidy()
 		}
 	}
-	return c.File, nil
-}
-
-// DeviceText returns a hand-written device handler's file as UTF-8 with plain line ends, however it was saved.
-func DeviceText(src []byte) (string, error) {
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(src))
-	switch {
-	case len(src) > MaxSourceBytes:
-		return "", fmt.Errorf("a device handler's file holds at most %s; put data in a ring.Table", mebibytes(MaxSourceBytes))
-	case err != nil || strings.ContainsRune(text, 0):
-		return "", errors.New("a device handler is CUDA C++ source, but this is not text; save it as UTF-8")
-	case strings.TrimSpace(text) == "":
-		return "", errors.New("the device handler's file is empty; write the handler there, or remove the option cuda")
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), nil
+	file := c.File
+	file.digest = sync.OnceValue(file.digestTokens)
+	return file, nil
 }
 
 // Kernel returns the kernel of a Go type, or nil.
@@ -80,12 +69,11 @@ func (f *File) Kernel(typeName string) *Kernel {
 // checker holds what the passes over one file learn.
 type checker struct {
 	*File
-	errors    Errors
-	markers   []*marker // in source order
-	marked    map[types.Type]*marker
-	functions map[*types.Func]*function
-	ordered   []*function // a callee stands before its callers
-	layouts   map[types.Type]*schema.Type
+	errors  Errors
+	markers []*marker // in source order
+	marked  map[types.Type]*marker
+	ordered []*function // a callee stands before its callers
+	layouts map[types.Type]*schema.Type
 }
 
 func (c *checker) errorf(pos token.Pos, format string, args ...any) {
@@ -145,9 +133,6 @@ func (c *checker) checkTypes() {
 		Defs:       map[*ast.Ident]types.Object{},
 		Uses:       map[*ast.Ident]types.Object{},
 		Selections: map[*ast.SelectorExpr]*types.Selection{},
-		Scopes:     map[ast.Node]*types.Scope{},
-		Instances:  map[*ast.Ident]types.Instance{},
-		Implicits:  map[ast.Node]types.Object{},
 	}
 	config := types.Config{Sizes: sizes, Importer: library(), Error: func(err error) {
 		var e types.Error

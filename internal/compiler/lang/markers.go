@@ -15,14 +15,9 @@ var nearDirective = regexp.MustCompile(`(?i)^(//ring:\w|/[/*]\s*ring\s*:\s*kerne
 
 // marker is a struct type that carries the directive.
 type marker struct {
-	named   *types.Named
-	syntax  *ast.StructType
-	doc     string
-	threads int
-
-	settings              Settings
-	options               Options
-	subscribes, publishes []string
+	named     *types.Named
+	syntax    *ast.StructType
+	Signature // so far only what the comment above the type says
 }
 
 func (c *checker) findMarkers() {
@@ -84,7 +79,7 @@ func (c *checker) mark(spec *ast.TypeSpec, doc *ast.CommentGroup, line *ast.Comm
 		c.errorf(spec.Pos(), "a kernel is a struct type; write type %s struct { ... }", spec.Name.Name)
 		return
 	}
-	m := &marker{named: named, syntax: syntax, doc: strings.TrimSpace(doc.Text()), threads: 1, settings: Settings{}}
+	m := &marker{named: named, syntax: syntax, Signature: Signature{Name: spec.Name.Name, Doc: strings.TrimSpace(doc.Text()), Threads: 1, Settings: Settings{}}}
 	c.readDirective(m, line)
 	c.markers = append(c.markers, m)
 	c.marked[named] = m

@@ -93,34 +93,3 @@ func (c *checker) checkBoundsAgree(m member, p *Param) {
 		c.errorf(m.Pos(), "the default of %s is above its max=%s", p.GoName, p.Max)
 	}
 }
-
-// Param returns the parameter that has a wire name, or nil.
-func (k *Kernel) Param(name string) *Param {
-	if at := slices.IndexFunc(k.Params, func(p Param) bool { return p.Name == name }); at >= 0 {
-		return &k.Params[at]
-	}
-	return nil
-}
-
-// CheckBounds says how p is out of bounds in values, which is k's struct with every parameter set.
-// It returns nil if p is not.
-func (k *Kernel) CheckBounds(p *Param, values []byte) error {
-	value := values[p.Offset:]
-	outside := func(relation, bound string) error {
-		return fmt.Errorf("%s is %s, but must be at %s %s", p.Name, schema.Format(p.Type, value), relation, bound)
-	}
-	named := func(other *Param) string {
-		return fmt.Sprintf("%s, which is %s", other.Name, schema.Format(other.Type, values[other.Offset:]))
-	}
-	switch least, most := k.Param(p.MinParam), k.Param(p.MaxParam); {
-	case p.above(p.literal(p.Min), value):
-		return outside("least", p.Min)
-	case p.above(value, p.literal(p.Max)):
-		return outside("most", p.Max)
-	case least != nil && p.above(values[least.Offset:], value):
-		return outside("least", named(least))
-	case most != nil && p.above(value, values[most.Offset:]):
-		return outside("most", named(most))
-	}
-	return nil
-}

@@ -98,7 +98,7 @@ func (s Settings) spelledOut() Settings {
 func (s Settings) options() (o Options) {
 	for key, values := range s {
 		if err := o.read(key, values); err != nil {
-			panic(fmt.Sprintf("kernel: a setting did not come through Set: %v", err))
+			panic(fmt.Sprintf("lang: a setting did not come through Set: %v", err))
 		}
 	}
 	return o

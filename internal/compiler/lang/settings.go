@@ -3,7 +3,6 @@ package lang
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -74,12 +73,9 @@ var readers = map[string]reader{
 	"cuda":             func(o *Options, text string) error { o.CUDA = text; return nil },
 }
 
-// OptionKeys returns the key of each option, sorted.
-func OptionKeys() []string { return slices.Sorted(maps.Keys(readers)) }
-
 func isList(key string) bool { return key == "backends" || key == "barriers" }
 
-// Set adds one of [OptionKeys], unless its value is wrong in itself.
+// Set adds an option, whose key must be known. It refuses a value that is wrong whatever the other options are.
 func (s Settings) Set(key string, values ...string) error {
 	if err := new(Options).read(key, values); err != nil {
 		return err

@@ -67,29 +67,10 @@ func NewInput(spec InputSpec) (*Input, error) {
 func checkRename(view View) error {
 	for _, name := range slices.Sorted(maps.Keys(view.Rename)) {
 		if view.Type.Field(name) == nil {
-			return badSpec("rename", name, "rename names %q, which %s does not declare; it has %s", name, view.Type, listNames(wireNames(view.Type)))
+			return badSpec("rename", name, "rename names %q, which %s does not declare; it has %s", name, view.Type, listNames(view.Type.WireNames()))
 		}
 	}
 	return nil
-}
-
-// wireFields returns the fields of a struct that have a name in payloads.
-func wireFields(t *schema.Type) []*schema.Field {
-	var fields []*schema.Field
-	for i := range t.Fields {
-		if t.Fields[i].Name != "" {
-			fields = append(fields, &t.Fields[i])
-		}
-	}
-	return fields
-}
-
-func wireNames(t *schema.Type) []string {
-	var names []string
-	for _, f := range wireFields(t) {
-		names = append(names, f.Name)
-	}
-	return names
 }
 
 // claim is one use of a place in the payload.
@@ -126,7 +107,7 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) error {
 func viewClaims(spec InputSpec) ([]claim, error) {
 	var claims []claim
 	for slot, view := range spec.Views {
-		for _, f := range wireFields(view.Type) {
+		for _, f := range view.Type.WireFields() {
 			name := view.nameOf(f)
 			path, err := paths(spec.Fields).of(name)
 			if err != nil {

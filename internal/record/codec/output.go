@@ -50,10 +50,10 @@ func NewOutput(spec OutputSpec) (*Output, error) {
 // compileSources returns the tree of the members to write, for a format whose payloads name their fields.
 func compileSources(spec OutputSpec) (source, error) {
 	root, fields, keep := source{kind: schema.Struct}, paths(spec.Fields), distinct(spec.Keep)
-	if err := fields.check(append(wireNames(spec.Type), keep...)); err != nil {
+	if err := fields.check(append(spec.Type.WireNames(), keep...)); err != nil {
 		return root, err
 	}
-	for _, f := range wireFields(spec.Type) {
+	for _, f := range spec.Type.WireFields() {
 		path, err := fields.of(f.Name)
 		if err != nil {
 			return root, err
@@ -135,7 +135,7 @@ func typeSource(t *schema.Type) source {
 		elem := typeSource(t.Elem)
 		s.elem = &elem
 	}
-	for _, f := range wireFields(t) {
+	for _, f := range t.WireFields() {
 		s.add(f.Name, fieldSource(f))
 	}
 	return s

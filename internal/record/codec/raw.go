@@ -61,7 +61,7 @@ func (l *rawLayout) addFields(prefix string, t *schema.Type, base int) {
 	if prefix != "" {
 		prefix += "."
 	}
-	for _, f := range wireFields(t) {
+	for _, f := range t.WireFields() {
 		if f.Count == nil {
 			l.add(prefix+f.Name, f.Type, base+f.Offset)
 			continue
@@ -210,7 +210,7 @@ func noRawPaths() error {
 
 func rawField(view View, option, name string) (*schema.Field, error) {
 	var known []string
-	for _, f := range wireFields(view.Type) {
+	for _, f := range view.Type.WireFields() {
 		if view.nameOf(f) == name {
 			return f, nil
 		}
@@ -228,7 +228,7 @@ func sameLayout(a, b View) bool {
 	if x.Kind == schema.Array {
 		return sameLayout(View{Type: x.Elem}, View{Type: y.Elem})
 	}
-	return slices.EqualFunc(wireFields(x), wireFields(y), func(f, g *schema.Field) bool {
+	return slices.EqualFunc(x.WireFields(), y.WireFields(), func(f, g *schema.Field) bool {
 		return a.nameOf(f) == b.nameOf(g) && f.Offset == g.Offset &&
 			sameCount(f.Count, g.Count) && sameLayout(View{Type: f.Type}, View{Type: g.Type})
 	})

@@ -46,7 +46,7 @@ func typeTarget(typ *schema.Type, slot int) target {
 		t.elem = &elem
 	case schema.Struct:
 		t.object = &object{}
-		for _, f := range wireFields(typ) {
+		for _, f := range typ.WireFields() {
 			t.object.add([]string{f.Name}, fieldTarget(f, slot))
 		}
 	}

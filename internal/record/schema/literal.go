@@ -139,7 +139,7 @@ func Format(t *Type, value []byte) string {
 	case k.Unsigned():
 		return strconv.FormatUint(unsignedOf(t, value), 10)
 	case k.Float():
-		return strconv.FormatFloat(floatOf(t, value), 'g', -1, 8*t.Size)
+		return strconv.FormatFloat(Number(t, value), 'g', -1, 8*t.Size)
 	case k == Duration:
 		return time.Duration(signedOf(t, value)).String()
 	case k == Time:
@@ -158,7 +158,7 @@ func Compare(t *Type, a, b []byte) int {
 	case k == Duration, k == Time, k.Signed():
 		return cmp.Compare(signedOf(t, a), signedOf(t, b))
 	case k.Float():
-		return cmp.Compare(floatOf(t, a), floatOf(t, b))
+		return cmp.Compare(Number(t, a), Number(t, b))
 	}
 	panic("schema: Compare of " + t.String() + ", which is not a scalar")
 }
@@ -176,9 +176,15 @@ func signedOf(t *Type, value []byte) int64 {
 	return int64(unsignedOf(t, value)) << spare >> spare
 }
 
-func floatOf(t *Type, value []byte) float64 {
-	if t.Kind == Float32 {
-		return float64(math.Float32frombits(uint32(unsignedOf(t, value))))
+// Number returns the integer or float at the start of value as a float64.
+func Number(t *Type, value []byte) float64 {
+	switch k := t.Kind; {
+	case k == Float32:
+		return float64(math.Float32frombits(binary.LittleEndian.Uint32(value)))
+	case k == Float64:
+		return math.Float64frombits(binary.LittleEndian.Uint64(value))
+	case k.Signed():
+		return float64(signedOf(t, value))
 	}
-	return math.Float64frombits(unsignedOf(t, value))
+	return float64(unsignedOf(t, value))
 }

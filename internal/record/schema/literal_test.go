@@ -88,7 +88,7 @@ func TestFormatThenParseIsTheIdentity(t *testing.T) {
 		case typ.Kind == Text:
 			clear(value)
 			value[0] = byte(copy(value[1:], rapid.StringN(0, -1, 63).Draw(t, "text")))
-		case typ.Kind.Float() && math.IsNaN(floatOf(typ, value)):
+		case typ.Kind.Float() && math.IsNaN(Number(typ, value)):
 			t.Skip("NaN is no literal")
 		}
 		text := Format(typ, value)

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -71,11 +72,7 @@ type projector struct {
 }
 
 func (p *projector) fields(prefix string, from, to *Type, src, dst int, rename map[string]string) error {
-	for i := range to.Fields {
-		want := &to.Fields[i]
-		if want.Name == "" {
-			continue
-		}
+	for _, want := range to.WireFields() {
 		name, renamed := rename[want.Name]
 		if !renamed {
 			name = want.Name
@@ -86,7 +83,7 @@ func (p *projector) fields(prefix string, from, to *Type, src, dst int, rename m
 				return err
 			}
 		case renamed || !want.Optional:
-			return fmt.Errorf("field %q is not published; %s has %s", prefix+name, from, wireNames(from))
+			return fmt.Errorf("field %q is not published; %s has %s", prefix+name, from, cmp.Or(strings.Join(from.WireNames(), ", "), "no fields"))
 		case want.Default != nil:
 			p.constant(dst+want.Offset, want.Default)
 		}
@@ -144,17 +141,4 @@ func (p *projector) constant(dst int, value []byte) {
 		p.Base = make([]byte, p.size)
 	}
 	copy(p.Base[dst:], value)
-}
-
-func wireNames(t *Type) string {
-	var names []string
-	for _, f := range t.Fields {
-		if f.Name != "" {
-			names = append(names, f.Name)
-		}
-	}
-	if names == nil {
-		return "no fields"
-	}
-	return strings.Join(names, ", ")
 }

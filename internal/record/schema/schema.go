@@ -93,6 +93,24 @@ func (t *Type) Field(name string) *Field {
 	return nil
 }
 
+// WireFields returns the fields of a struct that have a name on the wire.
+func (t *Type) WireFields() (fields []*Field) {
+	for i := range t.Fields {
+		if t.Fields[i].Name != "" {
+			fields = append(fields, &t.Fields[i])
+		}
+	}
+	return fields
+}
+
+// WireNames returns the name of each of [Type.WireFields].
+func (t *Type) WireNames() (names []string) {
+	for _, f := range t.WireFields() {
+		names = append(names, f.Name)
+	}
+	return names
+}
+
 // Field is one member of a struct.
 type Field struct {
 	GoName string

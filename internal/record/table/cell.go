@@ -1,7 +1,6 @@
 package table
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -12,24 +11,6 @@ import (
 )
 
 var errNotNumber = errors.New("is not a number")
-
-// cellValue returns the number in a cell's bytes.
-func cellValue(cell []byte, elem schema.Kind) float64 {
-	switch elem {
-	case schema.Float32:
-		return float64(math.Float32frombits(binary.LittleEndian.Uint32(cell)))
-	case schema.Float64:
-		return math.Float64frombits(binary.LittleEndian.Uint64(cell))
-	}
-	var word [8]byte
-	copy(word[:], cell)
-	bits := binary.LittleEndian.Uint64(word[:])
-	if elem.Signed() {
-		unused := 64 - 8*len(cell)
-		return float64(int64(bits) << unused >> unused)
-	}
-	return float64(bits)
-}
 
 // parseCell returns the bits of a written number. Its error continues a sentence about the text.
 func parseCell(text string, elem schema.Kind) (uint64, error) {

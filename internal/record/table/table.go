@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -27,18 +26,8 @@ type Table struct {
 	Norms      []float64 // each row's Euclidean length
 }
 
-// Load reads a table of finite numbers of the kind elem from a NumPy or CSV
+// Read loads a table of finite numbers of the kind elem from a NumPy or CSV
 // file, as the path's extension says. Its errors name the path.
-func Load(path string, elem schema.Kind) (*Table, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }() // it was only read
-	return Read(file, path, elem)
-}
-
-// Read is [Load] for a file that is already open.
 func Read(file fs.File, path string, elem schema.Kind) (*Table, error) {
 	info, err := file.Stat()
 	if err != nil {
@@ -76,12 +65,12 @@ func fits(rows, cols int, elem schema.Kind) bool {
 
 // measure computes the norms, and refuses what would make them meaningless.
 func (t *Table) measure() error {
-	size := schema.Scalar(t.Elem).Size
+	cell := schema.Scalar(t.Elem)
 	t.Norms = make([]float64, t.Rows)
 	values := make([]float64, t.Cols)
 	for row := range t.Rows {
 		for col := range values {
-			v := cellValue(t.Cells[(row*t.Cols+col)*size:][:size], t.Elem)
+			v := schema.Number(cell, t.Cells[(row*t.Cols+col)*cell.Size:])
 			if math.IsNaN(v) || math.IsInf(v, 0) {
 				return fmt.Errorf("element [%d, %d] is %v; a table holds only finite numbers", row, col, v)
 			}

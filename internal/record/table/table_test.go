@@ -1,14 +1,11 @@
 package table
 
 import (
-	"errors"
-	"io/fs"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -16,11 +13,11 @@ import (
 
 func load(t *testing.T, name, content string, elem schema.Kind) (*Table, error) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+	file, err := fstest.MapFS{name: {Data: []byte(content)}}.Open(name)
+	if err != nil {
 		t.Fatal(err)
 	}
-	return Load(path, elem)
+	return Read(file, name, elem)
 }
 
 func wantCells[T comparable](t *testing.T, table *Table, err error, cols int, want ...T) {
@@ -74,9 +71,6 @@ func TestFileNames(t *testing.T) {
 	wantError(t, err, "t.npz", "numpy.save")
 	_, err = load(t, "t.xlsx", "PK", schema.Int8)
 	wantError(t, err, "t.xlsx", ".npy, .csv")
-	if _, err := Load(filepath.Join(t.TempDir(), "absent.npy"), schema.Int8); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("a missing file gave %v", err)
-	}
 }
 
 func FuzzRead(f *testing.F) {
