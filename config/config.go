@@ -70,7 +70,7 @@ type Kernel struct {
 }
 
 // Option is one of a kernel's settings that its directive can also make, such as mode or max_batch.
-// It stays text, so that both places read it alike. Only a list has other than one value.
+// It stays text, so that one parser reads both. Only a list option has several values.
 type Option struct {
 	Key    Value[string]
 	Values Value[[]string]
@@ -124,12 +124,12 @@ func ParseNode(path string, src []byte, lookupEnv func(name string) (string, boo
 
 // reader turns text into nodes and nodes into a Pipeline, and collects errors on the way.
 type reader struct {
-	path      string
-	lookupEnv func(string) (string, bool)
-	lines     [][]rune
-	anchors   map[string]*Node
-	errs      Errors
-	refusals  int // counts errors, and each use of a node that has had one
+	path       string
+	lookupEnv  func(string) (string, bool)
+	lines      [][]rune
+	anchors    map[string]*Node
+	errs       Errors
+	errorCount int // counts errors, and each use of a Refused node
 }
 
 func newReader(path string, lookupEnv func(string) (string, bool)) *reader {

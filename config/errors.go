@@ -57,6 +57,6 @@ func (list Errors) Err() error {
 }
 
 func (r *reader) errorf(pos Pos, format string, args ...any) {
-	r.refusals++
+	r.errorCount++
 	r.errs = append(r.errs, Error{pos, fmt.Sprintf(format, args...)})
 }

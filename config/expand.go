@@ -8,8 +8,8 @@ import (
 )
 
 // Variables are expanded after parsing, so that their text can never become YAML.
-// But the parser would take the braces of a bare ${VAR} for a map. So the punctuation
-// of each reference crosses the parser as Unicode noncharacters, one for one.
+// But the parser would take the braces of an unquoted ${VAR} for a map. So the punctuation
+// in each reference is masked during parsing: replaced, one for one, by Unicode noncharacters.
 const (
 	punctuation = "{}[],:# "
 	firstMask   = '\ufdd0'

@@ -13,7 +13,8 @@ type setting struct {
 	read func(r *reader, e Entry)
 }
 
-func into[T any](key string, field *Value[T], read form[T]) setting {
+// into returns the setting that reads a key's value into field.
+func into[T any](key string, field *Value[T], read valueReader[T]) setting {
 	return setting{key, func(r *reader, e Entry) {
 		if value, ok := read(r, key, e.Value); ok {
 			*field = Value[T]{value, e.Value.Pos}
@@ -22,7 +23,7 @@ func into[T any](key string, field *Value[T], read form[T]) setting {
 }
 
 // option is a kernel's key whose value stays text.
-func option(key string, k *Kernel, read form[[]string]) setting {
+func option(key string, k *Kernel, read valueReader[[]string]) setting {
 	return setting{key, func(r *reader, e Entry) {
 		if values, ok := read(r, key, e.Value); ok {
 			k.Options = append(k.Options, Option{e.Key, Value[[]string]{values, e.Value.Pos}})
@@ -121,14 +122,14 @@ func (r *reader) pipeline(root *Node) *Pipeline {
 	return p
 }
 
-// each reads the entries under topics, kernels or stages. A fault in one is not a fault of the whole.
+// each reads the entries under topics, kernels or stages. An error in one entry does not make the pipeline Faulty.
 func each[T any](r *reader, e Entry, read func(Entry) T) []T {
 	if e.Value.Kind == List {
 		r.errorf(e.Value.Pos, "%s is a map from names to settings, not a list; write NAME: in place of each dash", e.Key.V)
 		return nil
 	}
 	all, _ := entries(r, e.Key.V, e.Value)
-	defer func(refusals int) { r.refusals = refusals }(r.refusals)
+	defer func(refusals int) { r.errorCount = refusals }(r.errorCount)
 	var list []T
 	for _, entry := range all {
 		list = append(list, read(entry))
@@ -168,9 +169,9 @@ func storage(r *reader, key string, n *Node) (s Storage, ok bool) {
 	return s, ok
 }
 
-// settings reads the entries of one map, and reports whether it took them all.
+// settings reads the entries of one map, and reports whether all were valid.
 func (r *reader) settings(what string, all []Entry, settings []setting) bool {
-	before := r.refusals
+	before := r.errorCount
 	known := keysOf(settings)
 	for _, e := range all {
 		if i := slices.Index(known, e.Key.V); i >= 0 {
@@ -179,7 +180,7 @@ func (r *reader) settings(what string, all []Entry, settings []setting) bool {
 			r.errorf(e.Key.Pos, "%s has no key %q; %s", what, e.Key.V, adviceForKey(e.Key.V, known))
 		}
 	}
-	return r.refusals == before
+	return r.errorCount == before
 }
 
 func adviceForKey(key string, known []string) string {

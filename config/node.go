@@ -65,7 +65,7 @@ func (r *reader) refuse(pos Pos, format string, args ...any) *Node {
 	return &Node{Pos: pos}
 }
 
-// node converts a parsed value. One that is left out has no place of its own, and takes owner's.
+// node converts a parsed value. An omitted value has no position, so it gets owner, that of its key or list.
 func (r *reader) node(parsed ast.Node, owner Pos) *Node {
 	if parsed == nil || parsed.Type() == ast.NullType {
 		return &Node{Pos: owner, Kind: Null}

@@ -58,8 +58,8 @@ func (r *reader) document(src []byte, ifEmpty string) *Node {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// prepare returns the text for the parser, with every character in its line and column.
-// It drops blanks that mean nothing, since the parser trips over tabs among them.
+// prepare returns the text for the parser, with every character still at its line and column.
+// It drops trailing blanks and turns tabs before a comment into spaces, since the parser fails on tabs there.
 func (r *reader) prepare(text string) string {
 	var prepared strings.Builder
 	for i, line := range strings.Split(lineEnds.Replace(text), "\n") {
@@ -89,12 +89,12 @@ func (r *reader) prepare(text string) string {
 
 func isForbidden(c rune) bool { return c < ' ' && c != '\t' || isMask(c) }
 
-// checkTokens refuses what the parser would drop without a word, or spend too long on.
+// checkTokens refuses a second document, which the parser would drop silently, and input that would take it too long.
 func (r *reader) checkTokens(tokens token.Tokens) bool {
 	var (
 		depth, entries int
-		begun          bool         // the first document
-		end            *token.Token // of the first document
+		begun          bool         // the first document has begun
+		end            *token.Token // where the first document ends
 	)
 	for _, t := range tokens {
 		switch t.Type {

@@ -10,12 +10,12 @@ import (
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
-// A form reads the value of a key, or reports what the key takes.
-type form[T any] func(r *reader, key string, n *Node) (value T, ok bool)
+// A valueReader reads the value of a key, or reports what the key takes.
+type valueReader[T any] func(r *reader, key string, n *Node) (value T, ok bool)
 
 func (r *reader) wrongForm(key string, n *Node, want string) {
 	if n.Kind == Refused {
-		r.refusals++
+		r.errorCount++
 		return
 	}
 	r.errorf(n.Pos, "%s takes %s, but has %s", key, want, n)

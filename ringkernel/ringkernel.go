@@ -65,7 +65,8 @@ func Register(name, filename string, source []byte, handlers ...Handler) error {
 	return catalog.RegisterCompiled(k, source)
 }
 
-// deviceText allows none even if the directive names one: a pipeline that uses the kernel by its file finds it there.
+// deviceText returns the text of the device handler that was given to Register, if any. Giving none is allowed
+// even if the directive names one, since a pipeline that uses the kernel by its path reads that file itself.
 func deviceText(k *lang.Kernel, given [][]byte) (string, error) {
 	switch {
 	case len(given) == 0:

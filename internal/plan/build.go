@@ -11,6 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/record/table"
 )
 
@@ -40,25 +41,25 @@ const (
 	defaultMaxHops  = 16
 )
 
-// builder checks a pipeline while it makes the plan. It goes on after an error, but
-// skips each check whose facts the error took away, so that one mistake gives one message.
+// builder checks a pipeline while it makes the plan. It goes on after an error, but skips
+// each check that depends on what the error left unknown, so that one mistake gives one message.
 type builder struct {
 	file *config.Pipeline
 	dir  string // of the pipeline file
 	opts Options
 
-	topics  []*topic // in the file's order
-	units   []*unit  // in the file's order until sorted, then publishers first
-	groups  []*group // by name until sorted, then publishers first
-	edges   []*edge
-	sources []*source
+	topics      []*topic      // in the file's order
+	kernels     []*kernelNode // in the file's order until sorted, then publishers first
+	stages      []*stageNode  // by name until sorted, then publishers first
+	edges       []*edge
+	stageInputs []*stageInput
 
-	// miswired says that a binding may be missing, so a topic that looks idle need not be.
-	miswired bool
-	// linkRefused says that a direct link is missing, so a kernel that has no input need not lack one.
+	// wiringBroken says that an error may have lost a binding, so a topic or stage that looks unused is not reported.
+	wiringBroken bool
+	// linkRefused says that an error lost a direct link, so a kernel with no input is not reported.
 	linkRefused bool
 
-	kernelFiles map[string]*lang.File // nil for one that failed
+	kernelFiles map[string]*lang.File // by path; nil for a file that failed to load
 	tables      map[tableKey]*table.Table
 
 	tableDigests map[*table.Table]string
@@ -71,40 +72,40 @@ func newBuilder(file *config.Pipeline, dir string, opts Options) *builder {
 		file:         file,
 		dir:          dir,
 		opts:         opts,
-		miswired:     file.Faulty && len(file.Kernels) == 0,
+		wiringBroken: file.Faulty && len(file.Kernels) == 0,
 		kernelFiles:  map[string]*lang.File{},
 		tables:       map[tableKey]*table.Table{},
 		tableDigests: map[*table.Table]string{},
 	}
 }
 
-// build returns a plan that is whole only if there were no errors.
+// build returns a plan, which is complete only if there were no errors.
 func (b *builder) build() *Plan {
 	plan := &Plan{
 		Name:        b.file.Name.V,
-		DeadSubject: "ring." + b.file.Name.V + ".dead",
+		DeadSubject: names.DeadLetters(b.file.Name.V),
 		MaxDrift:    cmp.Or(b.duration("max_drift", b.file.MaxDrift, minDuration), defaultMaxDrift),
 		Lease:       cmp.Or(b.duration("lease", b.file.Lease, minLease), defaultLease),
 		Storage:     b.newStorage(),
 	}
-	if !b.checkOutline() || !b.readEntries() {
+	if !b.checkTopLevel() || !b.readEntries() {
 		return plan
 	}
 	b.markFeedback()
-	b.sortFlow()
-	b.traceSources()
+	b.sortGraphs()
+	b.traceInputs()
 	b.checkRekeying()
-	b.checkMeetings()
+	b.checkPathsMeeting()
 
 	plan.Links, plan.Kept = b.planLinks(), b.keptFields()
-	for _, g := range b.groups {
-		plan.Stages = append(plan.Stages, g.Stage)
-		b.layRings(g)
-		g.sizeRings()
+	for _, stage := range b.stages {
+		plan.Stages = append(plan.Stages, stage.Stage)
+		b.assignRings(stage)
+		stage.sizeRings()
 	}
 	b.bindSubjects(plan)
 	if plan.Storage != nil {
-		b.planStored(plan)
+		b.planStreamSubjects(plan)
 	}
 	b.planOutputs()
 	b.planInputs()
@@ -115,27 +116,27 @@ func (b *builder) build() *Plan {
 	return plan
 }
 
-// readEntries checks each topic, kernel and stage by itself, and reports whether it has joined them in a graph.
+// readEntries checks each topic, kernel and stage by itself, and joins them in a graph. It returns false if the graph is too large.
 func (b *builder) readEntries() bool {
 	for _, entry := range b.file.Topics {
 		b.topics = append(b.topics, b.newTopic(entry))
 	}
 	for _, entry := range b.file.Kernels {
-		b.units = append(b.units, b.newUnit(entry))
+		b.kernels = append(b.kernels, b.newKernel(entry))
 	}
 	b.linkDirectly()
-	for _, u := range b.units {
-		b.bind(u)
+	for _, k := range b.kernels {
+		b.bind(k)
 	}
 	for _, t := range b.topics {
 		b.checkRole(t)
 	}
-	b.groupUnits()
-	return b.joinUnits()
+	b.assignStages()
+	return b.addEdges()
 }
 
-// checkOutline checks the top level, and reports whether there is a graph to check.
-func (b *builder) checkOutline() bool {
+// checkTopLevel checks the name and the numbers of entries, and reports whether there is a graph to check.
+func (b *builder) checkTopLevel() bool {
 	file := b.file
 	if file.Name.Set() {
 		b.checkName("pipeline", file.Name)
@@ -162,7 +163,7 @@ func (b *builder) checkOutline() bool {
 
 var safeName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
-// checkName keeps to names that need no escaping in a subject, a stream's name, a label or C++.
+// checkName refuses a name that would need escaping in a subject, a stream's name, a metric label or C++.
 func (b *builder) checkName(what string, name config.Value[string]) {
 	if !safeName.MatchString(name.V) || len(name.V) > maxNameBytes {
 		b.errorf(name.Pos, "%q cannot name a %s; write 1 to %d of the letters A to Z and a to z, digits, _ and -", name.V, what, maxNameBytes)

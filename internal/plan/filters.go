@@ -6,7 +6,7 @@ import (
 )
 
 // Matches reports whether a NATS filter matches a subject. It does not allocate.
-// The subject may be a filter too, and is then matched if all that it matches is.
+// The subject may be a filter too: it then matches if every subject that it matches does.
 func Matches(filter, subject string) bool {
 	for {
 		want, filterRest, filterGoesOn := strings.Cut(filter, ".")
@@ -23,7 +23,7 @@ func Matches(filter, subject string) bool {
 	}
 }
 
-// Cover returns the filters that no other one covers, sorted and each once. They match what all of filters do.
+// Cover returns the filters that no other one covers, sorted and each once. Together they match the same subjects as all of filters.
 // In a durable pipeline, lint has made sure that no two of those for one stage's captured inputs overlap.
 func Cover(filters []string) []string {
 	all := slices.Compact(slices.Sorted(slices.Values(filters)))
@@ -46,11 +46,11 @@ func overlaps(x, y string) bool {
 	return len(xs) == len(ys)
 }
 
-// storedAs returns filters that match all that an input reads or an output can publish. They are
+// streamFilters returns filters that match all that an input reads or an output can publish. They are
 // exact, unless a key of any number of tokens stands before another token, which no filter can say.
-func (t *topic) storedAs() []string {
+func (t *topic) streamFilters() []string {
 	switch {
-	case t.role == input && t.template != nil:
+	case t.role == roleInput && t.template != nil:
 		return []string{t.template.Filter()}
 	case t.output == nil:
 		return nil
@@ -68,7 +68,7 @@ func (t *topic) storedAs() []string {
 func (t *topic) filterFrom(in *topic) string {
 	key := in.template.Filter()
 	switch {
-	case t.placesParts():
+	case t.usesKeyParts():
 		if slices.Contains(in.keyParts(), wholeKey) {
 			return t.template.Filter()
 		}

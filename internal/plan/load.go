@@ -20,7 +20,7 @@ type Options struct {
 	// FS holds the pipeline file, kernel files and tables. If it is nil, the operating system does.
 	FS fs.FS
 
-	// MemoryBudget is the most bytes that one partition's rings, state and tables may take. 0 means [DefaultMemoryBudget].
+	// MemoryBudget is the most bytes that one partition's rings, state and tables may take. 0 means 16 GiB.
 	MemoryBudget int64
 
 	// WithoutJetStream checks the file as it is written, but plans it for core NATS, as tests run it:
@@ -31,8 +31,8 @@ type Options struct {
 	AnyBackend bool
 }
 
-// DefaultMemoryBudget is the same on every machine, so that lint gives one answer everywhere.
-const DefaultMemoryBudget = 16 << 30
+// defaultMemoryBudget is the same on every machine, so that lint gives one answer everywhere.
+const defaultMemoryBudget = 16 << 30
 
 // Load checks the pipeline file at path. If the file can be read, an error is a [config.Errors].
 func Load(path string, opts Options) (*Plan, error) {
@@ -55,22 +55,22 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	b.errs, _ = errors.AsType[config.Errors](err)
 	plan := b.build()
 	if b.errs == nil {
-		for _, g := range b.groups {
-			b.checkMemory(g, cmp.Or(opts.MemoryBudget, DefaultMemoryBudget))
+		for _, stage := range b.stages {
+			b.checkMemory(stage, cmp.Or(opts.MemoryBudget, defaultMemoryBudget))
 		}
 	}
 	if b.errs != nil {
-		return nil, read.hide(b.errs).Err()
+		return nil, read.redact(b.errs).Err()
 	}
 	if opts.AnyBackend {
-		plan.liftBackends()
+		plan.allowAllBackends()
 	}
 	if opts.WithoutJetStream {
-		plan.leaveJetStream()
+		plan.dropJetStream()
 	} else if plan.Storage != nil {
 		b.digestStages(plan)
 	}
-	plan.Warnings, _ = errors.AsType[config.Errors](read.hide(b.warnings).Err())
+	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil
 }
 

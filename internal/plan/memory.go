@@ -8,45 +8,45 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
-// checkMemory refuses a stage if one partition needs more than the budget. The
-// graph must be whole, so that its kernels are the stage's units, in order.
-func (b *builder) checkMemory(g *group, budget int64) {
-	need, err := g.Graph.Footprint()
+// checkMemory refuses a stage if one partition needs more than the budget. Call it only if there
+// were no errors: it takes the graph's kernels to be the stage's, in the same order.
+func (b *builder) checkMemory(stage *stageNode, budget int64) {
+	need, err := stage.Graph.Footprint()
 	switch {
 	case err != nil:
-		b.errorf(g.units[firstUnbounded(g.Graph)].Name.Pos, "%v", err)
+		b.errorf(stage.kernels[firstOversized(stage.Graph)].Name.Pos, "%v", err)
 		return
 	case int64(need.Total()) <= budget:
 		return
 	}
 	who, pos := "the pipeline", b.file.Name.Pos
-	if len(b.groups) > 1 || g.Partitions > 1 {
-		who, pos = fmt.Sprintf("each partition of stage %q", g.Name), g.entry.Name.Pos
+	if len(b.stages) > 1 || stage.Partitions > 1 {
+		who, pos = fmt.Sprintf("each partition of stage %q", stage.Name), stage.entry.Name.Pos
 	}
 	cause := fmt.Sprintf("%s needs %s of memory, but its budget is %s", who, sizeText(int64(need.Total())), sizeText(budget))
 	fixed := need.Tables + need.Image
 	switch rings := need.Total() - need.State - fixed; max(need.State, fixed, rings) {
 	case need.State:
-		u := slices.MaxFunc(g.units, func(x, y *unit) int { return cmp.Compare(x.stateBytes(), y.stateBytes()) })
-		b.errorf(cmp.Or(u.MaxKeys.Pos, u.Name.Pos), "%s; kernel %q holds %d keys of %d bytes, so give it a lower max_keys",
-			cause, u.Name.V, u.planned.KeyBound(), u.planned.EntryStride())
+		k := slices.MaxFunc(stage.kernels, func(x, y *kernelNode) int { return cmp.Compare(x.stateBytes(), y.stateBytes()) })
+		b.errorf(cmp.Or(k.MaxKeys.Pos, k.Name.Pos), "%s; kernel %q holds %d keys of %d bytes, so give it a lower max_keys",
+			cause, k.Name.V, k.planned.KeyBound(), k.planned.EntryStride())
 	case fixed:
 		b.errorf(pos, "%s; tables and parameters take %s, so use smaller tables", cause, sizeText(int64(fixed)))
 	default:
 		b.errorf(pos, "%s; rings take %s, since each holds all that one input or tick can cause, so emit fewer or smaller records%s",
-			cause, sizeText(int64(rings)), queueAdvice(g))
+			cause, sizeText(int64(rings)), queueAdvice(stage))
 	}
 }
 
-func queueAdvice(g *group) string {
-	if slices.ContainsFunc(g.Graph.Rings, func(r executor.Ring) bool { return r.Capacity > 0 }) {
+func queueAdvice(stage *stageNode) string {
+	if slices.ContainsFunc(stage.Graph.Rings, func(r executor.Ring) bool { return r.Capacity > 0 }) {
 		return ", or ask for a shorter queue than the kernels' options or domains do"
 	}
 	return ""
 }
 
-// firstUnbounded returns the kernel with which g can no longer be laid out.
-func firstUnbounded(g *executor.Graph) int {
+// firstOversized returns the index of the kernel that makes g too large to lay out.
+func firstOversized(g *executor.Graph) int {
 	for i := range g.Kernels {
 		prefix := executor.Graph{Kernels: g.Kernels[:i+1], Rings: g.Rings}
 		if _, err := prefix.Footprint(); err != nil {
@@ -56,7 +56,7 @@ func firstUnbounded(g *executor.Graph) int {
 	return 0
 }
 
-func (u *unit) stateBytes() int { return u.planned.KeyBound() * u.planned.EntryStride() }
+func (k *kernelNode) stateBytes() int { return k.planned.KeyBound() * k.planned.EntryStride() }
 
 func sizeText(bytes int64) string {
 	if bytes < 1<<30 {

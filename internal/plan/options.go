@@ -12,29 +12,29 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// readOptions lays a unit's options over those of its kernel's directive.
-func (b *builder) readOptions(u *unit) {
+// readOptions resolves a kernel's options: those in the pipeline file override those in its directive.
+func (b *builder) readOptions(k *kernelNode) {
 	written := lang.Settings{}
-	for _, o := range u.Options {
+	for _, o := range k.Options {
 		if err := written.Set(o.Key.V, o.Values.V...); err != nil {
 			b.errorf(o.Values.Pos, "%v", err)
 		}
 	}
-	options, conflicts := lang.Resolve(u.def.Settings, written)
-	if len(written) == len(u.Options) && !u.Faulty {
+	options, conflicts := lang.Resolve(k.signature.Settings, written)
+	if len(written) == len(k.Options) && !k.Faulty {
 		for _, c := range conflicts {
-			b.errorf(u.place(c.Key), "%s", c.Message)
+			b.errorf(k.optionPos(c.Key), "%s", c.Message)
 		}
 	}
-	u.planned.Options, u.planned.MaxBatch = options, options.MaxBatch
+	k.planned.Options, k.planned.MaxBatch = options, options.MaxBatch
 	if options.CUDA != "" {
-		u.planned.CUDASource = b.readDeviceHandler(u)
+		k.planned.CUDASource = b.readDeviceHandler(k)
 	}
 }
 
-// written returns where the pipeline file sets one of a unit's options, if it does.
-func (u *unit) written(key string) (config.Pos, bool) {
-	for _, o := range u.Options {
+// writtenAt returns where the pipeline file sets one of the kernel's options, if it does.
+func (k *kernelNode) writtenAt(key string) (config.Pos, bool) {
+	for _, o := range k.Options {
 		if o.Key.V == key {
 			return o.Values.Pos, true
 		}
@@ -42,53 +42,53 @@ func (u *unit) written(key string) (config.Pos, bool) {
 	return config.Pos{}, false
 }
 
-// place returns where to report an option: at its value, or else at the use that brings it.
-func (u *unit) place(key string) config.Pos {
-	pos, _ := u.written(key)
-	return cmp.Or(pos, u.Use.Pos)
+// optionPos returns where to report an option: at its value or, if it comes from the directive, at the entry's use.
+func (k *kernelNode) optionPos(key string) config.Pos {
+	pos, _ := k.writtenAt(key)
+	return cmp.Or(pos, k.Use.Pos)
 }
 
-// readDeviceHandler returns the text of a unit's cuda file, which is relative to the file that names it.
-func (b *builder) readDeviceHandler(u *unit) string {
-	name := u.planned.Options.CUDA
+// readDeviceHandler returns the text of a kernel's cuda file, which is relative to the file that names it.
+func (b *builder) readDeviceHandler(k *kernelNode) string {
+	name := k.planned.Options.CUDA
 	path, base := b.locate(name), "the pipeline file"
-	if _, inPipeline := u.written("cuda"); !inPipeline {
-		if u.file == "" {
-			if u.impl.BuiltInCUDA() == "" {
-				b.errorf(u.Use.Pos, "%s is compiled in without its device handler %s; pass ringkernel.CUDA(source) to Register, or name the file here with cuda: FILE", u.def.Name, name)
+	if _, inPipeline := k.writtenAt("cuda"); !inPipeline {
+		if k.file == "" {
+			if k.impl.BuiltInCUDA() == "" {
+				b.errorf(k.Use.Pos, "%s is compiled in without its device handler %s; pass ringkernel.CUDA(source) to Register, or name the file here with cuda: FILE", k.signature.Name, name)
 			}
-			return u.impl.BuiltInCUDA()
+			return k.impl.BuiltInCUDA()
 		}
-		path, base = locate(filepath.Dir(u.file), name), "the kernel's file"
+		path, base = locate(filepath.Dir(k.file), name), "the kernel's file"
 	}
 	src, err := b.opts.readFile(path, lang.MaxSourceBytes+1)
 	if err != nil {
-		b.errorf(u.place("cuda"), "cannot read the device handler: %v; its path is relative to %s", err, base)
+		b.errorf(k.optionPos("cuda"), "cannot read the device handler: %v; its path is relative to %s", err, base)
 		return ""
 	}
 	text, err := lang.DeviceText(src)
 	if err != nil {
-		b.errorf(u.place("cuda"), "%s: %v", name, err)
+		b.errorf(k.optionPos("cuda"), "%s: %v", name, err)
 	}
 	return text
 }
 
-// checkDeviceHandler refuses a file that plainly lacks a handler, which no machine without a GPU would otherwise find.
-func (b *builder) checkDeviceHandler(u *unit) {
-	if u.planned.CUDASource == "" {
+// checkDeviceHandler refuses a cuda file that plainly lacks a function. Without this check, only a machine with a GPU would notice.
+func (b *builder) checkDeviceHandler(k *kernelNode) {
+	if k.planned.CUDASource == "" {
 		return
 	}
 	var ports []int
-	for _, l := range known(u.in) {
-		ports = append(ports, l.port)
+	for _, bind := range withKnownPorts(k.in) {
+		ports = append(ports, bind.port)
 	}
-	if name := u.impl.MissingInCUDA(u.planned.CUDASource, ports); name != "" {
-		b.errorf(u.place("cuda"), "%s has no function %s; it needs a __device__ function for each subscribed handler of %s, and for Tick, under the same name",
-			u.planned.Options.CUDA, name, u.def.Name)
+	if name := k.impl.MissingInCUDA(k.planned.CUDASource, ports); name != "" {
+		b.errorf(k.optionPos("cuda"), "%s has no function %s; it needs a __device__ function for each subscribed handler of %s, and for Tick, under the same name",
+			k.planned.Options.CUDA, name, k.signature.Name)
 	}
 }
 
-// Forbidding returns the name of a kernel whose backends leave one out, or nothing if there is none.
+// Forbidding returns the name of a kernel that does not allow the backend, or "" if all do.
 func (s *Stage) Forbidding(backend string) string {
 	for i := range s.Graph.Kernels {
 		if k := &s.Graph.Kernels[i]; !k.Options.Allows(backend) {
@@ -98,43 +98,43 @@ func (s *Stage) Forbidding(backend string) string {
 	return ""
 }
 
-// checkBackends refuses a stage that has nowhere to run.
-func (b *builder) checkBackends(g *group) {
+// checkBackends refuses a stage if no backend is allowed by the stage and by all of its kernels.
+func (b *builder) checkBackends(stage *stageNode) {
 	left := slices.Clone(lang.Backends)
 	var narrowing []string
-	for _, u := range g.units {
-		options := u.planned.Options
+	for _, k := range stage.kernels {
+		options := k.planned.Options
 		if len(options.Backends) == 0 {
 			continue
 		}
 		own, before := suggest.Or(options.Backends), suggest.Or(left)
 		left = slices.DeleteFunc(left, func(backend string) bool { return !options.Allows(backend) })
 		switch {
-		case g.Backend != "" && !options.Allows(g.Backend):
-			b.errorf(u.place("backends"), "kernel %q runs only on %s, but stage %q has backend: %s (line %d); change one of the two, or move the kernel to another stage",
-				u.Name.V, own, g.Name, g.Backend, g.entry.Backend.Pos.Line)
+		case stage.Backend != "" && !options.Allows(stage.Backend):
+			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but stage %q has backend: %s (line %d); change one of the two, or move the kernel to another stage",
+				k.Name.V, own, stage.Name, stage.Backend, stage.entry.Backend.Pos.Line)
 			return
 		case len(left) == 0:
-			b.errorf(u.place("backends"), "kernel %q runs only on %s, but shares stage %q with %s, which keeps it to %s; move one to another stage",
-				u.Name.V, own, g.Name, strings.Join(narrowing, " and "), before)
+			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but shares stage %q with %s, which keeps it to %s; move one to another stage",
+				k.Name.V, own, stage.Name, strings.Join(narrowing, " and "), before)
 			return
 		}
-		narrowing = append(narrowing, u.Name.V)
+		narrowing = append(narrowing, k.Name.V)
 	}
 }
 
 // sizeRings gives each ring the longest queue that its writer or a reader asks for.
 // The rings that the ingress writes advance together, so they all get the same.
-func (g *group) sizeRings() {
-	rings := g.Graph.Rings
+func (stage *stageNode) sizeRings() {
+	rings := stage.Graph.Rings
 	fromKernel := make([]bool, len(rings))
-	for _, k := range g.Graph.Kernels {
+	for _, k := range stage.Graph.Kernels {
 		for _, r := range k.Outputs {
 			rings[r].Capacity, fromKernel[r] = k.Options.OutputQueue, true
 		}
 	}
 	window := 0
-	for _, k := range g.Graph.Kernels {
+	for _, k := range stage.Graph.Kernels {
 		for _, in := range k.Inputs {
 			rings[in.Ring].Capacity = max(rings[in.Ring].Capacity, k.Options.InputQueue)
 			if !fromKernel[in.Ring] {
@@ -149,39 +149,40 @@ func (g *group) sizeRings() {
 	}
 }
 
-// byteLimit is max_input_bytes or max_output_bytes.
+// byteLimit describes one of the options max_input_bytes and max_output_bytes, so that the same code checks both.
 type byteLimit struct {
-	key, idle string
-	role      role
-	of        func(*unit) int
-	bindings  func(*unit) []*binding
-	record    func(*binding) int
+	key, whyUnused string
+	role           role
+	of             func(*kernelNode) int
+	bindings       func(*kernelNode) []*binding
+	record         func(*binding) int
 }
 
 var (
 	inputLimit = byteLimit{
-		"max_input_bytes", "reads nothing from NATS", input, func(u *unit) int { return u.planned.Options.MaxInputBytes },
-		func(u *unit) []*binding { return u.in }, func(l *binding) int { return l.taken().Size },
+		"max_input_bytes", "reads nothing from NATS", roleInput, func(k *kernelNode) int { return k.planned.Options.MaxInputBytes },
+		func(k *kernelNode) []*binding { return k.in }, func(bind *binding) int { return bind.inputRecord().Size },
 	}
 	outputLimit = byteLimit{
-		"max_output_bytes", "publishes nothing to NATS", output, func(u *unit) int { return u.planned.Options.MaxOutputBytes },
-		func(u *unit) []*binding { return u.out }, func(l *binding) int { return l.emitted().Size },
+		"max_output_bytes", "publishes nothing to NATS", roleOutput, func(k *kernelNode) int { return k.planned.Options.MaxOutputBytes },
+		func(k *kernelNode) []*binding { return k.out }, func(bind *binding) int { return bind.outputRecord().Size },
 	}
 )
 
-// agreedBytes returns the limit on a topic's messages in one stage, where each message is read or written once for all kernels.
-func (b *builder) agreedBytes(limit byteLimit, bindings []*binding, g *group) int {
-	var first *unit
-	for _, l := range known(bindings) {
-		switch u, bytes := l.unit, limit.of(l.unit); {
-		case u.group != g || bytes == 0:
-		case l.topic.format.FixedSize() && bytes < limit.record(l):
-			b.errorf(u.place(limit.key), "%s is %d, but a %s message of topic %q has %d bytes; raise it", limit.key, bytes, l.topic.format, l.topic.Name.V, limit.record(l))
+// sharedByteLimit returns the limit on a topic's messages in one stage. It refuses kernels that
+// disagree on it, since a stage reads or writes each message once for all of them.
+func (b *builder) sharedByteLimit(limit byteLimit, bindings []*binding, stage *stageNode) int {
+	var first *kernelNode
+	for _, bind := range withKnownPorts(bindings) {
+		switch k, bytes := bind.kernel, limit.of(bind.kernel); {
+		case k.stage != stage || bytes == 0:
+		case bind.topic.format.FixedSize() && bytes < limit.record(bind):
+			b.errorf(k.optionPos(limit.key), "%s is %d, but a %s message of topic %q has %d bytes; raise it", limit.key, bytes, bind.topic.format, bind.topic.Name.V, limit.record(bind))
 		case first == nil:
-			first = u
+			first = k
 		case bytes != limit.of(first):
-			b.errorf(u.place(limit.key), "%s is %d here and %d for kernel %q, but they share the messages of topic %q; give them the same",
-				limit.key, bytes, limit.of(first), first.Name.V, l.topic.Name.V)
+			b.errorf(k.optionPos(limit.key), "%s is %d here and %d for kernel %q, but they share the messages of topic %q; give them the same",
+				limit.key, bytes, limit.of(first), first.Name.V, bind.topic.Name.V)
 		}
 	}
 	if first == nil {
@@ -190,13 +191,13 @@ func (b *builder) agreedBytes(limit byteLimit, bindings []*binding, g *group) in
 	return limit.of(first)
 }
 
-// checkLimitsApply refuses a limit on messages that a kernel does not have. A directive's
-// is allowed, since its author cannot know how each pipeline will wire the kernel.
-func (b *builder) checkLimitsApply(u *unit) {
+// checkLimitsApply refuses a byte limit on a kernel that reads, or writes, nothing on NATS. A limit in a
+// directive is allowed, since its author cannot know how each pipeline will wire the kernel.
+func (b *builder) checkLimitsApply(k *kernelNode) {
 	for _, limit := range []byteLimit{inputLimit, outputLimit} {
-		applies := slices.ContainsFunc(limit.bindings(u), func(l *binding) bool { return l.topic.role == limit.role || l.topic.role == unclear })
-		if pos, written := u.written(limit.key); written && !applies && !b.miswired {
-			b.errorf(pos, "%s has no effect, because kernel %q %s; move it to a kernel that does", limit.key, u.Name.V, limit.idle)
+		applies := slices.ContainsFunc(limit.bindings(k), func(bind *binding) bool { return bind.topic.role == limit.role || bind.topic.role == roleUnknown })
+		if pos, written := k.writtenAt(limit.key); written && !applies && !b.wiringBroken {
+			b.errorf(pos, "%s has no effect, because kernel %q %s; move it to a kernel that does", limit.key, k.Name.V, limit.whyUnused)
 		}
 	}
 }
@@ -206,20 +207,20 @@ func (b *builder) checkMessaging(e *edge) {
 	if e.crosses() || e.from.port == noPort {
 		return
 	}
-	from, to := e.from.unit, e.to.unit
+	from, to := e.from.kernel, e.to.kernel
 	cause, advice := "", "write auto for one of the two"
 	for _, other := range b.edges {
-		for _, u := range []*unit{from, other.to.unit} {
-			if other.from.unit == from && other.from.port == e.from.port && !other.crosses() && u.planned.Options.Messaging == lang.MessagingHost {
-				cause = fmt.Sprintf("kernel %q says host", u.Name.V)
+		for _, k := range []*kernelNode{from, other.to.kernel} {
+			if other.from.kernel == from && other.from.port == e.from.port && !other.crosses() && k.planned.Options.Messaging == lang.MessagingHost {
+				cause = fmt.Sprintf("kernel %q says host", k.Name.V)
 			}
 		}
 	}
-	if from.group.Graph.Rings[e.from.ring()].Egress {
+	if from.stage.Graph.Rings[e.from.ring()].Egress {
 		cause, advice = "it also leaves the stage", "write auto, or emit what leaves on a port of its own"
 	}
-	for _, u := range []*unit{from, to} {
-		if pos := u.place("messaging"); cause != "" && u.planned.Options.Messaging == lang.MessagingDevice && !b.refused(pos) {
+	for _, k := range []*kernelNode{from, to} {
+		if pos := k.optionPos("messaging"); cause != "" && k.planned.Options.Messaging == lang.MessagingDevice && !b.hasErrorAt(pos) {
 			b.errorf(pos, "messaging is device, but the ring from kernel %q to %q lies in host memory, because %s; %s", from.Name.V, to.Name.V, cause, advice)
 		}
 	}
@@ -227,20 +228,20 @@ func (b *builder) checkMessaging(e *edge) {
 
 // checkKernelOptions makes the checks that need the whole graph.
 func (b *builder) checkKernelOptions() {
-	for _, g := range b.groups {
-		b.checkBackends(g)
+	for _, stage := range b.stages {
+		b.checkBackends(stage)
 	}
-	for _, u := range b.units {
-		b.checkLimitsApply(u)
-		b.checkDeviceHandler(u)
+	for _, k := range b.kernels {
+		b.checkLimitsApply(k)
+		b.checkDeviceHandler(k)
 	}
 	for _, e := range b.edges {
 		b.checkMessaging(e)
 	}
 }
 
-// liftBackends lets a whole plan run anywhere.
-func (p *Plan) liftBackends() {
+// allowAllBackends removes every kernel's list of backends from a complete plan.
+func (p *Plan) allowAllBackends() {
 	for _, s := range p.Stages {
 		for i := range s.Graph.Kernels {
 			s.Graph.Kernels[i].Options.Backends = nil

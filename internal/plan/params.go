@@ -11,33 +11,33 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// params returns a unit's kernel struct with its parameters set.
-func (b *builder) params(u *unit) []byte {
+// params returns a kernel's struct with its parameters set.
+func (b *builder) params(k *kernelNode) []byte {
 	all := &schema.Type{Kind: schema.Struct}
-	for _, p := range u.def.Params {
+	for _, p := range k.signature.Params {
 		all.Fields = append(all.Fields, p.Field)
 	}
-	given := &config.Node{Pos: u.Name.Pos, Kind: config.Map, Entries: u.Params.V}
-	if u.Params.Set() {
-		given.Pos = u.Params.Pos
+	given := &config.Node{Pos: k.Name.Pos, Kind: config.Map, Entries: k.Params.V}
+	if k.Params.Set() {
+		given.Pos = k.Params.Pos
 	}
-	values := make([]byte, u.def.Size)
-	set := paramWriter{b, u}.fields("", all, given, values)
+	values := make([]byte, k.signature.Size)
+	set := paramWriter{b, k}.fields("", all, given, values)
 	lacksValue := func(name string) bool {
 		i := slices.Index(all.WireNames(), name)
 		return i >= 0 && !set[i]
 	}
-	for _, p := range u.def.Params {
+	for _, p := range k.signature.Params {
 		if lacksValue(p.Name) {
 			continue
 		}
 		if lacksValue(p.MinParam) || lacksValue(p.MaxParam) {
 			p.MinParam, p.MaxParam = "", ""
 		}
-		if err := u.def.CheckBounds(&p, values); err != nil {
+		if err := k.signature.CheckBounds(&p, values); err != nil {
 			if n := findEntry(given.Entries, p.Name); n != nil {
 				b.errorf(n.Pos, "parameter %v", err)
-			} else if !u.Faulty {
+			} else if !k.Faulty {
 				b.errorf(given.Pos, "by default, parameter %v; set %s too", err, p.Name)
 			}
 		}
@@ -45,10 +45,10 @@ func (b *builder) params(u *unit) []byte {
 	return values
 }
 
-// paramWriter writes the values under one unit's params into its kernel's struct.
+// paramWriter writes the values under one kernel's params into its kernel's struct.
 type paramWriter struct {
 	*builder
-	unit *unit
+	kernel *kernelNode
 }
 
 // fields sets a struct's fields from a map, and reports for each whether it now has a value.
@@ -57,7 +57,7 @@ func (w paramWriter) fields(prefix string, t *schema.Type, given *config.Node, d
 	var misspelt []string
 	for _, e := range given.Entries {
 		if !slices.Contains(names, e.Key.V) {
-			w.unknownMember(w.unit.def.Name, "parameter", config.Value[string]{V: prefix + e.Key.V, Pos: e.Key.Pos},
+			w.unknownMember(w.kernel.signature.Name, "parameter", config.Value[string]{V: prefix + e.Key.V, Pos: e.Key.Pos},
 				namesOf(names, func(name string) string { return prefix + name }))
 			meant, _ := suggest.Closest(e.Key.V, names)
 			misspelt = append(misspelt, meant)
@@ -72,8 +72,8 @@ func (w paramWriter) fields(prefix string, t *schema.Type, given *config.Node, d
 		case f.Optional:
 			copy(dst[f.Offset:], f.Default)
 			set[i] = true
-		case !w.unit.Faulty:
-			w.errorf(given.Pos, "%s needs the parameter %s; set it under params to %s", w.unit.def.Name, prefix+f.Name, describe(f.Type))
+		case !w.kernel.Faulty:
+			w.errorf(given.Pos, "%s needs the parameter %s; set it under params to %s", w.kernel.signature.Name, prefix+f.Name, describeType(f.Type))
 		}
 	}
 	return set
@@ -103,7 +103,7 @@ func (w paramWriter) value(path string, t *schema.Type, n *config.Node, dst []by
 	case t.Kind == schema.Array && n.Kind == config.List:
 		w.errorf(n.Pos, "parameter %s takes exactly %d values, but has %d", path, t.Len, len(n.Items))
 	case t.Kind == schema.Struct || t.Kind == schema.Array || n.Kind != config.Scalar:
-		w.errorf(n.Pos, "parameter %s takes %s, but has %s", path, describe(t), n)
+		w.errorf(n.Pos, "parameter %s takes %s, but has %s", path, describeType(t), n)
 	default:
 		value, err := schema.Parse(t, n.Text)
 		if err != nil {
@@ -123,8 +123,8 @@ func (w paramWriter) items(path string, elem *schema.Type, items []*config.Node,
 	return ok
 }
 
-// describe says what a pipeline file writes for a value of type t.
-func describe(t *schema.Type) string {
+// describeType says what a pipeline file writes for a value of type t.
+func describeType(t *schema.Type) string {
 	switch k := t.Kind; {
 	case k == schema.Struct:
 		return "a map with " + strings.Join(t.WireNames(), ", ")

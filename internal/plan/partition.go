@@ -44,17 +44,19 @@ func (s *Stage) PartitionOf(key []byte) int {
 	return int(hash % uint32(s.Partitions))
 }
 
-// published returns the subject that clients send an input's messages to.
-func (t *topic) published() *topics.Template {
+// clientSubject returns the subject that clients publish an input's messages to: its own, without {partition}.
+func (t *topic) clientSubject() *topics.Template {
 	from, _ := t.template.Mapping(1)
 	return from
 }
 
 // filters returns the subjects by which a message can get to an input.
-func (t *topic) filters() []*topics.Template { return []*topics.Template{t.template, t.published()} }
+func (t *topic) filters() []*topics.Template {
+	return []*topics.Template{t.template, t.clientSubject()}
+}
 
-// mapping returns what the server needs to route a source, or nil if its subject has no {partition}.
-func (b *builder) mapping(s *source) *Mapping {
+// mapping returns the server mapping that an input needs, or nil if its subject has no {partition}.
+func (b *builder) mapping(s *stageInput) *Mapping {
 	if s.template == nil || !s.template.Partitioned() || s.Stream.Set() {
 		return nil
 	}
@@ -70,25 +72,26 @@ func (b *builder) mapping(s *source) *Mapping {
 	return s.mapping()
 }
 
-func (s *source) mapping() *Mapping {
-	from, to := s.template.Mapping(s.group.Partitions)
+func (s *stageInput) mapping() *Mapping {
+	from, to := s.template.Mapping(s.stage.Partitions)
 	return &Mapping{From: from.Filter(), To: to}
 }
 
-// checkMapping compares a routed source with the others. A server rewrites each message once, for all its subscribers.
-func (b *builder) checkMapping(s *source) {
-	for _, other := range b.sources {
-		if other == s || other.template == nil || !s.published().Overlaps(other.published()) {
+// checkMapping refuses an input with {partition} whose server mapping conflicts with another input.
+// A server rewrites each message's subject once, for all subscribers.
+func (b *builder) checkMapping(s *stageInput) {
+	for _, other := range b.stageInputs {
+		if other == s || other.template == nil || !s.clientSubject().Overlaps(other.clientSubject()) {
 			continue
 		}
 		switch routed := other.template.Partitioned(); {
 		case !routed && !s.template.Overlaps(other.template):
 			b.errorf(other.Subject.Pos, "input %q would miss messages to %s, which the server renames to %s for input %q; write * or {partition} in the same place here",
-				other.Name.V, s.published(), s.template, s.Name.V)
-		case !routed || *s.mapping() == *other.mapping() || slices.Index(b.sources, other) > slices.Index(b.sources, s):
-		case s.group.Partitions != other.group.Partitions:
+				other.Name.V, s.clientSubject(), s.template, s.Name.V)
+		case !routed || *s.mapping() == *other.mapping() || slices.Index(b.stageInputs, other) > slices.Index(b.stageInputs, s):
+		case s.stage.Partitions != other.stage.Partitions:
 			b.errorf(s.Subject.Pos, "stage %q has %d partitions and stage %q has %d, but the server can fill {partition} into %s for only one count; give them the same, or let one read a topic that has * in its place",
-				other.group.Name, other.group.Partitions, s.group.Name, s.group.Partitions, s.published())
+				other.stage.Name, other.stage.Partitions, s.stage.Name, s.stage.Partitions, s.clientSubject())
 		default:
 			b.errorf(s.Subject.Pos, "a message could need the server's mapping for both %s and %s of input %q, but it gets only one; make the subjects the same, or differ in a fixed token",
 				s.template, other.template, other.Name.V)

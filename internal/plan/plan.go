@@ -1,5 +1,9 @@
-// Package plan turns a pipeline file into all that a worker needs to run it, or
-// into the list of all that is wrong with it. It is the whole of lint.
+// Package plan turns a pipeline file into all that a worker needs to run it, or into the list of all
+// that is wrong with it. `worker lint` is this package and nothing more.
+//
+// It reads only the pipeline's own files, and knows a kernel by its signature and the digest of its code.
+// A [Plan] does not depend on the order of the file's entries wherever workers must agree: stages and links
+// are numbered by name. Durable pipelines store the digests in [Stage], so what goes into those must not change.
 package plan
 
 import (
@@ -54,12 +58,12 @@ type Stage struct {
 	// The links that end here and those that start here, by number. A feedback link within the stage is in both.
 	LinksIn, LinksOut []*Link
 
-	// Behaviour and Wiring are digests, set if the pipeline is durable. Behaviour stands for all that decides
-	// what the stage makes of its log. Wiring stands for how the records of LinksIn lie in a frame.
+	// Behaviour and Wiring are digests, set if the pipeline is durable. Behaviour covers all that decides
+	// the stage's results for a given log. Wiring covers the layout of the records of LinksIn in a frame.
 	Behaviour, Wiring string
 }
 
-// Topic is what joins kernels, for those who show a pipeline.
+// Topic is a topic with the ports that it joins, for commands and pages that show a pipeline.
 type Topic struct {
 	Name     string // FROM:TO for a direct link between two kernels
 	Subject  string // as written; empty for none
@@ -80,9 +84,9 @@ type Storage struct {
 	MaxAge   time.Duration
 	MaxBytes int64 // 0 is no limit
 
-	// What the stream stores beside ring.<pipeline>.log.>. No two of all these overlap.
-	Results  []string // cover the outputs' subjects, and the dead letters'
-	Captured []string // the subjects of inputs that have no Stream, as far as Results leaves them out
+	// The subjects that the stream stores besides its own log. No two filters overlap, within a list or across them.
+	Results  []string // filters that cover the subjects of outputs and of dead letters
+	Captured []string // the subjects of inputs that have no Stream, unless Results covers them
 }
 
 // Start says where the reading of a user's stream begins.
@@ -99,15 +103,15 @@ const (
 // A ring has at most one link to a stage, beside those for feedback.
 type Link struct {
 	Number   int    // its index in Plan.Links
-	Topic    string // for messages: the first by name of those that it carries
+	Topic    string // for error messages: the first by name of the topics that the link carries
 	From, To *Stage
 	FromRing int          // in From.Graph, where a kernel writes it
 	ToRing   int          // in To.Graph, where the inlet writes it
 	Record   *schema.Type // of both rings
 
-	Keeps bool // an output beyond it copies fields from the input record, so they travel along
+	Keeps bool // an output downstream keeps fields of the input record, so the link carries those too
 
-	// Feedback says that the link closes a cycle, so nothing may wait for it, and it for nothing.
+	// Feedback says that the link closes a cycle, so it is outside the causal order: waiting on it would deadlock.
 	// A record that has crossed such links MaxHops times cannot cross this one.
 	Feedback bool
 	MaxHops  int
@@ -130,7 +134,7 @@ type Input struct {
 	Replies      bool // it feeds an output of this stage that answers requests
 	Returns      bool // it can read an output that has MaxHops, so its messages may state their hops
 
-	// Mapping is set if Subject has {partition}, so that the server gives each partition its share.
+	// Mapping is set if Subject has {partition}, so that the server sends each partition only its own keys.
 	// Otherwise every partition gets every message, and keeps its own keys.
 	Mapping *Mapping
 }

@@ -36,8 +36,8 @@ func (s *secrets) watch(lookup func(string) (string, bool)) func(string) (string
 	}
 }
 
-// hide writes ${NAME} for each value, as it stands or quoted. The longest goes first, since it may hold another.
-func (s secrets) hide(list config.Errors) config.Errors {
+// redact replaces each secret in the messages, plain or quoted, by ${NAME}. The longest goes first, since it may contain another.
+func (s secrets) redact(list config.Errors) config.Errors {
 	slices.SortFunc(s, func(a, b secret) int { return cmp.Compare(len(b.value), len(a.value)) })
 	var pairs []string
 	for _, secret := range s {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
@@ -20,12 +21,9 @@ const (
 )
 
 // systemTokens start the subjects of NATS itself and of every pipeline. A stream that took them would answer their requests.
-var systemTokens = []string{"ring", "_INBOX", "$JS", "$JSC", "$KV", "$O", "$SYS", "$SRV", "$NRG", "$MQTT"}
+var systemTokens = []string{names.Root, "_INBOX", "$JS", "$JSC", "$KV", "$O", "$SYS", "$SRV", "$NRG", "$MQTT"}
 
-// StreamName returns the name of a durable pipeline's stream.
-func StreamName(pipeline string) string { return "RING_" + pipeline }
-
-// newStorage returns nil unless the pipeline is durable. It leaves the subjects for [builder.planStored].
+// newStorage returns nil unless the pipeline is durable. It leaves the subjects for [builder.planStreamSubjects].
 func (b *builder) newStorage() *Storage {
 	written := b.file.Storage
 	s := &Storage{
@@ -39,73 +37,73 @@ func (b *builder) newStorage() *Storage {
 	if b.file.Durable.V {
 		return s
 	}
-	// Beside durable: false it is allowed, so that a variable can choose.
+	// storage is allowed beside durable: false, so that a ${VAR} can turn durability on.
 	if written.Set() && !b.file.Durable.Set() && !b.file.Faulty {
 		b.errorf(written.Pos, "storage has no effect, because the pipeline is not durable; add durable: true, or remove it")
 	}
 	return nil
 }
 
-// stored is a filter that the pipeline's stream needs for a topic.
-type stored struct {
+// streamFilter is a subject filter that a durable pipeline's stream must store for a topic.
+type streamFilter struct {
 	*topic
 	filter string
 }
 
-func (s stored) String() string {
+func (s streamFilter) String() string {
 	what := "output"
-	if s.role == input {
+	if s.role == roleInput {
 		what = "input"
 	}
 	return fmt.Sprintf("%s for %s %q", s.filter, what, s.Name.V)
 }
 
-// planStored finds the subjects of a durable pipeline's stream.
-func (b *builder) planStored(plan *Plan) {
-	var all []stored
+// planStreamSubjects finds the subjects of a durable pipeline's stream.
+func (b *builder) planStreamSubjects(plan *Plan) {
+	var all []streamFilter
 	for _, t := range b.topics {
-		if t.Reply.V && t.role == output {
+		if t.Reply.V && t.role == roleOutput {
 			b.errorf(t.Reply.Pos, "a durable pipeline cannot reply, because JetStream answers a request as it stores it; publish the answer to a subject, with keep: [id], or remove durable")
 		}
-		if t.Stream.Set() || t.Faulty || b.refused(t.Subject.Pos) {
+		if t.Stream.Set() || t.Faulty || b.hasErrorAt(t.Subject.Pos) {
 			continue
 		}
-		for _, filter := range t.storedAs() {
-			if s := (stored{t, filter}); b.checkStorable(s) {
+		for _, filter := range t.streamFilters() {
+			if s := (streamFilter{t, filter}); b.checkStorable(s) {
 				all = append(all, s)
 			}
 		}
 	}
 	results := []string{plan.DeadSubject}
 	for _, filter := range b.cover(all, "one stream cannot store") {
-		if slices.ContainsFunc(all, func(s stored) bool { return s.role == output && Matches(filter, s.filter) }) {
+		if slices.ContainsFunc(all, func(s streamFilter) bool { return s.role == roleOutput && Matches(filter, s.filter) }) {
 			results = append(results, filter)
 		} else {
 			plan.Storage.Captured = append(plan.Storage.Captured, filter)
 		}
 	}
 	plan.Storage.Results = Cover(results)
-	for _, g := range b.groups {
-		b.cover(slices.DeleteFunc(slices.Clone(all), func(s stored) bool {
-			return !slices.ContainsFunc(b.sources, func(source *source) bool { return source.topic == s.topic && source.group == g })
+	for _, stage := range b.stages {
+		b.cover(slices.DeleteFunc(slices.Clone(all), func(s streamFilter) bool {
+			return !slices.ContainsFunc(b.stageInputs, func(source *stageInput) bool { return source.topic == s.topic && source.stage == stage })
 		}), "one stage cannot read from its stream")
 	}
 }
 
-// checkStorable refuses a filter that takes in what belongs to another stream, or to none.
-func (b *builder) checkStorable(s stored) bool {
+// checkStorable refuses a filter that matches subjects of NATS itself, or of a user's stream.
+func (b *builder) checkStorable(s streamFilter) bool {
 	const cannot = "a durable pipeline cannot store %s"
 	tokens := strings.Split(s.filter, ".")
 	switch first := tokens[0]; {
 	case first == "*" || first == ">":
 		b.errorf(s.Subject.Pos, cannot+", which would take in the subjects of NATS itself, such as $JS.> and _INBOX.>; start it with a fixed token", s)
-	case first == "$KV" && s.role == input && len(tokens) > 2:
+	case first == "$KV" && s.role == roleInput && len(tokens) > 2:
 		b.errorf(s.Subject.Pos, cannot+", because the bucket does; add stream: KV_%s to read it from there", s, tokens[1])
 	case slices.Contains(systemTokens, first):
 		b.errorf(s.Subject.Pos, cannot+", because subjects under %s.> are reserved; start it with another token", s, first)
 	default:
 		i := slices.IndexFunc(b.topics, func(t *topic) bool {
-			return t.role == input && t.Stream.Set() && t.template != nil && overlaps(s.filter, t.template.Filter())
+			return t.role == roleInput && t.Stream.Set() && t.template != nil && overlaps(s.filter, t.template.Filter())
 		})
 		if i < 0 {
 			return true
@@ -117,22 +115,22 @@ func (b *builder) checkStorable(s stored) bool {
 	return false
 }
 
-func (s stored) adviceForStream(other *topic) string {
-	if s.role == input {
+func (s streamFilter) adviceForStream(other *topic) string {
+	if s.role == roleInput {
 		return ", or add stream: " + other.Stream.V + " here too"
 	}
 	return " before the key"
 }
 
-// cover returns the filters that no other covers. It refuses those that overlap even so, as a server would.
-func (b *builder) cover(all []stored, cannot string) []string {
-	filters := Cover(namesOf(all, func(s stored) string { return s.filter }))
-	var kept []stored
+// cover returns the filters that no other covers. It refuses two of those that overlap, as a server would.
+func (b *builder) cover(all []streamFilter, cannot string) []string {
+	filters := Cover(namesOf(all, func(s streamFilter) string { return s.filter }))
+	var kept []streamFilter
 	for _, s := range all {
-		if !slices.Contains(filters, s.filter) || slices.ContainsFunc(kept, func(k stored) bool { return k.filter == s.filter }) {
+		if !slices.Contains(filters, s.filter) || slices.ContainsFunc(kept, func(k streamFilter) bool { return k.filter == s.filter }) {
 			continue
 		}
-		if i := slices.IndexFunc(kept, func(k stored) bool { return overlaps(k.filter, s.filter) }); i >= 0 && !b.refused(s.Subject.Pos) {
+		if i := slices.IndexFunc(kept, func(k streamFilter) bool { return overlaps(k.filter, s.filter) }); i >= 0 && !b.hasErrorAt(s.Subject.Pos) {
 			b.errorf(s.Subject.Pos, "%s both %s and %s (line %d), because they overlap and neither covers the other; make them differ in a fixed token",
 				cannot, s, kept[i], kept[i].Subject.Pos.Line)
 		}
@@ -141,13 +139,13 @@ func (b *builder) cover(all []stored, cannot string) []string {
 	return filters
 }
 
-// refused reports whether there is an error at pos.
-func (b *builder) refused(pos config.Pos) bool {
+// hasErrorAt reports whether there is an error at pos.
+func (b *builder) hasErrorAt(pos config.Pos) bool {
 	return slices.ContainsFunc(b.errs, func(e config.Error) bool { return e.Pos == pos })
 }
 
-// leaveJetStream makes a whole plan run on core NATS.
-func (p *Plan) leaveJetStream() {
+// dropJetStream makes a complete plan run on core NATS.
+func (p *Plan) dropJetStream() {
 	p.Storage = nil
 	for _, s := range p.Stages {
 		for i := range s.Inputs {

@@ -4,11 +4,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/topics"
 )
 
-// wholeKey is the name by which an output places all of the key.
+// wholeKey is the name by which an output's subject refers to the whole key.
 const wholeKey = "key"
 
 // outputSubject binds an output's named tokens to the parts of its inputs' keys.
@@ -18,7 +19,7 @@ func (b *builder) outputSubject(t *topic) *topics.Output {
 		return nil
 	}
 	var parts []string
-	if t.placesParts() {
+	if t.usesKeyParts() {
 		var ok bool
 		if parts, ok = b.commonKeyParts(t); !ok {
 			return nil
@@ -26,18 +27,18 @@ func (b *builder) outputSubject(t *topic) *topics.Output {
 	}
 	subject, err := t.template.Output(parts)
 	if err != nil {
-		b.errorf(t.Subject.Pos, "kernel %q publishes topic %q, so it is an output, but %v", t.publishers[0].unit.Name.V, t.Name.V, err)
+		b.errorf(t.Subject.Pos, "kernel %q publishes topic %q, so it is an output, but %v", t.publishers[0].kernel.Name.V, t.Name.V, err)
 	}
 	return subject
 }
 
-// placesParts reports whether an output's subject has a part of the key, by name.
-func (t *topic) placesParts() bool {
+// usesKeyParts reports whether an output's subject names a part of the key, such as {site}, and not only {key}.
+func (t *topic) usesKeyParts() bool {
 	return t.template != nil && slices.ContainsFunc(t.template.Names(), func(name string) bool { return name != wholeKey })
 }
 
-// commonKeyParts returns the names of the key's parts, if every input that feeds
-// an output has those that it places, and in the same positions.
+// commonKeyParts returns the names of the key's parts. It refuses the output unless every
+// input that feeds it has the parts that its subject names, and in the same positions.
 func (b *builder) commonKeyParts(out *topic) (parts []string, ok bool) {
 	for i, in := range out.inputs {
 		if in.template == nil || in.Faulty {
@@ -83,62 +84,63 @@ func (t *topic) describeKey() string {
 	return "the whole subject"
 }
 
-// bindSubjects makes the outputs' subjects. It keeps a pipeline from
-// reading its own results unasked, and from touching its internal subjects.
+// bindSubjects makes the outputs' subjects. It refuses a pipeline that would read its
+// own results without feedback, or whose topics could match its internal subjects.
 func (b *builder) bindSubjects(plan *Plan) {
 	dead, err := topics.Parse(plan.DeadSubject)
 	if err != nil || !safeName.MatchString(plan.Name) {
 		dead = nil
 	}
-	internal := "ring." + plan.Name + "."
+	internal := names.Prefix(plan.Name)
 	private := privateSubjects(plan)
 	for _, t := range b.topics {
-		if t.role == output {
+		if t.role == roleOutput {
 			t.output = b.outputSubject(t)
 		}
-		touched := slices.IndexFunc(private, t.touches)
+		touched := slices.IndexFunc(private, t.overlapsSubject)
 		switch {
 		case t.template == nil:
 		case strings.HasPrefix(t.Subject.V, internal):
 			b.errorf(t.Subject.Pos, "subjects under %s> belong to the pipeline itself; start this one with another token", internal)
-		case t.role == input && dead != nil && t.touches(dead):
+		case t.role == roleInput && dead != nil && t.overlapsSubject(dead):
 			b.errorf(t.Subject.Pos, "%s also matches the pipeline's dead letters on %s, which would be read again; start it with a fixed token other than ring", t.template, dead)
-		case dead != nil && t.touches(dead):
+		case dead != nil && t.overlapsSubject(dead):
 			b.errorf(t.Subject.Pos, "a key could turn %s into %s, where dead letters go; start it with a fixed token other than ring", t.template, dead)
 		case touched >= 0:
 			b.errorf(t.Subject.Pos, "%s can also match %s, where the pipeline's workers talk to each other; start it with a fixed token other than ring", t.template, private[touched])
 		case t.output != nil:
 			b.checkOutputSubject(t)
 		}
-		if t.Feedback.V && !t.loops && !t.returns {
+		if t.Feedback.V && !t.inCycle && !t.readBack {
 			b.warnf(t.Feedback.Pos, "feedback has no effect, because topic %q is in no cycle; remove it", t.Name.V)
 		}
 	}
 }
 
-// privateSubjects returns those on which workers talk to each other. One with a wrong name in it has had its error.
+// privateSubjects returns the subjects on which the pipeline's workers talk to each other.
+// It leaves out any that an invalid name spoils, since that name has been reported already.
 func privateSubjects(plan *Plan) []*topics.Template {
-	suffixes := []string{"lease", "ctl.*"}
+	filters := []string{names.Lease(plan.Name), names.Control(plan.Name, "*")}
 	for _, s := range plan.Stages {
 		if len(s.LinksIn)+len(s.LinksOut) > 0 {
-			suffixes = append(suffixes, "link."+s.Name+".*")
+			filters = append(filters, names.LinkFilter(plan.Name, s.Name))
 		}
 	}
 	var subjects []*topics.Template
-	for _, suffix := range suffixes {
-		if subject, err := topics.Parse("ring." + plan.Name + "." + suffix); err == nil && safeName.MatchString(plan.Name) {
+	for _, filter := range filters {
+		if subject, err := topics.Parse(filter); err == nil && safeName.MatchString(plan.Name) {
 			subjects = append(subjects, subject)
 		}
 	}
 	return subjects
 }
 
-// touches reports whether a topic can read or write a subject that filter matches.
-func (t *topic) touches(filter *topics.Template) bool {
-	if t.role == input && t.template != nil {
+// overlapsSubject reports whether a topic can read or write a subject that filter matches.
+func (t *topic) overlapsSubject(filter *topics.Template) bool {
+	if t.role == roleInput && t.template != nil {
 		return slices.ContainsFunc(t.filters(), filter.Overlaps)
 	}
-	return t.output != nil && t.reaches(filter)
+	return t.output != nil && t.canPublishTo(filter)
 }
 
 func (b *builder) checkOutputSubject(out *topic) {
@@ -147,10 +149,10 @@ func (b *builder) checkOutputSubject(out *topic) {
 	}
 	for _, in := range b.topics {
 		switch {
-		case in.role != input || in.template == nil || !slices.ContainsFunc(in.filters(), out.reaches):
+		case in.role != roleInput || in.template == nil || !slices.ContainsFunc(in.filters(), out.canPublishTo):
 		case out.Feedback.V:
-			out.returns, in.returns = true, true
-			b.checkReturn(out, in)
+			out.readBack, in.readBack = true, true
+			b.checkReadBack(out, in)
 		case !out.Faulty:
 			b.errorf(out.Subject.Pos, "output %q publishes to %s, which input %q reads as %s (line %d), so results would come back in; change one, so that they differ in a fixed token, or set feedback: true on %[1]q",
 				out.Name.V, out.template, in.Name.V, in.template, in.Subject.Pos.Line)
@@ -158,12 +160,12 @@ func (b *builder) checkOutputSubject(out *topic) {
 	}
 }
 
-// checkReturn checks a feedback output that an input reads back from NATS.
-func (b *builder) checkReturn(out, in *topic) {
-	for _, l := range out.subscribers {
-		if slices.ContainsFunc(in.subscribers, func(m *binding) bool { return m.unit == l.unit && m.port == l.port }) {
-			b.errorf(l.pos, "kernel %q would get each record of %q twice, because input %q reads it back from %s; subscribe to %[3]q alone, or make the subjects differ",
-				l.unit.Name.V, out.Name.V, in.Name.V, out.template)
+// checkReadBack checks a feedback output that an input reads back from NATS.
+func (b *builder) checkReadBack(out, in *topic) {
+	for _, bind := range out.subscribers {
+		if slices.ContainsFunc(in.subscribers, func(m *binding) bool { return m.kernel == bind.kernel && m.port == bind.port }) {
+			b.errorf(bind.pos, "kernel %q would get each record of %q twice, because input %q reads it back from %s; subscribe to %[3]q alone, or make the subjects differ",
+				bind.kernel.Name.V, out.Name.V, in.Name.V, out.template)
 		}
 	}
 	if out.Batch.Set() {
@@ -174,8 +176,8 @@ func (b *builder) checkReturn(out, in *topic) {
 	}
 }
 
-// reaches reports whether an output can publish to a subject that filter matches.
-func (t *topic) reaches(filter *topics.Template) bool {
+// canPublishTo reports whether an output can publish to a subject that filter matches.
+func (t *topic) canPublishTo(filter *topics.Template) bool {
 	return slices.ContainsFunc(t.inputs, func(in *topic) bool {
 		if t.rekeyed || in.Key.Set() {
 			return t.output.Reaches(filter, nil)

@@ -9,28 +9,28 @@ import (
 	"github.com/ringbus/ringbus/internal/record/table"
 )
 
-// tableKey tells apart the tables that cannot share their memory.
+// tableKey identifies a loaded table. Kernels share one if they read the same file as the same type of cell.
 type tableKey struct {
 	path string
 	elem schema.Kind
 }
 
 // loadTables returns a table for each of a kernel's table fields.
-func (b *builder) loadTables(u *unit) []*table.Table {
-	names := namesOf(u.def.Tables, func(t lang.Table) string { return t.Name })
+func (b *builder) loadTables(k *kernelNode) []*table.Table {
+	names := namesOf(k.signature.Tables, func(t lang.Table) string { return t.Name })
 	tables, named := make([]*table.Table, len(names)), make([]bool, len(names))
 	misspelt := false
-	for _, p := range u.Tables.V {
+	for _, p := range k.Tables.V {
 		if i := slices.Index(names, p.Key.V); i >= 0 {
-			tables[i], named[i] = b.loadTable(u.def, u.def.Tables[i], p.Value), true
+			tables[i], named[i] = b.loadTable(k.signature, k.signature.Tables[i], p.Value), true
 		} else {
-			b.unknownMember(u.def.Name, "table", p.Key, names)
+			b.unknownMember(k.signature.Name, "table", p.Key, names)
 			misspelt = true
 		}
 	}
 	for i, name := range names {
-		if !named[i] && !misspelt && !u.Faulty {
-			b.errorf(u.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", u.def.Name, name)
+		if !named[i] && !misspelt && !k.Faulty {
+			b.errorf(k.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", k.signature.Name, name)
 		}
 	}
 	return tables

@@ -9,32 +9,33 @@ import (
 	"github.com/ringbus/ringbus/topics"
 )
 
-// topic is a topic of the file with what has been learned about it.
+// topic is a topic of the file with what the builder has learned about it.
 type topic struct {
 	*config.Topic
 	template *topics.Template // nil if it has no subject, or a wrong one
 	format   codec.Format
-	direct   bool // it stands for a link between two kernels, and is not in the file
+	direct   bool // it was made for a direct link between two kernels, and is not in the file
 
 	publishers, subscribers []*binding
 	role                    role
-	inputs                  []*topic // those that lead to it
+	inputs                  []*topic // the input topics whose records can lead to it
 	rekeyed                 bool     // a kernel on the way to it may call EmitKey
 
-	maxHops int
-	loops   bool // it is feedback for a subscriber
-	returns bool // it is an output that an input reads back as feedback, or such an input
+	maxHops  int
+	inCycle  bool // it closes a cycle between kernels
+	readBack bool // it is an output that an input reads back as feedback, or such an input
 
-	output *topics.Output // of an output, if its subject is right
+	output *topics.Output // the subject of an output, if it is valid
 }
 
+// role is what a topic is for, which follows from its subject and from who publishes it.
 type role uint8
 
 const (
-	unclear role = iota // an error hides what the topic is for
-	input
-	inner
-	output
+	roleUnknown role = iota // an error hides what the topic is for
+	roleInput               // read from NATS
+	roleInner               // between kernels only
+	roleOutput              // published to NATS, or sent as a reply
 )
 
 func (b *builder) newTopic(entry *config.Topic) *topic {
@@ -67,25 +68,25 @@ func (b *builder) checkRole(t *topic) {
 	published, subscribed := len(t.publishers) > 0, len(t.subscribers) > 0
 	switch {
 	case published && (t.Subject.Set() || t.Reply.V):
-		t.role = output
+		t.role = roleOutput
 	case !published && subscribed && t.Subject.Set():
-		t.role = input
+		t.role = roleInput
 	case t.Faulty:
 	case published:
-		t.role = inner
+		t.role = roleInner
 		if !subscribed {
 			b.warnf(t.Name.Pos, "topic %q has no subject and no subscriber, so its records are discarded; give it a subject to publish them", t.Name.V)
 		}
-	case b.miswired:
+	case b.wiringBroken:
 	case subscribed:
 		b.errorf(t.Name.Pos, "nothing feeds topic %q; give it a subject to read from NATS, or list it under a kernel's publishes", t.Name.V)
 	default:
 		b.errorf(t.Name.Pos, "no kernel uses topic %q; list it under a kernel's subscribes or publishes, or remove it", t.Name.V)
 	}
-	if t.role == output || t.role == inner || t.role == input && !b.miswired {
+	if t.role == roleOutput || t.role == roleInner || t.role == roleInput && !b.wiringBroken {
 		b.checkOptions(t)
 	}
-	if t.role == input {
+	if t.role == roleInput {
 		b.checkStream(t)
 	}
 }
@@ -108,21 +109,21 @@ func (b *builder) checkOptions(t *topic) {
 		{"keep", t.Keep.Pos, t.Keep.Set(), false, true},
 		{"reply", t.Reply.Pos, t.Reply.V, false, true},
 	}
-	if t.role == input && t.Feedback.V {
+	if t.role == roleInput && t.Feedback.V {
 		b.errorf(t.Feedback.Pos, "feedback is for topics that a kernel publishes, but none publishes %q; move it to the topic that holds the results", t.Name.V)
 	}
 	for _, o := range options {
 		switch {
 		case !o.set:
-		case t.role == input && !o.onInput:
+		case t.role == roleInput && !o.onInput:
 			b.errorf(o.pos, "%s is for outputs, but no kernel publishes topic %q; move it to the topic that holds the results", o.key, t.Name.V)
-		case t.role != input && !o.onOutput && o.key != "key":
+		case t.role != roleInput && !o.onOutput && o.key != "key":
 			b.errorf(o.pos, "%s is for inputs, but kernel %q publishes topic %q; remove it, and write durable: true at the top level to store results",
-				o.key, t.publishers[0].unit.Name.V, t.Name.V)
-		case t.role != input && !o.onOutput:
+				o.key, t.publishers[0].kernel.Name.V, t.Name.V)
+		case t.role != roleInput && !o.onOutput:
 			b.errorf(o.pos, "%s is for inputs, but kernel %q publishes topic %q, whose records inherit their keys; move it to the input, or call EmitKey in the kernel",
-				o.key, t.publishers[0].unit.Name.V, t.Name.V)
-		case t.role == inner:
+				o.key, t.publishers[0].kernel.Name.V, t.Name.V)
+		case t.role == roleInner:
 			b.errorf(o.pos, "%s has no effect, because topic %q has no subject and stays between kernels; remove it, or give the topic a subject", o.key, t.Name.V)
 		}
 	}
@@ -131,8 +132,8 @@ func (b *builder) checkOptions(t *topic) {
 // listTopics says which ports each topic joins.
 func (b *builder) listTopics() []Topic {
 	ports := func(bindings []*binding) (list []Port) {
-		for _, l := range bindings {
-			list = append(list, Port{Kernel: l.unit.Name.V, Port: l.port})
+		for _, bind := range bindings {
+			list = append(list, Port{Kernel: bind.kernel.Name.V, Port: bind.port})
 		}
 		return list
 	}

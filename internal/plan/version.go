@@ -20,7 +20,7 @@ func (p *Plan) Version() Version { return p.version() }
 // Digest is 16 hex digits that stand for all of v.
 func (v Version) Digest() string { return digest(fmt.Appendf(nil, "%q", map[string]string(v))) }
 
-// Differences returns a sentence for each part that other has otherwise, or none if they agree.
+// Differences returns a sentence for each part in which v and other differ.
 // It calls v "here" and other "there".
 func (v Version) Differences(other Version) []string {
 	both := Version{}

@@ -12,99 +12,99 @@ import (
 )
 
 // call translates a call or a conversion, and returns its results.
-func (f *writer) call(e *ast.CallExpr) []operand {
-	fn := f.Callee(e)
-	switch fun := f.Info.Types[e.Fun]; {
+func (w *writer) call(e *ast.CallExpr) []operand {
+	fn := w.Callee(e)
+	switch fun := w.Info.Types[e.Fun]; {
 	case fun.IsType():
-		return []operand{f.convert(f.value(e.Args[0]), fun.Type)}
+		return []operand{w.convert(w.value(e.Args[0]), fun.Type)}
 	case fun.IsBuiltin():
-		return []operand{f.snapshot(f.builtin(e))}
-	case f.Decl(fn) != nil && f.body != nil && f.usage.weight(fn) <= inlineNodes:
-		return f.inline(e, fn)
-	case f.Decl(fn) != nil:
-		return f.callFunction(e, fn)
+		return []operand{w.snapshot(w.builtin(e))}
+	case w.Decl(fn) != nil && w.body != nil && w.usage.inlinedSize(fn) <= inlineNodes:
+		return w.inline(e, fn)
+	case w.Decl(fn) != nil:
+		return w.callFunction(e, fn)
 	case fn != nil && fn.Pkg().Path() == lang.MathPath:
-		return f.callMath(e, fn)
+		return w.callMath(e, fn)
 	}
-	if result := f.callRing(e, lang.RingFunc(fn)); result.typ != nil {
-		return []operand{f.snapshot(result)}
+	if result := w.callRing(e, lang.RingFunc(fn)); result.typ != nil {
+		return []operand{w.snapshot(result)}
 	}
 	return nil
 }
 
-func (f *writer) builtin(e *ast.CallExpr) operand {
-	args := f.values(e.Args)
+func (w *writer) builtin(e *ast.CallExpr) operand {
+	args := w.values(e.Args)
 	switch name := ast.Unparen(e.Fun).(*ast.Ident).Name; name {
-	case "len": // it is no constant because its argument holds a call
+	case "len": // len is not a constant here, because its argument contains a call
 		length := lang.Indirect(args[0].typ).Underlying().(*types.Array).Len()
-		return f.constantOperand(constant.MakeInt64(length), types.Typ[types.Int]).then(args[0].steps...)
+		return w.constantOperand(constant.MakeInt64(length), types.Typ[types.Int]).then(args[0].pending...)
 	case "min", "max":
 		result := args[0]
 		for _, arg := range args[1:] {
-			bounds := f.body.apply(name, result.typ, result, arg)
+			bounds := w.body.apply(name, result.typ, result, arg)
 			result = derive(result.typ, fmt.Sprintf("%s(%s, %s)", name, result.code, arg.code), result, arg)
 			result.bounds = bounds
-			result = f.short(result)
+			result = w.limitNesting(result)
 		}
 		return result
 	}
-	panic(f.unsupported(e.Pos(), "this built-in function"))
+	panic(w.unsupported(e.Pos(), "this built-in function"))
 }
 
-func (f *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
+func (w *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
 	var args []operand
-	if x := f.Receiver(e); x != nil {
-		args = append(args, f.receiver(x, fn))
+	if x := w.Receiver(e); x != nil {
+		args = append(args, w.receiver(x, fn))
 	}
-	args = append(args, f.values(e.Args)...)
-	results, codes := f.resultsOf(fn)
+	args = append(args, w.values(e.Args)...)
+	results, codes := w.resultsOf(fn)
 	for _, arg := range args {
-		if f.sizeof(arg.typ) > stackBytes {
-			arg = f.snapshot(arg)
+		if w.sizeof(arg.typ) > stackBytes {
+			arg = w.snapshot(arg)
 		}
-		codes = append(codes, f.use(arg))
+		codes = append(codes, w.use(arg))
 	}
-	f.invoke(f.function(fn, f.role, f.scratchParamsOf(e, fn)), codes)
+	w.invoke(w.function(fn, w.role, w.scratchParamsOf(e, fn)), codes)
 	return results
 }
 
 // receiver takes x's address or follows it, as the method needs.
-func (f *writer) receiver(x ast.Expr, method *types.Func) operand {
+func (w *writer) receiver(x ast.Expr, method *types.Func) operand {
 	switch {
 	case !isPointer(method.Signature().Recv().Type()):
-		return dereference(f.value(x))
-	case isPointer(f.Info.TypeOf(x)):
-		return f.expr(x)
+		return dereference(w.value(x))
+	case isPointer(w.Info.TypeOf(x)):
+		return w.expr(x)
 	}
-	return f.address(x)
+	return w.address(x)
 }
 
 // resultsOf declares a temporary for each of fn's results.
-func (f *writer) resultsOf(fn *types.Func) (results []operand, codes []string) {
+func (w *writer) resultsOf(fn *types.Func) (results []operand, codes []string) {
 	for v := range fn.Signature().Results().Variables() {
-		result := f.declare(f.name("t", ""), v.Type(), false)
-		result.fresh = true
+		result := w.declare(w.name("t", ""), v.Type(), false)
+		result.stable = true
 		results, codes = append(results, result), append(codes, result.code)
 	}
 	return results, codes
 }
 
-func (f *writer) useAll(list []operand) []string {
+func (w *writer) useAll(list []operand) []string {
 	codes := make([]string, len(list))
 	for i, x := range list {
-		codes[i] = f.use(x)
+		codes[i] = w.use(x)
 	}
 	return codes
 }
 
-func (f *writer) callMath(e *ast.CallExpr, fn *types.Func) []operand {
-	args := f.useAll(f.values(e.Args))
+func (w *writer) callMath(e *ast.CallExpr, fn *types.Func) []operand {
+	args := w.useAll(w.values(e.Args))
 	if fn.Signature().Results().Len() == 1 {
 		code := fmt.Sprintf("math::%s(%s)", fn.Name(), strings.Join(args, ", "))
-		return []operand{f.snapshot(operand{typ: f.Info.TypeOf(e), code: code})}
+		return []operand{w.snapshot(operand{typ: w.Info.TypeOf(e), code: code})}
 	}
-	results, codes := f.resultsOf(fn)
-	f.line("math::%s(%s);", fn.Name(), strings.Join(append(codes, args...), ", "))
+	results, codes := w.resultsOf(fn)
+	w.line("math::%s(%s);", fn.Name(), strings.Join(append(codes, args...), ", "))
 	return results
 }
 
@@ -125,81 +125,81 @@ var contextExpressions = map[string]string{
 }
 
 // callRing translates a call into package ring. With no result, the operand has no type.
-func (f *writer) callRing(e *ast.CallExpr, name string) operand {
-	t := f.Info.TypeOf(e)
+func (w *writer) callRing(e *ast.CallExpr, name string) operand {
+	t := w.Info.TypeOf(e)
 	if code, ok := contextExpressions[name]; ok {
 		return operand{typ: t, code: code}
 	}
 	if format, ok := ringExpressions[name]; ok {
 		args := []any{}
-		for _, code := range f.useAll(f.receiverAndArgs(e)) {
+		for _, code := range w.useAll(w.receiverAndArgs(e)) {
 			args = append(args, code)
 		}
 		return operand{typ: t, code: fmt.Sprintf(format, args...)}
 	}
 	switch owner, method, _ := strings.Cut(name, "."); {
 	case name == "TextOf":
-		return operand{typ: t, code: textLiteral(f.stringOf(e.Args[0])), fresh: true}
+		return operand{typ: t, code: textLiteral(w.stringOf(e.Args[0])), stable: true}
 	case name == "Text.At":
-		args := f.receiverAndArgs(e)
-		text := f.use(args[0])
-		i := f.index(args[1], "text_len("+text+")", e.Lparen, false)
+		args := w.receiverAndArgs(e)
+		text := w.use(args[0])
+		i := w.index(args[1], "text_len("+text+")", e.Lparen, false)
 		return derive(t, fmt.Sprintf("text_at(%s, %s)", text, i.code), i)
 	case name == "Context.Fail":
-		f.line("c.fail(kFaultFailed, %d, %d);", f.lineOf(e.Lparen), slices.Index(f.Reasons, f.stringOf(e.Args[0])))
+		w.line("c.fail(kFaultFailed, %d, %d);", w.lineOf(e.Lparen), slices.Index(w.Reasons, w.stringOf(e.Args[0])))
 	case name == "Context.Forget":
-		f.line("c.forget = true;")
+		w.line("c.forget = true;")
 	case owner == "Context":
-		return f.teamLoop(e, method)
+		return w.teamLoop(e, method)
 	case owner == "Out":
-		f.emit(e)
+		w.emit(e)
 	case owner == "Table":
-		return f.callTable(e, method)
+		return w.callTable(e, method)
 	default:
-		panic(f.unsupported(e.Pos(), "this call"))
+		panic(w.unsupported(e.Pos(), "this call"))
 	}
 	return operand{}
 }
 
-func (f *writer) receiverAndArgs(e *ast.CallExpr) []operand {
-	return append([]operand{f.receiver(f.Receiver(e), f.Callee(e))}, f.values(e.Args)...)
+func (w *writer) receiverAndArgs(e *ast.CallExpr) []operand {
+	return append([]operand{w.receiver(w.Receiver(e), w.Callee(e))}, w.values(e.Args)...)
 }
 
-func (f *writer) stringOf(e ast.Expr) string { return constant.StringVal(f.Info.Types[e].Value) }
+func (w *writer) stringOf(e ast.Expr) string { return constant.StringVal(w.Info.Types[e].Value) }
 
-// emit builds the record in its slot.
-func (f *writer) emit(e *ast.CallExpr) {
-	args := f.values(e.Args)
+// emit translates Emit or EmitKey. The record is built directly in its output slot.
+func (w *writer) emit(e *ast.CallExpr) {
+	args := w.values(e.Args)
 	key, record := "c.message->key", args[len(args)-1]
 	if len(args) == 3 {
-		key = f.use(args[1])
+		key = w.use(args[1])
 	}
-	f.flush(&record)
-	slot := f.name("t", "")
-	f.line("u8* %s = c.emit(%d, %s, %d);", slot, f.port(e), key, f.lineOf(e.Lparen))
-	f.faults = true
-	f.line("if (!%s) return;", slot)
-	to := operand{typ: record.typ, code: f.name("t", "")}
-	f.line("auto& %s = place<%s>(%s);", to.code, f.typeName(to.typ), slot)
-	f.initialise(to, record)
+	w.flush(&record)
+	slot := w.name("t", "")
+	w.line("u8* %s = c.emit(%d, %s, %d);", slot, w.port(e), key, w.lineOf(e.Lparen))
+	w.faults = true
+	w.line("if (!%s) return;", slot)
+	to := operand{typ: record.typ, code: w.name("t", "")}
+	w.line("auto& %s = place<%s>(%s);", to.code, w.typeName(to.typ), slot)
+	w.initialise(to, record)
 }
 
 // port returns the index of the port in a call k.Port.Emit().
-func (f *writer) port(e *ast.CallExpr) int {
-	field := f.Info.Selections[ast.Unparen(f.Receiver(e)).(*ast.SelectorExpr)]
-	fields := slices.Collect(f.def.Type.Underlying().(*types.Struct).Fields())
-	offset := int(f.Sizes.Offsetsof(fields)[field.Index()[0]])
-	return slices.IndexFunc(f.def.Outputs, func(o lang.Output) bool { return o.Offset == offset })
+func (w *writer) port(e *ast.CallExpr) int {
+	field := w.Info.Selections[ast.Unparen(w.Receiver(e)).(*ast.SelectorExpr)]
+	fields := slices.Collect(w.def.Type.Underlying().(*types.Struct).Fields())
+	offset := int(w.Sizes.Offsetsof(fields)[field.Index()[0]])
+	return slices.IndexFunc(w.def.Outputs, func(o lang.Output) bool { return o.Offset == offset })
 }
 
-func (f *writer) callTable(e *ast.CallExpr, method string) operand {
-	t, receiver := f.Info.TypeOf(e), f.Receiver(e)
-	invariant := f.body != nil && f.body.outside(receiver)
+func (w *writer) callTable(e *ast.CallExpr, method string) operand {
+	t, receiver := w.Info.TypeOf(e), w.Receiver(e)
+	invariant := w.body != nil && w.body.outside(receiver)
 	var table string
 	if invariant {
-		table = f.body.capture(receiver, false).code
+		table = w.body.capture(receiver, false).code
 	} else {
-		table = f.use(f.expr(receiver))
+		table = w.use(w.expr(receiver))
 	}
 	if method == "Rows" || method == "Cols" {
 		size := operand{typ: t, code: table + "." + strings.ToLower(method)}
@@ -209,15 +209,15 @@ func (f *writer) callTable(e *ast.CallExpr, method string) operand {
 		return size
 	}
 
-	args := f.values(e.Args)
+	args := w.values(e.Args)
 	for i := range args { // every argument is evaluated before the method checks any
-		args[i] = f.snapshot(args[i])
+		args[i] = w.snapshot(args[i])
 	}
-	row := f.index(args[0], table+".rows", e.Lparen, invariant)
+	row := w.index(args[0], table+".rows", e.Lparen, invariant)
 	cells := fmt.Sprintf("table_row(c.tables, %s, %s)", table, row.code)
 	switch method {
 	case "At":
-		col := f.index(args[1], table+".cols", e.Lparen, invariant)
+		col := w.index(args[1], table+".cols", e.Lparen, invariant)
 		return derive(t, cells+"["+col.code+"]", row, col)
 	case "Dot":
 		return derive(t, fmt.Sprintf("dot(%s, %s->at, %s.cols)", cells, args[1].code, table), row)

@@ -11,90 +11,91 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
-// longestCode bounds the nesting of C++ expressions, which compilers limit and Go does not.
-const longestCode = 160
+// maxExprBytes bounds the length, and so the nesting, of a C++ expression. C++ compilers limit nesting and Go does not.
+const maxExprBytes = 160
 
-// operators names the functions of language.h, and of team_range.h too.
+// operators names the C++ function for each operator. language.h defines them on values, and team_range.h on ranges.
 var operators = map[token.Token]string{
 	token.ADD: "add", token.SUB: "sub", token.MUL: "mul", token.QUO: "quo", token.REM: "rem",
 	token.AND: "bit_and", token.OR: "bit_or", token.XOR: "bit_xor", token.AND_NOT: "bit_clear",
 	token.SHL: "shl", token.SHR: "shr",
 }
 
-// value translates an expression that gives one value, which may be a literal.
-func (f *writer) value(e ast.Expr) operand {
-	x := f.evaluate(ast.Unparen(e))
-	if f.body != nil {
-		x.bounds = cmp.Or(f.body.known[x.code], x.bounds)
+// value translates an expression that gives one value. A composite literal stays unbuilt.
+func (w *writer) value(e ast.Expr) operand {
+	x := w.evaluate(ast.Unparen(e))
+	if w.body != nil {
+		x.bounds = cmp.Or(w.body.known[x.code], x.bounds)
 	}
 	return x
 }
 
-func (f *writer) evaluate(e ast.Expr) operand {
-	typ := types.Default(f.Info.TypeOf(e))
-	if v := f.Info.Types[e].Value; v != nil {
-		return f.constantOperand(v, typ)
+func (w *writer) evaluate(e ast.Expr) operand {
+	typ := types.Default(w.Info.TypeOf(e))
+	if v := w.Info.Types[e].Value; v != nil {
+		return w.constantOperand(v, typ)
 	}
-	if f.body != nil && f.body.outside(e) {
-		return f.body.capture(e, isAggregate(typ))
+	if w.body != nil && w.body.outside(e) {
+		return w.body.capture(e, isAggregate(typ))
 	}
 	switch e := e.(type) {
 	case *ast.Ident:
-		v := f.usage.variable(e)
-		return operand{typ: typ, code: f.vars[v], fresh: !isAggregate(typ) && f.usage.steady(v)}
+		v := w.usage.variable(e)
+		return operand{typ: typ, code: w.vars[v], stable: !isAggregate(typ) && w.usage.isImmutable(v)}
 	case *ast.SelectorExpr:
-		return f.field(e)
+		return w.field(e)
 	case *ast.IndexExpr:
-		return f.element(e)
+		return w.element(e)
 	case *ast.StarExpr:
-		return dereference(f.expr(e.X))
+		return dereference(w.expr(e.X))
 	case *ast.UnaryExpr:
-		return f.short(f.unary(e, typ))
+		return w.limitNesting(w.unary(e, typ))
 	case *ast.BinaryExpr:
 		if e.Op == token.LAND || e.Op == token.LOR {
-			return f.logical(e)
+			return w.logical(e)
 		}
-		x, y := f.expr(e.X), f.expr(e.Y)
-		if f.body != nil {
-			f.body.seen[e.X], f.body.seen[e.Y] = x, y
+		x, y := w.expr(e.X), w.expr(e.Y)
+		if w.body != nil {
+			w.body.seen[e.X], w.body.seen[e.Y] = x, y
 		}
-		return f.short(f.binary(e.Op, e.OpPos, typ, x, y, f.Info.Types[e.Y].Value != nil))
+		return w.limitNesting(w.binary(e.Op, e.OpPos, typ, x, y, w.Info.Types[e.Y].Value != nil))
 	case *ast.CompositeLit:
-		if table, ok := f.constantTable(e, typ); ok {
+		if table, ok := w.constantTable(e, typ); ok {
 			return table
 		}
-		return f.composite(e, typ)
+		return w.composite(e, typ)
 	case *ast.CallExpr:
-		return f.short(f.call(e)[0])
+		return w.limitNesting(w.call(e)[0])
 	}
-	panic(f.unsupported(e.Pos(), "this expression"))
+	panic(w.unsupported(e.Pos(), "this expression"))
 }
 
-// expr is value for a user that needs code.
-func (f *writer) expr(e ast.Expr) operand { return f.built(f.value(e)) }
+// expr is like value, but builds a composite literal in a temporary, so that the result always has code.
+func (w *writer) expr(e ast.Expr) operand { return w.materialize(w.value(e)) }
 
 // values translates a list of expressions, or one call that gives several values.
-func (f *writer) values(list []ast.Expr) []operand {
+func (w *writer) values(list []ast.Expr) []operand {
 	var values []operand
 	for _, e := range list {
-		if _, several := f.Info.TypeOf(e).(*types.Tuple); several {
-			return f.call(ast.Unparen(e).(*ast.CallExpr))
+		if _, several := w.Info.TypeOf(e).(*types.Tuple); several {
+			return w.call(ast.Unparen(e).(*ast.CallExpr))
 		}
-		values = append(values, f.value(e))
+		values = append(values, w.value(e))
 	}
 	return values
 }
 
-func (f *writer) short(x operand) operand {
-	if len(x.code) > longestCode && !isAggregate(x.typ) {
-		return f.later(x)
+// limitNesting moves x into a temporary if its code has grown too long.
+func (w *writer) limitNesting(x operand) operand {
+	if len(x.code) > maxExprBytes && !isAggregate(x.typ) {
+		return w.deferSnapshot(x)
 	}
 	return x
 }
 
-func (f *writer) constantOperand(v constant.Value, t types.Type) operand {
-	x := operand{typ: t, code: f.constant(v, t), fresh: true}
-	if f.body != nil && isInteger(t) {
+func (w *writer) constantOperand(v constant.Value, t types.Type) operand {
+	x := operand{typ: t, code: w.constant(v, t), stable: true}
+	if w.body != nil && isInteger(t) {
 		x.bounds = "range::only(" + x.code + ")"
 	}
 	return x
@@ -103,56 +104,57 @@ func (f *writer) constantOperand(v constant.Value, t types.Type) operand {
 // dereference follows x if it is a pointer.
 func dereference(x operand) operand {
 	if isPointer(x.typ) {
-		x.typ, x.code, x.fresh = lang.Indirect(x.typ), "(*"+x.code+")", false
+		x.typ, x.code, x.stable = lang.Indirect(x.typ), "(*"+x.code+")", false
 	}
 	return x
 }
 
-func (f *writer) address(e ast.Expr) operand {
+func (w *writer) address(e ast.Expr) operand {
 	var x operand
-	if f.body != nil && f.body.outside(e) {
-		x = f.body.capture(e, true)
+	if w.body != nil && w.body.outside(e) {
+		x = w.body.capture(e, true)
 	} else {
-		x = f.expr(e)
+		x = w.expr(e)
 	}
 	return derive(types.NewPointer(x.typ), "(&"+x.code+")", x)
 }
 
-func (f *writer) field(e *ast.SelectorExpr) operand {
-	x := f.expr(e.X)
+func (w *writer) field(e *ast.SelectorExpr) operand {
+	x := w.expr(e.X)
 	fields, dot := lang.Indirect(x.typ).Underlying().(*types.Struct), "."
 	if isPointer(x.typ) {
 		dot = "->"
 	}
-	i := f.Info.Selections[e].Index()[0]
-	return operand{typ: fields.Field(i).Type(), steps: x.steps, code: x.code + dot + fieldName(fields, i)}
+	i := w.Info.Selections[e].Index()[0]
+	return operand{typ: fields.Field(i).Type(), pending: x.pending, code: x.code + dot + fieldName(fields, i)}
 }
 
-func (f *writer) element(e *ast.IndexExpr) operand {
-	x, i := dereference(f.expr(e.X)), f.expr(e.Index)
+func (w *writer) element(e *ast.IndexExpr) operand {
+	x, i := dereference(w.expr(e.X)), w.expr(e.Index)
 	array := x.typ.Underlying().(*types.Array)
-	if f.Info.Types[e.Index].Value == nil {
-		i = f.index(i, fmt.Sprint(array.Len()), e.Lbrack, true)
-		i.steps[len(i.steps)-1].late = true
+	if w.Info.Types[e.Index].Value == nil {
+		i = w.index(i, fmt.Sprint(array.Len()), e.Lbrack, true)
+		i.pending[len(i.pending)-1].checksOwnIndex = true
 	}
-	return operand{typ: array.Elem(), steps: x.steps, code: x.code + ".at[" + i.code + "]"}.then(i.steps...)
+	return operand{typ: array.Elem(), pending: x.pending, code: x.code + ".at[" + i.code + "]"}.then(i.pending...)
 }
 
-// index checks i against a length, which is invariant if it is the same for all of a team loop.
-func (f *writer) index(i operand, length string, pos token.Pos, invariant bool) operand {
-	i = f.later(i)
+// index adds a bounds check to i. invariant says that the length is the same throughout a team loop,
+// so that the check may be proved before the loop.
+func (w *writer) index(i operand, length string, pos token.Pos, invariant bool) operand {
+	i = w.deferSnapshot(i)
 	proof := ""
 	if i.bounds != "" && invariant {
 		proof = fmt.Sprintf("range::can_index(%s, %s)", i.bounds, length)
 	}
-	return derive(i.typ, i.code, i).then(f.check(fmt.Sprintf("u64(%s) < u64(%s)", i.code, length), "kFaultIndex", pos, proof))
+	return derive(i.typ, i.code, i).then(w.check(fmt.Sprintf("u64(%s) < u64(%s)", i.code, length), "kFaultIndex", pos, proof))
 }
 
-func (f *writer) unary(e *ast.UnaryExpr, t types.Type) operand {
+func (w *writer) unary(e *ast.UnaryExpr, t types.Type) operand {
 	if e.Op == token.AND {
-		return f.address(e.X)
+		return w.address(e.X)
 	}
-	x := f.expr(e.X)
+	x := w.expr(e.X)
 	switch e.Op {
 	case token.ADD:
 		return x
@@ -162,43 +164,43 @@ func (f *writer) unary(e *ast.UnaryExpr, t types.Type) operand {
 		return derive(t, "bit_not("+x.code+")", x)
 	case token.SUB:
 		negated := derive(t, "neg("+x.code+")", x)
-		negated.bounds = f.body.apply("sub", t, operand{bounds: "range::only(0)"}, x)
+		negated.bounds = w.body.apply("sub", t, operand{bounds: "range::only(0)"}, x)
 		return negated
 	}
-	panic(f.unsupported(e.Pos(), "this operator"))
+	panic(w.unsupported(e.Pos(), "this operator"))
 }
 
-// binary applies an operator other than && and ||. The type checker has checked a constant y.
-func (f *writer) binary(op token.Token, pos token.Pos, t types.Type, x, y operand, constantY bool) operand {
+// binary applies an operator other than && and ||. A constant y needs no check for zero or a negative shift: the type checker has made it.
+func (w *writer) binary(op token.Token, pos token.Pos, t types.Type, x, y operand, constantY bool) operand {
 	name, arithmetic := operators[op]
 	if !arithmetic {
-		return f.compare(op, t, x, y)
+		return w.compare(op, t, x, y)
 	}
 	switch {
 	case constantY || !isInteger(t):
 	case op == token.QUO || op == token.REM:
-		y = f.later(y)
-		y = y.then(f.check(y.code+" != 0", "kFaultDivide", pos, proofOf("can_divide", y)))
+		y = w.deferSnapshot(y)
+		y = y.then(w.check(y.code+" != 0", "kFaultDivide", pos, proofOf("can_divide", y)))
 	case (op == token.SHL || op == token.SHR) && !hasInfo(y.typ, types.IsUnsigned):
-		y = f.later(y)
-		y = y.then(f.check(y.code+" >= 0", "kFaultShift", pos, proofOf("can_shift", y)))
+		y = w.deferSnapshot(y)
+		y = y.then(w.check(y.code+" >= 0", "kFaultShift", pos, proofOf("can_shift", y)))
 	}
 	result := derive(t, fmt.Sprintf("%s(%s, %s)", name, x.code, y.code), x, y)
-	result.bounds = f.body.apply(name, t, x, y)
+	result.bounds = w.body.apply(name, t, x, y)
 	if result.bounds != "" && (x.bounds == "" || y.bounds == "") {
-		return f.later(result) // a range is remembered by its code, whose value must then stay the same
+		return w.deferSnapshot(result) // a range is remembered by its code, whose value must then stay the same
 	}
 	return result
 }
 
-func (f *writer) compare(op token.Token, t types.Type, x, y operand) operand {
+func (w *writer) compare(op token.Token, t types.Type, x, y operand) operand {
 	if hasInfo(x.typ, types.IsFloat) {
 		return derive(t, fmt.Sprintf("(opaque(%s) %s opaque(%s))", x.code, op, y.code), x, y)
 	}
 	if !isAggregate(x.typ) {
 		return derive(t, fmt.Sprintf("(%s %s %s)", x.code, op, y.code), x, y)
 	}
-	f.needEqual(x.typ)
+	w.needEqual(x.typ)
 	code := fmt.Sprintf("equal(%s, %s)", x.code, y.code)
 	if op == token.NEQ {
 		code = "!" + code
@@ -206,33 +208,33 @@ func (f *writer) compare(op token.Token, t types.Type, x, y operand) operand {
 	return derive(t, code, x, y)
 }
 
-func (f *writer) logical(e *ast.BinaryExpr) operand {
-	result := f.keep(f.name("t", ""), f.expr(e.X))
+func (w *writer) logical(e *ast.BinaryExpr) operand {
+	result := w.evaluateInto(w.name("t", ""), w.expr(e.X))
 	if e.Op == token.LAND {
-		f.open("if (%s) {", result.code)
+		w.open("if (%s) {", result.code)
 	} else {
-		f.open("if (!%s) {", result.code)
+		w.open("if (!%s) {", result.code)
 	}
-	f.assuming(e.X, e.Op == token.LAND, func() { f.store(result, f.expr(e.Y)) })
-	f.close("}")
-	result.fresh = true
+	w.assuming(e.X, e.Op == token.LAND, func() { w.store(result, w.expr(e.Y)) })
+	w.close("}")
+	result.stable = true
 	return result
 }
 
-func (f *writer) convert(x operand, to types.Type) operand {
-	name := f.typeName(to)
-	if f.typeName(x.typ) == name {
+func (w *writer) convert(x operand, to types.Type) operand {
+	name := w.typeName(to)
+	if w.typeName(x.typ) == name {
 		x.typ = to
 		return x
 	}
 	if isInteger(to) && !isInteger(x.typ) {
 		arch := "arm64" // other processors saturate too
-		if f.arch == "amd64" {
-			arch = f.arch
+		if w.arch == "amd64" {
+			arch = w.arch
 		}
 		return derive(to, fmt.Sprintf("truncate_%s<%s>(%s)", arch, name, x.code), x)
 	}
 	converted := derive(to, fmt.Sprintf("%s(%s)", name, x.code), x)
-	converted.bounds = f.body.converted(x, to)
+	converted.bounds = w.body.converted(x, to)
 	return converted
 }

@@ -24,12 +24,12 @@ type part struct {
 
 func zero(t types.Type) operand { return operand{typ: t, literal: &literal{}} }
 
-func (f *writer) composite(e *ast.CompositeLit, t types.Type) operand {
+func (w *writer) composite(e *ast.CompositeLit, t types.Type) operand {
 	whole := operand{typ: t, literal: &literal{}}
 	position, wanted, complete := 0, 0, true
 	for _, element := range e.Elts {
 		if pair, ok := element.(*ast.KeyValueExpr); ok {
-			position, element = f.position(t, pair.Key), pair.Value
+			position, element = w.position(t, pair.Key), pair.Value
 		}
 		path := fmt.Sprintf(".at[%d]", position)
 		switch under := t.Underlying().(type) {
@@ -40,9 +40,9 @@ func (f *writer) composite(e *ast.CompositeLit, t types.Type) operand {
 		}
 		position++
 
-		x := f.value(element)
-		whole = whole.then(derive(x.typ, "", x).steps...)
-		if x.steps = nil; x.literal == nil {
+		x := w.value(element)
+		whole = whole.then(derive(x.typ, "", x).pending...)
+		if x.pending = nil; x.literal == nil {
 			whole.literal.parts = append(whole.literal.parts, part{path, x})
 			continue
 		}
@@ -56,7 +56,7 @@ func (f *writer) composite(e *ast.CompositeLit, t types.Type) operand {
 }
 
 // position returns the index of the field or element that a literal's key names.
-func (f *writer) position(t types.Type, key ast.Expr) int {
+func (w *writer) position(t types.Type, key ast.Expr) int {
 	if fields, ok := t.Underlying().(*types.Struct); ok {
 		for i := range fields.NumFields() {
 			if fields.Field(i).Name() == key.(*ast.Ident).Name {
@@ -64,25 +64,25 @@ func (f *writer) position(t types.Type, key ast.Expr) int {
 			}
 		}
 	}
-	i, _ := constant.Int64Val(constant.ToInt(f.Info.Types[key].Value)) // it is within an array's length
+	i, _ := constant.Int64Val(constant.ToInt(w.Info.Types[key].Value)) // it is within an array's length
 	return int(i)
 }
 
 // constantTable translates a long list of constants, such as a look-up table.
-func (f *writer) constantTable(e *ast.CompositeLit, t types.Type) (operand, bool) {
+func (w *writer) constantTable(e *ast.CompositeLit, t types.Type) (operand, bool) {
 	array, ok := t.Underlying().(*types.Array)
 	if !ok || len(e.Elts) < tableElements || int(array.Len()) != len(e.Elts) {
 		return operand{}, false
 	}
 	elements := make([]string, len(e.Elts))
 	for i, element := range e.Elts {
-		v := f.Info.Types[element].Value
+		v := w.Info.Types[element].Value
 		if v == nil {
 			return operand{}, false
 		}
-		elements[i] = f.constant(v, array.Elem())
+		elements[i] = w.constant(v, array.Elem())
 	}
-	table := operand{typ: t, code: f.name("table", "")}
-	f.line("static const %s %s = {{%s}};", f.typeName(t), table.code, strings.Join(elements, ", "))
+	table := operand{typ: t, code: w.name("table", "")}
+	w.line("static const %s %s = {{%s}};", w.typeName(t), table.code, strings.Join(elements, ", "))
 	return table, true
 }

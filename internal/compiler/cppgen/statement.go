@@ -10,132 +10,132 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
-// exit is a loop or a switch that a branch statement can leave.
+// branchTarget is a loop or a switch that a branch statement can leave.
 // Branches are gotos, since a Go loop's condition and post statement need C++ statements of their own.
-type exit struct {
+type branchTarget struct {
 	label       string // Go's, if it has one
 	loop        bool
-	done, again jump // for break, and for continue or fallthrough
+	done, again gotoLabel // where break goes, and where continue or fallthrough does
 }
 
-// jump is a C++ label, which is written only if something goes to it.
-type jump struct{ name string }
+// gotoLabel is a C++ label, which is named and written only if some goto refers to it.
+type gotoLabel struct{ name string }
 
-func (f *writer) goTo(j *jump, purpose string) string {
+func (w *writer) goTo(j *gotoLabel, purpose string) string {
 	if j.name == "" {
-		j.name = f.name(purpose, "")
+		j.name = w.name(purpose, "")
 	}
 	return "goto " + j.name + ";"
 }
 
-func (f *writer) land(j *jump) {
+func (w *writer) placeLabel(j *gotoLabel) {
 	if j.name != "" {
-		f.line("%s:;", j.name)
+		w.line("%s:;", j.name)
 	}
 	j.name = ""
 }
 
-// block writes a C++ block, after a heading such as an if. What it takes of the frame,
-// and what it learns of ranges, ends with it.
-func (f *writer) block(heading string, write func()) {
-	f.open("%s{", heading)
-	f.assuming(nil, true, write)
-	f.close("}")
+// block writes a C++ block after a heading, such as "for (;;) ". The frame space
+// that it reserves, and the ranges that it narrows, end with it.
+func (w *writer) block(heading string, write func()) {
+	w.open("%s{", heading)
+	w.assuming(nil, true, write)
+	w.close("}")
 }
 
-func (f *writer) statements(list []ast.Stmt) {
+func (w *writer) statements(list []ast.Stmt) {
 	for _, s := range list {
-		f.statement(s, "")
+		w.statement(s, "")
 	}
 }
 
-func (f *writer) statement(s ast.Stmt, label string) {
+func (w *writer) statement(s ast.Stmt, label string) {
 	if s == nil {
 		return
 	}
-	f.locate(s)
-	if f.body != nil {
-		f.body.noteStores(s)
+	w.lineDirective(s)
+	if w.body != nil {
+		w.body.noteStores(s)
 	}
-	if f.isUniform(s) {
-		f.uniformLoop(s)
+	if w.isUniform(s) {
+		w.uniformLoop(s)
 		return
 	}
 	switch s := s.(type) {
 	case *ast.EmptyStmt:
 	case *ast.LabeledStmt:
-		f.statement(s.Stmt, s.Label.Name)
+		w.statement(s.Stmt, s.Label.Name)
 	case *ast.BlockStmt:
-		f.block("", func() { f.statements(s.List) })
+		w.block("", func() { w.statements(s.List) })
 	case *ast.DeclStmt:
 		if decl := s.Decl.(*ast.GenDecl); decl.Tok == token.VAR {
 			for _, spec := range decl.Specs {
-				f.variables(spec.(*ast.ValueSpec))
+				w.variables(spec.(*ast.ValueSpec))
 			}
 		}
 	case *ast.AssignStmt:
-		f.assignment(s)
+		w.assignment(s)
 	case *ast.IncDecStmt:
-		f.scoped(func() { f.increment(s) })
+		w.scoped(func() { w.increment(s) })
 	case *ast.ExprStmt:
-		f.scoped(func() { f.call(ast.Unparen(s.X).(*ast.CallExpr)) })
+		w.scoped(func() { w.call(ast.Unparen(s.X).(*ast.CallExpr)) })
 	case *ast.ReturnStmt:
-		f.scoped(func() { f.returnStatement(s) })
+		w.scoped(func() { w.returnStatement(s) })
 	case *ast.BranchStmt:
-		f.branch(s)
+		w.branch(s)
 	case *ast.IfStmt:
-		f.ifStatement(s)
+		w.ifStatement(s)
 	case *ast.SwitchStmt:
-		f.leavable(label, false, func(e *exit) { f.switchStatement(s, e) })
+		w.withBranchTarget(label, false, func(e *branchTarget) { w.switchStatement(s, e) })
 	case *ast.ForStmt:
-		f.leavable(label, true, func(e *exit) { f.forStatement(s, e) })
+		w.withBranchTarget(label, true, func(e *branchTarget) { w.forStatement(s, e) })
 	case *ast.RangeStmt:
-		f.leavable(label, true, func(e *exit) { f.rangeStatement(s, e) })
+		w.withBranchTarget(label, true, func(e *branchTarget) { w.rangeStatement(s, e) })
 	default:
-		panic(f.unsupported(s.Pos(), "this statement"))
+		panic(w.unsupported(s.Pos(), "this statement"))
 	}
 }
 
-func (f *writer) returnStatement(s *ast.ReturnStmt) {
-	values := f.values(s.Results)
+func (w *writer) returnStatement(s *ast.ReturnStmt) {
+	values := w.values(s.Results)
 	if s.Results == nil {
-		for _, v := range f.named {
-			values = append(values, operand{typ: v.Type(), code: f.vars[v]})
+		for _, v := range w.named {
+			values = append(values, operand{typ: v.Type(), code: w.vars[v]})
 		}
 	}
 	for i, value := range values {
-		f.initialise(f.results[i], value)
+		w.initialise(w.results[i], value)
 	}
-	if f.inlining != nil {
-		f.inlineReturn(values)
+	if w.inlining != nil {
+		w.inlineReturn(values)
 	} else {
-		f.line("return;")
+		w.line("return;")
 	}
 }
 
-func (f *writer) ifStatement(s *ast.IfStmt) {
-	f.scoped(func() {
-		f.statement(s.Init, "")
-		f.open("if (%s) {", f.use(f.expr(s.Cond)))
-		f.assuming(s.Cond, true, func() { f.statements(s.Body.List) })
+func (w *writer) ifStatement(s *ast.IfStmt) {
+	w.scoped(func() {
+		w.statement(s.Init, "")
+		w.open("if (%s) {", w.use(w.expr(s.Cond)))
+		w.assuming(s.Cond, true, func() { w.statements(s.Body.List) })
 		if s.Else != nil {
-			f.close("} else {")
-			f.depth++
+			w.close("} else {")
+			w.depth++
 			rest := []ast.Stmt{s.Else}
 			if block, ok := s.Else.(*ast.BlockStmt); ok {
 				rest = block.List
 			}
-			f.assuming(s.Cond, false, func() { f.statements(rest) })
+			w.assuming(s.Cond, false, func() { w.statements(rest) })
 		}
-		f.close("}")
+		w.close("}")
 	})
-	if leaves(s.Body) {
-		f.body.assume(s.Cond, false)
+	if endsInBranch(s.Body) {
+		w.body.assume(s.Cond, false)
 	}
 }
 
-// leaves reports whether a block's last statement sends control elsewhere.
-func leaves(block *ast.BlockStmt) bool {
+// endsInBranch reports whether a block's last statement sends control elsewhere.
+func endsInBranch(block *ast.BlockStmt) bool {
 	if len(block.List) == 0 {
 		return false
 	}
@@ -146,37 +146,37 @@ func leaves(block *ast.BlockStmt) bool {
 	return false
 }
 
-func (f *writer) leavable(label string, loop bool, write func(*exit)) {
-	e := &exit{label: label, loop: loop}
-	f.exits = append(f.exits, e)
-	f.block("", func() { write(e) })
-	f.exits = f.exits[:len(f.exits)-1]
-	f.land(&e.done)
+func (w *writer) withBranchTarget(label string, loop bool, write func(*branchTarget)) {
+	e := &branchTarget{label: label, loop: loop}
+	w.branchTargets = append(w.branchTargets, e)
+	w.block("", func() { write(e) })
+	w.branchTargets = w.branchTargets[:len(w.branchTargets)-1]
+	w.placeLabel(&e.done)
 }
 
-func (f *writer) branch(s *ast.BranchStmt) {
-	for _, e := range slices.Backward(f.exits) {
+func (w *writer) branch(s *ast.BranchStmt) {
+	for _, e := range slices.Backward(w.branchTargets) {
 		switch {
 		case s.Label != nil && s.Label.Name != e.label, s.Tok == token.CONTINUE && !e.loop, s.Tok == token.GOTO:
 			continue
 		case s.Tok == token.BREAK:
-			f.line("%s", f.goTo(&e.done, "done"))
+			w.line("%s", w.goTo(&e.done, "done"))
 		default:
-			f.line("%s", f.goTo(&e.again, "next"))
+			w.line("%s", w.goTo(&e.again, "next"))
 		}
 		return
 	}
-	panic(f.unsupported(s.Pos(), "this branch"))
+	panic(w.unsupported(s.Pos(), "this branch"))
 }
 
 // switchStatement writes every test, and then every clause in source order for the sake of fallthrough.
-func (f *writer) switchStatement(s *ast.SwitchStmt, e *exit) {
-	f.statement(s.Init, "")
+func (w *writer) switchStatement(s *ast.SwitchStmt, e *branchTarget) {
+	w.statement(s.Init, "")
 	var tag operand
 	if s.Tag != nil {
-		tag = f.snapshot(f.value(s.Tag))
+		tag = w.snapshot(w.value(s.Tag))
 	}
-	starts := make([]jump, len(s.Body.List))
+	starts := make([]gotoLabel, len(s.Body.List))
 	otherwise := &e.done
 	for i, clause := range s.Body.List {
 		tests := clause.(*ast.CaseClause).List
@@ -184,43 +184,43 @@ func (f *writer) switchStatement(s *ast.SwitchStmt, e *exit) {
 			otherwise = &starts[i]
 		}
 		for _, test := range tests {
-			f.block("", func() {
-				matches := f.expr(test)
+			w.block("", func() {
+				matches := w.expr(test)
 				if s.Tag != nil {
-					matches = f.compare(token.EQL, types.Typ[types.Bool], tag, matches)
+					matches = w.compare(token.EQL, types.Typ[types.Bool], tag, matches)
 				}
-				f.line("if (%s) %s", f.use(matches), f.goTo(&starts[i], "case"))
+				w.line("if (%s) %s", w.use(matches), w.goTo(&starts[i], "case"))
 			})
 		}
 	}
-	f.line("%s", f.goTo(otherwise, "otherwise"))
+	w.line("%s", w.goTo(otherwise, "otherwise"))
 	for i, clause := range s.Body.List {
-		f.land(&starts[i])
-		f.block("", func() { f.statements(clause.(*ast.CaseClause).Body) })
-		f.line("%s", f.goTo(&e.done, "done"))
-		f.land(&e.again)
+		w.placeLabel(&starts[i])
+		w.block("", func() { w.statements(clause.(*ast.CaseClause).Body) })
+		w.line("%s", w.goTo(&e.done, "done"))
+		w.placeLabel(&e.again)
 	}
 }
 
-func (f *writer) forStatement(s *ast.ForStmt, e *exit) {
-	f.statement(s.Init, "")
-	f.block("for (;;) ", func() {
+func (w *writer) forStatement(s *ast.ForStmt, e *branchTarget) {
+	w.statement(s.Init, "")
+	w.block("for (;;) ", func() {
 		if s.Cond != nil {
-			f.scoped(func() { f.line("if (!%s) break;", f.use(f.expr(s.Cond))) })
+			w.scoped(func() { w.line("if (!%s) break;", w.use(w.expr(s.Cond))) })
 		}
-		f.statement(s.Body, "")
-		f.land(&e.again)
-		f.statement(s.Post, "")
+		w.statement(s.Body, "")
+		w.placeLabel(&e.again)
+		w.statement(s.Post, "")
 	})
 }
 
-func (f *writer) rangeStatement(s *ast.RangeStmt, e *exit) {
-	count, array := f.rangeOperands(s)
-	i := operand{typ: count.typ, code: f.name("i", ""), fresh: true, bounds: f.body.below(count)}
-	f.open("for (%s %s = 0; %[2]s < %s; %[2]s++) {", f.typeName(i.typ), i.code, count.code)
-	targets := f.targetsOf(lang.Targets(s))
+func (w *writer) rangeStatement(s *ast.RangeStmt, e *branchTarget) {
+	count, array := w.rangeOperands(s)
+	i := operand{typ: count.typ, code: w.name("i", ""), stable: true, bounds: w.body.below(count)}
+	w.open("for (%s %s = 0; %[2]s < %s; %[2]s++) {", w.typeName(i.typ), i.code, count.code)
+	targets := w.targetsOf(lang.Targets(s))
 	for _, to := range targets {
-		f.pin(to)
+		w.evaluateIndexes(to)
 	}
 	values := []operand{i}
 	if array.typ != nil {
@@ -228,38 +228,38 @@ func (f *writer) rangeStatement(s *ast.RangeStmt, e *exit) {
 		values = append(values, operand{typ: element, code: array.code + ".at[" + i.code + "]"})
 	}
 	for n, value := range values[:min(len(values), len(targets))] {
-		f.put(targets[n], value)
+		w.assignTo(targets[n], value)
 	}
-	f.statement(s.Body, "")
-	f.land(&e.again)
-	f.close("}")
+	w.statement(s.Body, "")
+	w.placeLabel(&e.again)
+	w.close("}")
 }
 
 // rangeOperands evaluates what a range is over. The array has no type if its elements are not used.
-func (f *writer) rangeOperands(s *ast.RangeStmt) (count, array operand) {
-	over, ok := lang.Indirect(f.Info.TypeOf(s.X)).Underlying().(*types.Array)
+func (w *writer) rangeOperands(s *ast.RangeStmt) (count, array operand) {
+	over, ok := lang.Indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array)
 	if !ok {
-		return f.snapshot(f.expr(s.X)), operand{}
+		return w.snapshot(w.expr(s.X)), operand{}
 	}
-	count = f.constantOperand(constant.MakeInt64(over.Len()), types.Typ[types.Int])
+	count = w.constantOperand(constant.MakeInt64(over.Len()), types.Typ[types.Int])
 	if name, _ := s.Value.(*ast.Ident); s.Value == nil || name != nil && name.Name == "_" {
-		if f.holdsCall(s.X) {
-			f.use(f.expr(s.X))
+		if w.containsCall(s.X) {
+			w.use(w.expr(s.X))
 		}
 		return count, operand{}
 	}
-	array = f.value(s.X)
-	if array.literal != nil || !isPointer(array.typ) && f.usage.writesAggregates(s) {
-		return count, f.snapshot(array)
+	array = w.value(s.X)
+	if array.literal != nil || !isPointer(array.typ) && w.usage.writesAggregates(s) {
+		return count, w.snapshot(array)
 	}
-	f.flush(&array)
+	w.flush(&array)
 	return count, dereference(array)
 }
 
-// holdsCall reports whether e calls a function, in which case Go evaluates it even for its length.
-func (f *writer) holdsCall(e ast.Expr) bool {
+// containsCall reports whether e calls a function, in which case Go evaluates it even for its length.
+func (w *writer) containsCall(e ast.Expr) bool {
 	for node := range ast.Preorder(e) {
-		if call, ok := node.(*ast.CallExpr); ok && f.Info.Types[call].Value == nil && !f.Info.Types[call.Fun].IsType() {
+		if call, ok := node.(*ast.CallExpr); ok && w.Info.Types[call].Value == nil && !w.Info.Types[call.Fun].IsType() {
 			return true
 		}
 	}

@@ -21,108 +21,108 @@ func jobBytes(threads int) int {
 	return job + 8*sumLanes
 }
 
-// body is the function literal of a team loop, on its way to the struct that team.h describes.
+// teamBody is the function literal of a team loop while it is translated to the struct that team.h describes.
 //
-// The leader evaluates each variable, or field of one, that the body takes from outside.
-// The language lets no index write what another reads, so that is sound, and it leaves
+// The leader evaluates each variable, or field of one, that the body takes from outside, and stores it in the struct.
+// That is sound because the language lets no iteration write what another reads, and it leaves
 // the loop with no loads but those of array elements.
-type body struct {
+type teamBody struct {
 	literal *ast.FuncLit
 	outer   *writer
-	prover
+	rangeProver
 
-	entangled bool // the compiler must not be told that its iterations are independent
+	dependent bool // the C++ compiler must not be told that the iterations are independent
 
-	members  map[string]string // by the leader's code for them
+	members  map[string]string // the struct's member for each captured expression, by the leader's C++ for it
 	fields   []string
 	captures []string
 	bytes    int // at least the struct's size
 }
 
 // teamLoop translates c.For or a reduction.
-func (f *writer) teamLoop(e *ast.CallExpr, method string) operand {
-	n := f.use(f.expr(e.Args[0]))
-	b := &body{literal: ast.Unparen(e.Args[1]).(*ast.FuncLit), outer: f, members: map[string]string{}}
+func (w *writer) teamLoop(e *ast.CallExpr, method string) operand {
+	n := w.use(w.expr(e.Args[0]))
+	b := &teamBody{literal: ast.Unparen(e.Args[1]).(*ast.FuncLit), outer: w, members: map[string]string{}}
 	name, faults := b.translate(method)
-	if f.uniform {
-		f.line("c.each(%s, %s{%s});", n, name, strings.Join(b.captures, ", "))
-		f.unwindIf(faults)
+	if w.uniform {
+		w.line("c.each(%s, %s{%s});", n, name, strings.Join(b.captures, ", "))
+		w.unwindIf(faults)
 		return operand{}
 	}
 
 	room := 0
-	if f.def.Threads > 1 {
-		room = f.reserve(b.bytes)
+	if w.def.Threads > 1 {
+		room = w.reserve(b.bytes)
 	}
-	call := fmt.Sprintf("loop<Crew>(c, %d, %s, %s{%s}, frame + %d)", f.addJob("run_together", name), n, name, strings.Join(b.captures, ", "), room)
+	call := fmt.Sprintf("loop<Crew>(c, %d, %s, %s{%s}, frame + %d)", w.addJob("run_together", name), n, name, strings.Join(b.captures, ", "), room)
 
 	var result operand
 	switch {
 	case method == "For":
-		f.line("%s;", call)
-	case isInteger(f.Info.TypeOf(e)):
-		result = f.snapshot(operand{typ: f.Info.TypeOf(e), code: call + ".index"})
+		w.line("%s;", call)
+	case isInteger(w.Info.TypeOf(e)):
+		result = w.snapshot(operand{typ: w.Info.TypeOf(e), code: call + ".index"})
 	default:
-		result = f.snapshot(operand{typ: f.Info.TypeOf(e), code: call + ".value"})
+		result = w.snapshot(operand{typ: w.Info.TypeOf(e), code: call + ".value"})
 	}
-	f.unwindIf(faults)
+	w.unwindIf(faults)
 	return result
 }
 
-// addJob returns the number by which a leader has its team call a function of the runtime, for the struct of the given name.
+// addJob returns the number by which the leader tells its team to call the runtime's function run on the struct name.
 func (u *unit) addJob(run, name string) int {
 	u.jobs = append(u.jobs, run+"<"+name+">")
 	return len(u.jobs) - 1
 }
 
 // translate writes the body's struct and returns its name.
-func (b *body) translate(method string) (name string, faults bool) {
-	f := b.outer.newWriter(lane)
-	f.body, f.depth = b, 2
-	b.prover = prover{writer: f, known: map[string]string{}, seen: map[ast.Expr]operand{}}
-	signature := f.Info.TypeOf(b.literal).(*types.Signature)
-	params := f.signature(signature)
+func (b *teamBody) translate(method string) (name string, faults bool) {
+	w := b.outer.newWriter(lane)
+	w.body, w.depth = b, 2
+	b.rangeProver = rangeProver{writer: w, known: map[string]string{}, seen: map[ast.Expr]operand{}}
+	signature := w.Info.TypeOf(b.literal).(*types.Signature)
+	params := w.signature(signature)
 	if method == "For" {
 		params = strings.Replace(params, ", ", ", double&, ", 1)
 	}
 	b.bind(signature.Params().At(0), b.define("range::below(range::only(n))"))
-	f.statements(b.literal.Body.List)
+	w.statements(b.literal.Body.List)
 
-	name = f.name("Body", "")
-	out := &f.functionCode
-	fmt.Fprintf(out, "\n%sstruct %s {\n", f.fileDirective(b.literal.Pos()), name)
+	name = w.name("Body", "")
+	out := &w.functionCode
+	fmt.Fprintf(out, "\n%sstruct %s {\n", w.fileDirective(b.literal.Pos()), name)
 	fmt.Fprintf(out, "  static constexpr Loop kLoop = Loop::k%s;\n", method)
-	fmt.Fprintf(out, "  static constexpr bool kFaults = %t, kIndependent = %t;\n", f.faults, !b.entangled)
+	fmt.Fprintf(out, "  static constexpr bool kFaults = %t, kIndependent = %t;\n", w.faults, !b.dependent)
 	out.WriteString(strings.Join(b.fields, ""))
-	fmt.Fprintf(out, "  template <bool kChecked>\n  RB_INLINE void run(%s) const {\n%s  }\n", params, &f.code)
+	fmt.Fprintf(out, "  template <bool kChecked>\n  RB_INLINE void run(%s) const {\n%s  }\n", params, &w.code)
 	fmt.Fprintf(out, "#if !RB_DEVICE\n  RB_INLINE bool proves(i64 n) const {\n%s  }\n#endif\n};\n", b.proof())
 	fmt.Fprintf(out, "static_assert(sizeof(%s) <= %d);\n", name, max(b.bytes, 1))
-	return name, f.faults
+	return name, w.faults
 }
 
-// entangle notes code that GCC may misorder once told that iterations are independent: a variable
-// in memory, which they would all share, or a store to a part of an element, since it gathers
-// those of neighbouring parts across whatever stands between them.
-func (b *body) entangle(entangles bool) {
+// markDependentIf notes code that GCC may reorder wrongly if it is told that iterations are independent.
+// That is a variable in memory, which all iterations would share, or a store to a part of an element,
+// since GCC merges stores to neighbouring parts across whatever stands between them.
+func (b *teamBody) markDependentIf(entangles bool) {
 	if b != nil && entangles {
-		b.entangled = true
+		b.dependent = true
 	}
 }
 
-func (b *body) noteStores(s ast.Stmt) {
+func (b *teamBody) noteStores(s ast.Stmt) {
 	for _, e := range lang.Targets(s) {
 		switch e := ast.Unparen(e).(type) {
 		case *ast.Ident:
 		case *ast.IndexExpr:
-			b.entangle(!b.outside(e.X) || isAggregate(b.Info.TypeOf(e)))
+			b.markDependentIf(!b.outside(e.X) || isAggregate(b.Info.TypeOf(e)))
 		default:
-			b.entangle(b.vars[b.usage.owner(e)] == "")
+			b.markDependentIf(b.vars[b.usage.owner(e)] == "")
 		}
 	}
 }
 
 // outside reports whether e is a variable from outside the body, or a field of one.
-func (b *body) outside(e ast.Expr) bool {
+func (b *teamBody) outside(e ast.Expr) bool {
 	switch e := ast.Unparen(e).(type) {
 	case *ast.SelectorExpr:
 		return b.outside(e.X)
@@ -133,7 +133,7 @@ func (b *body) outside(e ast.Expr) bool {
 }
 
 // capture makes e, which is outside, a member of the struct: a pointer to it or else a copy.
-func (b *body) capture(e ast.Expr, byPointer bool) operand {
+func (b *teamBody) capture(e ast.Expr, byPointer bool) operand {
 	x := b.outer.expr(e)
 	if byPointer {
 		x.typ, x.code = types.NewPointer(x.typ), "&"+x.code
@@ -146,7 +146,7 @@ func (b *body) capture(e ast.Expr, byPointer bool) operand {
 		b.captures = append(b.captures, x.code)
 		b.bytes += alignUp(b.sizeof(x.typ), 8)
 	}
-	captured := operand{typ: x.typ, code: b.inScratchIf(isPointer(x.typ) && b.outer.liesInScratch(e), member), fresh: true}
+	captured := operand{typ: x.typ, code: b.inScratchIf(isPointer(x.typ) && b.outer.liesInScratch(e), member), stable: true}
 	if byPointer {
 		return dereference(captured)
 	}

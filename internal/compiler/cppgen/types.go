@@ -71,7 +71,7 @@ func (u *unit) structName(t types.Type, s *types.Struct) string {
 }
 
 func fieldName(s *types.Struct, i int) string {
-	return fmt.Sprintf("f%d_%s", i, plain(s.Field(i).Name()))
+	return fmt.Sprintf("f%d_%s", i, alphanumeric(s.Field(i).Name()))
 }
 
 // needEqual makes sure that equal has an overload for each struct in t.
@@ -163,18 +163,18 @@ func isAggregate(t types.Type) bool {
 	return !basic && !isPointer(t)
 }
 
-// holdsArray reports whether some part of a t can be chosen by an index.
-func holdsArray(t types.Type) bool {
+// containsArray reports whether some part of a t can be chosen by an index.
+func containsArray(t types.Type) bool {
 	switch under := t.Underlying().(type) {
 	case *types.Array:
 		return true
 	case *types.Struct:
-		return slices.ContainsFunc(slices.Collect(under.Fields()), func(f *types.Var) bool { return holdsArray(f.Type()) })
+		return slices.ContainsFunc(slices.Collect(under.Fields()), func(f *types.Var) bool { return containsArray(f.Type()) })
 	}
 	return false
 }
 
-// unsupported is the error for what package kernel should have refused.
+// unsupported returns the error for a construct that package lang should have refused.
 func (u *unit) unsupported(pos token.Pos, what string) lang.Error {
 	return lang.Error{Pos: u.Fset.PositionFor(pos, false), Message: "cannot translate " + what + " to C++"}
 }

@@ -14,16 +14,16 @@ import (
 // isUniform reports whether s is a for statement that every thread of the team can run for itself, as team_uniform.h describes.
 // It must call c.For. Apart from those calls' bodies it may only compute with numbers and bools, write only
 // local variables, read only those and fields that no body can write, and leave only by its own end or a fault.
-func (f *writer) isUniform(s ast.Stmt) bool {
+func (w *writer) isUniform(s ast.Stmt) bool {
 	switch s.(type) {
 	case *ast.ForStmt, *ast.RangeStmt:
 	default:
 		return false
 	}
-	loops, uniform := 0, f.role == leader && f.def.Threads > 1
+	loops, uniform := 0, w.role == leader && w.def.Threads > 1
 	var visit func(ast.Node) bool
 	visit = func(node ast.Node) bool {
-		if e, ok := node.(ast.Expr); ok && f.Info.Types[e].Value != nil {
+		if e, ok := node.(ast.Expr); ok && w.Info.Types[e].Value != nil {
 			return false
 		}
 		for _, target := range lang.Targets(node) {
@@ -32,7 +32,7 @@ func (f *writer) isUniform(s ast.Stmt) bool {
 		}
 		switch n := node.(type) {
 		case *ast.SelectorExpr:
-			if f.isSettledField(n) {
+			if w.isInvariantField(n) {
 				return false
 			}
 		case *ast.UnaryExpr:
@@ -42,11 +42,11 @@ func (f *writer) isUniform(s ast.Stmt) bool {
 		case *ast.BranchStmt:
 			uniform = uniform && n.Label == nil
 		case *ast.Ident:
-			if v, ok := f.Info.ObjectOf(n).(*types.Var); ok && (isPointer(v.Type()) || isAggregate(v.Type()) || f.usage.addressed[v]) {
+			if v, ok := w.Info.ObjectOf(n).(*types.Var); ok && (isPointer(v.Type()) || isAggregate(v.Type()) || w.usage.addressed[v]) {
 				uniform = false
 			}
 		case *ast.CallExpr:
-			fun, fn := f.Info.Types[n.Fun], f.Callee(n)
+			fun, fn := w.Info.Types[n.Fun], w.Callee(n)
 			if lang.RingFunc(fn) == "Context.For" {
 				loops++
 				ast.Inspect(n.Args[0], visit)
@@ -60,68 +60,68 @@ func (f *writer) isUniform(s ast.Stmt) bool {
 	return uniform && loops > 0
 }
 
-// isSettledField reports whether e is a number or a bool, in a variable or behind a pointer, that is no part of an array.
-// A body writes only the elements of arrays.
-func (f *writer) isSettledField(e *ast.SelectorExpr) bool {
+// isInvariantField reports whether e is a number or a bool, in a variable or behind a pointer, that is no part of an array.
+// No team body can change it, since a body writes only the elements of arrays.
+func (w *writer) isInvariantField(e *ast.SelectorExpr) bool {
 	whole := ast.Unparen(e.X)
 	for outer, ok := whole.(*ast.SelectorExpr); ok; outer, ok = whole.(*ast.SelectorExpr) {
 		whole = ast.Unparen(outer.X)
 	}
-	v := f.usage.variable(whole)
-	if v == nil || !hasInfo(f.Info.TypeOf(e), types.IsNumeric|types.IsBoolean) {
+	v := w.usage.variable(whole)
+	if v == nil || !hasInfo(w.Info.TypeOf(e), types.IsNumeric|types.IsBoolean) {
 		return false
 	}
-	return !isPointer(v.Type()) || !slices.ContainsFunc(f.usage.arrays, func(array *types.Array) bool { return holds(array, lang.Indirect(v.Type())) })
+	return !isPointer(v.Type()) || !slices.ContainsFunc(w.usage.arrays, func(array *types.Array) bool { return mayContain(array, lang.Indirect(v.Type())) })
 }
 
-// holds reports whether a pointer to a struct could point to a value of type outer, or into one.
-func holds(outer, inner types.Type) bool {
+// mayContain reports whether a value of type outer is, or contains, a struct that a *inner could point to.
+func mayContain(outer, inner types.Type) bool {
 	switch outer := outer.Underlying().(type) {
 	case *types.Array:
-		return holds(outer.Elem(), inner)
+		return mayContain(outer.Elem(), inner)
 	case *types.Struct:
 		return types.IdenticalIgnoreTags(outer, inner.Underlying()) ||
-			slices.ContainsFunc(slices.Collect(outer.Fields()), func(field *types.Var) bool { return holds(field.Type(), inner) })
+			slices.ContainsFunc(slices.Collect(outer.Fields()), func(field *types.Var) bool { return mayContain(field.Type(), inner) })
 	}
 	return false
 }
 
 // uniformLoop writes the statement's struct, and the leader's call of it.
-func (f *writer) uniformLoop(s ast.Stmt) {
-	inner := f.newWriter(lane)
+func (w *writer) uniformLoop(s ast.Stmt) {
+	inner := w.newWriter(lane)
 	inner.depth, inner.uniform = 2, true
-	name, variables := f.name("Uniform", ""), f.name("t", "")
+	name, variables := w.name("Uniform", ""), w.name("t", "")
 	var fields, values, results []string
 	bytes := 0 // at least the struct's size
 	for node := range ast.Preorder(s) {
 		e, _ := node.(*ast.Ident)
-		v := f.usage.variable(e)
-		if f.vars[v] == "" || inner.vars[v] != "" {
+		v := w.usage.variable(e)
+		if w.vars[v] == "" || inner.vars[v] != "" {
 			continue
 		}
-		member, typ, value := f.name("m", v.Name()), v.Type(), f.vars[v]
-		inner.vars[v], inner.scratched[v] = member, f.scratched[v]
+		member, typ, value := w.name("m", v.Name()), v.Type(), w.vars[v]
+		inner.vars[v], inner.scratchVars[v] = member, w.scratchVars[v]
 		switch {
-		case f.inScratch(typ, f.shared(v)): // any other is on the leader's stack, so each thread needs a copy
-			typ, value, inner.vars[v] = types.NewPointer(typ), "&"+value, "(*"+f.inScratchIf(f.scratched[v], member)+")"
+		case w.inScratch(typ, w.shared(v)): // shared by address; a variable on the leader's stack is copied instead
+			typ, value, inner.vars[v] = types.NewPointer(typ), "&"+value, "(*"+w.inScratchIf(w.scratchVars[v], member)+")"
 		case isPointer(typ):
-			inner.vars[v] = f.inScratchIf(f.scratched[v], member)
-		case f.usage.assigned[v]:
+			inner.vars[v] = w.inScratchIf(w.scratchVars[v], member)
+		case w.usage.assigned[v]:
 			results = append(results, fmt.Sprintf("%s = %s.%s;", value, variables, member))
 		}
-		fields, values = append(fields, fmt.Sprintf("  %s %s;\n", f.typeName(typ), member)), append(values, value)
-		bytes += alignUp(f.sizeof(typ), 8)
+		fields, values = append(fields, fmt.Sprintf("  %s %s;\n", w.typeName(typ), member)), append(values, value)
+		bytes += alignUp(w.sizeof(typ), 8)
 	}
 	inner.statement(s, "")
 
-	fmt.Fprintf(&f.functionCode, "\n%sstruct %s {\n%s  template <class Threads>\n  RB_INLINE void run(Threads& c) {\n%s  }\n};\n",
-		f.fileDirective(s.Pos()), name, strings.Join(fields, ""), &inner.code)
-	f.block("", func() {
-		f.line("%s %s{%s};", name, variables, strings.Join(values, ", "))
-		f.line("uniform_loop<Crew>(c, %d, %s, frame + %d);", f.addJob("run_uniform", name), variables, f.reserve(bytes))
-		f.unwindIf(inner.faults)
+	fmt.Fprintf(&w.functionCode, "\n%sstruct %s {\n%s  template <class Threads>\n  RB_INLINE void run(Threads& c) {\n%s  }\n};\n",
+		w.fileDirective(s.Pos()), name, strings.Join(fields, ""), &inner.code)
+	w.block("", func() {
+		w.line("%s %s{%s};", name, variables, strings.Join(values, ", "))
+		w.line("uniform_loop<Crew>(c, %d, %s, frame + %d);", w.addJob("run_uniform", name), variables, w.reserve(bytes))
+		w.unwindIf(inner.faults)
 		for _, result := range results {
-			f.line("%s", result)
+			w.line("%s", result)
 		}
 	})
 }

@@ -41,7 +41,7 @@ func (k *K) OnM(c *ring.Context, in *M) {
 	`+strings.ReplaceAll(statement, "EACH", each)+`
 	in.Inner.N = n + *alias + copied.X + element.X
 }`)
-		if got := strings.Contains(translated(t, alone(k), "amd64").Source, "uniform_loop<"); got != want {
+		if got := strings.Contains(translated(t, singleKernelGraph(k), "amd64").Source, "uniform_loop<"); got != want {
 			t.Errorf("%s: got %t, want %t", statement, got, want)
 		}
 	}

@@ -11,22 +11,22 @@ import (
 // usage is what a file does with each of its variables and functions.
 type usage struct {
 	*lang.File
-	assigned  map[*types.Var]bool // all or part of it is set after its declaration
-	addressed map[*types.Var]bool // a pointer to all or part of it is made
-	captured  map[*types.Var]bool // a team loop's body uses it from outside
-	calls     map[*types.Func]int // how many places call it
-	arrays    []*types.Array      // each that the file spells out
-	weights   map[*types.Func]int
+	assigned     map[*types.Var]bool // all or part of it is set after its declaration
+	addressed    map[*types.Var]bool // a pointer to all or part of it is made
+	captured     map[*types.Var]bool // a team loop's body uses it from outside
+	calls        map[*types.Func]int // how many places call it
+	arrays       []*types.Array      // each that the file spells out
+	inlinedSizes map[*types.Func]int
 }
 
 func usageOf(file *lang.File) *usage {
 	u := &usage{
-		File:      file,
-		assigned:  map[*types.Var]bool{},
-		addressed: map[*types.Var]bool{},
-		captured:  map[*types.Var]bool{},
-		calls:     map[*types.Func]int{},
-		weights:   map[*types.Func]int{},
+		File:         file,
+		assigned:     map[*types.Var]bool{},
+		addressed:    map[*types.Var]bool{},
+		captured:     map[*types.Var]bool{},
+		calls:        map[*types.Func]int{},
+		inlinedSizes: map[*types.Func]int{},
 	}
 	for node := range ast.Preorder(file.Syntax) {
 		for _, target := range lang.Targets(node) {
@@ -89,22 +89,22 @@ func (u *usage) owner(e ast.Expr) *types.Var {
 	return u.owner(whole)
 }
 
-// steady reports whether v keeps the value that it is declared with.
-func (u *usage) steady(v *types.Var) bool { return !u.assigned[v] && !u.addressed[v] }
+// isImmutable reports whether v keeps the value that it is declared with.
+func (u *usage) isImmutable(v *types.Var) bool { return !u.assigned[v] && !u.addressed[v] }
 
-// weight counts the syntax of fn with every call inlined, up to just over inlineNodes.
-func (u *usage) weight(fn *types.Func) int {
-	nodes, known := u.weights[fn]
+// inlinedSize counts the syntax nodes of fn with every call inlined. It stops counting just above inlineNodes.
+func (u *usage) inlinedSize(fn *types.Func) int {
+	nodes, known := u.inlinedSizes[fn]
 	if known || u.Decl(fn) == nil {
 		return nodes
 	}
 	for node := range ast.Preorder(u.Decl(fn).Body) {
 		if call, ok := node.(*ast.CallExpr); ok {
-			nodes += u.weight(u.Callee(call))
+			nodes += u.inlinedSize(u.Callee(call))
 		}
 		nodes = min(nodes, inlineNodes) + 1
 	}
-	u.weights[fn] = nodes
+	u.inlinedSizes[fn] = nodes
 	return nodes
 }
 

@@ -9,6 +9,8 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
+// This file checks statements and expressions.
+//
 // A pointer gets its target where it is declared, keeps it, and is never stored or returned.
 // So it is never nil, it cannot outlive its target, and lint knows what each one points to.
 
@@ -142,8 +144,8 @@ func (c *checker) allowSelector(e *ast.SelectorExpr) {
 
 func (c *checker) allowDereference(e *ast.StarExpr) {
 	t := types.Unalias(c.Info.TypeOf(e))
-	if c.marked[t] != nil || RingType(t) == "Context" || sizes.Sizeof(t) == 0 {
-		c.errorf(e.Pos(), "a %s cannot be copied or assigned; use %s as it is, without the *", c.spell(t), types.ExprString(e.X))
+	if c.kernelTypes[t] != nil || RingType(t) == "Context" || sizes.Sizeof(t) == 0 {
+		c.errorf(e.Pos(), "a %s cannot be copied or assigned; use %s as it is, without the *", c.typeString(t), types.ExprString(e.X))
 	}
 	c.allowExpr(e.X)
 }
@@ -219,7 +221,7 @@ func (c *checker) allowCall(e *ast.CallExpr) {
 			c.errorf(e.Pos(), "kernels have no %s; %s", name, instead)
 		}
 	case fn == nil:
-		c.allowExpr(e.Fun) // refused here, or where the function value came from
+		c.allowExpr(e.Fun) // a call of a function value, which is refused here or where it was declared
 	default:
 		c.allowReceiver(e)
 	}
@@ -238,7 +240,7 @@ func (c *checker) allowReceiver(e *ast.CallExpr) {
 		return
 	}
 	if field, ok := receiver.(*ast.SelectorExpr); ok && c.Info.Selections[field] != nil {
-		receiver = field.X // so that a port or a table may stand here
+		receiver = field.X // skip the field itself: a port or a table is allowed only as a receiver
 	}
 	c.allowExpr(receiver)
 }
@@ -290,7 +292,7 @@ func (c *checker) allowDot(e *ast.CallExpr) {
 	last := e.Args[len(e.Args)-1]
 	cell := TypeArgument(Indirect(c.Info.TypeOf(c.Receiver(e))))
 	if basic, ok := cell.Underlying().(*types.Basic); !ok || basic.Info()&types.IsFloat == 0 {
-		c.errorf(e.Pos(), "Dot needs a table of float32 or float64; loop over At for a table of %s", c.spell(cell))
+		c.errorf(e.Pos(), "Dot needs a table of float32 or float64; loop over At for a table of %s", c.typeString(cell))
 		return
 	}
 	var array *types.Array
@@ -298,7 +300,7 @@ func (c *checker) allowDot(e *ast.CallExpr) {
 		array, _ = pointee(c.Info.TypeOf(last)).Underlying().(*types.Array)
 	}
 	if array == nil || !types.Identical(array.Elem(), cell) {
-		c.errorf(last.Pos(), "Dot takes the address of an array of %s, as in &in.Vector, not %s", c.spell(cell), c.spell(c.Info.TypeOf(last)))
+		c.errorf(last.Pos(), "Dot takes the address of an array of %s, as in &in.Vector, not %s", c.typeString(cell), c.typeString(c.Info.TypeOf(last)))
 		return
 	}
 	c.allowExprs(e.Args...)

@@ -6,9 +6,9 @@ import (
 	"go/types"
 )
 
-// The allow-list is a walk that names every construct of the language and refuses the rest.
-// It judges a type where it is written and a value where it is made, not at each use,
-// and it does not look inside what it has refused. So one fault makes one message.
+// The allow functions, here and in allow_code.go, walk the file, name every construct of the language, and refuse the rest.
+// They check a type where it is written and a value where it is made, not at each use,
+// and do not look inside what they have refused. So one mistake gives one message.
 
 const (
 	noSlices    = "kernels have no slices; use an array like [64]float64, and an integer for how much of it is in use"
@@ -46,7 +46,7 @@ func (c *checker) checkLanguage() {
 	}
 }
 
-// allowSpecs checks a declaration. Constants are judged where they are used.
+// allowSpecs checks a declaration of types or variables. Constants are checked where they are used.
 func (c *checker) allowSpecs(decl *ast.GenDecl) {
 	for _, spec := range decl.Specs {
 		if spec, ok := spec.(*ast.TypeSpec); ok {
@@ -70,12 +70,12 @@ func (c *checker) allowVariables(spec *ast.ValueSpec) {
 }
 
 func (c *checker) allowTypeSpec(spec *ast.TypeSpec) {
-	marker := c.marked[c.Info.Defs[spec.Name].Type()]
+	kernel := c.kernelTypes[c.Info.Defs[spec.Name].Type()]
 	switch {
 	case spec.TypeParams != nil:
 		c.errorf(spec.TypeParams.Pos(), noGenerics)
-	case marker != nil:
-		c.allowFields(marker.syntax, asKernelField)
+	case kernel != nil:
+		c.allowFields(kernel.syntax, asKernelField)
 	case !spec.Assign.IsValid() && RingType(c.Info.TypeOf(spec.Type)) == "Text":
 		c.errorf(spec.Pos(), "a type cannot be defined as ring.Text; write the alias type %s = ring.Text", spec.Name.Name)
 	default:
@@ -86,7 +86,7 @@ func (c *checker) allowTypeSpec(spec *ast.TypeSpec) {
 func (c *checker) allowFunction(decl *ast.FuncDecl) {
 	signature := c.Info.Defs[decl.Name].Type().(*types.Signature)
 	switch {
-	case signature.RecvTypeParams().Len() > 0: // refused at the type
+	case signature.RecvTypeParams().Len() > 0: // a method of a generic type, which has been refused at the type
 	case decl.Type.TypeParams != nil:
 		c.errorf(decl.Type.TypeParams.Pos(), noGenerics)
 	case decl.Body == nil:
@@ -163,14 +163,14 @@ func refusedType(e ast.Expr) string {
 	return noInterface
 }
 
-// allowNamedType checks a use of a type's name. The file's own types are judged where they are declared.
+// allowNamedType checks a use of a type's name. The file's own types are checked where they are declared.
 func (c *checker) allowNamedType(e ast.Expr, use typeUse) {
 	t := types.Unalias(c.Info.TypeOf(e))
 	name := RingType(t)
 	switch {
-	case c.marked[t] != nil || name == "Context":
+	case c.kernelTypes[t] != nil || name == "Context":
 		if use != asTarget {
-			c.errorf(e.Pos(), "%s cannot be copied or stored; take a *%[1]s as a parameter or receiver", c.spell(t))
+			c.errorf(e.Pos(), "%s cannot be copied or stored; take a *%[1]s as a parameter or receiver", c.typeString(t))
 		}
 	case name == "Out" || name == "Table":
 		index, direct := e.(*ast.IndexExpr)
@@ -207,7 +207,7 @@ func (c *checker) allowBasic(pos token.Pos, t types.Type) {
 	}
 }
 
-// allowSize refuses what is too large, and what takes no room, which C++ cannot lay out as Go does.
+// allowSize refuses a type that is too large, or of size zero, which C++ cannot lay out as Go does.
 func (c *checker) allowSize(e ast.Expr, use typeUse) {
 	t := c.Info.TypeOf(e)
 	size := sizes.Sizeof(t) // negative if it overflows
@@ -216,12 +216,12 @@ func (c *checker) allowSize(e ast.Expr, use typeUse) {
 	switch {
 	case empty && (use == asTarget || use == asDefinition):
 	case empty:
-		c.errorf(e.Pos(), "a value of %s takes no room, which kernels do not allow; give it a field", c.spell(t))
+		c.errorf(e.Pos(), "a value of %s takes no room, which kernels do not allow; give it a field", c.typeString(t))
 	case c.declaresType(e):
 	case size == 0 && !isStruct:
-		c.errorf(e.Pos(), "%s takes no room, which kernels do not allow; give it at least one element", c.spell(t))
-	case size < 0 || size > MaxValueBytes:
-		c.errorf(e.Pos(), "this type is over the limit of %s for one value; make its arrays shorter, or put read-only data in a ring.Table", mebibytes(MaxValueBytes))
+		c.errorf(e.Pos(), "%s takes no room, which kernels do not allow; give it at least one element", c.typeString(t))
+	case size < 0 || size > maxValueBytes:
+		c.errorf(e.Pos(), "this type is over the limit of %s for one value; make its arrays shorter, or put read-only data in a ring.Table", mebibytes(maxValueBytes))
 	}
 }
 

@@ -14,7 +14,7 @@ type function struct {
 	obj    *types.Func
 	decl   *ast.FuncDecl
 	calls  []call
-	dots   []dot
+	dots   []dotCall
 	rekeys []*types.Var // the ports on which it calls EmitKey itself
 	Features
 	effects
@@ -37,8 +37,8 @@ type call struct {
 	callee *function
 }
 
-// dot is a call of Dot on a table field with an array of some length.
-type dot struct {
+// dotCall is a call of Dot on a table field with an array of some length.
+type dotCall struct {
 	table  *types.Var
 	length int
 }
@@ -73,7 +73,7 @@ func (c *checker) linkCalls() {
 	}
 	done := map[*function]bool{}
 	for _, f := range declared {
-		c.order(f, nil, done)
+		c.sortCalls(f, nil, done)
 	}
 }
 
@@ -99,12 +99,12 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 		f.rekeys = append(f.rekeys, c.receiverField(e))
 	case "Table.Dot":
 		array := pointee(c.Info.TypeOf(e.Args[1])).Underlying().(*types.Array)
-		f.dots = append(f.dots, dot{c.receiverField(e), int(array.Len())})
+		f.dots = append(f.dots, dotCall{c.receiverField(e), int(array.Len())})
 	}
 }
 
-// order appends f to c.ordered after all that it calls. stack is the chain of calls that led to f.
-func (c *checker) order(f *function, stack []*function, done map[*function]bool) {
+// sortCalls appends f to c.ordered after all that it calls. stack is the chain of calls that led to f.
+func (c *checker) sortCalls(f *function, stack []*function, done map[*function]bool) {
 	if done[f] {
 		return
 	}
@@ -112,7 +112,7 @@ func (c *checker) order(f *function, stack []*function, done map[*function]bool)
 	for _, call := range f.calls {
 		start := slices.Index(stack, call.callee)
 		if start < 0 {
-			c.order(call.callee, stack, done)
+			c.sortCalls(call.callee, stack, done)
 			f.add(call.callee.Features)
 			continue
 		}

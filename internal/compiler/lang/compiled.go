@@ -13,7 +13,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// Method is one compiled handler of a kernel, on its way to [Compile].
+// Method is one compiled handler of a kernel, as an argument of [Compile].
 type Method struct {
 	fn   reflect.Value // the method expression, for its name and its parameters' types
 	call Handler
@@ -40,7 +40,7 @@ func Tick[K, S any](method func(*K, *ring.Context, *S)) Method {
 	}}
 }
 
-// tickOf tells a Tick from a stateless handler, whose signature has the same shape.
+// tickOf marks a Tick method, whose type would otherwise look like that of a stateless handler.
 type tickOf[K, S any] func(*K, *ring.Context, *S)
 
 func (m Method) isTick() bool { return m.fn.Type().Name() != "" }
@@ -86,14 +86,14 @@ func (f *File) Bind(name string, methods ...Method) (*Kernel, error) {
 	k.Name = name
 	k.Compiled = &Compiled{New: func() unsafe.Pointer { return reflect.New(receiver).UnsafePointer() }}
 	for _, in := range k.Handlers {
-		handler, err := take(byName, in.Method)
+		handler, err := takeHandler(byName, in.Method)
 		if err != nil {
 			return nil, err
 		}
 		k.Compiled.Handlers = append(k.Compiled.Handlers, handler)
 	}
 	if k.Tick != nil {
-		if k.Compiled.Tick, err = take(byName, k.Tick); err != nil {
+		if k.Compiled.Tick, err = takeHandler(byName, k.Tick); err != nil {
 			return nil, err
 		}
 	}
@@ -123,8 +123,8 @@ func indexMethods(methods []Method) (map[string]Method, error) {
 	return byName, nil
 }
 
-// take removes the compiled form of a handler from byName, once it is sure that the two agree.
-func take(byName map[string]Method, source *types.Func) (Handler, error) {
+// takeHandler removes the compiled method of the same name as source from byName and returns it. It fails if their types differ.
+func takeHandler(byName map[string]Method, source *types.Func) (Handler, error) {
 	params := parameters(source)
 	binder := "Stateful"
 	if source.Name() == "Tick" {
@@ -141,7 +141,7 @@ func take(byName map[string]Method, source *types.Func) (Handler, error) {
 		if i == 1 {
 			continue // the context
 		}
-		if where := differ(pointee(param.Type()), m.param(i), m.param(i).String()); where != "" {
+		if where := findMismatch(pointee(param.Type()), m.param(i), m.param(i).String()); where != "" {
 			return nil, fmt.Errorf("the source and the compiled program disagree on %s; give the very file that was compiled", where)
 		}
 	}
@@ -149,13 +149,13 @@ func take(byName map[string]Method, source *types.Func) (Handler, error) {
 	return m.call, nil
 }
 
-// differ returns the path of the first part of a compiled type that is not as in the source, or "".
-func differ(source types.Type, compiled reflect.Type, path string) string {
+// findMismatch returns the path of the first part of a compiled type that differs from the source, or "".
+func findMismatch(source types.Type, compiled reflect.Type, path string) string {
 	if sizes.Sizeof(source) != int64(compiled.Size()) {
 		return path
 	}
 	if name := RingType(source); name != "" || compiled.PkgPath() == RingPath {
-		return differRing(source, compiled, path)
+		return findRingMismatch(source, compiled, path)
 	}
 	switch source := source.Underlying().(type) {
 	case *types.Basic:
@@ -164,30 +164,30 @@ func differ(source types.Type, compiled reflect.Type, path string) string {
 		}
 	case *types.Array:
 		if compiled.Kind() == reflect.Array {
-			return differ(source.Elem(), compiled.Elem(), path+"[]")
+			return findMismatch(source.Elem(), compiled.Elem(), path+"[]")
 		}
 	case *types.Struct:
 		if compiled.Kind() == reflect.Struct && compiled.NumField() == source.NumFields() {
-			return differFields(source, compiled, path)
+			return findFieldMismatch(source, compiled, path)
 		}
 	}
 	return path
 }
 
-func differFields(source *types.Struct, compiled reflect.Type, path string) string {
+func findFieldMismatch(source *types.Struct, compiled reflect.Type, path string) string {
 	for i, m := range membersOf(source) {
 		field := compiled.Field(i)
 		if field.Name != m.Name() || int(field.Offset) != m.offset || string(field.Tag) != source.Tag(i) {
 			return path + "." + field.Name
 		}
-		if where := differ(m.Type(), field.Type, path+"."+field.Name); where != "" {
+		if where := findMismatch(m.Type(), field.Type, path+"."+field.Name); where != "" {
 			return where
 		}
 	}
 	return ""
 }
 
-func differRing(source types.Type, compiled reflect.Type, path string) string {
+func findRingMismatch(source types.Type, compiled reflect.Type, path string) string {
 	name, _, _ := strings.Cut(compiled.Name(), "[")
 	switch {
 	case compiled.PkgPath() != RingPath || name != RingType(source):
@@ -195,9 +195,9 @@ func differRing(source types.Type, compiled reflect.Type, path string) string {
 	case name == "Out":
 		// Only a method shows T. With a constant name, the linker keeps just that method.
 		emit, _ := compiled.MethodByName("Emit")
-		return differ(TypeArgument(source), emit.Type.In(2), path)
+		return findMismatch(TypeArgument(source), emit.Type.In(2), path)
 	case name == "Table":
-		return differ(TypeArgument(source), compiled.Field(0).Type.Elem(), path)
+		return findMismatch(TypeArgument(source), compiled.Field(0).Type.Elem(), path)
 	}
 	return ""
 }

@@ -21,7 +21,7 @@ func TestCompiledHandlersRunInPortOrder(t *testing.T) {
 	book := k.Compiled.New()
 	(*Book)(book).Depth = 3
 	var c ring.Context
-	var s ledger
+	var s account
 	in := &order{Used: 1, Prices: [3]price{5}}
 	k.Compiled.Handlers[0](book, &c, unsafe.Pointer(&s), unsafe.Pointer(in))
 	k.Compiled.Handlers[1](book, &c, unsafe.Pointer(&s), unsafe.Pointer(&fill{Total: 1}))
@@ -52,8 +52,8 @@ func TestWrongHandlers(t *testing.T) {
 		"give Stateless((*Double).OnFill)":          {Tick((*Double).OnFill)},
 		"OnFill is given twice":                     with(bookMethods[1]),
 		"close is not a handler of Book":            with(Tick((*Book).close)),
-		"of kernel.Double, not of kernel.Book":      with(Stateless((*Double).OnFill)),
-		"handler 4 is not a method expression":      with(Tick(func(*Book, *ring.Context, *ledger) {})),
+		"of lang.Double, not of lang.Book":          with(Stateless((*Double).OnFill)),
+		"handler 4 is not a method expression":      with(Tick(func(*Book, *ring.Context, *account) {})),
 		"handler 1 is not a method expression":      {{}},
 		"the source has no //ring:kernel type lost": {Stateless((*lost).OnFill)},
 	} {
@@ -69,15 +69,15 @@ func (*lost) OnFill(*ring.Context, *fill) {}
 
 func TestAStaleSource(t *testing.T) {
 	for _, test := range []struct{ old, edited, where string }{
-		{"Note   int16", "Note   uint16", "kernel.order.Note"},
-		{"Note   int16", "Memo   int16", "kernel.order.Note"},
-		{"type price float32", "type price int32", "kernel.order.Prices[]"},
-		{"[3]price", "[30]price", "kernel.order"},
-		{"Time   ring.Time", "Time   int64", "kernel.order.Time"},
-		{"default=30s", "default=31s", "kernel.Book.QuietFor"},
-		{"Totals    ring.Out[fill]", "Totals    ring.Out[order]", "kernel.Book.Totals"},
-		{"total float64 }", "total, more float64 }", "kernel.ledger"},
-		{"float32", "float64", "kernel.Book.PriceGrid"},
+		{"Note   int16", "Note   uint16", "lang.order.Note"},
+		{"Note   int16", "Memo   int16", "lang.order.Note"},
+		{"type price float32", "type price int32", "lang.order.Prices[]"},
+		{"[3]price", "[30]price", "lang.order"},
+		{"Time   ring.Time", "Time   int64", "lang.order.Time"},
+		{"default=30s", "default=31s", "lang.Book.QuietFor"},
+		{"Totals    ring.Out[fill]", "Totals    ring.Out[order]", "lang.Book.Totals"},
+		{"total float64 }", "total, more float64 }", "lang.account"},
+		{"float32", "float64", "lang.Book.PriceGrid"},
 	} {
 		src := bytes.ReplaceAll(fixture, []byte(test.old), []byte(test.edited))
 		if _, err := Compile("book", "k.go", src, bookMethods...); err == nil || !strings.Contains(err.Error(), "disagree on "+test.where+";") {

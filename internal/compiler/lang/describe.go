@@ -15,13 +15,13 @@ import (
 )
 
 func (c *checker) describeKernels() {
-	for _, m := range c.markers {
-		k := &Kernel{Signature: m.Signature, File: c.File, Type: m.named}
-		k.Size = int(sizes.Sizeof(m.named))
-		if k.Size > MaxRecordBytes {
-			c.errorf(m.named.Obj().Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(MaxRecordBytes))
+	for _, decl := range c.kernelDecls {
+		k := &Kernel{Signature: decl.Signature, File: c.File, Type: decl.named}
+		k.Size = int(sizes.Sizeof(decl.named))
+		if k.Size > maxRecordBytes {
+			c.errorf(decl.named.Obj().Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(maxRecordBytes))
 		}
-		c.describeFields(k, m, c.describeHandlers(k))
+		c.describeFields(k, decl, c.describeHandlers(k))
 		c.checkLinks(k)
 		c.Kernels = append(c.Kernels, k)
 	}
@@ -37,7 +37,7 @@ func portOf(method string) (port string, ok bool) {
 // describeHandlers fills in k's inputs, state and Tick, and returns their functions.
 func (c *checker) describeHandlers(k *Kernel) []*function {
 	var handlers []*function
-	var state types.Type // that of handlers[0]
+	var state types.Type // the state argument of handlers[0]
 	declared := false
 	ports := map[string]string{}
 	for method := range k.Type.Methods() {
@@ -54,14 +54,14 @@ func (c *checker) describeHandlers(k *Kernel) []*function {
 			state = own
 		} else if !types.Identical(state, own) {
 			c.errorf(method.Pos(), "%s takes %s but %s takes %s; give every handler of a kernel the same state argument, named _ where it is unused",
-				method.Name(), c.spellState(own), handlers[0].obj.Name(), c.spellState(state))
+				method.Name(), c.stateString(own), handlers[0].obj.Name(), c.stateString(state))
 		}
 		k.add(c.functions[method].Features)
 		if !isInput {
 			k.Tick, k.Ticks = method, true
 			continue
 		}
-		c.claim(ports, port, method)
+		c.claimName(ports, port, method)
 		params := parameters(method)
 		writes := c.functions[method].writesTo(params[len(params)-1])
 		k.Inputs = append(k.Inputs, Input{Name: port, Record: c.record(in, method.Pos())})
@@ -76,11 +76,11 @@ func (c *checker) describeHandlers(k *Kernel) []*function {
 	return handlers
 }
 
-func (c *checker) spellState(state types.Type) string {
+func (c *checker) stateString(state types.Type) string {
 	if state == nil {
 		return "no state"
 	}
-	return "the state *" + c.spell(state)
+	return "the state *" + c.typeString(state)
 }
 
 // handlerParameters returns the types that a handler's state and message point to. Either may be nil.
@@ -89,7 +89,7 @@ func (c *checker) handlerParameters(k *Kernel, method *types.Func, isInput bool)
 	for param := range method.Signature().Params().Variables() {
 		targets = append(targets, pointee(param.Type()))
 	}
-	unfit := func(t types.Type) bool { return t == nil || RingType(t) == "Context" || c.marked[t] != nil }
+	unfit := func(t types.Type) bool { return t == nil || RingType(t) == "Context" || c.kernelTypes[t] != nil }
 	if len(targets) > 1 && RingType(targets[0]) == "Context" && !slices.ContainsFunc(targets[1:], unfit) && method.Signature().Results().Len() == 0 {
 		switch {
 		case isInput && len(targets) == 3:
@@ -108,8 +108,8 @@ func (c *checker) handlerParameters(k *Kernel, method *types.Func, isInput bool)
 	return nil, nil, false
 }
 
-// claim records that obj has a name, which must be the only one of it in owners.
-func (c *checker) claim(owners map[string]string, name string, obj types.Object) {
+// claimName records in owners that obj has a name in pipelines, and refuses it if another object has that name.
+func (c *checker) claimName(owners map[string]string, name string, obj types.Object) {
 	if owner, taken := owners[name]; taken {
 		c.errorf(obj.Pos(), "%s and %s are both named %q in a pipeline; rename one", owner, obj.Name(), name)
 	}
@@ -122,17 +122,17 @@ func (c *checker) record(t types.Type, pos token.Pos) *schema.Type {
 	onWire := func(f schema.Field) bool { return f.Name != "" || f.Deleted }
 	switch {
 	case record.Kind != schema.Struct:
-		c.errorf(pos, "a message is a struct, not %s; declare one like struct{ Value %[1]s `json:\"value\"` }", c.spell(t))
+		c.errorf(pos, "a message is a struct, not %s; declare one like struct{ Value %[1]s `json:\"value\"` }", c.typeString(t))
 	case len(record.Fields) > 0 && !slices.ContainsFunc(record.Fields, onWire):
 		c.errorf(pos, "no field of the message %s is on the wire; start their names with capital letters", record)
-	case record.Size > MaxRecordBytes:
-		c.errorf(pos, "the message %s takes %d bytes, over the limit of %s; send it in parts", record, record.Size, mebibytes(MaxRecordBytes))
+	case record.Size > maxRecordBytes:
+		c.errorf(pos, "the message %s takes %d bytes, over the limit of %s; send it in parts", record, record.Size, mebibytes(maxRecordBytes))
 	}
 	return record
 }
 
 // describeFields sorts the fields of k's struct into outputs, tables and parameters.
-func (c *checker) describeFields(k *Kernel, marker *marker, handlers []*function) {
+func (c *checker) describeFields(k *Kernel, kernel *kernelDecl, handlers []*function) {
 	fields, reached := k.Type.Underlying().(*types.Struct), reachable(handlers)
 	var params []member
 	ports, tables := map[string]string{}, map[string]string{}
@@ -140,21 +140,21 @@ func (c *checker) describeFields(k *Kernel, marker *marker, handlers []*function
 		switch {
 		case RingType(m.Type()) == "Out":
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a port", "max")
-			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(TypeArgument(m.Type()), m.Pos()), MaxEmits: c.maxEmits(m, handlers)}
+			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(TypeArgument(m.Type()), m.Pos()), MaxEmits: c.emitBound(m, handlers)}
 			out.Rekeys = slices.ContainsFunc(reached, func(f *function) bool { return slices.Contains(f.rekeys, m.Var) })
-			c.claim(ports, out.Name, m.Var)
+			c.claimName(ports, out.Name, m.Var)
 			k.Outputs = append(k.Outputs, out)
 		case RingType(m.Type()) == "Table":
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a table")
 			table := Table{Name: cmp.Or(m.tags.name, snakeCase(m.Name())), Offset: m.offset, Elem: c.layout(TypeArgument(m.Type())).Kind, MaxCols: shortestDot(m.Var, reached)}
-			c.claim(tables, table.Name, m.Var)
+			c.claimName(tables, table.Name, m.Var)
 			k.Tables = append(k.Tables, table)
 		default:
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a parameter", "default", "min", "max", "len")
 			params = append(params, m)
 		}
 	}
-	k.Params = c.describeParams(params, fieldDocs(marker.syntax))
+	k.Params = c.describeParams(params, fieldDocs(kernel.syntax))
 }
 
 func fieldDocs(syntax *ast.StructType) map[string]string {
@@ -167,12 +167,12 @@ func fieldDocs(syntax *ast.StructType) map[string]string {
 	return docs
 }
 
-// maxEmits returns the stated bound of a port, or else infers one.
-func (c *checker) maxEmits(port member, handlers []*function) int {
+// emitBound returns the most emits on a port for one message: the max in its tag, or else the most on any path through the handlers.
+func (c *checker) emitBound(port member, handlers []*function) int {
 	if stated, ok := port.tags.ring["max"]; ok {
 		n, err := strconv.Atoi(stated)
-		if err != nil || n < 1 || n > MaxEmits {
-			c.errorf(port.Pos(), "max=%s: write the most that one message emits on %s, from 1 to %d", stated, port.Name(), MaxEmits)
+		if err != nil || n < 1 || n > maxEmits {
+			c.errorf(port.Pos(), "max=%s: write the most that one message emits on %s, from 1 to %d", stated, port.Name(), maxEmits)
 		}
 		return n
 	}
@@ -183,8 +183,8 @@ func (c *checker) maxEmits(port member, handlers []*function) int {
 	}
 	if counter.loop.IsValid() {
 		c.errorf(counter.loop, "this loop emits on %s; state the most emits for one message by tagging that field `ring:\"max=N\"`", port.Name())
-	} else if most > MaxEmits {
-		c.errorf(port.Pos(), "one message can emit on %s more than %d times; emit less, or tag the field `ring:\"max=N\"`", port.Name(), MaxEmits)
+	} else if most > maxEmits {
+		c.errorf(port.Pos(), "one message can emit on %s more than %d times; emit less, or tag the field `ring:\"max=N\"`", port.Name(), maxEmits)
 	}
 	return most
 }

@@ -22,7 +22,7 @@ const LinkPrefix = "kernel:"
 var directiveWord = regexp.MustCompile(`([\w-]+)=(?:"([^"]*)"|\[([^\]]*)\]|(\S*))|[^\s,]+`)
 
 // readDirective reads the options after //ring:kernel. It stops at the first that is wrong.
-func (c *checker) readDirective(m *marker, line *ast.Comment) {
+func (c *checker) readDirective(decl *kernelDecl, line *ast.Comment) {
 	text, _, _ := strings.Cut(strings.TrimPrefix(line.Text, directive), "//")
 	var seen []string
 	for _, word := range directiveWord.FindAllStringSubmatch(text, -1) {
@@ -31,7 +31,7 @@ func (c *checker) readDirective(m *marker, line *ast.Comment) {
 			value = "true"
 		}
 		key = cmp.Or(key, strings.TrimSuffix(word[0], ":"))
-		err := m.set(key, value)
+		err := decl.set(key, value)
 		if err == nil && slices.Contains(seen, key) {
 			err = fmt.Errorf("%s is set twice; keep one", key)
 		}
@@ -41,14 +41,14 @@ func (c *checker) readDirective(m *marker, line *ast.Comment) {
 		}
 	}
 	var conflicts []Conflict
-	m.Options, conflicts = Resolve(m.Settings)
+	decl.Options, conflicts = Resolve(decl.Settings)
 	for _, conflict := range conflicts {
 		c.errorf(line.Pos(), "%s", conflict.Message)
 	}
 }
 
-func (m *marker) set(key, value string) error {
-	known := append([]string{"threads", "subscribes", "publishes"}, slices.Sorted(maps.Keys(readers))...)
+func (decl *kernelDecl) set(key, value string) error {
+	known := append([]string{"threads", "subscribes", "publishes"}, slices.Sorted(maps.Keys(optionReaders))...)
 	items := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 	switch {
 	case !slices.Contains(known, key):
@@ -60,16 +60,16 @@ func (m *marker) set(key, value string) error {
 		if err != nil || n < 1 || n > MaxThreads {
 			return fmt.Errorf("threads=%s: write a number from 1 to %d", value, MaxThreads)
 		}
-		m.Threads = 1 << bits.Len(uint(n-1))
+		decl.Threads = 1 << bits.Len(uint(n-1))
 		return nil
 	case key == "subscribes":
-		return readLinks(&m.Subscribes, items)
+		return readLinks(&decl.Subscribes, items)
 	case key == "publishes":
-		return readLinks(&m.Publishes, items)
+		return readLinks(&decl.Publishes, items)
 	case isList(key):
-		return m.Settings.Set(key, items...)
+		return decl.Settings.Set(key, items...)
 	}
-	return m.Settings.Set(key, value)
+	return decl.Settings.Set(key, value)
 }
 
 func readLinks(kernels *[]string, items []string) error {

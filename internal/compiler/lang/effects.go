@@ -8,15 +8,15 @@ import (
 	"slices"
 )
 
-// effects is what a function or a team body does that others can see.
+// effects is the reads, writes and calls of a function or a team body that code outside it can observe.
 // A function's are in terms of its parameters, so it is walked once, however often it is called.
 type effects struct {
-	accesses []access
-	hazards  []hazard      // races that only a caller can rule out
-	leading  *ast.CallExpr // a call of a method of the context or of a port, which only a team's leader may make
+	accesses      []access
+	possibleRaces []possibleRace // those that depend on the arguments, so each call checks them
+	leaderCall    *ast.CallExpr  // one of its calls of a context's or a port's method, which a team body may not make
 }
 
-// access is a read or a write.
+// access is a read or a write of a place.
 type access struct {
 	place
 	write bool
@@ -34,14 +34,14 @@ func (a access) key() string {
 // checkEffects refuses writes to a kernel's struct, and team bodies that could race.
 func (c *checker) checkEffects() {
 	for _, f := range c.ordered {
-		w := &effectWalk{checker: c, changed: c.changedIn(f.decl.Body), known: arguments{map[*types.Var]place{}, map[*types.Var]step{}}}
+		w := &effectWalk{checker: c, changed: c.changedIn(f.decl.Body), known: arguments{map[*types.Var]place{}, map[*types.Var]selector{}}}
 		for _, param := range parameters(f.obj) {
-			w.bind(param, step{kind: passed, param: param})
+			w.bind(param, selector{kind: paramIndex, param: param})
 		}
 		w.statements(f.decl.Body)
 		f.effects = w.effects
-		f.accesses = distinct(slices.DeleteFunc(f.accesses, func(a access) bool { return !a.isBorrowed() }), access.key)
-		f.hazards = distinct(f.hazards, hazard.key)
+		f.accesses = distinct(slices.DeleteFunc(f.accesses, func(a access) bool { return !a.belongsToCaller() }), access.key)
+		f.possibleRaces = distinct(f.possibleRaces, possibleRace.key)
 	}
 }
 
@@ -69,7 +69,7 @@ func distinct[T any](list []T, key func(T) string) []T {
 	})
 }
 
-// changedIn returns at least those integer variables that body can change after their declaration.
+// changedIn returns the integer variables that body may change after their declaration, and perhaps other variables too.
 func (c *checker) changedIn(body *ast.BlockStmt) map[types.Object]bool {
 	changed := map[types.Object]bool{}
 	mark := func(targets ...ast.Expr) {
@@ -105,17 +105,17 @@ type effectWalk struct {
 }
 
 // bind notes the value that v is declared with.
-func (w *effectWalk) bind(v *types.Var, value step) {
+func (w *effectWalk) bind(v *types.Var, value selector) {
 	if !w.changed[v] {
 		w.known.values[v] = value
 	}
 }
 
 // value returns what is known of e as an index.
-func (w *effectWalk) value(e ast.Expr) step {
+func (w *effectWalk) value(e ast.Expr) selector {
 	if v := w.Info.Types[e].Value; v != nil {
 		if n, exact := constant.Int64Val(constant.ToInt(v)); exact {
-			return step{kind: fixed, n: n}
+			return selector{kind: constIndex, n: n}
 		}
 	}
 	name, _ := ast.Unparen(e).(*ast.Ident)
@@ -186,8 +186,8 @@ func (w *effectWalk) write(e ast.Expr) {
 func (w *effectWalk) note(a access) {
 	switch {
 	case a.root == nil:
-	case a.write && w.marked[Indirect(a.root.Type())] != nil:
-		w.errorf(a.pos, "a kernel's struct is read-only, and this writes %s; keep what changes in the handler's state", w.spellAccess(a))
+	case a.write && w.kernelTypes[Indirect(a.root.Type())] != nil:
+		w.errorf(a.pos, "a kernel's struct is read-only, and this writes %s; keep what changes in the handler's state", w.accessString(a))
 	default:
 		w.accesses = append(w.accesses, a)
 	}
@@ -200,7 +200,7 @@ func (w *effectWalk) locate(e ast.Expr) place {
 	}
 	switch e := e.(type) {
 	case *ast.Ident:
-		v, _ := w.Info.Uses[e].(*types.Var) // nil where it is declared, which shares it with nothing
+		v, _ := w.Info.Uses[e].(*types.Var) // nil at a declaration: no other code can reach the variable yet
 		if v != nil && w.known.targets[v].root != nil {
 			return w.known.targets[v]
 		}
@@ -210,7 +210,7 @@ func (w *effectWalk) locate(e ast.Expr) place {
 	case *ast.StarExpr:
 		return w.locate(e.X)
 	case *ast.SelectorExpr:
-		return w.locate(e.X).at(step{kind: fixed, n: int64(w.Info.Selections[e].Index()[0])})
+		return w.locate(e.X).at(selector{kind: constIndex, n: int64(w.Info.Selections[e].Index()[0])})
 	case *ast.IndexExpr:
 		w.read(e.Index)
 		return w.locate(e.X).at(w.value(e.Index))
@@ -241,7 +241,7 @@ func (w *effectWalk) call(e *ast.CallExpr) {
 	}
 	fn := w.Callee(e)
 	if callee := w.functions[fn]; callee != nil {
-		w.inherit(e, callee, w.pass(parameters(fn), operands))
+		w.applyCallee(e, callee, w.pass(parameters(fn), operands))
 		return
 	}
 	for _, operand := range operands {
@@ -253,14 +253,14 @@ func (w *effectWalk) call(e *ast.CallExpr) {
 	}
 	if receiver := w.Receiver(e); receiver != nil {
 		if owner := RingType(Indirect(w.Info.TypeOf(receiver))); owner == "Context" || owner == "Out" {
-			w.lead(e.Pos(), e)
+			w.noteLeaderCall(e.Pos(), e)
 		}
 	}
 }
 
-// pass evaluates a call's operands. In f(g()) there are fewer than parameters, but none is a pointer.
+// pass evaluates a call's operands. In f(g()) there are fewer operands than parameters, but none is then a pointer.
 func (w *effectWalk) pass(params []*types.Var, operands []ast.Expr) arguments {
-	args := arguments{map[*types.Var]place{}, map[*types.Var]step{}}
+	args := arguments{map[*types.Var]place{}, map[*types.Var]selector{}}
 	for i, operand := range operands {
 		if pointee(params[i].Type()) != nil {
 			args.targets[params[i]] = w.locate(operand)
@@ -272,8 +272,8 @@ func (w *effectWalk) pass(params []*types.Var, operands []ast.Expr) arguments {
 	return args
 }
 
-// inherit makes a callee's effects those of the call.
-func (w *effectWalk) inherit(e *ast.CallExpr, callee *function, args arguments) {
+// applyCallee adds a callee's effects to the caller's, with the call's arguments in place of its parameters.
+func (w *effectWalk) applyCallee(e *ast.CallExpr, callee *function, args arguments) {
 	resolve := func(a access) access {
 		a.place, a.pos = args.resolve(a.place), e.Pos()
 		return a
@@ -281,11 +281,11 @@ func (w *effectWalk) inherit(e *ast.CallExpr, callee *function, args arguments) 
 	for _, a := range callee.accesses {
 		w.note(resolve(a))
 	}
-	if callee.leading != nil {
-		w.lead(e.Pos(), callee.leading)
+	if callee.leaderCall != nil {
+		w.noteLeaderCall(e.Pos(), callee.leaderCall)
 	}
-	for _, h := range callee.hazards {
-		if w.body == nil && w.judge(hazard{resolve(h.write), resolve(h.other)}) {
+	for _, race := range callee.possibleRaces {
+		if w.body == nil && w.checkRace(possibleRace{resolve(race.write), resolve(race.other)}) {
 			break
 		}
 	}

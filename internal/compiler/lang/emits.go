@@ -16,21 +16,21 @@ type emitCounter struct {
 	*checker
 	port  *types.Var
 	known map[*function]int
-	loop  token.Pos // the first loop that can emit and then go round again
+	loop  token.Pos // the first loop that can emit and then repeat, which leaves the count unbounded
 }
 
-// emitPaths is the walk of one function.
+// emitPaths is the state of an emitCounter within one function.
 type emitPaths struct {
 	*emitCounter
 	returned int
 	targets  []*jumpTarget // the enclosing loops and switches, innermost last
 }
 
-// jumpTarget collects the paths that leave a statement's body early.
+// jumpTarget is a loop or a switch, with the most emits on the paths that leave its body by each sort of branch.
 type jumpTarget struct {
-	label                  string
-	isLoop                 bool
-	broke, continued, fell int
+	label                         string
+	isLoop                        bool
+	broke, continued, fellThrough int
 }
 
 func (e *emitCounter) function(f *function) int {
@@ -44,7 +44,7 @@ func (e *emitCounter) function(f *function) int {
 	return most
 }
 
-// calls counts a node that has no branches of its own. Team bodies cannot emit.
+// calls adds to n the emits of a node that has no branches of its own. Team bodies cannot emit.
 func (p *emitPaths) calls(node ast.Node, n int) int {
 	if node == nil || n == unreachable {
 		return n
@@ -66,7 +66,7 @@ func (p *emitPaths) calls(node ast.Node, n int) int {
 func (p *emitPaths) list(stmts []ast.Stmt, n int) int {
 	for _, s := range stmts {
 		// Saturating between statements keeps a deep tree of calls from overflowing.
-		n = min(p.stmt(s, "", n), MaxEmits+1)
+		n = min(p.stmt(s, "", n), maxEmits+1)
 	}
 	return n
 }
@@ -87,7 +87,7 @@ func (p *emitPaths) stmt(s ast.Stmt, label string, n int) int {
 	case *ast.RangeStmt:
 		return p.loopStmt(s, &ast.AssignStmt{Lhs: Targets(s)}, s.Body, nil, label, p.calls(s.X, n))
 	case *ast.ReturnStmt:
-		p.returned = max(p.returned, min(p.calls(s, n), MaxEmits+1))
+		p.returned = max(p.returned, min(p.calls(s, n), maxEmits+1))
 		return unreachable
 	case *ast.BranchStmt:
 		p.jump(s, n)
@@ -97,7 +97,7 @@ func (p *emitPaths) stmt(s ast.Stmt, label string, n int) int {
 }
 
 func (p *emitPaths) enter(label string, isLoop bool) *jumpTarget {
-	target := &jumpTarget{label: label, isLoop: isLoop, broke: unreachable, continued: unreachable, fell: unreachable}
+	target := &jumpTarget{label: label, isLoop: isLoop, broke: unreachable, continued: unreachable, fellThrough: unreachable}
 	p.targets = append(p.targets, target)
 	return target
 }
@@ -115,7 +115,7 @@ func (p *emitPaths) jump(s *ast.BranchStmt, n int) {
 		case token.CONTINUE:
 			target.continued = max(target.continued, n)
 		default:
-			target.fell = n
+			target.fellThrough = n
 		}
 		return
 	}
@@ -153,8 +153,8 @@ func (p *emitPaths) switchStmt(s *ast.SwitchStmt, label string, n int) int {
 	target := p.enter(label, false)
 	defer p.leave()
 	for _, clause := range s.Body.List {
-		entered := max(n, target.fell)
-		target.fell = unreachable
+		entered := max(n, target.fellThrough)
+		target.fellThrough = unreachable
 		after = max(after, p.list(clause.(*ast.CaseClause).Body, entered))
 	}
 	return max(after, target.broke)

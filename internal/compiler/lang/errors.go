@@ -30,8 +30,8 @@ func (list Errors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// tidy sorts the list, drops what repeats on a line, and cuts it to maxErrors.
-func (list Errors) tidy() Errors {
+// normalize sorts the list, drops messages that repeat on a line, and cuts it to maxErrors.
+func (list Errors) normalize() Errors {
 	slices.SortStableFunc(list, func(a, b Error) int { return cmp.Compare(a.Pos.Offset, b.Pos.Offset) })
 	var kept Errors
 	for i, e := range list {

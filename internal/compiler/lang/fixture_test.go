@@ -20,7 +20,7 @@ type fill struct {
 	Total float64 `json:"total"`
 }
 
-type ledger struct{ total float64 }
+type account struct{ total float64 }
 
 // Book sums orders.
 //
@@ -37,7 +37,7 @@ type Book struct {
 	PriceGrid ring.Table[float32]
 }
 
-func (k *Book) OnLimitOrder(c *ring.Context, s *ledger, in *order) {
+func (k *Book) OnLimitOrder(c *ring.Context, s *account, in *order) {
 	if in.Used == 0 {
 		c.Fail("no prices")
 	}
@@ -45,7 +45,7 @@ func (k *Book) OnLimitOrder(c *ring.Context, s *ledger, in *order) {
 	in.cached = 1
 }
 
-func (k *Book) OnFill(c *ring.Context, s *ledger, in *fill) {
+func (k *Book) OnFill(c *ring.Context, s *account, in *fill) {
 	var long [9]float32
 	var short [5]float32
 	if in.Total < 0 {
@@ -56,9 +56,9 @@ func (k *Book) OnFill(c *ring.Context, s *ledger, in *fill) {
 	s.total -= in.Total
 }
 
-func (k *Book) Tick(c *ring.Context, s *ledger) { k.close(c, s) }
+func (k *Book) Tick(c *ring.Context, s *account) { k.close(c, s) }
 
-func (k *Book) close(c *ring.Context, s *ledger) {
+func (k *Book) close(c *ring.Context, s *account) {
 	s.total = -1
 	c.Forget()
 }

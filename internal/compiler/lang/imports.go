@@ -40,7 +40,7 @@ func (l libraries) Import(path string) (*types.Package, error) {
 	return nil, fmt.Errorf("no package %q", path)
 }
 
-// library is checked once and shared. Its objects' positions mean nothing in a File's Fset.
+// library holds the packages that a kernel may import. They are type-checked once and shared, so their positions mean nothing in a File's Fset.
 var library = sync.OnceValue(func() libraries {
 	return libraries{
 		RingPath: declare(RingPath, ringDeclarations),

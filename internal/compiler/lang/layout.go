@@ -45,7 +45,7 @@ func (c *checker) layout(t types.Type) *schema.Type {
 	return layout
 }
 
-// member is a struct's field on its way to being a schema.Field.
+// member is a struct's field with its offset and tags, from which a schema.Field is made.
 type member struct {
 	*types.Var
 	offset int
@@ -106,7 +106,7 @@ func (c *checker) field(m member) schema.Field {
 	return f
 }
 
-// linkCount makes count the length of its sibling, named array in Go.
+// linkCount makes count the field that holds the used length of an array in the same struct, whose Go name is array.
 func (c *checker) linkCount(m member, count *schema.Field, fields []schema.Field, array string) {
 	at := slices.IndexFunc(fields, func(f schema.Field) bool { return f.GoName == array && f.Type.Kind == schema.Array })
 	kind := count.Type.Kind
@@ -117,14 +117,14 @@ func (c *checker) linkCount(m member, count *schema.Field, fields []schema.Field
 		c.errorf(m.Pos(), "len=%s names no array in this struct; write the Go name of an array field", array)
 	case fields[at].Count != nil:
 		c.errorf(m.Pos(), "%s already holds the length of %s; keep one of the two", fields[at].Count.GoName, array)
-	case uint64(fields[at].Type.Len) > largest(count.Type):
+	case uint64(fields[at].Type.Len) > maxValueOf(count.Type):
 		c.errorf(m.Pos(), "%s cannot count to %d, the length of %s; use a wider integer than %s", m.Name(), fields[at].Type.Len, array, count.Type)
 	default:
 		fields[at].Count = count
 	}
 }
 
-func largest(integer *schema.Type) uint64 {
+func maxValueOf(integer *schema.Type) uint64 {
 	most := ^uint64(0) >> (64 - 8*integer.Size)
 	if integer.Kind.Signed() {
 		return most >> 1

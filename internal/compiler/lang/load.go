@@ -18,37 +18,37 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// The bounds of the language.
+// The limits of the language.
 const (
 	MaxSourceBytes = 1 << 20
-	MaxRecordBytes = 1 << 20  // a message, or a kernel's struct
-	MaxValueBytes  = 4 << 20  // any one value, such as a key's state
-	MaxLocalBytes  = 8 << 20  // the variables of a function and of the deepest chain of calls below it
-	MaxBodyBytes   = 64 << 10 // the same for a team body, whose variables every thread has
+	maxRecordBytes = 1 << 20  // a message, or a kernel's struct
+	maxValueBytes  = 4 << 20  // any one value, such as a key's state
+	maxLocalBytes  = 8 << 20  // the variables of a function and of the deepest chain of calls below it
+	maxBodyBytes   = 64 << 10 // the same for a team body, whose variables every thread has
 	MaxThreads     = 1024
-	MaxEmits       = 1 << 16 // on one port for one message
+	maxEmits       = 1 << 16 // on one port for one message
 )
 
 // Load checks the kernel file src and describes its kernels. An error is of type [Errors].
 // Messages name the file as path, which is not opened.
 func Load(path string, src []byte) (*File, error) {
 	c := &checker{
-		File:    &File{Path: path, Fset: token.NewFileSet(), Sizes: sizes},
-		marked:  map[types.Type]*marker{},
-		layouts: map[types.Type]*schema.Type{},
+		File:        &File{Path: path, Fset: token.NewFileSet(), Sizes: sizes},
+		kernelTypes: map[types.Type]*kernelDecl{},
+		layouts:     map[types.Type]*schema.Type{},
 	}
-	// Each pass may assume that those before it found nothing.
+	// Each pass may assume that those before it found no error.
 	for _, pass := range []func(){
 		func() { c.parse(src) },
 		c.checkImports,
 		c.checkTypes,
-		c.findMarkers,
+		c.findKernels,
 		c.checkLanguage,
 		c.linkCalls,
 		func() { c.checkLocals(); c.checkEffects(); c.describeKernels() },
 	} {
 		if pass(); len(c.errors) > 0 {
-			return nil, c.errors.tidy()
+			return nil, c.errors.normalize()
 		}
 	}
 	file := c.File
@@ -69,11 +69,11 @@ func (f *File) Kernel(typeName string) *Kernel {
 // checker holds what the passes over one file learn.
 type checker struct {
 	*File
-	errors  Errors
-	markers []*marker // in source order
-	marked  map[types.Type]*marker
-	ordered []*function // a callee stands before its callers
-	layouts map[types.Type]*schema.Type
+	errors      Errors
+	kernelDecls []*kernelDecl // in source order
+	kernelTypes map[types.Type]*kernelDecl
+	ordered     []*function // each callee before its callers
+	layouts     map[types.Type]*schema.Type
 }
 
 func (c *checker) errorf(pos token.Pos, format string, args ...any) {
@@ -87,8 +87,8 @@ func (c *checker) fileError(message string) {
 	c.errors = append(c.errors, Error{token.Position{Filename: c.Path}, message})
 }
 
-// spell writes a type as the file's author would.
-func (c *checker) spell(t types.Type) string {
+// typeString formats a type as the file's author would write it.
+func (c *checker) typeString(t types.Type) string {
 	return types.TypeString(t, func(pkg *types.Package) string {
 		if pkg == c.Package {
 			return ""
@@ -138,14 +138,14 @@ func (c *checker) checkTypes() {
 		var e types.Error
 		// A message that starts with a tab only continues the one before.
 		if errors.As(err, &e) && !strings.HasPrefix(e.Msg, "\t") {
-			c.errorf(e.Pos, "%s", explain(e.Msg))
+			c.errorf(e.Pos, "%s", explainTypeError(e.Msg))
 		}
 	}}
 	c.Package, _ = config.Check(c.Syntax.Name.Name, c.Fset, []*ast.File{c.Syntax}, c.Info) // config.Error has seen every error
 }
 
-// explain puts a type error on one line, and adds to those that the Go compiler might not have given.
-func explain(message string) string {
+// explainTypeError puts a type error on one line. It adds a hint to an undefined name that the Go compiler might have found.
+func explainTypeError(message string) string {
 	message = strings.NewReplacer("\n\t\t", "; ", "\n\t", "; ").Replace(message)
 	name, undefined := strings.CutPrefix(message, "undefined: ")
 	switch {

@@ -16,33 +16,33 @@ type Options struct {
 
 	Backends   []string // where it may run; empty for anywhere
 	Messaging  Messaging
-	Domain     string // the preset that filled in what was not set
+	Domain     string // the preset that supplied the options that were not set
 	Sequential bool   // full fences in place of release and acquire
 	Timestamps bool
 	Barriers   []string
 	CUDA       string // the file of a hand-written device handler
 }
 
-// Mode says when a kernel is on its device.
+// Mode says whether a kernel stays resident on its device.
 type Mode uint32
 
 // The modes.
 const (
 	Persistent Mode = iota
-	Event           // launched when input waits
+	Event           // launched only when there is input
 )
 
-// Processing says what makes a round.
+// Processing says how many messages a kernel takes in one round.
 type Processing uint32
 
 // The ways to make a round.
 const (
-	Adaptive   Processing = iota // what is ready
+	Adaptive   Processing = iota // all that are ready
 	Continuous                   // one message
 	Batch                        // a full round, or what has come within Linger
 )
 
-// Messaging says where a kernel's rings to other kernels lie.
+// Messaging says in which memory a kernel's rings to other kernels are placed.
 type Messaging uint32
 
 // The places for a ring.

@@ -9,33 +9,33 @@ import (
 // place is a part of a variable, or of what a pointer parameter points to.
 type place struct {
 	root *types.Var // nil for a temporary, which nothing else can reach
-	path []step
+	path []selector
 }
 
-// step selects a field or an element. For an element it is what lint knows of the index.
-type step struct {
-	kind  stepKind
-	n     int64      // of a fixed step
-	param *types.Var // of a passed step
+// selector is a field or an element in a place's path. For an element it holds what is known of the index.
+type selector struct {
+	kind  selectorKind
+	n     int64      // of a constIndex
+	param *types.Var // of a paramIndex
 }
 
-type stepKind uint8
+type selectorKind uint8
 
 const (
-	unknown stepKind = iota
-	fixed            // field n, or the constant index n
-	team             // the i of a team body, which no two of its runs share
-	passed           // an integer parameter that its function never changes; a call may tell more
+	unknownIndex selectorKind = iota
+	constIndex                // field n, or the constant index n
+	teamIndex                 // the i of a team body, which differs in each of its iterations
+	paramIndex                // an integer parameter that its function never changes, so each call site knows more
 )
 
-func (p place) at(s ...step) place { return place{p.root, slices.Concat(p.path, s)} }
+func (p place) at(s ...selector) place { return place{p.root, slices.Concat(p.path, s)} }
 
-func (p place) has(kind stepKind) bool {
-	return slices.ContainsFunc(p.path, func(s step) bool { return s.kind == kind })
+func (p place) has(kind selectorKind) bool {
+	return slices.ContainsFunc(p.path, func(s selector) bool { return s.kind == kind })
 }
 
-// isBorrowed reports whether p belongs to a caller.
-func (p place) isBorrowed() bool { return p.root != nil && pointee(p.root.Type()) != nil }
+// belongsToCaller reports whether p is reached through a pointer parameter.
+func (p place) belongsToCaller() bool { return p.root != nil && pointee(p.root.Type()) != nil }
 
 // key is equal for equal places.
 func (p place) key() string {
@@ -46,10 +46,10 @@ func (p place) key() string {
 	return string(key)
 }
 
-// apart reports whether two paths from one root, followed by different runs of a team body, never meet.
-func apart(a, b []step) bool {
+// disjoint reports whether two paths from one root can never overlap when different iterations of a team body follow them.
+func disjoint(a, b []selector) bool {
 	for i := range min(len(a), len(b)) {
-		if a[i].kind == team && b[i].kind == team || a[i].kind == fixed && b[i].kind == fixed && a[i].n != b[i].n {
+		if a[i].kind == teamIndex && b[i].kind == teamIndex || a[i].kind == constIndex && b[i].kind == constIndex && a[i].n != b[i].n {
 			return true
 		}
 	}
@@ -58,8 +58,8 @@ func apart(a, b []step) bool {
 
 // arguments is what one call passes to a function's parameters.
 type arguments struct {
-	targets map[*types.Var]place // of its pointers
-	values  map[*types.Var]step  // of the rest
+	targets map[*types.Var]place    // of pointer parameters
+	values  map[*types.Var]selector // of the other parameters, as far as they are known
 }
 
 // resolve restates a callee's place in its caller's terms.
@@ -70,7 +70,7 @@ func (args arguments) resolve(p place) place {
 	}
 	resolved = resolved.at(p.path...)
 	for i := len(resolved.path) - len(p.path); i < len(resolved.path); i++ {
-		if s := resolved.path[i]; s.kind == passed {
+		if s := resolved.path[i]; s.kind == paramIndex {
 			resolved.path[i] = args.values[s.param]
 		}
 	}

@@ -7,26 +7,26 @@ import (
 	"go/types"
 )
 
-// hazard is a write and another access in one team body, which race if two runs of it can make them meet.
-type hazard struct{ write, other access }
+// possibleRace is a write and another access in one team body. They race if different iterations can make them overlap.
+type possibleRace struct{ write, other access }
 
-func (h hazard) key() string { return h.write.key() + "|" + h.other.key() }
+func (race possibleRace) key() string { return race.write.key() + "|" + race.other.key() }
 
 // teamBody checks a team body, and makes its effects those of the function around it.
 func (w *effectWalk) teamBody(body *ast.FuncLit) {
 	if w.body != nil {
-		return // lead refuses the nested call
+		return // noteLeaderCall refuses the nested call
 	}
 	inner := &effectWalk{checker: w.checker, changed: w.changed, known: w.known, body: body}
 	index := w.Info.TypeOf(body).(*types.Signature).Params().At(0)
-	inner.bind(index, step{kind: team})
+	inner.bind(index, selector{kind: teamIndex})
 	inner.statements(body.Body)
 
 	var shared []access
 	for _, a := range distinct(inner.accesses, access.key) {
 		switch own := body.Pos() <= a.root.Pos() && a.root.Pos() < body.End(); {
 		case own:
-		case a.write && !a.has(team):
+		case a.write && !a.has(teamIndex):
 			w.refuseWrite(a, index)
 		default:
 			shared = append(shared, a)
@@ -34,7 +34,7 @@ func (w *effectWalk) teamBody(body *ast.FuncLit) {
 	}
 	for i, a := range shared {
 		for _, earlier := range shared[:i] {
-			if earlier.write && w.judge(hazard{earlier, a}) || a.write && !earlier.write && w.judge(hazard{a, earlier}) {
+			if earlier.write && w.checkRace(possibleRace{earlier, a}) || a.write && !earlier.write && w.checkRace(possibleRace{a, earlier}) {
 				break
 			}
 		}
@@ -44,7 +44,7 @@ func (w *effectWalk) teamBody(body *ast.FuncLit) {
 
 func (w *effectWalk) refuseWrite(a access, index *types.Var) {
 	if w.changed[index] {
-		w.errorf(a.pos, "this team body writes %s, but also changes %s or takes its address; leave the index as it is, and change a copy", w.spellAccess(a), index.Name())
+		w.errorf(a.pos, "this team body writes %s, but also changes %s or takes its address; leave the index as it is, and change a copy", w.accessString(a), index.Name())
 		return
 	}
 	name := index.Name()
@@ -52,40 +52,41 @@ func (w *effectWalk) refuseWrite(a access, index *types.Var) {
 		name = "i"
 	}
 	w.errorf(a.pos, "a team body may write only its own variables and element [%s] of arrays, and this writes %s; store into an array at [%[1]s], or reduce with c.Sum, c.Min or c.Max",
-		name, w.spellAccess(a))
+		name, w.accessString(a))
 }
 
-// judge dismisses a hazard, leaves it to the function's callers, or reports it and returns true.
+// checkRace reports a race and returns true if it is certain. If it depends on the function's
+// arguments, it is left for each call site to check.
 //
-// A handler's kernel, state and message never overlap, so what is left to its callers is
-// no race unless the file itself calls it.
-func (w *effectWalk) judge(h hazard) (reported bool) {
-	a, b := h.write, h.other
+// A handler's kernel, state and message never overlap, so what is left for a handler's
+// callers is no race, unless the file itself calls that handler.
+func (w *effectWalk) checkRace(race possibleRace) (reported bool) {
+	a, b := race.write, race.other
 	switch {
 	case a.root != b.root:
-		if a.isBorrowed() && b.isBorrowed() {
-			w.hazards = append(w.hazards, h)
+		if a.belongsToCaller() && b.belongsToCaller() {
+			w.possibleRaces = append(w.possibleRaces, race)
 		}
-	case apart(a.path, b.path):
-	case a.has(passed) || b.has(passed):
-		w.hazards = append(w.hazards, h)
+	case disjoint(a.path, b.path):
+	case a.has(paramIndex) || b.has(paramIndex):
+		w.possibleRaces = append(w.possibleRaces, race)
 	default:
 		verb, advice := "reads", "read that array only at the body's index, or write to a second array"
 		if b.write {
 			verb, advice = "writes", "make the two writes in separate calls of c.For"
 		}
-		w.errorf(b.pos, "a team body could race: one index writes %s while another %s %s; %s", w.spellAccess(access{expr: a.expr, pos: b.pos}), verb, w.spellAccess(b), advice)
+		w.errorf(b.pos, "a team body could race: one index writes %s while another %s %s; %s", w.accessString(access{expr: a.expr, pos: b.pos}), verb, w.accessString(b), advice)
 		return true
 	}
 	return false
 }
 
-// lead notes a call that only a team's leader may make, reached from pos.
-func (w *effectWalk) lead(pos token.Pos, call *ast.CallExpr) {
-	what := w.spellAccess(access{expr: call.Fun, pos: pos})
+// noteLeaderCall notes a call that only a team's leader may make, reached from pos. It refuses the call in a team body.
+func (w *effectWalk) noteLeaderCall(pos token.Pos, call *ast.CallExpr) {
+	what := w.accessString(access{expr: call.Fun, pos: pos})
 	switch {
-	case w.body == nil && w.leading == nil:
-		w.leading = call
+	case w.body == nil && w.leaderCall == nil:
+		w.leaderCall = call
 	case w.body == nil:
 	case isTeamCall(RingFunc(w.Callee(call))):
 		w.errorf(pos, "team calls do not nest, and this body calls %s; write a plain for loop inside a body", what)
@@ -94,8 +95,8 @@ func (w *effectWalk) lead(pos token.Pos, call *ast.CallExpr) {
 	}
 }
 
-// spellAccess quotes an access, with its line if the message will stand on another.
-func (c *checker) spellAccess(a access) string {
+// accessString quotes an access, with its line number if the error will point at another line.
+func (c *checker) accessString(a access) string {
 	if line := c.position(a.expr.Pos()).Line; line != c.position(a.pos).Line {
 		return fmt.Sprintf("%s (line %d)", types.ExprString(a.expr), line)
 	}

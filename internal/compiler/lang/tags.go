@@ -9,7 +9,7 @@ import (
 	"unicode"
 )
 
-// tagSyntax is the form that [reflect.StructTag] reads. It ignores any other without a word.
+// tagSyntax is the form that [reflect.StructTag] reads. It silently ignores any other.
 var tagSyntax = regexp.MustCompile(`^( *[^\s:",]+:"([^"\\]|\\.)*")* *$`)
 
 // deletedTag is the one ring option that has no value.
@@ -43,7 +43,7 @@ func (c *checker) readTags(field *types.Var, tag, role string, allowed ...string
 		case len(allowed) == 0:
 			c.errorf(field.Pos(), "%s takes no ring tag; remove it from %s", role, field.Name())
 		case !slices.Contains(allowed, key) || hasValue == (key == deletedTag):
-			c.errorf(field.Pos(), "%s has the ring option %q; %s takes %s", field.Name(), option, role, spellOptions(allowed))
+			c.errorf(field.Pos(), "%s has the ring option %q; %s takes %s", field.Name(), option, role, optionList(allowed))
 		case slices.Contains(allowed, "min") && (key == "min" || key == "max"):
 			t.bounds = append(t.bounds, bound{key, strings.TrimSpace(value)})
 		case repeated:
@@ -55,7 +55,7 @@ func (c *checker) readTags(field *types.Var, tag, role string, allowed ...string
 	return t
 }
 
-func spellOptions(keys []string) string {
+func optionList(keys []string) string {
 	return strings.Replace(strings.Join(keys, "=, ")+"=", deletedTag+"=", deletedTag, 1)
 }
 

@@ -15,7 +15,7 @@ func TestNoAllocationPerRecord(t *testing.T) {
 	const awkward = `{"ID":12345678901234567890,"tags":{"a":["\u00e9",1.5,1e-300]},"unused":[{"\n":null}],"On":true,` +
 		`"gain":" 1.000000000000000000000001","name":"\u00e9","at":"2023-11-14 23:13:20.5+01:00","every":"1m30s",` +
 		`"samples":[1e-40,2],"points":[{"x":1E1},{"x":"2"}]}`
-	packed, _ := new(Encoder).jsonToPacked(nil, []byte(awkward), 0)
+	packed, _ := new(Encoder).jsonToMsgPack(nil, []byte(awkward), 0)
 	for format, payload := range map[Format][]byte{
 		JSON:    []byte("\ufeff[" + awkward + "," + awkward + "]\r\n" + awkward),
 		MsgPack: slices.Concat([]byte{0x92}, packed, packed),

@@ -57,5 +57,5 @@ var (
 	be = binary.BigEndian
 )
 
-// borrow views b as a string without copying it, for a callee that does not keep the string.
-func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+// unsafeString views b as a string without copying it, for a callee that does not keep the string.
+func unsafeString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

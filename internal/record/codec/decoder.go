@@ -14,23 +14,23 @@ type Decoder struct {
 	in      *Input
 	payload []byte // the message as it came
 	buf     []byte // the text or bytes to parse
-	frame
+	cursor
 
-	slots   [][]byte // one for each view, then the key's
-	kept    [][]byte // the value of each of Input.keep; nil if absent
-	marks   []mark
-	scratch []byte // a string without its escapes
-	digits  []byte // a number rewritten in JSON's grammar
-	ahead   ahead
+	slots        [][]byte // one for each view, then the key's
+	kept         [][]byte // the value of each of Input.keep; nil if absent
+	memberStates []memberState
+	scratch      []byte // a string without its escapes
+	digits       []byte // a number rewritten in JSON's grammar
+	ahead        decodedAhead
 }
 
-// frame is a decoder's place among a message's records.
-type frame struct {
+// cursor is a decoder's position among a message's records.
+type cursor struct {
 	more       bool
 	pos        int  // where the next record starts
 	records    int  // how many Next has returned
 	start, end int  // of the last record
-	batched    bool // the last record is not all that the message holds
+	batched    bool // the last record is only a part of its message
 
 	inArray    bool
 	arrayStart int  // where the array opens
@@ -44,10 +44,10 @@ type frame struct {
 // NewDecoder returns a decoder with no message.
 func (in *Input) NewDecoder() *Decoder {
 	d := &Decoder{
-		in:    in,
-		slots: make([][]byte, len(in.sizes)+1),
-		kept:  make([][]byte, len(in.keep)),
-		marks: make([]mark, in.members),
+		in:           in,
+		slots:        make([][]byte, len(in.sizes)+1),
+		kept:         make([][]byte, len(in.keep)),
+		memberStates: make([]memberState, in.members),
 	}
 	d.slots[len(in.sizes)] = make([]byte, schema.Scalar(schema.Text).Size)
 	return d
@@ -56,7 +56,7 @@ func (in *Input) NewDecoder() *Decoder {
 // Reset starts on a message. The decoder refers to payload and never changes it.
 func (d *Decoder) Reset(payload []byte) {
 	d.payload, d.buf = payload, payload
-	d.frame = frame{more: true}
+	d.cursor = cursor{more: true}
 	d.ahead.outcomes, d.ahead.taken = d.ahead.outcomes[:0], 0
 	d.in.reader.start(d)
 }
@@ -69,7 +69,7 @@ func (d *Decoder) More() bool { return d.more }
 // It sets every byte of each record. After a failure the slots hold rubbish, and the decoder is at the next record.
 func (d *Decoder) Next(slots [][]byte) *Error {
 	if d.ahead.taken < len(d.ahead.outcomes) {
-		return d.recall(slots)
+		return d.nextDecodedAhead(slots)
 	}
 	return d.decode(slots)
 }
@@ -90,7 +90,7 @@ func (d *Decoder) decode(slots [][]byte) *Error {
 	return d.in.reader.next(d)
 }
 
-// refuseRest makes one bad record of all that is left.
+// refuseRest refuses the rest of the message as one record.
 func (d *Decoder) refuseRest(err *Error) *Error {
 	d.end, d.more = len(d.buf), false
 	return err

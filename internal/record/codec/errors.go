@@ -26,7 +26,7 @@ type Error struct {
 	Code      Code
 	Field     string // a path in the payload, like data.samples[3]; empty if no one field is at fault
 	problem   string
-	predicate bool // problem goes on from the field's name, as in "is missing"
+	predicate bool // problem continues a sentence that starts with the field's name, as in "is missing"
 }
 
 // Cause returns the reason in words, without the code.
@@ -47,14 +47,14 @@ func refuse(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, problem: fmt.Sprintf(format, args...)}
 }
 
-// refuseField is like refuse for words that have the field as their subject.
+// refuseField is like refuse, for a text that continues "field NAME", such as "is missing".
 func refuseField(code Code, format string, args ...any) *Error {
 	err := refuse(code, format, args...)
 	err.predicate = true
 	return err
 }
 
-// in puts the error inside the named field. Paths grow as a failure unwinds, so success pays nothing for them.
+// in prefixes the error's path with a field's name. Paths are built as a failure returns, so a success pays nothing for them.
 func (e *Error) in(name string) *Error {
 	if name != "" && e.Field != "" && !strings.HasPrefix(e.Field, "[") {
 		name += "."
@@ -63,7 +63,7 @@ func (e *Error) in(name string) *Error {
 	return e
 }
 
-// at puts the error inside an array's element.
+// at prefixes the error's path with an array index.
 func (e *Error) at(index int) *Error { return e.in("[" + strconv.Itoa(index) + "]") }
 
 // excerpt quotes the start of some text from a payload.

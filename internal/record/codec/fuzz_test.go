@@ -52,8 +52,8 @@ func FuzzJSONSyntax(f *testing.F) {
 		if !valid || json.Unmarshal(text, &want) != nil || longInteger.Match(text) || !bytes.Equal(text, bytes.ToValidUTF8(text, nil)) {
 			return
 		}
-		packed, _ := new(Encoder).jsonToPacked(nil, text, skipSpace(text, 0))
-		back, _ := packedToJSON(nil, packed, 0)
+		packed, _ := new(Encoder).jsonToMsgPack(nil, text, skipSpace(text, 0))
+		back, _ := msgpackToJSON(nil, packed, 0)
 		if err := json.Unmarshal(back, &got); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("came back as %s: %v", back, err)
 		}
@@ -125,7 +125,7 @@ func FuzzMsgPack(f *testing.F) {
 		pack(plain[string]{-70000, 1 << 63, 0.1, true, strings.Repeat("s", 40), [2]float64{1, 2}, point{-1, -200}}))
 	d := decoderOf[plain[ring.Text]](asMsgPack)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		end, err := skipPacked(data, 0, 0)
+		end, err := skipMsgPack(data, 0, 0)
 		if err != nil && err.Code == OverLimit {
 			return
 		}
@@ -137,7 +137,7 @@ func FuzzMsgPack(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if text, _ := packedToJSON(nil, data, 0); !json.Valid(text) {
+		if text, _ := msgpackToJSON(nil, data, 0); !json.Valid(text) {
 			t.Fatalf("kept in JSON, it is %s", text)
 		}
 		var want plain[string]
@@ -312,12 +312,12 @@ func FuzzEncode(f *testing.F) {
 		Text   S       `json:"text"`
 	}
 	type ours = record[ring.Text, ring.Time]
-	toJSON, toPacked := encoderOf[ours](OutputSpec{}), encoderOf[ours](OutputSpec{Format: MsgPack})
+	toJSON, toMsgPack := encoderOf[ours](OutputSpec{}), encoderOf[ours](OutputSpec{Format: MsgPack})
 	f.Fuzz(func(t *testing.T, v float64, whole int64, text string) {
 		text = text[:min(len(text), ring.MaxText)]
 		mine := ours{v, float32(v), whole, ring.Time(whole), ring.TextOf(text)}
 		theirs := record[string, time.Time]{v, float32(v), whole, time.Unix(0, whole).UTC(), text}
-		if got := encode(t, toPacked, &mine, nil); string(got) != pack(theirs) && strings.ToValidUTF8(text, "") == text {
+		if got := encode(t, toMsgPack, &mine, nil); string(got) != pack(theirs) && strings.ToValidUTF8(text, "") == text {
 			t.Fatalf("got %x, want %x", got, pack(theirs))
 		}
 		want, err := json.Marshal(theirs)

@@ -73,8 +73,8 @@ func checkRename(view View) error {
 	return nil
 }
 
-// claim is one use of a place in the payload.
-type claim struct {
+// fieldUse is one reason to read a path in the payload: a view's field, the key, or a kept field.
+type fieldUse struct {
 	field  string
 	path   []string
 	target target
@@ -82,30 +82,30 @@ type claim struct {
 
 // compileFields builds the tree of the payload's members that spec uses, for a format whose payloads name their fields.
 func (in *Input) compileFields(spec InputSpec, fill fillFunc) error {
-	declared, err := viewClaims(spec)
+	declared, err := viewUses(spec)
 	if err != nil {
 		return err
 	}
-	claims, err := in.withKeyAndKeep(spec, declared)
+	uses, err := in.withKeyAndKeep(spec, declared)
 	if err != nil {
 		return err
 	}
-	if err := checkClaims(spec.Fields, claims); err != nil {
+	if err := checkUses(spec.Fields, uses); err != nil {
 		return err
 	}
 	in.root, in.fill = &object{}, fill
-	for _, c := range claims {
-		in.root.add(c.path, c.target)
+	for _, use := range uses {
+		in.root.add(use.path, use.target)
 	}
-	in.members = in.root.seal(0)
+	in.members = in.root.finish(0)
 	if spec.Key == "" {
 		in.bare = bareMember(declared)
 	}
 	return nil
 }
 
-func viewClaims(spec InputSpec) ([]claim, error) {
-	var claims []claim
+func viewUses(spec InputSpec) ([]fieldUse, error) {
+	var uses []fieldUse
 	for slot, view := range spec.Views {
 		for _, f := range view.Type.WireFields() {
 			name := view.nameOf(f)
@@ -113,22 +113,22 @@ func viewClaims(spec InputSpec) ([]claim, error) {
 			if err != nil {
 				return nil, err
 			}
-			claims = append(claims, claim{name, path, fieldTarget(f, slot)})
+			uses = append(uses, fieldUse{name, path, fieldTarget(f, slot)})
 		}
 	}
-	return claims, nil
+	return uses, nil
 }
 
-func (in *Input) withKeyAndKeep(spec InputSpec, declared []claim) ([]claim, error) {
-	claims := slices.Clone(declared)
+func (in *Input) withKeyAndKeep(spec InputSpec, declared []fieldUse) ([]fieldUse, error) {
+	uses := slices.Clone(declared)
 	add := func(option, field string, t target) (err error) {
-		c := claim{field: field, target: t}
-		if i := slices.IndexFunc(declared, func(c claim) bool { return c.field == field }); i >= 0 {
-			c.path = declared[i].path
+		use := fieldUse{field: field, target: t}
+		if i := slices.IndexFunc(declared, func(use fieldUse) bool { return use.field == field }); i >= 0 {
+			use.path = declared[i].path
 		} else {
-			c.path, err = paths(spec.Fields).ofLoose(option, field)
+			use.path, err = paths(spec.Fields).ofUndeclared(option, field)
 		}
-		claims = append(claims, c)
+		uses = append(uses, use)
 		return err
 	}
 	if spec.Key != "" {
@@ -137,19 +137,19 @@ func (in *Input) withKeyAndKeep(spec InputSpec, declared []claim) ([]claim, erro
 		}
 	}
 	for i, field := range in.keep {
-		if err := add("keep", field, target{kind: keepKind, slot: keepReader, offset: i}); err != nil {
+		if err := add("keep", field, target{kind: keepKind, slot: keptSlot, offset: i}); err != nil {
 			return nil, err
 		}
 	}
-	return claims, nil
+	return uses, nil
 }
 
-// checkClaims refuses settings that no payload could satisfy.
-func checkClaims(fields paths, claims []claim) error {
+// checkUses refuses settings that no payload could satisfy.
+func checkUses(fields paths, uses []fieldUse) error {
 	var known []string
-	for _, a := range claims {
+	for _, a := range uses {
 		known = append(known, a.field)
-		for _, b := range claims {
+		for _, b := range uses {
 			if err := checkPair(fields, a, b); err != nil {
 				return err
 			}
@@ -158,7 +158,7 @@ func checkClaims(fields paths, claims []claim) error {
 	return fields.check(known)
 }
 
-func checkPair(fields paths, outer, inner claim) error {
+func checkPair(fields paths, outer, inner fieldUse) error {
 	if len(outer.path) > len(inner.path) || !slices.Equal(outer.path, inner.path[:len(outer.path)]) {
 		return nil
 	}
@@ -183,16 +183,16 @@ func canBeKey(k schema.Kind) bool {
 }
 
 // bareMember returns the only field that the views declare, if there is just one and it is a scalar.
-func bareMember(declared []claim) *member {
+func bareMember(declared []fieldUse) *member {
 	if len(declared) == 0 {
 		return nil
 	}
 	bare := &member{name: declared[0].field}
-	for _, c := range declared {
-		if c.field != bare.name || c.target.kind == schema.Array || c.target.kind == schema.Struct {
+	for _, use := range declared {
+		if use.field != bare.name || use.target.kind == schema.Array || use.target.kind == schema.Struct {
 			return nil
 		}
-		bare.targets = append(bare.targets, c.target)
+		bare.targets = append(bare.targets, use.target)
 	}
 	return bare
 }

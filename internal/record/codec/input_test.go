@@ -18,7 +18,7 @@ func inBoth(t *testing.T, test func(t *testing.T, format Format, wire func(strin
 			if !json.Valid([]byte(text)) {
 				t.Fatalf("%s is not JSON", text)
 			}
-			packed, _ := new(Encoder).jsonToPacked(nil, []byte(text), 0)
+			packed, _ := new(Encoder).jsonToMsgPack(nil, []byte(text), 0)
 			return string(packed)
 		})
 	})

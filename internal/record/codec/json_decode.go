@@ -43,34 +43,35 @@ func describeJSON(c byte) string {
 	return "a number"
 }
 
-// jsonObject decodes the object at i into the struct at base. depth counts it and all around it.
+// jsonObject decodes the object at i into the struct at offset base. depth is the object's nesting level, from 1.
 func (d *Decoder) jsonObject(o *object, base, i, depth int) (end int, err *Error) {
-	b, at := d.buf, d.open(o)
-	i, more := enter(b, i, '}')
+	b, scan := d.buf, d.beginObject(o)
+	i, more := enterContainer(b, i, '}')
 	for more {
-		if i, err = d.jsonMembers(&at, base, i, depth); err != nil {
-			return 0, blame(err, at.last)
+		if i, err = d.jsonMembers(&scan, base, i, depth); err != nil {
+			return 0, inMember(err, scan.last)
 		}
 		if peek(b, i) == '}' {
 			i++
 			break
 		}
-		if i, more, err = proceed(b, i, '}'); err != nil {
-			return 0, blame(err, at.last)
+		if i, more, err = nextElement(b, i, '}'); err != nil {
+			return 0, inMember(err, scan.last)
 		}
 	}
-	if at.complete() {
+	if scan.complete() {
 		return i, nil
 	}
-	return i, d.settle(&at, base, depth)
+	return i, d.finishObject(&scan, base, depth)
 }
 
-// jsonMembers decodes the member at i, and those after it for as long as they come as expected or are plainly unused.
-func (d *Decoder) jsonMembers(at *progress, base, i, depth int) (end int, err *Error) {
+// jsonMembers is the fast path for an object's members. It decodes the one at i and goes on while each is the expected
+// next member or has a name that cannot be used. It returns the end of the last value that it read.
+func (d *Decoder) jsonMembers(scan *objectScan, base, i, depth int) (end int, err *Error) {
 	for b := d.buf; ; i = skipSpace(b, end+1) {
-		if m := at.expected(); m != nil && m.jsonToken.starts(b[i:]) {
+		if m := scan.expected(); m != nil && m.jsonToken.starts(b[i:]) {
 			i = skipSpace(b, i+m.jsonToken.size)
-			at.see(at.next, i)
+			scan.see(scan.next, i)
 			var f float64
 			if end = -1; m.float != nil {
 				f, end = scanPlainFloat(b, i)
@@ -80,11 +81,11 @@ func (d *Decoder) jsonMembers(at *progress, base, i, depth int) (end int, err *E
 			} else {
 				end, err = d.fillJSON(m, base, i, depth)
 			}
-		} else if value := at.skipUnusedName(b, i); value >= 0 {
-			at.last = nil
+		} else if value := scan.skipUnusedName(b, i); value >= 0 {
+			scan.last = nil
 			end, err = d.skipJSON(value, depth)
 		} else {
-			return d.jsonOtherMember(at, base, i, depth)
+			return d.jsonOtherMember(scan, base, i, depth)
 		}
 		if err != nil || peek(b, end) != ',' {
 			return end, err
@@ -105,23 +106,23 @@ func (o *object) skipUnusedName(b []byte, i int) int {
 }
 
 // jsonOtherMember decodes or skips a member whose name has to be read and looked up.
-func (d *Decoder) jsonOtherMember(at *progress, base, i, depth int) (end int, err *Error) {
+func (d *Decoder) jsonOtherMember(scan *objectScan, base, i, depth int) (end int, err *Error) {
 	name, i, err := readName(d.buf, i, &d.scratch)
 	if err != nil {
 		return 0, err
 	}
 	i = skipSpace(d.buf, i)
-	switch used, err := at.seeName(name, i); {
+	switch used, err := scan.seeName(name, i); {
 	case err != nil:
 		return 0, err
 	case used:
-		return d.fillJSON(at.last, base, i, depth)
+		return d.fillJSON(scan.last, base, i, depth)
 	}
 	return d.skipJSON(i, depth)
 }
 
-// blame puts an error in or just after a member's value inside that member, if there is one.
-func blame(err *Error, m *member) *Error {
+// inMember prefixes an error's path with the name of m, unless m is nil.
+func inMember(err *Error, m *member) *Error {
 	if m == nil {
 		return err
 	}
@@ -185,7 +186,7 @@ func (d *Decoder) jsonString(t *target, base, i int) (int, *Error) {
 func (d *Decoder) jsonArray(t *target, base, i, depth int) (end int, err *Error) {
 	b, first, size := d.buf, base+t.offset, t.elem.typ.Size
 	n := 0
-	i, more := enter(b, i, ']')
+	i, more := enterContainer(b, i, ']')
 	for ; more; n++ {
 		if t.elem.kind.Float() {
 			var run int
@@ -198,7 +199,7 @@ func (d *Decoder) jsonArray(t *target, base, i, depth int) (end int, err *Error)
 		if i, err = d.jsonValue(t.elem, first+n*size, i, depth); err != nil {
 			return 0, err.at(n)
 		}
-		if i, more, err = proceed(b, i, ']'); err != nil {
+		if i, more, err = nextElement(b, i, ']'); err != nil {
 			return 0, err.at(n)
 		}
 	}
@@ -211,7 +212,7 @@ func jsonFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int)
 	size := schema.Scalar(kind).Size
 	for ; len(dst) >= size; dst = dst[size:] {
 		f, end := scanPlainFloat(b, i)
-		if peek(b, end) != ',' || kind == schema.Float32 && !narrows(f) {
+		if peek(b, end) != ',' || kind == schema.Float32 && !roundsToFloat32(f) {
 			break
 		}
 		putFloat(dst, kind, f)

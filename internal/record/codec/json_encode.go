@@ -107,7 +107,7 @@ func appendValidUTF8(dst, text []byte) []byte {
 	if utf8.Valid(text) {
 		return append(dst, text...)
 	}
-	for _, r := range borrow(text) {
+	for _, r := range unsafeString(text) {
 		dst = utf8.AppendRune(dst, r)
 	}
 	return dst

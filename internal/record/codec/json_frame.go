@@ -33,7 +33,7 @@ func (*jsonCodec) start(d *Decoder) {
 	}
 }
 
-// skipGap passes what may lie between records. Files that were joined have a byte-order mark each.
+// skipGap skips white space and byte-order marks between records. Files that were joined have a mark each.
 func skipGap(b []byte, i int) int {
 	for i = skipSpace(b, i); hasToken(b, i, utf8BOM); {
 		i = skipSpace(b, i+len(utf8BOM))
@@ -47,7 +47,7 @@ func (d *Decoder) seekJSON(i int) {
 	d.inArray = false
 	for i = skipGap(b, i); peek(b, i) == '['; i = skipGap(b, i) {
 		d.arrayStart = i
-		if i, d.inArray = enter(b, i, ']'); d.inArray {
+		if i, d.inArray = enterContainer(b, i, ']'); d.inArray {
 			break
 		}
 	}
@@ -59,7 +59,7 @@ func (*jsonCodec) next(d *Decoder) *Error {
 		return d.refuseRest(emptyMessage())
 	}
 	if d.inArray && d.first && peek(d.buf, d.pos) != '{' {
-		// Only commas set bare values apart, and a fault anywhere puts them all in doubt, as in [21,5 22,5].
+		// Check an array of bare values whole: after a syntax error none of them can be trusted, as in [21,5 22,5].
 		if _, broken := d.skipJSON(d.arrayStart, 0); broken != nil {
 			d.recoverJSON()
 			return broken
@@ -67,7 +67,7 @@ func (*jsonCodec) next(d *Decoder) *Error {
 	}
 	end, err := d.jsonRecord(d.pos)
 	if err != nil {
-		// A record that is refused for what it says still has an end; one that is broken has to be given one.
+		// A refused record that is valid JSON can be skipped. Where a malformed one ends has to be guessed.
 		var broken *Error
 		if end, broken = d.skipJSON(d.pos, 0); broken != nil {
 			if err.Code != broken.Code {
@@ -86,13 +86,13 @@ func (*jsonCodec) next(d *Decoder) *Error {
 
 func emptyMessage() *Error { return refuse(Malformed, "the message is empty") }
 
-// leaveJSON moves past a record that ends at end. Unless the right thing follows it, the record may
-// be only the start of what was meant, as 21 is of 21,5 and of a 215 that was cut short.
+// leaveJSON moves past a record that ends at end. It fails unless a separator or the end of the message follows,
+// since the record may be only the start of what was meant: 21 of 21,5, or of a 215 in an array that was cut short.
 func (d *Decoder) leaveJSON(end int) *Error {
 	b := d.buf
 	d.end = end
 	if d.inArray {
-		next, more, err := proceed(b, end, ']')
+		next, more, err := nextElement(b, end, ']')
 		if more {
 			d.pos, d.first = next, false
 		} else if err == nil {
@@ -111,7 +111,7 @@ func (d *Decoder) leaveJSON(end int) *Error {
 		d.seekJSON(next)
 		return nil
 	case commaAt(b, next):
-		return blame(refuse(Malformed, decimalComma), d.in.bare)
+		return inMember(refuse(Malformed, decimalComma), d.in.bare)
 	}
 	return unexpected(b, next, "the end of the line")
 }

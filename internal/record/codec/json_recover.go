@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// This file gives a broken JSON record an end. Ending it too soon would make records of its
-// insides, and too late puts good records in its dead letter. The first is worse, since it is silent.
+// This file guesses where a malformed JSON record ends. Ending it too soon would decode its inner objects
+// as records, and ending it too late puts good records in its dead letter. The first is worse, since it is silent.
 
 // recoverJSON moves past the broken record at d.start.
 func (d *Decoder) recoverJSON() {
@@ -47,7 +47,7 @@ func (d *Decoder) skipElement() bool {
 	for peek(b, end) == ',' && peek(b, skipSpace(b, end+1)) != '{' {
 		end = endOfElement(b, end+1)
 	}
-	d.unbalanced = end < 0 || d.leaveJSON(end) != nil // one fruitless search for each message keeps the work linear
+	d.unbalanced = end < 0 || d.leaveJSON(end) != nil // stop searching after one failure in a message, to keep the work linear
 	return !d.unbalanced
 }
 
@@ -89,10 +89,10 @@ func closingQuote(b []byte, i int) int {
 // bracket is an object or array, as far as counting brackets can tell.
 type bracket struct {
 	start, end int32 // end is 0 if it never closes
-	inner      bool  // what follows it shows that it is a part of something else
+	inner      bool  // a comma or a closing bracket follows it, so it is a part of a larger value
 }
 
-// bracketAt returns what opens at i. Counting once for each message keeps the work linear.
+// bracketAt returns the object or array that opens at i. Brackets are matched once for each message, to keep the work linear.
 func (d *Decoder) bracketAt(i int) bracket {
 	if d.brackets == nil {
 		d.brackets = matchBrackets(d.buf)
@@ -104,7 +104,7 @@ func (d *Decoder) bracketAt(i int) bracket {
 	return d.brackets[at]
 }
 
-// matchBrackets lets no string pass the end of a line, so a stray quote spoils only its own.
+// matchBrackets pairs all the brackets in b. It ends every string with its line, so a stray quote spoils only that line.
 func matchBrackets(b []byte) []bracket {
 	all, open, quotesFrom := []bracket{}, []int32{}, 0
 	for i := 0; i < len(b); i++ {
@@ -119,20 +119,20 @@ func matchBrackets(b []byte) []bracket {
 			open, all = append(open, int32(len(all))), append(all, bracket{start: int32(i)})
 		case (c == '}' || c == ']') && len(open) > 0:
 			closed := &all[open[len(open)-1]]
-			closed.end, closed.inner, open = int32(i+1), goesOn(b, i+1), open[:len(open)-1]
+			closed.end, closed.inner, open = int32(i+1), continuesContainer(b, i+1), open[:len(open)-1]
 		}
 	}
 	return all
 }
 
-// goesOn reports whether the text at i can only be more of an object or array.
-func goesOn(b []byte, i int) bool { return isOneOf(peek(b, skipSpace(b, i)), ",]}") }
+// continuesContainer reports whether the text at i can only be more of an object or array.
+func continuesContainer(b []byte, i int) bool { return isOneOf(peek(b, skipSpace(b, i)), ",]}") }
 
 // structureLine matches a line of an object or of an unfinished array, but not text like "[INFO] started".
 var structureLine = regexp.MustCompile(`^(?:[{}\],]|"[^"]*"\s*:|\[[^\]]*$|\[\s*[{\[])`)
 
-// endOfLines returns the end of the last line of what opens at opening and is broken at or after from.
-// That is no sooner than where its brackets close. Since one may be lost, the lines after that have a say too.
+// endOfLines returns the end of the last line of a malformed value that opens at opening and has its error at or after from.
+// That is no sooner than where its brackets close. A bracket may be missing, so the punctuation and indentation of the next lines count too.
 func (d *Decoder) endOfLines(opening, from int) int {
 	b := d.buf
 	firstEnd := endOfLine(b, opening)
@@ -150,7 +150,7 @@ func (d *Decoder) endOfLines(opening, from int) int {
 		switch {
 		case !structured && !wrapped:
 			continues = awaitsValue && (isOneOf(lastByte(b[next:lineEnd]), ",]") && !opensRecord(b, next, '[') ||
-				goesOn(b, lineEnd) || d.bracketAt(next).inner)
+				continuesContainer(b, lineEnd) || d.bracketAt(next).inner)
 		case !opensRecord(b, next, b[opening]), d.bracketAt(next).inner:
 			continues = true
 		case indented:

@@ -154,16 +154,16 @@ func readName(b []byte, i int, scratch *[]byte) (name []byte, end int, err *Erro
 	return name, end + 1, nil
 }
 
-// enter passes the bracket at b[i], and the closing one if nothing lies between them.
-func enter(b []byte, i int, closer byte) (next int, more bool) {
+// enterContainer passes the bracket at b[i], and the closing one if nothing lies between them.
+func enterContainer(b []byte, i int, closer byte) (next int, more bool) {
 	if i = skipSpace(b, i+1); peek(b, i) == closer {
 		return i + 1, false
 	}
 	return i, true
 }
 
-// proceed passes what follows an element or member: a comma and space, or the closing bracket.
-func proceed(b []byte, i int, closer byte) (next int, more bool, err *Error) {
+// nextElement passes what follows an element or member: a comma and space, or the closing bracket.
+func nextElement(b []byte, i int, closer byte) (next int, more bool, err *Error) {
 	switch i = skipSpace(b, i); peek(b, i) {
 	case ',':
 		return skipSpace(b, i+1), true, nil
@@ -209,7 +209,7 @@ func (d *Decoder) skipContainer(i, depth int, closer byte) (end int, err *Error)
 		return 0, tooDeep()
 	}
 	b := d.buf
-	i, more := enter(b, i, closer)
+	i, more := enterContainer(b, i, closer)
 	for more {
 		if closer == '}' {
 			if _, i, err = readName(b, i, &d.scratch); err != nil {
@@ -220,7 +220,7 @@ func (d *Decoder) skipContainer(i, depth int, closer byte) (end int, err *Error)
 		if i, err = d.skipJSON(i, depth); err != nil {
 			return 0, err
 		}
-		if i, more, err = proceed(b, i, closer); err != nil {
+		if i, more, err = nextElement(b, i, closer); err != nil {
 			return 0, err
 		}
 	}

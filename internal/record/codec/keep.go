@@ -20,7 +20,7 @@ func (k *Kept) appendJSON(dst []byte, i int) ([]byte, *Error) {
 	return k.from.reader.keptToJSON(dst, k.values[i], i)
 }
 
-func (enc *Encoder) appendPackedKept(dst []byte, k *Kept, i int) ([]byte, *Error) {
+func (enc *Encoder) appendMsgPackKept(dst []byte, k *Kept, i int) ([]byte, *Error) {
 	if k.from.format == MsgPack {
 		return append(dst, k.values[i]...), nil
 	}
@@ -32,12 +32,12 @@ func (*jsonCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
 }
 
 func (*jsonCodec) keptToMsgPack(enc *Encoder, dst, value []byte, _ int) ([]byte, *Error) {
-	dst, _ = enc.jsonToPacked(dst, value, 0)
+	dst, _ = enc.jsonToMsgPack(dst, value, 0)
 	return dst, nil
 }
 
 func (*msgpackCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
-	dst, _ = packedToJSON(dst, value, 0)
+	dst, _ = msgpackToJSON(dst, value, 0)
 	return dst, nil
 }
 
@@ -45,28 +45,28 @@ func (*msgpackCodec) keptToMsgPack(_ *Encoder, dst, value []byte, _ int) ([]byte
 	return append(dst, value...), nil
 }
 
-// packedToJSON converts the value at b[i] and returns its end.
-func packedToJSON(dst, b []byte, i int) (_ []byte, end int) {
+// msgpackToJSON converts the value at b[i] and returns its end.
+func msgpackToJSON(dst, b []byte, i int) (_ []byte, end int) {
 	tok := readToken(b, i)
 	start, end := len(dst), tok.end
 	switch tok.class {
 	case classArray:
 		for range tok.arg {
-			dst, end = packedToJSON(append(dst, ','), b, end)
+			dst, end = msgpackToJSON(append(dst, ','), b, end)
 		}
 		return enclose(dst, start, '[', ']'), end
 	case classMap:
 		for range tok.arg {
-			dst, end = packedKeyToJSON(append(dst, ','), b, end)
-			dst, end = packedToJSON(append(dst, ':'), b, end)
+			dst, end = msgpackKeyToJSON(append(dst, ','), b, end)
+			dst, end = msgpackToJSON(append(dst, ':'), b, end)
 		}
 		return enclose(dst, start, '{', '}'), end
 	default:
-		return packedScalarToJSON(dst, b, tok), end
+		return msgpackScalarToJSON(dst, b, tok), end
 	}
 }
 
-func packedScalarToJSON(dst, b []byte, tok token) []byte {
+func msgpackScalarToJSON(dst, b []byte, tok token) []byte {
 	switch tok.class {
 	case classBool:
 		return strconv.AppendBool(dst, tok.arg != 0)
@@ -91,16 +91,16 @@ func packedScalarToJSON(dst, b []byte, tok token) []byte {
 	}
 }
 
-// packedKeyToJSON converts a map's key, which in JSON must be a string.
-func packedKeyToJSON(dst, b []byte, i int) (_ []byte, end int) {
+// msgpackKeyToJSON converts a map's key, which in JSON must be a string.
+func msgpackKeyToJSON(dst, b []byte, i int) (_ []byte, end int) {
 	switch tok := readToken(b, i); {
 	case tok.class >= classString:
-		return packedScalarToJSON(dst, b, tok), tok.end
+		return msgpackScalarToJSON(dst, b, tok), tok.end
 	case tok.class == classArray || tok.class == classMap:
-		end, _ = endOfPacked(b, i)
+		end, _ = endOfMsgPack(b, i)
 		return appendBase64(dst, b[i:end]), end
 	default:
-		return append(packedScalarToJSON(append(dst, '"'), b, tok), '"'), tok.end
+		return append(msgpackScalarToJSON(append(dst, '"'), b, tok), '"'), tok.end
 	}
 }
 
@@ -108,16 +108,16 @@ func appendBase64(dst, data []byte) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
 }
 
-// jsonToPacked converts the value at b[i] and returns its end.
-func (enc *Encoder) jsonToPacked(dst, b []byte, i int) (_ []byte, end int) {
+// jsonToMsgPack converts the value at b[i] and returns its end.
+func (enc *Encoder) jsonToMsgPack(dst, b []byte, i int) (_ []byte, end int) {
 	switch b[i] {
 	case '{':
-		return enc.jsonContainerToPacked(dst, b, i, '}')
+		return enc.jsonContainerToMsgPack(dst, b, i, '}')
 	case '[':
-		return enc.jsonContainerToPacked(dst, b, i, ']')
+		return enc.jsonContainerToMsgPack(dst, b, i, ']')
 	case '"':
 		text, end, _, _ := readString(b, i, &enc.scratch)
-		return appendPackedText(dst, text), end
+		return appendMsgPackText(dst, text), end
 	case 't':
 		return append(dst, msgpcode.True), i + len("true")
 	case 'f':
@@ -126,19 +126,19 @@ func (enc *Encoder) jsonToPacked(dst, b []byte, i int) (_ []byte, end int) {
 		return append(dst, msgpcode.Nil), i + len("null")
 	}
 	_, end = scanDecimal(b, i)
-	return jsonNumberToPacked(dst, b[i:end]), end
+	return jsonNumberToMsgPack(dst, b[i:end]), end
 }
 
-func (enc *Encoder) jsonContainerToPacked(dst, b []byte, i int, closer byte) (_ []byte, end int) {
+func (enc *Encoder) jsonContainerToMsgPack(dst, b []byte, i int, closer byte) (_ []byte, end int) {
 	start, count := len(dst), 0
-	i, more := enter(b, i, closer)
+	i, more := enterContainer(b, i, closer)
 	for ; more; count++ {
 		if closer == '}' {
 			name, colon, _ := readName(b, i, &enc.scratch)
-			dst, i = appendPackedText(dst, name), skipSpace(b, colon)
+			dst, i = appendMsgPackText(dst, name), skipSpace(b, colon)
 		}
-		dst, i = enc.jsonToPacked(dst, b, i)
-		i, more, _ = proceed(b, i, closer)
+		dst, i = enc.jsonToMsgPack(dst, b, i)
+		i, more, _ = nextElement(b, i, closer)
 	}
 	var room [maxBatchHeader]byte
 	if closer == '}' {
@@ -147,14 +147,14 @@ func (enc *Encoder) jsonContainerToPacked(dst, b []byte, i int, closer byte) (_ 
 	return slices.Insert(dst, start, appendArrayHead(room[:0], count)...), i
 }
 
-// jsonNumberToPacked keeps an integer exact. A number that MessagePack cannot hold becomes its text.
-func jsonNumberToPacked(dst, text []byte) []byte {
+// jsonNumberToMsgPack keeps an integer exact. A number that MessagePack cannot hold becomes its text.
+func jsonNumberToMsgPack(dst, text []byte) []byte {
 	if bytes.ContainsAny(text, ".eE") {
 		if f, ok := slowFloat(text, 8); ok {
-			return appendPackedFloat64(dst, math.Float64bits(f))
+			return appendMsgPackFloat64(dst, math.Float64bits(f))
 		}
 	} else if v, fits, _ := scaled(text, 0); fits && (text[0] != '-' || v <= 1<<63) {
-		return appendPackedInteger(dst, v, text[0] == '-')
+		return appendMsgPackInteger(dst, v, text[0] == '-')
 	}
-	return appendPackedText(dst, text)
+	return appendMsgPackText(dst, text)
 }

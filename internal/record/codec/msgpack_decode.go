@@ -13,11 +13,11 @@ import (
 type msgpackCodec struct{}
 
 func (c *msgpackCodec) newReader(in *Input, spec InputSpec) (reader, error) {
-	return c, in.compileFields(spec, (*Decoder).fillPacked)
+	return c, in.compileFields(spec, (*Decoder).fillMsgPack)
 }
 
-// seekPacked moves to the first record at or after i, which is outside any array.
-func (d *Decoder) seekPacked(i int) {
+// seekMsgPack moves to the first record at or after i, which is outside any array.
+func (d *Decoder) seekMsgPack(i int) {
 	d.inArray = false
 	for !d.inArray && i < len(d.buf) && heads[d.buf[i]].class == classArray {
 		t := readToken(d.buf, i)
@@ -32,7 +32,7 @@ func (d *Decoder) seekPacked(i int) {
 
 func (*msgpackCodec) start(d *Decoder) {
 	if len(d.buf) > 0 {
-		d.seekPacked(0)
+		d.seekMsgPack(0)
 	}
 }
 
@@ -40,10 +40,10 @@ func (*msgpackCodec) next(d *Decoder) *Error {
 	if len(d.buf) == 0 {
 		return d.refuseRest(emptyMessage())
 	}
-	end, err := d.packedRecord(d.pos)
+	end, err := d.msgpackRecord(d.pos)
 	if err != nil {
 		var broken *Error
-		if end, broken = endOfPacked(d.buf, d.pos); broken != nil {
+		if end, broken = endOfMsgPack(d.buf, d.pos); broken != nil {
 			if d.inArray && d.first {
 				d.start, d.batched = d.arrayStart, d.records > 1
 			}
@@ -58,86 +58,86 @@ func (*msgpackCodec) next(d *Decoder) *Error {
 	if d.inArray && d.left > 1 {
 		d.pos, d.left, d.first = end, d.left-1, false
 	} else {
-		d.seekPacked(end)
+		d.seekMsgPack(end)
 	}
 	return err
 }
 
-// packedRecord decodes the record at i and returns its end.
-func (d *Decoder) packedRecord(i int) (int, *Error) {
+// msgpackRecord decodes the record at i and returns its end.
+func (d *Decoder) msgpackRecord(i int) (int, *Error) {
 	switch tok := readToken(d.buf, i); {
 	case tok.class == classMap:
-		return d.packedMap(d.in.root, 0, tok, 1)
+		return d.msgpackMap(d.in.root, 0, tok, 1)
 	case tok.class == classInvalid:
 		return 0, badToken(d.buf, i)
 	case d.in.bare == nil || tok.class == classArray || tok.class == classNil:
 		return 0, notARecord(tok.class.String())
 	}
-	end, err := d.fillPacked(d.in.bare, 0, i, 0)
+	end, err := d.fillMsgPack(d.in.bare, 0, i, 0)
 	if err != nil {
 		return 0, err.in(d.in.bare.name)
 	}
 	return end, nil
 }
 
-// packedMap decodes the map that tok opens into the struct at base. depth counts it and all around it.
-func (d *Decoder) packedMap(o *object, base int, tok token, depth int) (end int, err *Error) {
-	b, at, i := d.buf, d.open(o), tok.end
+// msgpackMap decodes the map that tok opens into the struct at offset base. depth is the map's nesting level, from 1.
+func (d *Decoder) msgpackMap(o *object, base int, tok token, depth int) (end int, err *Error) {
+	b, scan, i := d.buf, d.beginObject(o), tok.end
 	for range tok.arg {
-		if m := at.expected(); m != nil && m.packedToken.starts(b[i:]) {
-			i += m.packedToken.size
-			at.see(at.next, i)
+		if m := scan.expected(); m != nil && m.msgpackToken.starts(b[i:]) {
+			i += m.msgpackToken.size
+			scan.see(scan.next, i)
 			if value := b[i:]; m.float != nil && len(value) >= 9 && value[0] == msgpcode.Double {
 				le.PutUint64(d.place(m.float, base), be.Uint64(value[1:]))
 				i += 9
 				continue
 			}
-			i, err = d.fillPacked(m, base, i, depth)
+			i, err = d.fillMsgPack(m, base, i, depth)
 		} else {
-			i, err = d.packedOtherMember(&at, base, i, depth)
+			i, err = d.msgpackOtherMember(&scan, base, i, depth)
 		}
 		if err != nil {
-			return 0, blame(err, at.last)
+			return 0, inMember(err, scan.last)
 		}
 	}
-	if at.complete() {
+	if scan.complete() {
 		return i, nil
 	}
-	return i, d.settle(&at, base, depth)
+	return i, d.finishObject(&scan, base, depth)
 }
 
-// packedOtherMember decodes or skips a member whose key has to be read and looked up.
-func (d *Decoder) packedOtherMember(at *progress, base, i, depth int) (end int, err *Error) {
+// msgpackOtherMember decodes or skips a member whose key has to be read and looked up.
+func (d *Decoder) msgpackOtherMember(scan *objectScan, base, i, depth int) (end int, err *Error) {
 	used := false
 	if key := readToken(d.buf, i); key.class == classString || key.class == classBinary {
 		i = key.end
-		used, err = at.seeName(key.body(d.buf), i)
+		used, err = scan.seeName(key.body(d.buf), i)
 	} else {
-		at.last = nil
-		i, err = skipPacked(d.buf, i, depth)
+		scan.last = nil
+		i, err = skipMsgPack(d.buf, i, depth)
 	}
 	switch {
 	case err != nil:
 		return 0, err
 	case used:
-		return d.fillPacked(at.last, base, i, depth)
+		return d.fillMsgPack(scan.last, base, i, depth)
 	}
-	return skipPacked(d.buf, i, depth)
+	return skipMsgPack(d.buf, i, depth)
 }
 
-// fillPacked is the format's [fillFunc].
-func (d *Decoder) fillPacked(m *member, base, pos, depth int) (end int, err *Error) {
+// fillMsgPack is the format's [fillFunc].
+func (d *Decoder) fillMsgPack(m *member, base, pos, depth int) (end int, err *Error) {
 	for i := 0; i < len(m.targets) && err == nil; i++ {
-		end, err = d.packedValue(&m.targets[i], base, pos, depth)
+		end, err = d.msgpackValue(&m.targets[i], base, pos, depth)
 	}
 	return end, err
 }
 
-// packedValue decodes the value at i into t and returns its end.
-func (d *Decoder) packedValue(t *target, base, i, depth int) (end int, err *Error) {
+// msgpackValue decodes the value at i into t and returns its end.
+func (d *Decoder) msgpackValue(t *target, base, i, depth int) (end int, err *Error) {
 	b := d.buf
 	if t.kind == keepKind {
-		if end, err = skipPacked(b, i, depth); err == nil {
+		if end, err = skipMsgPack(b, i, depth); err == nil {
 			d.kept[t.offset] = b[i:end]
 		}
 		return end, err
@@ -148,17 +148,17 @@ func (d *Decoder) packedValue(t *target, base, i, depth int) (end int, err *Erro
 	case tok.class == classNil:
 		return tok.end, d.null(t, base)
 	case tok.class == classMap && t.kind == schema.Struct:
-		return d.packedMap(t.object, base+t.offset, tok, depth+1)
+		return d.msgpackMap(t.object, base+t.offset, tok, depth+1)
 	case tok.class == classArray && t.kind == schema.Array:
-		return d.packedArray(t, base, tok, depth+1)
+		return d.msgpackArray(t, base, tok, depth+1)
 	case t.kind == schema.Struct:
 		return 0, mismatch(t, tok.class.String())
 	default:
-		return tok.end, d.packedScalar(t, base, tok)
+		return tok.end, d.msgpackScalar(t, base, tok)
 	}
 }
 
-func (d *Decoder) packedScalar(t *target, base int, tok token) *Error {
+func (d *Decoder) msgpackScalar(t *target, base int, tok token) *Error {
 	dst := d.place(t, base)
 	switch c := tok.class; {
 	case c == classUint || c == classInt:
@@ -201,7 +201,7 @@ func (d *Decoder) setFloat(dst []byte, t *target, f float64) *Error {
 	return setNumber(dst, t, n, d.digits)
 }
 
-func (d *Decoder) packedArray(t *target, base int, tok token, depth int) (end int, err *Error) {
+func (d *Decoder) msgpackArray(t *target, base int, tok token, depth int) (end int, err *Error) {
 	length, first, size := tok.children(), base+t.offset, t.elem.typ.Size
 	if err = d.setLength(t, base, length); err != nil {
 		return 0, err
@@ -210,21 +210,21 @@ func (d *Decoder) packedArray(t *target, base int, tok token, depth int) (end in
 	for n := 0; n < length; n++ {
 		if t.elem.kind.Float() {
 			var run int
-			run, i = packedFloats(d.place(t, base)[n*size:length*size], t.elem.kind, d.buf, i)
+			run, i = msgpackFloats(d.place(t, base)[n*size:length*size], t.elem.kind, d.buf, i)
 			if n += run; n == length {
 				break
 			}
 		}
-		if i, err = d.packedValue(t.elem, first+n*size, i, depth); err != nil {
+		if i, err = d.msgpackValue(t.elem, first+n*size, i, depth); err != nil {
 			return 0, err.at(n)
 		}
 	}
 	return i, nil
 }
 
-// packedFloats is the inner loop for long arrays. It fills dst with floats that need
+// msgpackFloats is the inner loop for long arrays. It fills dst with floats that need
 // no checks, and returns how many it took and where the first element that it left starts.
-func packedFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int) {
+func msgpackFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int) {
 	src := b[i:]
 	if kind == schema.Float64 {
 		for ; len(dst) >= 8 && len(src) >= 9 && src[0] == msgpcode.Double; dst, src = dst[8:], src[9:] {

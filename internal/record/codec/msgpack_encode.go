@@ -20,11 +20,11 @@ func (*msgpackCodec) newWriter(spec OutputSpec) (writer, error) {
 }
 
 func (w *msgpackWriter) write(enc *Encoder, dst, record []byte, kept *Kept) ([]byte, *Error) {
-	return enc.appendPackedMap(dst, &w.root, record, kept)
+	return enc.appendMsgPackMap(dst, &w.root, record, kept)
 }
 
-// appendPackedMap writes the struct that starts at record[0].
-func (enc *Encoder) appendPackedMap(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
+// appendMsgPackMap writes the struct that starts at record[0].
+func (enc *Encoder) appendMsgPackMap(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
 	present := len(s.entries)
 	for _, field := range s.kept {
 		if kept.find(field) < 0 {
@@ -35,9 +35,9 @@ func (enc *Encoder) appendPackedMap(dst []byte, s *source, record []byte, kept *
 	for i := range s.entries {
 		e := &s.entries[i]
 		if e.kind != keepKind {
-			dst, err = enc.appendPackedValue(append(dst, e.packedToken...), &e.source, record, kept)
+			dst, err = enc.appendMsgPackValue(append(dst, e.msgpackToken...), &e.source, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
-			dst, err = enc.appendPackedKept(append(dst, e.packedToken...), kept, k)
+			dst, err = enc.appendMsgPackKept(append(dst, e.msgpackToken...), kept, k)
 		}
 		if err != nil {
 			return nil, err.in(e.name)
@@ -46,48 +46,48 @@ func (enc *Encoder) appendPackedMap(dst []byte, s *source, record []byte, kept *
 	return dst, nil
 }
 
-// appendPackedValue writes s, of the struct or element that starts at parent[0].
-func (enc *Encoder) appendPackedValue(dst []byte, s *source, parent []byte, kept *Kept) ([]byte, *Error) {
+// appendMsgPackValue writes s, of the struct or element that starts at parent[0].
+func (enc *Encoder) appendMsgPackValue(dst []byte, s *source, parent []byte, kept *Kept) ([]byte, *Error) {
 	switch src := parent[s.offset:]; s.kind {
 	case schema.Float64:
-		return appendPackedFloat64(dst, le.Uint64(src)), nil
+		return appendMsgPackFloat64(dst, le.Uint64(src)), nil
 	case schema.Float32:
-		return appendPackedFloat32(dst, le.Uint32(src)), nil
+		return appendMsgPackFloat32(dst, le.Uint32(src)), nil
 	case schema.Bool:
-		return appendPackedBool(dst, src[0] != 0), nil
+		return appendMsgPackBool(dst, src[0] != 0), nil
 	case schema.Text:
-		return appendPackedText(dst, textIn(src)), nil
+		return appendMsgPackText(dst, textIn(src)), nil
 	case schema.Time:
-		return appendPackedTime(dst, timeIn(src)), nil
+		return appendMsgPackTime(dst, timeIn(src)), nil
 	case schema.Struct:
-		return enc.appendPackedMap(dst, s, src, kept)
+		return enc.appendMsgPackMap(dst, s, src, kept)
 	case schema.Array:
-		return enc.appendPackedArray(dst, s, parent)
+		return enc.appendMsgPackArray(dst, s, parent)
 	default:
 		v, negative := integerIn(src, s.typ)
-		return appendPackedInteger(dst, v, negative), nil
+		return appendMsgPackInteger(dst, v, negative), nil
 	}
 }
 
-func (enc *Encoder) appendPackedArray(dst []byte, s *source, parent []byte) ([]byte, *Error) {
+func (enc *Encoder) appendMsgPackArray(dst []byte, s *source, parent []byte) ([]byte, *Error) {
 	data, length, err := s.elements(parent)
 	if err != nil {
 		return nil, err
 	}
 	dst = appendArrayHead(dst, length)
 	if s.elem.kind.Float() {
-		return appendPackedFloats(dst, s.elem.kind, data, length), nil
+		return appendMsgPackFloats(dst, s.elem.kind, data, length), nil
 	}
 	for n := range length {
-		if dst, err = enc.appendPackedValue(dst, s.elem, data[n*s.elem.typ.Size:], nil); err != nil {
+		if dst, err = enc.appendMsgPackValue(dst, s.elem, data[n*s.elem.typ.Size:], nil); err != nil {
 			return nil, err.at(n)
 		}
 	}
 	return dst, nil
 }
 
-// appendPackedFloats is the inner loop for long arrays.
-func appendPackedFloats(dst []byte, kind schema.Kind, data []byte, length int) []byte {
+// appendMsgPackFloats is the inner loop for long arrays.
+func appendMsgPackFloats(dst []byte, kind schema.Kind, data []byte, length int) []byte {
 	start := len(dst)
 	dst = slices.Grow(dst, len(data)+length)[:start+len(data)+length]
 	out := dst[start:]

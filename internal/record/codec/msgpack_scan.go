@@ -76,7 +76,7 @@ var heads = func() (table [256]head) {
 	return table
 }()
 
-// token is one value, less the elements of an array or a map.
+// token is the header of one MessagePack value: all of it but the elements of an array or a map.
 type token struct {
 	class class
 	arg   uint64 // a number's bits, a container's count, or a body's length with an extension's type byte
@@ -178,8 +178,8 @@ func timestamp(body []byte) (time.Time, bool) {
 	return time.Unix(seconds, nanos), body[0] == timestampExt && nanos < 1e9
 }
 
-// skipPacked checks any value that lies inside depth maps and arrays, and returns its end.
-func skipPacked(b []byte, i, depth int) (end int, err *Error) {
+// skipMsgPack checks any value that lies inside depth maps and arrays, and returns its end.
+func skipMsgPack(b []byte, i, depth int) (end int, err *Error) {
 	t := readToken(b, i)
 	if t.class == classInvalid {
 		return 0, badToken(b, i)
@@ -189,19 +189,19 @@ func skipPacked(b []byte, i, depth int) (end int, err *Error) {
 	}
 	end = t.end
 	for n := t.children(); n > 0 && err == nil; n-- {
-		end, err = skipPacked(b, end, depth+1)
+		end, err = skipMsgPack(b, end, depth+1)
 	}
 	return end, err
 }
 
-// endOfPacked returns the end of the value at i, however deep it is.
-func endOfPacked(b []byte, i int) (int, *Error) {
-	for owed := 1; owed > 0; owed-- {
+// endOfMsgPack returns the end of the value at i, however deep it is.
+func endOfMsgPack(b []byte, i int) (int, *Error) {
+	for remaining := 1; remaining > 0; remaining-- {
 		t := readToken(b, i)
 		if t.class == classInvalid {
 			return 0, badToken(b, i)
 		}
-		i, owed = t.end, owed+t.children()
+		i, remaining = t.end, remaining+t.children()
 	}
 	return i, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-const packedValueField = "\x81\xa5value"
+const msgpackValueField = "\x81\xa5value"
 
 func TestMsgPackValues(t *testing.T) {
 	for _, payload := range []string{
@@ -38,7 +38,7 @@ func TestMsgPackRefusals(t *testing.T) {
 		"":                                    `malformed: the message is empty`,
 		`{"value":1}`:                         `malformed: found "{\"value\":1}" where a MessagePack map or array should be`,
 		"\xc1":                                `malformed: invalid MessagePack at byte 0`,
-		packedValueField + "\xcb\x00":         `malformed: the MessagePack ends`,
+		msgpackValueField + "\xcb\x00":        `malformed: the MessagePack ends`,
 		unhex("dd ffffffff"):                  `malformed: the MessagePack ends`,
 		unhex("df ffffffff db ffffffff"):      `malformed: the MessagePack ends`,
 		pack(dict{}):                          `missing_field: field "value" is missing`,
@@ -103,7 +103,7 @@ func TestMsgPackPublicSuite(t *testing.T) {
 		for _, c := range cases {
 			for _, encoding := range c.Encodings {
 				encodings++
-				c.check(t, packedValueField+unhex(encoding))
+				c.check(t, msgpackValueField+unhex(encoding))
 				wantValue(t, asMsgPack, "\x82\xa6unused"+unhex(encoding)+"\xa5value\x07", reading{7})
 			}
 		}

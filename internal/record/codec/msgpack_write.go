@@ -34,8 +34,8 @@ func appendWideHead(dst []byte, n int, code16 byte) []byte {
 	return be.AppendUint32(append(dst, code16+1), uint32(n))
 }
 
-// appendPackedText writes a string, or binary if text is not UTF-8, since strict readers refuse such a string.
-func appendPackedText(dst, text []byte) []byte {
+// appendMsgPackText writes a string, or binary if text is not UTF-8, since strict readers refuse such a string.
+func appendMsgPackText(dst, text []byte) []byte {
 	code8 := msgpcode.Bin8
 	if utf8.Valid(text) {
 		if len(text) < 32 {
@@ -49,14 +49,14 @@ func appendPackedText(dst, text []byte) []byte {
 	return append(appendWideHead(dst, len(text), code8+1), text...)
 }
 
-func appendPackedBool(dst []byte, v bool) []byte {
+func appendMsgPackBool(dst []byte, v bool) []byte {
 	if v {
 		return append(dst, msgpcode.True)
 	}
 	return append(dst, msgpcode.False)
 }
 
-func appendPackedUint(dst []byte, v uint64) []byte {
+func appendMsgPackUint(dst []byte, v uint64) []byte {
 	switch {
 	case v <= math.MaxInt8:
 		return append(dst, byte(v))
@@ -70,12 +70,12 @@ func appendPackedUint(dst []byte, v uint64) []byte {
 	return be.AppendUint64(append(dst, msgpcode.Uint64), v)
 }
 
-// appendPackedInteger writes the integer with this magnitude in its shortest form.
-func appendPackedInteger(dst []byte, size uint64, negative bool) []byte {
+// appendMsgPackInteger writes the integer with this magnitude in its shortest form.
+func appendMsgPackInteger(dst []byte, size uint64, negative bool) []byte {
 	v := -int64(size)
 	switch {
 	case !negative:
-		return appendPackedUint(dst, size)
+		return appendMsgPackUint(dst, size)
 	case v >= -32:
 		return append(dst, byte(v))
 	case v >= math.MinInt8:
@@ -88,16 +88,16 @@ func appendPackedInteger(dst []byte, size uint64, negative bool) []byte {
 	return be.AppendUint64(append(dst, msgpcode.Int64), uint64(v))
 }
 
-func appendPackedFloat32(dst []byte, bits uint32) []byte {
+func appendMsgPackFloat32(dst []byte, bits uint32) []byte {
 	return be.AppendUint32(append(dst, msgpcode.Float), bits)
 }
 
-func appendPackedFloat64(dst []byte, bits uint64) []byte {
+func appendMsgPackFloat64(dst []byte, bits uint64) []byte {
 	return be.AppendUint64(append(dst, msgpcode.Double), bits)
 }
 
-// appendPackedTime writes the shortest timestamp. The 64-bit one holds every record's time from 1970 on.
-func appendPackedTime(dst []byte, t time.Time) []byte {
+// appendMsgPackTime writes the shortest timestamp. The 64-bit one holds every record's time from 1970 on.
+func appendMsgPackTime(dst []byte, t time.Time) []byte {
 	seconds, nanos := t.Unix(), uint32(t.Nanosecond())
 	switch {
 	case seconds < 0:

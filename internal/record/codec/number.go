@@ -57,7 +57,7 @@ func scanDecimal(b []byte, i int) (n decimal, end int) {
 	return n, i
 }
 
-// scanPlainFloat is a short cut for scanDecimal and quickFloat together. It returns
+// scanPlainFloat is a short cut for scanDecimal and fastFloat together. It returns
 // an end of -1 unless b[i] starts a number with few enough digits and no exponent.
 func scanPlainFloat(b []byte, i int) (f float64, end int) {
 	var sign uint64
@@ -162,8 +162,8 @@ var fives = func() (powers [28]uint64) {
 	return powers
 }()
 
-// quickFloat returns the float64 nearest to n, if one exact operation and one rounding give it.
-func (n decimal) quickFloat() (f float64, ok bool) {
+// fastFloat returns the float64 nearest to n, if one exact operation and one rounding give it.
+func (n decimal) fastFloat() (f float64, ok bool) {
 	switch {
 	case n.long:
 		return 0, false
@@ -205,16 +205,16 @@ func wideFloat(digits uint64, exp int) float64 {
 	return half * math.Float64frombits(uint64(1023+scale+1)<<52)
 }
 
-// narrows reports whether rounding f to a float32 gives what rounding the number behind f would:
-// f is in range, and is not halfway between two of them.
-func narrows(f float64) bool {
+// roundsToFloat32 reports whether rounding f to a float32 gives the same as rounding the decimal that f was parsed from.
+// It does if f is in range, and is not halfway between two float32 values.
+func roundsToFloat32(f float64) bool {
 	const dropped = 1<<29 - 1
 	return math.Float64bits(f)&dropped != (dropped+1)/2 && math.Abs(f) <= math.MaxFloat32
 }
 
 // slowFloat parses any number in JSON's grammar, and reports whether it is in range.
 func slowFloat(text []byte, size int) (float64, bool) {
-	f, err := strconv.ParseFloat(borrow(text), 8*size)
+	f, err := strconv.ParseFloat(unsafeString(text), 8*size)
 	return f, err == nil
 }
 
@@ -260,9 +260,9 @@ func pushDigit(v uint64, digit byte) (uint64, bool) {
 	return v, over|carry == 0
 }
 
-// tidyNumber appends text to dst without what people add to a number in quotes and JSON
+// normalizeNumber appends text to dst without what people add to a number in quotes and JSON
 // forbids: space around it, a plus sign, leading zeros, or no digit before the point.
-func tidyNumber(dst, text []byte) []byte {
+func normalizeNumber(dst, text []byte) []byte {
 	text = bytes.TrimSpace(text)
 	if len(text) > 1 && (text[0] == '-' || text[0] == '+') && (isDigit(text[1]) || text[1] == '.') {
 		if text[0] == '-' {

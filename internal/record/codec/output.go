@@ -18,12 +18,12 @@ type OutputSpec struct {
 // Output is a compiled OutputSpec. It is immutable.
 type Output struct{ writer writer }
 
-// source is where a value on the wire comes from.
+// source says where in a record the encoder finds a value to write.
 type source struct {
 	kind   schema.Kind
 	offset int          // from the enclosing struct or element
 	typ    *schema.Type // nil for a kept field, or an object that paths merely pass through
-	field  string       // the topic's field that put it there
+	field  string       // the name of the topic's field that it was added for
 
 	entries []entry       // of a Struct
 	kept    []string      // of a Struct: the kept fields among its entries
@@ -33,8 +33,8 @@ type source struct {
 
 // entry is one member of an object that is written.
 type entry struct {
-	name                   string
-	jsonToken, packedToken string // what goes before the value; in JSON it starts with a comma
+	name                    string
+	jsonToken, msgpackToken string // what goes before the value; in JSON it starts with a comma
 	source
 }
 
@@ -66,7 +66,7 @@ func compileSources(spec OutputSpec) (source, error) {
 		if spec.Type.Field(name) != nil {
 			return root, badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
 		}
-		path, err := fields.ofLoose("keep", name)
+		path, err := fields.ofUndeclared("keep", name)
 		if err != nil {
 			return root, err
 		}
@@ -112,16 +112,16 @@ func (s *source) add(name string, value source) *source {
 		s.kept = append(s.kept, value.field)
 	}
 	s.entries = append(s.entries, entry{
-		name:        name,
-		jsonToken:   "," + jsonToken(name),
-		packedToken: packedToken(name),
-		source:      value,
+		name:         name,
+		jsonToken:    "," + jsonToken(name),
+		msgpackToken: msgpackToken(name),
+		source:       value,
 	})
 	return &s.entries[len(s.entries)-1].source
 }
 
-func jsonToken(name string) string   { return string(appendJSONText(nil, []byte(name))) + ":" }
-func packedToken(name string) string { return string(appendPackedText(nil, []byte(name))) }
+func jsonToken(name string) string    { return string(appendJSONText(nil, []byte(name))) + ":" }
+func msgpackToken(name string) string { return string(appendMsgPackText(nil, []byte(name))) }
 
 func fieldSource(f *schema.Field) source {
 	s := typeSource(f.Type)

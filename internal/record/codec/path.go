@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// paths places a topic's fields in its payloads, as the topic's `fields` says.
+// paths maps a topic's fields to their dotted paths in its payloads, as the topic's `fields` says.
 type paths map[string]string
 
 // of returns the names that lead to a field that a kernel declares.
@@ -17,8 +17,8 @@ func (p paths) of(field string) ([]string, error) {
 	return []string{field}, nil
 }
 
-// ofLoose is like of for a field that only option names, and so may be written as a path itself.
-func (p paths) ofLoose(option, field string) ([]string, error) {
+// ofUndeclared is like of, for a field that only the option key or keep names. Such a name may itself be a dotted path.
+func (p paths) ofUndeclared(option, field string) ([]string, error) {
 	if _, moved := p[field]; moved {
 		return p.of(field)
 	}

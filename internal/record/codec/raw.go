@@ -13,8 +13,8 @@ type rawCodec struct{}
 
 func (*rawCodec) appendBatchHeader(dst []byte, _ int) []byte { return dst }
 
-// rawLayout copies the bytes of a record that mean something, and checks them.
-// It serves both ways: neither a sender's padding nor a ring slot's gets through.
+// rawLayout is the steps that copy and check the meaningful bytes of a record. Decoding and encoding
+// both use it, so neither a sender's padding nor a ring slot's gets through.
 type rawLayout []rawStep
 
 type rawStep struct {
@@ -246,7 +246,7 @@ func (r *rawReader) keptToJSON(dst, record []byte, i int) ([]byte, *Error) {
 }
 
 func (r *rawReader) keptToMsgPack(enc *Encoder, dst, record []byte, i int) ([]byte, *Error) {
-	return enc.appendPackedValue(dst, &r.keep[i], record, nil)
+	return enc.appendMsgPackValue(dst, &r.keep[i], record, nil)
 }
 
 func (*rawReader) start(*Decoder) {}
@@ -254,7 +254,7 @@ func (*rawReader) start(*Decoder) {}
 func (r *rawReader) next(d *Decoder) *Error {
 	b := d.buf
 	if d.pos == 0 && len(b) != r.size && (len(b) == 0 || r.size == 0 || len(b)%r.size != 0) {
-		// The sender's layout is probably another, so no part of the message can be trusted.
+		// The sender probably has another layout, so no part of the message can be trusted.
 		return d.refuseRest(refuse(Malformed, "the message has %d bytes, but a raw record has %d", len(b), r.size))
 	}
 	d.end = d.pos + r.size

@@ -50,8 +50,8 @@ func (t *target) takesIntegers() bool {
 }
 
 func setDecimalFloat(dst []byte, typ *schema.Type, n decimal, text []byte) *Error {
-	f, ok := n.quickFloat()
-	if !ok || typ.Kind == schema.Float32 && !narrows(f) {
+	f, ok := n.fastFloat()
+	if !ok || typ.Kind == schema.Float32 && !roundsToFloat32(f) {
 		if f, ok = slowFloat(text, typ.Size); !ok {
 			return overflow(text, typ)
 		}
@@ -194,7 +194,7 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	case !t.kind.Float() && !t.takesIntegers():
 		return mismatch(t, "a string")
 	}
-	d.digits = tidyNumber(d.digits[:0], text)
+	d.digits = normalizeNumber(d.digits[:0], text)
 	n, end := scanDecimal(d.digits, 0)
 	switch {
 	case end == len(d.digits):
@@ -202,7 +202,7 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	case commaAt(d.digits, end):
 		return refuseField(WrongType, "is %s: %s", excerpt(text), decimalComma)
 	case t.kind == schema.Duration:
-		if span, err := time.ParseDuration(borrow(bytes.TrimSpace(text))); err == nil {
+		if span, err := time.ParseDuration(unsafeString(bytes.TrimSpace(text))); err == nil {
 			le.PutUint64(dst, uint64(span))
 			return nil
 		}

@@ -9,16 +9,16 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// Kinds of place in a payload that are no field of a record.
+// The kinds of target that are not a field of a record.
 const (
 	keyKind  = schema.Struct + 1 + iota // the key, which is stored like a Text
 	keepKind                            // a kept field
 )
 
-// keepReader stands for the slot of kept fields, which have none.
-const keepReader = -1
+// keptSlot is the slot number of kept fields, which are stored in Decoder.kept and not in a slot.
+const keptSlot = -1
 
-// target is a place that a value from the wire goes to.
+// target is where a value from the wire is stored: a field of a view, the key or a kept field.
 type target struct {
 	kind     schema.Kind
 	required bool
@@ -53,8 +53,8 @@ func typeTarget(typ *schema.Type, slot int) target {
 	return t
 }
 
-// passage reports whether t is an object that paths merely pass through.
-func (t *target) passage() bool { return t.kind == schema.Struct && t.typ == nil }
+// isIntermediate reports whether t is an object on the path to a field, such as data in data.temp, and no field itself.
+func (t *target) isIntermediate() bool { return t.kind == schema.Struct && t.typ == nil }
 
 // wanted says what sort of value t takes.
 func (t *target) wanted() string {
@@ -92,27 +92,27 @@ func (t *target) option() string {
 
 // object is the members that the pipeline uses of one object or map in the payload.
 type object struct {
-	members   []member
-	byName    map[string]int // only where a search would be slower
-	firstMark int            // where its members' marks start in Decoder.marks
-	initials  [256]bool      // the bytes that may start a member's name, in any letter case
+	members    []member
+	byName     map[string]int // nil if there are so few members that a linear search is faster
+	firstState int            // where its members start in Decoder.memberStates
+	initials   [256]bool      // the bytes that may start a member's name, in any letter case
 }
 
 // member is one name in an object, and all that its value fills.
 type member struct {
 	name    string
 	targets []target
-	readers []int // the slots of the targets, and of those inside them
+	slots   []int // the slots of the targets, and of those inside them
 
-	// How the name is most likely written, so that it is matched without being parsed.
-	jsonToken, packedToken prefix
+	// The name as a sender most likely encodes it, so that it can be matched without being parsed.
+	jsonToken, msgpackToken prefix
 
-	// float is the only target, if that is a float64 and there are no twins: the commonest case, which has a short cut.
+	// float is the only target, if that is a float64 and there are no caseVariants. This commonest case has a fast path.
 	float *target
 
-	// twins differ from this member only in letter case, and serve other readers.
-	// To those readers, this member's name is one more spelling of theirs.
-	twins []int
+	// caseVariants are the members whose names differ from this one only in letter case, and that fill other slots.
+	// If the payload lacks their exact name, they take this member's value.
+	caseVariants []int
 }
 
 // prefix is some bytes to look for. The first eight are compared as one word.
@@ -138,15 +138,15 @@ func (o *object) add(path []string, t target) {
 	i := o.find([]byte(path[0]))
 	if i < 0 {
 		i = len(o.members)
-		o.members = append(o.members, member{name: path[0], jsonToken: newPrefix(jsonToken(path[0])), packedToken: newPrefix(packedToken(path[0]))})
+		o.members = append(o.members, member{name: path[0], jsonToken: newPrefix(jsonToken(path[0])), msgpackToken: newPrefix(msgpackToken(path[0]))})
 	}
 	m := &o.members[i]
-	m.readers = append(m.readers, t.slot)
+	m.slots = append(m.slots, t.slot)
 	if len(path) == 1 {
 		m.targets = append(m.targets, t)
 		return
 	}
-	through := slices.IndexFunc(m.targets, func(t target) bool { return t.passage() })
+	through := slices.IndexFunc(m.targets, func(t target) bool { return t.isIntermediate() })
 	if through < 0 {
 		through = len(m.targets)
 		m.targets = append(m.targets, target{kind: schema.Struct, object: &object{}})
@@ -154,13 +154,13 @@ func (o *object) add(path []string, t target) {
 	m.targets[through].object.add(path[1:], t)
 }
 
-// seal completes o and the objects inside it, gives them marks from the first free one, and returns the next.
-func (o *object) seal(free int) int {
+// finish completes o and the objects inside it. It gives them the member states from index free on, and returns the next free index.
+func (o *object) finish(free int) int {
 	const searchable = 12
 	if len(o.members) > searchable {
 		o.byName = make(map[string]int, len(o.members))
 	}
-	o.firstMark, free = free, free+len(o.members)
+	o.firstState, free = free, free+len(o.members)
 	for i := range o.members {
 		m := &o.members[i]
 		if o.byName != nil {
@@ -168,12 +168,12 @@ func (o *object) seal(free int) int {
 		}
 		o.noteInitial(m.name)
 		for j, other := range o.members {
-			shared := slices.ContainsFunc(m.readers, func(r int) bool { return slices.Contains(other.readers, r) })
+			shared := slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(other.slots, r) })
 			if !shared && strings.EqualFold(m.name, other.name) {
-				m.twins = append(m.twins, j)
+				m.caseVariants = append(m.caseVariants, j)
 			}
 		}
-		if len(m.targets) == 1 && m.targets[0].kind == schema.Float64 && m.twins == nil {
+		if len(m.targets) == 1 && m.targets[0].kind == schema.Float64 && m.caseVariants == nil {
 			m.float = &m.targets[0]
 		}
 		for _, t := range m.targets {
@@ -181,7 +181,7 @@ func (o *object) seal(free int) int {
 				t = *t.elem
 			}
 			if t.object != nil {
-				free = t.object.seal(free)
+				free = t.object.finish(free)
 			}
 		}
 	}

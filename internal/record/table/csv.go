@@ -31,13 +31,13 @@ var thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
 // whatever might be a row but cannot be read as one is an error, never skipped.
 type csvTable struct {
 	Table
-	separator   rune
-	decimalMark byte  // of the first cell that had one
-	doubt       error // names the first cell whose comma may separate thousands
-	settled     bool  // a cell has a comma that can only be a decimal mark
-	firstLine   int   // the line that set Cols
-	emptyLine   int   // the first line of empty cells; only more of them may follow it
-	numbered    bool  // the file starts with 0, 1, 2 and so on
+	separator      rune
+	decimalMark    byte  // of the first cell that had one
+	ambiguousComma error // names the first cell whose comma may separate thousands
+	commaIsDecimal bool  // a cell has a comma that can only be a decimal mark
+	firstLine      int   // the line that set Cols
+	emptyLine      int   // the first line of empty cells; only more of them may follow it
+	numbered       bool  // the file starts with 0, 1, 2 and so on
 }
 
 func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
@@ -65,8 +65,8 @@ func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
 	if t.Rows == 0 {
 		return nil, errors.New("the file has no rows of numbers")
 	}
-	if t.doubt != nil && !t.settled {
-		return nil, t.doubt
+	if t.ambiguousComma != nil && !t.commaIsDecimal {
+		return nil, t.ambiguousComma
 	}
 	cells := alignedBytes(len(t.Cells))
 	copy(cells, t.Cells)
@@ -154,7 +154,7 @@ func (t *csvTable) addRow(record []string, line int) error {
 	}
 	size := schema.Scalar(t.Elem).Size
 	for i, text := range record {
-		t.weighComma(text, line, i+1)
+		t.noteComma(text, line, i+1)
 		bits, err := t.parse(text)
 		if err != nil {
 			return fmt.Errorf("line %d, column %d: %.40q %w", line, i+1, text, err)
@@ -164,14 +164,14 @@ func (t *csvTable) addRow(record []string, line int) error {
 	return nil
 }
 
-// weighComma notes what a cell says about the meaning of the file's commas.
-func (t *csvTable) weighComma(text string, line, column int) {
+// noteComma notes whether a cell shows that the file's commas are decimal marks, or leaves that in doubt.
+func (t *csvTable) noteComma(text string, line, column int) {
 	switch {
-	case t.settled || !strings.Contains(text, ","):
+	case t.commaIsDecimal || !strings.Contains(text, ","):
 	case !thousands.MatchString(text):
-		t.settled = true
-	case t.doubt == nil:
-		t.doubt = fmt.Errorf("line %d, column %d: the comma in %q may be a decimal mark or a thousands separator, "+
+		t.commaIsDecimal = true
+	case t.ambiguousComma == nil:
+		t.ambiguousComma = fmt.Errorf("line %d, column %d: the comma in %q may be a decimal mark or a thousands separator, "+
 			"and no other cell tells which; write decimal points and no thousands separator", line, column, text)
 	}
 }

@@ -44,7 +44,7 @@ type npyHeader struct {
 	shape       string // as written
 }
 
-// readNPY learns from r how much of the file is left, so a false shape allocates nothing.
+// readNPY reads a NumPy file. r.N says how much of the file is left, so that a wrong shape is refused before any allocation.
 func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 	header, err := readNPYHeader(r)
 	if err != nil {

@@ -1,4 +1,6 @@
-// Package table loads the files behind ring.Table fields.
+// Package table loads the NumPy and CSV files behind ring.Table fields.
+//
+// A table holds only finite numbers, and its bytes and norms are the same on every machine, since plan digests cover them.
 package table
 
 import (
@@ -13,10 +15,10 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// MaxBytes is the most memory that one table's cells and norms may take.
-const MaxBytes = 4 << 30
+// maxBytes is the most memory that one table's cells and norms may take.
+const maxBytes = 4 << 30
 
-var errTooLarge = fmt.Errorf("the table takes more than the limit of %d GiB", MaxBytes>>30)
+var errTooLarge = fmt.Errorf("the table takes more than the limit of %d GiB", maxBytes>>30)
 
 // Table is a loaded matrix with at least one row and column. It is immutable.
 type Table struct {
@@ -54,17 +56,17 @@ func read(r io.Reader, size int64, extension string, elem schema.Kind) (t *Table
 	if err != nil {
 		return nil, err
 	}
-	return t, t.measure()
+	return t, t.computeNorms()
 }
 
-// fits reports whether a table of this shape stays within MaxBytes.
+// fits reports whether a table of this shape stays within maxBytes.
 func fits(rows, cols int, elem schema.Kind) bool {
 	const normBytes = 8
-	return float64(rows)*(float64(cols)*float64(schema.Scalar(elem).Size)+normBytes) <= MaxBytes
+	return float64(rows)*(float64(cols)*float64(schema.Scalar(elem).Size)+normBytes) <= maxBytes
 }
 
-// measure computes the norms, and refuses what would make them meaningless.
-func (t *Table) measure() error {
+// computeNorms sets Norms, and refuses a cell that is not finite.
+func (t *Table) computeNorms() error {
 	cell := schema.Scalar(t.Elem)
 	t.Norms = make([]float64, t.Rows)
 	values := make([]float64, t.Cols)
@@ -81,7 +83,7 @@ func (t *Table) measure() error {
 	return nil
 }
 
-// norm scales by a power of two, which is exact, so that no square overflows or vanishes.
+// norm returns the Euclidean length of values. It scales them by a power of two, which is exact, so that no square overflows or underflows.
 func norm(values []float64) float64 {
 	largest := 0.0
 	for _, v := range values {

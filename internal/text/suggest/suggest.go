@@ -1,4 +1,4 @@
-// Package suggest words the end of a message about a name that is not known.
+// Package suggest writes the advice that ends an error about an unknown name, such as "did you mean ewma?".
 package suggest
 
 import "strings"

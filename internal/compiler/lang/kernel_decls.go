@@ -13,14 +13,14 @@ const directive = "//ring:kernel"
 // nearDirective matches the directive, and comments that were surely meant as it.
 var nearDirective = regexp.MustCompile(`(?i)^(//ring:\w|/[/*]\s*ring\s*:\s*kernel\s*(threads.*|\w+=.*|\*/)?$)`)
 
-// marker is a struct type that carries the directive.
-type marker struct {
+// kernelDecl is the declaration of a struct type that carries the directive.
+type kernelDecl struct {
 	named     *types.Named
 	syntax    *ast.StructType
 	Signature // so far only what the comment above the type says
 }
 
-func (c *checker) findMarkers() {
+func (c *checker) findKernels() {
 	attached := map[*ast.Comment]bool{}
 	for _, decl := range c.Syntax.Decls {
 		group, ok := decl.(*ast.GenDecl)
@@ -35,12 +35,12 @@ func (c *checker) findMarkers() {
 			}
 			if line := directiveIn(doc); line != nil {
 				attached[line] = true
-				c.mark(spec, doc, line)
+				c.addKernelDecl(spec, doc, line)
 			}
 		}
 	}
 	c.checkStrayDirectives(attached)
-	if len(c.markers) == 0 && len(c.errors) == 0 {
+	if len(c.kernelDecls) == 0 && len(c.errors) == 0 {
 		c.errorf(c.Syntax.Package, "the file has no kernel; write %s on the line above the kernel's struct type", directive)
 	}
 }
@@ -72,15 +72,15 @@ func (c *checker) checkStrayDirectives(attached map[*ast.Comment]bool) {
 	}
 }
 
-func (c *checker) mark(spec *ast.TypeSpec, doc *ast.CommentGroup, line *ast.Comment) {
+func (c *checker) addKernelDecl(spec *ast.TypeSpec, doc *ast.CommentGroup, line *ast.Comment) {
 	syntax, isStruct := spec.Type.(*ast.StructType)
 	named, isNamed := c.Info.Defs[spec.Name].Type().(*types.Named)
 	if !isStruct || !isNamed {
 		c.errorf(spec.Pos(), "a kernel is a struct type; write type %s struct { ... }", spec.Name.Name)
 		return
 	}
-	m := &marker{named: named, syntax: syntax, Signature: Signature{Name: spec.Name.Name, Doc: strings.TrimSpace(doc.Text()), Threads: 1, Settings: Settings{}}}
-	c.readDirective(m, line)
-	c.markers = append(c.markers, m)
-	c.marked[named] = m
+	decl := &kernelDecl{named: named, syntax: syntax, Signature: Signature{Name: spec.Name.Name, Doc: strings.TrimSpace(doc.Text()), Threads: 1, Settings: Settings{}}}
+	c.readDirective(decl, line)
+	c.kernelDecls = append(c.kernelDecls, decl)
+	c.kernelTypes[named] = decl
 }

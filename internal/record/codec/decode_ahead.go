@@ -2,18 +2,19 @@ package codec
 
 import "slices"
 
-// ahead is the records that were decoded before Next was asked for them.
-type ahead struct {
+// decodedAhead holds the records that [Decoder.DecodeAhead] has decoded and Next has yet to return.
+type decodedAhead struct {
 	outcomes []outcome
-	taken    int      // how many of them Next has given
-	stride   int      // of records
+	taken    int      // how many of them Next has returned
+	stride   int      // the bytes of one outcome in records
 	records  []byte   // for each outcome, every view's record and then the key
 	kept     [][]byte // for each outcome, Decoder.kept
 	slots    [][]byte
 }
 
+// outcome is the result of decoding one record: its error, and the cursor after it.
 type outcome struct {
-	after frame
+	after cursor
 	err   *Error
 }
 
@@ -22,7 +23,7 @@ type outcome struct {
 // decoder in this way and hand it over.
 func (d *Decoder) DecodeAhead(bytes int) {
 	const outcomeBytes = 128
-	a, start, key := &d.ahead, d.frame, d.slots[len(d.in.sizes)]
+	a, start, key := &d.ahead, d.cursor, d.slots[len(d.in.sizes)]
 	a.stride, a.records, a.kept = len(key), a.records[:0], a.kept[:0]
 	for _, size := range d.in.sizes {
 		a.stride += size
@@ -35,13 +36,13 @@ func (d *Decoder) DecodeAhead(bytes int) {
 			a.slots = append(a.slots, a.records[len(a.records)-size:])
 		}
 		err := d.decode(a.slots)
-		a.outcomes, a.records, a.kept = append(a.outcomes, outcome{d.frame, err}), append(a.records, key...), append(a.kept, d.kept...)
+		a.outcomes, a.records, a.kept = append(a.outcomes, outcome{d.cursor, err}), append(a.records, key...), append(a.kept, d.kept...)
 	}
-	d.frame = start
+	d.cursor = start
 }
 
-// recall is Next for a record that was decoded ahead. The last one leaves the decoder where it can go on by itself.
-func (d *Decoder) recall(slots [][]byte) *Error {
+// nextDecodedAhead is Next for a record that was decoded ahead. It restores the cursor too, so that decoding can go on after the last.
+func (d *Decoder) nextDecodedAhead(slots [][]byte) *Error {
 	a := &d.ahead
 	record, o := a.records[a.taken*a.stride:], &a.outcomes[a.taken]
 	for i, size := range d.in.sizes {
@@ -49,7 +50,7 @@ func (d *Decoder) recall(slots [][]byte) *Error {
 	}
 	copy(d.slots[len(d.in.sizes)], record)
 	copy(d.kept, a.kept[a.taken*len(d.kept):])
-	d.frame = o.after
+	d.cursor = o.after
 	a.taken++
 	return o.err
 }

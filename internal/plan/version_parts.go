@@ -13,10 +13,10 @@ import (
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
-// maxPartText is the longest value that a version holds as it is.
+// maxPartText is the longest value that a [Version] holds as text. A longer one is replaced by its digest.
 const maxPartText = 80
 
-// describe makes the version of a plan that is whole. Defaults count as if they were written.
+// describe makes the [Version] of a complete plan. Defaults count as if they were written.
 func (b *builder) describe(p *Plan) Version {
 	v := Version{"name": p.Name, "max_drift": p.MaxDrift.String(), "lease": p.Lease.String()}
 	for _, s := range p.Stages {
@@ -28,8 +28,8 @@ func (b *builder) describe(p *Plan) Version {
 	for _, t := range b.topics {
 		t.describe(v.under("topic", t.Name.V))
 	}
-	for _, u := range b.units {
-		b.describeUnit(u, v.under("kernel", u.Name.V))
+	for _, k := range b.kernels {
+		b.describeKernel(k, v.under("kernel", k.Name.V))
 	}
 	if s := p.Storage; s != nil {
 		v["durable"] = "true"
@@ -41,19 +41,20 @@ func (b *builder) describe(p *Plan) Version {
 	return v
 }
 
-// describeUnit gives the parts of a kernel. Like those of a topic, they go into [Stage.Behaviour], so their wording is stored.
-func (b *builder) describeUnit(u *unit, part func(part, value string)) {
-	u.describe(part)
-	part("code", fmt.Sprintf("%s, threads=%d", u.impl.Digest(), u.def.Threads))
-	for i, t := range u.planned.Tables {
+// describeKernel calls part for each setting of a kernel. These parts, like a topic's, also go into
+// the stored digest [Stage.Behaviour], so their names and values must not be reworded.
+func (b *builder) describeKernel(k *kernelNode, part func(part, value string)) {
+	k.describe(part)
+	part("code", fmt.Sprintf("%s, threads=%d", k.impl.Digest(), k.signature.Threads))
+	for i, t := range k.planned.Tables {
 		if b.tableDigests[t] == "" {
 			b.tableDigests[t] = fmt.Sprintf("%d by %d, %s", t.Rows, t.Cols, digest(t.Cells))
 		}
-		part("table "+u.def.Tables[i].Name, b.tableDigests[t])
+		part("table "+k.signature.Tables[i].Name, b.tableDigests[t])
 	}
 }
 
-// under returns what sets the parts of one entry. It leaves out those that are empty.
+// under returns a function that adds a part of one stage, topic or kernel to v, unless its value is empty.
 func (v Version) under(sort, name string) func(part, value string) {
 	return func(part, value string) {
 		if len(value) > maxPartText {
@@ -72,10 +73,10 @@ func (t *topic) describe(part func(part, value string)) {
 	part("start", string(t.start()))
 	part("fields", describePairs(t.Fields.V))
 	part("keep", strings.Join(t.kept(), ", "))
-	if t.role != inner {
+	if t.role != roleInner {
 		part("codec", t.format.String())
 	}
-	if t.role == output {
+	if t.role == roleOutput {
 		part("stamp", strconv.FormatBool(t.Stamp.V || !t.Stamp.Set()))
 		part("batch", strconv.Itoa(t.Batch.V))
 		part("reply", strconv.FormatBool(t.Reply.V))
@@ -85,35 +86,35 @@ func (t *topic) describe(part func(part, value string)) {
 	}
 }
 
-// describe leaves out the options on which no result depends.
-func (u *unit) describe(part func(part, value string)) {
-	part("stage", u.group.Name)
-	part("subscribes", describeBindings(u.in, func(port int) string { return u.def.Inputs[port].Name }))
-	part("publishes", describeBindings(u.out, func(port int) string { return u.def.Outputs[port].Name }))
-	part("rename", describePairs(u.Rename.V))
-	if u.def.State != nil {
-		part("max_keys", strconv.Itoa(u.planned.KeyBound()))
+// describe calls part for each setting of the entry that can change a result.
+func (k *kernelNode) describe(part func(part, value string)) {
+	part("stage", k.stage.Name)
+	part("subscribes", describeBindings(k.in, func(port int) string { return k.signature.Inputs[port].Name }))
+	part("publishes", describeBindings(k.out, func(port int) string { return k.signature.Outputs[port].Name }))
+	part("rename", describePairs(k.Rename.V))
+	if k.signature.State != nil {
+		part("max_keys", strconv.Itoa(k.planned.KeyBound()))
 	}
-	if u.TTL.Set() {
-		part("ttl", u.TTL.V.String())
+	if k.TTL.Set() {
+		part("ttl", k.TTL.V.String())
 	}
-	if u.Tick.Set() {
-		part("tick", u.Tick.V.String())
+	if k.Tick.Set() {
+		part("tick", k.Tick.V.String())
 	}
 	for _, limit := range []byteLimit{inputLimit, outputLimit} {
-		if bytes := limit.of(u); bytes > 0 {
+		if bytes := limit.of(k); bytes > 0 {
 			part(limit.key, strconv.Itoa(bytes))
 		}
 	}
-	if u.planned.CUDASource != "" {
-		part("cuda", digest([]byte(u.planned.CUDASource)))
+	if k.planned.CUDASource != "" {
+		part("cuda", digest([]byte(k.planned.CUDASource)))
 	}
-	for _, p := range u.def.Params {
-		part("parameter "+p.Name, describeValue(&p.Field, u.planned.Params))
+	for _, p := range k.signature.Params {
+		part("parameter "+p.Name, describeValue(&p.Field, k.planned.Params))
 	}
 }
 
-// describeValue spells a field of the struct record. Text may be a secret, so it stands as a digest.
+// describeValue formats one field of the struct record. Text may be a secret, so it is replaced by its digest.
 func describeValue(f *schema.Field, record []byte) string {
 	value := record[f.Offset:][:f.Type.Size]
 	switch {
@@ -126,7 +127,7 @@ func describeValue(f *schema.Field, record []byte) string {
 }
 
 func describeBindings(bindings []*binding, portName func(int) string) string {
-	all := namesOf(bindings, func(l *binding) string { return l.topic.Name.V + " on " + portName(l.port) })
+	all := namesOf(bindings, func(bind *binding) string { return bind.topic.Name.V + " on " + portName(bind.port) })
 	slices.Sort(all)
 	return strings.Join(all, ", ")
 }

@@ -1,8 +1,11 @@
 // Package cppgen turns checked kernels into C++ that gives Go's results bit for bit.
 //
-// The output is one text for g++, clang and NVRTC. It leans on the headers of package
-// resident: language.h for Go's operators, team.h for team loops, and context.h, which
+// The output is one text for g++, clang and NVRTC. It relies on the headers of the device
+// runtime: language.h for Go's operators, team.h for team loops, and context.h, which
 // states what the runtime expects of it.
+//
+// A kernel with a team has one leader thread, which runs the handler. The leader hands each team loop
+// (c.For or a reduction) to the other threads through scratch, a block of memory that the team shares.
 //
 // No text of the user's reaches the output as it was written. Names get a numbered prefix
 // and keep only their ASCII letters and digits, constants are printed from their values,
@@ -35,9 +38,10 @@ func Graph(g *executor.Graph) (executor.Code, error) {
 }
 
 // Kernel translates one kernel, with each input port fed decoded records of its own type.
-func Kernel(k *lang.Kernel) (executor.Code, error) { return Graph(alone(k)) }
+func Kernel(k *lang.Kernel) (executor.Code, error) { return Graph(singleKernelGraph(k)) }
 
-func alone(k *lang.Kernel) *executor.Graph {
+// singleKernelGraph returns a graph of k alone, with one ring for each input port.
+func singleKernelGraph(k *lang.Kernel) *executor.Graph {
 	use := executor.Kernel{Name: k.Name, Def: k}
 	var rings []executor.Ring
 	for port, input := range k.Inputs {
@@ -68,7 +72,7 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 		u := byKernel[use.Def]
 		if forDevice && use.CUDASource != "" {
 			u = newUnit(use.Def, len(units), arch)
-			u.hand, units = newByHand(u, use), append(units, u)
+			u.handwritten, units = newHandwritten(u, use), append(units, u)
 		} else if u == nil {
 			u = newUnit(use.Def, len(units), arch)
 			byKernel[use.Def], units = u, append(units, u)
@@ -92,17 +96,17 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 // unit is the namespace of one kernel: its types, and the functions that its handlers reach.
 type unit struct {
 	*lang.File
-	def       *lang.Kernel
-	namespace string
-	arch      string
-	usage     *usage
-	hand      *byHand // nil unless hand-written code stands in for the handlers
+	def         *lang.Kernel
+	namespace   string
+	arch        string
+	usage       *usage
+	handwritten *handwritten // nil unless hand-written code stands in for the handlers
 
-	names     int               // how many have been made
+	names     int               // how many C++ names have been made
 	structs   map[string]string // C++ names, by the text of their fields
 	compared  map[string]bool   // the structs that have an overload of equal
 	functions map[functionKey]*function
-	jobs      []string // what a team runs for its leader, by number
+	jobs      []string // the runtime calls that the leader can hand to its team, by number
 
 	typeCode, functionCode, entryCode strings.Builder
 }
@@ -111,7 +115,7 @@ func newUnit(def *lang.Kernel, number int, arch string) *unit {
 	return &unit{
 		File:      def.File,
 		def:       def,
-		namespace: fmt.Sprintf("k%d_%s", number, plain(def.Type.Obj().Name())),
+		namespace: fmt.Sprintf("k%d_%s", number, alphanumeric(def.Type.Obj().Name())),
 		arch:      arch,
 		usage:     usageOf(def.File),
 		structs:   map[string]string{},
@@ -121,8 +125,8 @@ func newUnit(def *lang.Kernel, number int, arch string) *unit {
 }
 
 func (u *unit) write(out *strings.Builder) {
-	if u.hand != nil {
-		u.hand.write(out)
+	if u.handwritten != nil {
+		u.handwritten.write(out)
 	}
 	fmt.Fprintf(out, "\nnamespace rb::go::%s {\n", u.namespace)
 	fmt.Fprintf(out, "\nstruct Crew {\n  static constexpr u32 kThreads = %d;\n", u.def.Threads)
@@ -147,13 +151,13 @@ func (u *unit) name(prefix, user string) string {
 	if user == "" || user == "_" {
 		return fmt.Sprint(prefix, u.names)
 	}
-	return fmt.Sprint(prefix, u.names, "_", plain(user))
+	return fmt.Sprint(prefix, u.names, "_", alphanumeric(user))
 }
 
 func (u *unit) sizeof(t types.Type) int { return int(u.Sizes.Sizeof(t)) }
 
-// plain keeps the ASCII letters and digits of s.
-func plain(s string) string {
+// alphanumeric keeps the ASCII letters and digits of s.
+func alphanumeric(s string) string {
 	return strings.Map(func(r rune) rune {
 		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
 			return r

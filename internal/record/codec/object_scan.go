@@ -6,87 +6,87 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// mark is what an object being read has shown of one member. A positive mark is
-// the position of a value whose name differs in letter case: it is decoded only
-// when the object ends, since an exact name may yet come and win.
-type mark int
+// memberState says whether a member has been seen in the object that is being read. A positive state is
+// the position of a value whose name differs in letter case. That value is decoded only
+// when the object ends, since the exact name may yet come and win.
+type memberState int
 
 const (
-	unseen       mark = 0
-	seenExactly  mark = -1
-	seenTwoCases mark = -2
+	unseen       memberState = 0
+	seenExactly  memberState = -1
+	seenTwoCases memberState = -2
 )
 
-func (m *mark) seeLoosely(pos int) {
+func (m *memberState) seeOtherCase(pos int) {
 	switch {
 	case *m == unseen:
-		*m = mark(pos)
+		*m = memberState(pos)
 	case *m > 0:
 		*m = seenTwoCases
 	}
 }
 
-// progress is how far the reading of one occurrence of an object has got.
-type progress struct {
+// objectScan is the state of reading one object of a payload.
+type objectScan struct {
 	*object
-	marks []mark  // one for each member
-	exact int     // how many of them are seenExactly
-	next  int     // the member after the last one seen, since senders mostly keep one order
-	last  *member // the one whose value is being read or was just read, if the pipeline uses it
+	states []memberState // one for each member
+	exact  int           // how many of them are seenExactly
+	next   int           // the member after the last one seen, since senders mostly keep one order
+	last   *member       // the one whose value is being read or was just read, if the pipeline uses it
 }
 
-// open starts on an occurrence of o. No object contains itself, so each has marks of its own.
-func (d *Decoder) open(o *object) progress {
-	marks := d.marks[o.firstMark:][:len(o.members)]
+// beginObject starts on an occurrence of o. No object contains itself, so one set of states for each object is enough.
+func (d *Decoder) beginObject(o *object) objectScan {
+	marks := d.memberStates[o.firstState:][:len(o.members)]
 	for i := 0; i < len(marks); i++ { //nolint:modernize // a call to clear costs more than these few stores
 		marks[i] = unseen
 	}
-	return progress{object: o, marks: marks}
+	return objectScan{object: o, states: marks}
 }
 
-func (p *progress) complete() bool { return p.exact == len(p.marks) }
+func (s *objectScan) complete() bool { return s.exact == len(s.states) }
 
 // expected returns the member that is likely to come next, or nil.
-func (p *progress) expected() *member {
-	if p.next < len(p.marks) && p.marks[p.next] != seenExactly {
-		return &p.members[p.next]
+func (s *objectScan) expected() *member {
+	if s.next < len(s.states) && s.states[s.next] != seenExactly {
+		return &s.members[s.next]
 	}
 	return nil
 }
 
 // see notes that member i is named exactly, for the first time, and has its value at pos.
-func (p *progress) see(i, pos int) {
-	p.marks[i], p.last = seenExactly, &p.members[i]
-	p.exact, p.next = p.exact+1, i+1
-	for _, twin := range p.last.twins {
-		p.marks[twin].seeLoosely(pos)
+func (s *objectScan) see(i, pos int) {
+	s.states[i], s.last = seenExactly, &s.members[i]
+	s.exact, s.next = s.exact+1, i+1
+	for _, variant := range s.last.caseVariants {
+		s.states[variant].seeOtherCase(pos)
 	}
 }
 
-// seeName notes a name whose value is at pos, and reports whether that is to fill p.last now.
-func (p *progress) seeName(name []byte, pos int) (used bool, err *Error) {
-	if i := p.find(name); i >= 0 {
-		if p.marks[i] == seenExactly {
-			p.last = &p.members[i]
+// seeName looks up a member's name, whose value is at pos. It reports whether the caller must now decode that value for s.last.
+func (s *objectScan) seeName(name []byte, pos int) (used bool, err *Error) {
+	if i := s.find(name); i >= 0 {
+		if s.states[i] == seenExactly {
+			s.last = &s.members[i]
 			return false, refuseField(RepeatedField, "appears more than once")
 		}
-		p.see(i, pos)
+		s.see(i, pos)
 		return true, nil
 	}
-	p.last = nil
-	for i := range p.members {
-		if p.marks[i] != seenExactly && strings.EqualFold(p.members[i].name, borrow(name)) {
-			p.marks[i].seeLoosely(pos)
-			p.last = &p.members[i]
+	s.last = nil
+	for i := range s.members {
+		if s.states[i] != seenExactly && strings.EqualFold(s.members[i].name, unsafeString(name)) {
+			s.states[i].seeOtherCase(pos)
+			s.last = &s.members[i]
 		}
 	}
 	return false, nil
 }
 
-// settle deals with the members that an object did not name exactly.
-func (d *Decoder) settle(at *progress, base, depth int) *Error {
-	for i, seen := range at.marks {
-		m := &at.members[i]
+// finishObject handles the members that the payload did not name exactly: it decodes those named in another letter case, and defaults the rest.
+func (d *Decoder) finishObject(scan *objectScan, base, depth int) *Error {
+	for i, seen := range scan.states {
+		m := &scan.members[i]
 		var err *Error
 		switch {
 		case seen == unseen:
@@ -116,12 +116,12 @@ func (d *Decoder) absentMember(m *member, base int) *Error {
 	return nil
 }
 
-// absent gives t its default, or fails with the words in how.
+// absent gives t its default. If t is required, it fails with the text how.
 func (d *Decoder) absent(t *target, base int, how string) *Error {
 	switch {
-	case t.passage():
-		empty := d.open(t.object)
-		return d.settle(&empty, base, 0)
+	case t.isIntermediate():
+		empty := d.beginObject(t.object)
+		return d.finishObject(&empty, base, 0)
 	case t.required:
 		return refuseField(MissingField, "%s", how)
 	case t.fallback != nil:

@@ -9,36 +9,36 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// facts is a run of texts that a digest stands for.
+// digestInput is the bytes that a stage's digest is computed from: a list of texts, each after its length.
 //
-// These digests are stored in commits. To add a fact, or to spell one otherwise, makes every stored pipeline
-// look changed; so the fact of a new setting must be left out unless the setting is used.
-type facts []byte
+// These digests are stored in commits. Adding a text, or wording one otherwise, makes every stored pipeline
+// look changed. So a new setting must add nothing unless the pipeline uses it.
+type digestInput []byte
 
-func (f *facts) add(texts ...string) {
+func (f *digestInput) add(texts ...string) {
 	for _, text := range texts {
 		*f = append(binary.LittleEndian.AppendUint32(*f, uint32(len(text))), text...)
 	}
 }
 
-func (f *facts) numbers(name string, numbers ...int) {
+func (f *digestInput) numbers(name string, numbers ...int) {
 	f.add(name, strings.Join(namesOf(numbers, strconv.Itoa), " "))
 }
 
-func (f *facts) list(name string, texts []string) {
+func (f *digestInput) list(name string, texts []string) {
 	f.numbers(name, len(texts))
 	f.add(texts...)
 }
 
-// part adds a fact unless it is empty.
-func (f *facts) part(name, value string) {
+// part adds a name and its value, unless the value is empty.
+func (f *digestInput) part(name, value string) {
 	if value != "" {
 		f.add(name, value)
 	}
 }
 
 // layout adds where each value of a record lies, and its name on the wire. Names in Go do not count.
-func (f *facts) layout(t *schema.Type) {
+func (f *digestInput) layout(t *schema.Type) {
 	switch t.Kind {
 	case schema.Array:
 		f.numbers("array", t.Len)
@@ -57,8 +57,8 @@ func (f *facts) layout(t *schema.Type) {
 	}
 }
 
-// links adds how the records of some links lie in a frame.
-func (f *facts) links(links []*Link, kept []string) {
+// links adds the layout of the records that the links carry.
+func (f *digestInput) links(links []*Link, kept []string) {
 	for _, l := range links {
 		f.numbers("link", l.Number)
 		f.add(l.Topic)
@@ -69,60 +69,60 @@ func (f *facts) links(links []*Link, kept []string) {
 	}
 }
 
-// digestStages sets Wiring and Behaviour in a plan that is whole.
+// digestStages sets each stage's Wiring and Behaviour in a complete plan.
 func (b *builder) digestStages(p *Plan) {
-	for _, g := range b.groups {
-		var f facts
-		f.links(g.LinksIn, p.Kept)
-		g.Wiring = digest(f)
+	for _, stage := range b.stages {
+		var f digestInput
+		f.links(stage.LinksIn, p.Kept)
+		stage.Wiring = digest(f)
 
 		f.add("max_drift", strconv.FormatInt(int64(p.MaxDrift), 10))
-		f.numbers("partitions", g.Partitions)
-		b.addInputs(&f, g)
-		b.addKernels(&f, g)
-		b.addOutputs(&f, g)
-		f.links(g.LinksOut, p.Kept)
-		for _, l := range g.LinksOut {
+		f.numbers("partitions", stage.Partitions)
+		b.addInputs(&f, stage)
+		b.addKernels(&f, stage)
+		b.addOutputs(&f, stage)
+		f.links(stage.LinksOut, p.Kept)
+		for _, l := range stage.LinksOut {
 			f.add("to", l.To.Name, strconv.FormatBool(l.Keeps))
 			f.numbers("ring, partitions, hops", l.FromRing, l.To.Partitions, l.MaxHops)
 		}
-		g.Behaviour = digest(f)
+		stage.Behaviour = digest(f)
 	}
 }
 
-func (b *builder) addInputs(f *facts, g *group) {
-	for _, in := range g.Inputs {
+func (b *builder) addInputs(f *digestInput, stage *stageNode) {
+	for _, in := range stage.Inputs {
 		f.add("input", in.Topic, strconv.FormatBool(in.Returns))
 		b.topic(in.Topic).describe(f.part)
 		f.numbers("rings", in.Rings...)
 		f.numbers("max bytes", in.MaxBytes)
 	}
-	for _, s := range b.sources {
-		if s.group == g {
+	for _, s := range b.stageInputs {
+		if s.stage == stage {
 			f.list("keep", slices.Compact(slices.Sorted(slices.Values(b.inputSpec(s.topic, s).Keep))))
 		}
 	}
 }
 
-// addKernels adds the rings' numbers too, since they order messages of one origin and stamp.
-func (b *builder) addKernels(f *facts, g *group) {
-	for _, u := range g.units {
-		f.add("kernel", u.Name.V)
-		b.describeUnit(u, f.part)
-		for _, in := range u.planned.Inputs {
+// addKernels adds a stage's kernels with the numbers of their rings, since those break ties between messages of one origin and stamp.
+func (b *builder) addKernels(f *digestInput, stage *stageNode) {
+	for _, k := range stage.kernels {
+		f.add("kernel", k.Name.V)
+		b.describeKernel(k, f.part)
+		for _, in := range k.planned.Inputs {
 			f.numbers("reads", in.Ring, in.Port)
 		}
-		f.numbers("writes", u.planned.Outputs...)
+		f.numbers("writes", k.planned.Outputs...)
 	}
 }
 
-func (b *builder) addOutputs(f *facts, g *group) {
-	for _, out := range g.Outputs {
+func (b *builder) addOutputs(f *digestInput, stage *stageNode) {
+	for _, out := range stage.Outputs {
 		t := b.topic(out.Topic)
 		f.add("output", out.Topic)
 		t.describe(f.part)
 		f.numbers("max bytes, hops", out.MaxBytes, out.MaxHops)
-		if t.placesParts() {
+		if t.usesKeyParts() {
 			f.list("key parts", t.inputs[0].keyParts())
 		}
 	}

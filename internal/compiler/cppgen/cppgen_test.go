@@ -56,7 +56,7 @@ func TestOutputMatchesTheGoldenFiles(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			code := translated(t, alone(load(t, path+".go", string(source))), "amd64")
+			code := translated(t, singleKernelGraph(load(t, path+".go", string(source))), "amd64")
 			got := fmt.Sprintf("%s// scratch bytes: %v\n", code.Source, code.ScratchBytes)
 			if *update {
 				if err := os.WriteFile(path+".golden", []byte(got), 0o600); err != nil {
@@ -81,7 +81,7 @@ func TestNoTextOfTheUsersReachesTheCode(t *testing.T) {
 		//line marker.go:9
 		c.Fail("marker \"; */")
 		k.Out.Emit(c, M{größe, __LINE__})`)
-	source := translated(t, alone(k), "amd64").Source
+	source := translated(t, singleKernelGraph(k), "amd64").Source
 	if !strings.Contains(source, `#line 6 "aberrormarker.go"`) {
 		t.Error("the file's name is not reduced to its letters")
 	}
@@ -93,7 +93,7 @@ func TestNoTextOfTheUsersReachesTheCode(t *testing.T) {
 
 func TestCodeIsTheSameWhateverIsOnlyKnownAtRunTime(t *testing.T) {
 	const body = "k.Out.Emit(c, *in)"
-	first, second := alone(handling(t, "here/k.go", body)), alone(handling(t, "there/k.go", body))
+	first, second := singleKernelGraph(handling(t, "here/k.go", body)), singleKernelGraph(handling(t, "there/k.go", body))
 	second.Rings = slices.Repeat(second.Rings, 6)
 	use := &second.Kernels[0]
 	use.Name, use.Params, use.MaxKeys, use.MaxBatch, use.Inputs[0].Ring = "other", []byte{1, 2, 3, 4}, 9, 3, 5
@@ -103,7 +103,7 @@ func TestCodeIsTheSameWhateverIsOnlyKnownAtRunTime(t *testing.T) {
 }
 
 func TestAKernelUsedTwiceIsTranslatedOnce(t *testing.T) {
-	g := alone(handling(t, "k.go", "k.Out.Emit(c, *in)"))
+	g := singleKernelGraph(handling(t, "k.go", "k.Out.Emit(c, *in)"))
 	g.Kernels = slices.Repeat(g.Kernels, 2)
 	code := translated(t, g, "amd64")
 	if strings.Count(code.Source, "c.emit(") != 1 || !strings.HasSuffix(code.Source, "X(0, Kernel0) X(1, Kernel1)\n") || len(code.ScratchBytes) != 2 {
@@ -120,7 +120,7 @@ func TestScratchHoldsOnlyWhatIsLargeAndLive(t *testing.T) {
 		"var a [128]int; for _, v := range a { t := v; _ = t }":                  1024,
 		"var a [128]int; for i, v := range a { a[127-i] = v }":                   2048,
 	} {
-		if got := translated(t, alone(handling(t, "k.go", body)), "amd64").ScratchBytes[0]; got != want {
+		if got := translated(t, singleKernelGraph(handling(t, "k.go", body)), "amd64").ScratchBytes[0]; got != want {
 			t.Errorf("%s: takes %d bytes, want %d", body, got, want)
 		}
 	}
@@ -128,8 +128,8 @@ func TestScratchHoldsOnlyWhatIsLargeAndLive(t *testing.T) {
 
 func TestALongExpressionDoesNotNestDeeply(t *testing.T) {
 	k := handling(t, "k.go", "in.V = in.V"+strings.Repeat(" + in.V", 2000))
-	for line := range strings.Lines(translated(t, alone(k), "amd64").Source) {
-		if len(line) > 2*longestCode {
+	for line := range strings.Lines(translated(t, singleKernelGraph(k), "amd64").Source) {
+		if len(line) > 2*maxExprBytes {
 			t.Fatalf("a line is %d bytes long", len(line))
 		}
 	}
@@ -138,7 +138,7 @@ func TestALongExpressionDoesNotNestDeeply(t *testing.T) {
 func TestFloatsBecomeIntegersAsOnTheWorkersProcessor(t *testing.T) {
 	k := handling(t, "k.go", "in.V = int(float64(in.V))")
 	for _, arch := range []string{"amd64", "arm64"} {
-		if source := translated(t, alone(k), arch).Source; !strings.Contains(source, "truncate_"+arch) {
+		if source := translated(t, singleKernelGraph(k), arch).Source; !strings.Contains(source, "truncate_"+arch) {
 			t.Errorf("for %s:\n%s", arch, source)
 		}
 	}

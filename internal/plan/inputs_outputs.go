@@ -13,11 +13,11 @@ import (
 
 // planOutputs makes an output of each topic that leaves, in each stage that publishes it.
 func (b *builder) planOutputs() {
-	for _, g := range b.groups {
-		g.Routes = make([][]Route, len(g.Graph.Rings))
+	for _, stage := range b.stages {
+		stage.Routes = make([][]Route, len(stage.Graph.Rings))
 	}
 	for _, t := range b.topics {
-		if t.role != output {
+		if t.role != roleOutput {
 			continue
 		}
 		out := Output{
@@ -29,35 +29,36 @@ func (b *builder) planOutputs() {
 			Keeps:   len(t.Keep.V) > 0,
 			Reply:   t.Reply.V,
 		}
-		if t.returns {
+		if t.readBack {
 			out.MaxHops = t.maxHops
 		}
 		if out.Reply {
 			b.checkReply(t)
 		}
-		for _, l := range known(t.publishers) {
-			encoder, err := codec.NewOutput(outputSpec(t, l))
+		for _, bind := range withKnownPorts(t.publishers) {
+			encoder, err := codec.NewOutput(outputSpec(t, bind))
 			if err != nil {
-				b.specError(t, err, append(l.emitted().WireNames(), t.kept()...))
+				b.specError(t, err, append(bind.outputRecord().WireNames(), t.kept()...))
 			}
-			out.MaxBytes = b.agreedBytes(outputLimit, t.publishers, l.unit.group)
-			l.unit.group.route(l.ring(), out, encoder)
+			out.MaxBytes = b.sharedByteLimit(outputLimit, t.publishers, bind.kernel.stage)
+			bind.kernel.stage.route(bind.ring(), out, encoder)
 		}
 	}
 }
 
-// route must be called for all of one output's rings in a row.
-func (g *group) route(ring int, to Output, encoder *codec.Output) {
-	g.Outputs = slices.Compact(append(g.Outputs, to))
-	g.Graph.Rings[ring].Egress = true
-	g.Routes[ring] = append(g.Routes[ring], Route{Output: len(g.Outputs) - 1, Codec: encoder})
+// route sends a ring's records to an output. Call it for all of one output's rings in a row, so that the output is listed once.
+func (stage *stageNode) route(ring int, to Output, encoder *codec.Output) {
+	stage.Outputs = slices.Compact(append(stage.Outputs, to))
+	stage.Graph.Rings[ring].Egress = true
+	stage.Routes[ring] = append(stage.Routes[ring], Route{Output: len(stage.Outputs) - 1, Codec: encoder})
 }
 
-// outputSpec leaves out the entries of fields that are meant for another publisher's record.
+// outputSpec returns the encoder's spec for one publisher of a topic. It leaves out the entries under
+// fields that name a field of another publisher's record.
 func outputSpec(t *topic, publisher *binding) codec.OutputSpec {
-	spec := codec.OutputSpec{Format: t.format, Type: publisher.emitted(), Fields: toMap(t.Fields.V), Keep: t.kept()}
+	spec := codec.OutputSpec{Format: t.format, Type: publisher.outputRecord(), Fields: toMap(t.Fields.V), Keep: t.kept()}
 	maps.DeleteFunc(spec.Fields, func(field, _ string) bool {
-		mayEmit := func(l *binding) bool { return l.port == noPort || l.emitted().Field(field) != nil }
+		mayEmit := func(bind *binding) bool { return bind.port == noPort || bind.outputRecord().Field(field) != nil }
 		return !mayEmit(publisher) && slices.ContainsFunc(t.publishers, mayEmit)
 	})
 	return spec
@@ -76,14 +77,14 @@ func (b *builder) keptFields() []string {
 	return slices.Compact(fields)
 }
 
-// planInputs makes an input of each source.
+// planInputs adds an [Input] to each stage for each topic that it reads from NATS.
 func (b *builder) planInputs() {
-	var answered []*source
-	for _, s := range b.sources {
-		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: b.answers(s), Returns: s.returns, Mapping: b.mapping(s)}
+	var answered []*stageInput
+	for _, s := range b.stageInputs {
+		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: b.isAnswered(s), Returns: s.readBack, Mapping: b.mapping(s)}
 		in.Stream, in.Start = s.Stream.V, s.start()
-		in.MaxBytes = b.agreedBytes(inputLimit, s.readers, s.group)
-		b.checkHistory(s, in.Replies)
+		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
+		b.checkStreamReaders(s, in.Replies)
 		if in.Replies && s.template != nil {
 			b.checkAnsweredOnce(s, answered)
 			answered = append(answered, s)
@@ -91,17 +92,17 @@ func (b *builder) planInputs() {
 		if s.Key.Set() && s.Key.V == "" {
 			b.errorf(s.Key.Pos, "key is empty; write the name of the payload's field that holds the key, or leave it out")
 		}
-		if !s.Faulty && !b.miswired && len(known(s.subscribers)) == len(s.subscribers) {
-			b.compile(s, &in)
-			s.group.Inputs = append(s.group.Inputs, in)
+		if !s.Faulty && !b.wiringBroken && len(withKnownPorts(s.subscribers)) == len(s.subscribers) {
+			b.compileInput(s, &in)
+			s.stage.Inputs = append(s.stage.Inputs, in)
 		}
 	}
 }
 
-// compile makes a source's codec, for its subscribers and for the outputs that it feeds.
-func (b *builder) compile(s *source, in *Input) {
-	// The topic's settings must suit all of its readers, but one stage may need only some of fields.
-	whole := b.inputSpec(s.topic, slices.DeleteFunc(slices.Clone(b.sources), func(other *source) bool { return other.topic != s.topic })...)
+// compileInput makes the decoder of an input, which fills its subscribers' records and the fields that outputs keep.
+func (b *builder) compileInput(s *stageInput, in *Input) {
+	// Check the topic's settings against its readers in all stages. Then compile for this stage, which may read only some fields.
+	whole := b.inputSpec(s.topic, slices.DeleteFunc(slices.Clone(b.stageInputs), func(other *stageInput) bool { return other.topic != s.topic })...)
 	if _, err := codec.NewInput(whole); err != nil {
 		b.specError(s.topic, err, fieldsRead(whole))
 		return
@@ -119,7 +120,7 @@ func (b *builder) compile(s *source, in *Input) {
 	in.Keeps = len(spec.Keep) > 0
 }
 
-func (b *builder) inputSpec(t *topic, sources ...*source) codec.InputSpec {
+func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
 	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V}
 	for _, s := range sources {
 		for _, v := range s.views {
@@ -143,9 +144,9 @@ func fieldsRead(spec codec.InputSpec) []string {
 	return fields
 }
 
-// outputsOf returns the outputs that some units publish.
-func (b *builder) outputsOf(units map[*unit]bool) []*topic {
-	return slices.DeleteFunc(slices.Clone(b.topics), func(t *topic) bool { return t.role != output || !feeds(units, t) })
+// outputsOf returns the output topics that any of the given kernels publishes.
+func (b *builder) outputsOf(kernels map[*kernelNode]bool) []*topic {
+	return slices.DeleteFunc(slices.Clone(b.topics), func(t *topic) bool { return t.role != roleOutput || !anyPublishes(kernels, t) })
 }
 
 // specError reports a codec's refusal of a topic at the setting that caused it.
@@ -176,8 +177,8 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 		}
 		return t.Fields.Pos
 	case "rename":
-		for _, l := range t.subscribers {
-			if pos, ok := findPair(l.unit.Rename.V, name); ok {
+		for _, bind := range t.subscribers {
+			if pos, ok := findPair(bind.kernel.Rename.V, name); ok {
 				return pos
 			}
 		}

@@ -13,7 +13,7 @@ const (
 	defaultLinger = time.Millisecond
 )
 
-// presets are what each domain sets.
+// presets holds the options that each domain sets.
 var presets = map[string]Settings{
 	defaultDomain: {},
 	"actor":       {"max_batch": {"64"}, "queue": {"1024"}},
@@ -27,8 +27,8 @@ func Domains() []string { return slices.Sorted(maps.Keys(presets)) }
 // Conflict is an option that cannot work beside the others.
 type Conflict struct{ Key, Message string }
 
-// needs lists each option that works only with certain values of another.
-var needs = []struct {
+// requirements lists each option that works only with certain values of another.
+var requirements = []struct {
 	key, other string
 	met        func(Options) bool
 	message    string
@@ -48,10 +48,10 @@ func (o Options) Allows(backend string) bool {
 	return len(o.Backends) == 0 || slices.Contains(o.Backends, backend)
 }
 
-// Resolve joins layers of settings, each of which overrides those before it. The domain's preset lies under them all.
+// Resolve merges layers of settings, each of which overrides those before it. The domain's preset comes before them all.
 //
-// An option lapses if a later layer takes away what it needs, since no layer can remove an earlier one's keys.
-// Any other that cannot work is a conflict.
+// An option is dropped silently if a later layer takes away what it requires, since no layer can unset an earlier one's keys.
+// Any other option that cannot work is returned as a conflict.
 func Resolve(layers ...Settings) (Options, []Conflict) {
 	domain := defaultDomain
 	for _, layer := range layers {
@@ -61,12 +61,12 @@ func Resolve(layers ...Settings) (Options, []Conflict) {
 	}
 	all, rank := Settings{}, map[string]int{}
 	for i, layer := range append([]Settings{presets[domain]}, layers...) {
-		for key, values := range layer.spelledOut() {
+		for key, values := range layer.withQueueExpanded() {
 			all[key], rank[key] = values, i
 		}
 	}
 	var conflicts []Conflict
-	for _, need := range needs {
+	for _, need := range requirements {
 		if all[need.key] == nil || need.met(all.options()) {
 			continue
 		}
@@ -85,8 +85,8 @@ func Resolve(layers ...Settings) (Options, []Conflict) {
 	return o, conflicts
 }
 
-// spelledOut returns s with queue as the two options that it stands for.
-func (s Settings) spelledOut() Settings {
+// withQueueExpanded returns s with queue also set as input_queue and output_queue, unless s has those.
+func (s Settings) withQueueExpanded() Settings {
 	out := Settings{}
 	if queue := s["queue"]; queue != nil {
 		out["input_queue"], out["output_queue"] = queue, queue

@@ -13,22 +13,22 @@ import (
 
 // resolve finds the kernel that an entry's use names. It leaves the entry's signature nil after an error.
 // Only this file knows how kernels are implemented: the rest of the package sees a [lang.Implementation].
-func (b *builder) resolve(u *unit) {
+func (b *builder) resolve(k *kernelNode) {
 	var def *lang.Kernel
-	switch use, colon := u.Use, strings.LastIndexByte(u.Use.V, ':'); {
+	switch use, colon := k.Use, strings.LastIndexByte(k.Use.V, ':'); {
 	case !use.Set():
-		if !u.Faulty {
-			b.errorf(u.Name.Pos, "kernel %q does not say what it runs; add use: NAME for a stock kernel, or use: ./FILE.go:Type for your own", u.Name.V)
+		if !k.Faulty {
+			b.errorf(k.Name.Pos, "kernel %q does not say what it runs; add use: NAME for a stock kernel, or use: ./FILE.go:Type for your own", k.Name.V)
 		}
 	case strings.HasSuffix(use.V, ".go"):
-		def, u.file = b.fromFile(use, use.V, ""), b.locate(use.V)
+		def, k.file = b.fromFile(use, use.V, ""), b.locate(use.V)
 	case colon >= 0 && strings.HasSuffix(use.V[:colon], ".go"):
-		def, u.file = b.fromFile(use, use.V[:colon], use.V[colon+1:]), b.locate(use.V[:colon])
+		def, k.file = b.fromFile(use, use.V[:colon], use.V[colon+1:]), b.locate(use.V[:colon])
 	default:
 		def = b.fromCatalog(use)
 	}
 	if def != nil {
-		u.def, u.impl, u.planned = &def.Signature, def, executor.Kernel{Name: u.Name.V, Def: def}
+		k.signature, k.impl, k.planned = &def.Signature, def, executor.Kernel{Name: k.Name.V, Def: def}
 	}
 }
 

@@ -47,19 +47,19 @@ func (o Options) Consistency() string {
 	return consistencies[0]
 }
 
-// Settings are the options that one place sets, as they are written there. Only a list has other than one value.
+// Settings is the options that one directive, pipeline entry or preset sets, as text. Only a list option has several values.
 type Settings map[string][]string
 
-// A reader sets one option from its text. Its error says what to write instead.
-type reader func(o *Options, text string) error
+// optionReader sets one option from its text. Its error says what to write instead.
+type optionReader func(o *Options, text string) error
 
-var readers = map[string]reader{
+var optionReaders = map[string]optionReader{
 	"mode":             func(o *Options, text string) error { return choose(&o.Mode, text, modes) },
 	"max_iterations":   func(o *Options, text string) error { return count(&o.MaxIterations, text, maxIterations) },
 	"processing":       func(o *Options, text string) error { return choose(&o.Processing, text, processings) },
 	"max_batch":        func(o *Options, text string) error { return count(&o.MaxBatch, text, maxRound) },
 	"linger":           readLinger,
-	"queue":            func(_ *Options, text string) error { return count(new(int), text, maxQueue) }, // see [Settings.spelledOut]
+	"queue":            func(_ *Options, text string) error { return count(new(int), text, maxQueue) }, // see [Settings.withQueueExpanded]
 	"input_queue":      func(o *Options, text string) error { return count(&o.InputQueue, text, maxQueue) },
 	"output_queue":     func(o *Options, text string) error { return count(&o.OutputQueue, text, maxQueue) },
 	"max_input_bytes":  func(o *Options, text string) error { return payloadSize(&o.MaxInputBytes, text) },
@@ -86,7 +86,7 @@ func (s Settings) Set(key string, values ...string) error {
 
 func (o *Options) read(key string, values []string) error {
 	for _, text := range values {
-		if err := readers[key](o, text); err != nil {
+		if err := optionReaders[key](o, text); err != nil {
 			return fmt.Errorf("%s cannot be %s; %w", key, quoteUnlessNumber(text), err)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 // summonsBytes is the scratch that a Summons of by_hand.h takes.
 const summonsBytes = 64
 
-// byHand is a kernel's hand-written device code, and the Go types as that code names them.
-type byHand struct {
+// handwritten is a kernel's hand-written device handler, with the C++ declarations of the Go types that it uses.
+type handwritten struct {
 	*unit
 	path, source string
 
@@ -25,17 +25,17 @@ type byHand struct {
 	handlers     strings.Builder
 }
 
-func newByHand(u *unit, use *executor.Kernel) *byHand {
-	h := &byHand{unit: u, path: use.Options.CUDA, source: use.CUDASource, declared: map[string]string{}}
+func newHandwritten(u *unit, use *executor.Kernel) *handwritten {
+	h := &handwritten{unit: u, path: use.Options.CUDA, source: use.CUDASource, declared: map[string]string{}}
 	h.typeName(u.def.Type)
 	return h
 }
 
-// summon calls the hand-written twin of a method, with the record at in, or Tick with in empty.
-func (f *writer) summon(method *types.Func, in string) {
-	h, params := f.hand, method.Signature().Params()
-	args := fmt.Sprintf("c, *(const %s*)s.params", h.typeName(f.def.Type))
-	if f.def.State != nil {
+// callHandwritten calls the hand-written function that replaces a Go method. in is the record's address, or empty for Tick.
+func (w *writer) callHandwritten(method *types.Func, in string) {
+	h, params := w.handwritten, method.Signature().Params()
+	args := fmt.Sprintf("c, *(const %s*)s.params", h.typeName(w.def.Type))
+	if w.def.State != nil {
 		args += fmt.Sprintf(", *(%s*)s.state", h.typeName(lang.Indirect(params.At(1).Type())))
 	}
 	if in == "" {
@@ -43,33 +43,34 @@ func (f *writer) summon(method *types.Func, in string) {
 	} else {
 		args += fmt.Sprintf(", *(const %s*)s.in", h.typeName(lang.Indirect(params.At(params.Len()-1).Type())))
 	}
-	name := f.name("Hand", "")
+	name := w.name("Hand", "")
 	fmt.Fprintf(&h.handlers, "struct %s {\n  static RB_INLINE void run(const rb::Team& team, const rb::go::Summons& s, const rb::u8* tables) {\n", name)
-	fmt.Fprintf(&h.handlers, "    ring::Context c(team, s, tables, %s, %d);\n", reasonsLiteral(f.Reasons), len(f.Reasons))
+	fmt.Fprintf(&h.handlers, "    ring::Context c(team, s, tables, %s, %d);\n", reasonsLiteral(w.Reasons), len(w.Reasons))
 	fmt.Fprintf(&h.handlers, "    %s(%s);\n  }\n};\n", identifier(method.Name()), args)
 
 	room := 0
-	if f.def.Threads > 1 {
-		room = f.reserve(summonsBytes)
+	if w.def.Threads > 1 {
+		room = w.reserve(summonsBytes)
 	}
 	name = h.qualify(name)
-	f.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, f.addJob("run_by_hand", name), in, room)
+	w.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, w.addJob("run_by_hand", name), in, room)
 }
 
-// qualify names something in the file's namespace. That lies outside the runtime's, which the file must not come to rely on.
-func (h *byHand) qualify(name string) string {
+// qualify returns the full name of something in the hand-written file's namespace.
+// That is outside the runtime's namespace, so that users' code cannot come to rely on the runtime's internals.
+func (h *handwritten) qualify(name string) string {
 	return fmt.Sprintf("::by_hand_%s::%s", h.namespace, name)
 }
 
-func (h *byHand) write(out *strings.Builder) {
+func (h *handwritten) write(out *strings.Builder) {
 	fmt.Fprintf(out, "\n#include \"by_hand.h\"\nnamespace by_hand_%s {\n%s", h.namespace, &h.declarations)
 	name := filepath.Base(h.path)
-	fmt.Fprintf(out, "#line 1 \"%s.cu\"\n%s\n\n", plain(strings.TrimSuffix(name, filepath.Ext(name))), h.source)
+	fmt.Fprintf(out, "#line 1 \"%s.cu\"\n%s\n\n", alphanumeric(strings.TrimSuffix(name, filepath.Ext(name))), h.source)
 	fmt.Fprintf(out, "#line 1 \"generated\"\n%s}\n", &h.handlers)
 }
 
 // typeName returns t's C++ type, and declares it under its Go name if it has one.
-func (h *byHand) typeName(t types.Type) string {
+func (h *handwritten) typeName(t types.Type) string {
 	t = types.Unalias(t)
 	named, _ := t.(*types.Named)
 	switch own := lang.RingType(t); own {
@@ -109,7 +110,7 @@ func (h *byHand) typeName(t types.Type) string {
 	return h.qualify(name)
 }
 
-func (h *byHand) declareStruct(name string, s *types.Struct) {
+func (h *handwritten) declareStruct(name string, s *types.Struct) {
 	var fields, checks strings.Builder
 	for i, offset := range h.Sizes.Offsetsof(slices.Collect(s.Fields())) {
 		field := identifier(s.Field(i).Name())

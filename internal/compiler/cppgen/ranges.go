@@ -12,12 +12,12 @@ import (
 	"strings"
 )
 
-// prover writes the function that shows, before a team loop starts, that its checks cannot fail.
+// rangeProver writes the C++ function "proves", which shows before a team loop starts that its checks cannot fail.
 //
-// It follows the body's integer arithmetic with that of team_range.h, on ranges. A check on a
-// value that it cannot follow, such as one read from an array, stays in the loop.
-// The methods that are called outside team loops too are body's, and do nothing on nil.
-type prover struct {
+// It mirrors the body's integer arithmetic with the interval arithmetic of team_range.h. A check on a
+// value with no known range, such as one read from an array, stays in the loop.
+// The methods that are also called outside team loops belong to teamBody, and do nothing if it is nil.
+type rangeProver struct {
 	*writer
 	known    map[string]string    // ranges at this point, by the code of values that cannot change
 	seen     map[ast.Expr]operand // the operands of comparisons
@@ -25,7 +25,7 @@ type prover struct {
 	required []string
 }
 
-func (p *prover) define(code string) string {
+func (p *rangeProver) define(code string) string {
 	n := slices.Index(p.ranges, code)
 	if n < 0 {
 		n, p.ranges = len(p.ranges), append(p.ranges, code)
@@ -33,7 +33,7 @@ func (p *prover) define(code string) string {
 	return fmt.Sprint("b", n)
 }
 
-func (p *prover) require(proof string) {
+func (p *rangeProver) require(proof string) {
 	if !slices.Contains(p.required, proof) {
 		p.required = append(p.required, proof)
 	}
@@ -41,8 +41,8 @@ func (p *prover) require(proof string) {
 
 var rangeName = regexp.MustCompile(`\bb\d+\b`)
 
-// proof returns the statements of proves, with only the ranges that it needs.
-func (p *prover) proof() string {
+// proof returns the body of the function "proves", with only the ranges that it needs.
+func (p *rangeProver) proof() string {
 	lines := []string{"return " + cmp.Or(strings.Join(p.required, " && "), "true") + ";"}
 	needed := rangeName.FindAllString(lines[0], -1)
 	for n, code := range slices.Backward(p.ranges) {
@@ -62,24 +62,24 @@ func proofOf(predicate string, x operand) string {
 	return "range::" + predicate + "(" + x.bounds + ")"
 }
 
-func (b *body) bind(v *types.Var, bounds string) {
-	if b != nil && b.usage.steady(v) {
+func (b *teamBody) bind(v *types.Var, bounds string) {
+	if b != nil && b.usage.isImmutable(v) {
 		b.known[b.vars[v]] = bounds
 	}
 }
 
-// orWhole returns x's range, or that of its type.
-func (p *prover) orWhole(x operand) string {
+// boundsOrType returns x's range, or that of its type.
+func (p *rangeProver) boundsOrType(x operand) string {
 	return cmp.Or(x.bounds, "range::whole<"+p.typeName(x.typ)+">()")
 }
 
 // apply returns the range of an operator's result.
-func (b *body) apply(operator string, t types.Type, x, y operand) string {
+func (b *teamBody) apply(operator string, t types.Type, x, y operand) string {
 	if b == nil || !isInteger(t) {
 		return ""
 	}
 	if operator == "bit_and" && (x.bounds != "" || y.bounds != "") { // a mask bounds anything
-		x.bounds, y.bounds = b.orWhole(x), b.orWhole(y)
+		x.bounds, y.bounds = b.boundsOrType(x), b.boundsOrType(y)
 	}
 	if x.bounds == "" || y.bounds == "" {
 		return ""
@@ -87,7 +87,7 @@ func (b *body) apply(operator string, t types.Type, x, y operand) string {
 	return b.define(fmt.Sprintf("range::fit<%s>(range::%s(%s, %s))", b.typeName(t), operator, x.bounds, y.bounds))
 }
 
-func (b *body) converted(x operand, to types.Type) string {
+func (b *teamBody) converted(x operand, to types.Type) string {
 	if x.bounds == "" || !isInteger(to) {
 		return ""
 	}
@@ -95,27 +95,27 @@ func (b *body) converted(x operand, to types.Type) string {
 }
 
 // below returns the range of a loop's counter.
-func (b *body) below(count operand) string {
+func (b *teamBody) below(count operand) string {
 	if count.bounds == "" {
 		return ""
 	}
 	return b.define("range::below(" + count.bounds + ")")
 }
 
-// assuming writes code that runs only if a condition, which may be nil, has the given value.
-// What that code takes of the frame, and what it learns of ranges, ends with it.
-func (f *writer) assuming(condition ast.Expr, holds bool, write func()) {
-	if f.body != nil {
-		outer := f.body.known
-		f.body.known = maps.Clone(outer)
-		defer func() { f.body.known = outer }()
-		f.body.assume(condition, holds)
+// assuming calls write for code that runs only if condition, which may be nil, has the value holds.
+// The frame space that this code reserves, and the ranges that the condition narrows, end with it.
+func (w *writer) assuming(condition ast.Expr, holds bool, write func()) {
+	if w.body != nil {
+		outer := w.body.known
+		w.body.known = maps.Clone(outer)
+		defer func() { w.body.known = outer }()
+		w.body.assume(condition, holds)
 	}
-	f.scoped(write)
+	w.scoped(write)
 }
 
-// comparisons gives, for each operator, the one for its failure, the one for its operands swapped,
-// and what narrows the range of its left operand.
+// comparisons gives, for each operator, its negation, its mirror image for swapped operands,
+// and the function of team_range.h that narrows the range of its left operand.
 var comparisons = map[token.Token]struct {
 	negated, swapped token.Token
 	narrow           string
@@ -129,7 +129,7 @@ var comparisons = map[token.Token]struct {
 }
 
 // assume narrows the ranges of what a condition, already translated, compares.
-func (b *body) assume(condition ast.Expr, holds bool) {
+func (b *teamBody) assume(condition ast.Expr, holds bool) {
 	if b == nil {
 		return
 	}
@@ -151,7 +151,7 @@ func (b *body) assume(condition ast.Expr, holds bool) {
 	}
 }
 
-func (b *body) narrow(x operand, op token.Token, y operand) {
+func (b *teamBody) narrow(x operand, op token.Token, y operand) {
 	if x.bounds != "" && y.bounds != "" {
 		bounds := cmp.Or(b.known[x.code], x.bounds)
 		b.known[x.code] = b.define(fmt.Sprintf("range::%s(%s, %s)", comparisons[op].narrow, bounds, y.bounds))

@@ -161,13 +161,13 @@ func TestAnyGraphIsOrderedOrACycle(t *testing.T) {
 			feeds[from][to] = !feedback[from]
 			stageFeeds[stage[from]][stage[to]] = stageFeeds[stage[from]][stage[to]] || !feedback[from] && stage[from] != stage[to]
 		}
-		var topics, units []string
+		var topics, entries []string
 		for i := range kernels {
 			topics = append(topics, fmt.Sprintf("  t%d: {feedback: %v}\n  in%[1]d: {subject: in%[1]d}\n", i, feedback[i]))
-			units = append(units, fmt.Sprintf("  k%d: {use: ewma, stage: s%d, publishes: t%[1]d, subscribes: [in%[1]d%[3]s]}\n", i, stage[i], subscribes[i]))
+			entries = append(entries, fmt.Sprintf("  k%d: {use: ewma, stage: s%d, publishes: t%[1]d, subscribes: [in%[1]d%[3]s]}\n", i, stage[i], subscribes[i]))
 		}
-		file := func(topics, units []string) string {
-			return "name: p\ntopics:\n" + strings.Join(topics, "") + "kernels:\n" + strings.Join(units, "")
+		file := func(topics, entries []string) string {
+			return "name: p\ntopics:\n" + strings.Join(topics, "") + "kernels:\n" + strings.Join(entries, "")
 		}
 		want := "<nil>"
 		if closure(&feeds) {
@@ -175,15 +175,15 @@ func TestAnyGraphIsOrderedOrACycle(t *testing.T) {
 		} else if closure(&stageFeeds) {
 			want = "wait for itself"
 		}
-		p, err := plan.Parse("p.yaml", []byte(file(topics, units)), plan.Options{})
+		p, err := plan.Parse("p.yaml", []byte(file(topics, entries)), plan.Options{})
 		if !strings.Contains(fmt.Sprint(err), want) {
-			t.Fatalf("lint says %v, want %s, of\n%s", err, want, file(topics, units))
+			t.Fatalf("lint says %v, want %s, of\n%s", err, want, file(topics, entries))
 		}
 		if err != nil {
 			return
 		}
 		checkWhole(t, p)
-		shuffled := mustParse(t, file(rapid.Permutation(topics).Draw(t, "topics"), rapid.Permutation(units).Draw(t, "kernels")))
+		shuffled := mustParse(t, file(rapid.Permutation(topics).Draw(t, "topics"), rapid.Permutation(entries).Draw(t, "kernels")))
 		if !slices.Equal(numbering(p), numbering(shuffled)) || p.Version().Digest() != shuffled.Version().Digest() {
 			t.Fatalf("%v became %v, with %v", numbering(p), numbering(shuffled), p.Version().Differences(shuffled.Version()))
 		}
@@ -205,11 +205,11 @@ func TestGraphsBeyondTheBounds(t *testing.T) {
 		"at most 64 stages":  "  k%d: {use: ewma, subscribes: in, stage: s%[1]d}\n",
 		"at most 4096 pairs": "  k%d: {use: ewma, subscribes: [in, all], publishes: all}\n",
 	} {
-		var units strings.Builder
+		var entries strings.Builder
 		for i := range 65 {
-			fmt.Fprintf(&units, format, i)
+			fmt.Fprintf(&entries, format, i)
 		}
-		src := "name: p\ntopics: {in: {subject: in}, all: {feedback: true}}\nkernels:\n" + units.String()
+		src := "name: p\ntopics: {in: {subject: in}, all: {feedback: true}}\nkernels:\n" + entries.String()
 		if _, err := plan.Parse("p.yaml", []byte(src), plan.Options{}); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("lint says %v, want %s", err, want)
 		}

@@ -1,0 +1,179 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/text/suggest"
+)
+
+// kernelNode is one entry under kernels with what the builder has learned about it.
+type kernelNode struct {
+	*config.Kernel
+	signature *lang.Signature // nil if use is wrong
+	impl      lang.Implementation
+	file      string // the path that the kernel was loaded from; empty if it is compiled in
+
+	in, out []*binding
+	inEdges []*edge
+	stage   *stageNode
+	planned executor.Kernel
+
+	subscribes, publishes bindingList // as written, but with direct links as topics
+}
+
+// binding joins one of a kernel's ports to a topic.
+type binding struct {
+	kernel *kernelNode
+	port   int // an index into the kernel's inputs or outputs, or noPort
+	topic  *topic
+	pos    config.Pos
+}
+
+// noPort marks a binding whose port is unknown because of an error. It still shapes the graph.
+const noPort = -1
+
+// portSide is a kernel's input ports or its output ports, with the words that messages use for them.
+type portSide struct {
+	key, direction string
+	ports          []string
+	unwired        string // what happens to a port with no topic, for the warning
+}
+
+// bindingList is the subscribes or the publishes of a kernel's entry.
+type bindingList = config.Value[[]config.Binding]
+
+func (b *builder) newKernel(entry *config.Kernel) *kernelNode {
+	b.checkName("kernel", entry.Name)
+	b.wiringBroken = b.wiringBroken || entry.Faulty
+	k := &kernelNode{Kernel: entry, subscribes: entry.Subscribes, publishes: entry.Publishes}
+	if b.resolve(k); k.signature != nil {
+		b.configure(k)
+	}
+	return k
+}
+
+func (k *kernelNode) inputs() portSide {
+	s := portSide{key: "subscribes", direction: "input", unwired: "its handler never runs"}
+	if k.signature != nil {
+		s.ports = namesOf(k.signature.Inputs, func(p lang.Input) string { return p.Name })
+	}
+	return s
+}
+
+func (k *kernelNode) outputs() portSide {
+	s := portSide{key: "publishes", direction: "output", unwired: "its records are discarded"}
+	if k.signature != nil {
+		s.ports = namesOf(k.signature.Outputs, func(p lang.Output) string { return p.Name })
+	}
+	return s
+}
+
+// bind joins a kernel to its topics.
+func (b *builder) bind(k *kernelNode) {
+	if len(k.subscribes.V) == 0 && !k.Faulty && !b.linkRefused {
+		b.errorf(k.Name.Pos, "kernel %q subscribes to nothing; add subscribes: [TOPIC]", k.Name.V)
+		b.wiringBroken = true
+	}
+	k.in, k.out = b.wire(k, k.inputs(), k.subscribes), b.wire(k, k.outputs(), k.publishes)
+	for _, bind := range k.in {
+		bind.topic.subscribers = append(bind.topic.subscribers, bind)
+	}
+	for _, bind := range k.out {
+		bind.topic.publishers = append(bind.topic.publishers, bind)
+	}
+}
+
+// configure checks an entry's parameters, tables, options and timers against its kernel's signature.
+func (b *builder) configure(k *kernelNode) {
+	k.planned.Params, k.planned.Tables = b.params(k), b.loadTables(k)
+	k.planned.MaxKeys = b.count("max_keys", k.MaxKeys, maxKeys)
+	k.planned.TTL = b.duration("ttl", k.TTL, minDuration)
+	k.planned.Tick = b.duration("tick", k.Tick, minDuration)
+	b.readOptions(k)
+	const stateless = "%s has no effect, because %s keeps no state; remove it"
+	if k.signature.State == nil && k.MaxKeys.Set() {
+		b.errorf(k.MaxKeys.Pos, stateless, "max_keys", k.signature.Name)
+	}
+	if k.signature.State == nil && k.TTL.Set() {
+		b.errorf(k.TTL.Pos, stateless, "ttl", k.signature.Name)
+	}
+	switch ticks := k.signature.Ticks; {
+	case !ticks && k.Tick.Set():
+		b.errorf(k.Tick.Pos, "tick has no effect, because %s has no Tick method; remove it", k.signature.Name)
+	case ticks && !k.Tick.Set() && !k.Faulty:
+		b.errorf(k.Name.Pos, "kernel %q needs a period, because %s has a Tick method; add one, such as tick: 10s", k.Name.V, k.signature.Name)
+	case ticks && 0 < k.TTL.V && k.TTL.V <= k.Tick.V: // if they are equal, a key last seen as a period starts expires as it ends
+		b.errorf(k.TTL.Pos, "ttl is not longer than tick, so a key's state could be lost before its Tick runs; write more than %v, or remove ttl", k.Tick.V)
+	}
+}
+
+// wire resolves a kernel's subscribes or publishes to bindings, and warns of ports that are left without a topic.
+func (b *builder) wire(k *kernelNode, s portSide, written bindingList) []*binding {
+	var bindings []*binding
+	for _, w := range written.V {
+		bind := &binding{kernel: k, port: b.findPort(k, s, w, written.Pos), topic: b.findTopic(w.Topic), pos: w.Topic.Pos}
+		switch {
+		case bind.topic == nil:
+			b.wiringBroken = true
+		case bind.port != noPort && slices.ContainsFunc(bindings, func(m *binding) bool { return m.port == bind.port && m.topic == bind.topic }):
+			b.errorf(bind.pos, "topic %q is listed twice; keep one", w.Topic.V)
+		default:
+			bindings = append(bindings, bind)
+		}
+	}
+	for i, port := range s.ports {
+		if !slices.ContainsFunc(bindings, func(bind *binding) bool { return bind.port == i }) {
+			b.warnf(k.Name.Pos, "%s port %s of kernel %q has no topic, so %s; add one under %s", s.direction, port, k.Name.V, s.unwired, s.key)
+		}
+	}
+	return bindings
+}
+
+func (b *builder) findPort(k *kernelNode, s portSide, w config.Binding, list config.Pos) int {
+	port := slices.Index(s.ports, w.Port.V)
+	switch {
+	case k.signature == nil:
+	case len(s.ports) == 0:
+		b.errorf(list, "%s has no %s port; remove %s", k.signature.Name, s.direction, s.key)
+	case port >= 0:
+		return port
+	case w.Port.Set():
+		b.errorf(w.Port.Pos, "%s has no %s port %q; %s", k.signature.Name, s.direction, w.Port.V, suggest.Instead(w.Port.V, s.ports))
+	case len(s.ports) > 1:
+		b.errorf(list, "%s has %d %s ports, so a list is ambiguous; write %s: {%s: TOPIC}",
+			k.signature.Name, len(s.ports), s.direction, s.key, strings.Join(s.ports, ": TOPIC, "))
+	default:
+		return 0
+	}
+	return noPort
+}
+
+func (b *builder) findTopic(name config.Value[string]) *topic {
+	names := namesOf(b.topics, func(t *topic) string { return t.Name.V })
+	if i := slices.Index(names, name.V); i >= 0 {
+		return b.topics[i]
+	}
+	names = names[:len(b.file.Topics)] // the rest are direct links
+	advice := "declare it under topics, or write " + suggest.Or(names)
+	if slices.ContainsFunc(b.kernels, func(k *kernelNode) bool { return k.Name.V == name.V }) {
+		advice = "write " + lang.LinkPrefix + name.V + " for a direct link to that kernel, or declare the topic"
+	}
+	if closest, ok := suggest.Closest(name.V, names); ok {
+		advice = "did you mean " + closest + "?"
+	}
+	b.errorf(name.Pos, "no topic is named %q; %s", name.V, advice)
+	return nil
+}
+
+// unknownMember refuses a name that is not among a kernel's parameters, tables or fields.
+func (b *builder) unknownMember(owner, what string, name config.Value[string], known []string) {
+	advice := "it has none, so remove this"
+	if len(known) > 0 {
+		advice = suggest.Instead(name.V, known)
+	}
+	b.errorf(name.Pos, "%s has no %s %q; %s", owner, what, name.V, advice)
+}
