@@ -25,7 +25,7 @@ var (
 // changeStage carries out a command that changes a stage. Such commands run one at a time,
 // except that a stop does not wait: it aborts a drain or a reset that is stuck.
 func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Verb, r control.Request) ([]control.Outcome, error) {
-	w.logOf(s).Info("obeying an order", "order", string(verb))
+	s.log.Info("obeying an order", "order", string(verb))
 	if verb == control.Stop {
 		return w.stopStage(ctx, s, func(p *partitionRun) error { p.life.Abort(errAborted); return nil }), nil
 	}
@@ -58,29 +58,34 @@ func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Ve
 	return w.forHeld(s, nil), nil
 }
 
-// forHeld calls do, unless it is nil, concurrently for each partition of a stage whose lease the worker
-// holds, and returns their outcomes. For a partition that does not run, do is given nil.
-func (w *Worker) forHeld(s *localStage, do func(*partitionRun, *control.Outcome) error) []control.Outcome {
+// partitionCommand is what a command does to one partition, which is nil if it does not run. It notes any loss in the outcome.
+type partitionCommand func(*partitionRun, *control.Outcome) error
+
+// apply carries out a command on one partition. With a nil command it only reports the partition's state.
+func (s *localStage) apply(index int, do partitionCommand) (o control.Outcome) {
+	if do != nil {
+		if err := do(s.at(index), &o); err != nil {
+			o.Error = err.Error()
+		}
+	}
+	o.Stage, o.Partition, o.State = s.plan.Name, index, s.modeOf(index)
+	return o
+}
+
+// forHeld applies a command concurrently to each partition of a stage whose lease the worker holds.
+func (w *Worker) forHeld(s *localStage, do partitionCommand) []control.Outcome {
 	held := w.held(s)
 	outcomes := make([]control.Outcome, len(held))
 	var all sync.WaitGroup
 	for i, index := range held {
-		all.Go(func() {
-			o := &outcomes[i]
-			if do != nil {
-				if err := do(s.at(index), o); err != nil {
-					o.Error = err.Error()
-				}
-			}
-			o.Stage, o.Partition, o.State = s.plan.Name, index, s.modeOf(index)
-		})
+		all.Go(func() { outcomes[i] = s.apply(index, do) })
 	}
 	all.Wait()
 	return outcomes
 }
 
 // forRunning is forHeld for a command that fails on a partition that does not run.
-func (w *Worker) forRunning(s *localStage, do func(*partitionRun, *control.Outcome) error) []control.Outcome {
+func (w *Worker) forRunning(s *localStage, do partitionCommand) []control.Outcome {
 	return w.forHeld(s, func(p *partitionRun, o *control.Outcome) error {
 		switch {
 		case s.stopped():

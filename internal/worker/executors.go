@@ -32,7 +32,7 @@ func (w *Worker) prepareKernels(ctx context.Context) error {
 			machines[s.plan.Device] = thisMachine(ctx, s.plan.Device)
 		}
 		if err := w.chooseBackend(s, machines[s.plan.Device]); err != nil {
-			return w.inStage(s, err)
+			return executor.InStage(s.label, err)
 		}
 	}
 	for _, s := range w.stages {
@@ -45,11 +45,11 @@ func (w *Worker) prepareKernels(ctx context.Context) error {
 	}
 	w.onClose(func() error { w.closePrestarted(); return nil })
 	for _, s := range w.stages {
-		done := reportProgress(w.logOf(s), compiling)
+		done := reportProgress(s.log, compiling)
 		var err error
 		s.prestarted, err = s.startExecutor(ctx)
 		if done(); err != nil {
-			return w.inStage(s, err)
+			return executor.InStage(s.label, err)
 		}
 	}
 	return nil
@@ -70,7 +70,7 @@ func (w *Worker) chooseBackend(s *localStage, m machine) (err error) {
 	if own != "" && own != asked {
 		why += fmt.Sprintf(", in place of the stage's own %s", own)
 	}
-	w.logOf(s).Info("starting kernels", "backend", string(s.backend), "why", why)
+	s.log.Info("starting kernels", "backend", string(s.backend), "why", why)
 	if s.backend == Go {
 		s.starter = goexec.Backend{}
 		return nil
@@ -85,7 +85,7 @@ func (w *Worker) openBackend(ctx context.Context, first *localStage) error {
 	var specs []executor.Stage
 	for _, s := range w.stages {
 		if s.backend == first.backend && (s.backend != CUDA || s.plan.Device == first.plan.Device) {
-			stages, specs = append(stages, s), append(specs, executor.Stage{Name: w.nameOf(s), Graph: s.graph, Copies: s.maxPartitions})
+			stages, specs = append(stages, s), append(specs, executor.Stage{Name: s.label, Graph: s.graph, Copies: s.maxPartitions})
 		}
 	}
 	open := native.Backend{}.Open
@@ -116,28 +116,11 @@ func (s *localStage) startExecutor(ctx context.Context) (*executor.Instance, err
 func (w *Worker) closePrestarted() {
 	for _, s := range w.stages {
 		if s.prestarted != nil {
-			closeExecutor(s.prestarted, w.logOf(s))
+			closeExecutor(s.prestarted, s.log)
 			s.prestarted = nil
 		}
 	}
 }
-
-func (w *Worker) logOf(s *localStage) *slog.Logger {
-	if len(w.plan.Stages) == 1 {
-		return w.log
-	}
-	return w.log.With("stage", s.plan.Name)
-}
-
-// nameOf returns a stage's name, or "" if it is the only one.
-func (w *Worker) nameOf(s *localStage) string {
-	if len(w.plan.Stages) == 1 {
-		return ""
-	}
-	return s.plan.Name
-}
-
-func (w *Worker) inStage(s *localStage, err error) error { return executor.InStage(w.nameOf(s), err) }
 
 // reportProgress logs a message at intervals until done is called. Quick work logs nothing.
 func reportProgress(log *slog.Logger, message string) (done func()) {

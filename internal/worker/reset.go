@@ -61,11 +61,9 @@ func (w *Worker) restartDevice(ctx context.Context, target *localStage, renew fu
 		p.beforeRestart.Store(new(func() { left(); <-renewed }))
 		replacing.Go(func() {
 			defer left()
-			o := &outcomes[i]
-			if err := p.replaceExecutor(ctx, p.stage != target, o); err != nil {
-				o.Error = err.Error()
-			}
-			o.Stage, o.Partition, o.State = p.lease.Stage, p.lease.Index, p.stage.modeOf(p.lease.Index)
+			outcomes[i] = p.stage.apply(p.lease.Index, func(_ *partitionRun, o *control.Outcome) error {
+				return p.replaceExecutor(ctx, p.stage != target, o)
+			})
 		})
 	}
 	leaving.Wait()

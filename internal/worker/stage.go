@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 
@@ -16,7 +17,9 @@ import (
 // localStage is a stage that this worker may run, with those of its partitions that run here.
 type localStage struct {
 	plan          *plan.Stage
-	maxPartitions int // that may run here at once
+	maxPartitions int    // that may run here at once
+	label         string // its name in errors, or "" if the pipeline has no other stage
+	log           *slog.Logger
 
 	backend    Backend
 	starter    executor.Backend
@@ -44,13 +47,17 @@ func localStagesOf(p *plan.Plan, opts Options) (stages []*localStage, err error)
 	var names []string
 	for _, s := range p.Stages {
 		names = append(names, s.Name)
-		if len(opts.Stages) == 0 || slices.Contains(opts.Stages, s.Name) {
-			limit := min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions)
-			stages = append(stages, &localStage{
-				plan: s, maxPartitions: limit, topics: topicRingsOf(p, s), commandLock: make(chan struct{}, 1),
-				mode: control.Running, slots: make([]partitionSlot, s.Partitions),
-			})
+		if len(opts.Stages) > 0 && !slices.Contains(opts.Stages, s.Name) {
+			continue
 		}
+		local := &localStage{
+			plan: s, maxPartitions: min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions), log: opts.Log, topics: topicRingsOf(p, s),
+			commandLock: make(chan struct{}, 1), mode: control.Running, slots: make([]partitionSlot, s.Partitions),
+		}
+		if len(p.Stages) > 1 {
+			local.label, local.log = s.Name, opts.Log.With("stage", s.Name)
+		}
+		stages = append(stages, local)
 	}
 	for _, name := range opts.Stages {
 		if p.Stage(name) == nil {

@@ -83,14 +83,12 @@ type Worker struct {
 // worker. ctx bounds only the start. After a success the caller must call [Worker.Wait] or [Worker.Close].
 func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	opts.DrainLimit, opts.Backend = cmp.Or(opts.DrainLimit, defaultDrainLimit), cmp.Or(opts.Backend, Auto)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	stages, err := localStagesOf(p, opts)
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{
-		plan: p, opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), stages: stages,
-		began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1),
-	}
+	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
 	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.serveControl} {

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 const (
@@ -21,14 +21,11 @@ const (
 
 // process is a running [RunProcess].
 type process struct {
-	cmd      *exec.Cmd
-	input    io.WriteCloser
-	reports  chan processReport
-	stopping atomic.Bool
-	url      string // of a server
-
-	exited  chan struct{}
-	exitErr error // how it ended, with what it printed; set before exited is closed
+	cmd     *exec.Cmd
+	input   io.WriteCloser
+	reports chan processReport
+	url     string               // of a server
+	life    *lifecycle.Lifecycle // drains once the process is told to end; its result says how it ended, with what it printed
 }
 
 // usage is that of a process and its children. Memory that they share is counted in each.
@@ -39,7 +36,7 @@ type usage struct {
 
 // startProcess returns once the process is ready. died is called if it exits without being told to.
 func startProcess(ctx context.Context, program []string, spec processSpec, died func(error)) (_ *process, err error) {
-	p := &process{cmd: exec.Command(program[0], program[1:]...), reports: make(chan processReport, 2), exited: make(chan struct{})}
+	p := &process{cmd: exec.Command(program[0], program[1:]...), reports: make(chan processReport, 2), life: lifecycle.New()}
 	var log bytes.Buffer
 	p.cmd.Stderr = &log
 	output, outputErr := p.cmd.StdoutPipe()
@@ -49,18 +46,18 @@ func startProcess(ctx context.Context, program []string, spec processSpec, died 
 	if err = errors.Join(err, outputErr); err != nil {
 		return nil, fmt.Errorf("cannot start the %s process: %w", spec.Role, err)
 	}
-	go func() {
+	p.life.Go(ctx, func(context.Context) error {
+		defer close(p.reports)
 		for decoder, r := json.NewDecoder(output), (processReport{}); decoder.Decode(&r) == nil; {
 			p.reports <- r
 		}
 		_ = p.cmd.Wait() // ProcessState says the same
-		p.exitErr = fmt.Errorf("the %s process ended (%s): %s", spec.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
-		if !p.stopping.Load() {
-			died(p.exitErr)
+		exit := fmt.Errorf("the %s process ended (%s): %s", spec.Role, p.cmd.ProcessState, bytes.TrimSpace(log.Bytes()))
+		if !lifecycle.Reached(p.life.Draining()) {
+			died(exit)
 		}
-		close(p.exited)
-		close(p.reports)
-	}()
+		return exit
+	})
 	_ = json.NewEncoder(p.input).Encode(spec) // if the process is gone, receive says so
 	ready, err := p.receive(ctx, startTimeout)
 	if p.url = ready.URL; err != nil {
@@ -74,7 +71,7 @@ func (p *process) receive(ctx context.Context, limit time.Duration) (processRepo
 	select {
 	case r, alive := <-p.reports:
 		if !alive {
-			return r, p.exitErr
+			return r, p.life.Wait()
 		}
 		return r, nil
 	case <-time.After(limit):
@@ -86,26 +83,16 @@ func (p *process) receive(ctx context.Context, limit time.Duration) (processRepo
 
 // stop lets a worker finish what it holds, and returns its totals if it is Ringbus.
 func (p *process) stop(ctx context.Context) (worker.Counts, error) {
-	p.stopping.Store(true)
+	p.life.BeginDrain()
 	_ = p.input.Close() // if the process is gone, receive says so
 	last, err := p.receive(ctx, stallTimeout)
 	return last.Counts, err
 }
 
 func (p *process) kill() {
-	p.stopping.Store(true)
+	p.life.BeginDrain()
 	_ = p.cmd.Process.Kill() // it may have exited already
-	<-p.exited
-}
-
-// ended returns how the process ended, or nil if it has not.
-func (p *process) ended() error {
-	select {
-	case <-p.exited:
-		return p.exitErr
-	default:
-		return nil
-	}
+	<-p.life.Done()
 }
 
 func (p *process) usage() usage { return usageOf(p.cmd.Process.Pid) }

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 // testbed is the NATS server and the folder that all trials use, one at a time.
@@ -67,8 +68,10 @@ func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backe
 // deleteStreams also deletes leases and snapshots, whose buckets are streams.
 func (bed *testbed) deleteStreams(ctx context.Context) error {
 	nc, err := nats.Connect(bed.server.url)
-	if err != nil {
-		return errors.Join(err, bed.server.ended())
+	if err != nil && lifecycle.Reached(bed.server.life.Done()) {
+		return errors.Join(err, bed.server.life.Wait())
+	} else if err != nil {
+		return err
 	}
 	defer nc.Close()
 	js, err := jetstream.New(nc)

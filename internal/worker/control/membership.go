@@ -40,12 +40,12 @@ func findUntil(ctx context.Context, conn *bus.Conn, pipeline string, enough func
 	members := &Membership{Workers: map[string]Status{}, conn: conn, pipeline: pipeline}
 	due := time.Now().Add(responseTimeout)
 	var failure error
-	err := members.request(ctx, VerbStatus, Request{}, responseTimeout, func(a Response) time.Duration {
-		if a.Status == nil {
-			failure = fmt.Errorf("%s: %s", a.Worker, a.Error)
+	err := members.request(ctx, VerbStatus, Request{}, responseTimeout, func(r Response) time.Duration {
+		if r.Status == nil {
+			failure = fmt.Errorf("%s: %s", r.Worker, r.Error)
 			return 0
 		}
-		if members.Workers[a.Worker] = *a.Status; enough(members) {
+		if members.Workers[r.Worker] = *r.Status; enough(members) {
 			return quietPeriod
 		}
 		return max(time.Until(due), quietPeriod)
@@ -60,9 +60,9 @@ func (m *Membership) request(ctx context.Context, verb Verb, request Request, fi
 	}
 	due := time.Now().Add(first)
 	return requestMany(ctx, m.conn, &nats.Msg{Subject: verb.subject(m.pipeline), Data: payload}, first, func(reply *nats.Msg) time.Duration {
-		var a Response
-		if json.Unmarshal(reply.Data, &a) == nil && a.Worker != "" { // or else a stream or a responder on > has answered
-			due = time.Now().Add(take(a))
+		var r Response
+		if json.Unmarshal(reply.Data, &r) == nil && r.Worker != "" { // or else a stream or a responder on > has answered
+			due = time.Now().Add(take(r))
 		}
 		return time.Until(due)
 	})

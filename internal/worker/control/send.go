@@ -50,11 +50,11 @@ func (m *Membership) sendToStage(ctx context.Context, verb Verb, request Request
 	}
 	timeout := request.timeout() + request.Window.Duration() + responseTimeout
 	due := time.Now().Add(timeout)
-	err = m.request(ctx, verb, request, timeout, func(a Response) time.Duration {
-		if slices.Contains(awaited, a.Worker) || len(a.Outcomes) > 0 {
-			result.Responses = append(result.Responses, a)
+	err = m.request(ctx, verb, request, timeout, func(r Response) time.Duration {
+		if slices.Contains(awaited, r.Worker) || len(r.Outcomes) > 0 {
+			result.Responses = append(result.Responses, r)
 		}
-		if awaited = slices.DeleteFunc(awaited, func(name string) bool { return name == a.Worker }); len(awaited) == 0 {
+		if awaited = slices.DeleteFunc(awaited, func(name string) bool { return name == r.Worker }); len(awaited) == 0 {
 			return 0
 		}
 		return time.Until(due)
@@ -72,11 +72,11 @@ func (m *Membership) problems(responses []Response, s Stage, missing []string) (
 		problems = append(problems, name+" did not answer, so it may not have obeyed")
 	}
 	reached := map[int]bool{}
-	for _, a := range responses {
-		if a.Error != "" {
-			problems, missing = append(problems, a.Worker+": "+a.Error), append(missing, a.Worker)
+	for _, r := range responses {
+		if r.Error != "" {
+			problems, missing = append(problems, r.Worker+": "+r.Error), append(missing, r.Worker)
 		}
-		for _, o := range a.Outcomes {
+		for _, o := range r.Outcomes {
 			if reached[o.Partition] = reached[o.Partition] || o.Stage == s.Name; o.Error != "" {
 				problems = append(problems, fmt.Sprintf("%s/%d: %s", o.Stage, o.Partition, o.Error))
 			}
