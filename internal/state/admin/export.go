@@ -23,7 +23,7 @@ const snapshotPatience, snapshotPoll = 5 * time.Second, 200 * time.Millisecond
 
 // Stored is what a durable pipeline has stored.
 type Stored struct {
-	store      *durable.Store
+	store      *durable.Admin
 	pipeline   string
 	partitions []durable.Status // as they were when it was opened
 	patient    time.Time        // until when a snapshot is waited for
@@ -60,7 +60,7 @@ func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot
 			base = latest[i].Commit.Base
 		}
 	}
-	snap, commit, err := s.store.State(ctx, p.Stage, p.Index)
+	snap, commit, err := s.store.State(ctx, p.Partition)
 	if err == nil && commit.Partitions != p.Commit.Partitions {
 		err = errors.New("its keys were moved meanwhile; try again")
 	}

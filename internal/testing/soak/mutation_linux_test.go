@@ -19,7 +19,7 @@ func TestSoakFailsWithoutTheCommitGuard(t *testing.T) {
 		t.Skip("it builds another program; run it with -mutant")
 	}
 	const guard = "m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, "
-	source, err := filepath.Abs("../../transport/durable/batch.go")
+	source, err := filepath.Abs("../../transport/durable/writer.go")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -35,7 +35,7 @@ func TestSoakFailsWithoutTheCommitGuard(t *testing.T) {
 		}
 		return path
 	}
-	mutated := write("batch.go", []byte(strings.Replace(string(text), guard, `m.Header.Set("Unguarded", `, 1)))
+	mutated := write("writer.go", []byte(strings.Replace(string(text), guard, `m.Header.Set("Unguarded", `, 1)))
 	overlay, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{source: mutated}})
 	if err != nil {
 		t.Fatal(err)

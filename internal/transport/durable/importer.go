@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/header"
+
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -14,111 +18,111 @@ import (
 
 const (
 	// A position that moves with nothing to copy is stored at most this often, and when the importer stops.
-	idleBookmarks = time.Second
-	lastWordLimit = 500 * time.Millisecond
+	idleCommitPeriod   = time.Second
+	finalCommitTimeout = 500 * time.Millisecond
+
+	roomCheckPeriod = time.Second // the longest that an importer writes without checking the log's size
 )
 
 // importer copies one input from a user's stream into the log.
 //
-// Copies are stored only in a batch that ends in a bookmark, guarded by the one before it. So of two
-// importers that go on from one bookmark, only one stores anything, and the other starts again from that.
+// Copies are stored only in a batch that ends in an importCommit, guarded by the one before it. So of two importers
+// that go on from the same commit, only one stores anything, and the other starts again from what that one stored.
 type importer struct {
-	store    *Store
-	in       *plan.Input
-	hold     func(context.Context) error
-	loadOnly bool // it ends once the last_per_subject has been imported
+	imports    *imports
+	in         *plan.Input
+	checkLease func(context.Context) error
+	loadOnly   bool // stop once the last_per_subject has been copied
 
-	feed    *stream.Feed
-	stored  bookmark
-	wrote   time.Time
-	copies  batch // of all that the feed has passed beyond stored
-	letters throttle
+	source      *stream.Feed
+	stored      importCommit
+	committedAt time.Time
+	copies      batch // of all that source has passed beyond stored
+	deadLetters jsapi.Throttle
 
-	measured   time.Time // when the log last had room
-	unmeasured int64     // bytes written since
+	roomCheckedAt  time.Time // when the log last had room
+	uncheckedBytes int64     // written since then
 }
 
 func (im *importer) run(ctx context.Context) error {
-	im.letters.log = im.store.log.With("topic", im.in.Topic)
+	im.deadLetters.Log = im.imports.log.With("topic", im.in.Topic)
 	for {
 		err := im.resume(ctx)
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		// What a worker that was frozen takes for a loss, its successor may have copied in time.
-		latest, readErr := im.store.bookmark(ctx, im.in.Topic, false)
+		// What looks like a loss to a worker that was frozen, its successor may have copied in time.
+		latest, readErr := im.imports.reader.importCommit(ctx, im.in.Topic, false)
 		if !errors.Is(err, ErrSuperseded) && (readErr != nil || latest.seq <= im.stored.seq) {
-			return asLoss(err)
+			return asImportLoss(err)
 		}
-		if err := pause(ctx, retryPause); err != nil {
+		if err := jsapi.Sleep(ctx, jsapi.RetryDelay); err != nil {
 			return err
 		}
 	}
 }
 
-func asLoss(err error) error {
+// asImportLoss wraps ErrLoss around an error which says that a user's stream has lost unread messages.
+func asImportLoss(err error) error {
 	if _, ok := errors.AsType[*stream.LossError](err); ok || errors.Is(err, streamreader.ErrRecreated) || errors.Is(err, streamreader.ErrRewound) {
 		return fmt.Errorf("%w: %w", ErrLoss, err)
 	}
 	return err
 }
 
-// resume copies on from the latest bookmark.
+// resume copies on from the latest import commit.
 func (im *importer) resume(ctx context.Context) error {
-	s := im.store
-	latest, err := s.bookmark(ctx, im.in.Topic, true)
+	s := im.imports
+	latest, err := s.reader.importCommit(ctx, im.in.Topic, true)
 	if err != nil {
 		return err
 	}
 	switch im.stored = latest; {
 	case latest.seq == 0:
-		return s.bookmarkGone(im.in.Topic)
-	case im.loadOnly && im.loaded():
+		return importCommitLost(s.reader.stream, im.in.Topic)
+	case im.finished():
 		return nil
 	}
-	if err := im.hold(ctx); err != nil {
+	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
-	if im.feed, err = stream.Open(ctx, s.bus, s.feedOptions(im.in, latest.Position)); err != nil {
+	if im.source, err = stream.Open(ctx, s.conn, s.inputOptions(im.in, latest.Position)); err != nil {
 		return err
 	}
-	defer im.feed.Close()
+	defer im.source.Close()
 	im.copies.reset()
-	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.feed.Moved(im.stored.Position) && s.bus.Connected() {
-		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWordLimit)
+	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.Moved(im.stored.Position) && s.conn.Connected() {
+		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCommitTimeout)
 		defer cancel()
 		_ = im.flush(brief) // the stored position is only a little older
 	}
 	return err
 }
 
-func (im *importer) loaded() bool {
-	return im.stored.Position.Stream == im.in.Stream && !im.stored.Position.Loading
+func (im *importer) finished() bool {
+	return im.loadOnly && im.stored.Position.Stream == im.in.Stream && !im.stored.Position.Loading
 }
 
 func (im *importer) follow(ctx context.Context) error {
-	ticker := time.NewTicker(idleBookmarks / 4)
+	ticker := time.NewTicker(idleCommitPeriod / 4)
 	defer ticker.Stop()
 	for {
-		failed := im.feed.Err() != nil // before the Take, which then leaves nothing behind
-		for _, m := range im.feed.Take() {
+		failure := im.source.Err() // before the Take, which then leaves nothing behind
+		for _, m := range im.source.Take() {
 			if err := im.add(ctx, m); err != nil {
 				return err
 			}
 		}
-		if im.due() {
+		if im.commitDue() {
 			if err := im.flush(ctx); err != nil {
 				return err
 			}
 		}
-		switch {
-		case failed:
-			return im.feed.Err()
-		case im.loadOnly && im.loaded():
-			return nil
+		if failure != nil || im.finished() {
+			return failure
 		}
 		select {
-		case <-im.feed.Ready():
+		case <-im.source.Ready():
 		case <-ticker.C:
 		case <-ctx.Done():
 			return context.Cause(ctx)
@@ -126,79 +130,82 @@ func (im *importer) follow(ctx context.Context) error {
 	}
 }
 
+// add copies a message into the batch, after storing the batch if that is full.
 func (im *importer) add(ctx context.Context, m streamreader.Message) error {
-	if s := im.store; m.Msg != nil {
-		stored, dead := partition.Copy(s.opts.Plan, partition.ImportPrefix(s.pipeline, im.in.Topic), m.Msg, s.maxPayload())
+	if s := im.imports; m.Msg != nil {
+		copied, dead := partition.Copy(s.plan, names.ImportPrefix(s.plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
 		if dead {
-			im.letters.warn("dead letter", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
+			im.deadLetters.Warn("dead letter", "cause", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
 		}
-		if im.copies.len() > 0 && !s.fits(im.copies.len()+1, im.copies.bytes()+len(stored.Subject)+partition.PayloadBytes(&stored)) {
+		if im.copies.len() > 0 && !s.writer.fits(im.copies.len()+1, im.copies.bytes()+len(copied.Subject)+header.MessageBytes(&copied)) {
 			if err := im.flush(ctx); err != nil {
 				return err
 			}
 		}
-		im.copies.add(&stored)
+		im.copies.add(&copied)
 	}
-	im.feed.Pass(m)
+	im.source.Pass(m)
 	return nil
 }
 
-func (im *importer) due() bool {
+func (im *importer) commitDue() bool {
 	switch {
 	case im.copies.len() > 0:
 		return true
 	case im.loadOnly:
-		return !im.feed.Position().Loading
+		return !im.source.Position().Loading
 	}
-	return im.stale() || time.Since(im.wrote) >= idleBookmarks && im.feed.Moved(im.stored.Position)
+	return im.delaysTrimming() || time.Since(im.committedAt) >= idleCommitPeriod && im.source.Moved(im.stored.Position)
 }
 
-// stale reports that the bookmark should be stored again, since nothing after it can be trimmed.
-func (im *importer) stale() bool { return time.Since(im.wrote) > im.store.storage.MaxAge/4 }
+// delaysTrimming reports that the import commit should be stored again, since the log cannot be trimmed past it.
+func (im *importer) delaysTrimming() bool {
+	return time.Since(im.committedAt) > im.imports.plan.Storage.MaxAge/4
+}
 
 func (im *importer) flush(ctx context.Context) error {
 	if err := im.awaitRoom(ctx); err != nil {
 		return err
 	}
-	if err := im.write(ctx, &im.copies, im.feed.Position()); err != nil {
+	if err := im.commit(ctx, &im.copies, im.source.Position()); err != nil {
 		return err
 	}
 	im.copies.reset()
 	return nil
 }
 
-func (im *importer) write(ctx context.Context, copies *batch, to stream.Position) error {
-	if err := im.hold(ctx); err != nil {
+func (im *importer) commit(ctx context.Context, copies *batch, reached stream.Position) error {
+	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
-	im.wrote = time.Now()
-	return im.store.moveBookmark(ctx, im.in.Topic, &im.stored, copies, to)
+	im.committedAt = time.Now()
+	return im.imports.commit(ctx, im.in.Topic, &im.stored, copies, reached)
 }
 
-// awaitRoom leaves the last quarter of max_bytes to results. The user's stream holds the rest meanwhile.
+// awaitRoom leaves the last quarter of max_bytes to results. The user's stream holds the backlog meanwhile.
 func (im *importer) awaitRoom(ctx context.Context) error {
-	s := im.store
-	if s.storage.MaxBytes == 0 || im.copies.len() == 0 {
+	s, maxBytes := im.imports, im.imports.plan.Storage.MaxBytes
+	if maxBytes == 0 || im.copies.len() == 0 {
 		return nil
 	}
-	im.unmeasured += int64(im.copies.bytes() + im.copies.len()*batchHeaderBytes)
-	for im.unmeasured > s.storage.MaxBytes/32 || time.Since(im.measured) > idleBookmarks {
-		info, err := s.describe(ctx)
+	im.uncheckedBytes += int64(im.copies.bytes() + im.copies.len()*batchHeaderBytes)
+	for im.uncheckedBytes > maxBytes/32 || time.Since(im.roomCheckedAt) > roomCheckPeriod {
+		info, err := s.reader.describe(ctx)
 		switch {
 		case err != nil:
 			return err
-		case s.roomy(info.State.Bytes):
-			im.measured, im.unmeasured = time.Now(), 0
+		case hasRoom(info, maxBytes):
+			im.roomCheckedAt, im.uncheckedBytes = time.Now(), 0
 			return nil
 		case im.loadOnly:
-			return fmt.Errorf("%w: %s has no room for the last_per_subject of topic %s; raise storage.max_bytes", ErrFull, s.described(), im.in.Topic)
-		case im.stale():
-			if err := im.write(ctx, &batch{}, im.stored.Position); err != nil {
+			return noRoom(s.reader.stream, maxBytes, "the last_per_subject of topic "+im.in.Topic+"; raise storage.max_bytes")
+		case im.delaysTrimming():
+			if err := im.commit(ctx, &batch{}, im.stored.Position); err != nil {
 				return err
 			}
 		}
-		s.waiting.warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice, ErrFull)
-		if err := pause(ctx, shortestTidying); err != nil {
+		s.warnings.Warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice, "cause", ErrFull)
+		if err := jsapi.Sleep(ctx, minTrimPeriod); err != nil {
 			return err
 		}
 	}

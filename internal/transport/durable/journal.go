@@ -3,240 +3,176 @@ package durable
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
-	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/partition"
-	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport"
+
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
-// Claim is a worker's bid to run one partition.
-type Claim struct {
-	Stage   *plan.Stage
-	Index   int
-	Backend string
-	Log     *slog.Logger
-	// Hold returns nil while the worker has the lease. Safety does not rest on it: it keeps
-	// two workers from taking turns, and a zombie's refused results from core subscribers.
-	Hold func(context.Context) error
+// Runner is what a journal needs of the loop that runs its partition.
+type Runner interface {
+	Run(context.Context) error
+	Checkpoint(context.Context) (transport.Checkpoint, error)
 }
 
-// Journal is one owner's time at a partition. It is a [stage.Journal].
+// Journal is one partition's view of the log, from a worker's claim until the partition stops or is superseded.
+// It has the exported methods of its embedded parts.
 type Journal struct {
-	store     *Store
-	partition Partition
-	planned   *plan.Stage
-	backend   string
-	hold      func(context.Context) error
-	log       *slog.Logger
-	filters   []string
+	*entryReader
+	*committer
+	*tickWriter
+	*crashTracker
+	checkpoints *checkpointer
 
-	stage *partition.Runner
+	store *Store
+	claim Claim
 	life  context.Context // ends with Run
 	halt  context.CancelCauseFunc
-
-	reading
-	writing
-
-	basing   turn // had by whoever is moving the base
-	loading  turn // had while the base changes, or its snapshot is read
-	rebased  time.Time
-	seenEnd  uint64        // the stream's last sequence at the previous look of an idle partition
-	lastCost time.Duration // of storing a periodic snapshot
-
-	suspect                   partition.RecordID // alone in flight at the last failure
-	firstSuspect, lastSuspect uint64
 }
-
-// turn is a lock that can be waited for under a context: whoever has it may be sitting out an outage.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (t turn) give() { <-t }
 
 // Claim commits a higher epoch, after which no earlier owner can store anything. Call Run next.
 func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
-	p := Partition{c.Stage.Name, c.Index}
-	j := &Journal{
-		store: s, partition: p, planned: c.Stage, backend: c.Backend, hold: c.Hold, log: cmp.Or(c.Log, s.log),
-		filters: s.filtersOf(c.Stage, c.Index), rebased: time.Now(), basing: make(turn, 1), loading: make(turn, 1),
-	}
-	j.ready, j.kick, j.changed = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
-	j.wantsTick = make(chan struct{}, 1)
-	j.cutoff.Store(noLimit)
-	j.life, j.halt = context.WithCancelCause(context.Background())
-	ctx, release := s.guard(ctx)
+	c.Log = cmp.Or(c.Log, s.opts.Log)
+	ctx, release := s.cancelOnDenial(ctx)
 	defer release()
-	for {
-		switch err := j.claim(ctx); {
-		case err == nil:
-			j.next, j.line = j.stored.Commit, s.finishLine(p.Stage)
-			return j, nil
-		case !errors.Is(err, ErrSuperseded) && !errors.Is(err, errGone):
-			return nil, err
-		}
-	}
-}
-
-func (j *Journal) claim(ctx context.Context) error {
-	s := j.store
-	h, err := s.head(ctx, j.partition, true)
-	if err == nil {
-		err = j.hold(ctx) // after the read, so that a worker which was frozen before it supersedes nobody
-	}
-	if err == nil {
-		err = j.check(ctx, &h)
-	}
+	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, acceptLoss: s.opts.AcceptLoss, acceptReplay: s.opts.AcceptReplay}).run(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	h.Epoch, h.Owner, h.Count = h.Epoch+1, rand.Text()[:8], 0
-	h.seq, err = s.write(ctx, &batch{}, s.record(&h))
-	j.stored = h
-	return err
+	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitionCount()
+	j := &Journal{store: s, claim: c}
+	j.life, j.halt = context.WithCancelCause(context.Background())
+	j.entryReader = &entryReader{
+		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), ready: make(chan struct{}, 1),
+		options: streamreader.Options{Stream: s.reader.stream, Filters: filters, Log: c.Log, Sharers: partitions},
+	}
+	j.limit.Store(noLimit)
+	j.committer = &committer{
+		writer: s.writer, pipeline: p.Name, checkLease: c.Hold, stored: first, next: first.Commit,
+		wake: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
+	j.tickWriter = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
+	j.crashTracker = &crashTracker{commits: j.committer, log: c.Log}
+	j.checkpoints = &checkpointer{
+		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.committer, entries: j.entryReader,
+		graph: c.Stage.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
+		idleLag:   uint64(2*partitions + 2), // or idle partitions would commit for ever, to get past each other's commits
+		advancing: make(ctxMutex, 1), baseInUse: make(ctxMutex, 1), advancedAt: time.Now(),
+	}
+	return j, nil
 }
 
-// check refuses a commit that this worker cannot go on from, or mends it if a loss is accepted.
-func (j *Journal) check(ctx context.Context, h *head) error {
-	s := j.store
-	switch {
-	case h.missing():
-		return s.commitGone(j.partition)
-	case !s.agrees(h, j.planned):
-		return outdated(j.planned)
-	case h.Clean() || s.opts.AcceptReplay:
-	case h.Behaviour != j.planned.Behaviour:
-		return replayRefusal(h, "other code or parameters", "the earlier version")
-	case h.Backend != j.backend:
-		return replayRefusal(h, "the "+h.Backend+" backend", "it with --backend "+h.Backend)
-	}
-	if err := j.checkReceivers(ctx); err != nil {
-		return err
-	}
-	info, err := s.verify(ctx, h)
-	if errors.Is(err, ErrLoss) && info != nil && s.opts.AcceptLoss {
-		j.log.Warn("accepting a loss", "cause", err)
-		h.forgive(info)
-		return nil
-	}
-	return j.unlessSuperseded(ctx, h, err)
-}
-
-// checkReceivers keeps a worker that has run since before a change of partitions from sending keys to their former owners.
-func (j *Journal) checkReceivers(ctx context.Context) error {
-	for _, link := range j.planned.LinksOut {
-		h, err := j.store.head(ctx, Partition{link.To.Name, 0}, false)
-		if err != nil {
-			return err
-		}
-		if !h.missing() && !j.store.agrees(&h, link.To) {
-			return outdated(link.To)
-		}
-	}
-	return nil
-}
-
-func (s *Store) agrees(h *head, st *plan.Stage) bool {
-	return h.Partitions == st.Partitions && h.Shape == layoutOf(s.pipeline, st).shape()
-}
-
-func outdated(st *plan.Stage) error {
-	return fmt.Errorf("stage %s is now stored for another version of the pipeline; start this worker again, with the latest", st.Name)
-}
-
-// unlessSuperseded keeps a worker that has been away from taking its successor's trimming for a loss.
-func (j *Journal) unlessSuperseded(ctx context.Context, ours *head, err error) error {
-	if !errors.Is(err, ErrLoss) {
-		return err
-	}
-	if h, readErr := j.store.head(ctx, j.partition, false); readErr == nil && h.seq > ours.seq && (h.Owner != ours.Owner || j.stage == nil) {
-		return ErrSuperseded
-	}
-	return err
-}
-
-// Run runs a stage that was made with this journal, and returns why it ended, or nil after a drain.
-func (j *Journal) Run(ctx context.Context, s *partition.Runner) error {
-	guarded, release := j.store.guard(ctx)
+// RunWith runs a partition that was made with this journal, and returns why it ended, or nil after a drain.
+func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
+	ctx, release := j.store.cancelOnDenial(ctx)
 	defer release()
-	j.stage = s
-	defer context.AfterFunc(guarded, func() { j.halt(context.Cause(guarded)) })()
-	var helpers sync.WaitGroup
-	for _, work := range []func(context.Context) error{j.commitAll, j.keepSnapshots, j.tellTime, j.runImports} {
-		helpers.Go(func() {
-			if err := work(j.life); err != nil {
+	defer context.AfterFunc(ctx, func() { j.halt(context.Cause(ctx)) })()
+	j.checkpoints.runner = runner
+	runImports := func(ctx context.Context) error { return j.store.imports.run(ctx, j.claim) }
+	var parts sync.WaitGroup
+	for _, run := range []func(context.Context) error{j.committer.run, j.checkpoints.run, j.tickWriter.run, runImports} {
+		parts.Go(func() {
+			if err := run(j.life); err != nil {
 				j.halt(err)
 			}
 		})
 	}
-	err := s.Run(j.life)
+	err := runner.Run(j.life)
 	j.halt(errEnded)
-	helpers.Wait()
-	j.stopReading()
-	ours := j.latest()
-	return j.unlessSuperseded(guarded, &ours, err)
+	parts.Wait()
+	j.entryReader.close()
+	// A worker that was frozen must not take its successor's trimming for a loss.
+	if ours := j.latest(); errors.Is(err, ErrLoss) {
+		if newer := j.store.reader.newerCommit(ctx, ours); newer != nil && newer.Owner != ours.Owner {
+			return ErrSuperseded
+		}
+	}
+	return err
 }
 
-var errEnded = errors.New("the partition has stopped")
-
-// Resume implements [stage.Journal].
-func (j *Journal) Resume(ctx context.Context) (r partition.Resumption, _ error) {
-	j.stopReading()
+// Resume waits until all that was cut is stored, loads the latest snapshot, and starts reading at its base.
+func (j *Journal) Resume(ctx context.Context) (r transport.Resumption, _ error) {
+	j.entryReader.close()
 	j.piece.reset()
-	if err := j.loading.take(ctx); err != nil {
+	if err := j.checkpoints.baseInUse.lock(ctx); err != nil {
 		return r, err
 	}
-	defer j.loading.give()
+	defer j.checkpoints.baseInUse.unlock()
 	if err := j.Flush(ctx); err != nil {
 		return r, err
 	}
-	h := j.latest()
-	snap, err := j.restore(ctx, &h)
-	if err == nil && snap != nil {
-		r.Now, r.Clock, r.TickStamp = snap.Now, snap.Clock, snap.TickStamp
-		r.Kernels, err = snap.For(j.planned.Graph)
-	}
+	c := j.latest()
+	state, err := j.restore(ctx, c)
 	if err != nil {
 		return r, err
 	}
 	// Only now, so that a worker which cannot take the state leaves the partition as it found it.
 	if err := j.amend(ctx, func(next *Commit) {
-		next.Stopped, next.Backend, next.Behaviour, next.Snapshot, next.Base = false, j.backend, j.planned.Behaviour, h.Snapshot, h.Base
+		next.Stopped, next.Backend, next.Behaviour, next.Snapshot, next.Base = false, j.claim.Backend, j.claim.Stage.Behaviour, c.Snapshot, c.Base
 	}); err != nil {
 		return r, err
 	}
-	if !h.Clean() {
-		j.log.Info("recovering from the log", "snapshot_at", h.Base, "replay_until", h.Position.Seq)
+	if !c.Clean() {
+		j.claim.Log.Info("recovering from the log", "snapshot_at", c.Base, "replay_until", c.Position.Seq)
 	}
-	r.Seq, r.Stored, r.Stamp, r.Skipped = h.Base, h.Position, h.Stamp, h.Skipped
-	r.FirstSuspect, r.LastSuspect, r.Routes = j.firstSuspect, j.lastSuspect, j.store.routes[j.partition.Stage]
-	return r, j.startReading(ctx, h.Base)
+	state.Seq = c.Base
+	return transport.Resumption{
+		Checkpoint: transport.Checkpoint(state), Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped,
+		FirstSuspect: j.firstSuspect, LastSuspect: j.lastSuspect, Routes: j.store.routing.routes[c.Stage],
+	}, j.entryReader.start(ctx, c.Base, j.halt)
 }
 
-// restore loads a commit's snapshot. If that is lost and the loss is accepted, it takes it out of the commit.
-func (j *Journal) restore(ctx context.Context, h *head) (*snapshot.Snapshot, error) {
-	snap, err := j.store.load(ctx, &h.Commit)
-	_, later := errors.AsType[*snapshot.VersionError](err)
-	if later || !errors.Is(err, snapshot.ErrMissing) && !errors.Is(err, snapshot.ErrCorrupt) {
-		return snap, err
+// restore returns the state in a commit's snapshot. If that is lost and the loss is accepted, it takes the snapshot out of the commit.
+func (j *Journal) restore(ctx context.Context, c *storedCommit) (empty snapshot.Checkpoint, _ error) {
+	if c.Snapshot == nil {
+		return empty, nil
+	}
+	snap, err := j.store.snapshots.load(ctx, c)
+	if err == nil {
+		return snap.Restore(j.claim.Stage.Graph)
+	}
+	if _, laterFormat := errors.AsType[*snapshot.VersionError](err); laterFormat || !snapshot.Lost(err) {
+		return empty, err
 	}
 	if err = lost(err.Error(), "the partition's kernels start with empty state"); !j.store.opts.AcceptLoss {
-		return nil, err
+		return empty, err
 	}
-	j.log.Warn("accepting a loss", "cause", err)
-	h.Snapshot, h.Base = nil, h.Position.Seq
-	return nil, nil
+	j.claim.Log.Warn("accepting a loss", "cause", err)
+	c.Snapshot, c.Base = nil, c.Position.Seq
+	return empty, nil
+}
+
+// CatchUp returns once the results of all that the log and the stage's user streams hold now are stored.
+func (j *Journal) CatchUp(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(j.life, func() { cancel(errEnded) })()
+	if err := j.store.imports.catchUp(ctx, j.claim.Stage); err != nil {
+		return err
+	}
+	last, err := j.store.reader.lastSeq(ctx, j.options.Filters)
+	if err != nil {
+		return err
+	}
+	return j.flushThrough(ctx, last)
+}
+
+// Stop ends the reading, and returns once the state is in a committed snapshot.
+func (j *Journal) Stop(ctx context.Context) {
+	if ctx.Err() != nil {
+		return
+	}
+	if err := j.checkpoints.drain(ctx); err != nil && ctx.Err() == nil {
+		j.halt(err)
+	}
+}
+
+// Unread asks the server how many entries the partition has yet to read. Lag costs no request, but moves only as entries are read.
+func (j *Journal) Unread(ctx context.Context) (uint64, error) {
+	return j.store.reader.count(ctx, j.options.Filters, j.delivered.Load())
 }

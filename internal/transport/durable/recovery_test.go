@@ -307,7 +307,7 @@ func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 	defer standby.Close()
 	fewer := *old.Stage("back")
 	fewer.Partitions--
-	r.check(standby.Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
+	r.check(must(durable.Attach(t.Context(), conn, "test")).Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
 	_, err := standby.Claim(t.Context(), durable.Claim{Stage: old.Stage("front"), Hold: func(context.Context) error { return nil }})
 	r.wantText(err, "stage back is now stored for another version")
 }

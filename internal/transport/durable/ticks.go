@@ -8,78 +8,89 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
-const firstUpstreamPoll, slowestUpstreamPoll = 2 * time.Millisecond, 250 * time.Millisecond
+const minUpstreamPoll, maxUpstreamPoll = 2 * time.Millisecond, 250 * time.Millisecond
 
-// Tick implements [stage.Journal].
-func (j *Journal) Tick() { signal(j.wantsTick) }
-
-// tellTime stores a tick whenever the ingress asks. A zombie's is harmless: it is true all the same.
+// tickWriter stores a tick in the log when an idle partition asks for the time, so that a replay sees the same time.
+// Ticks need no guard: one from a superseded owner is true all the same.
 //
-// Records from earlier stages bear the time of their inputs, which a tick must not overtake, or
-// a backlog there would fall into one period here. So a later stage's tick says how far those have got.
-func (j *Journal) tellTime(ctx context.Context) error {
+// Records from earlier stages bear the time of their inputs. A tick must not overtake them, or a backlog
+// there would fall into one period here. So a later stage's tick carries its watermark, and not the time now.
+type tickWriter struct {
+	conn      *bus.Conn
+	subject   string
+	watermark *watermark // nil if the stage has no earlier ones
+	wanted    chan struct{}
+}
+
+// Tick asks for an entry that only tells the time. It may never come.
+func (t *tickWriter) Tick() { signal(t.wanted) }
+
+func (t *tickWriter) run(ctx context.Context) error {
 	for {
 		select {
-		case <-j.wantsTick:
+		case <-t.wanted:
 		case <-ctx.Done():
 			return nil
 		}
-		tick := nats.Msg{Subject: partition.TickSubject(j.store.pipeline, j.partition.Stage, j.partition.Index)}
-		if earlier := j.store.upstreamOf(j.planned); len(earlier) > 0 {
-			until, err := j.store.watermark(j.planned).renew(ctx, j.store, earlier)
+		tick := nats.Msg{Subject: t.subject}
+		if t.watermark != nil {
+			at, err := t.watermark.advance(ctx)
 			if err != nil {
 				return err
 			}
-			tick.Data = strconv.AppendInt(nil, until.UnixNano(), 10)
+			tick.Data = strconv.AppendInt(nil, at.UnixNano(), 10)
 		}
-		_ = j.store.bus.Publish(ctx, &tick) // the ingress asks again
+		_ = t.conn.Publish(ctx, &tick) // the ingress asks again
 	}
 }
 
-// upstreamOf returns the stages whose records can reach one without feedback, publishers first.
-func (s *Store) upstreamOf(st *plan.Stage) (earlier []*plan.Stage) {
-	for _, other := range slices.Backward(s.opts.Plan.Stages[:st.Number]) {
-		if slices.ContainsFunc(other.LinksOut, func(l *plan.Link) bool { return !l.Feedback && (l.To == st || slices.Contains(earlier, l.To)) }) {
-			earlier = slices.Insert(earlier, 0, other)
-		}
-	}
-	return earlier
-}
-
-// watermark is a time up to which the inputs of earlier stages have all their frames for one stage in the log.
-// That stage's partitions in a worker share the work of finding it.
+// watermark is a time such that earlier stages have stored, for one stage, all the frames of their inputs up to then.
+// A worker's partitions of that stage share one, and so the work of advancing it.
 type watermark struct {
-	turn
-	at    time.Time // by the server's clock
-	asked time.Time // by this one's
+	reader   *logReader
+	routing  *routing
+	upstream []*plan.Stage // those whose records can reach the stage without feedback, publishers first
+
+	mu      ctxMutex
+	at      time.Time // by the server's clock
+	askedAt time.Time // by this worker's
 }
 
-func (s *Store) watermark(st *plan.Stage) *watermark {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.watermarks[st.Name] == nil {
-		s.watermarks[st.Name] = &watermark{turn: make(turn, 1)}
+// newWatermarks returns one for each stage that has earlier ones, by name.
+func newWatermarks(reader *logReader, r *routing) map[string]*watermark {
+	watermarks := map[string]*watermark{}
+	for _, st := range r.plan.Stages {
+		var upstream []*plan.Stage
+		for _, other := range slices.Backward(r.plan.Stages[:st.Number]) {
+			if slices.ContainsFunc(other.LinksOut, func(l *plan.Link) bool { return !l.Feedback && (l.To == st || slices.Contains(upstream, l.To)) }) {
+				upstream = slices.Insert(upstream, 0, other)
+			}
+		}
+		if len(upstream) > 0 {
+			watermarks[st.Name] = &watermark{reader: reader, routing: r, upstream: upstream, mu: make(ctxMutex, 1)}
+		}
 	}
-	return s.watermarks[st.Name]
+	return watermarks
 }
 
-// renew returns once the watermark has reached about the time of the call.
-func (w *watermark) renew(ctx context.Context, s *Store, earlier []*plan.Stage) (time.Time, error) {
+// advance returns the watermark, once that has reached about the time of the call.
+func (w *watermark) advance(ctx context.Context) (time.Time, error) {
 	called := time.Now()
-	if err := w.take(ctx); err != nil {
+	if err := w.mu.lock(ctx); err != nil {
 		return time.Time{}, err
 	}
-	defer w.give()
-	if w.asked.After(called) {
+	defer w.mu.unlock()
+	if w.askedAt.After(called) {
 		return w.at, nil
 	}
-	asked, at := time.Now(), time.Time{}
-	for _, st := range earlier {
-		info, err := s.describe(ctx) // anew for each, since it must handle what those before it have made
+	askedAt, at := time.Now(), time.Time{}
+	for _, st := range w.upstream {
+		info, err := w.reader.describe(ctx) // anew for each stage, since it must handle the frames that those before it have made
 		if err != nil {
 			return time.Time{}, err
 		}
@@ -87,27 +98,27 @@ func (w *watermark) renew(ctx context.Context, s *Store, earlier []*plan.Stage) 
 			at = info.TimeStamp
 		}
 		for index := range st.Partitions {
-			if err := s.awaitHandled(ctx, st, index, info.State.LastSeq); err != nil {
+			if err := w.awaitCommitted(ctx, st, index, info.State.LastSeq); err != nil {
 				return time.Time{}, err
 			}
 		}
 	}
-	w.asked, w.at = asked, at
+	w.askedAt, w.at = askedAt, at
 	return at, nil
 }
 
-// awaitHandled returns once a partition, wherever it runs, has committed all its entries up to a sequence.
-func (s *Store) awaitHandled(ctx context.Context, st *plan.Stage, index int, seq uint64) error {
-	p, filters := Partition{st.Name, index}, s.filtersOf(st, index)
-	for poll := firstUpstreamPoll; ; poll = min(2*poll, slowestUpstreamPoll) {
-		h, err := s.head(ctx, p, false)
+// awaitCommitted returns once a partition, wherever it runs, has committed all its entries up to a sequence.
+func (w *watermark) awaitCommitted(ctx context.Context, st *plan.Stage, index int, seq uint64) error {
+	filters := w.routing.filters(st, index)
+	for poll := minUpstreamPoll; ; poll = min(2*poll, maxUpstreamPoll) {
+		c, err := w.reader.commit(ctx, Partition{st.Name, index}, false)
 		if err != nil {
 			return err
 		}
-		if quiet, err := s.quietUntil(ctx, filters, h.Position.Seq, seq); err != nil || quiet >= seq {
+		if done, err := w.reader.noMatchUntil(ctx, filters, c.Position.Seq, seq); err != nil || done >= seq {
 			return err
 		}
-		if err := pause(ctx, poll); err != nil {
+		if err := jsapi.Sleep(ctx, poll); err != nil {
 			return err
 		}
 	}

@@ -2,138 +2,151 @@ package durable
 
 import (
 	"context"
-	"fmt"
+	"math"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/text/quantity"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
 const (
-	shortestTidying, longestTidying = 250 * time.Millisecond, time.Minute
-	fullTidying                     = 2 * time.Second // the longest for a stream that has a max_bytes
+	minTrimPeriod, maxTrimPeriod = 250 * time.Millisecond, time.Minute
+	maxTrimPeriodWithLimit       = 2 * time.Second // for a stream that has a max_bytes
 
-	orphanAge = 10 * time.Minute // of a snapshot that was never finished
+	unfinishedSnapshotAge = 10 * time.Minute // after which it is removed
 )
 
-// tidy trims the stream now and then. Every worker does: they all come to the same result.
-func (s *Store) tidy(ctx context.Context) {
-	ctx, release := s.guard(ctx)
-	defer release()
-	period := min(max(s.storage.MaxAge/4, shortestTidying), longestTidying)
-	if s.storage.MaxBytes > 0 {
-		period = min(period, fullTidying)
+// hasExpired reports that a stream holds a message that is older than maxAge.
+func hasExpired(info *jetstream.StreamInfo, maxAge time.Duration) bool {
+	return info.State.Msgs > 0 && info.TimeStamp.Sub(info.State.FirstTime) > maxAge
+}
+
+// trimmer purges the messages that are older than max_age and that no recovery can need, and decides when
+// a full stream stops and starts taking inputs. Every worker runs one: they all come to the same result.
+type trimmer struct {
+	stream      jetstream.Stream
+	retry       jsapi.Policy
+	reader      *logReader
+	provisioner *provisioner
+	snapshots   *snapshot.Store
+	current     func() bool // see [Options]
+
+	streamID               string
+	maxBytes               int64
+	maxAge, snapshotPeriod time.Duration
+
+	mu sync.Mutex // held while the stream is trimmed or reconfigured
+}
+
+func (t *trimmer) run(ctx context.Context) {
+	period := min(max(t.maxAge/4, minTrimPeriod), maxTrimPeriod)
+	if t.maxBytes > 0 {
+		period = min(period, maxTrimPeriodWithLimit)
 	}
-	for swept := time.Now(); pause(ctx, period) == nil; {
-		err := s.tidyOnce(ctx)
-		if err == nil && time.Since(swept) > orphanAge {
-			swept, err = time.Now(), s.snapshots.Sweep(ctx, orphanAge)
+	for swept := time.Now(); jsapi.Sleep(ctx, period) == nil; {
+		err := t.trimAndReopen(ctx)
+		if err == nil && time.Since(swept) > unfinishedSnapshotAge {
+			swept, err = time.Now(), t.snapshots.Sweep(ctx, unfinishedSnapshotAge)
 		}
 		if err != nil && ctx.Err() == nil { // if it matters, a partition halts for it
-			s.waiting.warn("cannot trim the stream", err)
+			t.retry.Warnings.Warn("cannot trim the stream", "cause", err)
 		}
 	}
 }
 
-func (s *Store) tidyOnce(ctx context.Context) error {
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
-	info, err := s.trim(ctx)
-	if err != nil || !s.closed(info) && !s.Full() || !s.opts.Current() {
+// trimAndReopen trims the stream, and lets a full one take inputs again once it has room.
+func (t *trimmer) trimAndReopen(ctx context.Context) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	info, err := t.trim(ctx)
+	if err != nil || !t.inReserve(info) && !t.provisioner.full.Load() || !t.current() {
 		return err
 	}
-	return s.configure(ctx, info, !s.closed(info) || s.roomy(info.State.Bytes))
+	return t.provisioner.configure(ctx, info, !t.inReserve(info) || hasRoom(info, t.maxBytes))
 }
 
-// makeRoom returns once a batch that the full stream has refused for some time is worth another try.
+// inReserve reports that some worker has closed the stream to inputs, and given it its reserve.
+func (t *trimmer) inReserve(info *jetstream.StreamInfo) bool {
+	return t.maxBytes > 0 && info.Config.MaxBytes != t.maxBytes
+}
+
+// makeRoom returns once a batch that the full stream has been refusing is worth another try.
 // Publishers would take whatever room is made, so the stream first stops taking inputs.
-func (s *Store) makeRoom(ctx context.Context, refused time.Duration) error {
-	if s.opts.Plan == nil || s.storage.MaxBytes == 0 || refused > 2*s.snapshotPeriod()+secondLook {
-		return fmt.Errorf("%w: %s has no room for the results of the inputs that it holds. Nothing that it acknowledged is lost; %s, and start the worker again",
-			ErrFull, s.described(), fullAdvice)
+func (t *trimmer) makeRoom(ctx context.Context, refusedFor time.Duration) error {
+	if t.maxBytes == 0 || refusedFor > 2*t.snapshotPeriod+jsapi.ConfirmFor {
+		return noRoomForResults(t.reader.stream, t.maxBytes)
 	}
-	s.tidying.Lock()
-	defer s.tidying.Unlock()
-	info, err := s.trim(ctx)
-	switch {
-	case err != nil:
-		return err
-	case s.roomy(info.State.Bytes) && refused < retryPause && !s.closed(info):
-		return nil
-	}
-	if err := s.configure(ctx, info, false); err != nil {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	info, err := t.trim(ctx)
+	if err != nil || hasRoom(info, t.maxBytes) && refusedFor < jsapi.RetryDelay && !t.inReserve(info) {
 		return err
 	}
-	return pause(ctx, refused/4+retryPause/10)
-}
-
-func (s *Store) described() string {
-	if s.storage.MaxBytes == 0 {
-		return s.name
+	if err := t.provisioner.configure(ctx, info, false); err != nil {
+		return err
 	}
-	return fmt.Sprintf("%s, with a max_bytes of %s,", s.name, quantity.FormatBytes(s.storage.MaxBytes))
+	return jsapi.Sleep(ctx, refusedFor/4+jsapi.RetryDelay/10)
 }
 
-// trim removes the messages that are older than max_age and that no partition can need, and returns the stream as it then is.
-func (s *Store) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
-	info, err := s.describe(ctx)
-	if err != nil || !s.overdue(info) {
+// trim purges what it can, and returns the stream as it then is.
+func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
+	info, err := t.reader.describe(ctx)
+	if err != nil || !hasExpired(info, t.maxAge) {
 		return info, err
 	}
-	needed, err := s.firstNeeded(ctx)
+	needed, err := t.firstNeeded(ctx)
 	if err != nil {
 		return nil, err
 	}
-	keep, err := s.firstSince(ctx, info.TimeStamp.Add(-s.storage.MaxAge), info.State.FirstSeq, needed)
+	keep, err := t.firstSince(ctx, info.TimeStamp.Add(-t.maxAge), info.State.FirstSeq, needed)
 	if err != nil || keep <= max(info.State.FirstSeq, 1) { // a purge up to 0 or 1 may be taken for one of everything
 		return info, err
 	}
-	if _, err := ask(ctx, s, func(ctx context.Context) (struct{}, error) {
-		return struct{}{}, s.stream.Purge(ctx, jetstream.WithPurgeSequence(keep))
-	}); err != nil {
+	if err := jsapi.Run(ctx, t.retry, func(ctx context.Context) error { return t.stream.Purge(ctx, jetstream.WithPurgeSequence(keep)) }); err != nil {
 		return nil, err
 	}
-	return s.describe(ctx)
-}
-
-// overdue reports that a stream holds a message that is older than max_age.
-func (s *Store) overdue(info *jetstream.StreamInfo) bool {
-	return info.State.Msgs > 0 && info.TimeStamp.Sub(info.State.FirstTime) > s.storage.MaxAge
+	return t.reader.describe(ctx)
 }
 
 // firstNeeded returns the lowest sequence that a recovery could read. It is zero if a commit is missing.
-// It goes by the manifest, so a worker that was frozen through an upgrade knows of the new stages.
-func (s *Store) firstNeeded(ctx context.Context) (uint64, error) {
-	m, err := s.readManifest(ctx)
-	if err != nil || m.Stream != s.streamID() {
+// It goes by the manifest and not the plan, so a worker that was frozen through an upgrade knows of the new stages.
+func (t *trimmer) firstNeeded(ctx context.Context) (uint64, error) {
+	m, err := t.reader.manifest(ctx)
+	if err != nil || m.Stream != t.streamID {
 		return 0, err
 	}
-	needed, err := s.firstImportNeeded(ctx)
-	if err != nil {
-		return 0, err
-	}
-	for name := range m.Stages {
-		heads, err := s.heads(ctx, name, false)
-		if err != nil || len(heads) == 0 {
+	needed := uint64(math.MaxUint64)
+	for _, topic := range m.importedTopics(t.reader.pipeline) {
+		c, err := t.reader.importCommit(ctx, topic, false)
+		if err != nil {
 			return 0, err
 		}
-		for _, h := range heads {
-			needed = min(needed, h.seq, h.Base+1)
+		needed = min(needed, c.seq)
+	}
+	for stage := range m.Stages {
+		commits, err := t.reader.stageCommits(ctx, stage, false)
+		if err != nil || len(commits) == 0 {
+			return 0, err
+		}
+		for _, c := range commits {
+			needed = min(needed, c.seq, c.Base+1)
 		}
 	}
 	return needed, nil
 }
 
 // firstSince returns the first sequence from low up to high whose message was stored at a time or later, or else high.
-func (s *Store) firstSince(ctx context.Context, t time.Time, low, high uint64) (uint64, error) {
+func (t *trimmer) firstSince(ctx context.Context, since time.Time, low, high uint64) (uint64, error) {
 	for low < high {
 		middle := low + (high-low)/2
-		m, err := s.next(ctx, ">", middle-1)
+		m, err := t.reader.next(ctx, ">", middle-1)
 		switch {
 		case err != nil:
 			return 0, err
-		case m != nil && m.Time.Before(t):
+		case m != nil && m.Time.Before(since):
 			low = middle + 1
 		default:
 			high = middle

@@ -4,82 +4,89 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
-// heads reads the commits of a stage's partitions, as many as it was last run with. A stage that has none gives none.
-func (s *Store) heads(ctx context.Context, stage string, expected bool) (all []head, _ error) {
-	for index, count := 0, 1; index < count; index++ {
-		h, err := s.head(ctx, Partition{stage, index}, expected || index > 0)
-		if err != nil || index == 0 && h.missing() {
-			return nil, err
-		}
-		all, count = append(all, h), max(count, h.Partitions)
-	}
-	return all, nil
+// upgrader gives every partition of a plan a commit to go on from, and retires the stages that the plan no longer has.
+// It checks every stage before it changes any. Where a changed stage goes on is decided in cutover.go.
+type upgrader struct {
+	reader    *logReader
+	writer    *batchWriter
+	snapshots *snapshotStore
+	plan      *plan.Plan
+	log       *slog.Logger
+	opened    *jetstream.StreamInfo // the stream as this worker found it
+
+	acceptLoss, acceptReplay bool
 }
 
-// change is what it takes to fit one stage's commits to the plan.
-type change struct {
+// stageChange is how one stage's stored commits differ from the plan.
+type stageChange struct {
 	planned *plan.Stage // nil if the stage was removed
-	was     stageLayout
-	heads   []head // as many as the stage has now
-	fresh   bool   // it has never run, though it may have been given state
-	moved   bool   // it reads other things than it did, or nothing
-	mended  bool
-	start   uint64 // if it is fresh or moved, no partition goes on from below this
+	inputs  []string    // the planned stage's filters
+	stored  stageLayout
+	commits []storedCommit // one for each partition
+
+	isNew   bool   // the stage has never run, though it may have been given state
+	rewired bool   // it reads other things than it did, or nothing
+	rebuilt bool   // a lost commit was made again
+	start   uint64 // if it is new or rewired, no partition goes on from below this sequence
 }
 
-// adopt gives every partition of the plan a commit to go on from.
-func (s *Store) adopt(ctx context.Context) error {
+// run starts again whenever another worker's upgrade gets in between.
+func (u *upgrader) run(ctx context.Context) error {
 	for {
-		if err := s.adoptOnce(ctx); !errors.Is(err, ErrSuperseded) {
+		if err := u.try(ctx); !errors.Is(err, ErrSuperseded) {
 			return err
 		}
 	}
 }
 
-func (s *Store) adoptOnce(ctx context.Context) error {
-	m, err := s.readManifest(ctx)
+func (u *upgrader) try(ctx context.Context) error {
+	m, err := u.reader.manifest(ctx)
 	if err != nil {
 		return err
 	}
-	names := slices.Collect(maps.Keys(m.Stages))
-	for _, st := range s.opts.Plan.Stages {
-		names = append(names, st.Name)
+	stages := slices.Collect(maps.Keys(m.Stages))
+	for _, st := range u.plan.Stages {
+		stages = append(stages, st.Name)
 	}
-	slices.Sort(names)
-	var changes []*change
-	for _, name := range slices.Compact(names) {
-		c, err := s.examine(ctx, m, name)
+	slices.Sort(stages)
+	var changes []*stageChange
+	for _, name := range slices.Compact(stages) {
+		change, err := u.compare(ctx, m, name)
 		if err != nil {
 			return err
 		}
-		changes = append(changes, c)
+		changes = append(changes, change)
 	}
-	for _, c := range changes {
-		if err := s.place(ctx, c, changes); err != nil {
+	cut := &cutover{reader: u.reader, log: u.log, acceptLoss: u.acceptLoss, changes: changes, trimmed: lastTrimmed(u.opened)}
+	for _, change := range changes {
+		if err := cut.setStart(ctx, change); err != nil {
 			return err
 		}
 	}
-	// Removed stages go last: if this is cut short, they still say where new ones start.
-	slices.SortStableFunc(changes, func(a, b *change) int { return a.rank() - b.rank() })
-	for _, c := range changes {
-		if err := s.apply(ctx, c); err != nil {
+	slices.SortStableFunc(changes, func(a, b *stageChange) int { return a.order() - b.order() })
+	for _, change := range changes {
+		if err := u.apply(ctx, change); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *change) rank() int {
+// order puts new stages first and removed ones last: if an upgrade is cut short, those still say where the new ones start.
+func (c *stageChange) order() int {
 	switch {
-	case c.fresh:
+	case c.isNew:
 		return 0
 	case c.planned != nil:
 		return 1
@@ -87,87 +94,105 @@ func (c *change) rank() int {
 	return 2
 }
 
-// examine reads a stage's commits, and refuses what the plan cannot go on from.
-func (s *Store) examine(ctx context.Context, m manifest, name string) (c *change, err error) {
-	was, listed := m.Stages[name]
-	c = &change{planned: s.opts.Plan.Stage(name), was: was}
-	if c.heads, err = s.heads(ctx, name, listed && c.planned != nil); err != nil {
+// compare reads a stage's commits, and refuses those that the plan cannot go on from.
+func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change *stageChange, err error) {
+	stored, listed := m.Stages[name]
+	st := u.plan.Stage(name)
+	change = &stageChange{planned: st, stored: stored}
+	if change.commits, err = u.reader.stageCommits(ctx, name, listed && st != nil); err != nil {
 		return nil, err
 	}
-	if c.planned == nil {
-		c.moved = len(c.heads) > 0
-		return c, s.checkRemoval(ctx, c)
+	if st == nil {
+		change.rewired = len(change.commits) > 0
+		return change, u.checkRemoval(ctx, change.commits)
 	}
-	if len(c.heads) == 0 {
-		for index := range c.planned.Partitions {
-			h, err := s.head(ctx, Partition{name, index}, false)
+	change.inputs = layoutOf(u.plan.Name, st).Inputs
+	if len(change.commits) == 0 {
+		for index := range st.Partitions {
+			c, err := u.reader.commit(ctx, Partition{name, index}, false)
 			if err != nil {
 				return nil, err
 			}
-			c.heads = append(c.heads, h)
+			change.commits = append(change.commits, c)
 		}
-		if !c.heads[0].missing() { // another worker has just made them
+		if !change.commits[0].missing() { // another worker has just made them
 			return nil, ErrSuperseded
 		}
-		if c.fresh = !listed; c.fresh {
-			return c, nil
+		if change.isNew = !listed; change.isNew {
+			return change, nil
 		}
 	}
-	if len(c.heads) != c.planned.Partitions {
+	if len(change.commits) != st.Partitions {
 		return nil, fmt.Errorf("stage %s is stored with %d partitions, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE (for an embedded server, add its --data DIR)",
-			name, len(c.heads), c.planned.Partitions)
+			name, len(change.commits), st.Partitions)
 	}
-	for i := range c.heads {
-		h := &c.heads[i]
-		if h.missing() {
-			if c.mended = true; !s.opts.AcceptLoss {
-				return nil, s.commitGone(h.Partition)
-			}
-			err = s.rebuild(ctx, h, c.planned, m.Stream == s.streamID())
-		} else if h.Behaviour != c.planned.Behaviour {
-			err = s.checkUpgrade(ctx, h, c.planned.Graph)
+	for i := range change.commits {
+		c := &change.commits[i]
+		if c.missing() {
+			change.rebuilt, err = true, u.rebuild(ctx, c, st, m.Stream == idOf(u.opened))
+		} else if c.Behaviour != st.Behaviour {
+			err = u.checkNewCode(ctx, c, st.Graph)
 		}
 		if err != nil {
 			return nil, err
 		}
-		c.moved = c.moved || h.Shape != layoutOf(s.pipeline, c.planned).shape()
+		change.rewired = change.rewired || c.Shape != shapeOf(u.plan.Name, st)
 	}
-	if !c.mended && c.heads[0].Shape == "" { // only Rewrite has stored it
-		c.fresh, c.moved = true, false
+	if !change.rebuilt && change.commits[0].Shape == "" { // only a rewrite has stored it
+		change.isNew, change.rewired = true, false
 	}
-	return c, nil
+	return change, nil
 }
 
-// checkUpgrade refuses code that cannot take a partition's state, or that would have to replay what other code has handled.
-func (s *Store) checkUpgrade(ctx context.Context, h *head, g *executor.Graph) error {
-	if !h.Clean() && !s.opts.AcceptReplay {
-		return replayRefusal(h, "other code or parameters", "the earlier version")
+// rebuild makes a commit from the latest snapshot of a partition that has lost its own, if the loss is accepted.
+// The snapshot's sequence means something only in the stream that it was taken from.
+func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage, sameStream bool) error {
+	if !u.acceptLoss {
+		return commitLost(u.reader.pipeline, c.Partition)
 	}
-	snap, err := s.load(ctx, &h.Commit)
-	if errors.Is(err, snapshot.ErrMissing) || errors.Is(err, snapshot.ErrCorrupt) {
+	ref, id, err := u.snapshots.objects.Latest(ctx, c.Stage, c.Index)
+	if err != nil {
+		return err
+	}
+	info, err := u.reader.describe(ctx)
+	if err != nil {
+		return err
+	}
+	c.Commit = Commit{Epoch: id.Epoch, Snapshot: ref, Partitions: st.Partitions, Shape: shapeOf(u.plan.Name, st), Stopped: true}
+	if sameStream {
+		c.Base = min(id.Seq, info.State.LastSeq)
+	}
+	c.acceptLoss(info)
+	u.log.Warn("accepting the loss of a commit; inputs that remain above the snapshot are handled again", "stage", c.Stage, "partition", c.Index,
+		"has_snapshot", ref != nil, "from", c.Base+1)
+	return nil
+}
+
+// checkNewCode refuses kernels that cannot take a partition's state, or that would have to replay what other code has handled.
+func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executor.Graph) error {
+	if !c.Clean() && !u.acceptReplay {
+		return otherCodeRefused(c)
+	}
+	snap, err := u.snapshots.load(ctx, c)
+	if snapshot.Lost(err) {
 		return nil // its owner may have replaced it just now; if not, the partition's own start halts
 	}
-	if err == nil && snap != nil {
-		_, err = snap.For(g)
+	if err == nil {
+		_, err = snap.Migrate(g)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", h.Partition, err)
+		return fmt.Errorf("%s: %w", c.Partition, err)
 	}
 	return nil
 }
 
-func replayRefusal(h *head, madeBy, instead string) error {
-	return fmt.Errorf("%s was not stopped cleanly, so the log from %d to %d must be replayed, but its results were made by %s. "+
-		"Run %s and stop it with SIGTERM, or run once with --accept-replay: the state may then differ from the one behind the stored results",
-		h.Partition, h.Base+1, h.Position.Seq+min(h.Position.Steps, 1), madeBy, instead)
-}
-
-func (s *Store) checkRemoval(ctx context.Context, c *change) error {
-	for i := 0; i < len(c.heads) && !s.opts.AcceptLoss; i++ {
-		err := s.checkUpgrade(ctx, &c.heads[i], &executor.Graph{})
+// checkRemoval refuses to retire a stage that holds state, or has something to replay.
+func (u *upgrader) checkRemoval(ctx context.Context, commits []storedCommit) error {
+	for i := 0; i < len(commits) && !u.acceptLoss; i++ {
+		err := u.checkNewCode(ctx, &commits[i], &executor.Graph{})
 		if _, hasKeys := errors.AsType[*snapshot.RefusedError](err); hasKeys {
 			return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold state. Give the stage its name back, or move the state with worker ctl export "+
-				"and worker ctl import, or run once with --accept-loss, which discards it", c.heads[i].Stage)
+				"and worker ctl import, or run once with --accept-loss, which discards it", commits[i].Stage)
 		} else if err != nil {
 			return err
 		}
@@ -175,30 +200,31 @@ func (s *Store) checkRemoval(ctx context.Context, c *change) error {
 	return nil
 }
 
-func (s *Store) apply(ctx context.Context, c *change) error {
-	if !c.fresh && !c.moved && !c.mended {
+// apply stores the commits of a changed stage, all or none.
+func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
+	if !change.isNew && !change.rewired && !change.rebuilt {
 		return nil
 	}
-	for i := range c.heads {
-		h := &c.heads[i]
-		if c.fresh {
-			h.Commit = Commit{Epoch: h.Epoch, Snapshot: h.Snapshot, Partitions: len(c.heads), Behaviour: c.planned.Behaviour, Stopped: true}
+	for i := range change.commits {
+		c := &change.commits[i]
+		if change.isNew {
+			c.Commit = Commit{Epoch: c.Epoch, Snapshot: c.Snapshot, Partitions: len(change.commits), Behaviour: change.planned.Behaviour, Stopped: true}
 		}
-		if c.fresh || c.moved {
-			h.moveTo(max(c.start, h.Position.Seq))
+		if change.isNew || change.rewired {
+			c.restartAt(max(change.start, c.Position.Seq))
 		}
-		if h.Epoch++; c.planned == nil {
-			h.Retired, h.Snapshot = true, nil
+		if c.Epoch++; change.planned == nil {
+			c.Retired, c.Snapshot = true, nil
 		} else {
-			h.Shape = layoutOf(s.pipeline, c.planned).shape()
+			c.Shape = shapeOf(u.plan.Name, change.planned)
 		}
 	}
-	if err := s.replace(ctx, c.heads); err != nil {
+	if err := u.writer.replaceCommits(ctx, change.commits); err != nil {
 		return err
 	}
-	for _, h := range c.heads {
-		if h.Retired {
-			s.dropSnapshots(ctx, &h)
+	for _, c := range change.commits {
+		if c.Retired {
+			u.snapshots.prune(ctx, &c)
 		}
 	}
 	return nil

@@ -1,0 +1,170 @@
+package durable
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/transport"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
+)
+
+const (
+	maxSnapshotPeriod = 3 * time.Second
+
+	// After a slow snapshot, a partition waits backoffFactor times as long as that took to store, up to maxBackoff.
+	backoffFactor = 10
+	maxBackoff    = 30 * time.Second
+
+	// drainReadTimeout is how long a draining partition reads on toward its stop sequence.
+	drainReadTimeout = 3 * time.Second
+	drainPoll        = 2 * time.Millisecond
+)
+
+// snapshotPeriod bounds the work that a recovery repeats, and so goes with the time that a takeover may take.
+func snapshotPeriod(p *plan.Plan) time.Duration {
+	return min(p.Lease*3/5, p.Storage.MaxAge, maxSnapshotPeriod)
+}
+
+// checkpointer moves one partition's base on, so that recovery stays short and the stream can be trimmed.
+// It stores a snapshot periodically and at the end of a drain, and then commits it.
+type checkpointer struct {
+	reader    *logReader
+	snapshots *snapshotStore
+	losses    *lossDetector
+	commits   *committer
+	entries   *entryReader
+	runner    Runner // set before run
+
+	graph          *executor.Graph
+	filters        []string // of the partition's entries
+	period, maxAge time.Duration
+	idleLag        uint64 // how far the log's end may run ahead of an idle partition's base
+
+	advancing ctxMutex // held from taking a checkpoint until it is committed
+	baseInUse ctxMutex // held while the base changes, or a recovery reads its snapshot
+
+	advancedAt time.Time
+	seenEnd    uint64        // the stream's last sequence one period ago, if the partition was idle then
+	lastCost   time.Duration // of storing a periodic snapshot
+}
+
+func (cp *checkpointer) run(ctx context.Context) error {
+	for jsapi.Sleep(ctx, max(cp.period, min(backoffFactor*cp.lastCost, maxBackoff))) == nil {
+		if err := cp.periodic(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (cp *checkpointer) periodic(ctx context.Context) error {
+	if err := cp.advancing.lock(ctx); err != nil {
+		return err
+	}
+	defer cp.advancing.unlock()
+	c := cp.commits.latest()
+	if c.Stopped {
+		return nil
+	}
+	if cp.entries.delivered.Load() <= c.Base {
+		return cp.advanceIdle(ctx, c)
+	}
+	if state, err := cp.runner.Checkpoint(ctx); err == nil { // or else the executor has failed, which the runner deals with
+		defer func(began time.Time) { cp.lastCost = time.Since(began) }(time.Now())
+		return cp.advance(ctx, state, state.Seq, false)
+	}
+	return nil
+}
+
+// advanceIdle moves the base of a partition that has read nothing since, past the messages of other partitions.
+func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error {
+	info, err := cp.losses.check(ctx, cp.commits.latest())
+	if err != nil || !c.Clean() {
+		return err
+	}
+	seenEnd := cp.seenEnd
+	cp.seenEnd = info.State.LastSeq
+	delaysTrimming := hasExpired(info, cp.maxAge) && time.Since(cp.advancedAt) > cp.maxAge/2
+	if info.State.LastSeq-c.Base <= cp.idleLag && !delaysTrimming {
+		return nil
+	}
+	// One answer could be a deposed leader's, so go only as far as the entryReader has had a whole period to disagree.
+	base, err := cp.reader.noMatchUntil(ctx, cp.filters, c.Base, min(seenEnd, info.State.LastSeq))
+	if err != nil || base == c.Base {
+		return err
+	}
+	return cp.advance(ctx, transport.Checkpoint{}, base, false)
+}
+
+// drain reads on to the stop sequence, for a while, and commits a snapshot that leaves nothing to replay.
+func (cp *checkpointer) drain(ctx context.Context) error {
+	entries := cp.entries
+	stop := entries.stop.choose(ctx, cp.reader)
+	signal(entries.ready)
+	last, err := cp.reader.lastSeq(ctx, cp.filters)
+	for began := time.Now(); err == nil && entries.delivered.Load() < last && !entries.atLimit.Load() && time.Since(began) < drainReadTimeout; {
+		err = jsapi.Sleep(ctx, drainPoll)
+	}
+	if err := cp.advancing.lock(ctx); err != nil {
+		return err
+	}
+	defer cp.advancing.unlock()
+	for ; err == nil; err = jsapi.Sleep(ctx, jsapi.RetryDelay) {
+		cut := cp.commits.lastCut()
+		entries.limit.Store(max(entries.delivered.Load(), lastEntryOf(cut)))
+		signal(entries.ready)
+		state, failed := cp.runner.Checkpoint(ctx)
+		if failed != nil {
+			continue // the executor is being replaced
+		}
+		base, err := cp.reader.noMatchUntil(ctx, cp.filters, max(state.Seq, cp.commits.latest().Base), max(stop, cp.commits.lastCut().Seq))
+		if err != nil {
+			return err
+		}
+		if (transport.Position{Seq: base}).Before(cp.commits.lastCut()) {
+			continue // a replay is under way
+		}
+		entries.limit.Store(0)
+		return cp.advance(ctx, state, base, true)
+	}
+	return err
+}
+
+// advance commits a new base, with a new snapshot if state is ahead of the old base.
+// The partition must have no entry between the later of those two and the new base.
+func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint, base uint64, stopped bool) (err error) {
+	c := cp.commits.latest()
+	ref, save := c.Snapshot, state.Seq > c.Base
+	if stopped && !save && ref != nil { // this is the last chance to make up for a snapshot that was removed
+		found, err := cp.snapshots.objects.Has(ctx, *ref)
+		save = err != nil || !found
+	}
+	if save {
+		if ref, err = cp.snapshots.save(ctx, c, max(state.Seq, c.Base), snapshot.Capture(cp.graph, snapshot.Checkpoint(state))); err != nil {
+			return err
+		}
+	}
+	if _, err := cp.losses.check(ctx, cp.commits.latest()); err != nil {
+		return err
+	}
+	if err := cp.baseInUse.lock(ctx); err != nil {
+		return err
+	}
+	defer cp.baseInUse.unlock()
+	if err := cp.commits.amend(ctx, func(next *Commit) {
+		next.raiseBase(base)
+		next.Snapshot, next.Stopped = ref, stopped
+		next.Skipped = slices.DeleteFunc(slices.Clone(next.Skipped), func(s transport.Skip) bool { return s.Seq <= next.Base })
+	}); err != nil {
+		return err
+	}
+	if cp.advancedAt = time.Now(); save {
+		cp.snapshots.prune(ctx, cp.commits.latest())
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package durable
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ringbus/ringbus/internal/transport"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+)
+
+const noLimit = math.MaxUint64
+
+// entryReader reads one partition's entries from the log, in order, for the ingress.
+type entryReader struct {
+	conn    *bus.Conn
+	options streamreader.Options // all but From
+	stop    *stopSequence
+	ready   chan struct{}
+
+	consumer *streamreader.Tail // nil until start
+	endRelay func()             // ends the goroutine that passes the consumer's signals on to ready
+	taken    []streamreader.Message
+
+	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone
+	delivered atomic.Uint64 // the sequence of the last entry delivered, or the base that reading started from
+	atLimit   atomic.Bool   // the next entry lies above stop or limit
+	lag       atomic.Uint64
+}
+
+// start reads the entries after a sequence. If reading fails later, fail is called.
+func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) error {
+	options := r.options
+	options.From = after + 1
+	consumer, err := streamreader.Follow(ctx, r.conn, options)
+	if err != nil {
+		return asStreamLoss(options.Stream, err)
+	}
+	r.consumer, r.taken = consumer, nil
+	r.endRelay = background(ctx, func(ctx context.Context) {
+		for ctx.Err() == nil {
+			select {
+			case <-consumer.Ready():
+				if signal(r.ready); consumer.Err() != nil {
+					fail(asStreamLoss(options.Stream, consumer.Err()))
+					return
+				}
+			case <-ctx.Done():
+			}
+		}
+	})
+	r.delivered.Store(after)
+	r.atLimit.Store(false)
+	return nil
+}
+
+// close ends the reading, if it was started.
+func (r *entryReader) close() {
+	if r.consumer != nil {
+		r.endRelay()
+		r.consumer.Close()
+		r.consumer = nil
+	}
+}
+
+// Next returns the next entry, if one waits.
+func (r *entryReader) Next() (transport.Entry, bool) {
+	if len(r.taken) == 0 {
+		if r.taken = r.consumer.Take(); len(r.taken) == 0 {
+			return transport.Entry{}, false
+		}
+	}
+	m := &r.taken[0]
+	if limit := min(r.stop.seq.Load(), r.limit.Load()); m.Seq > limit {
+		r.atLimit.Store(limit > 0)
+		return transport.Entry{}, false
+	}
+	r.taken = r.taken[1:]
+	r.delivered.Store(m.Seq)
+	r.lag.Store(m.Pending)
+	return transport.Entry{Msg: m.Msg, Seq: m.Seq, At: m.At}, true
+}
+
+// Ready is signalled when an entry may wait.
+func (r *entryReader) Ready() <-chan struct{} { return r.ready }
+
+// Lag returns how many entries were unread when the last was delivered.
+func (r *entryReader) Lag() uint64 { return r.lag.Load() }
+
+// stopSequence is where a worker's partitions of one stage stop reading when it drains. They so
+// stop at one position even though inputs keep coming, which a change of their number needs.
+type stopSequence struct {
+	seq  atomic.Uint64 // noLimit until it is chosen, and zero while it is being chosen
+	once sync.Once
+}
+
+// choose makes the log's end the stop sequence, once, and returns that, or zero if the server
+// did not say where the end is. Reading pauses first, so no partition can have passed it.
+func (s *stopSequence) choose(ctx context.Context, r *logReader) uint64 {
+	s.once.Do(func() {
+		s.seq.Store(0)
+		if info, err := r.describe(ctx); err == nil {
+			s.seq.Store(info.State.LastSeq)
+		} else {
+			s.seq.Store(noLimit)
+		}
+	})
+	if seq := s.seq.Load(); seq != noLimit {
+		return seq
+	}
+	return 0
+}
+
+// stopSequences holds a worker's stopSequence for each stage.
+type stopSequences struct {
+	mu      sync.Mutex
+	byStage map[string]*stopSequence
+}
+
+// of returns the one for a partition that starts now. One that has been chosen belongs to an earlier drain, and is replaced.
+func (s *stopSequences) of(stage string) *stopSequence {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stop := s.byStage[stage]; stop == nil || stop.seq.Load() != noLimit {
+		s.byStage[stage] = &stopSequence{}
+		s.byStage[stage].seq.Store(noLimit)
+	}
+	return s.byStage[stage]
+}

@@ -1,0 +1,195 @@
+package durable
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+)
+
+const (
+	headerBatchID     = "Nats-Batch-Id"
+	headerBatchNumber = "Nats-Batch-Sequence"
+	headerBatchCommit = "Nats-Batch-Commit"
+
+	batchIDBytes = 13 // 65 random bits; it is stored with every message
+	// batchHeaderBytes is the most that the headers of a batch add to a message.
+	batchHeaderBytes = len("NATS/1.0\r\n\r\n"+headerBatchID+": \r\n"+headerBatchNumber+": 1000\r\n") + batchIDBytes
+
+	maxBatchMessages = 999 // the server's bound, less the commit
+	maxBatchBytes    = 4 << 20
+)
+
+// guardedMsg is a message that the server stores only if the latest on its subject is still the one at expectedSeq.
+type guardedMsg struct {
+	subject     string
+	expectedSeq uint64 // zero expects none
+	// After a lost answer, a writer knows its own message by data. So two writers
+	// under one guard must send different data, unless either write would do.
+	data []byte
+}
+
+// batchWriter stores atomic batches in the log, each at most once. It is the only writer of commits.
+type batchWriter struct {
+	conn     *bus.Conn
+	api      *client
+	reader   *logReader
+	maxBytes int64 // storage.max_bytes; zero for no limit
+
+	// makeRoom returns once a batch that the full stream has been refusing is worth another try.
+	makeRoom func(ctx context.Context, refusedFor time.Duration) error
+}
+
+// maxPayload returns the most that a message of a batch may count toward the server's max_payload.
+func (w *batchWriter) maxPayload() int { return w.conn.MaxPayload() - batchHeaderBytes }
+
+// fits reports whether one batch can hold so much. A small stream gets small batches, so that some fit in its reserve.
+func (w *batchWriter) fits(messages, bytes int) bool {
+	return messages <= maxBatchMessages && bytes <= maxBatchBytes && (w.maxBytes == 0 || int64(bytes) <= w.maxBytes/16)
+}
+
+// replaceCommits stores some commits in the place of those that they were read from, all or none.
+func (w *batchWriter) replaceCommits(ctx context.Context, commits []storedCommit) error {
+	if len(commits) == 0 {
+		return nil
+	}
+	var guarded []guardedMsg
+	for i := range commits {
+		guarded = append(guarded, commits[i].message(w.reader.pipeline))
+	}
+	_, err := w.write(ctx, &batch{}, guarded...)
+	return err
+}
+
+// write stores a batch and then some guarded messages, all or none and at most once, and returns the sequence of the last.
+// It outlasts any outage. It fails with ErrSuperseded if another writer was first, and with errGuardGone if the stream has lost a guard's message.
+func (w *batchWriter) write(ctx context.Context, b *batch, guarded ...guardedMsg) (seq uint64, err error) {
+	final := guarded[len(guarded)-1]
+	var refusedSince time.Time
+	for timeout := 2 * jsapi.FirstTimeout; ; timeout = jsapi.NextTimeout(timeout, err) {
+		if seq, err = w.send(ctx, b, guarded, timeout); err == nil {
+			return seq, nil
+		}
+		if errors.Is(err, nats.ErrMaxPayload) {
+			return 0, fmt.Errorf("the server's max_payload has fallen to %d bytes; start the worker again", w.conn.MaxPayload())
+		}
+		data, latest, readErr := w.reader.last(ctx, final.subject, final.expectedSeq > 0)
+		if readErr != nil {
+			return 0, readErr
+		}
+		failed := failedWrite{err: err, guards: len(guarded), expectedSeq: final.expectedSeq, latestSeq: latest, sameData: bytes.Equal(data, final.data)}
+		switch {
+		case !isRefusal(err):
+			refusedSince = time.Time{}
+		case refusedSince.IsZero():
+			refusedSince = time.Now()
+		default:
+			failed.refusedFor = time.Since(refusedSince)
+		}
+		var fatal error
+		switch failed.decide() {
+		case alreadyStored:
+			return latest, nil
+		case guardGone:
+			fatal = errGuardGone
+		case superseded:
+			fatal = ErrSuperseded
+		case giveUp:
+			fatal = keepsRefusing(w.reader.stream, err)
+		case makeRoom:
+			fatal = w.makeRoom(ctx, failed.refusedFor)
+		case resend:
+			w.api.warnings.Warn("a commit was not stored; sending it again", "cause", err)
+			fatal = jsapi.Sleep(ctx, jsapi.RetryDelay+failed.refusedFor/4) // back off, since core subscribers see each try
+		}
+		if fatal != nil {
+			return 0, fatal
+		}
+	}
+}
+
+func keepsRefusing(stream string, refusal error) error {
+	advice := limitsAdvice
+	if jsapi.Code(refusal) == jsapi.CodeBatchIncomplete {
+		advice = "its subjects may have been edited, or a mapping may take a result elsewhere; a new start sets the subjects again"
+	}
+	return fmt.Errorf("stream %s keeps refusing a commit (%w); nothing is lost: %s", stream, refusal, advice)
+}
+
+// send makes one try. nats.go copies a message before it returns, so one nats.Msg serves for the whole batch.
+func (w *batchWriter) send(ctx context.Context, b *batch, guarded []guardedMsg, timeout time.Duration) (seq uint64, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var values [8]string
+	id, number := []string{rand.Text()[:batchIDBytes]}, []string{""}
+	m, digits, sent := nats.Msg{Header: nats.Header{}}, make([]byte, 0, 4), 0
+	beginMessage := func() {
+		clear(m.Header)
+		if sent++; b.len()+len(guarded) > 1 { // a lone message goes plain, since a batch costs the server a file of its own
+			number[0] = unsafeString(strconv.AppendInt(digits, int64(sent), 10))
+			m.Header[headerBatchID], m.Header[headerBatchNumber] = id, number
+		}
+	}
+	start, ends := 0, b.ends
+	nextField := func() (text []byte) {
+		text, start, ends = b.text[start:ends[0]], ends[0], ends[1:]
+		return text
+	}
+	for _, headers := range b.headers {
+		beginMessage()
+		m.Subject = unsafeString(nextField())
+		for i := range headers {
+			name := unsafeString(nextField())
+			values[i] = unsafeString(nextField())
+			m.Header[name] = values[i : i+1]
+		}
+		m.Data = nextField()
+		if err := w.conn.Publish(ctx, &m); err != nil {
+			return 0, err
+		}
+	}
+	for i, g := range guarded {
+		beginMessage()
+		m.Subject, m.Data = g.subject, g.data
+		m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(g.expectedSeq, 10))
+		if i == len(guarded)-1 {
+			break
+		}
+		if err := w.conn.Publish(ctx, &m); err != nil {
+			return 0, err
+		}
+	}
+	if sent > 1 {
+		m.Header.Set(headerBatchCommit, "1")
+	}
+	return w.sendLast(ctx, &m)
+}
+
+// sendLast sends the message that ends a batch, and waits for the stream's acknowledgement.
+func (w *batchWriter) sendLast(ctx context.Context, m *nats.Msg) (seq uint64, _ error) {
+	answer, err := w.api.Conn().RequestMsgWithContext(ctx, m)
+	if err != nil {
+		return 0, err
+	}
+	var ack struct {
+		jetstream.PubAck
+		Error *jetstream.APIError `json:"error"`
+	}
+	switch err := json.Unmarshal(answer.Data, &ack); {
+	case ack.Error != nil:
+		return 0, ack.Error
+	case err != nil || ack.Stream != w.reader.stream || ack.Sequence == 0:
+		return 0, fmt.Errorf("the answer %.80q is not the stream's", answer.Data)
+	}
+	return ack.Sequence, nil
+}
