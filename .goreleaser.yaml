@@ -31,7 +31,7 @@ archives:
   - allow_different_binary_count: true
     formats: [tar.gz]
     format_overrides: [{goos: windows, formats: [zip]}]
-    files: [LICENSE, README.md*, docs/*.md, config/pipeline.schema.json]
+    files: [LICENSE, README.md*, CHANGELOG.md, CONTRIBUTING.md, docs/**/*, config/pipeline.schema.json]
 
 release:
   draft: true

@@ -12,7 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
-// requestTimeout bounds all that an executor is asked but running a function. It is for a wedged driver.
+// requestTimeout bounds every request but running a function. It is for a wedged driver.
 const requestTimeout = 2 * time.Minute
 
 // Options are an accelerator's settings.
@@ -41,7 +41,7 @@ type Accelerator struct {
 	loaded  map[*Function]uint64    // the executor's name for each; only jobs use it
 }
 
-// session is one executor's life.
+// session is one executor process. A full reset replaces it.
 type session struct {
 	*accel.Executor
 	handle Handle
@@ -73,21 +73,21 @@ func Open(ctx context.Context, device string, options Options) (*Accelerator, er
 		cache: options.Cache, loaded: map[*Function]uint64{},
 	}
 	if err := a.start(ctx); err != nil {
-		return nil, a.named(err)
+		return nil, a.wrap(err)
 	}
 	a.memory, a.monitor, a.queue = newMemory(a, cmp.Or(options.MemoryLimit, backend.MemoryBytes)), newMonitor(at), newQueue()
 	a.close = sync.OnceFunc(func() {
 		a.queue.end(fmt.Errorf("the accelerator is %w", ErrClosed))
 		<-a.queue.ended
 		a.session.Load().close()
-		a.memory.forget(ErrClosed)
+		a.memory.markFreed(ErrClosed)
 		_ = a.monitor.Close() // it cannot fail
 	})
 	return a, nil
 }
 
 func (a *Accelerator) start(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, accel.ErrSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, requestTimeout, accel.ErrNoAnswer)
 	defer cancel()
 	e, err := a.backend.Start(ctx, a.cache.store)
 	if err != nil {
@@ -129,7 +129,7 @@ func (a *Accelerator) Memory() *Memory { return a.memory }
 // Synchronize waits for all the work that was asked for before it.
 // It returns the first failure of a [Function.Launch] since the last Synchronize or Reset.
 func (a *Accelerator) Synchronize(ctx context.Context) error {
-	return a.named(a.queue.do(ctx, func(*job) error { return cmp.Or(a.queue.takeUnreported(), a.unusable()) }))
+	return a.wrap(a.queue.do(ctx, func(*job) error { return cmp.Or(a.queue.takeUnreported(), a.unusable()) }))
 }
 
 // Close ends the executor, which frees all its memory. Work that waits or runs fails with [ErrClosed],
@@ -147,22 +147,22 @@ func (a *Accelerator) unusable() error {
 	if err := s.lost.Load(); err != nil {
 		return *err
 	}
-	if death := s.Ended(); death != nil {
-		return lost(death)
+	if exitErr := s.Ended(); exitErr != nil {
+		return lost(exitErr)
 	}
 	return nil
 }
 
 func lost(cause error) error { return fmt.Errorf("%w; %w", cause, ErrLost) }
 
-// request is for jobs. It gives an operation its usual time.
+// request is call with the usual timeout.
 func (a *Accelerator) request(j *job, op accel.Op, m accel.Message) (accel.Message, error) {
-	ctx, cancel := context.WithTimeoutCause(j.era.ctx, requestTimeout, accel.ErrSilent)
+	ctx, cancel := context.WithTimeoutCause(j.epoch.ctx, requestTimeout, accel.ErrNoAnswer)
 	defer cancel()
 	return a.call(ctx, op, m)
 }
 
-// call is for jobs. The end of ctx ends the executor.
+// call sends a request to the executor, which the end of ctx kills. Only a job may call it.
 func (a *Accelerator) call(ctx context.Context, op accel.Op, m accel.Message) (accel.Message, error) {
 	if err := a.unusable(); err != nil {
 		return accel.Message{}, err
@@ -177,8 +177,8 @@ func (a *Accelerator) call(ctx context.Context, op accel.Op, m accel.Message) (a
 	return reply, lost(err)
 }
 
-// named says whose error it is.
-func (a *Accelerator) named(err error) error {
+// wrap prefixes an error with the accelerator's name.
+func (a *Accelerator) wrap(err error) error {
 	if err == nil {
 		return nil
 	}

@@ -53,8 +53,8 @@ func newArgument[T any](f form, values []T) argument {
 
 func (a argument) argument() argument { return a }
 
-// suits says why an argument cannot be passed for a parameter, on an accelerator.
-func (a argument) suits(p accel.Parameter, on *Accelerator) error {
+// checkAgainst says why an argument cannot be passed for a parameter, on an accelerator.
+func (a argument) checkAgainst(p accel.Parameter, on *Accelerator) error {
 	switch {
 	case a.err != nil:
 		return a.err
@@ -93,7 +93,7 @@ func (f *Function) bind(byIndex []Arg, byName map[string]Arg) ([]argument, error
 			return nil, fmt.Errorf("%s is missing: it takes %v", f.label(i), f.parameters[i])
 		}
 		arguments[i] = arg.argument()
-		if err := arguments[i].suits(f.parameters[i], f.owner); err != nil {
+		if err := arguments[i].checkAgainst(f.parameters[i], f.owner); err != nil {
 			return nil, fmt.Errorf("%s: %w", f.label(i), err)
 		}
 	}

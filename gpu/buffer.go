@@ -40,7 +40,7 @@ func Alloc[T any](ctx context.Context, m *Memory, n int) (*Buffer[T], error) {
 		b.allocation, err = m.allocate(j, b.bytes)
 		return err
 	}); err != nil {
-		return nil, m.owner.named(err)
+		return nil, m.owner.wrap(err)
 	}
 	return b, nil
 }
@@ -84,9 +84,9 @@ func (b *Buffer[T]) transfer(ctx context.Context, op accel.Op, values []T) error
 		return fmt.Errorf("the slice has %d values, and the buffer only %d", len(values), b.Len())
 	}
 	a := b.memory.owner
-	return a.named(a.queue.do(ctx, func(j *job) error {
-		if b.allocation.gone != nil {
-			return b.allocation.gone
+	return a.wrap(a.queue.do(ctx, func(j *job) error {
+		if b.allocation.freed != nil {
+			return b.allocation.freed
 		}
 		moved, err := b.memory.transfer(j, op, b.at(), bytesOf(values))
 		a.history.addCopy(op, moved)
@@ -105,8 +105,8 @@ func (b *Buffer[T]) CopyTo(ctx context.Context, to *Buffer[T]) error {
 		return errors.New("the buffers overlap: copy by way of a third")
 	}
 	a := b.memory.owner
-	return a.named(a.queue.do(ctx, func(j *job) error {
-		if err := cmp.Or(b.allocation.gone, to.allocation.gone); err != nil || b.bytes == 0 {
+	return a.wrap(a.queue.do(ctx, func(j *job) error {
+		if err := cmp.Or(b.allocation.freed, to.allocation.freed); err != nil || b.bytes == 0 {
 			return err
 		}
 		_, err := a.request(j, accel.Copy, accel.Message{A: to.at(), B: b.bytes, C: b.at()})
@@ -121,8 +121,8 @@ func (b *Buffer[T]) Free() error {
 
 // release runs a job that gives something up, which a closed accelerator has done already.
 func (a *Accelerator) release(work func(*job) error) error {
-	if err := a.queue.insist(context.Background(), work); !errors.Is(err, ErrClosed) {
-		return a.named(err)
+	if err := a.queue.doDespiteResets(context.Background(), work); !errors.Is(err, ErrClosed) {
+		return a.wrap(err)
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func handWritten(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
 	energy := must(must(lang.Load("energy.go", energyGo)).Bind("energy", lang.Stateful((*byhand.Energy).OnFrame)))
-	k := conformance.AddFed(t, g, energy, conformance.Bytes(byhand.Energy{Above: 1e10}))
+	k := conformance.AddWithSources(t, g, energy, conformance.Bytes(byhand.Energy{Above: 1e10}))
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 10, "energy.cu", energyCUDA
 
 	cells := []float32{1, 2, 3, 4, 5, 6, 7, 8}

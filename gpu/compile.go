@@ -89,7 +89,7 @@ var (
 	entryPoint = regexp.MustCompile(`^(?:[A-Za-z_]\w*::)*[A-Za-z_]\w*(?:<[\w:<>, *-]*>)?$`)
 	macroName  = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	// What would let a macro's value run on into the lines after it.
-	spillsOver = regexp.MustCompile(`[\r\n\x00]|\\\s*$|/\*`)
+	escapesLine = regexp.MustCompile(`[\r\n\x00]|\\\s*$|/\*`)
 )
 
 // Validate says what is wrong with a definition, as far as that shows without a compiler.
@@ -126,7 +126,7 @@ func prepare(d Definition, options CompileOptions) (name string, s accel.Source,
 		value := options.Defines[macro]
 		if !macroName.MatchString(macro) {
 			err = errors.Join(err, fmt.Errorf("the define %q is not a C++ identifier", macro))
-		} else if spillsOver.MatchString(value) {
+		} else if escapesLine.MatchString(value) {
 			err = errors.Join(err, fmt.Errorf("the define %s is %q: write it as one line, with no comment or last backslash", macro, value))
 		}
 		s.Defines = append(s.Defines, macro+" "+value)
@@ -152,7 +152,7 @@ func (a *Accelerator) Compile(ctx context.Context, d Definition, options Compile
 
 func (a *Accelerator) compile(ctx context.Context, name string, s accel.Source) (*Function, error) {
 	if err := a.unusable(); err != nil {
-		return nil, a.named(err)
+		return nil, a.wrap(err)
 	}
 	began := time.Now()
 	module, found, err := a.backend.Compile(ctx, a.cache.store, s)
@@ -163,14 +163,14 @@ func (a *Accelerator) compile(ctx context.Context, name string, s accel.Source) 
 		}
 		return nil, refusal
 	} else if err != nil {
-		return nil, a.named(fmt.Errorf("compiling function %s: %w", name, err))
+		return nil, a.wrap(fmt.Errorf("compiling function %s: %w", name, err))
 	}
 	f := &Function{owner: a, name: name, source: s, module: module, compilation: Compilation{
 		Compiler: a.device.Compiler, Architecture: a.device.Architecture, Optimization: O0 + Optimization(s.Level), Debug: s.Debug,
 		Log: module.Log, CodeBytes: len(module.Image), Cached: found, Time: time.Since(began),
 	}}
 	if err := a.queue.do(ctx, f.describe); err != nil {
-		return nil, f.named(err)
+		return nil, f.wrap(err)
 	}
 	return f, nil
 }

@@ -13,18 +13,18 @@ type Estimate struct {
 	Runs int
 }
 
-const estimatedFrom = 32
+const maxMeasurements = 32
 
 // measurement is one batch.
 type measurement struct{ bytes, nanoseconds float64 }
 
-func guess(bytes float64) float64 { return 100_000 + bytes }
+func defaultEstimate(bytes float64) float64 { return 100_000 + bytes }
 
 // estimate fits a line by medians, as Theil and Sen do, so that a stalled run hardly moves it.
 // Batches that are all of about one size show no slope, and then they only scale the guess.
 func estimate(measured []measurement, bytes float64) Estimate {
 	if len(measured) == 0 {
-		return Estimate{Time: time.Duration(guess(bytes))}
+		return Estimate{Time: time.Duration(defaultEstimate(bytes))}
 	}
 	var slopes, values []float64
 	for _, a := range measured {
@@ -36,9 +36,9 @@ func estimate(measured []measurement, bytes float64) Estimate {
 	}
 	if slopes == nil {
 		for _, m := range measured {
-			values = append(values, m.nanoseconds/guess(m.bytes))
+			values = append(values, m.nanoseconds/defaultEstimate(m.bytes))
 		}
-		return Estimate{time.Duration(median(values) * guess(bytes)), len(measured)}
+		return Estimate{time.Duration(median(values) * defaultEstimate(bytes)), len(measured)}
 	}
 	slope := max(median(slopes), 0)
 	for _, m := range measured {

@@ -12,7 +12,7 @@ import (
 // Dim is a size in three dimensions, in which zero stands for one.
 type Dim struct{ X, Y, Z int }
 
-func (d Dim) whole() Dim { return Dim{cmp.Or(d.X, 1), cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
+func (d Dim) withDefaults() Dim { return Dim{cmp.Or(d.X, 1), cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
 
 func (d Dim) within(most Dim) bool {
 	return min(d.X, d.Y, d.Z) > 0 && d.X <= most.X && d.Y <= most.Y && d.Z <= most.Z
@@ -86,9 +86,9 @@ type Timing struct {
 }
 
 // NewExecution returns an execution with its id, time, names and compilation filled in.
-func (f *Function) NewExecution() Execution { return f.identify(Execution{}) }
+func (f *Function) NewExecution() Execution { return f.withIdentity(Execution{}) }
 
-func (f *Function) identify(e Execution) Execution {
+func (f *Function) withIdentity(e Execution) Execution {
 	if e.ID == "" {
 		e.ID = rand.Text()[:12]
 	}
@@ -101,8 +101,8 @@ func (f *Function) identify(e Execution) Execution {
 
 // plan checks an execution and fills in its defaults.
 func (f *Function) plan(ctx context.Context, e Execution) (*run, error) {
-	if err := f.admit(e); err != nil {
-		return nil, f.named(err)
+	if err := f.validate(e); err != nil {
+		return nil, f.wrap(err)
 	}
 	f, err := f.at(ctx, e.Optimization)
 	if err != nil {
@@ -110,7 +110,7 @@ func (f *Function) plan(ctx context.Context, e Execution) (*run, error) {
 	}
 	arguments, err := f.bind(e.Args, e.Params)
 	if err != nil {
-		return nil, f.named(err)
+		return nil, f.wrap(err)
 	}
 	longest := 0
 	for _, a := range arguments {
@@ -119,13 +119,13 @@ func (f *Function) plan(ctx context.Context, e Execution) (*run, error) {
 		}
 	}
 	if e.Grid, e.Block, err = f.shape(e.Grid, e.Block, longest); err != nil {
-		return nil, f.named(err)
+		return nil, f.wrap(err)
 	}
 	e.Timeout, e.Optimization = cmp.Or(e.Timeout, 30*time.Second), f.compilation.Optimization
-	return &run{function: f, arguments: arguments, queuedAt: time.Now(), result: Result{Execution: f.identify(e)}}, nil
+	return &run{function: f, arguments: arguments, queuedAt: time.Now(), result: Result{Execution: f.withIdentity(e)}}, nil
 }
 
-func (f *Function) admit(e Execution) error {
+func (f *Function) validate(e Execution) error {
 	switch {
 	case e.Kernel != "" && e.Kernel != f.name:
 		return fmt.Errorf("the execution is for %s", e.Kernel)
@@ -146,7 +146,7 @@ func (f *Function) shape(grid, block Dim, values int) (Dim, Dim, error) {
 	if block == (Dim{}) && values > 0 {
 		block.X = min(256, f.maxThreads)
 	}
-	if block = block.whole(); !block.within(maxBlock) || block.count() > f.maxThreads {
+	if block = block.withDefaults(); !block.within(maxBlock) || block.count() > f.maxThreads {
 		return grid, block, fmt.Errorf("the block is %v, and must be within %v and have at most %d threads", block, maxBlock, f.maxThreads)
 	}
 	if grid == (Dim{}) {
@@ -155,7 +155,7 @@ func (f *Function) shape(grid, block Dim, values int) (Dim, Dim, error) {
 		}
 		grid.X = (values + block.count() - 1) / block.count()
 	}
-	if grid = grid.whole(); !grid.within(maxGrid) {
+	if grid = grid.withDefaults(); !grid.within(maxGrid) {
 		return grid, block, fmt.Errorf("the grid is %v, and must be within %v", grid, maxGrid)
 	}
 	return grid, block, nil

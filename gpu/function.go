@@ -43,7 +43,7 @@ func (f *Function) Run(ctx context.Context, e Execution) (Result, error) {
 		return Result{}, err
 	}
 	if err := f.owner.queue.do(ctx, r.perform); err != nil {
-		return Result{}, f.owner.named(err)
+		return Result{}, f.owner.wrap(err)
 	}
 	return r.result, nil
 }
@@ -55,7 +55,7 @@ func (f *Function) Launch(ctx context.Context, e Execution) error {
 	if err != nil {
 		return err
 	}
-	return f.owner.named(f.owner.queue.post(ctx, r.perform))
+	return f.owner.wrap(f.owner.queue.enqueue(ctx, r.perform))
 }
 
 // Close unloads the function, once earlier work is done.
@@ -80,7 +80,7 @@ func (f *Function) at(ctx context.Context, level Optimization) (*Function, error
 	f.mu.Unlock()
 	switch {
 	case closing:
-		return nil, f.named(errFunctionClosed)
+		return nil, f.wrap(errFunctionClosed)
 	case level == 0 || level == f.compilation.Optimization:
 		return f, nil
 	case variant != nil:
@@ -92,14 +92,14 @@ func (f *Function) at(ctx context.Context, level Optimization) (*Function, error
 	if err != nil {
 		return nil, err
 	}
-	if !f.adopt(variant) {
+	if !f.keep(variant) {
 		_ = variant.Close() // it never ran
 	}
 	return f.at(ctx, level)
 }
 
-// adopt reports false if another caller was first, or the function was closed meanwhile.
-func (f *Function) adopt(variant *Function) bool {
+// keep stores a variant. It reports false if another caller was first, or the function was closed meanwhile.
+func (f *Function) keep(variant *Function) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closing || f.variants[variant.compilation.Optimization] != nil {
@@ -112,11 +112,11 @@ func (f *Function) adopt(variant *Function) bool {
 	return true
 }
 
-func (f *Function) named(err error) error {
-	return f.owner.named(fmt.Errorf("function %s: %w", f.name, err))
+func (f *Function) wrap(err error) error {
+	return f.owner.wrap(fmt.Errorf("function %s: %w", f.name, err))
 }
 
-// The rest of this file is for jobs.
+// Only jobs of the accelerator's queue may call the rest of this file.
 
 // describe loads a new function, to learn what it takes.
 func (f *Function) describe(j *job) error {

@@ -67,7 +67,7 @@ func weighings(t *testing.T, copies int) []executor.Stage {
 	}
 	job := func(name string, tables ...*table.Table) executor.Stage {
 		g, file := &executor.Graph{}, must(lang.Load("teams.go", teamsSource))
-		k := conformance.AddFed(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
+		k := conformance.AddWithSources(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
 		k.MaxKeys, k.Tables = 100, tables
 		g.Code = must(cppgen.Graph(g))
 		return executor.Stage{Name: name, Graph: g, Copies: copies}

@@ -111,7 +111,7 @@ func (r Readings) findings() (found []finding) {
 // assess judges readings, or their failure, together with what else is known.
 func assess(device string, r Readings, failure error, others ...finding) Health {
 	h := Health{Device: device, Time: time.Now(), Status: Unknown, Readings: r}
-	if errors.Is(failure, accel.ErrCardLost) {
+	if errors.Is(failure, accel.ErrDeviceLost) {
 		others = append(others, finding{100, "it has fallen off the bus, or needs a reset by nvidia-smi"})
 	}
 	points, found := 100, append(r.findings(), others...)

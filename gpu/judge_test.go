@@ -59,7 +59,7 @@ func TestAProfileIsWorkedOutFromItsSamples(t *testing.T) {
 	}
 	for want, bytes := range map[Bottleneck]int64{TransferBound: 1 << 20, OverheadBound: 4} {
 		p := profile([]sample{{began: start, ran: true, queued: time.Second, elapsed: 10 * ms, function: ms, down: traffic{bytes, 8 * ms}}}, start.Add(time.Second))
-		if p.Bottleneck != want || p.LatencyTrend != "" || p.Advice[0] != remedies[want] || !strings.Contains(p.Advice[1], "wait longer") {
+		if p.Bottleneck != want || p.LatencyTrend != "" || p.Advice[0] != adviceFor[want] || !strings.Contains(p.Advice[1], "wait longer") {
 			t.Errorf("copying %d bytes gave %+v", bytes, p)
 		}
 	}

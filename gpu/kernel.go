@@ -62,10 +62,10 @@ func NewKernel[In, Out any](a *Accelerator, config KernelConfig[In, Out]) (*Kern
 	config.Execution.Args, config.Execution.Params = slices.Clone(config.Execution.Args), maps.Clone(config.Execution.Params)
 	k := &Kernel[In, Out]{owner: a, config: config}
 	if err := accel.CheckPlain(config.Input.wire); err != nil {
-		return nil, k.named(fmt.Errorf("%w, or ConvertInput to such a type", err))
+		return nil, k.wrap(fmt.Errorf("%w, or ConvertInput to such a type", err))
 	}
 	if err := accel.CheckPlain(config.Output.wire); err != nil {
-		return nil, k.named(fmt.Errorf("%w, or ConvertOutput from such a type", err))
+		return nil, k.wrap(fmt.Errorf("%w, or ConvertOutput from such a type", err))
 	}
 	return k, nil
 }
@@ -103,11 +103,11 @@ func (k *Kernel[In, Out]) copied(n int) float64 {
 // The first run does that if Init has not, and later calls do nothing.
 func (k *Kernel[In, Out]) Init(ctx context.Context) error {
 	_, err := k.initialised(ctx)
-	return k.named(err)
+	return k.wrap(err)
 }
 
 func (k *Kernel[In, Out]) initialised(ctx context.Context) (*Function, error) {
-	if f, err := k.adopt(nil); f != nil || err != nil {
+	if f, err := k.keep(nil); f != nil || err != nil {
 		return f, err
 	}
 	f, err := k.owner.Compile(ctx, k.config.Definition, k.config.Options)
@@ -117,15 +117,15 @@ func (k *Kernel[In, Out]) initialised(ctx context.Context) (*Function, error) {
 	if err := k.check(ctx, f); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	kept, err := k.adopt(f)
+	kept, err := k.keep(f)
 	if kept != f {
 		_ = f.Close() // another caller was first, and it never ran
 	}
 	return kept, err
 }
 
-// adopt returns the kernel's function, which is f unless it has one.
-func (k *Kernel[In, Out]) adopt(f *Function) (*Function, error) {
+// keep returns the kernel's function, which is f unless it has one.
+func (k *Kernel[In, Out]) keep(f *Function) (*Function, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.closed {
@@ -169,7 +169,7 @@ func (k *Kernel[In, Out]) execution(f *Function, in, out Arg, n int) (e Executio
 // It then runs any samples as a batch, which leaves buffers of that size ready and gives Estimate a measurement.
 func (k *Kernel[In, Out]) WarmUp(ctx context.Context, samples ...In) error {
 	if _, err := k.run(ctx, nil); err != nil {
-		return k.named(err)
+		return k.wrap(err)
 	}
 	_, err := k.ExecuteBatch(ctx, samples)
 	return err
@@ -178,7 +178,7 @@ func (k *Kernel[In, Out]) WarmUp(ctx context.Context, samples ...In) error {
 // Validate says why an input would be refused, by the configuration's Validate or by its converter.
 func (k *Kernel[In, Out]) Validate(input In) error {
 	_, _, err := k.encode([]In{input})
-	return k.named(err)
+	return k.wrap(err)
 }
 
 func (k *Kernel[In, Out]) encode(inputs []In) (arg Arg, failed int, err error) {
@@ -206,7 +206,7 @@ func (k *Kernel[In, Out]) ExecuteBatch(ctx context.Context, inputs []In) ([]Out,
 		return nil, k.Init(ctx)
 	}
 	outputs, err := k.run(ctx, inputs)
-	return outputs, k.named(err)
+	return outputs, k.wrap(err)
 }
 
 func (k *Kernel[In, Out]) run(ctx context.Context, inputs []In) ([]Out, error) {
@@ -239,7 +239,7 @@ func (k *Kernel[In, Out]) measure(n int, elapsed time.Duration) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if n > 0 {
-		k.measured = keepLast(k.measured, measurement{k.copied(n), float64(elapsed)}, estimatedFrom)
+		k.measured = keepLast(k.measured, measurement{k.copied(n), float64(elapsed)}, maxMeasurements)
 	}
 }
 
@@ -252,10 +252,10 @@ func (k *Kernel[In, Out]) Close() error {
 	if f == nil {
 		return nil
 	}
-	return k.named(f.Close())
+	return k.wrap(f.Close())
 }
 
-func (k *Kernel[In, Out]) named(err error) error {
+func (k *Kernel[In, Out]) wrap(err error) error {
 	if err == nil {
 		return nil
 	}

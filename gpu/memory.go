@@ -45,7 +45,7 @@ type MemoryUsage struct {
 // allocation is device memory. Only jobs use it.
 type allocation struct {
 	at, bytes uint64 // without the guards
-	gone      error  // why it is no longer there
+	freed     error  // why it is no longer there
 }
 
 func newMemory(owner *Accelerator, limit int64) *Memory {
@@ -66,9 +66,9 @@ func (m *Memory) account(change func(*MemoryUsage)) {
 	m.usage.Buffers, m.usage.PeakBytes = len(m.live), max(m.usage.PeakBytes, m.usage.Bytes+m.usage.PooledBytes)
 }
 
-// The rest of this file is for jobs.
+// Only jobs of the accelerator's queue may call the rest of this file.
 
-// allocate returns zeros.
+// allocate returns zeroed device memory. If there is no room, it empties the pool and tries again.
 func (m *Memory) allocate(j *job, bytes uint64) (*allocation, error) {
 	reply, err := accel.Message{}, ErrOutOfMemory
 	u := m.Usage()
@@ -96,13 +96,13 @@ func (m *Memory) free(j *job, b *allocation) error {
 	if !m.live[b] {
 		return nil
 	}
-	b.gone = ErrFreed
+	b.freed = ErrFreed
 	delete(m.live, b)
 	m.account(func(u *MemoryUsage) { u.Bytes -= int64(b.bytes) })
-	return m.giveBack(j, b)
+	return m.freeOnDevice(j, b)
 }
 
-func (m *Memory) giveBack(j *job, b *allocation) error {
+func (m *Memory) freeOnDevice(j *job, b *allocation) error {
 	if !m.owner.Available() {
 		return nil // it went with the executor
 	}
@@ -118,8 +118,8 @@ func (r Reuse) reserved(bytes uint64) uint64 {
 	return 1 << bits.Len64(bytes-1)
 }
 
-// borrow returns a temporary buffer, and whether an earlier call has used it.
-func (m *Memory) borrow(j *job, bytes uint64, reuse Reuse) (b *allocation, used bool, err error) {
+// takeTemporary returns a temporary buffer, and whether an earlier call has used it.
+func (m *Memory) takeTemporary(j *job, bytes uint64, reuse Reuse) (b *allocation, used bool, err error) {
 	reserved := reuse.reserved(bytes)
 	if i := slices.IndexFunc(m.pool, func(b *allocation) bool { return b.bytes == reserved }); i >= 0 && reuse != ReuseNone {
 		b = m.pool[i]
@@ -136,7 +136,7 @@ func (m *Memory) borrow(j *job, bytes uint64, reuse Reuse) (b *allocation, used 
 	return b, false, err
 }
 
-func (m *Memory) repay(j *job, b *allocation, reuse Reuse) error {
+func (m *Memory) returnTemporary(j *job, b *allocation, reuse Reuse) error {
 	if reuse == ReuseNone || b.bytes > maxPooledBytes {
 		return m.free(j, b)
 	}
@@ -151,25 +151,25 @@ func (m *Memory) shrinkPool(j *job, most int) (err error) {
 		b := m.pool[0]
 		m.pool = m.pool[1:]
 		m.account(func(u *MemoryUsage) { u.PooledBytes -= int64(b.bytes) })
-		err = m.giveBack(j, b)
+		err = m.freeOnDevice(j, b)
 	}
 	return err
 }
 
-// freeAll leaves it to forget to tell the buffers.
+// freeAll frees every allocation on the device. The caller must then call markFreed.
 func (m *Memory) freeAll(j *job) error {
 	for b := range m.live {
-		if err := m.giveBack(j, b); err != nil {
+		if err := m.freeOnDevice(j, b); err != nil {
 			return err
 		}
 	}
 	return m.shrinkPool(j, 0)
 }
 
-// forget is for memory that the device no longer has.
-func (m *Memory) forget(why error) {
+// markFreed makes every buffer fail with the given error, once the device no longer has their memory.
+func (m *Memory) markFreed(why error) {
 	for b := range m.live {
-		b.gone = why
+		b.freed = why
 	}
 	m.live, m.pool = map[*allocation]bool{}, nil
 	m.account(func(u *MemoryUsage) { u.Bytes, u.PooledBytes = 0, 0 })

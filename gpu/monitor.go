@@ -54,7 +54,7 @@ func (m *Monitor) Health(ctx context.Context) Health {
 	return assess(m.address.String(), r, err)
 }
 
-// readings lets a reading outlast its caller, or one who is always impatient would never see the child start.
+// readings lets a reading outlast its caller. Otherwise a caller with a short deadline would never see the child start.
 func (m *Monitor) readings(ctx context.Context) (Readings, error) {
 	select {
 	case result := <-m.flight.DoChan("", func() (any, error) { return m.read() }):
@@ -68,7 +68,7 @@ func (m *Monitor) readings(ctx context.Context) (Readings, error) {
 func (m *Monitor) read() (Readings, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	ctx, cancel := context.WithTimeoutCause(m.lifetime, sensorTimeout, accel.ErrSilent)
+	ctx, cancel := context.WithTimeoutCause(m.lifetime, sensorTimeout, accel.ErrNoAnswer)
 	defer cancel()
 	switch {
 	case ctx.Err() != nil:
@@ -76,7 +76,7 @@ func (m *Monitor) read() (Readings, error) {
 	case m.address.kind == CPU:
 		return m.host.read(), nil
 	case m.child != nil && m.child.Ended() != nil:
-		m.dismiss()
+		m.closeChild()
 	}
 	if m.child == nil && time.Since(m.failedAt) > sensorRetry {
 		if m.child, m.failure = accel.StartCUDA(ctx, m.address.ordinal); m.failure != nil {
@@ -86,10 +86,10 @@ func (m *Monitor) read() (Readings, error) {
 	if m.child == nil {
 		return Readings{}, m.failure
 	}
-	return accel.Ask[Readings](ctx, m.child, accel.Sense, nil)
+	return accel.Ask[Readings](ctx, m.child, accel.ReadSensors, nil)
 }
 
-func (m *Monitor) dismiss() {
+func (m *Monitor) closeChild() {
 	if m.child != nil {
 		m.child.Close()
 		m.child = nil
@@ -101,6 +101,6 @@ func (m *Monitor) Close() error {
 	m.end(errors.New("the monitor is closed"))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.dismiss()
+	m.closeChild()
 	return nil
 }

@@ -59,7 +59,7 @@ const (
 	OverheadBound Bottleneck = "overhead" // the fixed cost of each call
 )
 
-var remedies = map[Bottleneck]string{
+var adviceFor = map[Bottleneck]string{
 	ComputeBound:  "Most time is in functions: compile at O3, and give them enough threads to fill the device.",
 	TransferBound: "Most time is in copies: keep data in a Buffer between calls, or use narrower types.",
 	OverheadBound: "Most time is the fixed cost of calls: do more in each, as ExecuteBatch does.",
@@ -93,7 +93,7 @@ func profile(samples []sample, now time.Time) Profile {
 			p.Bottleneck = b
 		}
 	}
-	p.Advice = []string{remedies[p.Bottleneck]}
+	p.Advice = []string{adviceFor[p.Bottleneck]}
 	if runs := slices.DeleteFunc(samples, func(s sample) bool { return !s.ran }); len(runs) > 0 {
 		p.describeRuns(runs)
 	}

@@ -14,7 +14,7 @@ const maxQueued = 1024
 // queue runs jobs one at a time, in order, on one goroutine. That goroutine alone talks to the executor.
 type queue struct {
 	jobs     chan *job
-	era      atomic.Pointer[era]
+	epoch    atomic.Pointer[epoch]
 	lifetime context.Context
 	end      context.CancelCauseFunc
 	ended    chan struct{} // closed when no job runs or ever will
@@ -22,8 +22,8 @@ type queue struct {
 	unreported error // the first failure of a job that nobody waited for; only jobs use it
 }
 
-// era is the jobs between two resets that cancel.
-type era struct {
+// epoch groups the jobs between two resets that have Cancel set, so that such a reset can drop them all.
+type epoch struct {
 	ctx  context.Context // its end stops the job that is running, and with it the executor
 	stop context.CancelCauseFunc
 	over atomic.Bool // its jobs that have not started never will
@@ -33,31 +33,33 @@ type era struct {
 }
 
 type job struct {
-	ctx  context.Context // the caller's; its end spares the executor
-	era  *era
-	work func(*job) error
-	done chan error // nil if nobody waits
+	ctx   context.Context // the caller's; its end spares the executor
+	epoch *epoch
+	work  func(*job) error
+	done  chan error // nil if nobody waits
 
-	// presence is held while the job may touch its caller's memory. A caller whose ctx has ended takes it before leaving.
-	presence sync.Mutex
+	// callerMemory is held while the job may touch its caller's memory. A caller whose ctx has ended takes it before
+	// leaving.
+	callerMemory sync.Mutex
 }
 
 func newQueue() *queue {
 	q := &queue{jobs: make(chan *job, maxQueued), ended: make(chan struct{})}
 	q.lifetime, q.end = context.WithCancelCause(context.Background())
-	q.nextEra()
+	q.nextEpoch()
 	go q.serve()
 	return q
 }
 
-// nextEra returns the one before, whose waiting jobs are thereby dropped. The caller must stop it in the end.
-func (q *queue) nextEra() *era {
-	next := &era{}
+// nextEpoch starts an epoch and returns the previous one, whose waiting jobs are thereby dropped. The caller must stop it in
+// the end.
+func (q *queue) nextEpoch() *epoch {
+	next := &epoch{}
 	next.ctx, next.stop = context.WithCancelCause(q.lifetime)
-	last := q.era.Swap(next)
+	last := q.epoch.Swap(next)
 	if last != nil {
 		last.over.Store(true)
-		// Its reset may be more patient than the next one, which waits behind it.
+		// The earlier reset may have a longer timeout than the next one, which waits behind it.
 		release := context.AfterFunc(next.ctx, func() { last.stop(context.Cause(next.ctx)) })
 		context.AfterFunc(last.ctx, func() { release() })
 	}
@@ -76,15 +78,15 @@ func (q *queue) serve() {
 }
 
 func (q *queue) run(j *job) {
-	j.presence.Lock()
-	defer j.presence.Unlock()
+	j.callerMemory.Lock()
+	defer j.callerMemory.Unlock()
 	err := j.ctx.Err()
-	if err == nil && j.era.over.Load() {
+	if err == nil && j.epoch.over.Load() {
 		err = ErrCanceled
-		j.era.canceled.Add(1)
+		j.epoch.canceled.Add(1)
 	} else if err == nil {
 		if err = j.work(j); errors.Is(err, ErrCanceled) && errors.Is(err, ErrLost) {
-			j.era.interrupted.Store(true)
+			j.epoch.interrupted.Store(true)
 		}
 	}
 	if j.done != nil {
@@ -94,10 +96,11 @@ func (q *queue) run(j *job) {
 	}
 }
 
-// apart runs a wait that the caller need not sit out. After it, the job must leave the caller's memory alone if j.ctx has ended.
-func (j *job) apart(wait func()) {
-	j.presence.Unlock()
-	defer j.presence.Lock()
+// withoutCallerMemory runs a wait during which the caller may leave. After it, the job must not touch the caller's memory if
+// j.ctx has ended.
+func (j *job) withoutCallerMemory(wait func()) {
+	j.callerMemory.Unlock()
+	defer j.callerMemory.Lock()
 	wait()
 }
 
@@ -115,19 +118,19 @@ func (q *queue) add(ctx context.Context, j *job) error {
 	}
 }
 
-// post returns once work is queued.
-func (q *queue) post(ctx context.Context, work func(*job) error) error {
-	return q.add(ctx, &job{ctx: context.Background(), era: q.era.Load(), work: work})
+// enqueue returns once work is queued.
+func (q *queue) enqueue(ctx context.Context, work func(*job) error) error {
+	return q.add(ctx, &job{ctx: context.Background(), epoch: q.epoch.Load(), work: work})
 }
 
 // do returns once work is done, or will no longer touch what the caller gave it.
 func (q *queue) do(ctx context.Context, work func(*job) error) error {
-	return q.await(&job{ctx: ctx, era: q.era.Load(), work: work})
+	return q.await(&job{ctx: ctx, epoch: q.epoch.Load(), work: work})
 }
 
-// insist is do for work that no reset drops or stops.
-func (q *queue) insist(ctx context.Context, work func(*job) error) error {
-	return q.await(&job{ctx: ctx, era: &era{ctx: q.lifetime}, work: work})
+// doDespiteResets is do for work that no reset drops or stops.
+func (q *queue) doDespiteResets(ctx context.Context, work func(*job) error) error {
+	return q.await(&job{ctx: ctx, epoch: &epoch{ctx: q.lifetime}, work: work})
 }
 
 func (q *queue) await(j *job) error {
@@ -144,8 +147,8 @@ func (q *queue) await(j *job) error {
 	case <-q.ended:
 		err = context.Cause(q.lifetime)
 	}
-	j.presence.Lock()
-	defer j.presence.Unlock()
+	j.callerMemory.Lock()
+	defer j.callerMemory.Unlock()
 	select {
 	case err = <-j.done:
 	default:
@@ -153,7 +156,7 @@ func (q *queue) await(j *job) error {
 	return err
 }
 
-// takeUnreported is for jobs.
+// takeUnreported returns and clears the first failure that nobody waited for. Only a job may call it.
 func (q *queue) takeUnreported() (err error) {
 	err, q.unreported = q.unreported, nil
 	return err

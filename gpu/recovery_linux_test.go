@@ -27,7 +27,7 @@ const illegalAddress, endlessLoop = -1, -2
 func wreck(t *testing.T, value float64, cause string, end func(*executor.Instance)) {
 	t.Helper()
 	g := &executor.Graph{}
-	k := conformance.AddFed(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
+	k := conformance.AddWithSources(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 100, "wrecker.cu", wreckerCUDA
 	g.Code = must(cppgen.Graph(g))
 	site := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, Copies: 2}})

@@ -60,18 +60,18 @@ func (a *Accelerator) Reset(ctx context.Context, options ResetOptions) (ResetRes
 	began, timeout := time.Now(), cmp.Or(options.Timeout, 10*time.Second)
 	waiting, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	expire, canceled := giveUp, &era{}
+	expire, canceled := giveUp, &epoch{}
 	if options.Cancel {
-		canceled = a.queue.nextEra()
+		canceled = a.queue.nextEpoch()
 		if expire = func() { canceled.stop(ErrCanceled) }; options.Level == FullReset {
 			timeout = 0
 		}
 	}
 	timer := time.AfterFunc(timeout, expire)
 	result, started := ResetResult{Level: options.Level}, false
-	err := a.queue.insist(waiting, func(j *job) error {
+	err := a.queue.doDespiteResets(waiting, func(j *job) error {
 		if timer.Stop() && options.Cancel {
-			expire() // its jobs are over, so this only lets go of the era
+			expire() // its jobs are over, so this only frees the epoch's context
 		}
 		started = true
 		result.Canceled, result.Interrupted = int(canceled.canceled.Load()), canceled.interrupted.Load()
@@ -81,14 +81,14 @@ func (a *Accelerator) Reset(ctx context.Context, options ResetOptions) (ResetRes
 		if ctx.Err() == nil && waiting.Err() != nil {
 			err = fmt.Errorf("the reset %w after %v behind earlier work, and changed nothing: set Cancel to stop that work", ErrTimeout, timeout)
 		}
-		return ResetResult{}, a.named(err)
+		return ResetResult{}, a.wrap(err)
 	}
 	result.Elapsed = time.Since(began)
-	return result, a.named(err)
+	return result, a.wrap(err)
 }
 
 func (a *Accelerator) reset(ctx context.Context, j *job, result *ResetResult) error {
-	result.Failure = a.named(a.queue.takeUnreported())
+	result.Failure = a.wrap(a.queue.takeUnreported())
 	a.history.addReset()
 	functions, usage := len(a.loaded), a.memory.Usage()
 	if result.Level == FullReset || a.clear(j, result.Level) != nil {
@@ -100,7 +100,7 @@ func (a *Accelerator) reset(ctx context.Context, j *job, result *ResetResult) er
 	}
 	if result.Level >= HardReset {
 		result.Buffers, result.Bytes = usage.Buffers, usage.Bytes
-		a.memory.forget(fmt.Errorf("%w by a %v reset", ErrFreed, result.Level))
+		a.memory.markFreed(fmt.Errorf("%w by a %v reset", ErrFreed, result.Level))
 	}
 	if result.Level < FullReset {
 		return nil

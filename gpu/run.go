@@ -22,16 +22,16 @@ type run struct {
 	queuedAt  time.Time
 	result    Result
 
-	sample   sample
-	borrowed []*allocation
+	sample      sample
+	temporaries []*allocation
 }
 
 // perform is the run's job.
 func (r *run) perform(j *job) error {
 	a, e, began := r.function.owner, &r.result.Execution, time.Now()
 	err := r.steps(j)
-	for _, b := range r.borrowed {
-		err = cmp.Or(err, a.memory.repay(j, b, e.Reuse))
+	for _, b := range r.temporaries {
+		err = cmp.Or(err, a.memory.returnTemporary(j, b, e.Reuse))
 	}
 	s := &r.sample
 	s.began, s.queued, s.elapsed = began, began.Sub(r.queuedAt), time.Since(began)
@@ -66,7 +66,7 @@ func (r *run) steps(j *job) error {
 			return err
 		}
 	}
-	j.apart(func() { err = r.launch(j, handle, values) })
+	j.withoutCallerMemory(func() { err = r.launch(j, handle, values) })
 	if debug {
 		err = r.inspect(j, err)
 	}
@@ -82,14 +82,14 @@ func (r *run) place(j *job, arg *argument) (value []byte, err error) {
 	case byValue:
 		return arg.host, nil
 	case onDevice:
-		return binary.NativeEndian.AppendUint64(nil, arg.span.at()), arg.span.allocation.gone
+		return binary.NativeEndian.AppendUint64(nil, arg.span.at()), arg.span.allocation.freed
 	}
 	m, size := r.function.owner.memory, uint64(len(arg.host))
-	b, used, err := m.borrow(j, size, r.result.Execution.Reuse)
+	b, used, err := m.takeTemporary(j, size, r.result.Execution.Reuse)
 	if err != nil {
 		return nil, err
 	}
-	r.borrowed, arg.span = append(r.borrowed, b), span{m, b, 0, size}
+	r.temporaries, arg.span = append(r.temporaries, b), span{m, b, 0, size}
 	if arg.form&uploaded != 0 {
 		var moved traffic
 		moved, err = m.transfer(j, accel.Write, b.at, arg.host)
@@ -102,7 +102,7 @@ func (r *run) place(j *job, arg *argument) (value []byte, err error) {
 
 func (r *run) launch(j *job, handle uint64, values [][]byte) error {
 	e := &r.result.Execution
-	ctx, cancel := context.WithTimeoutCause(j.era.ctx, e.Timeout, overrunError(e.Timeout))
+	ctx, cancel := context.WithTimeoutCause(j.epoch.ctx, e.Timeout, overrunError(e.Timeout))
 	defer cancel()
 	request := accel.Message{A: handle, Payload: accel.Pack(e.Grid.words(), e.Block.words(), uint32(e.SharedBytes), values)}
 	if e.Profile {

@@ -23,7 +23,7 @@ func TestStockKernelsAreLeanOnADevice(t *testing.T) {
 				t.Fatal(err)
 			}
 			g := &executor.Graph{}
-			conformance.AddFed(t, g, def, nil)
+			conformance.AddWithSources(t, g, def, nil)
 			code, err := cppgen.Graph(g)
 			if err != nil {
 				t.Fatal(err)

@@ -17,8 +17,9 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/native"
 )
 
-func findCPU(ctx context.Context) Device {
-	d := Device{Card: Card{Architecture: runtime.GOARCH, Processors: runtime.NumCPU()}}
+// CPU describes this machine's processor.
+func CPU(ctx context.Context) Device {
+	d := Device{Info: Info{Architecture: runtime.GOARCH, Processors: runtime.NumCPU()}}
 	if proc, err := procfs.NewDefaultFS(); err == nil {
 		if cores, err := proc.CPUInfo(); err == nil && len(cores) > 0 {
 			d.Model = cores[0].ModelName

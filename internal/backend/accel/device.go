@@ -12,27 +12,24 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/buildcache"
 )
 
-// Device is a card, and unless it has a problem, the ways to use it.
+// Device is a GPU or the CPU. Its functions are set unless Info.Problem is.
 type Device struct {
-	Card
+	Info
 	// Start returns a new executor, which has yet to be asked to Open.
 	Start func(context.Context, *buildcache.Cache) (*Executor, error)
 
 	compile func(ctx context.Context, folder string, s Source) (Module, error)
 }
 
-// CPU describes this machine's processor.
-func CPU(ctx context.Context) Device { return findCPU(ctx) }
-
 // GPUs describes each CUDA device, or says why none can be listed. It opens no context.
 func GPUs(ctx context.Context) ([]Device, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, ErrSilent)
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*time.Minute, ErrNoAnswer)
 	defer cancel()
-	cards, err := askOnce[[]Card](ctx, 0, Describe, nil)
-	devices := make([]Device, len(cards))
-	for ordinal, card := range cards {
+	infos, err := askOnce[[]Info](ctx, 0, Describe, nil)
+	devices := make([]Device, len(infos))
+	for ordinal, info := range infos {
 		devices[ordinal] = Device{
-			Card:  card,
+			Info:  info,
 			Start: func(ctx context.Context, _ *buildcache.Cache) (*Executor, error) { return StartCUDA(ctx, ordinal) },
 			// The compiler has a process of its own, so that it waits for no function and can be cancelled at no loss.
 			compile: func(ctx context.Context, _ string, s Source) (Module, error) {
@@ -44,8 +41,8 @@ func GPUs(ctx context.Context) ([]Device, error) {
 	return devices, err
 }
 
-// ErrSilent is for a driver that is wedged.
-var ErrSilent = errors.New("the executor did not answer; for a GPU, see whether nvidia-smi does")
+// ErrNoAnswer is the cause of a request's timeout, as when the driver is wedged.
+var ErrNoAnswer = errors.New("the executor did not answer; for a GPU, see whether nvidia-smi does")
 
 func askOnce[Reply any](ctx context.Context, ordinal int, op Op, payload []byte) (reply Reply, err error) {
 	e, err := StartCUDA(ctx, ordinal)

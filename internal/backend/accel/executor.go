@@ -12,7 +12,7 @@ import (
 // The refusals that have a kind of reply of their own.
 var (
 	ErrOutOfMemory = errors.New("out of memory")
-	ErrCardLost    = errors.New("the driver has lost the GPU")
+	ErrDeviceLost  = errors.New("the driver has lost the GPU")
 )
 
 type process interface {
@@ -33,21 +33,21 @@ type Executor struct {
 
 // Call returns the child's reply. The end of ctx kills the child. After any error but a refusal, Ended is not nil.
 func (e *Executor) Call(ctx context.Context, op Op, m Message) (Message, error) {
-	spare := context.AfterFunc(ctx, e.Kill)
+	cancelKill := context.AfterFunc(ctx, e.Kill)
 	m.Kind = uint64(op)
 	_ = m.Send(e) // it fails only if the child is gone, and so then does Receive
 	reply, err := Receive(e)
-	if spared := spare(); !spared || err != nil {
-		death := e.process.Close()
-		return Message{}, cmp.Or(context.Cause(ctx), death, e.Ended())
+	if alive := cancelKill(); !alive || err != nil {
+		exitErr := e.process.Close()
+		return Message{}, cmp.Or(context.Cause(ctx), exitErr, e.Ended())
 	}
 	switch reply.Kind {
 	case Done:
 		return reply, nil
 	case OutOfMemory:
 		return Message{}, ErrOutOfMemory
-	case CardLost:
-		return Message{}, ErrCardLost
+	case DeviceLost:
+		return Message{}, ErrDeviceLost
 	}
 	return Message{}, errors.New(string(reply.Payload))
 }
@@ -73,6 +73,6 @@ func (e *Executor) Printed() string {
 
 // Close ends the child and frees the window. It may be called once.
 func (e *Executor) Close() {
-	_ = e.process.Close() // a call has reported any death that mattered
+	_ = e.process.Close() // Call has reported any exit that mattered
 	e.release()
 }

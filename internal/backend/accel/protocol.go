@@ -1,5 +1,5 @@
-// Package accel is the machinery of package gpu: the child process that runs a user's functions,
-// the talk with it, and the C++ that surrounds the user's source.
+// Package accel is the inside of package gpu: the child process that runs a user's functions, the protocol with it, and the
+// C++ that surrounds the user's source.
 //
 // The child is worker-cuda, or for the CPU runtime/executor.cc. It greets with a line of JSON, and
 // then answers each request in turn. A request that it can refuse does no harm. A fault is the
@@ -39,9 +39,9 @@ const (
 	Launch             // function A as the payload says, on the device's own timer if B is 1; gives the nanoseconds
 
 	// These need no context, and their payloads are JSON.
-	Describe // gives every Card
-	Sense    // gives the device's gpu.Readings
-	Compile  // takes a Source, and gives a Module
+	Describe    // gives every device's Info
+	ReadSensors // gives the device's gpu.Readings
+	Compile     // takes a Source, and gives a Module
 )
 
 // The kinds of reply. The payload of a refusal is its reason.
@@ -49,7 +49,7 @@ const (
 	Done uint64 = iota
 	Refused
 	OutOfMemory
-	CardLost
+	DeviceLost
 )
 
 // Message is a request or a reply. It travels as five words, the last being the payload's length, and the payload.
@@ -114,12 +114,12 @@ func Unpack(payload []byte) (shape Shape, offsets []uint32, err error) {
 	return shape, offsets, err
 }
 
-// Card describes a device, a CPU too.
-type Card struct {
+// Info describes a GPU or the CPU.
+type Info struct {
 	Model, Architecture, Compiler string
 	Processors                    int
 	MemoryBytes                   int64
-	Target                        []string // all that decides what the compiler makes of a source
+	Target                        []string // everything but the source that decides the compiler's output
 	Problem                       string   // why it cannot run functions
 }
 

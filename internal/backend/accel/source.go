@@ -3,27 +3,19 @@ package accel
 import (
 	"embed"
 	"fmt"
-	"io/fs"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/ringbus/ringbus/internal/backend/devicert"
 )
 
 //go:embed runtime
 var runtimeFiles embed.FS
 
-// runtimeTexts returns the runtime's files by name, in a map of the caller's own.
-func runtimeTexts() map[string]string {
-	texts := map[string]string{}
-	paths, _ := fs.Glob(runtimeFiles, "runtime/*") // embedded files cannot fail to be listed or read
-	for _, p := range paths {
-		text, _ := runtimeFiles.ReadFile(p)
-		texts[path.Base(p)] = string(text)
-	}
-	return texts
-}
+// runtimeTexts returns the runtime's files by name, in a map that the caller may change.
+func runtimeTexts() map[string]string { return devicert.ReadRuntime(runtimeFiles) }
 
 // runtimeKey stands for the runtime in the cache's keys. A map prints in the order of its keys.
 var runtimeKey = sync.OnceValue(func() string { return fmt.Sprint(runtimeTexts()) })

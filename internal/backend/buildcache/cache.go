@@ -102,10 +102,10 @@ func findDir(named string, create bool) (string, error) {
 	return prepare(dir)
 }
 
-// privateDir serves a user with no home. A fixed name would let another user plant a program in it.
+// privateDir is the cache's folder for a user with no home. A fixed name would let another user plant a program in it.
 var privateDir = sync.OnceValues(func() (string, error) { return os.MkdirTemp("", "ringbus-") })
 
-// Digest names a key.
+// Digest hashes a key into an entry's name.
 func Digest(key []string) string {
 	hash := sha256.New()
 	for _, part := range key {
@@ -125,7 +125,7 @@ func (c *Cache) Load(ctx context.Context, key []string, build func(folder string
 		return e, nil
 	}
 	// Keys share 256 locks, which therefore never need to be removed.
-	defer c.lock(ctx, name[:2], longestBuild)()
+	defer c.lock(ctx, name[:2], buildLockTimeout)()
 	if err := ctx.Err(); err != nil {
 		return Entry{}, err
 	}
@@ -152,7 +152,7 @@ func (c *Cache) find(name string) (Entry, bool) {
 	return e, true
 }
 
-// workFolder lies in the cache if it can. A cache that is read-only still serves what it has.
+// workFolder makes a folder to build in: in the cache if it can, so that a read-only cache still works.
 func (c *Cache) workFolder() (string, error) {
 	if !c.Off && os.MkdirAll(c.path(""), 0o700) == nil { // it may have been removed since New
 		if folder, err := os.MkdirTemp(c.path(""), workPrefix); err == nil {

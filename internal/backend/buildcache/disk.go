@@ -21,8 +21,8 @@ const (
 	entriesFolder, locksFolder = "kernels", "locks"
 	workPrefix                 = "build-"
 
-	// longestBuild is how long a key's lock is waited for. Its holder may be a stopped process.
-	longestBuild = 5 * time.Minute
+	// buildLockTimeout is how long a key's lock is waited for. Its holder may be a stopped process.
+	buildLockTimeout = 5 * time.Minute
 	// No build takes this long, so work of this age was left by a killed process.
 	abandonedAfter = 24 * time.Hour
 )
@@ -34,8 +34,8 @@ func (c *Cache) path(name string) string { return filepath.Join(c.Dir, entriesFo
 
 // lock waits for a lock that other processes respect, and that the holder's death frees.
 // It returns without one if it must, which costs only a repeated build or a lost count.
-func (c *Cache) lock(ctx context.Context, name string, patience time.Duration) (unlock func()) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *Cache) lock(ctx context.Context, name string, timeout time.Duration) (unlock func()) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	_ = os.MkdirAll(filepath.Join(c.Dir, locksFolder), 0o700)
 	file := flock.New(filepath.Join(c.Dir, locksFolder, name))

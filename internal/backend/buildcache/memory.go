@@ -5,16 +5,16 @@ import (
 	"sync"
 )
 
-// memory holds the entries that were used last, as many as fit.
+// memory is a least-recently-used cache of entries.
 type memory struct {
 	maxBytes int64
 
 	mu      sync.Mutex
-	entries []held // the latest last
+	entries []memoryEntry // the latest last
 	bytes   int64
 }
 
-type held struct {
+type memoryEntry struct {
 	name string
 	data []byte
 }
@@ -39,12 +39,12 @@ func (m *memory) put(name string, data []byte) {
 
 func (m *memory) add(name string, data []byte) {
 	if size := int64(len(data)); size > 0 && size <= m.maxBytes {
-		m.entries, m.bytes = append(m.entries, held{name, data}), m.bytes+size
+		m.entries, m.bytes = append(m.entries, memoryEntry{name, data}), m.bytes+size
 	}
 }
 
 func (m *memory) remove(name string) (data []byte) {
-	if i := slices.IndexFunc(m.entries, func(h held) bool { return h.name == name }); i >= 0 {
+	if i := slices.IndexFunc(m.entries, func(h memoryEntry) bool { return h.name == name }); i >= 0 {
 		data = m.entries[i].data
 		m.entries, m.bytes = slices.Delete(m.entries, i, i+1), m.bytes-int64(len(data))
 	}

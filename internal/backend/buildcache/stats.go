@@ -31,7 +31,7 @@ type Stats struct {
 
 const countersFile = "kernels.json"
 
-// count cannot fail a build: a folder that is read-only or full merely stops counting.
+// count adds to the counters. It never fails a build: a folder that is read-only or full merely stops counting.
 func (c *Cache) count(more Counters) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -46,7 +46,7 @@ func (c *Cache) count(more Counters) {
 	_ = c.replace(filepath.Join(c.Dir, countersFile), text, 0o600)
 }
 
-// stored counts from zero if the file is missing or damaged.
+// stored reads the counters' file. They are zero if it is missing or damaged.
 func (c *Cache) stored() (counters Counters) {
 	if text, err := os.ReadFile(filepath.Join(c.Dir, countersFile)); err != nil || json.Unmarshal(text, &counters) != nil {
 		return Counters{}

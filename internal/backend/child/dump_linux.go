@@ -61,7 +61,7 @@ func dumpProcess() {
 	var text strings.Builder
 	openConns.Lock()
 	for c := range openConns.set {
-		fmt.Fprintf(&text, "An open partition:\n%s\n", c.Layout.Cursors(c.Shared))
+		fmt.Fprintf(&text, "An open partition:\n%s\n", c.Layout.DumpCursors(c.Shared))
 	}
 	openConns.Unlock()
 	_ = pprof.Lookup("goroutine").WriteTo(&text, 2)
@@ -78,7 +78,7 @@ func (c *conn) dumpIfBehind() {
 	for i := range c.Layout.Plans {
 		if monitor := NewKernelMonitor(c.Layout, i); monitor.Behind(c.Shared) {
 			if file, err := os.OpenFile(dumpPath("stopped"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err == nil {
-				fmt.Fprintf(file, "A partition that was stopped at %s with work in flight:\n%s\n", time.Now().Format(time.TimeOnly), c.Layout.Cursors(c.Shared))
+				fmt.Fprintf(file, "A partition that was stopped at %s with work in flight:\n%s\n", time.Now().Format(time.TimeOnly), c.Layout.DumpCursors(c.Shared))
 				_ = file.Close()
 			}
 			return

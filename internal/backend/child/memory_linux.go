@@ -14,7 +14,7 @@ import (
 func LayOut(stages []executor.Stage) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
 	var set executor.TableSet
 	for _, stage := range stages {
-		l, err := set.Lay(stage.Graph)
+		l, err := set.Layout(stage.Graph)
 		if err != nil {
 			return nil, nil, 0, executor.InStage(stage.Name, err)
 		}

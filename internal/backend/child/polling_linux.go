@@ -18,19 +18,19 @@ const (
 // The outlet polls while an origin is in flight, and sleeps otherwise.
 type pollingEngine struct {
 	*conn
-	fed chan struct{}
+	inputReady chan struct{}
 }
 
 // PollingInstance returns an instance whose outlet polls for results.
 func (kernels Kernels) PollingInstance(ctx context.Context) (*executor.Instance, error) {
 	c := newConn(kernels)
-	return c.instance(ctx, &pollingEngine{conn: c, fed: make(chan struct{}, 1)})
+	return c.instance(ctx, &pollingEngine{conn: c, inputReady: make(chan struct{}, 1)})
 }
 
 func (p *pollingEngine) Fed() {
 	p.wakeFor(shm.WantsInput)
 	select {
-	case p.fed <- struct{}{}:
+	case p.inputReady <- struct{}{}:
 	default:
 	}
 }
@@ -45,7 +45,7 @@ func (p *pollingEngine) Await(outlet executor.Watch) error {
 		switch {
 		case !outlet.InFlight():
 			select {
-			case <-p.fed:
+			case <-p.inputReady:
 			case <-p.stopped:
 			case <-p.Exited:
 			}

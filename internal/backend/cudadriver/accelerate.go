@@ -34,7 +34,7 @@ func Accelerate(version string, ordinal int) error {
 	if version != accel.Version {
 		return fmt.Errorf("worker-cuda has accelerator protocol %s and its caller has %s: build both from the same source", accel.Version, version)
 	}
-	// A function may never return, so the lifeline is read apart from it.
+	// A function may never return, so another goroutine watches for the end of the standard input.
 	requests, ended := make(chan accel.Message, 1), make(chan error, 2)
 	go func() {
 		for input := bufio.NewReader(os.Stdin); ; {
@@ -64,7 +64,7 @@ func (a *accelerator) serve(requests <-chan accel.Message) error {
 		case errors.Is(err, errOutOfMemory) && accel.Op(request.Kind) == accel.Allocate:
 			reply = accel.Message{Kind: accel.OutOfMemory}
 		case errors.Is(err, nvml.ERROR_GPU_IS_LOST):
-			reply = accel.Message{Kind: accel.CardLost}
+			reply = accel.Message{Kind: accel.DeviceLost}
 		case err != nil:
 			reply = accel.Message{Kind: accel.Refused, Payload: []byte(err.Error())}
 		}
@@ -74,17 +74,17 @@ func (a *accelerator) serve(requests <-chan accel.Message) error {
 
 func (a *accelerator) answer(m accel.Message) (reply accel.Message, err error) {
 	switch accel.Op(m.Kind) {
-	case accel.Sense:
+	case accel.ReadSensors:
 		if a.sensors == nil {
 			if a.sensors, err = openSensors(a.ordinal); err != nil {
 				return reply, err
 			}
 		}
-		return inJSON(sense(a.sensors))
+		return jsonReply(readSensors(a.sensors))
 	case accel.Describe:
-		return inJSON(describeAll())
+		return jsonReply(describeAll())
 	case accel.Compile:
-		return inJSON(compileSource(a.ordinal, m.Payload))
+		return jsonReply(compileSource(a.ordinal, m.Payload))
 	case accel.Open:
 		a.context, reply.A, err = openContext(a.ordinal)
 		return reply, err
@@ -92,22 +92,22 @@ func (a *accelerator) answer(m accel.Message) (reply accel.Message, err error) {
 	return a.context.answer(m)
 }
 
-func describeAll() ([]accel.Card, error) {
+func describeAll() ([]accel.Info, error) {
 	count, err := cu.NumDevices()
-	cards := make([]accel.Card, count)
-	for ordinal := range cards {
-		card := &cards[ordinal]
+	infos := make([]accel.Info, count)
+	for ordinal := range infos {
+		info := &infos[ordinal]
 		if d, err := describe(ordinal); err == nil {
-			card.Model, card.Architecture, card.Processors = d.Name, fmt.Sprint("sm_", d.Capability), d.Processors
-			card.MemoryBytes, _ = d.id.TotalMem() // zero stands for unknown
+			info.Model, info.Architecture, info.Processors = d.Name, fmt.Sprint("sm_", d.Capability), d.Processors
+			info.MemoryBytes, _ = d.id.TotalMem() // zero stands for unknown
 		}
 		if d, err := openDevice(ordinal); err != nil {
-			card.Problem = err.Error()
+			info.Problem = err.Error()
 		} else {
-			card.Compiler, card.Target = d.Compiler, d.target()
+			info.Compiler, info.Target = d.Compiler, d.target()
 		}
 	}
-	return cards, failed("counting the GPUs", err)
+	return infos, failed("counting the GPUs", err)
 }
 
 func compileSource(ordinal int, request []byte) (m accel.Module, err error) {
@@ -127,7 +127,7 @@ func compileSource(ordinal int, request []byte) (m accel.Module, err error) {
 	return m, err
 }
 
-func inJSON[Reply any](value Reply, err error) (reply accel.Message, _ error) {
+func jsonReply[Reply any](value Reply, err error) (reply accel.Message, _ error) {
 	if err == nil {
 		reply.Payload, err = json.Marshal(value)
 	}

@@ -18,9 +18,9 @@ import (
 
 const (
 	// From 7.0 on, the threads of a warp make progress apart and memory has acquire and release.
-	leastCapability = 70
+	minCapability = 70
 	// NVRTC 13 dropped the devices before this.
-	leastCapabilityOf13 = 75
+	minCapabilityOf13 = 75
 )
 
 // device is a GPU that can run kernels, and the compiler for it.
@@ -43,11 +43,11 @@ func openDevice(ordinal int) (*device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.Capability < leastCapability {
+	if d.Capability < minCapability {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and 7.0 or later is needed", d.Name, d.Capability/10, d.Capability%10)
 	}
 	releases := []int{13, 12}
-	if driver < 13000 || d.Capability < leastCapabilityOf13 { // a driver cannot load a later major release's code
+	if driver < 13000 || d.Capability < minCapabilityOf13 { // a driver cannot load a later major release's code
 		releases = []int{12}
 	}
 	if d.compiler, err = nvrtc.Open(releases...); err != nil {
@@ -108,7 +108,7 @@ func (d *device) compile(source string) ([]byte, error) {
 	return entry.Data, err
 }
 
-// target returns all that decides what the compiler makes of a source.
+// target returns everything but the source that decides the compiler's output, for the build cache.
 func (d *device) target() []string { return append([]string{d.Compiler}, d.options...) }
 
 // allocate returns device memory that is not cleared. Only the process's exit frees it.

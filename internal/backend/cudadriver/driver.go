@@ -26,6 +26,7 @@ import (
 	"reflect"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
 	"gorgonia.org/cu"
 
 	"github.com/ringbus/ringbus/internal/backend/accel"
@@ -63,15 +64,22 @@ func failed(doing string, err error) error {
 	return fmt.Errorf("%s: %w", doing, err)
 }
 
-// pin locks whole pages from outside Go's heap in memory, and returns where kernels see them.
-func pin(pages []byte) (cu.DevicePtr, error) {
-	start := unsafe.Pointer(&pages[0])
-	if err := check(C.cuMemHostRegister(start, C.size_t(len(pages)), C.CU_MEMHOSTREGISTER_DEVICEMAP)); err != nil {
-		return 0, err
+// mapPinned maps a file, or new memory if the file is -1, and locks it in memory. It also returns where kernels see it.
+func mapPinned(purpose string, file, bytes int) ([]byte, cu.DevicePtr, error) {
+	flags := unix.MAP_SHARED
+	if file < 0 {
+		flags |= unix.MAP_ANONYMOUS
+	}
+	pages, err := unix.Mmap(file, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, flags)
+	if err != nil {
+		return nil, 0, fmt.Errorf("mapping %s: %w", purpose, err)
 	}
 	var address C.CUdeviceptr
-	err := check(C.cuMemHostGetDevicePointer(&address, start, 0))
-	return cu.DevicePtr(address), err
+	start := unsafe.Pointer(&pages[0])
+	if err = check(C.cuMemHostRegister(start, C.size_t(bytes), C.CU_MEMHOSTREGISTER_DEVICEMAP)); err == nil {
+		err = check(C.cuMemHostGetDevicePointer(&address, start, 0))
+	}
+	return pages, cu.DevicePtr(address), failed("pinning "+purpose, err)
 }
 
 // allowSharedBytes lets a function be launched with more than the default 48 KiB of shared memory.

@@ -15,41 +15,42 @@ import (
 )
 
 const (
-	// tendGap is the pause between looks while a kernel in event mode is behind.
-	tendGap = 50 * time.Microsecond
+	// eventPollInterval is the pause between checks while a kernel in event mode has work.
+	eventPollInterval = 50 * time.Microsecond
 	// retryGap spaces the launches of a kernel that could do nothing, for want of room or of a full round.
 	retryGap = time.Millisecond
-	// crowdedAfter is how long a lead block waits for a place before the helpers are made to give it one.
-	crowdedAfter = 5 * time.Millisecond
+	// recallHelpersAfter is how long a launched lead block may wait for room before the helpers are recalled.
+	recallHelpersAfter = 5 * time.Millisecond
 )
 
-// event is what it takes to launch a lead block whenever it has work. It leaves by itself, and its helpers follow.
-type event struct {
+// eventLauncher is the state of a kernel in event mode, whose lead block is launched whenever it has work. That block
+// returns by itself once it is idle, and its helpers follow.
+type eventLauncher struct {
 	child.KernelMonitor
 	launchedAt time.Time
 	done       uint64 // Signs.Done at that time
 
-	helpers       int // its share of the device
+	helpers       int // blocks that it may launch
 	helperScratch cu.DevicePtr
 }
 
-// listenToBell signals each time that the worker has work for a card that sleeps.
-func listenToBell() <-chan struct{} {
-	rung := make(chan struct{}, 1)
+// watchEventFD signals each time that the worker has work for a scheduler that sleeps.
+func watchEventFD() <-chan struct{} {
+	woken := make(chan struct{}, 1)
 	go func() {
-		for bell, count := os.NewFile(bellFile, "bell"), make([]byte, 8); ; rung <- struct{}{} {
-			if _, err := bell.Read(count); err != nil {
-				return // the card is still tended each time that it is checked for faults
+		for eventFD, count := os.NewFile(eventFDFile, "eventfd"), make([]byte, 8); ; woken <- struct{}{} {
+			if _, err := eventFD.Read(count); err != nil {
+				return // kernels are still launched at each check for faults
 			}
 		}
 	}()
-	return rung
+	return woken
 }
 
-// tend launches the kernels in event mode that have work. It reports whether it must be called again
-// at once, for which it has paused; if not, the worker will ring. See [shm.Control] for the handshake.
-func (c *card) tend() (again bool, err error) {
-	for _, p := range c.running() {
+// launchEventKernels launches the kernels in event mode that have work. If some still do, it pauses and reports that it must
+// be called again; if not, the worker will write to the eventfd. See [shm.Control] for the handshake.
+func (sc *scheduler) launchEventKernels() (again bool, err error) {
+	for _, p := range sc.running() {
 		if len(p.stage.Events) == 0 || atomic.LoadUint64(&p.memory.Control().Doorbell)&shm.DoorbellStop != 0 {
 			continue
 		}
@@ -62,18 +63,18 @@ func (c *card) tend() (again bool, err error) {
 		again = true
 		atomic.StoreUint32(asleep, 0)
 		for _, signs := range p.stage.Events {
-			if err := c.relaunch(p.leads[signs.Kernel]); err != nil {
+			if err := sc.relaunch(p.leadGrids[signs.Kernel]); err != nil {
 				return false, err
 			}
 		}
 	}
 	if again { // time.Sleep would take a millisecond. Being interrupted only shortens the pause.
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(tendGap)}, nil)
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(eventPollInterval)}, nil)
 	}
 	return again, nil
 }
 
-func (p *place) pending() bool {
+func (p *instanceSlot) pending() bool {
 	for _, signs := range p.stage.Events {
 		if signs.Behind(p.memory) || signs.HasCommand(p.memory) {
 			return true
@@ -82,46 +83,46 @@ func (p *place) pending() bool {
 	return false
 }
 
-func (c *card) relaunch(g *grid) error {
-	e, memory := g.event, g.place.memory
+func (sc *scheduler) relaunch(g *grid) error {
+	e, memory := g.event, g.slot.memory
 	if !e.HasInput(memory) && !e.HasCommand(memory) {
 		return nil
 	}
-	switch away, err := c.idle(g.stream); {
+	switch finished, err := sc.idle(g.stream); {
 	case err != nil:
 		return err
-	case away:
+	case finished:
 		if e.Progress(memory) == e.done && time.Since(e.launchedAt) < retryGap {
 			return nil
 		}
 		e.launchedAt, e.done = time.Now(), e.Progress(memory)
-		return c.launchLead(g)
-	case atomic.LoadUint64(g.arrived) != 0:
-		return c.sendHelpers(g)
-	case time.Since(e.launchedAt) > crowdedAfter:
-		return c.makeWayFor(g)
+		return sc.launchLead(g)
+	case atomic.LoadUint64(g.started) != 0:
+		return sc.launchEventHelpers(g)
+	case time.Since(e.launchedAt) > recallHelpersAfter:
+		return sc.makeRoomFor(g)
 	}
 	return nil
 }
 
-// sendHelpers launches the helpers of a lead block that runs, unless they are there.
-func (c *card) sendHelpers(g *grid) error {
-	if g.event.helpers == 0 || !g.event.Running(g.place.memory) {
+// launchEventHelpers launches the helpers of a lead block that runs, unless they are there.
+func (sc *scheduler) launchEventHelpers(g *grid) error {
+	if g.event.helpers == 0 || !g.event.Running(g.slot.memory) {
 		return nil
 	}
-	if away, err := c.idle(g.crowd.stream); !away {
+	if finished, err := sc.idle(g.helperGrid.stream); !finished {
 		return err
 	}
-	return c.launch(g.crowd, help, g.event.helpers, g.event.helperScratch)
+	return sc.launch(g.helperGrid, roleHelp, g.event.helpers, g.event.helperScratch)
 }
 
-// makeWayFor is for a lead block whose share of the device other kernels' helpers have broken up.
-func (c *card) makeWayFor(g *grid) error {
-	if err := c.recallHelpers(); err != nil {
+// makeRoomFor recalls the helpers until a lead block has started. They may have fragmented the room that was left for it.
+func (sc *scheduler) makeRoomFor(g *grid) error {
+	if err := sc.recallHelpers(); err != nil {
 		return err
 	}
-	if err := c.awaitArrival([]*grid{g}, len(leadsOf(c.running()))-1); err != nil {
+	if err := sc.awaitStarted([]*grid{g}, len(leadGridsOf(sc.running()))-1); err != nil {
 		return err
 	}
-	return c.deployHelpers()
+	return sc.launchHelpers()
 }

@@ -4,21 +4,20 @@ package cudadriver
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"gorgonia.org/cu"
 
+	"github.com/ringbus/ringbus/internal/backend/child"
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
 // load does all that would wait for a resident kernel, and all that could be refused for lack of room.
 // It binds a context to the calling thread.
-func (d *device) load(request cuda.LoadRequest) (*card, error) {
+func (d *device) load(request cuda.LoadRequest) (*scheduler, error) {
 	modules, err := d.compileAll(request.Stages)
 	if err != nil {
 		return nil, err
@@ -26,59 +25,56 @@ func (d *device) load(request cuda.LoadRequest) (*card, error) {
 	if _, err := d.id.MakeContext(cu.SchedBlockingSync | cu.MapHost); err != nil {
 		return nil, failed("opening "+d.Name, err)
 	}
-	c := &card{device: d}
-	if err := c.loadStages(request.Stages, modules); err != nil {
+	sc := &scheduler{device: d}
+	if err := sc.loadStages(request.Stages, modules); err != nil {
 		return nil, err
 	}
-	if err := c.makePlaces(request.RingBytes); err != nil {
+	if err := sc.makeSlots(request.RingBytes); err != nil {
 		return nil, err
 	}
-	if err := c.makeSignals(); err != nil {
+	if err := sc.makeSignals(); err != nil {
 		return nil, err
 	}
-	if err := c.rehearse(); err != nil { // the driver has now taken what it needs for stacks
+	if err := sc.dryRun(); err != nil { // the driver has now taken what it needs for stacks
 		return nil, err
 	}
-	if err := c.admitMemory(request.TableBytes); err != nil {
+	if err := sc.checkMemory(request.TableBytes); err != nil {
 		return nil, err
 	}
-	for _, s := range c.stages {
-		if err := c.allocateStage(s); err != nil {
+	for _, s := range sc.stages {
+		if err := sc.allocateStage(s); err != nil {
 			return nil, executor.InStage(s.Name, err)
 		}
 	}
-	return c, c.uploadTables(request.TableBytes)
+	return sc, sc.uploadTables(request.TableBytes)
 }
 
-func (c *card) loadStages(requests []cuda.StageLoad, modules [][]byte) error {
+func (sc *scheduler) loadStages(requests []cuda.StageLoad, modules [][]byte) error {
 	var kernels []*kernel
 	var demands []cuda.Demand
 	for i, request := range requests {
-		s, err := c.loadStage(request, modules[i])
+		s, err := sc.loadStage(request, modules[i])
 		if err != nil {
 			return executor.InStage(request.Name, err)
 		}
-		c.stages, kernels = append(c.stages, s), append(kernels, s.kernels...)
+		sc.stages, kernels = append(sc.stages, s), append(kernels, s.kernels...)
 		for range s.SharedAt {
 			for _, k := range s.kernels {
 				demands = append(demands, k.Demand)
 			}
 		}
 	}
-	if err := c.Admit(demands); err != nil {
+	if err := sc.Admit(demands); err != nil {
 		return err
 	}
-	return failed("dividing cache and shared memory", c.agreeOnCarveout(kernels))
+	return failed("dividing cache and shared memory", sc.setCarveout(kernels))
 }
 
-// makePlaces gives each place its rings and its streams.
-func (c *card) makePlaces(ringBytes int) (err error) {
-	if c.rings, err = unix.Mmap(ringsFile, 0, ringBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
-		return fmt.Errorf("mapping the worker's rings: %w", err)
-	}
-	rings, err := pin(c.rings)
-	if err != nil {
-		return failed(fmt.Sprintf("pinning %d MiB of rings", mebibytes(ringBytes)), err)
+// makeSlots gives each instance slot its rings and its streams.
+func (sc *scheduler) makeSlots(ringBytes int) (err error) {
+	var rings cu.DevicePtr
+	if sc.rings, rings, err = mapPinned(fmt.Sprint(mebibytes(ringBytes), " MiB of rings"), ringsFile, ringBytes); err != nil {
+		return err
 	}
 	newStream := func() (stream cu.Stream) {
 		if err == nil {
@@ -86,59 +82,56 @@ func (c *card) makePlaces(ringBytes int) (err error) {
 		}
 		return stream
 	}
-	c.copies = newStream()
-	for _, s := range c.stages {
+	sc.copies = newStream()
+	for _, s := range sc.stages {
 		for _, at := range s.SharedAt {
-			p := &place{stage: s, memory: c.rings[at:], shared: rings + cu.DevicePtr(at)}
+			p := &instanceSlot{stage: s, memory: sc.rings[at:], shared: rings + cu.DevicePtr(at)}
 			for _, k := range s.kernels {
-				g := &grid{kernel: k, place: p, stream: newStream()}
-				if p.leads = append(p.leads, g); k.mostHelpers > 0 {
-					g.crowd = &grid{kernel: k, place: p, stream: newStream()}
-					p.crowds = append(p.crowds, g.crowd)
+				g := &grid{kernel: k, slot: p, stream: newStream()}
+				if p.leadGrids = append(p.leadGrids, g); k.maxHelpers > 0 {
+					g.helperGrid = &grid{kernel: k, slot: p, stream: newStream()}
+					p.helperGrids = append(p.helperGrids, g.helperGrid)
 				}
 			}
 			for _, signs := range s.Events {
-				p.leads[signs.Kernel].event = &event{KernelMonitor: signs}
+				p.leadGrids[signs.Kernel].event = &eventLauncher{KernelMonitor: signs}
 			}
-			s.places, c.places = append(s.places, p), append(c.places, p)
+			s.slots, sc.slots = append(s.slots, p), append(sc.slots, p)
 		}
 	}
 	return failed("making a stream", err)
 }
 
-func (c *card) makeSignals() error {
-	leads := leadsOf(c.places)
-	page, err := unix.Mmap(-1, 0, shm.Align(8*(len(leads)+1), os.Getpagesize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+func (sc *scheduler) makeSignals() error {
+	leadGrids := leadGridsOf(sc.slots)
+	page, pinned, err := mapPinned("a page", -1, child.WholePages(8*(len(leadGrids)+1)))
 	if err != nil {
-		return fmt.Errorf("mapping a page: %w", err)
+		return err
 	}
-	pinned, err := pin(page)
-	if err != nil {
-		return failed("pinning a page", err)
+	words := unsafe.Slice((*uint64)(unsafe.Pointer(&page[0])), len(leadGrids)+1)
+	for i, g := range leadGrids {
+		g.started, g.startedAt = &words[i], pinned+cu.DevicePtr(8*i)
 	}
-	words := unsafe.Slice((*uint64)(unsafe.Pointer(&page[0])), len(leads)+1)
-	for i, g := range leads {
-		g.arrived, g.arrivedAt = &words[i], pinned+cu.DevicePtr(8*i)
-	}
-	c.staged = &words[len(leads)]
-	c.recalled, err = c.allocate("a signal", 8)
+	sc.staged = &words[len(leadGrids)]
+	sc.recalled, err = sc.allocate("a signal", 8)
 	return err
 }
 
-// admitMemory says what takes the memory, if there is too little. Rounding or another process may still fail an allocation.
-func (c *card) admitMemory(tableBytes int) error {
+// checkMemory fails, saying what needs the memory, if the device has too little. Rounding or another process may still fail
+// an allocation.
+func (sc *scheduler) checkMemory(tableBytes int) error {
 	need, parts := tableBytes, []string{}
-	for _, s := range c.stages {
-		bytes := len(s.places) * (s.ImageBytes + s.HeapBytes)
+	for _, s := range sc.stages {
+		bytes := len(s.slots) * (s.ImageBytes + s.HeapBytes)
 		for _, k := range s.kernels {
-			bytes += (len(s.places) + k.mostHelpers) * k.deviceScratchBytes()
+			bytes += (len(s.slots) + k.maxHelpers) * k.deviceScratchBytes()
 		}
 		need += bytes
 		owner := "state and rings"
 		if s.Name != "" {
 			owner = "stage " + s.Name
 		}
-		parts = append(parts, fmt.Sprintf("%d × %d MiB for %s", len(s.places), mebibytes(bytes/len(s.places)), owner))
+		parts = append(parts, fmt.Sprintf("%d × %d MiB for %s", len(s.slots), mebibytes(bytes/len(s.slots)), owner))
 	}
 	if tableBytes > 0 {
 		parts = append(parts, fmt.Sprintf("%d MiB for tables", mebibytes(tableBytes)))
@@ -148,30 +141,30 @@ func (c *card) admitMemory(tableBytes int) error {
 		return failed("asking for the free memory", err)
 	}
 	return fmt.Errorf("the partitions need %d MiB on %s, which has %d MiB free (%s): lower max_keys, %s",
-		mebibytes(need), c.Name, free>>20, strings.Join(parts, ", "), cuda.TooSmallAdvice)
+		mebibytes(need), sc.Name, free>>20, strings.Join(parts, ", "), cuda.TooSmallAdvice)
 }
 
-func (c *card) allocateStage(s *stage) (err error) {
+func (sc *scheduler) allocateStage(s *stage) (err error) {
 	take := func(purpose string, bytes int) (memory cu.DevicePtr) {
 		if err == nil && bytes > 0 {
-			memory, err = c.allocate(purpose, bytes)
+			memory, err = sc.allocate(purpose, bytes)
 		}
 		return memory
 	}
 	for _, k := range s.kernels {
-		k.helperScratch = take("the variables of kernel "+k.Kernel, k.mostHelpers*k.deviceScratchBytes())
+		k.helperScratch = take("the variables of kernel "+k.Kernel, k.maxHelpers*k.deviceScratchBytes())
 	}
-	for _, p := range s.places {
+	for _, p := range s.slots {
 		p.image, p.heap = take("parameters", s.ImageBytes), take("state and inner rings", s.HeapBytes)
-		for _, g := range p.leads {
+		for _, g := range p.leadGrids {
 			g.scratch = take("the variables of kernel "+g.Kernel, g.deviceScratchBytes())
 		}
 	}
 	return err
 }
 
-func (c *card) uploadTables(bytes int) error {
-	defer func() { _ = unix.Close(tablesFile) }() // the host's copy goes with the worker's end
+func (sc *scheduler) uploadTables(bytes int) error {
+	defer func() { _ = unix.Close(tablesFile) }() // the host's copy is freed once the worker closes it too
 	if bytes == 0 {
 		return nil
 	}
@@ -179,10 +172,10 @@ func (c *card) uploadTables(bytes int) error {
 	if err != nil {
 		return fmt.Errorf("mapping the tables: %w", err)
 	}
-	if c.tables, err = c.allocate("tables", bytes); err != nil {
+	if sc.tables, err = sc.allocate("tables", bytes); err != nil {
 		return err
 	}
-	if err = cu.MemcpyHtoD(c.tables, unsafe.Pointer(&tables[0]), int64(bytes)); err == nil {
+	if err = cu.MemcpyHtoD(sc.tables, unsafe.Pointer(&tables[0]), int64(bytes)); err == nil {
 		err = cu.Synchronize() // a copy from pageable memory returns before it lands
 	}
 	if err != nil {

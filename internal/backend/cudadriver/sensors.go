@@ -46,7 +46,7 @@ func openSensors(ordinal int) (nvml.Device, error) {
 	return sensors, nil
 }
 
-func sense(d nvml.Device) (r gpu.Readings, err error) {
+func readSensors(d nvml.Device) (r gpu.Readings, err error) {
 	if memory, result := d.GetMemoryInfo(); result == nvml.SUCCESS {
 		r.MemoryUsedBytes, r.MemoryTotalBytes = &memory.Used, &memory.Total
 	} else if result == nvml.ERROR_GPU_IS_LOST {

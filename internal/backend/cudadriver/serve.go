@@ -1,6 +1,7 @@
 //go:build cuda
 
-// Package cudadriver is the executor that keeps a worker's kernels resident on a GPU.
+// Package cudadriver is the inside of worker-cuda. It keeps a worker's kernels resident on a GPU, in the protocol of package
+// cuda, and runs the functions of package gpu, in the protocol of package accel.
 //
 // Only worker-cuda may import it: a program that does will not start without an NVIDIA driver.
 package cudadriver
@@ -15,13 +16,13 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 )
 
-// The files that the worker passes, as package cuda numbers them.
-const repliesFile, ringsFile, tablesFile, bellFile = 3, 4, 5, 6
+// The files that the worker passes, as packages child and cuda number them.
+const repliesFile, ringsFile, tablesFile, eventFDFile = 3, 4, 5, 6
 
 const (
 	// stopGrace is how long kernels have to return at the end. The process's exit ends those that do not.
 	stopGrace = time.Second
-	// faultPoll is how often the device is asked for a fault. Waiting for one would keep orders waiting too.
+	// faultPoll is how often the device is asked for a fault. Blocking on one would keep requests waiting too.
 	faultPoll = 50 * time.Millisecond
 )
 
@@ -29,19 +30,19 @@ const (
 // the worker closes the standard input or dies, and otherwise the cause of a failure.
 // Either way the process must then exit, which is what frees the device.
 func Serve(ordinal int) error {
-	// The driver and the compiler can block for long, so the lifeline is read apart from them.
+	// The driver and the compiler can block for long, so another goroutine watches for the end of the standard input.
 	s := &session{requests: make(chan json.RawMessage, 1), replies: json.NewEncoder(os.NewFile(repliesFile, "replies"))}
-	dismissed := make(chan struct{})
+	inputClosed := make(chan struct{})
 	go func() {
 		s.listen()
-		close(dismissed)
+		close(inputClosed)
 	}()
 	ended := make(chan error, 1)
 	go func() { ended <- s.run(ordinal) }()
 	select {
 	case err := <-ended:
 		return err
-	case <-dismissed:
+	case <-inputClosed:
 	}
 	select {
 	case err := <-ended:
@@ -76,47 +77,47 @@ func (s *session) run(ordinal int) error {
 		return err
 	}
 	reply(s, cuda.Hello{Version: cuda.Version(), GPU: d.GPU})
-	request, wanted := <-s.requests
-	if !wanted {
+	request, open := <-s.requests
+	if !open {
 		return nil
 	}
 	var load cuda.LoadRequest
 	if err := json.Unmarshal(request, &load); err != nil {
 		return fmt.Errorf("reading the worker's request: %w", err)
 	}
-	c, err := d.load(load)
+	sc, err := d.load(load)
 	if err != nil {
 		return err
 	}
 	reply(s, struct{}{})
-	return s.obey(c)
+	return s.serveRequests(sc)
 }
 
-func (s *session) obey(c *card) (err error) {
-	rung, atOnce := listenToBell(), make(chan struct{})
+func (s *session) serveRequests(sc *scheduler) (err error) {
+	woken, atOnce := watchEventFD(), make(chan struct{})
 	close(atOnce)
 	for polls := time.Tick(faultPoll); err == nil; {
 		var again bool
-		if again, err = c.tend(); err != nil {
+		if again, err = sc.launchEventKernels(); err != nil {
 			break
 		}
-		work := rung
+		work := woken
 		if again {
 			work = atOnce
 		}
 		select {
 		case <-work:
 		case <-polls:
-			err = c.check()
-		case request, wanted := <-s.requests:
-			if !wanted {
-				return c.stop(c.running()...)
+			err = sc.check()
+		case request, open := <-s.requests:
+			if !open {
+				return sc.stop(sc.running()...)
 			}
-			var order cuda.RunRequest
-			if err := json.Unmarshal(request, &order); err != nil {
-				return fmt.Errorf("reading the worker's order: %w", err)
+			var run cuda.RunRequest
+			if err := json.Unmarshal(request, &run); err != nil {
+				return fmt.Errorf("reading the worker's request: %w", err)
 			}
-			if err = c.carryOut(order); err == nil {
+			if err = sc.handle(run); err == nil {
 				reply(s, struct{}{})
 			}
 		}

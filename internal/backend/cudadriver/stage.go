@@ -13,11 +13,11 @@ import (
 
 const maxHelperScratchBytes = 1 << 30 // of one kernel, in all its partitions
 
-// stage is a job's code on a device, and the places where its partitions run.
+// stage is a stage's code on a device, and the slots where its instances run.
 type stage struct {
 	cuda.StageLoad
 	kernels []*kernel
-	places  []*place
+	slots   []*instanceSlot
 }
 
 type kernel struct {
@@ -26,8 +26,8 @@ type kernel struct {
 	staticBytes  int // of shared memory, for the runtime
 	dynamicBytes int // of shared memory, for scratch; 0 if the scratch does not fit there
 
-	// The helpers of all its partitions are launched together, so they divide one stock of scratch.
-	mostHelpers   int
+	// The helpers of all its instances are launched together, so they divide one block of scratch.
+	maxHelpers    int
 	helperScratch cu.DevicePtr
 }
 
@@ -45,7 +45,7 @@ func (d *device) loadStage(request cuda.StageLoad, code []byte) (*stage, error) 
 		if err != nil {
 			return nil, failed("preparing kernel "+shape.Kernel, err)
 		}
-		k.mostHelpers = min(len(request.SharedAt)*k.UsefulHelpers, d.Processors*k.Occupancy, maxHelperScratchBytes/max(k.deviceScratchBytes(), 1))
+		k.maxHelpers = min(len(request.SharedAt)*k.UsefulHelpers, d.Processors*k.Occupancy, maxHelperScratchBytes/max(k.deviceScratchBytes(), 1))
 		s.kernels = append(s.kernels, k)
 	}
 	return s, nil
@@ -54,9 +54,9 @@ func (d *device) loadStage(request cuda.StageLoad, code []byte) (*stage, error) 
 // scratchPrefix returns what must precede a program unless every team's scratch is sure to get shared memory.
 // Otherwise the code relies on that: see in_scratch in team.h.
 func (d *device) scratchPrefix(kernels []cuda.BlockShape) string {
-	const mostStaticBytes = 48 << 10 // CUDA's limit; what a kernel has is known only once it is compiled
+	const maxStaticBytes = 48 << 10 // CUDA's limit; what a kernel has is known only once it is compiled
 	for _, k := range kernels {
-		if hasTeam := k.Teams < k.Threads; hasTeam && mostStaticBytes+k.ScratchBytes() > d.sharedPerBlock {
+		if hasTeam := k.Teams < k.Threads; hasTeam && maxStaticBytes+k.ScratchBytes() > d.sharedPerBlock {
 			return "#define RB_SCRATCH_ANYWHERE\n"
 		}
 	}
@@ -81,9 +81,9 @@ func (d *device) resolve(module cu.Module, index int, shape cuda.BlockShape) (k 
 	return k, err
 }
 
-// agreeOnCarveout asks for one division of cache and shared memory for all the kernels, the least that
-// suits the hungriest. A multiprocessor has one division at a time, and a resident block never leaves it idle.
-func (d *device) agreeOnCarveout(kernels []*kernel) error {
+// setCarveout asks for one division between cache and shared memory for all the kernels: the least shared memory that suits
+// them all. A multiprocessor can change its division only when idle, which a resident block never lets it be.
+func (d *device) setCarveout(kernels []*kernel) error {
 	const reservedBytes = 1 << 10 // by the driver, for each block
 	most := 0
 	for _, k := range kernels {

@@ -24,7 +24,10 @@ import (
 var runtimeFiles embed.FS
 
 // Sources returns the runtime's files by name, in a map that the caller may change.
-func Sources() map[string]string {
+func Sources() map[string]string { return ReadRuntime(runtimeFiles) }
+
+// ReadRuntime returns the files of an embedded folder named runtime, by name.
+func ReadRuntime(runtimeFiles embed.FS) map[string]string {
 	sources := map[string]string{}
 	paths, _ := fs.Glob(runtimeFiles, "runtime/*") // embedded files cannot fail to be listed or read
 	for _, path := range paths {

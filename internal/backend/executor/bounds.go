@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	defaultRingBytes  = 8 << 20
-	leastDefaultSlots = 4
-	mostDefaultSlots  = 16384
+	defaultRingBytes = 8 << 20
+	minDefaultSlots  = 4
+	maxDefaultSlots  = 16384
 
 	defaultStateBytes = 256 << 20
-	leastDefaultKeys  = 1024
-	mostDefaultKeys   = 1 << 20
+	minDefaultKeys    = 1024
+	maxDefaultKeys    = 1 << 20
 
 	defaultBatch     = 1024
 	defaultTeamBatch = 4096 // enough to keep every block of a large GPU busy
 
 	// A tick is cut into slices, so that a ring need not hold every key's outputs at once.
-	leastTickSlice = 1024
-	mostTickSlices = 64
+	minTickSlice  = 1024
+	maxTickSlices = 64
 
-	maxTransferBytes = 1 << 20 // copying this much takes longer than asking for it
+	maxTransferBytes = 1 << 20 // copying this much takes longer than the command's round trip
 
 	// MaxBurst is the most messages that one input can cause in a ring or a kernel.
 	MaxBurst = 1 << 24
@@ -37,7 +37,7 @@ func (k *Kernel) KeyBound() int {
 	if k.Def.State == nil {
 		return 0
 	}
-	return cmp.Or(k.MaxKeys, min(max(defaultStateBytes/k.EntryStride(), leastDefaultKeys), mostDefaultKeys))
+	return cmp.Or(k.MaxKeys, min(max(defaultStateBytes/k.EntryStride(), minDefaultKeys), maxDefaultKeys))
 }
 
 // EntryStride returns the bytes that one key takes in k's state table.
@@ -54,7 +54,7 @@ func (k *Kernel) SweepGap() time.Duration { return min(k.TTL/16+1, 100*time.Mill
 
 func (k *Kernel) tickSlice() int {
 	keys := k.KeyBound()
-	return min(keys, max(leastTickSlice, (keys+mostTickSlices-1)/mostTickSlices))
+	return min(keys, max(minTickSlice, (keys+maxTickSlices-1)/maxTickSlices))
 }
 
 // bursts returns the most messages that one origin can put in each ring and hand to each kernel.
@@ -86,7 +86,7 @@ func (g *Graph) bursts() (rings, kernels []int, err error) {
 // slots returns a ring's capacity. It always holds one origin's burst: a reader
 // waits for a whole origin, so anything smaller could stall for ever.
 func (r *Ring) slots(burst int) int {
-	fitting := min(max(defaultRingBytes/shm.Stride(r.Record.Size), leastDefaultSlots), mostDefaultSlots)
+	fitting := min(max(defaultRingBytes/shm.Stride(r.Record.Size), minDefaultSlots), maxDefaultSlots)
 	return CeilPowerOfTwo(max(cmp.Or(r.Capacity, fitting/2+1), burst))
 }
 

@@ -57,7 +57,7 @@ type Input struct {
 	Projection schema.Projection
 }
 
-// Code is a graph's kernels in C++, as runtime/context.h in package resident specifies.
+// Code is a graph's kernels in C++, as runtime/context.h in package devicert specifies.
 type Code struct {
 	Source       string
 	ScratchBytes []int // what one team of each kernel needs

@@ -11,7 +11,7 @@ import (
 // When it is further behind, it ticks for the period that was open and then for the latest.
 const maxLateTicks = 1024
 
-// Inlet takes records and ticks into a partition. One goroutine uses it.
+// Inlet takes records and ticks into an instance. One goroutine uses it.
 //
 // Each push is numbered with an origin. Origins count up from [shm.Start] and wrap.
 // At most Window of them are in flight, which is what keeps a slot from being overwritten.
@@ -77,7 +77,7 @@ func (in *Inlet) Ready() int { return int(in.window - (in.origin - in.progress.r
 // Freed is signalled after the outlet releases origins.
 func (in *Inlet) Freed() <-chan struct{} { return in.progress.freed }
 
-// Record returns the bytes, not cleared, that the next push would put in an ingress ring. Ready must be above zero.
+// Record returns the slot's bytes, not cleared, for the next push to an ingress ring. Ready must be above zero.
 func (in *Inlet) Record(ring int) []byte {
 	w := &in.writers[ring]
 	return w.Slot(w.tail).Record(w.recordBytes)
@@ -167,7 +167,8 @@ func (in *Inlet) Flush() {
 	in.engine.Fed()
 }
 
-// timeFlush leaves out the origin that End adds, whose place may belong to one in flight.
+// timeFlush records when the new origins were flushed. It skips the one that End adds, whose cell may belong to an origin in
+// flight.
 func (in *Inlet) timeFlush() {
 	now := in.clock()
 	for origin := in.progress.flushed.Load(); origin != in.pushed(); origin++ {

@@ -9,12 +9,12 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// ErrStopped is what an outlet gives once its partition was stopped.
+// ErrStopped is what an outlet gives once its instance was stopped.
 var ErrStopped = errors.New("the executor was stopped")
 
-// Engine is a backend's side of a running partition.
+// Engine is a backend's side of a running instance.
 type Engine interface {
-	// Fed says that the inlet has published.
+	// Fed says that the inlet has published records.
 	Fed()
 	// Drained says that the outlet has freed slots.
 	Drained()
@@ -26,7 +26,7 @@ type Engine interface {
 	Close() error
 }
 
-// Inspector is the rest of an engine that runs real kernels. Saving, restoring and timestamps need one.
+// Inspector is implemented by every engine but a test's fake. Saving, restoring and timestamps need it.
 type Inspector interface {
 	// Save returns the state of a kernel that has nothing to do.
 	Save(ctx context.Context, kernel int) (KernelState, error)
@@ -34,11 +34,11 @@ type Inspector interface {
 	Restore(ctx context.Context, kernel int, s KernelState) error
 	// Clock returns the time in nanoseconds, as the kernels' timer would give it.
 	Clock() int64
-	// RequestProgress says that someone looks for the kernels' progress. Any goroutine may call it.
+	// RequestProgress asks the kernels to report their progress soon. Any goroutine may call it.
 	RequestProgress()
 }
 
-// Watch is how an engine looks at its outlet.
+// Watch lets an engine ask what its outlet is waiting for.
 type Watch struct {
 	Ready    func() bool // some origin is complete
 	InFlight func() bool // some origin was flushed and is not yet taken
@@ -54,8 +54,8 @@ type Instance struct {
 	inspector Inspector // the engine, or nil
 	restored  bool
 
-	looking   sync.Mutex // held while shared is read for Stats or Progress
-	shared    shm.Memory // nil once the partition is closed
+	sharedMu  sync.Mutex // held while shared is read for Stats or Progress
+	shared    shm.Memory // nil once the instance is closed
 	heartbeat uint64     // as Progress last saw it
 	advances  uint64
 }
@@ -84,14 +84,14 @@ func NewPartition(l *Layout, shared shm.Memory, engine Engine) *Instance {
 
 // Stop abandons what is in flight: a waiting [Outlet.Take] returns [ErrStopped].
 // Any goroutine may call it, at any time before Close.
-func (p *Instance) Stop() { p.engine.Stop() }
+func (inst *Instance) Stop() { inst.engine.Stop() }
 
-// Close stops the partition and frees its memory. The inlet, the outlet and their records must be out of use.
+// Close stops the instance and frees its memory. The inlet, the outlet and their records must be out of use.
 // A native or cuda executor that hangs is killed within about a second.
-func (p *Instance) Close() error {
-	p.engine.Stop()
-	p.looking.Lock()
-	p.shared = nil
-	p.looking.Unlock()
-	return p.engine.Close()
+func (inst *Instance) Close() error {
+	inst.engine.Stop()
+	inst.sharedMu.Lock()
+	inst.shared = nil
+	inst.sharedMu.Unlock()
+	return inst.engine.Close()
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
-// Footprint is the most memory that a graph's partition uses, in bytes.
+// Footprint is the most memory that a graph's instance uses, in bytes.
 type Footprint struct {
 	Shared int // rings that the worker reads or writes
 	Image  int // parameters, and the places of everything else
@@ -75,10 +75,10 @@ type patch struct {
 }
 
 // Lay places g in memory. It allocates none of that memory.
-func Lay(g *Graph) (*Layout, error) { return new(TableSet).Lay(g) }
+func Lay(g *Graph) (*Layout, error) { return new(TableSet).Layout(g) }
 
-// Lay places g in memory, with its tables among those of the set.
-func (s *TableSet) Lay(g *Graph) (*Layout, error) {
+// Layout places g in memory, with its tables among those of the set.
+func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 	ringBursts, kernelBursts, err := g.bursts()
 	if err != nil {
 		return nil, err
@@ -220,10 +220,10 @@ func (l *Layout) batch(k *Kernel) int {
 }
 
 func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
-	batch, mostEmits := int(plan.MaxBatch), 1
+	batch, maxEmits := int(plan.MaxBatch), 1
 	var outputs []shm.OutputPlan
 	publish := func(r *PlacedRing, emits int) {
-		mostEmits = max(mostEmits, emits)
+		maxEmits = max(maxEmits, emits)
 		outputs = append(outputs, shm.OutputPlan{
 			Ring:     r.RingPlan,
 			Cursors:  put(l, r.cursors),
@@ -246,7 +246,7 @@ func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
 	plan.Groups, plan.GroupMask = l.reserve(shm.Heap, groups*int(unsafe.Sizeof(shm.Group{}))), uint32(groups-1)
 	plan.Work = l.reserve(shm.Heap, batch*int(unsafe.Sizeof(shm.Work{})))
 	plan.Emitted = l.reserve(shm.Heap, batch*len(outputs)*4)
-	plan.Sources = l.reserve(shm.Heap, batch*mostEmits*4)
+	plan.Sources = l.reserve(shm.Heap, batch*maxEmits*4)
 	plan.TickSlots = l.reserve(shm.Heap, batch*shm.SlotBytes)
 	plan.Claims, plan.Finished = l.reserve(shm.Heap, 8), l.reserve(shm.Heap, 8)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// Result is a message that left a partition, or a kernel's failure to handle one.
+// Result is a message that left an instance, or a kernel's failure to handle one.
 type Result struct {
 	Stamp uint64
 	Now   ring.Time
@@ -19,7 +19,7 @@ type Result struct {
 	Fault  *Fault // nil for a message; valid until the next result
 }
 
-// Outlet gives a partition's results, origin by origin. One goroutine uses it:
+// Outlet gives an instance's results, origin by origin. One goroutine uses it:
 //
 //	for {
 //		from, to, err := outlet.Take()
@@ -143,7 +143,7 @@ func (o *Outlet) Next(origin uint32) *Result {
 // Release frees the origins taken, and their slots. All that the caller did before it is visible to the inlet's goroutine.
 func (o *Outlet) Release() {
 	for _, r := range o.active {
-		r.cursor.Store(uint64(r.next)) // pairs with the writer's look for room
+		r.cursor.Store(uint64(r.next)) // pairs with Writer::room in the runtime
 	}
 	o.from = o.to
 	o.progress.released.Store(o.to)

@@ -5,7 +5,8 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// TeamCopyBytes is the size from which a team shares a copy, and from which an array is worth copying only in part.
+// TeamCopyBytes is the size from which a team's threads copy a value together, and from which an array is worth copying only
+// in part.
 const TeamCopyBytes = 1024
 
 // Spans divides the ring's record into the parts that are copied whole, and then the arrays that are copied

@@ -30,27 +30,27 @@ type KernelState struct {
 //
 // The inlet's goroutine calls it, once every origin that it pushed has been released; that may be after
 // [Inlet.End]. It fails if the executor has died or was stopped. [Inlet.NextTick] says how ticks carry on.
-func (p *Instance) Save(ctx context.Context) ([]KernelState, error) {
-	if inFlight := p.Inlet.pushed() - p.Inlet.progress.released.Load(); inFlight != 0 {
+func (inst *Instance) Save(ctx context.Context) ([]KernelState, error) {
+	if inFlight := inst.Inlet.pushed() - inst.Inlet.progress.released.Load(); inFlight != 0 {
 		return nil, fmt.Errorf("state cannot be saved while %d inputs are in flight", inFlight)
 	}
-	states := make([]KernelState, len(p.layout.Plans))
+	states := make([]KernelState, len(inst.layout.Plans))
 	for i := range states {
 		var err error
-		if states[i], err = p.inspector.Save(ctx, i); err != nil {
-			return nil, fmt.Errorf("saving the state of kernel %s: %w", p.layout.Graph.Kernels[i].Name, err)
+		if states[i], err = inst.inspector.Save(ctx, i); err != nil {
+			return nil, fmt.Errorf("saving the state of kernel %s: %w", inst.layout.Graph.Kernels[i].Name, err)
 		}
 	}
 	return states, nil
 }
 
-// Restore makes a new partition carry on as the one that was saved would, whatever their backends.
+// Restore makes a new instance carry on as the one that was saved would, whatever their backends.
 // A zero state is empty, and a zero Limit picks one that fits. The states are copied.
 //
-// The inlet's goroutine calls it once, before the first push. States that it refuses leave the partition as it was.
-func (p *Instance) Restore(ctx context.Context, states []KernelState) error {
-	kernels := p.layout.Graph.Kernels
-	if p.restored || p.Inlet.origin != shm.Start {
+// The inlet's goroutine calls it once, before the first push. States that it refuses leave the instance as it was.
+func (inst *Instance) Restore(ctx context.Context, states []KernelState) error {
+	kernels := inst.layout.Graph.Kernels
+	if inst.restored || inst.Inlet.origin != shm.Start {
 		return errors.New("only a new partition can be restored")
 	}
 	if len(states) != len(kernels) {
@@ -61,12 +61,12 @@ func (p *Instance) Restore(ctx context.Context, states []KernelState) error {
 			return fmt.Errorf("the state of kernel %s cannot be restored: %w", kernels[i].Name, err)
 		}
 	}
-	p.restored = true
+	inst.restored = true
 	for i, s := range states {
 		if k := &kernels[i]; s.Limit == 0 && k.Def.State != nil {
 			s.Limit = uint32(min(max(CeilPowerOfTwo(len(s.Entries)/k.EntryStride()), shm.FirstKeyLimit), k.KeyBound()))
 		}
-		if err := p.inspector.Restore(ctx, i, s); err != nil {
+		if err := inst.inspector.Restore(ctx, i, s); err != nil {
 			return fmt.Errorf("restoring the state of kernel %s: %w", kernels[i].Name, err)
 		}
 	}

@@ -7,13 +7,13 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// Stats is what a partition has done since it started. It may lag the outlet by a round, and its figures are not of one instant.
+// Stats is what an instance has done since it started. It may lag the outlet by a round, and its figures are not of one instant.
 type Stats struct {
 	Kernels []KernelStats // as in Graph.Kernels
 	Rings   []RingStats   // as in Graph.Rings
 }
 
-// KernelStats is one kernel's share of [Stats]. All but Keys only grow.
+// KernelStats is one kernel's part of [Stats]. All but Keys only grow.
 type KernelStats struct {
 	Keys     int           // entries taken, of Kernel.KeyBound; a forgotten or expired key keeps its own until a sweep
 	Messages uint64        // handled, with each key's tick as one
@@ -27,7 +27,7 @@ type KernelStats struct {
 	Handler time.Duration // from the start of its first handler to the end of its last
 }
 
-// RingStats is one ring's share of [Stats].
+// RingStats is one ring's part of [Stats].
 type RingStats struct {
 	Depth    int // messages that its slowest reader has yet to take
 	Capacity int
@@ -36,16 +36,16 @@ type RingStats struct {
 }
 
 // Stats may be called from any goroutine, at any time. After Close it is empty.
-func (p *Instance) Stats() Stats {
-	p.looking.Lock()
-	defer p.looking.Unlock()
-	if p.shared == nil {
+func (inst *Instance) Stats() Stats {
+	inst.sharedMu.Lock()
+	defer inst.sharedMu.Unlock()
+	if inst.shared == nil {
 		return Stats{}
 	}
-	l, load := p.layout, atomic.LoadUint64
+	l, load := inst.layout, atomic.LoadUint64
 	s := Stats{Kernels: make([]KernelStats, len(l.Plans)), Rings: make([]RingStats, len(l.Graph.Rings))}
 	for i := range s.Kernels {
-		r := p.shared.Report(l.Plans[i].Report)
+		r := inst.shared.Report(l.Plans[i].Report)
 		s.Kernels[i] = KernelStats{
 			Keys: int(load(&r.Keys)), Messages: load(&r.Messages), Rounds: load(&r.Rounds), Busy: time.Duration(load(&r.Busy)),
 			Launches: load(&r.Launches), Fences: load(&r.Fences), Queue: time.Duration(load(&r.Queue)), Handler: time.Duration(load(&r.Handler)),
@@ -53,8 +53,8 @@ func (p *Instance) Stats() Stats {
 	}
 	for i := range s.Rings {
 		r := &l.Rings[i]
-		s.Rings[i] = RingStats{Depth: r.depth(p.shared), Capacity: int(r.Mask) + 1, Shared: r.Slots.Region() == shm.Shared}
-		s.Rings[i].Written = uint32(p.shared.Word(r.TailGauge).Load()) - shm.Start
+		s.Rings[i] = RingStats{Depth: r.depth(inst.shared), Capacity: int(r.Mask) + 1, Shared: r.Slots.Region() == shm.Shared}
+		s.Rings[i].Written = uint32(inst.shared.Word(r.TailGauge).Load()) - shm.Start
 	}
 	return s
 }
@@ -67,25 +67,25 @@ func (r *PlacedRing) depth(shared shm.Memory) (most int) {
 	return min(most, int(r.Mask)+1)
 }
 
-// Progress returns a number that is greater than at the last call if a kernel has got on since: it has finished
-// a round, or a message of a long round. So while origins are in flight it stands still only as long as one
-// message takes, or a kernel lingers. Any goroutine may call it, at any time.
-func (p *Instance) Progress() uint64 {
-	p.looking.Lock()
-	defer p.looking.Unlock()
-	if p.shared != nil {
-		if heartbeat := p.layout.Heartbeat(p.shared); heartbeat != p.heartbeat {
-			p.heartbeat = heartbeat
-			p.advances++
+// Progress returns a number that is greater than at the last call if a kernel has since finished a round, or a message of a
+// long round. So while origins are in flight it stands still only as long as one message takes, or a kernel waits for a full
+// batch. Any goroutine may call it, at any time.
+func (inst *Instance) Progress() uint64 {
+	inst.sharedMu.Lock()
+	defer inst.sharedMu.Unlock()
+	if inst.shared != nil {
+		if heartbeat := inst.layout.Heartbeat(inst.shared); heartbeat != inst.heartbeat {
+			inst.heartbeat = heartbeat
+			inst.advances++
 		}
-		if p.inspector != nil {
-			p.inspector.RequestProgress()
+		if inst.inspector != nil {
+			inst.inspector.RequestProgress()
 		}
 	}
-	return p.advances
+	return inst.advances
 }
 
-// Heartbeat returns a number that changes when a kernel gets on.
+// Heartbeat returns a number that changes whenever a kernel makes progress.
 func (l *Layout) Heartbeat(shared shm.Memory) (heartbeat uint64) {
 	for i := range l.Plans {
 		r := shared.Report(l.Plans[i].Report)

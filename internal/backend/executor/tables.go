@@ -6,7 +6,7 @@ import (
 )
 
 // TableSet is the tables region of some graphs. Each table is in it once, however many kernels,
-// stages and partitions read it. The zero value is empty, and [TableSet.Lay] adds to it.
+// stages and instances read it. The zero value is empty, and [TableSet.Layout] adds to it.
 type TableSet struct {
 	Bytes int
 	refs  map[*table.Table]shm.TableRef

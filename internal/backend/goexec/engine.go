@@ -15,12 +15,12 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// Under a backlog the outlet has its turn after a stride of origins, or after several quick ones.
-// Results then leave soon and from the cache, and yet few of their batches are cut short.
+// Under a backlog the outlet has its turn after a batch of origins, or after several batches if they are quick. Results then
+// leave soon, while still in the CPU's cache, and yet few outgoing messages are sent half full.
 const (
-	stride      = 256
-	mostStrides = 8
-	quick       = 500 * time.Microsecond // for all of them
+	batchOrigins  = 256
+	maxBatches    = 8
+	batchesBudget = 500 * time.Microsecond // for all of them
 )
 
 // Backend runs compiled-in kernels in this process.
@@ -48,17 +48,17 @@ func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, 
 var _ executor.Inspector = (*engine)(nil)
 
 type engine struct {
-	kernels         []*runner
+	kernels         []*kernel
 	ingress, egress []*queue
 	origin          uint32 // the next to handle
 
-	untimed, gap int  // origins until the next is timed, and between the last two
-	everyOrigin  bool // a kernel takes timestamps
+	untimed, gap    int  // origins until the next is timed, and between the last two
+	timeEveryOrigin bool // a kernel takes timestamps
 
-	watched atomic.Bool // it ends a stride, so that slow origins show as progress
-	fed     chan struct{}
-	stopped chan struct{}
-	stop    func()
+	progressWanted atomic.Bool // it ends a batch early, so that slow origins show as progress
+	inputReady     chan struct{}
+	stopped        chan struct{}
+	stop           func()
 }
 
 // queue is a ring with its tail. One between two kernels only ever holds one origin.
@@ -71,7 +71,7 @@ type queue struct {
 }
 
 func newEngine(l *executor.Layout, shared shm.Memory) *engine {
-	e := &engine{origin: shm.Start, fed: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, everyOrigin: l.Flushed != 0}
+	e := &engine{origin: shm.Start, inputReady: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, timeEveryOrigin: l.Flushed != 0}
 	e.stop = sync.OnceFunc(func() {
 		close(e.stopped)
 		e.RequestProgress()
@@ -93,7 +93,7 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 		queues[i] = q
 	}
 	for i := range l.Graph.Kernels {
-		r := newRunner(l, i, queues)
+		r := newKernel(l, i, queues)
 		r.meter = r.newMeter(l, i, shared)
 		e.kernels = append(e.kernels, r)
 	}
@@ -102,13 +102,13 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 
 func (e *engine) Fed() {
 	select {
-	case e.fed <- struct{}{}:
+	case e.inputReady <- struct{}{}:
 	default:
 	}
 }
 
 func (e *engine) Drained()         {}
-func (e *engine) RequestProgress() { e.watched.Store(true) }
+func (e *engine) RequestProgress() { e.progressWanted.Store(true) }
 func (e *engine) Clock() int64     { return executor.Nanoseconds() }
 func (e *engine) Stop()            { e.stop() }
 func (e *engine) Close() error     { return nil }
@@ -122,7 +122,7 @@ func (e *engine) Await(outlet executor.Watch) error {
 			return nil
 		}
 		select {
-		case <-e.fed:
+		case <-e.inputReady:
 		case <-e.stopped:
 		}
 	}
@@ -139,7 +139,7 @@ func (e *engine) ended() error {
 
 // advance handles the origins that wait, as far as the outlet has left room for their worst case.
 func (e *engine) advance() {
-	count := uint32(stride * mostStrides)
+	count := uint32(batchOrigins * maxBatches)
 	for _, q := range e.ingress {
 		var frontier uint32
 		q.tail, frontier = q.Head()
@@ -149,11 +149,11 @@ func (e *engine) advance() {
 		return
 	}
 	var began time.Time
-	if count > stride {
+	if count > batchOrigins {
 		began = time.Now()
 	}
 	for done := uint32(0); done < count && e.hasRoom(); done++ {
-		if done > 0 && done%stride == 0 && time.Since(began) > quick {
+		if done > 0 && done%batchOrigins == 0 && time.Since(began) > batchesBudget {
 			break
 		}
 		if e.untimed--; e.untimed < 0 {
@@ -163,13 +163,13 @@ func (e *engine) advance() {
 				k.run(e.origin)
 			}
 		}
-		if e.origin++; e.watched.Load() {
-			e.watched.Store(false)
+		if e.origin++; e.progressWanted.Load() {
+			e.progressWanted.Store(false)
 			break
 		}
 	}
 	for _, k := range e.kernels {
-		k.post()
+		k.writeReport()
 	}
 	for _, q := range e.egress {
 		q.Publish(q.tail, e.origin)

@@ -41,14 +41,14 @@ func lineIn(file string) uint32 {
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if filepath.Base(frame.File) == file && !isMachinery(frame.Function) {
+		if filepath.Base(frame.File) == file && !isOwnFrame(frame.Function) {
 			return uint32(frame.Line)
 		}
 	}
 	return 0
 }
 
-// isMachinery tells this module's frames from those of a kernel whose file has the same name.
-func isMachinery(function string) bool {
+// isOwnFrame tells this module's frames from those of a kernel whose file has the same name.
+func isOwnFrame(function string) bool {
 	return strings.HasPrefix(function, "runtime.") || strings.Contains(function, "/internal/backend/goexec.") || strings.Contains(function, "/ringkernel/ring.")
 }

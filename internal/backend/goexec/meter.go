@@ -13,23 +13,23 @@ const (
 	sampleGap = 251 // a prime, which no pattern of inputs is likely to share
 )
 
-// meter is a kernel's side of [executor.Stats].
+// meter collects a kernel's figures for [executor.Stats].
 type meter struct {
 	report  *shm.Report
 	gauges  []gauge
 	flushed []int64 // nil unless it takes timestamps
 
-	posted               uint64 // the messages in the report
+	reported             uint64 // the messages in the report
 	busy, queue, handler int64
 }
 
-// gauge shows a cursor, or the tail of a ring that the outlet does not read.
+// gauge copies a cursor, or the tail of a ring that the outlet does not read, to shared memory.
 type gauge struct {
 	shown *uint64
 	value *uint32
 }
 
-func (r *runner) newMeter(l *executor.Layout, index int, shared shm.Memory) meter {
+func (r *kernel) newMeter(l *executor.Layout, index int, shared shm.Memory) meter {
 	m := meter{report: shared.Report(l.Plans[index].Report)}
 	m.report.Launches = 1
 	if l.Plans[index].Flushed != 0 {
@@ -49,7 +49,7 @@ func (r *runner) newMeter(l *executor.Layout, index int, shared shm.Memory) mete
 	return m
 }
 
-// runTimed handles an origin, which stands for those since the last that was timed.
+// runTimed handles an origin and times it, as a sample of those since the last one that was timed.
 func (e *engine) runTimed() {
 	before := executor.Nanoseconds()
 	began := executor.Nanoseconds()
@@ -63,7 +63,7 @@ func (e *engine) runTimed() {
 			m.busy += took + int64(e.gap-1)*min(took, lightNs)
 			total += took
 			if m.flushed != nil {
-				if handled == m.posted { // the first of the round
+				if handled == m.reported { // the first of the round
 					m.queue += began - m.flushed[int(e.origin)&(len(m.flushed)-1)]
 				}
 				m.handler += took
@@ -71,31 +71,31 @@ func (e *engine) runTimed() {
 		}
 		began = ended
 	}
-	if e.gap = min(2*e.gap, sampleGap); e.everyOrigin || total > lightNs {
+	if e.gap = min(2*e.gap, sampleGap); e.timeEveryOrigin || total > lightNs {
 		e.gap = 1
 	}
 	e.untimed = e.gap - 1
 }
 
-// post writes the kernel's report. An atomic store would cost as much as a light handler,
+// writeReport writes the kernel's report. An atomic store would cost as much as a light handler,
 // and a reader that races with the plain store of a word still gets the old value or the new.
 //
 //go:norace
-func (r *runner) post() {
+func (r *kernel) writeReport() {
 	m := &r.meter
-	if r.handled == m.posted {
+	if r.handled == m.reported {
 		return
 	}
-	m.posted = r.handled
+	m.reported = r.handled
 	m.report.Rounds++
 	m.report.Messages, m.report.Busy, m.report.Queue, m.report.Handler = r.handled, uint64(m.busy), uint64(m.queue), uint64(m.handler)
 	for _, g := range m.gauges {
 		*g.shown = uint64(*g.value)
 	}
 	if r.keys != nil {
-		r.postKeys()
+		r.reportKeys()
 	}
 }
 
 //go:norace
-func (r *runner) postKeys() { r.meter.report.Keys = uint64(r.keys.used) - uint64(len(r.keys.free)) }
+func (r *kernel) reportKeys() { r.meter.report.Keys = uint64(r.keys.used) - uint64(len(r.keys.free)) }

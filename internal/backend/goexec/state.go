@@ -10,11 +10,11 @@ import (
 )
 
 // Save needs no lock: the outlet's goroutine touches a kernel's state only for an origin in flight.
-func (e *engine) Save(ctx context.Context, kernel int) (executor.KernelState, error) {
+func (e *engine) Save(ctx context.Context, index int) (executor.KernelState, error) {
 	if err := cmp.Or(e.ended(), ctx.Err()); err != nil {
 		return executor.KernelState{}, err
 	}
-	r := e.kernels[kernel]
+	r := e.kernels[index]
 	s := executor.KernelState{Stamp: r.context.stamp}
 	if t := r.keys; t != nil {
 		s.Entries, s.Free = shm.Allocate(int(t.used)*int(t.stride)), append([]uint32(nil), t.free...)
@@ -27,14 +27,14 @@ func (e *engine) Save(ctx context.Context, kernel int) (executor.KernelState, er
 	return s, nil
 }
 
-func (e *engine) Restore(ctx context.Context, kernel int, s executor.KernelState) error {
+func (e *engine) Restore(ctx context.Context, index int, s executor.KernelState) error {
 	if err := cmp.Or(e.ended(), ctx.Err()); err != nil {
 		return err
 	}
-	r := e.kernels[kernel]
+	r := e.kernels[index]
 	if r.context.stamp = s.Stamp; r.keys != nil {
 		r.keys.restore(&s)
-		r.postKeys()
+		r.reportKeys()
 	}
 	return nil
 }

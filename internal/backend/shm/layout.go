@@ -10,7 +10,7 @@ import "github.com/ringbus/ringbus/ringkernel/ring"
 // LineBytes keeps words that different threads write off each other's cache lines.
 const LineBytes = 128
 
-// Region is one of a partition's four blocks of memory.
+// Region is one of an instance's four blocks of memory.
 type Region uint64
 
 // The regions.
@@ -78,10 +78,10 @@ const (
 	WantsRoom
 )
 
-// Control holds a partition's flags. A sleeper sets its flag and then looks for work once more;
-// a writer publishes and then looks at the flag. Both fence in between, so one sees the other.
+// Control holds an instance's flags. No wake-up is lost: a side that will sleep sets its flag and then looks for work once
+// more, and a writer publishes and then looks at the flag. Both fence in between, so one sees the other.
 type Control struct {
-	Doorbell       uint64 // DoorbellStop, and the latest errand; one word, because each poll of it may cross PCIe
+	Doorbell       uint64 // DoorbellStop and the latest command; one word, because each poll of it may cross PCIe
 	_              [LineBytes - 8]byte
 	ExecutorAsleep uint32 // a futex: 0, or what the executor waits for
 	_              [LineBytes - 4]byte
@@ -93,23 +93,23 @@ type Control struct {
 // DoorbellStop is the bit of Control.Doorbell that makes every kernel return.
 const DoorbellStop uint64 = 1
 
-// DoorbellFor returns the rest of Control.Doorbell for a kernel's errand. Errands are numbered from 1.
+// DoorbellFor returns the other bits of Control.Doorbell, which hand a command to a kernel. Commands count from 1.
 func DoorbellFor(number uint32, kernel int) uint64 { return uint64(number)<<32 | uint64(kernel)<<1 }
 
 // CommandKind says what a kernel is asked to do.
 type CommandKind uint64
 
-// The errands.
+// The commands.
 const (
-	CommandDescribe CommandKind = iota // fill in the ledger and the clock
+	CommandDescribe CommandKind = iota // fill in the state header and the clock
 	CommandCopy                        // copy whole words
-	CommandRestore                     // take the ledger, and index the entries that were copied in
+	CommandRestore                     // apply the state header, and index the entries that were copied in
 )
 
-// Command is what one kernel does for the worker between two rounds. It is the worker's
-// until that stores Control.Doorbell, and then the kernel's until it stores Done.
+// Command is what one kernel does for the worker between two rounds. The worker owns it until it stores Control.Doorbell,
+// and the kernel from then until it stores Done.
 type Command struct {
-	Done        uint64 // the number of the last errand that was carried out
+	Done        uint64 // the number of the last command that was carried out
 	Kind        CommandKind
 	From, To    Address
 	Words       uint64
@@ -117,7 +117,7 @@ type Command struct {
 	StateHeader StateHeader
 }
 
-// StateHeader is what a kernel carries from one origin to the next, apart from its entries and its list of free ones.
+// StateHeader is a kernel's state, apart from its table's entries and its list of free entries.
 type StateHeader struct {
 	Stamp           uint64
 	NextSweep       ring.Time
@@ -126,7 +126,7 @@ type StateHeader struct {
 	Forgot          uint64
 }
 
-// Report is what a kernel says of itself after each round. Nothing is handed over with it, so its words have no order.
+// Report holds the counters that a kernel writes after each round. They guard no other data, so they need no ordering.
 type Report struct {
 	Rounds, Messages, Keys uint64
 	Busy, Queue, Handler   uint64 // nanoseconds
@@ -176,7 +176,7 @@ type OutputPlan struct {
 	Readers, MaxEmits uint32
 }
 
-// KernelPlan is all that a resident kernel learns at run time.
+// KernelPlan is a kernel's run-time configuration: where its memory is, and its options.
 type KernelPlan struct {
 	Params  Address
 	Inputs  Address // an InputPlan for each subscription, then one for ticks
@@ -216,7 +216,7 @@ type Entry struct {
 // FirstKeyLimit is how many entries a state table uses before it first looks for ones to free.
 const FirstKeyLimit = 1024
 
-// Work is what a round knows of one message.
+// Work is one message's entry in a round's work list.
 type Work struct {
 	Slot     uint64 // a pointer
 	Stamp    uint64

@@ -1,4 +1,4 @@
-// Package conformance holds every backend to the answers of Go itself. Its tests are the suite,
+// Package conformance checks that every backend gives the results of the go backend, bit for bit. Its tests are the suite,
 // and the rest is their harness, which other packages' tests use too.
 //
 // RINGBUS_TEST_BACKENDS lists the backends to test, and defaults to go,native.
@@ -14,17 +14,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/backend/native"
 )
-
-// Patience turns a hang into a failure, and is not a measure of speed. It covers compiling a heavy
-// kernel: ten seconds of a core, of which a test may get a twentieth while other packages' tests run.
-const Patience = 5 * time.Minute
 
 // backends holds each name that RINGBUS_TEST_BACKENDS may list.
 var backends = map[string]executor.Backend{

@@ -47,7 +47,7 @@ func TestCopyingOnlyUpToACountChangesNoResult(t *testing.T) {
 	for i := range inputs {
 		inputs[i] = Input{Ring: source, Record: Bytes(someParcel(r))}
 	}
-	if outputs := Agree(t, g, inputs); len(outputs) != len(g.Kernels)*len(inputs) {
+	if outputs := agreeWithGo(t, g, inputs); len(outputs) != len(g.Kernels)*len(inputs) {
 		t.Errorf("got %d results, want one from each kernel for each of %d parcels", len(outputs), len(inputs))
 	}
 }

@@ -179,7 +179,7 @@ func expectSame(t *testing.T, want []Output, backend executor.Backend, s shape, 
 func folding(tb testing.TB, maxKeys int, ttl time.Duration) *executor.Graph {
 	tb.Helper()
 	g := &executor.Graph{}
-	k := AddFed(tb, g, loadFlow(tb).fold, nil)
+	k := AddWithSources(tb, g, loadFlow(tb).fold, nil)
 	k.MaxKeys, k.TTL, k.Tick = maxKeys, ttl, time.Second
 	return g
 }
@@ -237,7 +237,7 @@ func TestKeysLiveAndDieAsPromised(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if got := story(Agree(t, folding(t, c.maxKeys, c.ttl), c.inputs)); got != c.want {
+			if got := story(agreeWithGo(t, folding(t, c.maxKeys, c.ttl), c.inputs)); got != c.want {
 				t.Errorf("\n got %s\nwant %s", got, c.want)
 			}
 		})
@@ -250,7 +250,7 @@ func TestAnEffectIsStampedAfterItsCauseAndAllBefore(t *testing.T) {
 		inputs = append(inputs, Input{Key: strconv.Itoa(len(inputs)), Stamp: stamp, Record: Bytes(flow.Event{})})
 	}
 	var got []uint64
-	for _, o := range Agree(t, folding(t, 0, 0), inputs) {
+	for _, o := range agreeWithGo(t, folding(t, 0, 0), inputs) {
 		got = append(got, o.Stamp)
 	}
 	if want := []uint64{0x110000, 0x110001, 0x110002, 0x900006, 0x900007}; !slices.Equal(got, want) {
@@ -260,7 +260,7 @@ func TestAnEffectIsStampedAfterItsCauseAndAllBefore(t *testing.T) {
 
 func TestALongStallTicksForTheOpenPeriodAndTheLatest(t *testing.T) {
 	const hour = 3600e3
-	got := story(Agree(t, folding(t, 1, 0), []Input{at(500, "a", flow.Event{}), {Now: (hour + 500) * 1e6}}))
+	got := story(agreeWithGo(t, folding(t, 1, 0), []Input{at(500, "a", flow.Event{}), {Now: (hour + 500) * 1e6}}))
 	if want := "a:1@500 a:2@1000 a:3@3600000"; got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
 	}

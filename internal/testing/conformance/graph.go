@@ -63,8 +63,8 @@ func Add(tb testing.TB, g *executor.Graph, def *lang.Kernel, params []byte, link
 	return &g.Kernels[len(g.Kernels)-1]
 }
 
-// AddFed is Add with a new source for each input port. On an empty graph, ring i then feeds port i.
-func AddFed(tb testing.TB, g *executor.Graph, def *lang.Kernel, params []byte) *executor.Kernel {
+// AddWithSources is Add with a new source for each input port. On an empty graph, ring i then feeds port i.
+func AddWithSources(tb testing.TB, g *executor.Graph, def *lang.Kernel, params []byte) *executor.Kernel {
 	tb.Helper()
 	var links []Link
 	for _, in := range def.Inputs {

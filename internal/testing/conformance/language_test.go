@@ -36,10 +36,10 @@ type languageStage struct {
 func newLanguageStage(t *testing.T) languageStage {
 	t.Helper()
 	s := languageStage{Graph: &executor.Graph{}}
-	s.operators = *AddFed(t, s.Graph, compileIn(t, "random.go", randomSource, lang.Stateless((*random.Operators).OnOperands)), nil)
-	s.quirks = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateful((*language.Quirks).OnQuestion)), nil)
-	s.math = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateless((*language.Math).OnOperands)), nil)
-	s.choices = *AddFed(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateless((*language.Choices).OnOperands)), nil)
+	s.operators = *AddWithSources(t, s.Graph, compileIn(t, "random.go", randomSource, lang.Stateless((*random.Operators).OnOperands)), nil)
+	s.quirks = *AddWithSources(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateful((*language.Quirks).OnQuestion)), nil)
+	s.math = *AddWithSources(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateless((*language.Math).OnOperands)), nil)
+	s.choices = *AddWithSources(t, s.Graph, compileIn(t, "language.go", languageSource, lang.Stateless((*language.Choices).OnOperands)), nil)
 	views := compileIn(t, "language.go", languageSource,
 		lang.Stateless((*language.Views).OnWriter), lang.Stateless((*language.Views).OnReader),
 		lang.Stateless((*language.Views).OnNarrow), lang.Stateless((*language.Views).OnNothing))
@@ -50,9 +50,9 @@ func newLanguageStage(t *testing.T) languageStage {
 }
 
 // expectFaults fails the test unless each of the causes ended some message.
-func expectFaults(t *testing.T, outputs []Output, causes ...string) {
+func expectFaults(t *testing.T, outputs []Output, inputOf ...string) {
 	t.Helper()
-	for _, cause := range causes {
+	for _, cause := range inputOf {
 		if !slices.ContainsFunc(outputs, func(o Output) bool { return strings.Contains(o.Fault, cause) }) {
 			t.Errorf("no message failed with %q", cause)
 		}
@@ -70,7 +70,7 @@ func TestOperatorsAndConversionsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, Agree(t, s.Graph, inputs), "zero", "shift")
+	expectFaults(t, agreeWithGo(t, s.Graph, inputs), "zero", "shift")
 }
 
 func TestStatementsAgreeWithGo(t *testing.T) {
@@ -88,7 +88,7 @@ func TestStatementsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, Agree(t, s.Graph, inputs), "index", "zero", "shift", "emit", `the first reason counts: "*/ \ %d`)
+	expectFaults(t, agreeWithGo(t, s.Graph, inputs), "index", "zero", "shift", "emit", `the first reason counts: "*/ \ %d`)
 }
 
 func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {
@@ -100,7 +100,7 @@ func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {
 			inputs = append(inputs, Input{Ring: s.choices.Inputs[0].Ring, Record: Bytes(language.Operands{X: x, Y: y})})
 		}
 	}
-	if got := As[language.Chosen](Agree(t, s.Graph, inputs)[0].Record).Doubles; math.Signbit(got[0]) || !math.Signbit(got[6]) {
+	if got := As[language.Chosen](agreeWithGo(t, s.Graph, inputs)[0].Record).Doubles; math.Signbit(got[0]) || !math.Signbit(got[6]) {
 		t.Errorf("for -0, the choice gave %v and min gave %v, want 0 and -0", got[0], got[6])
 	}
 }
@@ -111,7 +111,7 @@ func TestASubscriberHasItsOwnViewOfARecord(t *testing.T) {
 	for i := range wide.Points {
 		wide.Points[i].Skipped, wide.Points[i].X, wide.Points[i].Y = -1, int32(i), int32(-i)
 	}
-	outputs := Agree(t, s.Graph, []Input{{Ring: s.views.Inputs[0].Ring, Record: Bytes(wide)}})
+	outputs := agreeWithGo(t, s.Graph, []Input{{Ring: s.views.Inputs[0].Ring, Record: Bytes(wide)}})
 	if len(outputs) != 4 {
 		t.Fatalf("got %d results, want one for each port", len(outputs))
 	}
@@ -142,7 +142,7 @@ func TestMathAgreesWithGo(t *testing.T) {
 		}
 	}
 	want := Run(t, goexec.Backend{}, s.Graph, inputs)
-	for _, backend := range Rivals(t) {
+	for _, backend := range comparedBackends(t) {
 		got := Run(t, backend, s.Graph, inputs)
 		for i := range min(len(want), len(got)) {
 			if want[i].Ring == s.math.Outputs[1] && got[i].Ring == want[i].Ring {

@@ -78,7 +78,7 @@ func TestStoppingWakesTheOutletAndLeavesNoChild(t *testing.T) {
 
 func TestAKilledExecutorIsReportedWithTheCause(t *testing.T) {
 	g := relays(t, 1)
-	for _, backend := range Rivals(t) {
+	for _, backend := range comparedBackends(t) {
 		Run(t, backend, g, nil) // translates g
 		before := children(t)
 		p, err := backend.Start(t.Context(), g)

@@ -171,7 +171,7 @@ func TestRandomKernelsAgreeWithGo(t *testing.T) {
 		{lang.Stateful((*random.Tile).OnLarge), lang.Tick((*random.Tile).Tick)},
 		{lang.Stateful((*random.Block).OnLarge), lang.Tick((*random.Block).Tick)},
 	} {
-		k := AddFed(t, g, compileIn(t, "random.go", randomSource, methods...), nil)
+		k := AddWithSources(t, g, compileIn(t, "random.go", randomSource, methods...), nil)
 		k.Tables, k.Tick, k.MaxKeys = []*table.Table{cells}, time.Second, 256
 	}
 	var inputs []Input
@@ -185,7 +185,7 @@ func TestRandomKernelsAgreeWithGo(t *testing.T) {
 			})
 		}
 	}
-	faults := len(slices.DeleteFunc(Agree(t, g, inputs), func(o Output) bool { return o.Fault == "" }))
+	faults := len(slices.DeleteFunc(agreeWithGo(t, g, inputs), func(o Output) bool { return o.Fault == "" }))
 	if faults == 0 || faults > len(inputs)*3/4 {
 		t.Errorf("%d of %d inputs faulted, which tests too little of one side", faults, len(inputs))
 	}

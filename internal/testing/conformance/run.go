@@ -13,6 +13,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -73,21 +74,21 @@ func Run(tb testing.TB, backend executor.Backend, g *executor.Graph, inputs []In
 // Drive takes the inputs from the given one on through a partition of g, and ends its inlet.
 // Those before it give the time and the stamp to carry on from.
 func Drive(p *executor.Instance, g *executor.Graph, inputs []Input, from int) ([]Output, error) {
-	defer time.AfterFunc(Patience, p.Stop).Stop()
+	defer time.AfterFunc(eventually.Timeout, p.Stop).Stop()
 
-	causes := make([]int, p.Inlet.Window())
+	inputOf := make([]int, p.Inlet.Window())
 	abandoned, fed := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(fed)
-		feed(p.Inlet, inputs, from, causes, abandoned)
+		push(p.Inlet, inputs, from, inputOf, abandoned)
 	}()
-	outputs, err := collect(p.Outlet, g, causes)
+	outputs, err := collect(p.Outlet, g, inputOf)
 	close(abandoned)
 	<-fed
 	return outputs, err
 }
 
-func feed(inlet *executor.Inlet, inputs []Input, from int, causes []int, abandoned <-chan struct{}) {
+func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abandoned <-chan struct{}) {
 	claim := func(input int) bool {
 		for inlet.Ready() == 0 {
 			inlet.Flush()
@@ -97,7 +98,7 @@ func feed(inlet *executor.Inlet, inputs []Input, from int, causes []int, abandon
 				return false
 			}
 		}
-		causes[int(inlet.Origin())%len(causes)] = input
+		inputOf[int(inlet.Origin())%len(inputOf)] = input
 		return true
 	}
 	stamp, now := uint64(1), ring.Time(1)
@@ -129,7 +130,7 @@ func feed(inlet *executor.Inlet, inputs []Input, from int, causes []int, abandon
 	inlet.End()
 }
 
-func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs []Output, err error) {
+func collect(outlet *executor.Outlet, g *executor.Graph, inputOf []int) (outputs []Output, err error) {
 	for {
 		from, to, err := outlet.Take()
 		if errors.Is(err, io.EOF) {
@@ -139,7 +140,7 @@ func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs 
 		}
 		for origin := from; origin != to; origin++ {
 			for r := outlet.Next(origin); r != nil; r = outlet.Next(origin) {
-				out := Output{Input: causes[int(origin)%len(causes)], Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Now: r.Now}
+				out := Output{Input: inputOf[int(origin)%len(inputOf)], Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Now: r.Now}
 				if r.Fault != nil {
 					code, cause := r.Fault.Describe()
 					out.Fault = code + ": " + cause
@@ -154,21 +155,21 @@ func collect(outlet *executor.Outlet, g *executor.Graph, causes []int) (outputs 
 	}
 }
 
-// Rivals returns what must agree with Go: the backends to test other than go and, with native, [Sanitised].
-func Rivals(tb testing.TB) []executor.Backend {
+// comparedBackends returns what must agree with Go: the backends to test other than go and, with native, [Sanitised].
+func comparedBackends(tb testing.TB) []executor.Backend {
 	tb.Helper()
-	rivals := slices.DeleteFunc(Backends(tb), func(b executor.Backend) bool { return b == goexec.Backend{} })
+	compared := slices.DeleteFunc(Backends(tb), func(b executor.Backend) bool { return b == goexec.Backend{} })
 	if HasNative() {
-		rivals = append(rivals, Sanitised)
+		compared = append(compared, Sanitised)
 	}
-	return rivals
+	return compared
 }
 
-// Agree runs g on the go backend, fails the test if any of [Rivals] differs by a bit, and returns the results.
-func Agree(tb testing.TB, g *executor.Graph, inputs []Input) []Output {
+// agreeWithGo runs g on the go backend, fails the test if any of [comparedBackends] differs by a bit, and returns the results.
+func agreeWithGo(tb testing.TB, g *executor.Graph, inputs []Input) []Output {
 	tb.Helper()
 	want := Run(tb, goexec.Backend{}, g, inputs)
-	for _, backend := range Rivals(tb) {
+	for _, backend := range comparedBackends(tb) {
 		if difference := Differ(want, Run(tb, backend, g, inputs)); difference != "" {
 			tb.Errorf("%s %+v differs from go: %s", backend.Name(), backend, difference)
 		}

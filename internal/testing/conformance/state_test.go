@@ -21,7 +21,7 @@ import (
 // residents returns the rivals that run the C++ runtime. The nvrtc backend only compiles it.
 func residents(tb testing.TB) []executor.Backend {
 	tb.Helper()
-	return slices.DeleteFunc(Rivals(tb), func(b executor.Backend) bool { return b.Name() == "nvrtc" })
+	return slices.DeleteFunc(comparedBackends(tb), func(b executor.Backend) bool { return b.Name() == "nvrtc" })
 }
 
 func everyBackend(tb testing.TB) []executor.Backend {

@@ -19,7 +19,7 @@ import (
 func toiling(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
-	AddFed(t, g, loadFlow(t).toil, nil)
+	AddWithSources(t, g, loadFlow(t).toil, nil)
 	var err error
 	if g.Code, err = cppgen.Graph(g); err != nil {
 		t.Fatal(err)

@@ -27,7 +27,7 @@ func crewOf(t *testing.T, threads, cols int) *executor.Graph {
 	r, g := rand.New(rand.NewPCG(2, uint64(cols))), &executor.Graph{}
 	def := compileIn(t, "teams.go", teamsSource, lang.Stateful((*teams.Crew).OnTask))
 	def.Threads = threads
-	k := AddFed(t, g, def, nil)
+	k := AddWithSources(t, g, def, nil)
 	k.MaxKeys, k.Tables = 8, []*table.Table{
 		someTable(schema.Float32, 200, cols, func() float32 { return float32(r.NormFloat64()) }),
 		someTable(schema.Float64, 5, cols, r.NormFloat64),
@@ -85,7 +85,7 @@ func TestTeamsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, Agree(t, crewOf(t, 256, 37), asked(tasks...)), "index", "zero", "shift")
+	expectFaults(t, agreeWithGo(t, crewOf(t, 256, 37), asked(tasks...)), "index", "zero", "shift")
 }
 
 func TestATeamsSizeNeverChangesAResult(t *testing.T) {
@@ -112,7 +112,7 @@ func TestATeamsSizeNeverChangesAResult(t *testing.T) {
 }
 
 func TestAFaultEndsOnlyItsIndexAndTheLowestGivesTheReason(t *testing.T) {
-	outputs := Agree(t, crewOf(t, 256, 37), asked(
+	outputs := agreeWithGo(t, crewOf(t, 256, 37), asked(
 		teams.Task{Case: teams.Faults, N: 8, A: 6, B: 1}, teams.Task{Case: teams.Faults, N: 8, A: 1, B: 6}))
 	if len(outputs) != 4 || !strings.Contains(outputs[0].Fault, "index") || !strings.Contains(outputs[2].Fault, "zero") {
 		t.Fatalf("want an index fault, an answer, a division fault and an answer; got %+v", outputs)
@@ -127,6 +127,6 @@ func TestDotAddsInOneOrderAtEveryWidth(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 0))
 	inputs := asked(uneven(r, teams.Search, 200, 4, 0), uneven(r, teams.Search, 201, 0, 0), uneven(r, teams.Search, 1, 5, 0))
 	for _, cols := range []int{1, 15, 16, 17, 36, 128, teams.Size} {
-		expectFaults(t, Agree(t, crewOf(t, 256, cols), inputs), "index")
+		expectFaults(t, agreeWithGo(t, crewOf(t, 256, cols), inputs), "index")
 	}
 }

@@ -78,7 +78,7 @@ void launch(Function& f, char* payload) {
   uint64_t began = now_ns();
   unsigned used = grid.run(cores < CPU_SETSIZE ? cores : CPU_SETSIZE);
   uint64_t elapsed = now_ns() - began;
-  f.thread_ns = 1.0 * elapsed * (used + 1) / 2 / threads;  // not times all the cores, or their start would keep them wanted
+  f.thread_ns = 1.0 * elapsed * (used + 1) / 2 / threads;  // not times all the cores: the cost of starting threads would then keep them wanted
   fflush(stdout), clearerr(stdout);
   reply({kDone, elapsed});
 }
@@ -102,7 +102,7 @@ void answer(const Message& m, char* payload) {
   reply();
 }
 
-// A function may never return, so the lifeline is watched apart from it.
+// A function may never return, so another thread watches for the end of the standard input.
 void* watch_lifeline(void*) {
   for (pollfd lifeline = {0, 0, 0}; poll(&lifeline, 1, -1) <= 0;) {}
   _Exit(0);

@@ -8,20 +8,21 @@ namespace {
 
 constexpr u64 kNever = 0;
 
-// lead stands in for worker-cuda too: a kernel in event mode is launched again once it has work, with nothing left in its block.
+// run_lead_block also stands in for worker-cuda: it launches a kernel in event mode again once that has work, with the
+// block's memory overwritten as on a GPU.
 template <class K>
-void lead(Resident<K>* kernel, const Launch& launch, u32 index, const Block& block, u8* scratch) {
-  for (const bool returns = kernel->parked; kernel->lead(block, scratch, launch.blocks > 1), returns; block.sync()) {
+void run_lead_block(Resident<K>* kernel, const Launch& launch, u32 index, const Block& block, u8* scratch) {
+  for (const bool returns = kernel->parked; kernel->run_lead_block(block, scratch, launch.blocks > 1), returns; block.sync()) {
     block.sync();
     if (block.rank != 0) continue;
-    while (!kernel->accept_command(load_relaxed(&launch.memory.control()->doorbell)) && kernel->survey(kNone) == Outlook::kNoInput) relax(0);
+    while (!kernel->accept_command(load_relaxed(&launch.memory.control()->doorbell)) && kernel->poll_inputs(kNone) == Readiness::kNoInput) relax(0);
     __builtin_memset((void*)kernel, 0xa5, sizeof *kernel);
     kernel->open(launch.memory, index, block.size);
   }
 }
 
 template <class K>
-void start_block(const Launch& launch, u32 index, bool leads) {
+void start_block(const Launch& launch, u32 index, bool is_lead) {
   u32 threads = lesser(launch.threads, +Resident<K>::kBlockThreads);
   u32 team_size = lesser(threads, +K::kThreads), teams = threads / team_size;
   auto* kernel = new Resident<K>;
@@ -33,8 +34,8 @@ void start_block(const Launch& launch, u32 index, bool leads) {
     Block block{rank, threads, barriers};
     u8* own = scratch + rank / team_size * launch.scratch_bytes;
     spawn([=] {
-      if (leads) return lead(kernel, launch, index, block, own);
-      for (;; relax(0)) kernel->help(block, own, &kNever);
+      if (is_lead) return run_lead_block(kernel, launch, index, block, own);
+      for (;; relax(0)) kernel->run_helper_block(block, own, &kNever);
     });
   }
 }

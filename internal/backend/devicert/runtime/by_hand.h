@@ -21,12 +21,12 @@ static_assert(sizeof(Summons) <= 64, "the translator reserves this much");
 // summon has the team run a handler. It is one more kind of job, so all its threads are in one copy of the code.
 template <class Crew, class Handler>
 RB_INLINE void summon(Context& c, u32 number, const void* params, void* state, const void* in, u8* room) {
-  const Summons summons{&c, c.message, c.stamp, c.period, params, state, in};
+  const Summons call{&c, c.message, c.stamp, c.period, params, state, in};
   retype();
   if constexpr (Crew::kThreads == 1) {
-    Handler::run({0, 1}, summons, c.tables);
+    Handler::run({0, 1}, call, c.tables);
   } else {
-    place<Summons>(room) = summons;
+    place<Summons>(room) = call;
     post<Crew>(c, kJobFirstLoop + number, 0, room);
   }
   retype();
@@ -72,18 +72,18 @@ using Table = rb::go::Table<T>;
 class Context {
  public:
   // The reasons are those of the kernel's Go file, each ended by a zero.
-  RB_INLINE Context(const rb::Team& team, const rb::go::Summons& summons, const rb::u8* tables, const char* reasons, unsigned reason_count)
-      : team_(team), summons_(summons), tables_(tables), reasons_(reasons), reason_count_(reason_count) {}
+  RB_INLINE Context(const rb::Team& team, const rb::go::Summons& call, const rb::u8* tables, const char* reasons, unsigned reason_count)
+      : team_(team), call_(call), tables_(tables), reasons_(reasons), reason_count_(reason_count) {}
 
   RB_INLINE unsigned rank() const { return team_.rank; }
   RB_INLINE unsigned size() const { return team_.size; }
   RB_INLINE unsigned mask() const { return team_.mask(); }
   RB_INLINE void sync() const { team_.sync(); }
 
-  RB_INLINE const Text& key() const { return (const Text&)summons_.message->key; }
-  RB_INLINE unsigned long long stamp() const { return summons_.stamp; }
-  RB_INLINE Time now() const { return summons_.message->now; }
-  RB_INLINE Duration period() const { return summons_.period; }
+  RB_INLINE const Text& key() const { return (const Text&)call_.message->key; }
+  RB_INLINE unsigned long long stamp() const { return call_.stamp; }
+  RB_INLINE Time now() const { return call_.message->now; }
+  RB_INLINE Duration period() const { return call_.period; }
 
   template <class T>
   RB_INLINE const T* row(const Table<T>& table, long long index) const { return rb::go::table_row(tables_, table, index); }
@@ -95,18 +95,18 @@ class Context {
 
   template <class T>
   RB_INLINE void emit_key(Out<T> out, const Text& key, const typename Out<T>::Record& record) const {
-    if (!leads()) return;
+    if (!may_act()) return;
     rb::go::retype();
-    rb::u8* slot = summons_.leader->emit(out.port, (const rb::Text&)key, 0);
+    rb::u8* slot = call_.leader->emit(out.port, (const rb::Text&)key, 0);
     if (slot && !__is_empty(T)) rb::go::place<T>(slot) = record;
   }
 
   RB_INLINE void forget() const {
-    if (leads()) summons_.leader->forget = true;
+    if (may_act()) call_.leader->forget = true;
   }
 
   RB_FN void fail(const char* reason) const {
-    if (!leads()) return;
+    if (!may_act()) return;
     unsigned index = 0;
     for (const char* known = reasons_; index < reason_count_; index++) {
       const char* given = reason;
@@ -114,15 +114,15 @@ class Context {
       if (*known == *given) break;
       while (*known++) continue;
     }
-    summons_.leader->fail(rb::kFaultFailed, 0, index);
+    call_.leader->fail(rb::kFaultFailed, 0, index);
   }
 
  private:
   // After one emit too many, Go would have stopped.
-  RB_INLINE bool leads() const { return team_.rank == 0 && !summons_.leader->unwinding; }
+  RB_INLINE bool may_act() const { return team_.rank == 0 && !call_.leader->unwinding; }
 
   const rb::Team team_;
-  const rb::go::Summons& summons_;
+  const rb::go::Summons& call_;
   const rb::u8* tables_;
   const char* reasons_;
   unsigned reason_count_;

@@ -1,15 +1,15 @@
-// What a kernel does for the worker between two rounds: it tells the time, and moves its state out or in.
+// The commands that a kernel runs for the worker between two rounds: report its clock, and copy its state out or in.
 #pragma once
 
 #include "keys.h"
 
 namespace rb {
 
-// run_command is for every thread of the lead block, once its leader has acquired the call. It ends with a sync.
+// run_command is called by every thread of the lead block, once its leader has acquired the doorbell. It ends with a sync.
 RB_INLINE void run_command(const Block& block, const Memory& memory, Keys& keys, u64& stamp) {
   Command& command = memory.control()->command;
   StateHeader& state_header = command.state_header;
-  load_acquire(&command.done, Scope::kSystem);  // the worker has ordered this errand after the last, which ThreadSanitizer cannot see
+  load_acquire(&command.done, Scope::kSystem);  // the worker has ordered this command after the last, which ThreadSanitizer cannot see
   const u64 kind = command.kind;
   if (kind == kCommandCopy) {
     copy_words(block, memory.at<u64>(command.to), memory.at<u64>(command.from), command.words);

@@ -1,14 +1,14 @@
 // The cuda executor's entry points. It follows a stage's translated kernels in one translation unit.
 //
-// Each kernel is launched as one lead block and, if it has a team, once more as a grid of helpers.
-// A round needs only its lead block, so a helper that the device never schedules costs only speed,
-// and the host can recall every helper to make room for the leads of another partition.
+// Each kernel is launched as one lead block and, if it has a team, once more as a grid of helpers. A round needs only its
+// lead block, so a helper that the device never schedules costs only speed, and the host can recall every helper to make
+// room for the lead blocks of another instance.
 #include "resident.h"
 
 namespace rb {
 
 // As package internal/backend/cudadriver numbers them.
-enum class Role : u64 { kRehearse, kLeadAlone, kLead, kHelp };
+enum class Role : u64 { kDryRun, kLeadAlone, kLead, kHelp };
 
 extern __shared__ __align__(64) u8 block_scratch[];
 
@@ -23,16 +23,16 @@ struct OnDevice<K, true> : K {
   }
 };
 
-// Signals are how the host and a grid tell each other of coming and going. Nothing is handed over with them.
+// Signals are flags between the host and a grid. They guard no other data, so they need no ordering.
 struct Signals {
-  u64* arrived;         // in host memory; a lead block sets it
-  const u64* recalled;  // in device memory; while it is set, only leads stay
+  u64* started;         // in host memory; a lead block sets it
+  const u64* recalled;  // in device memory; while it is set, all but real lead blocks return
 };
 
-// rehearse holds a lead's place on the device and does nothing there.
-RB_INLINE void rehearse(const Block& block, const Signals& signals) {
+// dry_run occupies a lead block's room on the device until it is recalled, and does nothing there.
+RB_INLINE void dry_run(const Block& block, const Signals& signals) {
   if (block.rank == 0) {
-    store_after_fence(signals.arrived, 1);
+    store_after_fence(signals.started, 1);
     while (!load_relaxed(signals.recalled)) relax(8192);
   }
   block.sync();
@@ -44,29 +44,29 @@ RB_INLINE void run(u32 index, Role role, const Memory& memory, u8* grid_scratch,
   constexpr u32 kBlockThreads = Resident<K>::kBlockThreads, kTeams = kBlockThreads / K::kThreads;
   __shared__ Resident<K> kernel;
   const Block block{threadIdx.x, kBlockThreads};
-  if (role == Role::kRehearse) return rehearse(block, signals);
+  if (role == Role::kDryRun) return dry_run(block, signals);
 
   u8* scratch = grid_scratch ? grid_scratch + u64(blockIdx.x) * kTeams * team_bytes : block_scratch;
   scratch += block.rank / K::kThreads * team_bytes;
   if (block.rank == 0) {
     kernel.open(memory, index, kBlockThreads);
-    if (role != Role::kHelp) store_after_fence(signals.arrived, 1);
+    if (role != Role::kHelp) store_after_fence(signals.started, 1);
   }
   block.sync();
-  if (K::kThreads > 1 && role == Role::kHelp) kernel.help(block, scratch, signals.recalled);
-  else kernel.lead(block, scratch, K::kThreads > 1 && role == Role::kLead);
+  if (K::kThreads > 1 && role == Role::kHelp) kernel.run_helper_block(block, scratch, signals.recalled);
+  else kernel.run_lead_block(block, scratch, K::kThreads > 1 && role == Role::kLead);
 }
 
 // A team's speed rests on how many of its blocks fit, so the compiler must leave registers for 512 threads. Zero asks for nothing.
 template <class K>
-constexpr u32 kLeastBlocks = K::kThreads > 1 ? 512 / Resident<K>::kBlockThreads : 0;
+constexpr u32 kMinBlocks = K::kThreads > 1 ? 512 / Resident<K>::kBlockThreads : 0;
 
 // Every parameter is 8 bytes, which is all that gorgonia.org/cu can pass.
 #define RB_ENTRY(index, K)                                                                                                 \
-  extern "C" __global__ void __launch_bounds__(Resident<K>::kBlockThreads, kLeastBlocks<K>) ringbus_kernel_##index(        \
-      Role role, u8* shared, u8* image, u8* heap, u8* tables, u8* grid_scratch, u64 team_bytes, u64* arrived,              \
+  extern "C" __global__ void __launch_bounds__(Resident<K>::kBlockThreads, kMinBlocks<K>) ringbus_kernel_##index(        \
+      Role role, u8* shared, u8* image, u8* heap, u8* tables, u8* grid_scratch, u64 team_bytes, u64* started,              \
       const u64* recalled) {                                                                                               \
-    run<OnDevice<K>>(index, role, {{shared, image, heap, tables}}, grid_scratch, team_bytes, {arrived, recalled});         \
+    run<OnDevice<K>>(index, role, {{shared, image, heap, tables}}, grid_scratch, team_bytes, {started, recalled});         \
   }
 RB_KERNELS(RB_ENTRY)
 

@@ -18,8 +18,8 @@
 
 namespace rb {
 
-// The files that the worker passes, as child_linux.go and native_linux.go number them.
-constexpr int kRepliesFd = 3, kMemoryFd = 4, kBellFd = 5, kTablesFd = 6;
+// The files that the worker passes, as packages child and native number them.
+constexpr int kRepliesFd = 3, kMemoryFd = 4, kEventFd = 5, kTablesFd = 6;
 
 [[noreturn]] inline void die(const char* doing) {
   perror(doing);
@@ -79,13 +79,13 @@ inline i64 read_clock(clockid_t clock) {
 
 i64 nanoseconds() { return read_clock(CLOCK_MONOTONIC); }
 
-// computed_nanoseconds is the processor time of this thread.
-inline i64 computed_nanoseconds() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
+// cpu_nanoseconds is the processor time of this thread.
+inline i64 cpu_nanoseconds() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
-// start_beats counts the time that the process computes, so an idle one is never woken.
-inline void start_beats() {
+// start_coarse_timer makes coarse_time advance. The timer counts processor time, so an idle process is never woken.
+inline void start_coarse_timer() {
   struct sigaction action = {};
-  action.sa_handler = [](int) { __atomic_fetch_add(&beats, 1, __ATOMIC_RELAXED); };
+  action.sa_handler = [](int) { __atomic_fetch_add(&coarse_ticks, 1, __ATOMIC_RELAXED); };
   action.sa_flags = SA_RESTART;
   const itimerval every{{0, 10000}, {0, 10000}};
   if (sigaction(SIGVTALRM, &action, nullptr) != 0 || setitimer(ITIMER_VIRTUAL, &every, nullptr) != 0) die("starting a timer");

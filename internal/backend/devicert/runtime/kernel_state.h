@@ -8,9 +8,9 @@
 
 namespace rb {
 
-enum class Outlook { kNoInput, kNoRoom, kLingering, kReady };
+enum class Readiness { kNoInput, kNoRoom, kLingering, kReady };
 
-// KernelState lives where a block can share it. The leader writes it; other threads read it after a sync.
+// KernelState is in memory that a block shares. The leader writes it; other threads read it after a sync.
 template <class K>
 struct KernelState {
   static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
@@ -30,23 +30,23 @@ struct KernelState {
 
   u64 stamp;
   u32 frontier;     // every message of an earlier origin has been handled
-  bool held;        // one of this origin has not
+  bool backlogged;        // some message of the frontier's origin is still waiting
   u32 tick_offset;  // entries of the waiting tick that are done
-  u32 command;       // the number of the last that it was called for
+  u32 last_command;       // the number of the last command that it accepted
 
   // Batch processing.
   i64 linger, due;  // due is when the waiting messages have lingered enough, or 0
   u32 full_round;
-  u32 owed;  // messages that have had their wait, and that a short round left
+  u32 overdue;  // messages that have lingered already, and that a short round left
 
-  // The round in hand.
+  // The current round.
   u32 bound;  // the lowest frontier of the inputs
   u32 until;  // the bound, or the origin of a tick before it
   u32 room;   // the most messages that it may take
   u32 waiting, handled;
   bool ticking;
-  bool crowded;  // it stopped at a new key for which room may be made
-  i64 crowded_at;
+  bool table_full;  // it stopped at a new key for which room may be made
+  i64 table_full_at;
   Slot tick_cause;
   Tick tick_slice;
 
@@ -65,71 +65,71 @@ struct KernelState {
     keys.open(memory, plan);
     stamp = 0;
     frontier = kStart;
-    held = false;
-    due = tick_offset = command = owed = 0;
+    backlogged = false;
+    due = tick_offset = last_command = overdue = 0;
   }
 
-  // accept_command reports whether the worker has a new errand for this kernel. If so, answer must follow.
-  RB_INLINE bool accept_command(u64 calls) {
-    if (u32(calls >> 32) == command || u32(calls) >> 1 != index) return false;
-    command = u32(calls >> 32);
+  // accept_command reports whether the doorbell holds a new command for this kernel. If so, serve_command must follow.
+  RB_INLINE bool accept_command(u64 doorbell) {
+    if (u32(doorbell >> 32) == last_command || u32(doorbell) >> 1 != index) return false;
+    last_command = u32(doorbell >> 32);
     return true;
   }
 
-  RB_FN void answer(const Block& block) {
+  RB_FN void serve_command(const Block& block) {
     run_command(block, memory, keys, stamp);
     if (block.rank != 0) return;
-    meter.post_keys(keys.taken());
+    meter.record_keys(keys.taken());
     release_fence(Scope::kSystem);
-    store_after_fence(&memory.control()->command.done, command);  // pairs with the worker's link.settle
+    store_after_fence(&memory.control()->command.done, last_command);  // pairs with conn.awaitCommand in package child
   }
 
-  // survey polls the inputs one after another, and then plans a round.
-  RB_INLINE Outlook survey(u32 most) {
+  // poll_inputs polls the inputs one after another, and then plans a round.
+  RB_INLINE Readiness poll_inputs(u32 max_messages) {
     for (Reader& reader : readers) reader.see(load_acquire(reader.ring.head, reader.ring.scope));
-    return plan_round(most);
+    return plan_round(max_messages);
   }
 
-  // plan_round plans a round of up to most messages. It takes only whole origins, and
-  // only as many messages as have room for their worst case, so a round never waits.
-  RB_INLINE Outlook plan_round(u32 most) {
+  // plan_round plans a round of up to max_messages. It takes only whole origins, and only as many messages as have room for
+  // their worst case, so a round never waits.
+  RB_INLINE Readiness plan_round(u32 max_messages) {
     for (u32 i = 0; i < kReaders; i++)
       if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
-    if (bound == frontier) return Outlook::kNoInput;
+    if (bound == frontier) return Readiness::kNoInput;
     look_for_tick();
     waiting = 0;
     for (u32 i = 0; i < K::kInputs; i++) waiting += readers[i].tail - readers[i].next;
-    if (linger != 0 && lingers()) return Outlook::kLingering;
-    room = lesser(ticking ? entries_to_tick() : waiting, lesser(most, max_batch));
+    if (linger != 0 && lingers()) return Readiness::kLingering;
+    room = lesser(ticking ? entries_to_tick() : waiting, lesser(max_messages, max_batch));
     bool wanted = room != 0;
     for (u32 i = 0; i < kWriters; i++) room = writers[i].room(memory, room);
-    if (wanted && room == 0 && held) return Outlook::kNoRoom;
+    if (wanted && room == 0 && backlogged) return Readiness::kNoRoom;
     for (u32 i = 0; i < kReaders; i++) {  // one more than it can take shows where the frontier ends up
       readers[i].visible = ticking ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
       readers[i].taken = 0;
     }
-    crowded = false;
+    table_full = false;
     handled = 0;
     fence_if_sequential();
     if (room != 0) meter.began = nanoseconds();
-    return Outlook::kReady;
+    return Readiness::kReady;
   }
 
   // lingers reports whether to wait for a fuller round. Nothing that comes later can pass a waiting tick.
   RB_INLINE bool lingers() {
-    if (owed != 0 || waiting == 0) return false;
+    if (overdue != 0 || waiting == 0) return false;
     if (waiting < full_round && until == bound) {
       i64 now = nanoseconds();
       if (due == 0) due = now + linger;
       if (now < due) return true;
     }
     due = 0;
-    owed = lesser(waiting, full_round);
+    overdue = lesser(waiting, full_round);
     return false;
   }
 
   RB_INLINE void fence_if_sequential() {
-    if (sequential) full_fence(), meter.tally.fences++;
+    if (sequential) full_fence(), meter.totals.fences++;
   }
 
   RB_INLINE void look_for_tick() {
@@ -152,7 +152,7 @@ struct KernelState {
 
   // publish ends a round. The frontier moves even if it read and wrote nothing.
   RB_INLINE void publish() {
-    if (meter.flushed && handled != 0) meter.note_wait(oldest_origin());
+    if (meter.flushed && handled != 0) meter.record_queue_time(oldest_origin());
     if (K::kTicks && ticking) advance_tick();
     else advance_frontier();
     fence_if_sequential();
@@ -174,13 +174,13 @@ struct KernelState {
 
   // report tells the worker of a round that was published, and returns how long it took.
   RB_INLINE i64 report() {
-    if (K::kKeyed) meter.post_keys(keys.taken());
+    if (K::kKeyed) meter.record_keys(keys.taken());
     if (handled == 0) return 0;
     for (u32 i = 0; i < K::kInputs; i++)
       if (readers[i].taken != 0) store_relaxed(readers[i].gauge, readers[i].next);
     for (u32 i = 0; i < K::kPorts; i++)
       if (writers[i].gauge) store_relaxed(writers[i].gauge, writers[i].tail);
-    return meter.post(handled);
+    return meter.record_round(handled);
   }
 
   // The frontier must be exact: were it to lag, a merge could wait on it with this kernel's ring full.
@@ -190,14 +190,14 @@ struct KernelState {
       const Reader& reader = readers[i];
       if (reader.taken < reader.visible && before(reader.peek(reader.taken)->origin, frontier)) frontier = reader.peek(reader.taken)->origin;
     }
-    held = frontier != bound;
-    owed -= lesser(owed, handled);
+    backlogged = frontier != bound;
+    overdue -= lesser(overdue, handled);
   }
 
   RB_INLINE void advance_tick() {
     tick_offset += room;
-    held = entries_to_tick() != 0;
-    if (held) return;
+    backlogged = entries_to_tick() != 0;
+    if (backlogged) return;
     tick_offset = 0;
     readers[kReaders - 1].taken = 1;
     frontier++;
@@ -236,15 +236,15 @@ struct KernelState {
     return true;
   }
 
-  // as_team runs lead on a team's leader, while the rest of the team follows it into its loops.
-  template <class Lead>
-  RB_INLINE void as_team(const Block& block, u8* scratch, Lead lead) const {
+  // as_team runs body on a team's leader, while the rest of the team follows it into its loops.
+  template <class Body>
+  RB_INLINE void as_team(const Block& block, u8* scratch, Body body) const {
     Outbox outboxes[kWriters];
     Context c = context(team_of(block, team_size(block)), scratch, outboxes);
     if constexpr (K::kThreads > 1) {
       if (c.team.rank != 0) return K::follow(c, params);
     }
-    lead(c);
+    body(c);
     if constexpr (K::kThreads > 1) {
       if (c.team.size > 1) K::dismiss(c);
     }

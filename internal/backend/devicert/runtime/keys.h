@@ -41,7 +41,8 @@ struct Keys {
     while (mask + 1 < 2 * limit) mask = 2 * mask + 1;
   }
 
-  // restore is for a table that has had no key. Its entries and its free list are in place, and link_all follows.
+  // restore applies a saved header to a table that has had no key. Its entries and its free list are in place, and link_all
+  // follows.
   RB_INLINE void restore(const StateHeader& state_header) {
     set_limit(state_header.limit);
     used = state_header.used, freed_at = state_header.free_at, freed_end = state_header.free_end;

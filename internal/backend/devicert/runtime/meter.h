@@ -1,4 +1,4 @@
-// What a kernel tells the worker of itself. Only the leader of its block keeps it.
+// A kernel's statistics, which it writes to its Report in shared memory. Only the leader of its block keeps them.
 #pragma once
 
 #include "rings.h"
@@ -6,21 +6,21 @@
 namespace rb {
 
 struct Meter {
-  Report tally;  // the report is only ever written, since a read may cross PCIe
+  Report totals;  // the report is only ever written, since a read may cross PCIe
   Report* report;
   const i64* flushed;  // null without timestamps
   u32 origin_mask;
-  i64 began, handlers;  // of the round in hand: its start, and that of its handlers or how long they took
+  i64 began, handlers;  // of the current round: its start, and that of its handlers or how long they took
 
   RB_INLINE void open(const Memory& memory, const KernelPlan& plan) {
     *this = {{}, memory.at<Report>(plan.report), plan.flushed ? memory.at<i64>(plan.flushed) : nullptr, plan.origin_mask};
   }
 
-  RB_INLINE void arrive() {
-    store_relaxed(&report->launches, ++tally.launches);
+  RB_INLINE void record_launch() {
+    store_relaxed(&report->launches, ++totals.launches);
     store_relaxed(&report->resident, 1);
   }
-  RB_INLINE void leave() const { store_relaxed(&report->resident, 0); }
+  RB_INLINE void record_return() const { store_relaxed(&report->resident, 0); }
 
   RB_INLINE void start_handlers() {
     if (flushed) handlers = nanoseconds();
@@ -29,23 +29,23 @@ struct Meter {
     if (flushed) handlers = nanoseconds() - handlers;
   }
 
-  // note_wait comes before the round is published, after which the origin's place may be reused.
-  // A wait that is shorter than the calibration's error may come out below zero.
-  RB_INLINE void note_wait(u32 origin) { tally.queue += greater(began - flushed[origin & origin_mask], 0ll); }
+  // record_queue_time is called before the round is published, after which the origin's cell may be reused. A wait that is
+  // shorter than the calibration's error may come out below zero.
+  RB_INLINE void record_queue_time(u32 origin) { totals.queue += greater(began - flushed[origin & origin_mask], 0ll); }
 
-  // post comes after the round is published, so that no result waits for it. It returns how long the round took.
-  RB_INLINE i64 post(u32 messages) {
+  // record_round is called after the round is published, so that no result waits for it. It returns how long the round took.
+  RB_INLINE i64 record_round(u32 messages) {
     i64 took = nanoseconds() - began;
-    store_relaxed(&report->busy, tally.busy += took);
-    if (flushed) store_relaxed(&report->queue, tally.queue), store_relaxed(&report->handler, tally.handler += handlers);
-    if (tally.fences != 0) store_relaxed(&report->fences, tally.fences);
-    store_relaxed(&report->rounds, ++tally.rounds);
-    store_relaxed(&report->messages, tally.messages += messages);
+    store_relaxed(&report->busy, totals.busy += took);
+    if (flushed) store_relaxed(&report->queue, totals.queue), store_relaxed(&report->handler, totals.handler += handlers);
+    if (totals.fences != 0) store_relaxed(&report->fences, totals.fences);
+    store_relaxed(&report->rounds, ++totals.rounds);
+    store_relaxed(&report->messages, totals.messages += messages);
     return took;
   }
 
-  RB_INLINE void post_keys(u32 keys) {
-    if (keys != tally.keys) store_relaxed(&report->keys, tally.keys = keys);
+  RB_INLINE void record_keys(u32 keys) {
+    if (keys != totals.keys) store_relaxed(&report->keys, totals.keys = keys);
   }
 };
 

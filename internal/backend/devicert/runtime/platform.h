@@ -62,8 +62,8 @@ RB_INLINE i64 nanoseconds() {
   return now;
 }
 
-// beat changes about every 10 ms of work, and is cheap enough to read for each message.
-RB_INLINE u32 beat() {
+// coarse_time changes about every 10 ms of work, and is cheap enough to read for each message.
+RB_INLINE u32 coarse_time() {
   u64 cycles;
   asm volatile("mov.u64 %0, %%clock64;" : "=l"(cycles));
   return u32(cycles >> 24);
@@ -129,8 +129,8 @@ RB_INLINE void store_after_fence(u64* p, u64 v) { __atomic_store_n(p, v, __ATOMI
 RB_INLINE void store_relaxed(u64* p, u64 v) { __atomic_store_n(p, v, __ATOMIC_RELAXED); }
 RB_INLINE void full_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
-inline u64 beats;  // a timer's signal counts them
-RB_INLINE u32 beat() { return u32(load_relaxed(&beats)); }
+inline u64 coarse_ticks;  // a timer's signal counts them
+RB_INLINE u32 coarse_time() { return u32(load_relaxed(&coarse_ticks)); }
 
 RB_INLINE u64 add_acq_rel(u64* p, u64 v) { return __atomic_fetch_add(p, v, __ATOMIC_ACQ_REL); }
 RB_INLINE u32 compare_swap(u32* p, u32 expected, u32 v) {

@@ -1,5 +1,5 @@
-// How long a kernel's rounds are on the native backend, and which are spread over the other cores.
-// It reads no clock: times arrive as values.
+// RoundTuner decides how long a kernel's rounds are on the native backend, and which are spread over the other cores. It
+// reads no clock: times arrive as values.
 #pragma once
 
 #include "platform.h"
@@ -11,7 +11,7 @@ struct Timing {
   u32 planned, handled;
   bool spread;
   i64 elapsed_ns;
-  i64 computed_ns;  // the leader's processor time, or 0 if it was not read
+  i64 cpu_ns;  // the leader's processor time, or 0 if it was not read
 };
 
 struct RoundTuner {
@@ -19,10 +19,10 @@ struct RoundTuner {
   static constexpr i64 kLongRoundNs = 10000000;  // no result leaves until its round ends
   static constexpr u32 kRoundsPerSample = 32;
   static constexpr u32 kTimedRounds = 8;  // after one that seemed heavy, since light ones may come between
-  static constexpr u32 kEvenShare = 16;  // with fewer messages each, threads wait long for the last
+  static constexpr u32 kMessagesPerThread = 16;  // with fewer messages each, threads wait long for the last
 
   u32 threads;
-  u32 most;  // messages in the next round
+  u32 max_messages;  // messages in the next round
   i64 message_ns;
   u32 spread_rounds, rounds_to_time;
 
@@ -30,10 +30,10 @@ struct RoundTuner {
   void open(u32 thread_count, bool has_team) {
     threads = thread_count;
     message_ns = has_team ? 1000000 : 0;
-    most = has_team ? least() : kEvenShare * least();
+    max_messages = has_team ? min_messages() : kMessagesPerThread * min_messages();
   }
 
-  u32 least() const { return greater(threads, 2u); }
+  u32 min_messages() const { return greater(threads, 2u); }
 
   // A spread round says little of what a message costs, so now and then one runs alone.
   bool should_spread(u32 n) {
@@ -55,7 +55,7 @@ struct RoundTuner {
   // raises it only in steps, since that counts page faults too. A coarse count of it may be 0.
   void learn_cost(const Timing& round) {
     const i64 by_clock = round.elapsed_ns * (round.spread ? lesser(round.handled, threads) : 1) / round.handled;
-    if (round.computed_ns > 0) message_ns = lesser(round.computed_ns / round.handled, 4 * message_ns + 64);
+    if (round.cpu_ns > 0) message_ns = lesser(round.cpu_ns / round.handled, 4 * message_ns + 64);
     message_ns = lesser(message_ns, by_clock);
     if (by_clock >= kWorthSpreadingNs && round.elapsed_ns >= kRoundWorthSpreadingNs) rounds_to_time = kTimedRounds;
     else if (rounds_to_time > 0) rounds_to_time--;
@@ -63,11 +63,11 @@ struct RoundTuner {
 
   void fit_rounds(const Timing& round) {
     if (round.elapsed_ns > kLongRoundNs) {
-      auto fitting = [&](i64 ns) { return u32(lesser<i64>(most, round.handled * ns / round.elapsed_ns)); };
-      most = greater(greater(fitting(kLongRoundNs), least()), lesser(fitting(kEvenShare * kLongRoundNs), kEvenShare * least()));
+      auto fitting = [&](i64 ns) { return u32(lesser<i64>(max_messages, round.handled * ns / round.elapsed_ns)); };
+      max_messages = greater(greater(fitting(kLongRoundNs), min_messages()), lesser(fitting(kMessagesPerThread * kLongRoundNs), kMessagesPerThread * min_messages()));
     }
-    bool quick = round.elapsed_ns < (most < kEvenShare * least() ? kEvenShare : 1) * kLongRoundNs / 2;
-    if (round.planned == most && quick) most *= 2;
+    bool quick = round.elapsed_ns < (max_messages < kMessagesPerThread * min_messages() ? kMessagesPerThread : 1) * kLongRoundNs / 2;
+    if (round.planned == max_messages && quick) max_messages *= 2;
   }
 };
 

@@ -28,9 +28,9 @@ struct Rounds : KernelState<K> {
   // One thread can then read and write them at once, and the whole block moves them across PCIe.
   static constexpr u32 kLoneInputBytes = 512, kLoneOutputBytes = 1024;
   alignas(8) u8 lone_input[kLoneInputBytes], lone_outputs[kLoneOutputBytes];
-  u8* lone_outboxes[kWriters];  // null where run_in_turn writes straight to the ring
+  u8* lone_outboxes[kWriters];  // null where run_serial writes straight to the ring
 
-  u32 count, cut, strangers;
+  u32 count, cut, has_new_keys;
   Scanner<S::kBlockThreads> scanner;
 
   RB_FN void open(const Memory& memory, const KernelPlan& plan, u32 index, u32 block_threads) {
@@ -43,7 +43,7 @@ struct Rounds : KernelState<K> {
     claims = memory.at<u64>(plan.claims);
     finished = memory.at<u64>(plan.finished);
     group_mask = plan.group_mask;
-    offered = count = strangers = 0;
+    offered = count = has_new_keys = 0;
     cut = kNone;
     for (u32 w = 0, used = 0; w < kWriters; w++) {
       const u64 bytes = u64(writers[w].max_emits) * writers[w].ring.slots.stride;
@@ -60,27 +60,27 @@ struct Rounds : KernelState<K> {
       if (readers[i].visible != 0 && readers[i].view.stride <= kLoneInputBytes) readers[i].view_in(lone_input);
   }
 
-  // round carries out what was planned. With spread, summon is called once helpers can claim chains.
-  template <class Summon>
-  RB_INLINE void round(const Block& block, u8* scratch, bool spread, Summon summon) {
+  // round carries out what was planned. With spread, wake_helpers is called once helpers can claim chains.
+  template <class WakeHelpers>
+  RB_INLINE void round(const Block& block, u8* scratch, bool spread, WakeHelpers wake_helpers) {
     RB_ROLLED
     for (u32 i = 0; block.size > 1 && i < K::kInputs; i++) readers[i].fill_view(block);
     block.sync();
     if (const bool ticks = K::kTicks && S::ticking; ticks || (room > 1 && (block.size > 1 || spread))) {
-      run_together(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, summon);
+      run_parallel(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, wake_helpers);
     } else if (room > 0) {
-      if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_in_turn(c); });
+      if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_serial(c); });
       if (block.size > 1) write_out_lone(block);
     }
     block.sync();
     if (block.rank == 0) S::publish();
-    if (K::kKeyed && S::crowded && keys.can_make_room(S::crowded_at)) keys.make_room(block, scanner, S::crowded_at);
+    if (K::kKeyed && S::table_full && keys.can_make_room(S::table_full_at)) keys.make_room(block, scanner, S::table_full_at);
     block.sync();
   }
 
-  // run_in_turn is a round for one team, which needs no planning. In a block of several threads it has one message.
-  // It ends at the next beat, however slow its messages turn out to be.
-  RB_INLINE void run_in_turn(Context& c) {
+  // run_serial is a round for one team, which needs no work list. In a block of several threads it has one message. It ends
+  // once coarse_time moves, however slow its messages turn out to be.
+  RB_INLINE void run_serial(Context& c) {
     for (u32 w = 0; w < kWriters; w++) {
       const Slots& ring = writers[w].ring.slots;
       c.outboxes[w] = lone_outboxes[w] ? Outbox{{lone_outboxes[w], kNone, ring.stride}, 0} : Outbox{ring, writers[w].tail};
@@ -88,7 +88,7 @@ struct Rounds : KernelState<K> {
     u64 stamp = S::stamp;
     u32 left = room;
     meter.start_handlers();
-    for (const u32 began = beat(); left > 0 && (left == room || beat() == began); left--) {
+    for (const u32 began = coarse_time(); left > 0 && (left == room || coarse_time() == began); left--) {
       const Slot* message = nullptr;
       u32 input = 0;
       for (u32 i = 0; i < K::kInputs; i++) {
@@ -124,8 +124,8 @@ struct Rounds : KernelState<K> {
   }
 
   RB_INLINE void stop_for_room(const Slot* message) {
-    S::crowded = true;
-    S::crowded_at = message->now;
+    S::table_full = true;
+    S::table_full_at = message->now;
   }
 
   RB_INLINE const Slot* slot_of(u32 i) const { return (const Slot*)work[i].slot; }
@@ -175,7 +175,7 @@ struct Rounds : KernelState<K> {
       u32 hash = keys.hash(slot_of(i)->key);
       work[i].group = join_group(i, hash);
       work[i].entry = keys.find(slot_of(i)->key, hash);
-      if (work[i].entry == kNone) raise_to(&strangers, 1);
+      if (work[i].entry == kNone) raise_to(&has_new_keys, 1);
     }
     block.sync();
     for (u32 i = block.rank; i < n; i += block.size) {
@@ -185,7 +185,7 @@ struct Rounds : KernelState<K> {
     block.sync();
     for (u32 i = block.rank; i < n; i += block.size)
       if (work[i].first == i) groups[work[i].group] = {};
-    return strangers ? admit_keys(block, n) : n;
+    return has_new_keys ? admit_keys(block, n) : n;
   }
 
   RB_INLINE u32 join_group(u32 i, u32 hash) {
@@ -228,11 +228,11 @@ struct Rounds : KernelState<K> {
     return cut;
   }
 
-  template <class Summon>
-  RB_INLINE void run_together(const Block& block, u8* scratch, u32 n, bool spread, Summon summon) {
+  template <class WakeHelpers>
+  RB_INLINE void run_parallel(const Block& block, u8* scratch, u32 n, bool spread, WakeHelpers wake_helpers) {
     stamp_work(block, n);
     if (block.rank == 0) {
-      count = strangers = 0;
+      count = has_new_keys = 0;
       cut = kNone;
       if (n > 0) S::stamp = work[n - 1].stamp;
       S::handled = n;
@@ -244,7 +244,7 @@ struct Rounds : KernelState<K> {
       release_fence(Scope::kDevice);
       store_after_fence(claims, u64(n) << 32);  // pairs with the add in claim_chains
       offered += n;
-      summon();
+      wake_helpers();
     }
     if (spread) block.sync();
     S::as_team(block, scratch, [&](Context& c) {
@@ -292,9 +292,9 @@ struct Rounds : KernelState<K> {
         u32 at = i * writers[w].max_emits;
         c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
       }
-      const u32 began = beat();
+      const u32 began = coarse_time();
       work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].stamp);
-      if (beat() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
+      if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
       for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
     }
   }

@@ -14,8 +14,8 @@ struct Scanner {
   // and returns the join of them all. Zero is join's identity. Every thread calls it, and it ends with a sync.
   template <class Value, class Join, class Visit>
   RB_INLINE u64 scan(const Block& block, u32 n, Value value, Join join, Visit visit) {
-    u32 share = (n + block.size - 1) / block.size;
-    u32 begin = lesser(n, block.rank * share), end = lesser(n, begin + share);
+    u32 per_thread = (n + block.size - 1) / block.size;
+    u32 begin = lesser(n, block.rank * per_thread), end = lesser(n, begin + per_thread);
     u64 prefix = 0, total = 0;
     if (block.size > 1) {
       u64 own = 0;

@@ -91,10 +91,10 @@ RB_INLINE double term(const Body& body, const u8* tables, i64 i, LoopFault& faul
 #define RB_DEVICE_INLINE RB_OUTLINE
 #endif
 
-// sum_share sums the lanes that equal rank modulo threads, folded in halves.
+// sum_own_lanes sums the lanes that equal rank modulo threads, folded in halves.
 // Taken in bit-reversed order, those pair up as the digits of a counter carry.
 template <class Body>
-RB_INLINE double sum_share(u32 rank, u32 threads, const Body& body, const u8* tables, i64 n, LoopFault& fault) {
+RB_INLINE double sum_own_lanes(u32 rank, u32 threads, const Body& body, const u8* tables, i64 n, LoopFault& fault) {
   double carried[8], sum = 0;
   u32 lane = rank;
   for (u32 taken = 0; lane < kSumLanes; taken++) {
@@ -115,7 +115,7 @@ RB_DEVICE_INLINE Outcome share(u32 rank, u32 threads, const Body& captured, cons
   const Body body = captured;  // a copy that no store can touch stays in registers
   Outcome own = no_terms<Body::kLoop>();
   if constexpr (Body::kLoop == Loop::kSum) {
-    own.value = sum_share(rank, threads, body, tables, n, fault);
+    own.value = sum_own_lanes(rank, threads, body, tables, n, fault);
   } else {
     RB_ROLLED  // a thread has few indexes
     for (i64 i = rank; i < n; i += threads) own = merge<Body::kLoop>(own, {term<true>(body, tables, i, fault), i});

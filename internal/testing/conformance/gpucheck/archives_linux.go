@@ -14,7 +14,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// packKit uses a window that spans several programs, because they have most of their code in common.
+// packKit archives the kit: the programs, data and compiled kernels that the steps need. The compression window spans
+// several programs, because they have most of their code in common.
 func packKit(folder, path string) error {
 	file, err := os.Create(path)
 	if err != nil {

@@ -67,10 +67,10 @@ func (c *check) limit(s step) time.Duration {
 // run returns an error if a step fails or misses a target. A step may take up to twice its limit, out of
 // the time that earlier steps have left unused. So each has its own limit whatever those before it did.
 func (c *check) run(ctx context.Context, chosen []step) error {
-	if err := adoptOrphans(); err != nil {
+	if err := becomeSubreaper(); err != nil {
 		return err
 	}
-	defer func() { _ = endDescendants(0, grace) }() // only the idle executor can be left unreported
+	defer func() { _ = killDescendants(0, grace) }() // only the idle executor can be left unreported
 	began, unused := time.Now(), time.Duration(0)
 	for _, s := range chosen {
 		limit, start := c.limit(s), time.Now()
@@ -115,7 +115,7 @@ func (c *check) runStep(ctx context.Context, s step, limit time.Duration) error 
 	if err != nil && bounded.Err() != nil {
 		r.dumpDescendants()
 	}
-	err = errors.Join(err, endDescendants(c.idleExecutor, c.scaled(grace)))
+	err = errors.Join(err, killDescendants(c.idleExecutor, c.scaled(grace)))
 
 	own := result{ok, s.name, fmt.Sprintf("%.0f s, %d kernels compiled", took.Seconds(), compilations()-compiled)}
 	if r.note != "" {

@@ -144,7 +144,7 @@ func TestFreezeAnExecutor(t *testing.T) {
 	def, err := catalog.Lookup("ewma")
 	must(t, err)
 	g, key := &executor.Graph{}, ring.TextOf("a")
-	conformance.AddFed(t, g, def, nil).MaxKeys = 1
+	conformance.AddWithSources(t, g, def, nil).MaxKeys = 1
 	freeze := func(records int) *executor.Instance {
 		p, _ := conformance.Start(t, native.Backend{}, g)
 		for _, child := range descendants(0) {

@@ -32,7 +32,7 @@ func (r *stepRun) metric(benchmark, unit string) float64 {
 	return figure
 }
 
-// report adds a figure below the step's line. Only a card is held to a target.
+// report adds a figure below the step's line. Targets apply only on cuda.
 func (r *stepRun) report(name string, measured, met bool, detail, target string) {
 	line := result{ok, "  " + name, detail}
 	if !measured {

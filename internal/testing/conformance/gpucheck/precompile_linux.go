@@ -21,10 +21,10 @@ const shippedCache = "cache"
 
 // precompile puts the steps' kernels in the kit. It runs the steps on the emulated driver, where the real worker-cuda
 // compiles for compute capability 9.0 with the real NVRTC, and then fails to load the code. So the steps fail,
-// but the cache has what they will ask for on a card, under the keys that they will use.
+// but the cache has what they will ask for on a GPU, under the keys that they will use.
 func (c *check) precompile(ctx context.Context, chosen []step) error {
 	cache, err := buildcache.Default()
-	if err := errors.Join(err, adoptOrphans(), os.Setenv("RINGBUS_TEST_PRECOMPILE", "1")); err != nil {
+	if err := errors.Join(err, becomeSubreaper(), os.Setenv("RINGBUS_TEST_PRECOMPILE", "1")); err != nil {
 		return err
 	}
 	c.precompiling, c.lanes = true, make(chan struct{}, runtime.NumCPU()+1) // one may be waiting for another's kernel
@@ -38,7 +38,7 @@ func (c *check) precompile(ctx context.Context, chosen []step) error {
 	}
 	all.Wait()
 	used, err := cache.UsedSince(began)
-	if err := errors.Join(errors.Join(failures...), err, ctx.Err(), endDescendants(0, time.Minute)); err != nil {
+	if err := errors.Join(errors.Join(failures...), err, ctx.Err(), killDescendants(0, time.Minute)); err != nil {
 		return err
 	}
 	shipped := 0

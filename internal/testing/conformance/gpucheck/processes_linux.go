@@ -15,17 +15,17 @@ import (
 
 const pollInterval = 10 * time.Millisecond
 
-// adoptOrphans keeps every process that a step starts among this one's descendants, whatever group or session it moves to.
-func adoptOrphans() error {
+// becomeSubreaper keeps every process that a step starts among this one's descendants, whatever group or session it moves to.
+func becomeSubreaper() error {
 	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
 // descendants returns parents before their children, and leaves out one child by its id.
-func descendants(spared int) []procfs.ProcStat {
+func descendants(except int) []procfs.ProcStat {
 	children := map[int][]procfs.ProcStat{}
 	all, _ := procfs.AllProcs() // the kit's tests fail too if there is no /proc
 	for _, p := range all {
-		if stat, err := p.Stat(); err == nil && p.PID != spared { // it may have ended meanwhile
+		if stat, err := p.Stat(); err == nil && p.PID != except { // it may have ended meanwhile
 			children[stat.PPID] = append(children[stat.PPID], stat)
 		}
 	}
@@ -36,10 +36,10 @@ func descendants(spared int) []procfs.ProcStat {
 	return found
 }
 
-// endDescendants kills and reaps them. One that is stuck in the driver may outlast the timeout.
-func endDescendants(spared int, timeout time.Duration) error {
+// killDescendants kills and reaps all descendants but one child. One that is stuck in the driver may outlast the timeout.
+func killDescendants(except int, timeout time.Duration) error {
 	for deadline := time.Now().Add(timeout); ; time.Sleep(pollInterval) {
-		left := descendants(spared)
+		left := descendants(except)
 		if len(left) == 0 {
 			return nil
 		}
@@ -53,8 +53,9 @@ func endDescendants(spared int, timeout time.Duration) error {
 	}
 }
 
-// dumpDescendants lists them in the log, and has each Go program write its stacks and cursors to $RINGBUS_DUMP_DIR.
-// Nothing is killed meanwhile, because the others would react to that. The probe prints its stacks and exits.
+// dumpDescendants lists the step's processes in the log, and has each Go program write its stacks and cursors to
+// $RINGBUS_DUMP_DIR. Nothing is killed meanwhile, because the others would react to that. The probe prints its stacks and
+// exits.
 func (r *stepRun) dumpDescendants() {
 	fmt.Fprintf(r.log, "\nThe step's processes:\n%7s %7s %5s %7s  %s\n", "PID", "PARENT", "STATE", "CPU s", "COMMAND")
 	var asked []int

@@ -51,7 +51,7 @@ func (r *stepRun) start(ctx context.Context, program string, args ...string) <-c
 	r.lanes <- struct{}{} // the end of ctx frees every lane
 	go func() {
 		defer func() { <-r.lanes }()
-		outcome <- await(ctx, r.prepare(program, args...))
+		outcome <- runUntilDone(ctx, r.prepare(program, args...))
 	}()
 	return outcome
 }
@@ -60,8 +60,8 @@ func (r *stepRun) command(ctx context.Context, program string, args ...string) e
 	return <-r.start(ctx, program, args...)
 }
 
-// await runs a command. If ctx ends first it leaves the command running, so that its stacks can be taken.
-func await(ctx context.Context, cmd *exec.Cmd) error {
+// runUntilDone runs a command. If ctx ends first it leaves the command running, so that its stacks can be taken.
+func runUntilDone(ctx context.Context, cmd *exec.Cmd) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -87,7 +87,7 @@ func tests(program, match, except string) action {
 		var listed strings.Builder
 		list := r.prepare(program, "-test.list="+match)
 		list.Stdout = &listed
-		if err := await(ctx, list); err != nil {
+		if err := runUntilDone(ctx, list); err != nil {
 			return err
 		}
 		var names []string

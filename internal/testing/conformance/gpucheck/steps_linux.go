@@ -12,7 +12,7 @@ import (
 // step is one part of the check.
 type step struct {
 	name      string
-	seconds   int // its time limit on a card
+	seconds   int // its time limit on a GPU
 	run       action
 	exact     bool // the limit is part of what it checks, so nothing lengthens it
 	essential bool // no later step can pass if it fails
@@ -26,7 +26,7 @@ type notRunError string
 
 func (e notRunError) Error() string { return string(e) }
 
-// steps come in the order of their worth when a card's time is short: the main job, the figures, and the long suites.
+// steps come in the order of their worth when GPU time is short: the main job, the figures, and the long suites.
 var steps = []step{
 	{name: "smoke", seconds: 30, run: smoke, exact: true},
 	{name: "partitions", seconds: 15, run: tests("gpu.test", "^TestPartitionsComeAndGo$", "")},
@@ -77,7 +77,7 @@ func smoke(ctx context.Context, r *stepRun) error {
 	return tests("worker.test", "^TestNAB$", "")(ctx, r)
 }
 
-// recovery wrecks the card's context on purpose, so its tests run one after the other.
+// recovery breaks the GPU's context on purpose, so its tests run one after the other.
 func recovery(ctx context.Context, r *stepRun) error {
 	if r.backend != "cuda" {
 		return notRunError("it needs cuda")

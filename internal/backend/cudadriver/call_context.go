@@ -19,7 +19,7 @@ import (
 // callContext is an accelerator's context. No kernel is resident in it and the device is idle between
 // requests, so it can use the plain, waiting calls, and a fault belongs to the request that finds it.
 type callContext struct {
-	window       unsafe.Pointer // pinned
+	window       []byte // pinned
 	began, ended cu.Event
 	functions    map[uint64]loadedFunction
 	loads        uint64
@@ -36,14 +36,13 @@ func openContext(ordinal int) (*callContext, uint64, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	window, err := unix.Mmap(accel.WindowFile, 0, accel.WindowBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err = cmp.Or(err, unix.Dup3(accel.OutputFile, 1, 0)); err != nil {
+	if err := unix.Dup3(accel.OutputFile, 1, 0); err != nil {
 		return nil, 0, fmt.Errorf("taking the caller's files: %w", err)
 	}
-	c := &callContext{window: unsafe.Pointer(&window[0]), functions: map[uint64]loadedFunction{}}
+	c := &callContext{functions: map[uint64]loadedFunction{}}
 	context, err := d.id.MakeContext(cu.SchedAuto | cu.MapHost)
 	if err == nil {
-		_, err = pin(window)
+		c.window, _, err = mapPinned("the caller's window", accel.WindowFile, accel.WindowBytes)
 	}
 	for _, event := range []*cu.Event{&c.began, &c.ended} {
 		if err == nil {
@@ -72,9 +71,9 @@ func (c *callContext) answer(m accel.Message) (reply accel.Message, err error) {
 	case accel.Free:
 		err = cu.MemFree(at)
 	case accel.Write:
-		err = cu.MemcpyHtoD(at, c.window, size)
+		err = cu.MemcpyHtoD(at, unsafe.Pointer(&c.window[0]), size)
 	case accel.Read:
-		err = cu.MemcpyDtoH(c.window, at, size)
+		err = cu.MemcpyDtoH(unsafe.Pointer(&c.window[0]), at, size)
 	case accel.Copy:
 		err = cu.MemcpyDtoD(at, cu.DevicePtr(m.C), size)
 	case accel.Fill:

@@ -11,7 +11,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// handlerContext is ring.Context with its fields in reach.
+// handlerContext has the layout of ring.Context, whose fields are unexported.
 type handlerContext struct {
 	key     ring.Text
 	stamp   uint64
@@ -23,15 +23,15 @@ type handlerContext struct {
 	forget  bool
 }
 
-// tableField is ring.Table with its fields in reach.
+// tableField has the layout of ring.Table, whose fields are unexported.
 type tableField struct {
 	cells      *byte
 	norms      *float64
 	rows, cols int
 }
 
-// runner runs one kernel.
-type runner struct {
+// kernel is one running kernel: its struct, its state and its ends of the rings.
+type kernel struct {
 	def     *lang.Kernel
 	self    unsafe.Pointer // the kernel's struct
 	context handlerContext // its stamp is the kernel's clock
@@ -58,12 +58,12 @@ type input struct {
 type output struct {
 	*queue
 	maxEmits uint32
-	limit    uint32 // the first slot that the message in hand may not use
+	limit    uint32 // the first slot that the current message may not use
 }
 
-func newRunner(l *executor.Layout, index int, queues []*queue) *runner {
+func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 	k := &l.Graph.Kernels[index]
-	r := &runner{def: k.Def, self: instantiate(k), faults: queues[l.Faults[index]]}
+	r := &kernel{def: k.Def, self: instantiate(k), faults: queues[l.Faults[index]]}
 	r.context = handlerContext{period: ring.Duration(k.Tick), reserve: r.reserve}
 	if k.Def.State != nil {
 		r.keys = newKeyTable(k)
@@ -108,7 +108,7 @@ func (in *input) peek(origin uint32) *shm.Slot {
 }
 
 // run handles all of one origin's messages: by stamp, then by input.
-func (r *runner) run(origin uint32) {
+func (r *kernel) run(origin uint32) {
 	r.origin = origin
 	if r.ticks != nil {
 		if slot := r.ticks.peek(origin); slot != nil {
@@ -132,7 +132,7 @@ func (r *runner) run(origin uint32) {
 	}
 }
 
-func (r *runner) handle(in *input, slot *shm.Slot) {
+func (r *kernel) handle(in *input, slot *shm.Slot) {
 	r.begin(&slot.Key, slot)
 	var e *shm.Entry
 	if r.keys != nil {
@@ -145,7 +145,7 @@ func (r *runner) handle(in *input, slot *shm.Slot) {
 	r.call(in.handler, e, unsafe.Pointer(unsafe.SliceData(in.record)))
 }
 
-func (r *runner) tick(slot *shm.Slot) {
+func (r *kernel) tick(slot *shm.Slot) {
 	slice := shm.RecordOf[shm.Tick](slot)
 	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
 		if e := r.keys.entry(i); e.Expires > slot.Now {
@@ -155,7 +155,7 @@ func (r *runner) tick(slot *shm.Slot) {
 	}
 }
 
-func (r *runner) begin(key *ring.Text, cause *shm.Slot) {
+func (r *kernel) begin(key *ring.Text, cause *shm.Slot) {
 	c := &r.context
 	c.key, c.stamp, c.now = *key, max(c.stamp, cause.Stamp)+1, cause.Now
 	c.failed, c.forget = false, false
@@ -166,8 +166,8 @@ func (r *runner) begin(key *ring.Text, cause *shm.Slot) {
 	}
 }
 
-func (r *runner) call(handler lang.Handler, e *shm.Entry, record unsafe.Pointer) {
-	fault := r.protect(handler, stateOf(e), record)
+func (r *kernel) call(handler lang.Handler, e *shm.Entry, record unsafe.Pointer) {
+	fault := r.recoverFault(handler, stateOf(e), record)
 	if r.context.failed { // it came first, since nothing runs after a panic
 		fault = shm.Fault{Code: shm.FaultFailed, Detail: uint32(slices.Index(r.def.File.Reasons, r.context.reason))}
 	}
@@ -179,7 +179,7 @@ func (r *runner) call(handler lang.Handler, e *shm.Entry, record unsafe.Pointer)
 	}
 }
 
-func (r *runner) protect(handler lang.Handler, state, record unsafe.Pointer) (fault shm.Fault) {
+func (r *kernel) recoverFault(handler lang.Handler, state, record unsafe.Pointer) (fault shm.Fault) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			fault = faultOf(cause, r.def.File.Path)
@@ -190,7 +190,7 @@ func (r *runner) protect(handler lang.Handler, state, record unsafe.Pointer) (fa
 }
 
 // reserve returns the key of a port's next slot; the record follows it.
-func (r *runner) reserve(port uint32) unsafe.Pointer {
+func (r *kernel) reserve(port uint32) unsafe.Pointer {
 	out := &r.outputs[port]
 	if out.tail == out.limit {
 		panic(tooManyEmits(port))
@@ -198,12 +198,12 @@ func (r *runner) reserve(port uint32) unsafe.Pointer {
 	return unsafe.Pointer(&r.append(out.queue).Key)
 }
 
-func (r *runner) report(fault shm.Fault) {
+func (r *kernel) report(fault shm.Fault) {
 	slot := r.append(r.faults)
 	slot.Key, *shm.RecordOf[shm.Fault](slot) = r.context.key, fault
 }
 
-func (r *runner) append(q *queue) *shm.Slot {
+func (r *kernel) append(q *queue) *shm.Slot {
 	slot := q.Slot(q.tail)
 	q.tail++
 	slot.Origin, slot.Stamp, slot.Now = r.origin, r.context.stamp, r.context.now

@@ -8,9 +8,9 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// Cursors describes how far each kernel and ring has got, for a person who looks into a hang. Positions count from 0.
+// DumpCursors describes how far each kernel and ring has got, for a person who looks into a hang. Positions count from 0.
 // The frontier of a kernel's fault ring is the first origin that the kernel has not finished.
-func (l *Layout) Cursors(shared shm.Memory) string {
+func (l *Layout) DumpCursors(shared shm.Memory) string {
 	var text strings.Builder
 	writers := map[int]string{}
 	for i := range l.Plans {

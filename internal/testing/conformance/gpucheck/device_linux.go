@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// device comes before the chosen steps on a card.
+// device comes before the chosen steps on a GPU.
 var device = step{name: "device", seconds: 15, run: openDevice, essential: true}
 
 // openDevice starts an idle executor, which names the device. It also keeps the driver loaded, which shortens every later start.
