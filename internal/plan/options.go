@@ -88,16 +88,6 @@ func (b *builder) checkDeviceHandler(k *kernelNode) {
 	}
 }
 
-// Forbidding returns the name of a kernel that does not allow the backend, or "" if all do.
-func (s *Stage) Forbidding(backend string) string {
-	for i := range s.Graph.Kernels {
-		if k := &s.Graph.Kernels[i]; !k.Options.Allows(backend) {
-			return k.Name
-		}
-	}
-	return ""
-}
-
 // checkBackends refuses a stage if no backend is allowed by the stage and by all of its kernels.
 func (b *builder) checkBackends(stage *stageNode) {
 	left := slices.Clone(lang.Backends)

@@ -62,14 +62,24 @@ func TestQueuesSizeTheRings(t *testing.T) {
 	}
 }
 
+// forbidding returns the name of a kernel that does not allow the backend, or "" if all do.
+func forbidding(s *plan.Stage, backend string) string {
+	for _, k := range s.Graph.Kernels {
+		if !k.Options.Allows(backend) {
+			return k.Name
+		}
+	}
+	return ""
+}
+
 func TestBackendsHoldExceptInTests(t *testing.T) {
 	const src = inAndOut + `
   a: {use: ewma, subscribes: in, publishes: out, backends: [cuda, native]}
   b: {use: ewma, subscribes: in, publishes: out, backends: [native, go]}`
 	s, tested := mustParse(t, src).Stages[0], must(plan.Parse("p.yaml", []byte(src), plan.Options{AnyBackend: true})).Stages[0]
 	for backend, want := range map[string]string{"cuda": "b", "native": "", "go": "a"} {
-		if s.Forbidding(backend) != want || tested.Forbidding(backend) != "" {
-			t.Errorf("%s is forbidden by %q, and in a test by %q; want %q and none", backend, s.Forbidding(backend), tested.Forbidding(backend), want)
+		if forbidding(s, backend) != want || forbidding(tested, backend) != "" {
+			t.Errorf("%s is forbidden by %q, and in a test by %q; want %q and none", backend, forbidding(s, backend), forbidding(tested, backend), want)
 		}
 	}
 }

@@ -65,9 +65,8 @@ type Stage struct {
 
 // Topic is a topic with the ports that it joins, for commands and pages that show a pipeline.
 type Topic struct {
-	Name     string // FROM:TO for a direct link between two kernels
-	Subject  string // as written; empty for none
-	Feedback bool
+	Name    string // FROM:TO for a direct link between two kernels
+	Subject string // as written; empty for none
 
 	Publishers, Subscribers []Port
 }

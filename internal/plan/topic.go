@@ -139,7 +139,7 @@ func (b *builder) listTopics() []Topic {
 	}
 	list := make([]Topic, len(b.topics))
 	for i, t := range b.topics {
-		list[i] = Topic{Name: t.Name.V, Subject: t.Subject.V, Feedback: t.Feedback.V, Publishers: ports(t.publishers), Subscribers: ports(t.subscribers)}
+		list[i] = Topic{Name: t.Name.V, Subject: t.Subject.V, Publishers: ports(t.publishers), Subscribers: ports(t.subscribers)}
 	}
 	return list
 }

@@ -104,7 +104,7 @@ func wholeTree(o option, steps int) (q quote) {
 
 func TestAmericanMatchesTheWholeTree(t *testing.T) {
 	onEachBackend(t, func(t tester) {
-		for _, steps := range []int{1, 2, 3, 4, 5, 64, 65, 66, 129, 512, 2047, 2048} {
+		for _, steps := range sizes(1, 2, 3, 4, 5, 64, 65, 66, 129, 512, 2047, 2048) {
 			random := rand.New(rand.NewPCG(uint64(steps), 5))
 			skew := 0.1 / math.Sqrt(float64(steps)) / 0.98 // a vol at which one move has a chance of 99%
 			options := []option{

@@ -2,6 +2,7 @@ package stock_test
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,18 +23,26 @@ type tester struct {
 	backend executor.Backend
 }
 
+// onEachBackend runs a test on each backend. Under -short that is go alone, since the others compile C++.
 func onEachBackend(t *testing.T, test func(tester)) {
 	for _, backend := range conformance.Backends(t) {
-		t.Run(backend.Name(), func(t *testing.T) { test(tester{t, backend}) })
+		if !testing.Short() || backend.Name() == "go" {
+			t.Run(backend.Name(), func(t *testing.T) { test(tester{t, backend}) })
+		}
 	}
 }
 
 // withTeams also runs a test as a GPU would, with many threads to a message, under ThreadSanitizer.
 func withTeams(t *testing.T, test func(tester)) {
 	onEachBackend(t, test)
-	if conformance.HasNative() {
+	if conformance.HasNative() && !testing.Short() {
 		t.Run("teams", func(t *testing.T) { test(tester{t, conformance.Sanitised}) })
 	}
+}
+
+// sizes returns the sizes of input to test with. Under -short it drops those above 512, whose reference results take long.
+func sizes(all ...int) []int {
+	return slices.DeleteFunc(all, func(n int) bool { return n > 512 && testing.Short() })
 }
 
 func (t tester) near(what string, got, want, tolerance float64) {

@@ -108,7 +108,7 @@ func wantSpectrum(t tester, got, want stock.SpectrumOutput, tolerance float64) {
 func TestSpectrumMatchesANaiveDFT(t *testing.T) {
 	random := rand.New(rand.NewPCG(6, 7))
 	var blocks []stock.SpectrumInput
-	for _, n := range []int{4, 5, 6, 7, 8, 9, 16, 31, 64, 100, 129, 512, 1000, 2048, 2049, 4095, 4096} {
+	for _, n := range sizes(4, 5, 6, 7, 8, 9, 16, 31, 64, 100, 129, 512, 1000, 2048, 2049, 4095, 4096) {
 		blocks = append(blocks, block(12000, n, func(float64) float64 { return 5 + random.NormFloat64() }))
 	}
 	for _, envelope := range []bool{false, true} {

@@ -108,8 +108,11 @@ func races(accesses []modelAccess) bool {
 
 func TestNoAcceptedBodyRaces(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
-	accepted, racy := 0, 0
-	for range 3000 {
+	bodies, accepted, racy := 3000, 0, 0
+	if testing.Short() {
+		bodies = 300
+	}
+	for range bodies {
 		src, accesses := randomTeam(r)
 		_, err := Load("k.go", []byte(src))
 		switch {
@@ -123,7 +126,7 @@ func TestNoAcceptedBodyRaces(t *testing.T) {
 			racy++
 		}
 	}
-	if accepted < 300 || racy < 300 {
+	if accepted < bodies/10 || racy < bodies/10 {
 		t.Errorf("only %d bodies were accepted and %d raced, so the test shows little", accepted, racy)
 	}
 }

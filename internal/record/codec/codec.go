@@ -14,7 +14,6 @@ package codec
 
 import (
 	"encoding/binary"
-	"unsafe"
 )
 
 // Limits on what one message may hold.
@@ -41,9 +40,8 @@ type reader interface {
 	// It sets d.end, and moves the cursor on even if the record is refused.
 	next(d *Decoder) *Error
 
-	// keptToJSON and keptToMsgPack append the value that next stored in d.kept[i], for an output in that format.
-	keptToJSON(dst, value []byte, i int) ([]byte, *Error)
-	keptToMsgPack(enc *Encoder, dst, value []byte, i int) ([]byte, *Error)
+	// convertKept appends the value that next stored in d.kept[i] in the format to: one of [Carriers], but not the reader's own.
+	convertKept(enc *Encoder, dst, value []byte, i int, to Format) ([]byte, *Error)
 }
 
 // writer encodes the records of one Output. It is immutable: all state is in the Encoder.
@@ -56,6 +54,3 @@ var (
 	le = binary.LittleEndian
 	be = binary.BigEndian
 )
-
-// unsafeString views b as a string without copying it, for a callee that does not keep the string.
-func unsafeString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

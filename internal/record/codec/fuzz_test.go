@@ -250,9 +250,17 @@ func FuzzNumber(f *testing.F) {
 }
 
 // A fuzzer seldom finds the numbers that are hard to round: those at and beside the halfway points.
+// tries returns how many random cases a test takes: all, or a tenth under -short.
+func tries(all int) int {
+	if testing.Short() {
+		return all / 10
+	}
+	return all
+}
+
 func TestNumbersNearHalfway(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 2000 {
+	for range tries(2000) {
 		for _, precision := range []int{24, 53} {
 			odd := random.Uint64()>>(63-precision) | 1<<precision | 1
 			halfway := new(big.Float).SetMantExp(new(big.Float).SetUint64(odd), random.IntN(200)-120)
@@ -275,7 +283,7 @@ func TestFloatsAreWrittenLikeStrconv(t *testing.T) {
 		checkAround(math.Pow10(power % 20))
 	}
 	random := rand.New(rand.NewPCG(7, 8))
-	for range *floats {
+	for range tries(*floats) {
 		checkAround(float64(random.Int64N(1e17)>>random.IntN(56)) / math.Pow10(random.IntN(18)))
 		// With few bits, a float may lie halfway between two decimals.
 		checkAround(math.Ldexp(float64(1<<52|random.Int64N(1<<52)&(-1<<random.IntN(52))), 2-random.IntN(75)))

@@ -40,7 +40,7 @@ type Input struct {
 
 	deletions [][]byte // each view's record for a delete
 
-	// Set by compileFields.
+	// The members that are read from a payload, if the format calls compileFields.
 	root    *object
 	members int     // of all objects together
 	bare    *member // what a record that is a lone value fills; nil if it must be an object

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 func (*jsonCodec) appendBatchHeader(dst []byte, _ int) []byte { return append(dst, '[') }
@@ -31,7 +32,7 @@ func appendJSONObject(dst []byte, s *source, record []byte, kept *Kept) (_ []byt
 		if e.kind != keepKind {
 			dst, err = appendJSONValue(append(dst, e.jsonToken...), &e.source, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
-			dst, err = kept.appendJSON(append(dst, e.jsonToken...), k)
+			dst, err = kept.append(nil, append(dst, e.jsonToken...), k, JSON)
 		}
 		if err != nil {
 			return nil, err.in(e.name)
@@ -107,7 +108,7 @@ func appendValidUTF8(dst, text []byte) []byte {
 	if utf8.Valid(text) {
 		return append(dst, text...)
 	}
-	for _, r := range unsafeString(text) {
+	for _, r := range nocopy.String(text) {
 		dst = utf8.AppendRune(dst, r)
 	}
 	return dst

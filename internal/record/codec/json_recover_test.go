@@ -36,6 +36,9 @@ func TestNoCorruptionMakesARecordOfAnothersInsides(t *testing.T) {
 		var text bytes.Buffer
 		layouts = append(layouts, must(&text, json.Indent(&text, []byte(nested), "", indent)).String())
 	}
+	if testing.Short() {
+		layouts = layouts[:1]
+	}
 	d, failures := decoderOf[one[int64]](asJSON), 0
 	for _, layout := range layouts {
 		for corrupt := range corruptions(layout) {

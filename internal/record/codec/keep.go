@@ -13,36 +13,22 @@ import (
 // A kept value is copied as it is where the input and the output have the same codec, and
 // converted otherwise. The decoder has checked its syntax and depth, so nothing here does.
 
-func (k *Kept) appendJSON(dst []byte, i int) ([]byte, *Error) {
-	if k.from.format == JSON { // the common case needs no call through an interface
+// append adds kept field i to dst in the format to, which is one of [Carriers]. Only MsgPack needs enc.
+func (k *Kept) append(enc *Encoder, dst []byte, i int, to Format) ([]byte, *Error) {
+	if k.from.format == to {
 		return append(dst, k.values[i]...), nil
 	}
-	return k.from.reader.keptToJSON(dst, k.values[i], i)
+	return k.from.reader.convertKept(enc, dst, k.values[i], i, to)
 }
 
-func (enc *Encoder) appendMsgPackKept(dst []byte, k *Kept, i int) ([]byte, *Error) {
-	if k.from.format == MsgPack {
-		return append(dst, k.values[i]...), nil
-	}
-	return k.from.reader.keptToMsgPack(enc, dst, k.values[i], i)
-}
-
-func (*jsonCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
-	return append(dst, value...), nil
-}
-
-func (*jsonCodec) keptToMsgPack(enc *Encoder, dst, value []byte, _ int) ([]byte, *Error) {
+func (*jsonCodec) convertKept(enc *Encoder, dst, value []byte, _ int, _ Format) ([]byte, *Error) {
 	dst, _ = enc.jsonToMsgPack(dst, value, 0)
 	return dst, nil
 }
 
-func (*msgpackCodec) keptToJSON(dst, value []byte, _ int) ([]byte, *Error) {
+func (*msgpackCodec) convertKept(_ *Encoder, dst, value []byte, _ int, _ Format) ([]byte, *Error) {
 	dst, _ = msgpackToJSON(dst, value, 0)
 	return dst, nil
-}
-
-func (*msgpackCodec) keptToMsgPack(_ *Encoder, dst, value []byte, _ int) ([]byte, *Error) {
-	return append(dst, value...), nil
 }
 
 // msgpackToJSON converts the value at b[i] and returns its end.

@@ -37,7 +37,7 @@ func (enc *Encoder) appendMsgPackMap(dst []byte, s *source, record []byte, kept 
 		if e.kind != keepKind {
 			dst, err = enc.appendMsgPackValue(append(dst, e.msgpackToken...), &e.source, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
-			dst, err = enc.appendMsgPackKept(append(dst, e.msgpackToken...), kept, k)
+			dst, err = kept.append(enc, append(dst, e.msgpackToken...), k, MsgPack)
 		}
 		if err != nil {
 			return nil, err.in(e.name)

@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/bits"
 	"strconv"
+
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // decimal is a number as it was written: digits × 10^exp.
@@ -214,7 +216,7 @@ func roundsToFloat32(f float64) bool {
 
 // slowFloat parses any number in JSON's grammar, and reports whether it is in range.
 func slowFloat(text []byte, size int) (float64, bool) {
-	f, err := strconv.ParseFloat(unsafeString(text), 8*size)
+	f, err := strconv.ParseFloat(nocopy.String(text), 8*size)
 	return f, err == nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // memberState says whether a member has been seen in the object that is being read. A positive state is
@@ -75,7 +76,7 @@ func (s *objectScan) seeName(name []byte, pos int) (used bool, err *Error) {
 	}
 	s.last = nil
 	for i := range s.members {
-		if s.states[i] != seenExactly && strings.EqualFold(s.members[i].name, unsafeString(name)) {
+		if s.states[i] != seenExactly && strings.EqualFold(s.members[i].name, nocopy.String(name)) {
 			s.states[i].seeOtherCase(pos)
 			s.last = &s.members[i]
 		}

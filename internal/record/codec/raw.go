@@ -241,11 +241,10 @@ func sameCount(f, g *schema.Field) bool {
 	return f.Offset == g.Offset && f.Type.Kind == g.Type.Kind
 }
 
-func (r *rawReader) keptToJSON(dst, record []byte, i int) ([]byte, *Error) {
-	return appendJSONValue(dst, &r.keep[i], record, nil)
-}
-
-func (r *rawReader) keptToMsgPack(enc *Encoder, dst, record []byte, i int) ([]byte, *Error) {
+func (r *rawReader) convertKept(enc *Encoder, dst, record []byte, i int, to Format) ([]byte, *Error) {
+	if to == JSON {
+		return appendJSONValue(dst, &r.keep[i], record, nil)
+	}
 	return enc.appendMsgPackValue(dst, &r.keep[i], record, nil)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -202,7 +203,7 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	case commaAt(d.digits, end):
 		return refuseField(WrongType, "is %s: %s", excerpt(text), decimalComma)
 	case t.kind == schema.Duration:
-		if span, err := time.ParseDuration(unsafeString(bytes.TrimSpace(text))); err == nil {
+		if span, err := time.ParseDuration(nocopy.String(bytes.TrimSpace(text))); err == nil {
 			le.PutUint64(dst, uint64(span))
 			return nil
 		}
