@@ -14,7 +14,7 @@ import (
 
 func BenchmarkAMillionLines(b *testing.B) {
 	p := planOf(b, "Mean float64; N int64", "")
-	k := snapshot.Of(p.Stages[0].Graph, nil).Kernel("k")
+	k := snapshot.Empty(p.Stages[0].Graph).Kernel("k")
 	for i := range 1_000_000 {
 		binary.LittleEndian.PutUint64(k.Add(fmt.Append(nil, "sensor-", i), snapshot.Never).State(), math.Float64bits(float64(i)/7))
 	}

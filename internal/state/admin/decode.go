@@ -18,8 +18,8 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// line is one key of a file, with its state still in JSON.
-type line struct {
+// stateLine is one key of a file, with its state still in JSON.
+type stateLine struct {
 	kernel  string
 	key     []byte
 	state   []byte
@@ -29,7 +29,7 @@ type line struct {
 
 var lineMembers = []string{"kernel", "key", "state", "expires", "as_of"}
 
-func parseLine(text []byte) (l line, err error) {
+func parseLine(text []byte) (l stateLine, err error) {
 	switch {
 	case !utf8.Valid(text):
 		return l, errors.New("the line is not UTF-8; save the file in that encoding")
@@ -37,7 +37,7 @@ func parseLine(text []byte) (l line, err error) {
 		return l, fmt.Errorf("the line is not JSON (%w); write one whole object on each line, as jq -c does, with NaN and Infinity in quotes", json.Unmarshal(text, new(json.RawMessage)))
 	}
 	l.expires = snapshot.Never
-	r := &reader{text}
+	r := &jsonReader{text}
 	seen, err := r.object("the line", func(name string) error { return r.lineMember(&l, name) })
 	for _, name := range lineMembers[:3] {
 		if err == nil && !slices.Contains(seen, name) {
@@ -47,7 +47,7 @@ func parseLine(text []byte) (l line, err error) {
 	return l, err
 }
 
-func (r *reader) lineMember(l *line, name string) (err error) {
+func (r *jsonReader) lineMember(l *stateLine, name string) (err error) {
 	var word [8]byte
 	switch name {
 	case "kernel":
@@ -57,7 +57,7 @@ func (r *reader) lineMember(l *line, name string) (err error) {
 	case "key":
 		l.key, err = r.text(name)
 	case "state":
-		l.state = r.whole()
+		l.state = r.rawValue()
 	case "expires":
 		err = r.scalar(name, schema.Scalar(schema.Time), word[:])
 		l.expires = ring.Time(binary.LittleEndian.Uint64(word[:]))
@@ -71,7 +71,7 @@ func (r *reader) lineMember(l *line, name string) (err error) {
 }
 
 // object calls a function to read each member's value, and returns their names.
-func (r *reader) object(path string, member func(name string) error) (names []string, _ error) {
+func (r *jsonReader) object(path string, member func(name string) error) (names []string, _ error) {
 	if t := r.next(); !t.is('{') {
 		return nil, fmt.Errorf("%s must be an object, not %.60s", path, t)
 	}
@@ -89,8 +89,9 @@ func (r *reader) object(path string, member func(name string) error) (names []st
 	return names, nil
 }
 
-// value fills a zero state. A field that is left out stays zero.
-func (r *reader) value(path string, l *snapshot.Layout, dst []byte) error {
+// value reads a value of some layout into dst, which must be zero. A field that is left out stays zero.
+// path names the value in errors.
+func (r *jsonReader) value(path string, l *snapshot.Layout, dst []byte) error {
 	switch kind := l.SchemaKind(); kind {
 	case schema.Struct:
 		_, err := r.object(path, func(name string) error {
@@ -123,7 +124,7 @@ func unknownField(path, name string, l *snapshot.Layout) error {
 	return fmt.Errorf("%s has no field %.60q in this code; remove it, or give it its new name", path, name)
 }
 
-func (r *reader) array(path string, l *snapshot.Layout, dst []byte) (err error) {
+func (r *jsonReader) array(path string, l *snapshot.Layout, dst []byte) (err error) {
 	if t := r.next(); !t.is('[') {
 		return fmt.Errorf("%s is a %s, so it must be an array, not %.60s", path, l, t)
 	}
@@ -132,7 +133,7 @@ func (r *reader) array(path string, l *snapshot.Layout, dst []byte) (err error) 
 		if count < l.Len {
 			err = r.value(each, l.Elem, dst[count*l.Elem.Size:])
 		} else {
-			r.whole()
+			r.rawValue()
 		}
 	}
 	if err != nil {
@@ -145,7 +146,7 @@ func (r *reader) array(path string, l *snapshot.Layout, dst []byte) (err error) 
 	return nil
 }
 
-func (r *reader) text(path string) (text []byte, err error) {
+func (r *jsonReader) text(path string) (text []byte, err error) {
 	var ok bool
 	t := r.next()
 	if t.is('"') {
@@ -159,14 +160,14 @@ func (r *reader) text(path string) (text []byte, err error) {
 	return text, nil
 }
 
-func (r *reader) base64(first token) ([]byte, bool) {
+func (r *jsonReader) base64(first token) ([]byte, bool) {
 	name, value, last := r.next(), r.next(), r.next()
 	text, err := base64.StdEncoding.DecodeString(value.String())
 	return text, first.is('{') && name.String() == "base64" && value.is('"') && last.is('}') && err == nil
 }
 
-// scalar takes a value with or without quotes, since those around large integers are for the sake of other programs.
-func (r *reader) scalar(path string, t *schema.Type, dst []byte) error {
+// scalar reads a value with or without quotes, since large integers are quoted only so that other programs do not round them.
+func (r *jsonReader) scalar(path string, t *schema.Type, dst []byte) error {
 	literal := r.next()
 	if literal.is('{') || literal.is('[') || literal.is('n') {
 		return fmt.Errorf("%s must be of type %s, not %s", path, t, literal)
@@ -203,7 +204,7 @@ func parsePlainInteger(t *schema.Type, text string) (bits uint64, ok bool) {
 	return 0, false
 }
 
-// parseNaN reads what spell writes. The bits of a float of the other size give the plain NaN.
+// parseNaN reads what formatScalar writes. The bits of a float of the other size give the plain NaN.
 func parseNaN(t *schema.Type, text string) (bits uint64, ok bool) {
 	rest, isNaN := strings.CutPrefix(text, "NaN")
 	if !isNaN || !t.Kind.Float() {

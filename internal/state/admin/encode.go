@@ -15,14 +15,14 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// The NaNs that are written with no bits: those of Go's math.NaN.
+// The NaNs that are written as plain "NaN", without their bits: those of Go's math.NaN.
 const (
 	plainNaN64 = 0x7ff8000000000001
 	plainNaN32 = 0x7fc00000
 )
 
-// exactInteger is the greatest that survives an editor which reads every number as a float64.
-const exactInteger = 1<<53 - 1
+// maxExactInteger is the greatest integer that survives an editor which reads every number as a float64.
+const maxExactInteger = 1<<53 - 1
 
 // appendLine appends one key as a JSON object, from which parseLine gets the same bits.
 func appendLine(dst []byte, k *snapshot.Kernel, e snapshot.Entry, position uint64) []byte {
@@ -30,32 +30,30 @@ func appendLine(dst []byte, k *snapshot.Kernel, e snapshot.Entry, position uint6
 	dst = appendText(append(dst, `,"key":`...), e.Key())
 	dst = appendValue(append(dst, `,"state":`...), k.Layout, e.State())
 	if expires := e.Expires(); expires != snapshot.Never {
-		dst = append(timeOf(expires).AppendFormat(append(dst, `,"expires":"`...), time.RFC3339Nano), '"')
+		dst = append(time.Unix(0, int64(expires)).UTC().AppendFormat(append(dst, `,"expires":"`...), time.RFC3339Nano), '"')
 	}
 	return append(strconv.AppendUint(append(dst, `,"as_of":`...), position, 10), '}')
 }
-
-func timeOf(t ring.Time) time.Time { return time.Unix(0, int64(t)).UTC() }
 
 func appendValue(dst []byte, l *snapshot.Layout, value []byte) []byte {
 	switch kind := l.SchemaKind(); kind {
 	case schema.Struct:
 		dst = append(dst, '{')
 		for i, f := range l.Fields {
-			dst = append(appendText(separate(dst, i), []byte(f.Name)), ':')
+			dst = append(appendText(appendComma(dst, i), []byte(f.Name)), ':')
 			dst = appendValue(dst, f.Layout, value[f.Offset:])
 		}
 		return append(dst, '}')
 	case schema.Array:
 		dst = append(dst, '[')
 		for i := range l.Len {
-			dst = appendValue(separate(dst, i), l.Elem, value[i*l.Elem.Size:])
+			dst = appendValue(appendComma(dst, i), l.Elem, value[i*l.Elem.Size:])
 		}
 		return append(dst, ']')
 	case schema.Text:
 		return appendText(dst, value[1:][:min(value[0], ring.MaxText)])
 	default:
-		text, bare := spell(schema.Scalar(kind), value)
+		text, bare := formatScalar(schema.Scalar(kind), value)
 		if bare {
 			return append(dst, text...)
 		}
@@ -63,15 +61,16 @@ func appendValue(dst []byte, l *snapshot.Layout, value []byte) []byte {
 	}
 }
 
-func separate(dst []byte, index int) []byte {
+// appendComma appends a comma before every element but the first.
+func appendComma(dst []byte, index int) []byte {
 	if index > 0 {
 		return append(dst, ',')
 	}
 	return dst
 }
 
-// spell returns a scalar's text, and whether it is safe without quotes.
-func spell(t *schema.Type, value []byte) (text string, bare bool) {
+// formatScalar returns a scalar's text, and whether it is safe without quotes.
+func formatScalar(t *schema.Type, value []byte) (text string, bare bool) {
 	var word [8]byte
 	copy(word[:], value[:t.Size])
 	bits := binary.LittleEndian.Uint64(word[:])
@@ -81,9 +80,9 @@ func spell(t *schema.Type, value []byte) (text string, bare bool) {
 	case t.Kind.Float():
 		return text, text != "NaN" && text[1:] != "Inf"
 	case t.Kind == schema.Int64:
-		return text, -exactInteger <= int64(bits) && int64(bits) <= exactInteger
+		return text, -maxExactInteger <= int64(bits) && int64(bits) <= maxExactInteger
 	}
-	return text, t.Kind != schema.Time && t.Kind != schema.Duration && bits <= exactInteger
+	return text, t.Kind != schema.Time && t.Kind != schema.Duration && bits <= maxExactInteger
 }
 
 // appendText appends a string or, for bytes that are not UTF-8, an object that holds them in base64.

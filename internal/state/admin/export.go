@@ -12,33 +12,34 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 
-// A reader gives running partitions this long to snapshot what they had committed when it came.
-const snapshotPatience, snapshotPoll = 5 * time.Second, 200 * time.Millisecond
+// A read waits up to snapshotTimeout for running partitions to snapshot what they had committed when Open was called.
+const snapshotTimeout, snapshotPoll = 5 * time.Second, 200 * time.Millisecond
 
-// Stored is what a durable pipeline has stored.
+// Stored is a durable pipeline's stored state.
 type Stored struct {
-	store      *durable.Admin
+	admin      *durable.Admin
 	pipeline   string
 	partitions []durable.Status // as they were when it was opened
-	patient    time.Time        // until when a snapshot is waited for
+	waitUntil  time.Time        // until when a snapshot is waited for
 }
 
-// Open changes nothing.
+// Open finds a pipeline's stored state, and changes nothing.
 func Open(ctx context.Context, conn *bus.Conn, pipeline string) (*Stored, error) {
-	store, err := durable.Attach(ctx, conn, pipeline)
+	attached, err := durable.Attach(ctx, conn, pipeline)
 	if errors.Is(err, durable.ErrNothingStored) {
 		return nil, notStored(pipeline)
 	} else if err != nil {
 		return nil, err
 	}
-	partitions, err := store.Commits(ctx)
-	return &Stored{store: store, pipeline: pipeline, partitions: partitions, patient: time.Now().Add(snapshotPatience)}, err
+	partitions, err := attached.Commits(ctx)
+	return &Stored{admin: attached, pipeline: pipeline, partitions: partitions, waitUntil: time.Now().Add(snapshotTimeout)}, err
 }
 
 // Source says which snapshot some state was read from.
@@ -49,10 +50,13 @@ type Source struct {
 	Stopped   bool   `json:"stopped"` // cleanly, so no input has changed the state since
 }
 
+// read returns a partition's latest snapshot, after waiting for one that covers p's position.
 func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot, Source, error) {
-	for base := p.Commit.Base; base < p.Commit.Position.Seq && time.Now().Before(s.patient); {
-		time.Sleep(snapshotPoll)
-		latest, err := s.store.Commits(ctx)
+	for base := p.Commit.Base; base < p.Commit.Position.Seq && time.Now().Before(s.waitUntil); {
+		if err := jsapi.Sleep(ctx, snapshotPoll); err != nil {
+			return nil, Source{}, err
+		}
+		latest, err := s.admin.Commits(ctx)
 		if err != nil {
 			return nil, Source{}, err
 		}
@@ -60,7 +64,7 @@ func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot
 			base = latest[i].Commit.Base
 		}
 	}
-	snap, commit, err := s.store.State(ctx, p.Partition)
+	snap, commit, err := s.admin.State(ctx, p.Partition)
 	if err == nil && commit.Partitions != p.Commit.Partitions {
 		err = errors.New("its keys were moved meanwhile; try again")
 	}
@@ -70,7 +74,7 @@ func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot
 	return snap, Source{Stage: p.Stage, Partition: p.Index, AsOf: commit.Base, Stopped: commit.Stopped}, nil
 }
 
-// kernelNames are those of the kernels that were seen to have state.
+// kernelNames lists the kernels that have state in the snapshots read so far.
 type kernelNames []string
 
 func (n *kernelNames) add(snap *snapshot.Snapshot) {
@@ -81,8 +85,9 @@ func (n *kernelNames) add(snap *snapshot.Snapshot) {
 	}
 }
 
-func (n kernelNames) check(names ...string) error {
-	for _, name := range names {
+// check refuses a name that is not in the list.
+func (n kernelNames) check(wanted ...string) error {
+	for _, name := range wanted {
 		switch {
 		case len(n) == 0:
 			return fmt.Errorf("no state is stored for kernel %q", name)
@@ -93,7 +98,7 @@ func (n kernelNames) check(names ...string) error {
 	return nil
 }
 
-// Key returns one key's line.
+// Key returns one key's state, as a line of an export.
 func (s *Stored) Key(ctx context.Context, kernel string, key []byte) (json.RawMessage, Source, error) {
 	var seen kernelNames
 	for _, p := range s.partitions {

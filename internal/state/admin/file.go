@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	mostLineBytes = 256 << 20 // the largest state is 4 MiB
-	mostMistakes  = 20
+	maxLineBytes  = 256 << 20 // the largest state is 4 MiB
+	maxLineErrors = 20
 )
 
 // File is a file of state, every line of which fits a plan.
@@ -35,34 +35,35 @@ type File struct {
 	positions map[uint64]int // each as_of, and the first line that has it
 }
 
+// fileKernel is the state that a file gives one kernel.
 type fileKernel struct {
 	*snapshot.Kernel
-	stage *plan.Stage
-	lines map[string]int // by key
-	share []int          // how many keys each partition gets
+	stage            *plan.Stage
+	lines            map[string]int // each key's line number
+	keysPerPartition []int
 }
 
-// ReadFile reads JSON Lines by the layouts of p's kernels. Messages call the file name.
+// ReadFile reads JSON Lines by the layouts of p's kernels. name is what errors call the file.
 // If lines are wrong, the error is a [config.Errors].
 func ReadFile(p *plan.Plan, name string, r io.Reader) (*File, error) {
 	f := &File{name: name, plan: p, kernels: map[string]*fileKernel{}, positions: map[uint64]int{}}
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, mostLineBytes)
-	var wrong mistakes
+	lines.Buffer(nil, maxLineBytes)
+	var errs lineErrors
 	number := 0
-	for len(wrong.list) < mostMistakes && lines.Scan() {
+	for len(errs.list) < maxLineErrors && lines.Scan() {
 		number++
 		// Files that were joined may each have begun with a byte-order mark.
 		if text := bytes.Trim(lines.Bytes(), " \t\r\ufeff"); len(text) > 0 {
-			wrong.add(name, number, f.addLine(text, number))
+			errs.add(name, number, f.addLine(text, number))
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		wrong.add(name, number+1, fmt.Errorf("the line is longer than %d MiB; write one key on each line", mostLineBytes>>20))
+		errs.add(name, number+1, fmt.Errorf("the line is longer than %d MiB; write one key on each line", maxLineBytes>>20))
 	} else if err := lines.Err(); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	if err := wrong.err(); err != nil {
+	if err := errs.err(); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -84,15 +85,15 @@ func (f *File) addLine(text []byte, number int) error {
 		return fmt.Errorf("kernel %s has the key %q on line %d too; keep one", k.Name, l.key, first)
 	}
 	index := k.stage.PartitionOf(l.key)
-	if k.share[index] == k.MaxKeys {
+	if k.keysPerPartition[index] == k.MaxKeys {
 		return fmt.Errorf("kernel %s gets more keys in partition %d than its max_keys, %d; raise that", k.Name, index, k.MaxKeys)
 	}
 	k.lines[string(l.key)] = number
-	k.share[index]++
+	k.keysPerPartition[index]++
 	if l.asOf != nil {
 		f.positions[*l.asOf] = cmp.Or(f.positions[*l.asOf], number)
 	}
-	if err := (&reader{l.state}).value("state", k.Layout, k.Add(l.key, l.expires).State()); err != nil {
+	if err := (&jsonReader{l.state}).value("state", k.Layout, k.Add(l.key, l.expires).State()); err != nil {
 		return fmt.Errorf("kernel %s: %w", k.Name, err)
 	}
 	return nil
@@ -104,13 +105,13 @@ func (f *File) kernel(name string) (*fileKernel, error) {
 	}
 	var known []string
 	for _, st := range f.plan.Stages {
-		for _, k := range snapshot.Of(st.Graph, nil).Kernels {
+		for _, k := range snapshot.Empty(st.Graph).Kernels {
 			switch known = append(known, k.Name); {
 			case k.Name != name:
 			case k.Layout == nil:
 				return nil, fmt.Errorf("kernel %s has no state in this code; remove its lines, and add --drop %[1]s", name)
 			default:
-				f.kernels[name] = &fileKernel{Kernel: &k, stage: st, lines: map[string]int{}, share: make([]int, st.Partitions)}
+				f.kernels[name] = &fileKernel{Kernel: &k, stage: st, lines: map[string]int{}, keysPerPartition: make([]int, st.Partitions)}
 				return f.kernels[name], nil
 			}
 		}
@@ -129,13 +130,13 @@ func (f *File) checkFresh(stored []uint64) error {
 	return nil
 }
 
-// mistakes names each once, since a field that has changed is wrong on every line.
-type mistakes struct {
+// lineErrors collects a file's errors. It lists each message once, since a field that has changed is wrong on every line.
+type lineErrors struct {
 	list    config.Errors
 	repeats map[string]int
 }
 
-func (m *mistakes) add(file string, line int, err error) {
+func (m *lineErrors) add(file string, line int, err error) {
 	if err == nil {
 		return
 	}
@@ -148,13 +149,13 @@ func (m *mistakes) add(file string, line int, err error) {
 	}
 }
 
-func (m *mistakes) err() error {
+func (m *lineErrors) err() error {
 	for i := range m.list {
 		if e := &m.list[i]; m.repeats[e.Message] > 1 {
 			e.Message += fmt.Sprintf(" (on %d lines)", m.repeats[e.Message])
 		}
 	}
-	if len(m.list) >= mostMistakes {
+	if len(m.list) >= maxLineErrors {
 		m.list[len(m.list)-1].Message += " (the lines after this one were not checked)"
 	}
 	return m.list.Err()

@@ -90,7 +90,7 @@ func drawValue(t *rapid.T, l *snapshot.Layout, dst []byte) {
 func TestEveryBitComesBack(t *testing.T) {
 	p := planOf(t, everyKind, "")
 	rapid.Check(t, func(t *rapid.T) {
-		k := snapshot.Of(p.Stages[0].Graph, nil).Kernel("k")
+		k := snapshot.Empty(p.Stages[0].Graph).Kernel("k")
 		drawValue(t, k.Layout, k.Add(drawText(t), ring.Time(rapid.Int64Min(math.MinInt64+1).Draw(t, "expires"))).State())
 		f, err := ReadFile(p, "f", strings.NewReader(linesOf(k)))
 		must(t, err)

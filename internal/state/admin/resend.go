@@ -13,12 +13,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
-// mostNamed bounds the sequences that a report lists for one reason.
-const mostNamed = 20
+// maxListedSequences bounds the sequences that a report lists for one reason.
+const maxListedSequences = 20
 
 // Resent says what became of the letters that were picked.
 type Resent struct {
@@ -40,37 +42,38 @@ func (r *Resent) skip(sequence uint64, reason string) {
 		i, r.Skipped = len(r.Skipped), append(r.Skipped, Skip{Reason: reason})
 	}
 	s := &r.Skipped[i]
-	if s.Letters++; s.Letters <= mostNamed {
+	if s.Letters++; s.Letters <= maxListedSequences {
 		s.Sequences = append(s.Sequences, sequence)
 	}
 }
 
+// resender is one run of Resend.
 type resender struct {
-	*ledger
+	*resendLog
 	Resent
-	plan  *plan.Plan
-	again bool
-	ends  map[string]uint64 // a sequence that each input's stream has reached
+	plan     *plan.Plan
+	again    bool
+	lastSeqs map[string]uint64 // a sequence that each input's stream has reached
 }
 
 // Resend publishes stored dead letters on the subjects that they came on, oldest first. Each is stored
-// once, however often Resend is repeated or killed, unless again is set. Letters that it causes are left alone.
+// once, however often Resend is repeated or killed, unless again is set. New dead letters that it causes are not resent.
 func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, again bool) (Resent, error) {
 	stream, err := pipelineStream(ctx, conn, p.Name)
 	if err != nil {
 		return Resent{}, err
 	}
-	r := &resender{Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, ends: map[string]uint64{}}
-	if r.ledger, err = readLedger(ctx, conn, p.Name); err == nil {
+	r := &resender{Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, lastSeqs: map[string]uint64{}}
+	if r.resendLog, err = readResendLog(ctx, conn, p.Name); err == nil {
 		err = r.prepare(ctx, stream)
 	}
 	if err != nil {
 		return Resent{}, err
 	}
 	unseen := slices.Clone(pick.Sequences)
-	err = walk(ctx, conn, stream, p.DeadSubject, 1, func(m streamreader.Message) error {
+	err = scan(ctx, conn, stream, names.DeadLetters(p.Name), 1, func(m streamreader.Message) error {
 		l := letterOf(m)
-		if !pick.has(l) {
+		if !pick.matches(l) {
 			return nil
 		}
 		unseen = slices.DeleteFunc(unseen, func(sequence uint64) bool { return sequence == l.Sequence })
@@ -111,28 +114,30 @@ func (r *resender) resend(ctx context.Context, l Letter) error {
 	if err != nil {
 		return err
 	}
-	r.ends[e.Stream] = sequence
+	r.lastSeqs[e.Stream] = sequence
 	r.Sent++
 	return r.finish(ctx, l, e)
 }
 
-// begin keeps the ID of an interrupted attempt, so that the server drops one of the two if that is still on its way.
-func (r *resender) begin(ctx context.Context, l Letter, in *plan.Input, e *entry) error {
+// begin records that a letter is about to be sent.
+// It keeps the ID of an interrupted attempt, so that the server drops one of the two if that is still on its way.
+func (r *resender) begin(ctx context.Context, l Letter, in *plan.Input, e *resendEntry) error {
 	if e.sequence == 0 || r.again {
-		stream := cmp.Or(in.Stream, plan.StreamName(r.plan.Name))
-		if _, known := r.ends[stream]; !known {
-			info, err := describe(ctx, r.conn, stream)
+		stream := cmp.Or(in.Stream, names.Stream(r.plan.Name))
+		if _, known := r.lastSeqs[stream]; !known {
+			info, err := findStream(ctx, r.conn, stream)
 			if info == nil {
 				return cmp.Or(err, fmt.Errorf("the stream %s, which input %s reads, does not exist", stream, in.Topic))
 			}
-			r.ends[stream] = info.State.LastSeq
+			r.lastSeqs[stream] = info.State.LastSeq
 		}
-		*e = entry{Letter: l.Time, ID: "ring-resent-" + rand.Text(), Stream: stream, After: r.ends[stream], sequence: e.sequence}
+		*e = resendEntry{Letter: l.Time, ID: "ring-resent-" + rand.Text(), Stream: stream, After: r.lastSeqs[stream], sequence: e.sequence}
 	}
 	return r.write(ctx, l, e)
 }
 
-func (r *resender) finish(ctx context.Context, l Letter, e entry) error {
+// finish records that a letter has arrived.
+func (r *resender) finish(ctx context.Context, l Letter, e resendEntry) error {
 	if e.Done {
 		return nil
 	}
@@ -140,23 +145,24 @@ func (r *resender) finish(ctx context.Context, l Letter, e entry) error {
 	return r.write(ctx, l, &e)
 }
 
-// arrived looks for what an earlier command was about to send.
-func (r *resender) arrived(ctx context.Context, in *plan.Input, e entry) (arrived, sure bool, _ error) {
+// arrived looks for the message that an earlier command was about to send.
+// If it is not found, sure says whether the stream still holds all the messages that it could have been.
+func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (arrived, sure bool, _ error) {
 	if e.Done {
 		return true, true, nil
 	}
-	stream, err := describe(ctx, r.conn, e.Stream)
+	stream, err := findStream(ctx, r.conn, e.Stream)
 	if stream == nil {
 		return false, false, err
 	}
-	err = walk(ctx, r.conn, stream, in.Subject.Filter(), e.After+1, func(m streamreader.Message) error {
+	err = scan(ctx, r.conn, stream, in.Subject.Filter(), e.After+1, func(m streamreader.Message) error {
 		arrived = arrived || m.Msg.Header.Get(jetstream.MsgIDHeader) == e.ID
 		return nil
 	})
 	if arrived || err != nil {
 		return arrived, true, err
 	}
-	now, err := describe(ctx, r.conn, e.Stream) // it may have lost messages during the walk
+	now, err := findStream(ctx, r.conn, e.Stream) // it may have lost messages during the walk
 	if now == nil {
 		return false, false, err
 	}
@@ -164,23 +170,23 @@ func (r *resender) arrived(ctx context.Context, in *plan.Input, e entry) (arrive
 	return false, s.LastSeq == e.After || s.LastSeq > e.After && s.FirstSeq <= e.After+1 && s.NumDeleted == 0, nil
 }
 
-var wasCut = regexp.MustCompile(`\(cut to fit max_payload; the record had \d+ bytes\)$`)
+var truncatedCause = regexp.MustCompile(`\(cut to fit max_payload; the record had \d+ bytes\)$`)
 
 // inputOf returns the input that a letter came by, or why it cannot go in again.
 func inputOf(p *plan.Plan, l Letter) (_ *plan.Input, obstacle string) {
 	switch {
-	case wasCut.MatchString(l.Cause):
+	case truncatedCause.MatchString(l.Cause):
 		return nil, "cut to fit max_payload, so not the whole record; publish the original again"
 	case l.Subject == "":
 		return nil, "failed in a tick, so there is no record to send"
-	case strings.HasPrefix(l.Subject, "ring."+p.Name+"."):
+	case strings.HasPrefix(l.Subject, names.Prefix(p.Name)):
 		return nil, "came from another stage or as feedback, so it is a kernel's record and no input; publish the input that caused it again"
 	}
 	for _, st := range p.Stages {
 		for i := range st.Inputs {
 			switch in := &st.Inputs[i]; {
 			case !plan.Matches(in.Subject.Filter(), l.Subject):
-			case strings.HasPrefix(l.Subject, "$KV.") || in.Start == plan.StartLastPerSubject:
+			case strings.HasPrefix(l.Subject, names.KVSubjectPrefix) || in.Start == plan.StartLastPerSubject:
 				return nil, "is reference data, and would overwrite any later value; store a corrected value instead"
 			default:
 				return in, ""
@@ -190,13 +196,14 @@ func inputOf(p *plan.Plan, l Letter) (_ *plan.Input, obstacle string) {
 	return nil, "came on a subject that no input of this pipeline file reads"
 }
 
+// messageOf returns the message that sends a letter in again.
 func messageOf(l Letter, in *plan.Input) *nats.Msg {
 	m := &nats.Msg{Subject: l.Subject, Data: l.msg.Data, Header: nats.Header{}}
-	if in.Mapping != nil { // the server fills it in again, for today's number of partitions
+	if in.Mapping != nil { // take the partition's token out: the server fills it in again, for today's number of partitions
 		at := slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")
 		m.Subject = strings.Join(slices.Delete(strings.Split(l.Subject, "."), at, at+1), ".")
 	}
-	for _, name := range []string{"traceparent", "tracestate"} {
+	for _, name := range []string{header.TraceParent, header.TraceState} {
 		if values := l.msg.Header[name]; values != nil {
 			m.Header[name] = values
 		}

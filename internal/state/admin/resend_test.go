@@ -15,15 +15,15 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
-// graveyard is a pipeline's stream and a user's, with no worker.
-type graveyard struct {
+// fixture is a pipeline's stream and a user's, with no worker.
+type fixture struct {
 	*testing.T
 	conn *bus.Conn
 	js   jetstream.JetStream
 	plan *plan.Plan
 }
 
-func newGraveyard(t *testing.T) *graveyard {
+func newFixture(t *testing.T) *fixture {
 	t.Parallel()
 	p, err := plan.Parse("p.yaml", []byte(`name: p
 durable: true
@@ -41,86 +41,86 @@ kernels:
 	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir(), Mappings: map[string]string{p.Mappings()[0].From: p.Mappings()[0].To}})
 	must(t, err)
 	t.Cleanup(server.Close)
-	g := &graveyard{T: t, plan: p}
-	g.conn, err = server.Connect(bus.Options{})
+	f := &fixture{T: t, plan: p}
+	f.conn, err = server.Connect(bus.Options{})
 	must(t, err)
-	t.Cleanup(g.conn.Close)
-	g.js, err = g.conn.JetStream()
+	t.Cleanup(f.conn.Close)
+	f.js, err = f.conn.JetStream()
 	must(t, err)
 	for name, subjects := range map[string][]string{"RING_p": {"ring.p.dead", "in.*", "routed.*.*"}, "ORDERS": {"orders.*"}} {
-		_, err = g.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: name, Subjects: subjects})
+		_, err = f.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: name, Subjects: subjects})
 		must(t, err)
 	}
-	return g
+	return f
 }
 
-func (g *graveyard) bury(subject, reason, payload string) {
-	g.Helper()
-	_, err := publish(g.Context(), g.conn, &nats.Msg{Subject: "ring.p.dead", Data: []byte(payload),
+func (f *fixture) deadLetter(subject, reason, payload string) {
+	f.Helper()
+	_, err := publish(f.Context(), f.conn, &nats.Msg{Subject: "ring.p.dead", Data: []byte(payload),
 		Header: nats.Header{"Ring-Error": {reason}, "Ring-Subject": {subject}, "traceparent": {"t-" + payload}, "Nats-Batch-Note": {"not forwarded"}}})
-	must(g, err)
+	must(f, err)
 }
 
-func (g *graveyard) letters() (all []Letter) {
-	g.Helper()
-	must(g, ListDead(g.Context(), g.conn, "p", Selection{}, func(l Letter) { all = append(all, l) }))
+func (f *fixture) letters() (all []Letter) {
+	f.Helper()
+	must(f, ListDead(f.Context(), f.conn, "p", Selection{}, func(l Letter) { all = append(all, l) }))
 	return all
 }
 
-func (g *graveyard) resend(pick Selection, again bool, sent, before int) []Skip {
-	g.Helper()
-	got, err := Resend(g.Context(), g.conn, g.plan, pick, again)
+func (f *fixture) resend(pick Selection, again bool, sent, before int) []Skip {
+	f.Helper()
+	got, err := Resend(f.Context(), f.conn, f.plan, pick, again)
 	if err != nil || got.Sent != sent || got.Before != before {
-		g.Fatalf("got %+v, %v; want %d sent and %d sent before", got, err, sent, before)
+		f.Fatalf("got %+v, %v; want %d sent and %d sent before", got, err, sent, before)
 	}
 	return got.Skipped
 }
 
-func (g *graveyard) wantInputs(stream string, want ...string) {
-	g.Helper()
-	info, err := describe(g.Context(), g.conn, stream)
-	must(g, err)
+func (f *fixture) wantInputs(stream string, want ...string) {
+	f.Helper()
+	info, err := findStream(f.Context(), f.conn, stream)
+	must(f, err)
 	var got []string
-	must(g, walk(g.Context(), g.conn, info, ">", 1, func(m streamreader.Message) error {
+	must(f, scan(f.Context(), f.conn, info, ">", 1, func(m streamreader.Message) error {
 		if m.Msg.Subject == "ring.p.dead" {
 			return nil
 		}
 		got = append(got, m.Msg.Subject+" "+string(m.Msg.Data))
 		if h := m.Msg.Header; len(h) != 2 || h.Get("traceparent") != "t-"+string(m.Msg.Data) {
-			g.Errorf("%s has the headers %v", m.Msg.Data, h)
+			f.Errorf("%s has the headers %v", m.Msg.Data, h)
 		}
 		return nil
 	}))
 	if diff := cmp.Diff(want, got); diff != "" {
-		g.Error(diff)
+		f.Error(diff)
 	}
 }
 
 func TestEachLetterGoesInOnceOrIsExplained(t *testing.T) {
-	g := newGraveyard(t)
-	g.bury("in.a", "failed: no", "1")
-	g.bury("routed.7.a", "wrong_partition: no", "2")
-	g.bury("orders.a", "failed: no", "3")
-	g.bury("in.a", "malformed: no (cut to fit max_payload; the record had 99 bytes)", "\xff")
-	g.bury("", "failed: in a tick", "")
-	g.bury("ring.p.link.main.0", "failed: no", "6")
-	g.bury("$KV.prices.a", "failed: no", "7")
-	g.bury("out.a", "failed: no", "8")
+	f := newFixture(t)
+	f.deadLetter("in.a", "failed: no", "1")
+	f.deadLetter("routed.7.a", "wrong_partition: no", "2")
+	f.deadLetter("orders.a", "failed: no", "3")
+	f.deadLetter("in.a", "malformed: no (cut to fit max_payload; the record had 99 bytes)", "\xff")
+	f.deadLetter("", "failed: in a tick", "")
+	f.deadLetter("ring.p.link.main.0", "failed: no", "6")
+	f.deadLetter("$KV.prices.a", "failed: no", "7")
+	f.deadLetter("out.a", "failed: no", "8")
 
-	if skipped := g.resend(Selection{Codes: []string{"wrong_partition"}, Sequences: []uint64{2, 99}}, false, 1, 0); len(skipped) != 1 || skipped[0].Sequences[0] != 99 {
+	if skipped := f.resend(Selection{Codes: []string{"wrong_partition"}, Sequences: []uint64{2, 99}}, false, 1, 0); len(skipped) != 1 || skipped[0].Sequences[0] != 99 {
 		t.Errorf("skipped %v", skipped)
 	}
-	g.resend(Selection{}, false, 2, 1)
-	skipped := g.resend(Selection{}, false, 0, 3)
+	f.resend(Selection{}, false, 2, 1)
+	skipped := f.resend(Selection{}, false, 0, 3)
 	for i, want := range []string{"cut to fit", "in a tick", "another stage", "reference data", "no input"} {
 		if !strings.Contains(skipped[i].Reason, want) || !slices.Equal(skipped[i].Sequences, []uint64{uint64(4 + i)}) {
 			t.Errorf("got %v, want letter %d skipped as %q", skipped[i], 4+i, want)
 		}
 	}
-	g.resend(Selection{Sequences: []uint64{1}}, true, 1, 0)
-	g.wantInputs("RING_p", "routed.0.a 2", "in.a 1", "in.a 1")
-	g.wantInputs("ORDERS", "orders.a 3")
-	for i, l := range g.letters() {
+	f.resend(Selection{Sequences: []uint64{1}}, true, 1, 0)
+	f.wantInputs("RING_p", "routed.0.a 2", "in.a 1", "in.a 1")
+	f.wantInputs("ORDERS", "orders.a 3")
+	for i, l := range f.letters() {
 		if l.Resent != (i < 3) || (l.Binary != nil) != (i == 3) {
 			t.Errorf("listed %+v", l)
 		}
@@ -128,54 +128,54 @@ func TestEachLetterGoesInOnceOrIsExplained(t *testing.T) {
 }
 
 // interrupt does for a letter what a command does that is killed just before its message is stored, or just after.
-func (g *graveyard) interrupt(l Letter, stored bool) {
-	book, err := readLedger(g.Context(), g.conn, "p")
-	must(g, err)
-	r, e := &resender{ledger: book, plan: g.plan, ends: map[string]uint64{}}, entry{}
-	in, _ := inputOf(g.plan, l)
-	must(g, r.begin(g.Context(), l, in, &e))
+func (f *fixture) interrupt(l Letter, stored bool) {
+	log, err := readResendLog(f.Context(), f.conn, "p")
+	must(f, err)
+	r, e := &resender{resendLog: log, plan: f.plan, lastSeqs: map[string]uint64{}}, resendEntry{}
+	in, _ := inputOf(f.plan, l)
+	must(f, r.begin(f.Context(), l, in, &e))
 	if stored {
-		_, err = publish(g.Context(), g.conn, messageOf(l, in), jetstream.WithMsgID(e.ID))
-		must(g, err)
+		_, err = publish(f.Context(), f.conn, messageOf(l, in), jetstream.WithMsgID(e.ID))
+		must(f, err)
 	}
-	if r.begin(g.Context(), l, in, &entry{}) == nil {
-		g.Error("two commands both took a letter")
+	if r.begin(f.Context(), l, in, &resendEntry{}) == nil {
+		f.Error("two commands both took a letter")
 	}
 }
 
 func TestAKilledResendIsFinishedByTheNext(t *testing.T) {
-	g := newGraveyard(t)
-	g.resend(Selection{}, false, 0, 0)
+	f := newFixture(t)
+	f.resend(Selection{}, false, 0, 0)
 	for _, payload := range []string{"1", "2"} {
-		g.bury("in.a", "failed: no", payload)
+		f.deadLetter("in.a", "failed: no", payload)
 	}
-	g.bury("orders.a", "failed: no", "3")
-	for i, l := range g.letters() {
-		g.interrupt(l, i != 1)
+	f.deadLetter("orders.a", "failed: no", "3")
+	for i, l := range f.letters() {
+		f.interrupt(l, i != 1)
 	}
-	orders, err := g.js.Stream(t.Context(), "ORDERS")
+	orders, err := f.js.Stream(t.Context(), "ORDERS")
 	must(t, err)
 	must(t, orders.Purge(t.Context()))
-	if skipped := g.resend(Selection{}, false, 1, 1); len(skipped) != 1 || !strings.Contains(skipped[0].Reason, "--again") {
+	if skipped := f.resend(Selection{}, false, 1, 1); len(skipped) != 1 || !strings.Contains(skipped[0].Reason, "--again") {
 		t.Errorf("skipped %v, want the letter whose stream was purged", skipped)
 	}
-	g.wantInputs("RING_p", "in.a 1", "in.a 2")
+	f.wantInputs("RING_p", "in.a 1", "in.a 2")
 }
 
-func TestTheLedgerForgetsOnlyLettersThatAreGone(t *testing.T) {
-	g := newGraveyard(t)
-	g.bury("in.a", "failed: no", "1")
-	g.bury("in.a", "failed: no", "2")
-	g.resend(Selection{}, false, 2, 0)
-	stream, err := g.js.Stream(t.Context(), "RING_p")
+func TestTheResendLogForgetsOnlyLettersThatAreGone(t *testing.T) {
+	f := newFixture(t)
+	f.deadLetter("in.a", "failed: no", "1")
+	f.deadLetter("in.a", "failed: no", "2")
+	f.resend(Selection{}, false, 2, 0)
+	stream, err := f.js.Stream(t.Context(), "RING_p")
 	must(t, err)
 	must(t, stream.Purge(t.Context(), jetstream.WithPurgeSequence(2)))
-	g.resend(Selection{}, false, 0, 1)
-	if book, err := readLedger(t.Context(), g.conn, "p"); err != nil || len(book.entries) != 1 {
-		t.Errorf("the ledger holds %v, %v", book, err)
+	f.resend(Selection{}, false, 0, 1)
+	if log, err := readResendLog(t.Context(), f.conn, "p"); err != nil || len(log.entries) != 1 {
+		t.Errorf("the resend log holds %v, %v", log, err)
 	}
-	must(t, g.js.DeleteStream(t.Context(), "RING_p"))
-	if err := ListDead(t.Context(), g.conn, "p", Selection{}, nil); !errors.Is(err, ErrNotStored) {
+	must(t, f.js.DeleteStream(t.Context(), "RING_p"))
+	if err := ListDead(t.Context(), f.conn, "p", Selection{}, nil); !errors.Is(err, ErrNotStored) {
 		t.Errorf("with no stream, got %v", err)
 	}
 }

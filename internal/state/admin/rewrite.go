@@ -38,23 +38,23 @@ type KernelCount struct {
 	Was      int    `json:"keys_before"`
 	Now      int    `json:"keys"`
 	Imported bool   `json:"imported"`
-	Expired  int    `json:"expired,omitempty"` // lines of the file that were left out for it
+	Expired  int    `json:"expired,omitempty"` // lines of the file that were left out because their keys had expired
 }
 
-// errRehearsed ends a rewrite before it has stored anything.
-var errRehearsed = errors.New("rehearsed")
+// errDryRun ends a rewrite before it has stored anything.
+var errDryRun = errors.New("rehearsed")
 
 // Rewrite fits the state of a stopped pipeline to a plan, and edits it. It stores
-// nothing unless every stage is stopped and fits. Then each that differs is replaced whole.
+// nothing unless every stage is stopped and fits. Then each stage that differs is replaced whole.
 func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritten, error) {
 	if edit.File == nil {
 		edit.File = &File{}
 	}
-	r := &rewrite{Edit: edit, replaced: slices.Concat(edit.Drop, slices.Collect(maps.Keys(edit.File.kernels))), today: ring.Time(time.Now().UnixNano())}
+	r := &rewriter{Edit: edit, replaced: slices.Concat(edit.Drop, slices.Collect(maps.Keys(edit.File.kernels))), now: ring.Time(time.Now().UnixNano())}
 	var changing []*plan.Stage
 	changes := []Rewritten{}
 	for _, st := range s.stages(p) {
-		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+		err := s.admin.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 			next, err := r.change(st, old)
 			if err != nil {
 				return nil, err
@@ -62,9 +62,9 @@ func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewrit
 			if change, differs := r.compare(st, old, next); differs {
 				changing, changes = append(changing, st), append(changes, change)
 			}
-			return nil, errRehearsed
+			return nil, errDryRun
 		})
-		if !errors.Is(err, errRehearsed) {
+		if !errors.Is(err, errDryRun) {
 			return nil, err
 		}
 	}
@@ -72,7 +72,7 @@ func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewrit
 		return changes, err
 	}
 	for i, st := range changing {
-		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
+		err := s.admin.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
 		if err != nil {
 			return nil, fmt.Errorf("stopped at stage %s, with %d of %d stages done: %w; repeat the command", st.Name, i, len(changing), err)
 		}
@@ -80,7 +80,7 @@ func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewrit
 	return changes, nil
 }
 
-// stages returns the plan's, and then those that are only stored, with no kernels.
+// stages returns the plan's stages, and then those that are only stored, with no kernels.
 func (s *Stored) stages(p *plan.Plan) []*plan.Stage {
 	stages := slices.Clone(p.Stages)
 	for _, stored := range s.partitions {
@@ -91,7 +91,7 @@ func (s *Stored) stages(p *plan.Plan) []*plan.Stage {
 	return stages
 }
 
-func (s *Stored) checkEdit(r *rewrite) error {
+func (s *Stored) checkEdit(r *rewriter) error {
 	if err := r.seen.check(r.Drop...); err != nil {
 		return fmt.Errorf("nothing was changed, since --drop has a wrong name, or one that was dropped before: %w", err)
 	}
@@ -105,29 +105,31 @@ func (s *Stored) checkEdit(r *rewrite) error {
 	return r.File.checkFresh(positions)
 }
 
-type rewrite struct {
+// rewriter applies an Edit to one stage after another.
+type rewriter struct {
 	Edit
 	replaced []string  // the kernels whose stored keys go
-	today    ring.Time // from which an imported key's ttl counts at the latest
+	now      ring.Time // an imported key's ttl counts from here at the latest
 	seen     kernelNames
 }
 
-func (r *rewrite) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
-	next, err := spread(st, old, r.replaced)
+// change returns a stage's new snapshots.
+func (r *rewriter) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	next, err := repartition(st, old, r.replaced)
 	if refused, ok := errors.AsType[*snapshot.RefusedError](err); ok {
 		return nil, fmt.Errorf("stage %s: %s. Nothing was changed. Give worker ctl import a file with the edited lines of each such kernel, or discard its state with --drop KERNEL",
 			st.Name, strings.Join(refused.Reasons, "; "))
 	}
 	for _, k := range r.File.kernels {
 		if err == nil && k.stage == st {
-			err = deal(st, k.Kernel, math.MinInt64, r.today, next)
+			err = distributeKeys(st, k.Kernel, math.MinInt64, r.now, next)
 		}
 	}
 	return next, err
 }
 
 // compare reports whether a stage must be stored anew. What a worker would migrate by itself is left to it.
-func (r *rewrite) compare(st *plan.Stage, old, next []*snapshot.Snapshot) (change Rewritten, differs bool) {
+func (r *rewriter) compare(st *plan.Stage, old, next []*snapshot.Snapshot) (change Rewritten, differs bool) {
 	change = Rewritten{Stage: st.Name, Was: len(old), Now: len(next), Kernels: []KernelCount{}}
 	var names kernelNames
 	for _, snap := range slices.Concat(old, next) {

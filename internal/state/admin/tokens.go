@@ -6,27 +6,27 @@ import (
 	"strings"
 )
 
-// reader takes the tokens of JSON that is known to be valid. Unmarshal would let a repeated
+// jsonReader tokenizes JSON that is known to be valid. Unmarshal would let a repeated
 // member or a misspelt one pass unseen, and the tokens of json.Decoder are several times slower.
-type reader struct{ rest []byte }
+type jsonReader struct{ rest []byte }
 
 // token is a bracket, a brace or a literal, as it is written. It is empty at the end.
 type token []byte
 
-func (r *reader) skip() {
+func (r *jsonReader) skipSeparators() {
 	for len(r.rest) > 0 && (r.rest[0] <= ' ' || r.rest[0] == ',' || r.rest[0] == ':') {
 		r.rest = r.rest[1:]
 	}
 }
 
-// more reports whether the array or object in hand has another element.
-func (r *reader) more() bool {
-	r.skip()
+// more reports whether the array or object being read has another element.
+func (r *jsonReader) more() bool {
+	r.skipSeparators()
 	return len(r.rest) > 0 && r.rest[0] != ']' && r.rest[0] != '}'
 }
 
-func (r *reader) next() token {
-	if r.skip(); len(r.rest) == 0 {
+func (r *jsonReader) next() token {
+	if r.skipSeparators(); len(r.rest) == 0 {
 		return nil
 	}
 	end := 1
@@ -49,13 +49,13 @@ func (r *reader) next() token {
 	return t
 }
 
-// whole takes a value with all that it holds.
-func (r *reader) whole() []byte {
-	r.skip()
+// rawValue returns the text of the next value, with all that it contains.
+func (r *jsonReader) rawValue() []byte {
+	r.skipSeparators()
 	start := r.rest
 	if t := r.next(); t.is('{') || t.is('[') {
 		for r.more() {
-			r.whole()
+			r.rawValue()
 		}
 		r.next()
 	}

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,16 +13,17 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
-	"github.com/ringbus/ringbus/internal/plan"
 )
 
 // followQueue is how many dead letters may wait for a reader that follows them live.
 const followQueue = 1 << 16
 
-// Letter is a dead letter.
+// Letter is a dead letter, as `worker ctl dead` shows it.
 type Letter struct {
-	Sequence uint64    `json:"sequence,omitempty"` // in the pipeline's stream; 0 if it was heard live
+	Sequence uint64    `json:"sequence,omitempty"` // in the pipeline's stream; 0 if it was received live
 	Time     time.Time `json:"time"`
 	Code     string    `json:"code"`
 	Cause    string    `json:"cause"`
@@ -52,36 +52,30 @@ type Selection struct {
 	Sequences []uint64
 }
 
-func (s Selection) has(l Letter) bool {
+func (s Selection) matches(l Letter) bool {
 	return (len(s.Codes) == 0 || slices.Contains(s.Codes, l.Code)) && (len(s.Sequences) == 0 || slices.Contains(s.Sequences, l.Sequence))
 }
-
-func deadSubject(pipeline string) string { return "ring." + pipeline + ".dead" }
 
 // ErrNotStored says that a pipeline has no stream.
 var ErrNotStored = errors.New("nothing is stored")
 
-// describe returns nil if there is no such stream.
-func describe(ctx context.Context, conn *bus.Conn, stream string) (*jetstream.StreamInfo, error) {
-	js, err := conn.JetStream()
-	if err != nil {
-		return nil, err
+// findStream describes a stream, or returns nil if the server has none of that name.
+func findStream(ctx context.Context, conn *bus.Conn, name string) (info *jetstream.StreamInfo, _ error) {
+	err := jsapi.Guarded(ctx, conn, conn.ServesJetStream, func(ctx context.Context, js jetstream.JetStream) error {
+		found, err := js.Stream(ctx, name)
+		if err == nil {
+			info = found.CachedInfo()
+		}
+		return err
+	})
+	if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) && !jsapi.NotEnabled(err) {
+		return nil, fmt.Errorf("cannot look up the stream %s: %w", name, err)
 	}
-	ctx, cancel := conn.Guard(ctx, conn.ServesJetStream)
-	defer cancel()
-	switch s, err := js.Stream(ctx, stream); {
-	case errors.Is(err, jetstream.ErrStreamNotFound), errors.Is(err, nats.ErrNoResponders),
-		errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("cannot look up the stream %s: %w", stream, cmp.Or(context.Cause(ctx), err))
-	default:
-		return s.CachedInfo(), nil
-	}
+	return info, nil
 }
 
 func pipelineStream(ctx context.Context, conn *bus.Conn, pipeline string) (*jetstream.StreamInfo, error) {
-	info, err := describe(ctx, conn, plan.StreamName(pipeline))
+	info, err := findStream(ctx, conn, names.Stream(pipeline))
 	if info == nil && err == nil {
 		err = notStored(pipeline)
 	}
@@ -92,15 +86,15 @@ func notStored(pipeline string) error {
 	return fmt.Errorf("%w for pipeline %s on this server, so it is not durable or has never run here", ErrNotStored, pipeline)
 }
 
-// walk visits a subject's messages, from a sequence to the end that the stream had when it was described.
-func walk(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, subject string, from uint64, visit func(streamreader.Message) error) error {
+// scan visits a subject's messages, from a sequence to the end that the stream had when it was described.
+func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, subject string, from uint64, visit func(streamreader.Message) error) error {
 	end := stream.State.LastSeq
 	if stream.State.Msgs == 0 || from > end {
 		return nil
 	}
 	t, err := streamreader.Follow(ctx, conn, streamreader.Options{
 		Stream: stream.Config.Name, Filters: []string{subject}, From: from, Created: stream.Created,
-		Judge: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil }, // for the marks
+		Judge: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil }, // pass over gaps; a check also makes the reader report progress past other subjects
 	})
 	if err != nil {
 		return err
@@ -133,24 +127,24 @@ func ListDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selecti
 	if err != nil {
 		return err
 	}
-	book, err := readLedger(ctx, conn, pipeline)
+	resent, err := readResendLog(ctx, conn, pipeline)
 	if err != nil {
 		return err
 	}
-	return walk(ctx, conn, stream, deadSubject(pipeline), 1, func(m streamreader.Message) error {
-		if l := letterOf(m); pick.has(l) {
-			l.Resent = book.entries[book.subject(l)].Done
+	return scan(ctx, conn, stream, names.DeadLetters(pipeline), 1, func(m streamreader.Message) error {
+		if l := letterOf(m); pick.matches(l) {
+			l.Resent = resent.entries[resent.subject(l)].Done
 			visit(l)
 		}
 		return nil
 	})
 }
 
-// FollowDead calls listening, and then visits dead letters as they are published, durable or not, until ctx
+// FollowDead calls listening once it has subscribed, and then visits dead letters as they are published, durable or not, until ctx
 // ends or visit returns false. It returns how many it missed because they came faster than they were visited.
 func FollowDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, listening func(), visit func(Letter) bool) (missed int, _ error) {
-	heard := make(chan *nats.Msg, followQueue)
-	sub, err := conn.Subscribe(ctx, deadSubject(pipeline), heard)
+	received := make(chan *nats.Msg, followQueue)
+	sub, err := conn.Subscribe(ctx, names.DeadLetters(pipeline), received)
 	if err != nil {
 		return 0, err
 	}
@@ -158,9 +152,9 @@ func FollowDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selec
 	listening()
 	for more := true; more; {
 		select {
-		case m := <-heard:
+		case m := <-received:
 			l := letterOf(streamreader.Message{Msg: m, At: time.Now()})
-			more = !pick.has(l) || visit(l)
+			more = !pick.matches(l) || visit(l)
 		case <-conn.Done():
 			return 0, conn.Err()
 		case <-ctx.Done():

@@ -11,12 +11,12 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// spread fits a stage's stored partitions to its code, and gives each key to the partition that now owns it.
+// repartition fits a stage's stored partitions to its code, and gives each key to the partition that now owns it.
 // The kernels named in leaveOut start with no keys.
-func spread(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([]*snapshot.Snapshot, error) {
+func repartition(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([]*snapshot.Snapshot, error) {
 	next := make([]*snapshot.Snapshot, st.Partitions)
 	for i := range next {
-		next[i] = snapshot.Of(st.Graph, nil)
+		next[i] = snapshot.Empty(st.Graph)
 		if len(old) == len(next) {
 			inheritClocks(next[i], old[i])
 			continue
@@ -33,12 +33,12 @@ func spread(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([]*sna
 	for _, s := range old {
 		kept := *s
 		kept.Kernels = slices.DeleteFunc(slices.Clone(s.Kernels), func(k snapshot.Kernel) bool { return slices.Contains(leaveOut, k.Name) })
-		states, err := kept.For(unbounded)
+		migrated, err := kept.Migrate(unbounded)
 		if err != nil {
 			return nil, err
 		}
-		for _, k := range snapshot.Of(unbounded, states).Kernels {
-			if err := deal(st, &k, s.Now, 0, next); err != nil {
+		for _, k := range migrated.Kernels {
+			if err := distributeKeys(st, &k, s.Now, 0, next); err != nil {
 				return nil, err
 			}
 		}
@@ -50,20 +50,20 @@ func spread(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([]*sna
 func inheritClocks(to, from *snapshot.Snapshot) {
 	to.Now, to.Clock, to.TickStamp = max(to.Now, from.Now), max(to.Clock, from.Clock), max(to.TickStamp, from.TickStamp)
 	for _, k := range from.Kernels {
-		if heir := to.Kernel(k.Name); heir != nil {
-			heir.State.Stamp = max(heir.State.Stamp, k.State.Stamp)
+		if same := to.Kernel(k.Name); same != nil {
+			same.State.Stamp = max(same.State.Stamp, k.State.Stamp)
 		}
 	}
 }
 
-// deal adds the keys of a kernel that has st's layout to the partitions that own them.
-// No key outlives one ttl from its partition's time or from latest, and without a ttl none expires.
-func deal(st *plan.Stage, from *snapshot.Kernel, now, latest ring.Time, partitions []*snapshot.Snapshot) error {
+// distributeKeys adds the keys that are live at now, of a kernel that has st's layout, to the partitions that own them.
+// A key expires at most one ttl after its new partition's time or after ttlFrom, whichever is later. Without a ttl none expires.
+func distributeKeys(st *plan.Stage, from *snapshot.Kernel, now, ttlFrom ring.Time, partitions []*snapshot.Snapshot) error {
 	for e := range from.Live(now) {
 		index := st.PartitionOf(e.Key())
 		s := partitions[index]
 		to := s.Kernel(from.Name)
-		expires := to.Expiry(max(s.Now, latest))
+		expires := to.Expiry(max(s.Now, ttlFrom))
 		if to.TTL > 0 {
 			expires = min(expires, e.Expires())
 		}
