@@ -10,78 +10,78 @@ import (
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
-// target is what a kind of fault befalls. Only one befalls the servers at a time, since three replicas survive no more.
+// target is the kind of process that a fault hits. Only one fault hits the servers at a time, since three replicas survive no more.
 type target int
 
 const (
-	owner  target = iota // a worker that has partitions
-	parent               // one that also has executors
+	owner         target = iota // a worker that has partitions
+	executorOwner               // one that also has executors
 	cluster
 )
 
-// fault does harm, and returns once it has undone what the pipeline cannot.
+// fault is one kind of failure. Its inject returns once it has undone what the pipeline cannot, such as by restarting the victim.
 type fault struct {
 	kind   string
 	target target
 	weight int
-	strike func(b blow)
+	inject func(in injection)
 }
 
 var faults = []fault{
-	{"server killed", cluster, 3, blow.kill},
-	{"worker killed", owner, 6, blow.kill},
-	{"worker's messages delayed", owner, 3, blow.delay},
-	{"executor killed", parent, 6, blow.killExecutor},
-	{"leader changed", cluster, 3, blow.stepDown},
-	{"worker frozen, and thawed late", owner, 6, blow.freeze},
-	{"worker terminated", owner, 3, blow.terminate},
-	{"worker frozen for about a lease", owner, 3, blow.pause},
-	{"server frozen for about a lease", cluster, 2, blow.pause},
-	{"server frozen through an election", cluster, 1, blow.freeze}, // a short soak has no time for a second election
+	{"server killed", cluster, 3, injection.kill},
+	{"worker killed", owner, 6, injection.kill},
+	{"worker's messages delayed", owner, 3, injection.delay},
+	{"executor killed", executorOwner, 6, injection.killExecutor},
+	{"leader changed", cluster, 3, injection.stepDown},
+	{"worker frozen, and thawed late", owner, 6, injection.freeze},
+	{"worker terminated", owner, 3, injection.terminate},
+	{"worker frozen for about a lease", owner, 3, injection.pause},
+	{"server frozen for about a lease", cluster, 2, injection.pause},
+	{"server frozen through an election", cluster, 1, injection.freeze}, // a short soak has no time for a second election
 }
 
-// streams returns those whose leaders matter.
+// streams returns the streams whose leaders matter.
 func (s *soak) streams() []string {
 	return []string{logStream, s.source, "KV_RING_soak_leases", "OBJ_RING_soak"}
 }
 
-// blow is one fault, with its victim.
-type blow struct {
+// injection is one fault, with its victim.
+type injection struct {
 	*process
 	*rand.Rand
 	stream string // which the victim leads, if it is a server
 }
 
-// suffer strikes in rounds of one or two faults, each while results flow. A count of zero goes through the list.
-func (s *soak) suffer(count int) {
+// injectFaults injects faults in rounds of one or two, each while results flow. A count of zero goes through the list.
+func (s *soak) injectFaults(count int) {
 	random := s.random(1)
 	for _, round := range schedule(random, count) {
-		var blows []blow
+		var injections []injection
 		for _, f := range round {
-			blows = append(blows, s.aim(f, rand.New(rand.NewPCG(random.Uint64(), 0)), blows))
-			s.suffered[f.kind]++
+			injections = append(injections, s.pickVictim(f, rand.New(rand.NewPCG(random.Uint64(), 0)), injections))
+			s.injected[f.kind]++
 		}
-		s.together(len(round), func(i int) {
-			s.sleep(blows[i].within(time.Duration(i)*lease + publishEvery))
-			s.log.Printf("test: %s: %s", round[i].kind, blows[i].name)
-			round[i].strike(blows[i])
+		s.parallel(len(round), func(i int) {
+			s.sleep(injections[i].randomDuration(time.Duration(i)*lease + publishEvery))
+			s.log.Printf("test: %s: %s", round[i].kind, injections[i].name)
+			round[i].inject(injections[i])
 		})
 		s.awaitProgress()
 	}
 }
 
 func schedule(random *rand.Rand, count int) (rounds [][]fault) {
-	var kinds, deck []fault
+	var kinds, weighted []fault
 	for _, f := range faults {
-		if f.target != parent || !slices.Equal(conformance.Names(), []string{"go"}) {
-			kinds, deck = append(kinds, f), append(deck, slices.Repeat([]fault{f}, f.weight)...)
+		if f.target != executorOwner || !slices.Equal(conformance.Names(), []string{"go"}) {
+			kinds, weighted = append(kinds, f), append(weighted, slices.Repeat([]fault{f}, f.weight)...)
 		}
 	}
 	if count == 0 {
 		return slices.Collect(slices.Chunk(kinds[:len(kinds)-1], 2))
 	}
 	for count > 0 {
-		round := []fault{deck[random.IntN(len(deck))], deck[random.IntN(len(deck))]}
+		round := []fault{weighted[random.IntN(len(weighted))], weighted[random.IntN(len(weighted))]}
 		if count == 1 || random.IntN(2) == 0 || round[0].target == cluster && round[1].target == cluster {
 			round = round[:1]
 		}
@@ -90,107 +90,109 @@ func schedule(random *rand.Rand, count int) (rounds [][]fault) {
 	return rounds
 }
 
-// aim picks a victim that the round's other blows have left. If no owner is left, a standby will do.
-func (s *soak) aim(f fault, random *rand.Rand, others []blow) blow {
+// pickVictim picks a victim that the round's other faults have not taken. If no owner is left, a standby will do.
+func (s *soak) pickVictim(f fault, random *rand.Rand, others []injection) injection {
 	streams := s.streams()
-	b := blow{Rand: random, stream: streams[random.IntN(len(streams))]}
+	in := injection{Rand: random, stream: streams[random.IntN(len(streams))]}
 	if f.target == cluster {
 		for _, stream := range streams {
-			if leader := s.leader(stream); stream == b.stream {
-				b.process = s.servers[slices.IndexFunc(s.servers, func(p *process) bool { return p.name == leader })]
+			if leader := s.leader(stream); stream == in.stream {
+				in.process = s.servers[slices.IndexFunc(s.servers, func(p *process) bool { return p.name == leader })]
 			}
 		}
 		if random.IntN(3) == 0 {
-			b.process = s.servers[random.IntN(len(s.servers))]
+			in.process = s.servers[random.IntN(len(s.servers))]
 		}
-		return b
+		return in
 	}
 	order := random.Perm(len(s.workers))
 	s.await("a worker is ready for a fault", func() bool {
 		best := int64(-1)
 		for _, i := range order {
 			w := s.workers[i]
-			worth := min(w.owns.Load(), 1)
-			if worth > 0 && f.target == parent && len(w.executors()) > 0 {
-				worth++
+			score := min(w.owns.Load(), 1)
+			if score > 0 && f.target == executorOwner && len(w.executors()) > 0 {
+				score++
 			}
-			if worth > best && !slices.ContainsFunc(others, func(other blow) bool { return other.process == w }) {
-				b.process, best = w, worth
+			if score > best && !slices.ContainsFunc(others, func(other injection) bool { return other.process == w }) {
+				in.process, best = w, score
 			}
 		}
-		return b.process != nil
+		return in.process != nil
 	})
-	return b
+	return in
 }
 
-func (b blow) within(d time.Duration) time.Duration { return time.Duration(b.Int64N(int64(d))) }
+func (in injection) randomDuration(d time.Duration) time.Duration {
+	return time.Duration(in.Int64N(int64(d)))
+}
 
-func (b blow) either() bool { return b.IntN(2) == 0 }
+func (in injection) coinFlip() bool { return in.IntN(2) == 0 }
 
 // kill starts the victim again at once, or after the others have made up for it.
-func (b blow) kill() {
-	if b.process.kill(); b.either() {
-		b.awaitProgress()
+func (in injection) kill() {
+	if in.process.kill(); in.coinFlip() {
+		in.awaitProgress()
 	}
-	b.start()
+	in.start()
 }
 
-func (b blow) terminate() {
-	b.process.terminate()
-	b.start()
+func (in injection) terminate() {
+	in.process.terminate()
+	in.start()
 }
 
 // freeze makes a zombie: it wakes once the others have gone on without it, and sometimes to a dead executor.
-func (b blow) freeze() {
-	b.signal(syscall.SIGSTOP)
-	if ids := b.executors(); b.IntN(4) == 0 && len(ids) > 0 {
+func (in injection) freeze() {
+	in.signal(syscall.SIGSTOP)
+	if ids := in.executors(); in.IntN(4) == 0 && len(ids) > 0 {
 		_ = syscall.Kill(ids[0], syscall.SIGKILL) // it may have ended just now
 	}
-	b.sleep(lease + b.within(lease/2))
-	b.awaitProgress()
-	b.signal(syscall.SIGCONT)
+	in.sleep(lease + in.randomDuration(lease/2))
+	in.awaitProgress()
+	in.signal(syscall.SIGCONT)
 }
 
 // pause wakes its victim while the others are deciding whether it is dead, or are sending a commit again.
-func (b blow) pause() {
-	b.signal(syscall.SIGSTOP)
-	b.sleep(lease/2 + b.within(lease*3/2))
-	b.signal(syscall.SIGCONT)
+func (in injection) pause() {
+	in.signal(syscall.SIGSTOP)
+	in.sleep(lease/2 + in.randomDuration(lease*3/2))
+	in.signal(syscall.SIGCONT)
 }
 
 // delay is the fault that no lease can make safe: a commit that left in good time arrives after a successor's.
-func (b blow) delay() {
-	b.link.Lock()
-	defer b.link.Unlock()
-	b.sleep(lease)
-	if b.either() {
-		b.process.kill()
-		defer b.start()
+func (in injection) delay() {
+	in.link.Lock()
+	defer in.link.Unlock()
+	in.sleep(lease)
+	if in.coinFlip() {
+		in.process.kill()
+		defer in.start()
 	}
-	b.awaitProgress()
+	in.awaitProgress()
 }
 
 // killExecutor turns to any worker if its own has none.
-func (b blow) killExecutor() {
+func (in injection) killExecutor() {
 	var ids []int
-	b.await("there is an executor", func() bool {
-		for _, w := range append([]*process{b.process}, b.workers...) {
+	in.await("there is an executor", func() bool {
+		for _, w := range append([]*process{in.process}, in.workers...) {
 			if ids = w.executors(); len(ids) > 0 {
 				break
 			}
 		}
 		return len(ids) > 0
 	})
-	_ = syscall.Kill(ids[b.IntN(len(ids))], syscall.SIGKILL) // it may have ended with its partition just now
+	_ = syscall.Kill(ids[in.IntN(len(ids))], syscall.SIGKILL) // it may have ended with its partition just now
 }
 
-func (b blow) stepDown() {
-	before := b.leader(b.stream)
-	b.await(b.stream+" has another leader", func() bool {
-		b.persist("the leader answers", func(ctx context.Context) error {
-			_, err := b.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.LEADER.STEPDOWN."+b.stream, nil)
+func (in injection) stepDown() {
+	before := in.leader(in.stream)
+	in.await(in.stream+" has another leader", func() bool {
+		in.retry("the leader answers", func(ctx context.Context) error {
+			_, err := in.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.LEADER.STEPDOWN."+in.stream, nil)
 			return err
 		})
-		return b.leader(b.stream) != before
+		return in.leader(in.stream) != before
 	})
 }

@@ -42,21 +42,21 @@ func (l *link) relay(worker net.Conn, address string) {
 	}
 	defer server.Close()
 	go func() {
-		_, _ = io.Copy(gated{l, server}, worker)
+		_, _ = io.Copy(gatedWriter{l, server}, worker)
 		_ = server.(*net.TCPConn).CloseWrite()
 	}()
-	// A dead worker's last words must reach the server before the connection is closed.
+	// What a killed worker had already sent must reach the server before the connection is closed.
 	if _, err := io.Copy(struct{ io.Writer }{worker}, server); err != nil {
 		_, _ = io.Copy(io.Discard, server)
 	}
 }
 
-type gated struct {
+type gatedWriter struct {
 	link *link
 	to   io.Writer
 }
 
-func (g gated) Write(p []byte) (int, error) {
+func (g gatedWriter) Write(p []byte) (int, error) {
 	g.link.RLock()
 	g.link.RUnlock() //nolint:staticcheck // it only waits, since a write to a frozen server may block
 	return g.to.Write(p)

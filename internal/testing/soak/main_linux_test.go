@@ -1,4 +1,4 @@
-// Package soak runs a durable pipeline in real processes through seeded faults, and holds what it stores to undisturbed runs.
+// Package soak runs a durable pipeline in real processes through seeded faults, and compares what it stores with undisturbed runs.
 //
 //	go test ./internal/testing/soak                                  each kind of fault once
 //	go test ./internal/testing/soak -faults 1000 -clusters 4 -v -timeout 1h
@@ -126,7 +126,7 @@ func workerMain(servers, pipeline string) error {
 		return err
 	}
 	go func() {
-		for printed := -1; ; time.Sleep(lease / 10) {
+		for printed, ticks := -1, time.Tick(lease/10); ; <-ticks {
 			owned := 0
 			for _, s := range n.Stages() {
 				owned += len(s.Owned)

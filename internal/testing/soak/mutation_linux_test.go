@@ -15,9 +15,6 @@ import (
 var mutant = flag.Bool("mutant", false, "build the soak without the commit guard, and see it fail")
 
 func TestSoakFailsWithoutTheCommitGuard(t *testing.T) {
-	if !*mutant {
-		t.Skip("it builds another program; run it with -mutant")
-	}
 	const guard = "m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, "
 	source, err := filepath.Abs("../../transport/durable/writer.go")
 	if err != nil {
@@ -26,6 +23,9 @@ func TestSoakFailsWithoutTheCommitGuard(t *testing.T) {
 	text, err := os.ReadFile(source)
 	if err != nil || strings.Count(string(text), guard) != 1 {
 		t.Fatalf("%s does not have %q once: %v", source, guard, err)
+	}
+	if !*mutant { // after the check above, so that an edit of the guard's line cannot go unseen
+		t.Skip("it builds another program; run it with -mutant")
 	}
 	dir := t.TempDir()
 	write := func(name string, content []byte) string {

@@ -15,18 +15,18 @@ import (
 	"syscall"
 )
 
-// process is a server or a worker, through all its lives. One fault has it at a time.
+// process is a server or a worker, across its restarts. Only one fault acts on it at a time.
 type process struct {
 	*soak
 	name, role string
 	arguments  []string
 	link       *link // a worker's
 
-	cmd    *exec.Cmd
-	exited chan struct{}
-	id     atomic.Int64 // for other faults, which must not touch cmd
-	doomed atomic.Bool  // its end is the test's doing
-	owns   atomic.Int64 // a worker's partitions; negative until it is ready
+	cmd         *exec.Cmd
+	exited      chan struct{}
+	id          atomic.Int64 // for other faults, which must not touch cmd
+	endExpected atomic.Bool  // its end is the test's doing
+	owns        atomic.Int64 // a worker's partitions; negative until it is ready
 }
 
 func (p *process) start() {
@@ -38,7 +38,7 @@ func (p *process) start() {
 	p.check(cmd.Start())
 	p.cmd, p.exited = cmd, exited
 	p.id.Store(int64(cmd.Process.Pid))
-	p.doomed.Store(false)
+	p.endExpected.Store(false)
 	p.owns.Store(-1)
 	go func() {
 		defer close(exited)
@@ -51,7 +51,7 @@ func (p *process) start() {
 				p.owns.Store(owned)
 			}
 		}
-		if _ = cmd.Wait(); !p.doomed.Load() {
+		if _ = cmd.Wait(); !p.endExpected.Load() {
 			p.abort(fmt.Errorf("%s ended by itself (%s): %s", p.name, cmd.ProcessState, last))
 		}
 	}()
@@ -63,14 +63,14 @@ func (p *process) signal(s syscall.Signal) {
 }
 
 func (p *process) kill() {
-	p.doomed.Store(true)
+	p.endExpected.Store(true)
 	p.signal(syscall.SIGKILL)
 	<-p.exited
 }
 
 // terminate asks a worker to drain, which must succeed whatever else is going on.
 func (p *process) terminate() {
-	p.doomed.Store(true)
+	p.endExpected.Store(true)
 	p.signal(syscall.SIGTERM)
 	p.await(p.name+" has drained", func() bool {
 		select {
@@ -101,8 +101,8 @@ func (p *process) executors() (ids []int) {
 	return ids
 }
 
-// lastingAddress returns a free address below the ports that Linux hands out, so it stays free while its server is down.
-func lastingAddress() string {
+// stableAddress returns a free address below the ports that Linux hands out, so it stays free while its server is down.
+func stableAddress() string {
 	for {
 		address := fmt.Sprintf("127.0.0.1:%d", 10000+rand.IntN(20000))
 		if _, given := givenAddresses.LoadOrStore(address, true); given {

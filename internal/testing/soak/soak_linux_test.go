@@ -18,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -25,14 +27,17 @@ import (
 )
 
 var (
-	faultCount = flag.Int("faults", 0, "suffer this many random faults in all, in place of each kind once")
+	faultCount = flag.Int("faults", 0, "inject this many random faults in all, in place of each kind once")
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first cluster; each other takes the next")
 	clusters   = flag.Int("clusters", 1, "share the faults among this many clusters, side by side")
 )
 
-const patience = conformance.Patience
+const timeout = eventually.Timeout
 
 func TestSoak(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs a cluster through faults for about a minute")
+	}
 	var running sync.WaitGroup // since t.Parallel would run only as many as there are cores
 	for i := range *clusters {
 		seed, faults := *firstSeed+uint64(i), (*faultCount+i) / *clusters
@@ -56,11 +61,11 @@ type soak struct {
 	js               jetstream.JetStream
 	traffic
 
-	suffered map[string]int
+	injected map[string]int
 }
 
 func newSoak(t *testing.T, seed uint64) *soak {
-	s := &soak{t: t, seed: seed, source: logStream, suffered: map[string]int{}}
+	s := &soak{t: t, seed: seed, source: logStream, injected: map[string]int{}}
 	if seed%2 == 0 {
 		s.source = usersStream
 	}
@@ -91,14 +96,14 @@ func (s *soak) run(faults int) {
 		s.startWorkers()
 		stopPublishing := s.publish()
 		s.awaitProgress()
-		s.suffer(faults)
+		s.injectFaults(faults)
 		stopPublishing()
 		for _, w := range s.workers {
 			s.await(w.name+" is ready", func() bool { return w.owns.Load() >= 0 })
 		}
-		s.together(len(s.workers), func(i int) { s.workers[i].terminate() })
-		for _, kind := range slices.Sorted(maps.Keys(s.suffered)) {
-			s.t.Logf("%4d %s", s.suffered[kind], kind)
+		s.parallel(len(s.workers), func(i int) { s.workers[i].terminate() })
+		for _, kind := range slices.Sorted(maps.Keys(s.injected)) {
+			s.t.Logf("%4d %s", s.injected[kind], kind)
 		}
 		s.t.Logf("the faults took %s", time.Since(began).Round(time.Second))
 		s.verify()
@@ -118,7 +123,7 @@ func (s *soak) check(err error) {
 	}
 }
 
-func (s *soak) together(count int, work func(i int)) {
+func (s *soak) parallel(count int, work func(i int)) {
 	var all sync.WaitGroup
 	for i := range count {
 		all.Go(func() { work(i) })
@@ -135,24 +140,25 @@ func (s *soak) sleep(d time.Duration) {
 	s.check(nil)
 }
 
+// await is eventually.True for any goroutine: when it gives up, or anything else has failed, the whole soak ends.
 func (s *soak) await(what string, holds func() bool) {
-	for deadline := time.Now().Add(patience); !holds(); s.sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !holds(); s.sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			s.check(fmt.Errorf("waited %s until %s", patience, what))
+			s.check(fmt.Errorf("waited %s until %s", timeout, what))
 		}
 	}
 }
 
-// persist repeats a request until it succeeds.
-func (s *soak) persist(what string, request func(context.Context) error) {
-	for deadline := time.Now().Add(patience); ; s.sleep(100 * time.Millisecond) {
+// retry repeats a request until it succeeds.
+func (s *soak) retry(what string, request func(context.Context) error) {
+	for deadline := time.Now().Add(timeout); ; s.sleep(100 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(s.ctx, time.Second)
 		err := request(ctx)
 		if cancel(); err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			s.check(fmt.Errorf("waited %s until %s: %w", patience, what, err))
+			s.check(fmt.Errorf("waited %s until %s: %w", timeout, what, err))
 		}
 	}
 }
@@ -165,9 +171,9 @@ func (s *soak) launch(p *process) *process {
 }
 
 func (s *soak) startServers() {
-	routes := []string{lastingAddress(), lastingAddress(), lastingAddress()}
+	routes := []string{stableAddress(), stableAddress(), stableAddress()}
 	for i, route := range routes {
-		name, address := fmt.Sprint("server-", i), lastingAddress()
+		name, address := fmt.Sprint("server-", i), stableAddress()
 		host, port, _ := net.SplitHostPort(address)
 		s.addresses = append(s.addresses, address)
 		s.servers = append(s.servers, s.launch(&process{name: name, role: "server", arguments: []string{
@@ -175,7 +181,7 @@ func (s *soak) startServers() {
 			"-cluster_name", "soak", "-cluster", "nats://" + route, "-routes", "nats://" + strings.Join(routes, ",nats://"),
 		}}))
 	}
-	s.persist("JetStream answers", func(ctx context.Context) (err error) {
+	s.retry("JetStream answers", func(ctx context.Context) (err error) {
 		if s.js == nil {
 			conn, err := nats.Connect(strings.Join(s.addresses, ","), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond),
 				nats.PingInterval(500*time.Millisecond), nats.Timeout(time.Second), nats.ReconnectBufSize(-1))
@@ -207,7 +213,7 @@ func (s *soak) startWorkers() {
 
 // leader names the server that leads a stream, once all its replicas have caught up.
 func (s *soak) leader(stream string) (name string) {
-	s.persist("the replicas of "+stream+" are current", func(ctx context.Context) error {
+	s.retry("the replicas of "+stream+" are current", func(ctx context.Context) error {
 		found, err := s.js.Stream(ctx, stream)
 		if err != nil {
 			return err

@@ -11,10 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 
@@ -34,7 +35,7 @@ type traffic struct {
 // publish stores inputs until it is stopped. Each is sent until it is acknowledged.
 func (s *soak) publish() (stop func()) {
 	s.positions = map[string]uint64{}
-	_, err := s.js.Conn().Subscribe(partition.LogSubject("soak", "commit", ">"), func(m *nats.Msg) {
+	_, err := s.js.Conn().Subscribe(names.LogPrefix("soak")+"commit.>", func(m *nats.Msg) {
 		var commit durable.Commit
 		if json.Unmarshal(m.Data, &commit) == nil {
 			s.mu.Lock()
@@ -49,7 +50,7 @@ func (s *soak) publish() (stop func()) {
 		for inputs := (inputs{Rand: s.random(0)}); !stopped.Load(); s.sleep(publishEvery) {
 			subject, payload := inputs.next()
 			id := strconv.FormatUint(s.acknowledged.Load()+1, 10)
-			s.persist("an input is stored", func(ctx context.Context) error {
+			s.retry("an input is stored", func(ctx context.Context) error {
 				_, err := s.js.Publish(ctx, subject, payload, jetstream.WithMsgID(id))
 				return err
 			})
@@ -64,7 +65,7 @@ func (s *soak) awaitProgress() {
 	began, count := time.Now(), s.acknowledged.Load()
 	s.await("an input is stored", func() bool { return s.acknowledged.Load() > count+1 })
 	var mark uint64
-	s.persist("the log is described", func(ctx context.Context) error {
+	s.retry("the log is described", func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, logStream)
 		if err == nil {
 			mark = stream.CachedInfo().State.LastSeq + 1
@@ -76,15 +77,11 @@ func (s *soak) awaitProgress() {
 			s.await(fmt.Sprintf("partition %d of stage %s has passed sequence %d", index, name, mark), func() bool {
 				s.mu.Lock()
 				defer s.mu.Unlock()
-				return s.positions[commitSubject(name, index)] >= mark
+				return s.positions[names.Commit("soak", name, index)] >= mark
 			})
 		}
 	}
 	s.log.Printf("test: results flow, after %s", time.Since(began).Round(time.Millisecond))
-}
-
-func commitSubject(name string, index int) string {
-	return partition.LogSubject("soak", "commit", partition.PartitionToken(name, index))
 }
 
 type inputs struct {
@@ -96,12 +93,12 @@ type inputs struct {
 func (in *inputs) next() (subject string, payload []byte) {
 	subject = fmt.Sprint("payments.k", in.IntN(keyCount))
 	count := 2 + in.IntN(5)
-	switch luck := in.IntN(200); {
-	case luck == 0:
+	switch roll := in.IntN(200); {
+	case roll == 0:
 		count = 700
-	case luck < 5:
+	case roll < 5:
 		return subject, fmt.Appendf(nil, "no JSON, after record %d", in.records)
-	case luck < 120:
+	case roll < 120:
 		return subject, []byte(in.record())
 	}
 	records := make([]string, count)

@@ -10,17 +10,19 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/transport"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus"
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
-	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 
-// verify holds the stored results to two undisturbed runs, both on the go backend.
+// verify compares the stored results with two undisturbed runs, both on the go backend.
 //
 // A fresh pipeline is given the logged inputs. It has other times, so it speaks only for the results that depend on none.
 // Then each stage reads the same log again from its start, with its times and its frames, and must repeat all of its results.
@@ -39,7 +41,7 @@ func (s *soak) verify() {
 	if pooled, want := s.pooled(stored), stored.count("entries."); pooled != want {
 		s.t.Errorf("the results differ: the windows hold %d entries, of %d", pooled, want)
 	}
-	s.compare("a fresh pipeline", stored.timeless(), s.resultsIn(s.runFresh(inputs)).timeless())
+	s.compare("a fresh pipeline", stored.timeIndependent(), s.resultsIn(s.runFresh(inputs)).timeIndependent())
 
 	for _, name := range []string{"second", "first"} { // so that the second does not read the first's new frames
 		s.rewind(name)
@@ -48,10 +50,10 @@ func (s *soak) verify() {
 	s.compare("a run over the same log", stored, s.resultsIn(s.read(servers, logStream, log[len(log)-1].Seq)))
 }
 
-func (s *soak) startHere(source string, replicas int, opts ringbus.Options) *ringbus.Worker {
+func (s *soak) startInProcess(source string, replicas int, opts ringbus.Options) *ringbus.Worker {
 	p, err := ringbus.Parse("soak.yaml", pipeline(source, "go", "go", replicas))
 	s.check(err)
-	ctx, cancel := context.WithTimeout(s.ctx, patience)
+	ctx, cancel := context.WithTimeout(s.ctx, timeout)
 	defer cancel()
 	w, err := p.Start(ctx, opts)
 	s.check(err)
@@ -60,18 +62,18 @@ func (s *soak) startHere(source string, replicas int, opts ringbus.Options) *rin
 }
 
 func (s *soak) flush(w *ringbus.Worker) {
-	ctx, cancel := context.WithTimeout(s.ctx, 5*patience)
+	ctx, cancel := context.WithTimeout(s.ctx, 5*timeout)
 	defer cancel()
 	s.check(w.Flush(ctx))
 }
 
 // runStage takes a stage to the end of the log, and past a tick that closes its last windows.
 func (s *soak) runStage(servers, name string) {
-	w := s.startHere(s.source, len(s.servers), ringbus.Options{URL: servers, Stages: []string{name}})
+	w := s.startInProcess(s.source, len(s.servers), ringbus.Options{URL: servers, Stages: []string{name}})
 	if name == "second" {
 		s.sleep(tick)
 		for index := range partitions[name] {
-			s.store(partition.TickSubject("soak", name, index), nil)
+			s.store(names.Tick("soak", name, index), nil)
 		}
 	}
 	s.flush(w)
@@ -79,7 +81,7 @@ func (s *soak) runStage(servers, name string) {
 }
 
 func (s *soak) store(subject string, payload []byte) {
-	s.persist(subject+" is stored", func(ctx context.Context) error {
+	s.retry(subject+" is stored", func(ctx context.Context) error {
 		_, err := s.js.Publish(ctx, subject, payload)
 		return err
 	})
@@ -89,32 +91,32 @@ func (s *soak) store(subject string, payload []byte) {
 func (s *soak) rewind(name string) {
 	for index := range partitions[name] {
 		var last durable.Commit
-		s.persist("a commit is read", func(ctx context.Context) error {
+		s.retry("a commit is read", func(ctx context.Context) error {
 			stream, err := s.js.Stream(ctx, logStream)
 			if err != nil {
 				return err
 			}
-			m, err := stream.GetLastMsgForSubject(ctx, commitSubject(name, index))
+			m, err := stream.GetLastMsgForSubject(ctx, names.Commit("soak", name, index))
 			if err != nil {
 				return err
 			}
 			return json.Unmarshal(m.Data, &last)
 		})
-		last.Epoch, last.Position, last.Base, last.Snapshot = last.Epoch+1, partition.Position{}, 0, nil
+		last.Epoch, last.Position, last.Base, last.Snapshot = last.Epoch+1, transport.Position{}, 0, nil
 		data, err := json.Marshal(last)
 		s.check(err)
-		s.store(commitSubject(name, index), data)
+		s.store(names.Commit("soak", name, index), data)
 	}
 }
 
 // runFresh returns the log of a new pipeline, on a server of its own.
 func (s *soak) runFresh(inputs []*nats.Msg) []streamreader.Message {
-	w := s.startHere(logStream, 1, ringbus.Options{Data: s.t.TempDir()})
+	w := s.startInProcess(logStream, 1, ringbus.Options{Data: s.t.TempDir()})
 	conn, err := nats.Connect(w.URL())
 	s.check(err)
 	defer conn.Close()
 	for _, m := range inputs {
-		_, err := conn.Request(m.Subject, m.Data, patience)
+		_, err := conn.Request(m.Subject, m.Data, timeout)
 		s.check(err)
 	}
 	s.flush(w)
@@ -125,7 +127,7 @@ func (s *soak) runFresh(inputs []*nats.Msg) []streamreader.Message {
 
 // read returns a stream's messages after a sequence, which must have no gap.
 func (s *soak) read(servers, stream string, after uint64) (log []streamreader.Message) {
-	ctx, cancel := context.WithTimeout(s.ctx, 5*patience)
+	ctx, cancel := context.WithTimeout(s.ctx, 5*timeout)
 	defer cancel()
 	conn, err := bus.Connect(servers, bus.Options{})
 	s.check(err)
@@ -138,7 +140,7 @@ func (s *soak) read(servers, stream string, after uint64) (log []streamreader.Me
 	for after < info.State.LastSeq {
 		select {
 		case <-t.Ready():
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			s.check(fmt.Errorf("%s cannot be read beyond sequence %d", stream, after))
 		}
 		s.check(t.Err())
@@ -213,7 +215,7 @@ func (r results) count(prefix string) (count int) {
 	return count
 }
 
-func (r results) timeless() results {
+func (r results) timeIndependent() results {
 	r = maps.Clone(r)
 	maps.DeleteFunc(r, func(name string, _ []string) bool {
 		return strings.HasPrefix(name, "timings.") || strings.HasPrefix(name, "windows.")
@@ -234,9 +236,9 @@ func (s *soak) pooled(r results) (entries int) {
 
 // compare reports the first difference of each key.
 func (s *soak) compare(reference string, got, want results) {
-	names := maps.Clone(got)
-	maps.Copy(names, want)
-	for _, name := range slices.Sorted(maps.Keys(names)) {
+	both := maps.Clone(got)
+	maps.Copy(both, want)
+	for _, name := range slices.Sorted(maps.Keys(both)) {
 		got, want, same := got[name], want[name], 0
 		for same < min(len(got), len(want)) && got[same] == want[same] {
 			same++

@@ -4,11 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/admin"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
-	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -46,7 +43,7 @@ func edited(pipeline string, oldnew ...string) string {
 	return strings.NewReplacer(oldnew...).Replace(pipeline)
 }
 
-func TestStagesThatShareNoInputNeedNoSeam(t *testing.T) {
+func TestStagesThatShareNoInputNeedNoCutover(t *testing.T) {
 	r := newRig(t)
 	stopApart(r, "in.a")
 	r.start(edited(twoInputs, "  sums: {}", "  sums: {}\n  more: {subject: \"more.{key}\"}", "[in, side]", "[in, side, more]", `"far.{key}"`, `"far.{key}", keep: [id]`))
@@ -105,26 +102,24 @@ func TestFramesMustBeReadBeforeTheirFormChanges(t *testing.T) {
 func TestAnInputForARetiredPartitionCountsAsLag(t *testing.T) {
 	r := newRig(t)
 	routed := func(partitions string) string {
-		return edited(tallying("", "stages: {main: {partitions: "+partitions+"}}"), "in.{key}", "in.{partition}.{key}")
+		return edited(tallyPipeline("", "stages: {main: {partitions: "+partitions+"}}"), "in.{key}", "in.{partition}.{key}")
 	}
 	r.start(routed("2")).drain()
-	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-	defer conn.Close()
-	_, err := must(admin.Open(t.Context(), conn, "test")).Rewrite(t.Context(), must(plan.Parse("test.yaml", []byte(routed("1")), plan.Options{})), admin.Edit{})
+	_, err := must(admin.Open(t.Context(), r.connect(), "test")).Rewrite(t.Context(), planOf(routed("1")), admin.Edit{})
 	r.check(err)
 	r.send("in.1.a", `{"value":1}`)
-	if all := must(must(durable.Attach(t.Context(), conn, "test")).Partitions(t.Context())); len(all) != 1 || all[0].Lag != 1 {
+	if all := must(r.attach().Partitions(t.Context())); len(all) != 1 || all[0].Lag != 1 {
 		t.Errorf("got %+v, want one partition with a lag of 1", all)
 	}
 }
 
 func TestInputsThatNoStageWouldReadAreNotPassedOver(t *testing.T) {
 	r := newRig(t)
-	r.start(tallying("", "")).drain()
+	r.start(tallyPipeline("", "")).drain()
 	r.add("a", 1)
-	renamed := edited(tallying("", ""), "in.{key}", "in.{key}.v2")
+	renamed := edited(tallyPipeline("", ""), "in.{key}", "in.{key}.v2")
 	r.wantText(r.refusal(renamed), "no stage reads in.* any more", "stop the publishers")
-	r.start(tallying("", "")).drain()
+	r.start(tallyPipeline("", "")).drain()
 	r.start(renamed)
 	r.send("in.a.v2", `{"value":1}`)
 	r.wantSums("a", 1, 2)
@@ -133,10 +128,8 @@ func TestInputsThatNoStageWouldReadAreNotPassedOver(t *testing.T) {
 func TestKeysDoNotMoveWhileASenderRuns(t *testing.T) {
 	r := newRig(t)
 	r.start(twoStages).drain()
-	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-	defer conn.Close()
-	store := must(durable.Attach(t.Context(), conn, "test"))
-	back := must(plan.Parse("test.yaml", []byte(edited(twoStages, "partitions: 3", "partitions: 2")), plan.Options{})).Stage("back")
+	store := r.attach()
+	back := planOf(edited(twoStages, "partitions: 3", "partitions: 2")).Stage("back")
 	startSender := func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		r.start(twoStages, worker.Options{Stages: []string{"front"}})
 		return old[:2], nil

@@ -7,26 +7,25 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// importing returns a pipeline whose input is in the stream IN, given its start and more lines.
-func importing(start, more string) string {
-	return strings.Replace(tallying("", more), `"in.{key}"`, `"in.{key}", stream: IN, start: `+start, 1)
+// importPipeline returns a pipeline whose input is in the stream IN, given its start and more lines.
+func importPipeline(start, more string) string {
+	return strings.Replace(tallyPipeline("", more), `"in.{key}"`, `"in.{key}", stream: IN, start: `+start, 1)
 }
 
-// joining adds the bucket base to a pipeline's inputs.
-func joining(pipeline string) string {
+// withBucketInput adds the bucket base to a pipeline's inputs.
+func withBucketInput(pipeline string) string {
 	return strings.NewReplacer("topics:", "topics:\n  base: {subject: \"$KV.base.{key}\", stream: KV_base}", "[in]", "[in, base]").Replace(pipeline)
 }
 
@@ -34,9 +33,9 @@ func (r *rig) source() jetstream.Stream {
 	return must(r.js.CreateStream(r.t.Context(), jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.*", "other"}}))
 }
 
-func (r *rig) flood(count int, subject func(int) string, payload string) {
+func (r *rig) sendMany(count int, subject func(int) string, payload string) {
 	for i := range count {
-		must(r.js.PublishAsync(subject(i), []byte(payload), jetstream.WithStallWait(patience)))
+		must(r.js.PublishAsync(subject(i), []byte(payload), jetstream.WithStallWait(timeout)))
 	}
 	<-r.js.PublishAsyncComplete()
 }
@@ -69,18 +68,18 @@ func TestAStreamIsReadOnceFromItsStart(t *testing.T) {
 	for start, history := range map[string]int{"all": 3, "new": 0, "last_per_subject": 1} {
 		t.Run(start, func(t *testing.T) {
 			r := newRig(t)
-			source, pipeline := r.source(), importing(start, "stages: {main: {partitions: 2}}")
+			source, pipeline := r.source(), importPipeline(start, "stages: {main: {partitions: 2}}")
 			r.add("a", 3)
 			first := r.start(pipeline)
 			r.add("a", 2)
-			first.settle()
+			first.quiesce()
 			if got := len(r.stored("out.a")); got != history+2 {
-				t.Errorf("%d results after settling, want %d", got, history+2)
+				t.Errorf("%d results after quiescing, want %d", got, history+2)
 			}
 			first.drain()
 			r.add("a", 2)
 			second := r.start(pipeline)
-			second.settle()
+			second.quiesce()
 			second.drain()
 			r.wantSums("a", 1, history+4)
 			if left := must(source.Info(t.Context())).State.Consumers; left > 0 {
@@ -91,38 +90,38 @@ func TestAStreamIsReadOnceFromItsStart(t *testing.T) {
 }
 
 func TestCopiesWhoseAnswerIsLostAreStoredOnce(t *testing.T) {
+	slow(t)
 	for _, crash := range []bool{false, true} {
 		t.Run(fmt.Sprint("crash ", crash), func(t *testing.T) {
 			const count = 1100
 			r := newRig(t)
 			r.source()
-			w := r.start(importing("all", ""), mortal)
+			w := r.start(importPipeline("all", ""), shortDrain)
 			r.add("a", 1)
-			w.settle()
+			w.quiesce()
 			broken := w.link.breakAfter(`"position":`, crash)
-			r.flood(count-1, func(int) string { return "in.a" }, `{"value":1}`)
-			if r.eventually("a batch goes unanswered", broken); crash {
+			r.sendMany(count-1, func(int) string { return "in.a" }, `{"value":1}`)
+			if eventually.True(r.t, "a batch goes unanswered", broken); crash {
 				w.crash()
-				r.start(importing("all", ""))
+				r.start(importPipeline("all", ""))
 			}
-			r.eventually("all is copied", func() bool { return r.position("in").Seq == count })
+			eventually.True(r.t, "all is copied", func() bool { return r.position("in").Seq == count })
 			r.wantSums("a", 1, count)
 		})
 	}
 }
 
 func TestWorkersThatLoadABucketAtOnceCopyEachKeyOnce(t *testing.T) {
+	slow(t)
 	const keys = 2500
 	r := newRig(t)
 	must(r.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "base"}))
-	r.flood(keys, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
-	p := must(plan.Parse("test.yaml", []byte(joining(tallying("", ""))), plan.Options{}))
+	r.sendMany(keys, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
+	p := planOf(withBucketInput(tallyPipeline("", "")))
 	var workers sync.WaitGroup
 	for range 3 {
-		conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-		defer conn.Close()
 		workers.Go(func() {
-			store, err := durable.Open(t.Context(), durable.Options{Bus: conn, Plan: p})
+			store, err := durable.Open(t.Context(), durable.Options{Bus: r.connect(), Plan: p})
 			if err != nil {
 				t.Error(err)
 				return
@@ -137,31 +136,35 @@ func TestWorkersThatLoadABucketAtOnceCopyEachKeyOnce(t *testing.T) {
 }
 
 func TestReferenceDataIsInTheLogBeforeAnyOtherInput(t *testing.T) {
-	for name, pipeline := range map[string]string{"captured": tallying("", ""), "imported": importing("all", "")} {
+	slow(t)
+	for name, pipeline := range map[string]string{"captured": tallyPipeline("", ""), "imported": importPipeline("all", "")} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			bucket := must(r.js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "base", History: 2}))
-			r.flood(500, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
+			r.sendMany(500, func(i int) string { return fmt.Sprint("$KV.base.k", i) }, `{"value":1}`)
 			must(bucket.PutString(t.Context(), "a", `{"value":7}`))
 			must(bucket.PutString(t.Context(), "a", `{"value":100}`))
 			if name == "imported" {
 				r.source()
 			}
-			var publisher sync.WaitGroup
-			publisher.Go(func() { // it succeeds as soon as a stream takes the subject
-				for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-					if _, err := r.client.Request("in.a", []byte(`{"value":1}`), patience); err == nil {
-						return
-					}
-				}
+			var w *testWorker
+			started := make(chan error, 1)
+			go func() {
+				var err error
+				w, err = r.try(withBucketInput(pipeline), worker.Options{})
+				started <- err
+			}()
+			eventually.True(r.t, "a stream takes the input, or the start has ended", func() bool {
+				last := len(started) > 0
+				_, err := r.client.Request("in.a", []byte(`{"value":1}`), timeout)
+				return err == nil || last
 			})
-			w := r.start(joining(pipeline))
-			publisher.Wait()
-			w.settle()
+			r.check(<-started)
+			w.quiesce()
 			r.wantSums("a", 100, 101)
 
 			r.check(bucket.Purge(t.Context(), "a")) // its Nats-Rollup must not reach the log
-			w.settle()
+			w.quiesce()
 			if totals, dead := r.totals("out.a"), r.stored("ring.test.dead"); len(totals) != 3 || totals[2].Value != 101 || len(dead) > 0 {
 				t.Errorf("after a delete, got %+v and %d dead letters", totals, len(dead))
 			}
@@ -173,13 +176,13 @@ func TestAMessageTooLargeToCopyIsOneDeadLetter(t *testing.T) {
 	const most = 4096
 	r := newRig(t, func(o *server.Options) { o.MaxPayload = most })
 	r.source()
-	w := r.start(importing("all", ""))
+	w := r.start(importPipeline("all", ""))
 	for range 2 { // the log would refuse a copy of this header
 		must(r.js.PublishMsg(t.Context(), &nats.Msg{Subject: "in.a", Data: []byte(`{"value":1}`), Header: nats.Header{"Nats-Expected-Stream": {"IN"}}}))
 	}
 	r.send("in.a", fmt.Sprintf("%-*s", most, `{"value":1}`))
 	r.add("a", 1)
-	w.settle()
+	w.quiesce()
 	r.wantSums("a", 1, 3)
 	dead := r.stored("ring.test.dead")
 	if len(dead) != 1 {
@@ -189,6 +192,7 @@ func TestAMessageTooLargeToCopyIsOneDeadLetter(t *testing.T) {
 }
 
 func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
+	slow(t)
 	for says, lose := range map[string]func(*rig, jetstream.Stream){
 		"messages 3 to 4 of the stream IN": func(r *rig, s jetstream.Stream) { r.check(s.Purge(r.t.Context())) },
 		"deleted and created again": func(r *rig, _ jetstream.Stream) {
@@ -198,10 +202,10 @@ func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
 	} {
 		t.Run(says, func(t *testing.T) {
 			r := newRig(t)
-			source, pipeline := r.source(), importing("all", "")
+			source, pipeline := r.source(), importPipeline("all", "")
 			first := r.start(pipeline)
 			r.add("a", 2)
-			first.settle()
+			first.quiesce()
 			first.drain()
 			r.add("a", 2)
 			lose(r, source)
@@ -211,56 +215,59 @@ func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
 				t.Errorf("%v is no ErrLoss", err)
 			}
 			lenient := r.start(pipeline, worker.Options{AcceptLoss: true})
-			lenient.settle()
+			lenient.quiesce()
 			lenient.drain()
 			r.wantText(lenient.log.String(), "accepting a loss")
 			r.add("a", 1)
-			r.start(pipeline).settle()
+			r.start(pipeline).quiesce()
 			r.wantSums("a", 1, 4)
 		})
 	}
 }
 
-func TestALostBookmarkHaltsAndIsNotAnExcuseToRepeat(t *testing.T) {
+func TestALostImportCommitHaltsAndRepeatsNothing(t *testing.T) {
+	slow(t)
 	r := newRig(t)
 	r.source()
-	pipeline := importing("all", "")
+	pipeline := importPipeline("all", "")
 	first := r.start(pipeline)
 	r.add("a", 2)
-	first.settle()
+	first.quiesce()
 	first.drain()
 	r.check(r.stream().Purge(t.Context(), jetstream.WithPurgeSubject("ring.test.log.import.in")))
 	r.wantText(r.haltOf(pipeline), "how far topic in was read", "--accept-loss")
 	w := r.start(pipeline, worker.Options{AcceptLoss: true})
 	r.add("a", 1)
-	w.settle()
+	w.quiesce()
 	r.wantSums("a", 1, 3)
 }
 
 func TestAnIdleImportNeitherHaltsNorHoldsUpTrimming(t *testing.T) {
+	slow(t)
 	r := newRig(t)
-	source, pipeline := r.source(), importing("all", "storage: {max_age: 1s}")
+	source, pipeline := r.source(), importPipeline("all", "storage: {max_age: 1s}")
 	first := r.start(pipeline)
 	r.add("a", 1)
-	first.settle()
-	bookmark := must(r.stream().GetLastMsgForSubject(t.Context(), "ring.test.log.import.in")).Sequence
-	r.eventually("the log is trimmed past the bookmark", func() bool { return r.stream().CachedInfo().State.FirstSeq > bookmark })
+	first.quiesce()
+	importCommit := must(r.stream().GetLastMsgForSubject(t.Context(), "ring.test.log.import.in")).Sequence
+	eventually.True(r.t, "the log is trimmed past the import commit", func() bool { return r.stream().CachedInfo().State.FirstSeq > importCommit })
 	r.send("other", "")
-	r.eventually("the position passes the other subject", func() bool { return r.position("in").Seq == 2 })
+	eventually.True(r.t, "the position passes the other subject", func() bool { return r.position("in").Seq == 2 })
 	first.drain()
 	r.check(source.Purge(t.Context()))
 	r.add("a", 1)
 	r.start(pipeline)
-	r.eventually("the sum goes on", func() bool { totals := r.totals("out.a"); return len(totals) > 0 && totals[len(totals)-1].Value == 2 })
+	eventually.True(r.t, "the sum goes on", func() bool { totals := r.totals("out.a"); return len(totals) > 0 && totals[len(totals)-1].Value == 2 })
 }
 
 func TestABacklogLargerThanTheLogWaitsInItsStream(t *testing.T) {
+	slow(t)
 	const count = 150
 	r := newRig(t)
 	r.source()
-	r.flood(count, func(int) string { return "in.a" }, fmt.Sprintf("%-10000s", `{"value":1}`))
-	w := r.start(importing("all", "storage: {max_age: 1s, max_bytes: 1MiB}"))
-	r.eventually("all is summed", func() bool { return w.Counts().Out >= count })
+	r.sendMany(count, func(int) string { return "in.a" }, fmt.Sprintf("%-10000s", `{"value":1}`))
+	w := r.start(importPipeline("all", "storage: {max_age: 1s, max_bytes: 1MiB}"))
+	eventually.True(r.t, "all is summed", func() bool { return w.Counts().Out >= count })
 	w.drain()
 	if got := w.Counts(); got != (worker.Counts{In: count, Out: count}) {
 		t.Errorf("counted %+v", got)

@@ -8,11 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -31,15 +31,16 @@ func (r *rig) wantChain(key string) {
 }
 
 func TestStateAndInputsOutlastACleanStop(t *testing.T) {
+	slow(t)
 	r := newRig(t)
-	first := r.start(tallying("", ""))
+	first := r.start(tallyPipeline("", ""))
 	r.add("a", 3)
 	first.drain()
 	if c := r.commit("main"); !c.Clean() || !c.Stopped {
 		t.Errorf("the last commit is %+v", c)
 	}
 	r.add("a", 2)
-	second := r.start(tallying("", ""), worker.Options{Backend: worker.Native})
+	second := r.start(tallyPipeline("", ""), worker.Options{Backend: worker.Native})
 	second.drain()
 	r.wantSums("a", 1, 5)
 	r.wantChain("a")
@@ -53,24 +54,25 @@ func TestStateAndInputsOutlastACleanStop(t *testing.T) {
 
 // One message has more results and dead letters than a batch holds, and the crash comes as a commit goes unanswered.
 func TestACrashInsideOneMessageRepeatsAndLosesNothing(t *testing.T) {
+	slow(t)
 	for name, pipeline := range map[string]string{
-		"single":  tallying("", ""),
-		"batched": strings.Replace(tallying("", ""), `"out.{key}"`, `"out.{key}", batch: 7`, 1),
+		"single":  tallyPipeline("", ""),
+		"batched": strings.Replace(tallyPipeline("", ""), `"out.{key}"`, `"out.{key}", batch: 7`, 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			const pairs = 1200
 			r := newRig(t)
-			doomed := r.start(pipeline, mortal)
-			broken := doomed.link.breakAfter(`"steps":`, true)
+			crashed := r.start(pipeline, shortDrain)
+			broken := crashed.link.breakAfter(`"steps":`, true)
 			r.send("in.a", strings.Repeat(`{"value":1}{"value":-1}`, pairs))
-			r.eventually("part of the message is committed", func() bool { return broken() && r.commit("main").Position.Steps > 0 })
-			doomed.crash()
+			eventually.True(r.t, "part of the message is committed", func() bool { return broken() && r.commit("main").Position.Steps > 0 })
+			crashed.crash()
 
-			heir := r.start(pipeline)
-			heir.drain()
+			successor := r.start(pipeline)
+			successor.drain()
 			r.wantSums("a", 1, pairs)
 			r.wantChain("a")
-			r.wantText(heir.log.String(), "recovering from the log")
+			r.wantText(successor.log.String(), "recovering from the log")
 			dead := 0
 			for _, m := range r.stored("ring.test.dead") {
 				dead += strings.Count(string(m.Data), "-1")
@@ -83,12 +85,13 @@ func TestACrashInsideOneMessageRepeatsAndLosesNothing(t *testing.T) {
 }
 
 func TestACommitWhoseAnswerIsLostIsStoredOnce(t *testing.T) {
+	slow(t)
 	r := newRig(t)
-	w := r.start(tallying("", ""))
+	w := r.start(tallyPipeline("", ""))
 	for round := 1; round <= 2; round++ {
 		broken := w.link.breakAfter("Nats-Batch-Commit", false)
 		r.add("a", 1)
-		r.eventually("the link breaks", broken)
+		eventually.True(r.t, "the link breaks", broken)
 		r.add("a", 1)
 		r.wantSums("a", 1, 2*round)
 	}
@@ -98,19 +101,20 @@ func TestACommitWhoseAnswerIsLostIsStoredOnce(t *testing.T) {
 
 // No message has an id, so nothing here can rest on the stream's window for duplicates.
 func TestAWorkerOutlastsTheServer(t *testing.T) {
+	slow(t)
 	r := newRig(t)
-	w := r.start(tallying("", ""))
+	w := r.start(tallyPipeline("", ""))
 	config := r.stream().CachedInfo().Config
 	config.Duplicates = 100 * time.Millisecond
 	must(r.js.UpdateStream(t.Context(), config))
 	broken := w.link.breakAfter("Nats-Batch-Commit", true)
 	r.add("a", 1)
-	r.eventually("the commit is stored, unanswered", func() bool { return broken() && len(r.totals("out.a")) == 1 })
+	eventually.True(r.t, "the commit is stored, unanswered", func() bool { return broken() && len(r.totals("out.a")) == 1 })
 	r.stopServer()
-	time.Sleep(2 * config.Duplicates)
 	r.startServer()
-	r.eventually("the client is back", func() bool { return r.client.Stats().Reconnects > 0 && r.client.Flush() == nil })
-	w.link.mend()
+	eventually.True(r.t, "the client is back", func() bool { return r.client.Stats().Reconnects > 0 && r.client.Flush() == nil })
+	r.awaitAge("out.a", 2*config.Duplicates)
+	w.link.restore()
 	r.add("a", 1)
 	r.wantSums("a", 1, 2)
 	w.drain()
@@ -119,27 +123,27 @@ func TestAWorkerOutlastsTheServer(t *testing.T) {
 
 func TestADrainInAnOutageEndsAtItsLimit(t *testing.T) {
 	r := newRig(t)
-	w := r.start(tallying("", ""), mortal)
+	w := r.start(tallyPipeline("", ""), shortDrain)
 	broken := w.link.breakAfter("$O.RING_test.", true)
 	r.add("a", 1)
-	r.eventually("a snapshot is under way", broken)
+	eventually.True(r.t, "a snapshot is under way", broken)
 	w.stop()
 	r.wantText(w.wait(), "the drain did not finish")
 }
 
 func TestAZombieStoresNothingAndGoesOn(t *testing.T) {
 	r := newRig(t)
-	zombie := r.start(tallying("", ""))
+	zombie := r.start(tallyPipeline("", ""))
 	r.add("a", 2)
-	zombie.settle()
+	zombie.quiesce()
 	zombie.link.cut()
-	heir := r.start(tallying("", ""))
+	successor := r.start(tallyPipeline("", ""))
 	r.add("a", 2)
-	heir.settle()
-	zombie.link.mend()
+	successor.quiesce()
+	zombie.link.restore()
 	r.add("a", 2)
-	r.eventually("the zombie knows", func() bool { return strings.Contains(zombie.log.String(), "lost a partition") })
-	heir.drain()
+	eventually.True(r.t, "the zombie knows", func() bool { return strings.Contains(zombie.log.String(), "lost a partition") })
+	successor.drain()
 	r.add("a", 2)
 	r.wantSums("a", 1, 8)
 	r.wantChain("a")
@@ -148,9 +152,9 @@ func TestAZombieStoresNothingAndGoesOn(t *testing.T) {
 // The worker still has its lease, so only the guard can stop it.
 func TestTheGuardAloneFencesAnOwner(t *testing.T) {
 	r := newRig(t)
-	w := r.start(tallying("", ""))
+	w := r.start(tallyPipeline("", ""))
 	r.add("a", 1)
-	w.settle()
+	w.quiesce()
 	usurper := r.commit("main")
 	usurper.Epoch, usurper.Owner = usurper.Epoch+1, "usurper"
 	r.send("ring.test.log.commit.main.0", string(must(json.Marshal(usurper))))
@@ -184,9 +188,9 @@ func TestStagesAndPartitionsShareOneLog(t *testing.T) {
 			r.send(fmt.Sprint("in.k", i%keys), fmt.Sprintf(`{"value":1,"id":%d}`, i))
 		}
 	}
-	front := r.start(twoStages, worker.Options{Stages: []string{"front"}, DrainLimit: mortal.DrainLimit})
+	front := r.start(twoStages, worker.Options{Stages: []string{"front"}, DrainLimit: shortDrain.DrainLimit})
 	send(0, keys*rounds/2)
-	front.settle()
+	front.quiesce()
 	front.crash()
 	send(keys*rounds/2, keys*rounds)
 	r.start(twoStages).drain()
@@ -205,6 +209,7 @@ func TestStagesAndPartitionsShareOneLog(t *testing.T) {
 }
 
 func TestIdleTicksGoThroughTheLogAndComeOnce(t *testing.T) {
+	slow(t)
 	const pipeline = `
 name: test
 durable: true
@@ -221,20 +226,21 @@ kernels: {window: {use: window, subscribes: [in], publishes: [out], tick: 50ms, 
 		}
 		return count
 	}
-	doomed := r.start(pipeline, mortal)
+	crashed := r.start(pipeline, shortDrain)
 	r.add("a", 3)
-	r.eventually("an idle tick closes the window", func() bool { return counted() == 3 })
+	eventually.True(r.t, "an idle tick closes the window", func() bool { return counted() == 3 })
 	r.add("a", 2)
-	doomed.crash()
-	heir := r.start(pipeline)
+	crashed.crash()
+	successor := r.start(pipeline)
 	r.add("a", 1)
-	r.eventually("every input is in a window", func() bool { return counted() >= 6 })
-	if heir.drain(); counted() != 6 || len(r.stored("ring.test.log.tick.main.0")) == 0 {
+	eventually.True(r.t, "every input is in a window", func() bool { return counted() >= 6 })
+	if successor.drain(); counted() != 6 || len(r.stored("ring.test.log.tick.main.0")) == 0 {
 		t.Errorf("the windows hold %d inputs", counted())
 	}
 }
 
 func TestABacklogInAnEarlierStageKeepsItsPeriods(t *testing.T) {
+	slow(t)
 	const pipeline = `
 name: test
 durable: true
@@ -248,14 +254,14 @@ kernels:
 	front := r.start(pipeline, worker.Options{Stages: []string{"front"}})
 	r.start(pipeline, worker.Options{Stages: []string{"back"}})
 	r.add("a", 1)
-	r.eventually("the first window is closed", func() bool { return len(r.stored("out.a")) == 1 })
+	eventually.True(r.t, "the first window is closed", func() bool { return len(r.stored("out.a")) == 1 })
 	front.drain()
 	for value := 2; value <= 4; value++ {
 		r.send("in.a", fmt.Sprintf(`{"value":%d}`, value))
-		time.Sleep(110 * time.Millisecond)
+		r.awaitAge("in.a", 110*time.Millisecond) // more than two periods
 	}
 	r.start(pipeline, worker.Options{Stages: []string{"front"}})
-	r.eventually("the last input is in a window", func() bool {
+	eventually.True(r.t, "the last input is in a window", func() bool {
 		windows := r.stored("out.a")
 		return strings.Contains(string(windows[len(windows)-1].Data), `"max":4`)
 	})
@@ -266,17 +272,15 @@ kernels:
 
 func TestNoInputIsStoredForAPartitionThatNobodyRuns(t *testing.T) {
 	routed := func(partitions int) string {
-		return strings.Replace(tallying("", fmt.Sprintf("stages: {main: {partitions: %d}}", partitions)), "in.{key}", "in.{partition}.{key}", 1)
+		return strings.Replace(tallyPipeline("", fmt.Sprintf("stages: {main: {partitions: %d}}", partitions)), "in.{key}", "in.{partition}.{key}", 1)
 	}
 	r := newRig(t)
 	r.start(routed(3)).drain()
 	if _, err := r.js.Publish(t.Context(), "in.3.a", nil, jetstream.WithRetryAttempts(0)); err == nil {
 		t.Error("the stream took an input for a fourth partition")
 	}
-	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-	defer conn.Close()
-	fewer := must(plan.Parse("test.yaml", []byte(routed(2)), plan.Options{})).Stages[0]
-	r.check(must(durable.Attach(t.Context(), conn, "test")).Rewrite(t.Context(), fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	fewer := planOf(routed(2)).Stages[0]
+	r.check(r.attach().Rewrite(t.Context(), fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return old[:2], nil
 	}))
 	const keys = 6
@@ -290,8 +294,8 @@ func TestNoInputIsStoredForAPartitionThatNobodyRuns(t *testing.T) {
 	}
 	r.wantText(dead[0].Header.Get("Ring-Error"), "wrong_partition")
 
-	more := must(plan.Parse("test.yaml", []byte(routed(4)), plan.Options{})).Stages[0]
-	r.check(must(durable.Attach(t.Context(), conn, "test")).Rewrite(t.Context(), more, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	more := planOf(routed(4)).Stages[0]
+	r.check(r.attach().Rewrite(t.Context(), more, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return append(old, old...), nil
 	}))
 	r.send("in.3.a", `{"value":1}`) // the mapping may change before a worker starts
@@ -300,14 +304,12 @@ func TestNoInputIsStoredForAPartitionThatNobodyRuns(t *testing.T) {
 func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 	r := newRig(t)
 	r.start(twoStages).drain()
-	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-	defer conn.Close()
-	old := must(plan.Parse("test.yaml", []byte(twoStages), plan.Options{}))
-	standby := must(durable.Open(t.Context(), durable.Options{Bus: conn, Plan: old, Current: func() bool { return true }}))
+	old := planOf(twoStages)
+	standby := must(durable.Open(t.Context(), durable.Options{Bus: r.connect(), Plan: old, Current: func() bool { return true }}))
 	defer standby.Close()
 	fewer := *old.Stage("back")
 	fewer.Partitions--
-	r.check(must(durable.Attach(t.Context(), conn, "test")).Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
+	r.check(r.attach().Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
 	_, err := standby.Claim(t.Context(), durable.Claim{Stage: old.Stage("front"), Hold: func(context.Context) error { return nil }})
 	r.wantText(err, "stage back is now stored for another version")
 }
@@ -315,11 +317,12 @@ func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 // Every partition pulls each large input, and looks the last one up when it stops.
 // The stall makes those requests time out while the server still owes their replies.
 func TestManyPartitionsDoNotOverfillTheirConnection(t *testing.T) {
+	slow(t)
 	for name, request := range map[string]string{"pulls": `"batch":1,"max_bytes":0,`, "lookups": `"last_by_subj":"in.`} {
 		t.Run(name, func(t *testing.T) {
-			pipeline := strings.Replace(tallying("", "stages: {main: {partitions: 16}}"), "lease: 1s", "lease: 30s", 1)
+			pipeline := strings.Replace(tallyPipeline("", "stages: {main: {partitions: 16}}"), "lease: 1s", "lease: 30s", 1)
 			r := newRig(t, func(o *server.Options) { o.MaxPayload, o.MaxPending = 2<<20, 28<<20 })
-			w := r.start(pipeline, worker.Options{DrainLimit: patience})
+			w := r.start(pipeline, worker.Options{DrainLimit: timeout})
 			duringStall := w.link.stallAfter(request, 5, 3*time.Second) // by the fifth, the other partitions wait to send theirs
 			for range 2 {
 				r.send("in.a", `{"value":1}`+strings.Repeat(" ", 1900<<10))
@@ -336,25 +339,26 @@ func TestManyPartitionsDoNotOverfillTheirConnection(t *testing.T) {
 }
 
 func TestAMessageThatHangsTheExecutorIsSkippedOnce(t *testing.T) {
+	slow(t)
 	r := newRig(t)
-	opts := worker.Options{Backend: worker.Native, Watchdog: 500 * time.Millisecond, DrainLimit: mortal.DrainLimit}
-	w := r.start(tallying("", ""), opts)
+	opts := worker.Options{Backend: worker.Native, Watchdog: 500 * time.Millisecond, DrainLimit: shortDrain.DrainLimit}
+	w := r.start(tallyPipeline("", ""), opts)
 	r.send("in.a", `[{"value":1},{"value":1},{"value":100,"spin":true},{"value":1}]`)
 	r.add("a", 1)
 	r.wantSums("a", 1, 4)
 	r.wantText(w.log.String(), "the kernels hung", "skipping an input")
-	if w.settle(); w.Counts() != (worker.Counts{In: 5, Out: 4, Dead: 1}) {
+	if w.quiesce(); w.Counts() != (worker.Counts{In: 5, Out: 4, Dead: 1}) {
 		t.Errorf("the replays made the counts %+v", w.Counts())
 	}
 	w.crash()
 
-	heir := r.start(tallying("", ""), worker.Options{Backend: worker.Native})
+	successor := r.start(tallyPipeline("", ""), worker.Options{Backend: worker.Native})
 	r.add("a", 1)
-	heir.drain()
+	successor.drain()
 	r.wantSums("a", 1, 5)
 	r.wantChain("a")
 	dead := r.stored("ring.test.dead")
-	if len(dead) != 1 || strings.Contains(heir.log.String(), "hung") {
+	if len(dead) != 1 || strings.Contains(successor.log.String(), "hung") {
 		t.Fatalf("there are %d dead letters", len(dead))
 	}
 	r.wantText(dead[0].Header.Get("Ring-Error")+string(dead[0].Data), "executor_failed", "no handler returned", `{"value":100,"spin":true}`)
@@ -362,9 +366,9 @@ func TestAMessageThatHangsTheExecutorIsSkippedOnce(t *testing.T) {
 
 func TestACapturedRequestIsAcknowledged(t *testing.T) {
 	r := newRig(t)
-	r.start(tallying("", ""))
+	r.start(tallyPipeline("", ""))
 	var ack jetstream.PubAck
-	r.check(json.Unmarshal(must(r.client.Request("in.a", []byte(`{"value":1}`), patience)).Data, &ack))
+	r.check(json.Unmarshal(must(r.client.Request("in.a", []byte(`{"value":1}`), timeout)).Data, &ack))
 	if ack.Stream != "RING_test" {
 		t.Errorf("the answer is %+v", ack)
 	}

@@ -13,11 +13,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel"
 )
@@ -87,9 +87,7 @@ func unpacked(archive string) func(*server.Options) {
 
 // resumeMeters returns every result and dead letter, from before the crash and after.
 func (r *rig) resumeMeters() string {
-	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
-	defer conn.Close()
-	partitions := must(must(durable.Attach(r.t.Context(), conn, "test")).Partitions(r.t.Context()))
+	partitions := must(r.attach().Partitions(r.t.Context()))
 	if len(partitions) != 4 {
 		r.t.Fatalf("the partitions are %v, want four", partitions)
 	}
@@ -100,7 +98,7 @@ func (r *rig) resumeMeters() string {
 	}
 
 	w := r.start(metersPipeline)
-	r.eventually("a tick has closed the last periods", func() bool {
+	eventually.True(r.t, "a tick has closed the last periods", func() bool {
 		var readings int64
 		for _, m := range r.stored("out.period.*") {
 			var period MeterPeriod
@@ -109,7 +107,7 @@ func (r *rig) resumeMeters() string {
 		}
 		return readings >= int64(2*meterRounds*len(meters))
 	})
-	w.settle()
+	w.quiesce()
 	w.drain()
 
 	var lines []string
@@ -150,11 +148,11 @@ func TestMakeAStoredPipeline(t *testing.T) {
 			r.send("readings."+key, fmt.Sprintf(`[{"litres":%d},{"litres":-%[1]d},{"litres":%[1]d0}]`, n))
 		}
 		for _, w := range workers {
-			w.settle()
+			w.quiesce()
 		}
 	}
 	only := func(stage string) worker.Options {
-		return worker.Options{Stages: []string{stage}, DrainLimit: mortal.DrainLimit}
+		return worker.Options{Stages: []string{stage}, DrainLimit: shortDrain.DrainLimit}
 	}
 	whole := r.start(metersPipeline)
 	round(1, whole) // is in the snapshots
@@ -176,6 +174,6 @@ func TestMakeAStoredPipeline(t *testing.T) {
 	r.check(file.Close())
 
 	r.startServer()
-	r.eventually("the client is back", func() bool { return r.client.Flush() == nil })
+	eventually.True(r.t, "the client is back", func() bool { return r.client.Flush() == nil })
 	r.check(os.WriteFile(name+".txt", []byte(r.resumeMeters()), 0o644))
 }

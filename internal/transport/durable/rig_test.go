@@ -14,19 +14,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
-const patience = conformance.Patience
+const timeout = eventually.Timeout
 
 //go:embed tally_test.go
 var tallySource []byte
@@ -42,8 +43,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// tallying returns a pipeline around Tally, given more settings of the kernel and more lines.
-func tallying(kernel, more string) string {
+// tallyPipeline returns a pipeline around Tally, given more settings of the kernel and more lines.
+func tallyPipeline(kernel, more string) string {
 	return fmt.Sprintf(`
 name: test
 durable: true
@@ -65,6 +66,13 @@ type rig struct {
 	js      jetstream.JetStream
 }
 
+// slow skips a test under -short. It is for those that wait for leases, timeouts or a compiler, or move much data.
+func slow(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow")
+	}
+}
+
 func newRig(t *testing.T, change ...func(*server.Options)) *rig {
 	t.Parallel()
 	r := &rig{t: t, options: &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, JetStream: true, StoreDir: t.TempDir()}}
@@ -74,7 +82,7 @@ func newRig(t *testing.T, change ...func(*server.Options)) *rig {
 	r.startServer()
 	r.client = must(nats.Connect(r.server.ClientURL(), nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond)))
 	t.Cleanup(r.client.Close)
-	r.js = must(jetstream.New(r.client, jetstream.WithDefaultTimeout(patience)))
+	r.js = must(jetstream.New(r.client, jetstream.WithDefaultTimeout(timeout)))
 	t.Cleanup(func() { r.stopServer() })
 	return r
 }
@@ -97,13 +105,11 @@ func (r *rig) check(err error) {
 	}
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
+// awaitAge returns once, by the server's clock, the latest message on a subject is older than d.
+func (r *rig) awaitAge(subject string, d time.Duration) {
 	r.t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.t.Fatalf("it never came true that %s", what)
-		}
-	}
+	stored := must(r.stream().GetLastMsgForSubject(r.t.Context(), subject)).Time
+	eventually.True(r.t, subject+" has aged", func() bool { return r.stream().CachedInfo().TimeStamp.Sub(stored) > d })
 }
 
 func (r *rig) wantText(got any, parts ...string) {
@@ -158,7 +164,7 @@ func (r *rig) totals(filter string) (totals []Total) {
 func (r *rig) wantSums(key string, from, to int) {
 	r.t.Helper()
 	var got []Total
-	r.eventually(fmt.Sprintf("%s has reached %d", key, to), func() bool { got = r.totals("out." + key); return len(got) > to-from })
+	eventually.True(r.t, fmt.Sprintf("%s has reached %d", key, to), func() bool { got = r.totals("out." + key); return len(got) > to-from })
 	for i, total := range got {
 		if total.Value != int64(from+i) || len(got) != to-from+1 {
 			r.t.Fatalf("result %d of %d for %s is %d; want %d to %d", i, len(got), key, total.Value, from, to)
@@ -173,12 +179,12 @@ func (r *rig) commit(stage string) (c durable.Commit) {
 	return c
 }
 
-// testWorker is a node behind a link that the test can cut.
+// testWorker is a worker behind a link that the test can cut.
 type testWorker struct {
 	*worker.Worker
 	r    *rig
 	link *link
-	log  lockedText
+	log  logBuffer
 	stop context.CancelFunc
 	wait func() error
 }
@@ -188,10 +194,10 @@ func (r *rig) try(pipeline string, opts worker.Options) (*testWorker, error) {
 	opts.Server, opts.Backend = r.server.ClientURL(), cmp.Or(opts.Backend, worker.Go)
 	opts.Bus = bus.Options{NATS: []nats.Option{nats.SetCustomDialer(w.link), nats.ReconnectWait(10 * time.Millisecond)}}
 	opts.Log = slog.New(slog.NewTextHandler(&w.log, nil))
-	starting, cancel := context.WithTimeout(r.t.Context(), patience)
+	starting, cancel := context.WithTimeout(r.t.Context(), timeout)
 	defer cancel()
 	var err error
-	if w.Worker, err = worker.Start(starting, must(plan.Parse("test.yaml", []byte(pipeline), plan.Options{})), opts); err != nil {
+	if w.Worker, err = worker.Start(starting, planOf(pipeline), opts); err != nil {
 		return nil, err
 	}
 	running, stop := context.WithCancel(context.Background())
@@ -204,6 +210,21 @@ func (r *rig) try(pipeline string, opts worker.Options) (*testWorker, error) {
 		}
 	})
 	return w, nil
+}
+
+// connect returns a connection that closes with the test.
+func (r *rig) connect() *bus.Conn {
+	conn := must(bus.Connect(r.server.ClientURL(), bus.Options{}))
+	r.t.Cleanup(conn.Close)
+	return conn
+}
+
+func (r *rig) attach() *durable.Admin {
+	return must(durable.Attach(r.t.Context(), r.connect(), "test"))
+}
+
+func planOf(pipeline string) *plan.Plan {
+	return must(plan.Parse("test.yaml", []byte(pipeline), plan.Options{}))
 }
 
 func (r *rig) start(pipeline string, opts ...worker.Options) *testWorker {
@@ -229,21 +250,21 @@ func (w *testWorker) drain() {
 	w.r.check(w.wait())
 }
 
-func (w *testWorker) settle() {
+func (w *testWorker) quiesce() {
 	w.r.t.Helper()
-	ctx, cancel := context.WithTimeout(w.r.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(w.r.t.Context(), timeout)
 	defer cancel()
 	w.r.check(w.Settle(ctx))
 }
 
 // halt returns the error with which the worker ends by itself.
 func (w *testWorker) halt() error {
-	defer time.AfterFunc(patience, w.stop).Stop()
+	defer time.AfterFunc(timeout, w.stop).Stop()
 	return w.wait()
 }
 
-// mortal gives a worker that is to be cut off a short drain.
-var mortal = worker.Options{DrainLimit: 50 * time.Millisecond}
+// shortDrain gives a worker that is to be cut off a short drain.
+var shortDrain = worker.Options{DrainLimit: 50 * time.Millisecond}
 
 // crash is a kill, as far as the server can tell.
 func (w *testWorker) crash() {
@@ -253,13 +274,13 @@ func (w *testWorker) crash() {
 
 // link dials the server. It can be cut, now or after a chosen write, and stalled.
 type link struct {
-	mu    sync.Mutex
-	conns []net.Conn
-	down  bool
-	fatal func(written []byte) (last bool) // the connection breaks after a write for which it is true
+	mu          sync.Mutex
+	conns       []net.Conn
+	down        bool
+	breaksAfter func(written []byte) (last bool) // the connection breaks after a write for which it is true
 
-	onWrite      func(written []byte)
-	stalledUntil time.Time // no read returns before it
+	onWrite func(written []byte)
+	stall   chan struct{} // no read returns until it is closed; nil before a stall
 }
 
 func (l *link) Dial(network, address string) (net.Conn, error) {
@@ -273,7 +294,7 @@ func (l *link) Dial(network, address string) (net.Conn, error) {
 		return nil, err
 	}
 	l.conns = append(l.conns, conn)
-	return &tapped{Conn: conn, link: l}, nil
+	return &linkConn{Conn: conn, link: l}, nil
 }
 
 func (l *link) cut() {
@@ -285,7 +306,7 @@ func (l *link) cut() {
 	}
 }
 
-func (l *link) mend() {
+func (l *link) restore() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.down = false
@@ -295,17 +316,17 @@ func (l *link) mend() {
 func (l *link) breakAfter(text string, forGood bool) (broken func() bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.fatal = func(written []byte) bool {
+	l.breaksAfter = func(written []byte) bool {
 		if !bytes.Contains(written, []byte(text)) {
 			return false
 		}
-		l.fatal, l.down = nil, forGood
+		l.breaksAfter, l.down = nil, forGood
 		return true
 	}
 	return func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.fatal == nil
+		return l.breaksAfter == nil
 	}
 }
 
@@ -314,13 +335,15 @@ func (l *link) breakAfter(text string, forGood bool) (broken func() bool) {
 func (l *link) stallAfter(text string, nth int, d time.Duration) (duringStall func() int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	total, count := 0, 0
+	total, count, ends := 0, 0, time.Time{}
 	l.onWrite = func(written []byte) {
 		n := bytes.Count(written, []byte(text))
-		if total += n; total >= nth && count == 0 {
-			l.stalledUntil = time.Now().Add(d)
+		if total += n; total >= nth && l.stall == nil {
+			stall := make(chan struct{})
+			l.stall, ends = stall, time.Now().Add(d)
+			time.AfterFunc(d, func() { close(stall) })
 		}
-		if time.Now().Before(l.stalledUntil) {
+		if time.Now().Before(ends) {
 			count += n
 		}
 	}
@@ -331,20 +354,20 @@ func (l *link) stallAfter(text string, nth int, d time.Duration) (duringStall fu
 	}
 }
 
-type tapped struct {
+type linkConn struct {
 	net.Conn
-	link *link
-	deaf bool
+	link   *link
+	broken bool
 }
 
-func (c *tapped) Write(p []byte) (int, error) {
+func (c *linkConn) Write(p []byte) (int, error) {
 	c.link.mu.Lock()
 	if c.link.onWrite != nil {
 		c.link.onWrite(p)
 	}
-	dead := c.deaf
-	c.deaf = dead || c.link.fatal != nil && c.link.fatal(p)
-	last := c.deaf
+	dead := c.broken
+	c.broken = dead || c.link.breaksAfter != nil && c.link.breaksAfter(p)
+	last := c.broken
 	c.link.mu.Unlock()
 	if dead {
 		return len(p), nil
@@ -355,31 +378,33 @@ func (c *tapped) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func (c *tapped) Read(p []byte) (int, error) {
+func (c *linkConn) Read(p []byte) (int, error) {
 	for {
 		n, err := c.Conn.Read(p)
 		c.link.mu.Lock()
-		deaf, stalledUntil := c.deaf, c.link.stalledUntil
+		broken, stall := c.broken, c.link.stall
 		c.link.mu.Unlock()
-		time.Sleep(time.Until(stalledUntil))
-		if !deaf || err != nil {
+		if stall != nil {
+			<-stall
+		}
+		if !broken || err != nil {
 			return n, err
 		}
 	}
 }
 
-type lockedText struct {
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (l *lockedText) Write(p []byte) (int, error) {
+func (l *logBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.Write(p)
 }
 
-func (l *lockedText) String() string {
+func (l *logBuffer) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.text.String()
