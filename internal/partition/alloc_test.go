@@ -3,55 +3,69 @@ package partition
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 )
 
-// replay is a source that gives the same messages each time it is rewound.
-type replay struct {
-	source
+// repeating is a source that gives the same messages for each signal.
+type repeating struct {
+	transport.Source
 	messages []*nats.Msg
 	taken    int
+	again    chan struct{}
 }
 
-func (r *replay) next() (delivery, bool) {
+func (r *repeating) Next(d *transport.Delivery, _, _ ring.Time) bool {
 	if r.taken == len(r.messages) {
-		return delivery{}, false
+		return false
 	}
+	d.Kind, d.Msg = transport.KindMessage, r.messages[r.taken]
 	r.taken++
-	return delivery{msg: r.messages[r.taken-1]}, true
+	return true
+}
+
+func (r *repeating) Await(ctx context.Context, _ ring.Time, _ <-chan struct{}) {
+	select {
+	case <-r.again:
+		r.taken = 0
+	case <-ctx.Done():
+	}
 }
 
 // tap is a sink that shows each message to a function.
-type tap func(*nats.Msg)
+type tap struct {
+	transport.Sink
+	see func(*nats.Msg)
+}
 
-func (see tap) Publish(_ context.Context, m *nats.Msg) error { see(m); return nil }
-func (tap) Flush(context.Context) error                      { return nil }
-func (tap) MaxPayload() int                                  { return 1 << 20 }
+func (s tap) Publish(_ context.Context, m *nats.Msg) error { s.see(m); return nil }
 
 func ignore(*nats.Msg) {}
 
-// direct returns a function that takes messages from payload to payload, on the calling goroutine.
-func direct(t testing.TB, pipeline string, messages []*nats.Msg, to tap) (pass func(), _ *counters) {
-	p, partition := startPartition(t, setup{pipeline: pipeline})
-	opts := Options{Plan: p, Stage: p.Stages[0], Executor: partition}.withDefaults()
-	opts.spread.helpers = 0
-	from, table, c := &replay{messages: messages}, newOrigins(opts.Stage, partition.Inlet.Window()), &counters{}
-	in, out := newIngress(opts, from, nil, table, c), newEgress(opts, to, nil, table, c)
+// direct returns a function that takes messages of one record each from payload to payload, with no NATS between.
+func direct(t testing.TB, pipeline string, messages []*nats.Msg, see func(*nats.Msg)) (pass func(), _ *member) {
+	from := &repeating{messages: messages, taken: len(messages), again: make(chan struct{})}
+	m := newRig(t, &server.Options{}).newMember(parse(pipeline), "main", placement{
+		Options: Options{parallelism: inflight.Parallelism{LeastBytes: 1}},
+		prepare: func(m *member) { from.Source, m.source, m.sink = m.source, from, tap{m.gate.Sink, see} },
+	})
+	run(t, m.Runner)
+	var want uint64
 	return func() {
-		from.taken = 0
-		if err := in.pushWaiting(t.Context()); err != nil {
-			t.Fatal(err)
+		from.again <- struct{}{}
+		for want += uint64(len(messages)); m.stats.Out.Load() < want && m.stats.Dead.Load() == 0; {
+			runtime.Gosched()
 		}
-		for in.flush(); out.next != partition.Inlet.Origin(); {
-			first, end, err := partition.Outlet.Take()
-			if err != nil || out.publish(t.Context(), first, end) != nil {
-				t.Fatal("the egress failed")
-			}
-		}
-	}, c
+	}, m
 }
 
 func TestNoAllocationForARecord(t *testing.T) {
@@ -73,14 +87,14 @@ func TestNoAllocationForARecord(t *testing.T) {
 		"msgpack":     probing(keyedIn, keyedOut+", codec: msgpack"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			pass, c := direct(t, pipeline, messages, ignore)
+			pass, m := direct(t, pipeline, messages, ignore)
 			for range warmUps { // each entry of the origin table is used once
 				pass()
 			}
 			if allocations := testing.AllocsPerRun(runs, pass); allocations != 0 {
 				t.Errorf("%d records took %v allocations", count, allocations)
 			}
-			if got, want := c.out.Load(), uint64((warmUps+1+runs)*count); got != want {
+			if got, want := m.stats.Out.Load(), uint64((warmUps+1+runs)*count); got != want {
 				t.Errorf("%d records came out, want %d", got, want)
 			}
 		})
@@ -90,8 +104,8 @@ func TestNoAllocationForARecord(t *testing.T) {
 // A stage boundary allocates for each frame, in NATS, and for nothing else.
 func TestNoAllocationForARecordOnALink(t *testing.T) {
 	const count = 5000
-	f := newFleet(t, chain(keyedOut+", keep: [id], batch: 1000", patient), nil)
-	f.startAll(Options{})
+	f := newFleet(t, chain(keyedOut+", keep: [id], batch: 1000", longWait), nil)
+	f.startAll(placement{})
 	payload := strings.Repeat(`{"id":"a","value":1}`, count)
 	pass := func() {
 		f.sendTraced(payload, "")
@@ -103,22 +117,22 @@ func TestNoAllocationForARecordOnALink(t *testing.T) {
 	if allocations := testing.AllocsPerRun(3, pass); allocations > count/2 {
 		t.Errorf("%d records took %v allocations, with the server's and the client's", count, allocations)
 	}
-	f.finish(Counters{In: 8 * count, Sent: 8 * count, Received: 8 * count, Out: 8 * count})
+	f.finish(stats.Counters{In: 8 * count, Sent: 8 * count, Received: 8 * count, Out: 8 * count})
 }
 
-// BenchmarkPayloadToPayload times all of a stage but NATS, on one core: decode, a go kernel, encode and stamp.
+// BenchmarkPayloadToPayload times all of a partition but NATS: decode, a go kernel, encode and stamp. Run it with -cpu 1.
 func BenchmarkPayloadToPayload(b *testing.B) {
 	messages := make([]*nats.Msg, 1000)
 	for i := range messages {
 		messages[i] = &nats.Msg{Subject: fmt.Sprint("in.", i), Data: fmt.Appendf(nil, `{"value":%d}`, i)}
 	}
-	pass, c := direct(b, probing(keyedIn, keyedOut), messages, ignore)
+	pass, m := direct(b, probing(keyedIn, keyedOut), messages, ignore)
 	b.ReportAllocs()
 	for b.Loop() {
 		pass()
 	}
-	if got, want := c.out.Load(), uint64(b.N*len(messages)); got != want {
+	if got, want := m.stats.Out.Load(), uint64(b.N*len(messages)); got != want {
 		b.Fatalf("%d records came out, want %d", got, want)
 	}
-	b.ReportMetric(float64(c.out.Load())/b.Elapsed().Seconds(), "records/s")
+	b.ReportMetric(float64(m.stats.Out.Load())/b.Elapsed().Seconds(), "records/s")
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 )
@@ -76,7 +78,7 @@ func newCluster(t *testing.T) *cluster {
 	serve := func(o *server.Options) *server.Server {
 		s := must(server.NewServer(o))
 		s.Start()
-		if !s.ReadyForConnections(patience) {
+		if !s.ReadyForConnections(eventually.Timeout) {
 			t.Fatal("a server did not start")
 		}
 		t.Cleanup(s.Shutdown)
@@ -86,7 +88,7 @@ func newCluster(t *testing.T) *cluster {
 	c := &cluster{fleet: newFleet(t, diamond(""), options(middle))}
 	c.check(c.seen.Unsubscribe()) // it would hide who else reads what
 	c.seen = must(c.client.SubscribeSync("out.*"))
-	c.eventually("two servers have a route", func() bool { return middle.NumRemotes() == 1 && c.server.NumRemotes() == 1 })
+	eventually.True(c.t, "two servers have a route", func() bool { return middle.NumRemotes() == 1 && c.server.NumRemotes() == 1 })
 
 	// The first server hears of the last from the middle one, and so calls the address that it advertises.
 	proxy, far := must(net.Listen("tcp", "127.0.0.1:0")), options(middle)
@@ -94,7 +96,7 @@ func newCluster(t *testing.T) *cluster {
 	last := serve(far)
 	slowLink(t, proxy, last.ClusterAddr().String())
 	t.Cleanup(last.Shutdown) // first, or the link's connections would stay open
-	c.eventually("all have routes", func() bool { return c.server.NumRemotes() == 2 && last.NumRemotes() == 2 })
+	eventually.True(c.t, "all have routes", func() bool { return c.server.NumRemotes() == 2 && last.NumRemotes() == 2 })
 	c.servers = [3]*server.Server{c.server, middle, last}
 	c.awaitInterest("out.k0", true)
 	return c
@@ -102,7 +104,7 @@ func newCluster(t *testing.T) *cluster {
 
 func (c *cluster) awaitInterest(subject string, want bool) {
 	for _, s := range c.servers {
-		c.eventually("every server knows who reads "+subject, func() bool { return s.GlobalAccount().SubscriptionInterest(subject) == want })
+		eventually.True(c.t, "every server knows who reads "+subject, func() bool { return s.GlobalAccount().SubscriptionInterest(subject) == want })
 	}
 }
 
@@ -118,7 +120,7 @@ kernels:
   top: {use: probe, stage: top, subscribes: [in], publishes: [causes]}
   side: {use: probe, stage: side, subscribes: [causes], publishes: [effects]}
   join: {use: join, stage: join, subscribes: {cause: causes, effect: effects}, publishes: [out]}
-stages: {join: {` + join + `}}` + patient
+stages: {join: {` + join + `}}` + longWait
 }
 
 // earlyEffects runs a diamond with a stage on each server. It counts the effects that came before their causes.
@@ -130,7 +132,7 @@ func (c *cluster) earlyEffects(join, fast string, enough func(sent, early int) b
 		if stage == fast {
 			at.Now = ahead(2 * time.Second)
 		}
-		c.awaitInterest(c.start(stage, at).links.own, true)
+		c.awaitInterest(c.start(stage, at).inbox(), true)
 	}
 	const burst = 50
 	for sent := 0; !enough(sent, early); sent += burst {
@@ -149,7 +151,7 @@ func (c *cluster) earlyEffects(join, fast string, enough func(sent, early int) b
 	}
 	for _, m := range c.members {
 		c.drain(m)
-		c.awaitInterest(m.links.own, false)
+		c.awaitInterest(m.inbox(), false)
 	}
 	return early
 }
@@ -182,7 +184,7 @@ func TestPlainClientsSeeEffectsBeforeCausesOverASlowLink(t *testing.T) {
 	c.awaitInterest("plain.effect", true)
 	for round := range 1000 {
 		c.send("plain.cause", strconv.Itoa(round))
-		if first, _ := must(seen.NextMsg(patience)), must(seen.NextMsg(patience)); first.Subject == "plain.effect" {
+		if first, _ := must(seen.NextMsg(eventually.Timeout)), must(seen.NextMsg(eventually.Timeout)); first.Subject == "plain.effect" {
 			return
 		}
 	}

@@ -4,12 +4,11 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/partition/stats"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
-	"pgregory.net/rapid"
 
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -50,7 +49,7 @@ func TestABadKeyIsOneDeadLetter(t *testing.T) {
 		}
 		r.send("in.a", `{"value":2,"to":"b"}`)
 		r.expect("out.b")
-		r.finish(Counters{In: 6, Out: 1, Dead: 5})
+		r.finish(stats.Counters{In: 6, Out: 1, Dead: 5})
 	}
 }
 
@@ -98,7 +97,7 @@ func TestBatchesKeepEachSubjectsOrder(t *testing.T) {
 		if len(messages) > count/5 {
 			t.Errorf("%d waiting records took %d messages", count, len(messages))
 		}
-		r.wantCounters(Counters{In: count + 1, Out: count + 1})
+		r.wantCounters(stats.Counters{In: count + 1, Out: count + 1})
 	})
 }
 
@@ -112,7 +111,7 @@ func TestBatchesFitMaxPayload(t *testing.T) {
 	if records != 60 {
 		t.Errorf("got %d of 60 records", records)
 	}
-	r.wantCounters(Counters{In: 60, Out: 60})
+	r.wantCounters(stats.Counters{In: 60, Out: 60})
 }
 
 // bulky returns a record that fits a max_payload of 1,000, while an output that keeps its id does not.
@@ -129,28 +128,8 @@ func TestAnOutputAboveMaxPayloadIsADeadLetter(t *testing.T) {
 		}
 		r.send("in.a", `{"value":2}`)
 		r.expect("out.a")
-		r.finish(Counters{In: 2, Out: 1, Dead: 1})
+		r.finish(stats.Counters{In: 2, Out: 1, Dead: 1})
 	}
-}
-
-func TestDeadLettersAlwaysFit(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.OneOf(rapid.StringN(0, 1500, -1), rapid.Map(rapid.SliceOfN(rapid.Byte(), 0, 2000), func(b []byte) string { return string(b) }))
-		reason, subject := "code: "+text.Draw(t, "cause"), text.Draw(t, "subject")
-		record, limit := make([]byte, rapid.IntRange(0, 3000).Draw(t, "record")), rapid.IntRange(128, 4000).Draw(t, "limit")
-
-		header, payload := deadLetter(reason, subject, record, limit)
-		if size := (&nats.Msg{Header: header, Data: payload}).Size(); size > limit {
-			t.Fatalf("it has %d bytes", size)
-		}
-		got := header.Get("Ring-Error")
-		if !strings.HasPrefix(got, "code: ") || len(payload) < len(record) && !strings.Contains(got, "cut to fit") {
-			t.Fatalf("%d of %d bytes are kept, with the reason %q", len(payload), len(record), got)
-		}
-		if values := got + header.Get("Ring-Subject"); !utf8.ValidString(values) || strings.ContainsFunc(values, unicode.IsControl) {
-			t.Fatalf("the headers are %q", header)
-		}
-	})
 }
 
 func (r *rig) ask(payload string) {
@@ -195,7 +174,7 @@ func TestARequestIsAnsweredOnce(t *testing.T) {
 		}
 		r.ask(`{"value":11}`)
 		r.expectEcho("answer", 11)
-		r.finish(Counters{In: 14, Out: 3, Dead: 5})
+		r.finish(stats.Counters{In: 14, Out: 3, Dead: 5})
 	})
 }
 
@@ -205,7 +184,7 @@ func TestAReplyTopicMayHaveASubject(t *testing.T) {
 	r.expectEcho("out.a", 1)
 	r.expectEcho("out.a", 1)
 	r.expectEcho("answer", 1)
-	r.finish(Counters{In: 1, Out: 2})
+	r.finish(stats.Counters{In: 1, Out: 2})
 }
 
 func TestNoReplyTopicMeansNoAnswer(t *testing.T) {
@@ -214,5 +193,5 @@ func TestNoReplyTopicMeansNoAnswer(t *testing.T) {
 	r.ask(`{}`)
 	r.expectEcho("out.a", 1)
 	r.expect(deadSubject)
-	r.finish(Counters{In: 2, Out: 1, Dead: 1})
+	r.finish(stats.Counters{In: 2, Out: 1, Dead: 1})
 }

@@ -1,44 +1,62 @@
 package partition
 
 import (
+	"bytes"
 	"context"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
-// detour leads a sender's messages through the test, before it runs. The receiver gets those that pass agrees to.
-func (f *fleet) detour(sender *member, receiver causal.Address, pass func(payload []byte) bool) {
-	inbox := inboxSubject(f.plan, receiver)
-	sender.links.subjects[receiver] = inbox + ".detour"
-	must(f.client.Subscribe(inbox+".detour", func(m *nats.Msg) {
+// The inbox of stage b's first partition, and a subject of the same length.
+const inboxOfB, detourToB = "PUB ring.test.link.b.0 ", "PUB ring.test.link.B.0 "
+
+// detouring is a connection that publishes on the detour what it is given for the inbox.
+type detouring struct{ net.Conn }
+
+func (detouring) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return detouring{conn}, err
+}
+
+func (d detouring) Write(p []byte) (int, error) {
+	return d.Conn.Write(bytes.ReplaceAll(p, []byte(inboxOfB), []byte(detourToB)))
+}
+
+// startWithDetour starts stage a with its messages led through the test. Stage b gets those that pass agrees to.
+func (f *fleet) startWithDetour(pass func(payload []byte) bool) {
+	must(f.client.Subscribe(strings.Fields(detourToB)[1], func(m *nats.Msg) {
 		if pass(m.Data) {
-			_ = f.client.Publish(inbox, m.Data) // fails only as the test ends
+			_ = f.client.Publish(strings.Fields(inboxOfB)[1], m.Data) // fails only as the test ends
 		}
 	}))
 	f.check(f.client.Flush())
+	f.start("a", placement{dialer: detouring{}})
 }
 
 func TestAGapIsCountedAsDropped(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
+	f := newFleet(t, chain(keyedOut, longWait), nil)
 	var lost atomic.Bool
-	f.start("a", placement{prepare: func(a *member) {
-		f.detour(a, causal.Address{Stage: "b"}, func(payload []byte) bool {
-			return !strings.Contains(string(payload), "doomed") || lost.Swap(true)
-		})
-	}})
+	f.startWithDetour(func(payload []byte) bool {
+		return !strings.Contains(string(payload), "doomed") || lost.Swap(true)
+	})
 	b := f.start("b", placement{})
 	f.send("in.doomed", `{"value":1,"copies":3}`)
-	f.eventually("the frame is lost", lost.Load)
+	eventually.True(f.t, "the frame is lost", lost.Load)
 	f.send("in.a", `{"value":2}`)
 	f.expectEcho("out.a", 2)
-	f.finish(Counters{In: 2, Sent: 4, Received: 1, Out: 1, Dropped: 3})
+	f.finish(stats.Counters{In: 2, Sent: 4, Received: 1, Out: 1, Dropped: 3})
 	if got := b.events(causal.Gap, "a"); got != 3 {
 		t.Errorf("the gap is counted as %d records", got)
 	}
@@ -51,27 +69,26 @@ func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 	var slowing atomic.Bool
 	resumed, resume := context.WithCancel(t.Context())
 	defer resume()
-	f.start("a", placement{prepare: func(a *member) {
-		f.detour(a, causal.Address{Stage: "b"}, func(payload []byte) bool {
-			if strings.Contains(string(payload), "slow") {
-				slowing.Store(true)
-				<-resumed.Done()
-			}
-			return true
-		})
-	}})
-	f.start("a", placement{Options: Options{Index: 1}})
+	f.startWithDetour(func(payload []byte) bool {
+		if strings.Contains(string(payload), "slow") {
+			slowing.Store(true)
+			<-resumed.Done()
+		}
+		return true
+	})
+	var skew atomic.Int64
+	f.start("a", placement{Options: Options{Index: 1}, Now: func() int64 { return time.Now().UnixNano() + skew.Load() }})
 	b := f.start("b", placement{})
 	slow, quick := keyIn(f.plan.Stages[0], 0, "slow"), keyIn(f.plan.Stages[0], 1, "quick")
 	f.send("in."+slow, `{"value":1}`)
-	f.eventually("the frame is on its way", slowing.Load)
-	time.Sleep(time.Millisecond) // the senders' clocks count in steps of 65 µs
+	eventually.True(f.t, "the frame is on its way", slowing.Load)
+	skew.Store(int64(time.Millisecond)) // so the next stamp is the later one, though clocks count in steps of 65 µs
 	f.send("in."+quick, `{"value":2}`)
 	f.expectEcho("out."+quick, 2)
 	resume()
 
 	m := f.expect(deadSubject)
-	wantText(t, m.Header.Get(headerError), "late: stage a, partition 0", slow)
+	wantText(t, m.Header.Get(deadletter.HeaderError), "late: stage a, partition 0", slow)
 	if decode[Echo](f.rig, m).Value != 1 || b.events(causal.Late, "a") != 1 || b.events(causal.SilentSender, "a") == 0 {
 		t.Errorf("the dead letter holds %s, and the events are %v", m.Data, b.ChannelEvents())
 	}
@@ -80,8 +97,8 @@ func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 
 func TestAFastClockIsReportedAndFollowed(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
-	f.start("a", placement{Options: Options{Now: ahead(time.Hour)}})
+	f := newFleet(t, chain(keyedOut, longWait), nil)
+	f.start("a", placement{Now: ahead(time.Hour)})
 	b := f.start("b", placement{})
 	f.send("in.a", `{"value":1}`)
 	if echo := f.expectEcho("out.a", 1); echo.Stamp < uint64(ahead(time.Hour/2)()) || b.events(causal.FastClock, "a") != 1 {
@@ -96,8 +113,8 @@ func ahead(by time.Duration) func() int64 {
 
 func TestUnreadableFramesAreCountedAndLoggedOnce(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
-	f.startAll(Options{})
+	f := newFleet(t, chain(keyedOut, longWait), nil)
+	f.startAll(placement{})
 	for range 100 {
 		f.send("ring.test.link.b.0", "\x91\x07")
 		f.send("ring.test.link.b.0", "hello")
@@ -113,9 +130,9 @@ func TestUnreadableFramesAreCountedAndLoggedOnce(t *testing.T) {
 
 func TestVersionsOfAPipelineDoNotMix(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
+	f := newFleet(t, chain(keyedOut, longWait), nil)
 	a := f.start("a", placement{})
-	f.load(chain(`subject: "elsewhere.{key}"`, patient))
+	f.load(chain(`subject: "elsewhere.{key}"`, longWait))
 	f.start("b", placement{})
-	f.eventually("the mismatch is counted", func() bool { return a.events(causal.Mismatch, "b") > 0 })
+	eventually.True(f.t, "the mismatch is counted", func() bool { return a.events(causal.Mismatch, "b") > 0 })
 }

@@ -5,6 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats.go"
 )
 
@@ -17,13 +22,13 @@ topics:
   out: {subject: "out.{key}", keep: [id]}
 kernels:
   count: {use: countdown, publishes: {again: again, done: out}, ` + kernel + `}
-` + patient
+` + longWait
 }
 
 func TestFeedbackEndsAtItsHopLimit(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, looping("max_hops: 5", "subscribes: [in, again]")+"stages: {main: {partitions: 2}}", nil)
-	f.startAll(Options{})
+	f.startAll(placement{})
 	f.send("in.a", `{"value":5,"id":1}`)
 	if got := f.settled(); len(got) != 1 || string(got[0].Data) != `{"value":0,"id":1}` {
 		t.Fatalf("five hops gave %v", got)
@@ -31,35 +36,33 @@ func TestFeedbackEndsAtItsHopLimit(t *testing.T) {
 	f.send("in.a", `{"value":6,"id":2}`)
 	inbox := fmt.Sprint("ring.test.link.main.", f.plan.Stages[0].PartitionOf([]byte("a")))
 	wantText(t, f.expectDead("hop_limit", inbox, `{"value":1,"id":2}`), "topic again", "which is 5")
-	f.finish(Counters{In: 2, Sent: 10, Received: 10, Out: 1, Dead: 1})
+	f.finish(stats.Counters{In: 2, Sent: 10, Received: 10, Out: 1, Dead: 1})
 }
 
 func TestFeedbackThroughASubjectCountsItsHops(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, looping(`subject: "in.{key}", max_hops: 2`, "subscribes: [in]"), nil)
-	f.startAll(Options{})
+	f.startAll(placement{})
 	f.send("in.a", `{"value":3}`)
 	for _, want := range []string{"1", "2"} {
-		if got := f.expect("in.a").Header.Get(headerHops); got != want {
+		if got := f.expect("in.a").Header.Get(header.Hops); got != want {
 			t.Errorf("the hops are %q, want %s", got, want)
 		}
 	}
 	f.expectDead("hop_limit", "in.a", `{"value":1}`)
 	f.check(f.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: nats.Header{"ring-hops": {"many"}}, Data: []byte("3")}))
 	f.expectDead("bad_hops", "in.a", "3")
-	f.finish(Counters{In: 4, Out: 2, Dead: 2})
+	f.finish(stats.Counters{In: 4, Out: 2, Dead: 2})
 }
 
 func TestRunawayFeedbackNeverBlocks(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, looping("max_hops: 16", "subscribes: [in, again], params: {twice: true}"), nil)
-	bound := defaultLimits
-	bound.windowBytes = 2048
-	f.startAll(Options{limits: bound})
+	f.startAll(placement{limits: limits{windowBytes: 2048}})
 	f.send("in.a", `{"value":12}`)
 	results, full := f.settled(), uint64(0)
 	for _, m := range results {
-		if strings.HasPrefix(m.Header.Get(headerError), "feedback_full: ") {
+		if strings.HasPrefix(m.Header.Get(deadletter.HeaderError), "feedback_full: ") {
 			full++
 		}
 	}
@@ -79,7 +82,7 @@ func TestADrainLetsFeedbackRunOut(t *testing.T) {
 	if got := len(f.unread()); got != 101 {
 		t.Errorf("got %d of 101 results", got)
 	}
-	f.finish(Counters{In: 101, Sent: 1600, Received: 1600, Out: 101})
+	f.finish(stats.Counters{In: 101, Sent: 1600, Received: 1600, Out: 101})
 }
 
 func TestFeedbackToAStoppedStageIsDeadLetters(t *testing.T) {
@@ -93,7 +96,7 @@ topics:
 kernels:
   first: {use: probe, stage: a, subscribes: [in, again], publishes: [mid]}
   count: {use: countdown, stage: b, subscribes: [mid], publishes: {again: again, done: out}}
-`+patient, nil)
+`+longWait, nil)
 	a, b := f.start("a", placement{}), f.start("b", placement{})
 	f.send("in.a", `{"value":9}`)
 	if got := f.settled(); len(got) != 1 {
@@ -101,7 +104,7 @@ kernels:
 	}
 	resume := b.gate.stall()
 	f.send("in.a", `{"value":0}`)
-	f.eventually("the second stage is held up", b.gate.stalled.Load)
+	eventually.True(f.t, "the second stage is held up", b.gate.stalled.Load)
 	f.send("in.a", `{"value":4}`)
 	f.drain(a)
 	resume()

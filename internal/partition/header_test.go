@@ -8,6 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/egress"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/vmihailenco/msgpack/v5"
@@ -38,13 +45,13 @@ func wantHeaders(t *testing.T, m *nats.Msg, names ...string) {
 func TestOnlyTheTraceContextIsForwarded(t *testing.T) {
 	r := start(t, setup{pipeline: probing(keyedIn, keyedOut+", reply: true")})
 	r.sendTraced(`{"value":1}`, "answer")
-	wantHeaders(t, r.expect("out.a"), headerStamp)
-	wantHeaders(t, r.expect("answer"), headerStamp)
+	wantHeaders(t, r.expect("out.a"), header.Stamp)
+	wantHeaders(t, r.expect("answer"), header.Stamp)
 	r.sendTraced(`[]`, "answer")
 	wantHeaders(t, r.expect("answer"))
 	r.sendTraced(`{}`, "answer")
-	wantHeaders(t, r.expect(deadSubject), headerError, headerSubject)
-	wantHeaders(t, r.expect("answer"), headerServiceError, headerServiceCode)
+	wantHeaders(t, r.expect(deadSubject), deadletter.HeaderError, deadletter.HeaderSubject)
+	wantHeaders(t, r.expect("answer"), micro.ErrorHeader, micro.ErrorCodeHeader)
 	r.send("in.a", `{"value":1}`)
 	if m := r.expect("out.a"); len(m.Header) != 1 {
 		t.Errorf("an input with no trace gave %v", m.Header)
@@ -53,12 +60,12 @@ func TestOnlyTheTraceContextIsForwarded(t *testing.T) {
 
 func TestTheTraceContextCrossesStages(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut+", stamp: false", patient), nil)
-	f.startAll(Options{})
+	f := newFleet(t, chain(keyedOut+", stamp: false", longWait), nil)
+	f.startAll(placement{})
 	f.sendTraced(`{"value":1}`, "")
 	wantHeaders(t, f.expect("out.a"))
 	f.sendTraced(`{"value":1,"to":"no subject"}`, "")
-	wantHeaders(t, f.expect(deadSubject), headerError, headerSubject)
+	wantHeaders(t, f.expect(deadSubject), deadletter.HeaderError, deadletter.HeaderSubject)
 	f.send("in.a", `{"value":1}`)
 	if m := f.expect("out.a"); m.Header != nil {
 		t.Errorf("an input with no trace gave %v", m.Header)
@@ -82,9 +89,9 @@ func TestABatchHoldsOneTraceContext(t *testing.T) {
 func TestATraceContextNeverCostsAMessage(t *testing.T) {
 	for _, settings := range []string{"", ", batch: 2"} {
 		r := start(t, setup{pipeline: probing(keyedIn, keyedOut+settings), server: server.Options{MaxPayload: 400}})
-		header := nats.Header{"tracestate": {strings.Repeat("x", 350)}}
+		traced := nats.Header{"tracestate": {strings.Repeat("x", 350)}}
 		for payload, subject := range map[string]string{`{"value":1}`: "out.a", "{}": deadSubject} {
-			r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: header, Data: []byte(payload)}))
+			r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: traced, Data: []byte(payload)}))
 			r.expect(subject)
 		}
 	}
@@ -114,8 +121,8 @@ kernels:
   first: {use: probe, stage: a, subscribes: [in], publishes: [one]}
   second: {use: probe, stage: %s, subscribes: [one], publishes: [two]}
   third: {use: countdown, stage: %s, subscribes: [two], publishes: {again: out, done: out}}
-`+patient, c.codec, codec, c.keep, strings.Replace(last, "c", "b", 1), last), nil)
-				f.startAll(Options{})
+`+longWait, c.codec, codec, c.keep, strings.Replace(last, "c", "b", 1), last), nil)
+				f.startAll(placement{})
 				f.send("in.a", c.payload)
 				results = append(results, string(f.expect("out.a").Data))
 			}
@@ -141,17 +148,17 @@ func TestAMessagesDeadLettersAreBounded(t *testing.T) {
 			r.send("in.a", c.bad)
 			letters, folded := 0, ""
 			for _, m := range r.drained() {
-				if reason := m.Header.Get(headerError); strings.HasPrefix(reason, "too_many_failures: ") {
+				if reason := m.Header.Get(deadletter.HeaderError); strings.HasPrefix(reason, "too_many_failures: ") {
 					wantText(t, reason, fmt.Sprintf("holds %d more", len(m.Data)/len(c.bad)), "missing_field")
 					folded += string(m.Data)
 				} else if reason != "" {
 					letters++
 				}
 			}
-			if letters != maxLetters+1 || folded != strings.Repeat(c.bad, count-maxLetters) {
+			if letters != egress.MaxLetters+1 || folded != strings.Repeat(c.bad, count-egress.MaxLetters) {
 				t.Errorf("%d bad records and one more gave %d dead letters, and %d bytes folded", count, letters, len(folded))
 			}
-			r.wantCounters(Counters{In: uint64(count + 2), Out: 1, Dead: uint64(count + 1)})
+			r.wantCounters(stats.Counters{In: uint64(count + 2), Out: 1, Dead: uint64(count + 1)})
 		})
 	}
 }

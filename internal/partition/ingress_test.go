@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/hlc"
@@ -47,7 +50,7 @@ func TestEachRecordOfABatchStandsAlone(t *testing.T) {
 			r.expectEcho("out.a", 7)
 		}
 		r.expectDead("too_many_emits", "in.a", `{"value":7,"copies":4}`)
-		r.finish(Counters{In: 8, Out: 7, Dead: 5})
+		r.finish(stats.Counters{In: 8, Out: 7, Dead: 5})
 	})
 }
 
@@ -59,7 +62,7 @@ func TestABatchMayOutgrowTheWindow(t *testing.T) {
 		for i := range count {
 			r.expectEcho("out.a", i)
 		}
-		r.finish(Counters{In: uint64(count), Out: uint64(count)})
+		r.finish(stats.Counters{In: uint64(count), Out: uint64(count)})
 	})
 }
 
@@ -78,14 +81,14 @@ func TestKeysFromSubjectsAndPayloads(t *testing.T) {
 	r.send("in.a.b", `{"value":3}`)
 	r.expectDead("bad_key", long, `[{"value":1},{"value":2}]`)
 	r.expectEcho("out.b.a", 3)
-	r.finish(Counters{In: 2, Out: 1, Dead: 1})
+	r.finish(stats.Counters{In: 2, Out: 1, Dead: 1})
 
 	r = start(t, setup{pipeline: probing(`subject: in, key: id`, keyedOut)})
 	r.send("in", `[{"id":"a","value":1},{"id":9007199254740993,"value":2},{"value":3}]`)
 	r.expectEcho("out.a", 1)
 	r.expectEcho("out.9007199254740993", 2)
 	r.expectDead("missing_field", "in", `{"value":3}`)
-	r.finish(Counters{In: 3, Out: 2, Dead: 1})
+	r.finish(stats.Counters{In: 3, Out: 2, Dead: 1})
 }
 
 func TestInputsKeepTheirOrderOfArrival(t *testing.T) {
@@ -105,7 +108,7 @@ kernels:
 	for i := range count {
 		r.expectEcho("out.a", i)
 	}
-	r.finish(Counters{In: count, Out: count})
+	r.finish(stats.Counters{In: count, Out: count})
 }
 
 func TestStampsComeIn(t *testing.T) {
@@ -132,7 +135,7 @@ func TestStampsComeIn(t *testing.T) {
 				t.Errorf("the kernel's stamp %x is not above its cause %s", echo.Stamp, cause)
 			}
 		}
-		r.finish(Counters{In: 5, Out: 3, Dead: 2})
+		r.finish(stats.Counters{In: 5, Out: 3, Dead: 2})
 	})
 }
 
@@ -167,7 +170,7 @@ func TestTicksComeBeforeLaterRecords(t *testing.T) {
 		clock := newTestClock()
 		r := start(t, setup{pipeline: windowing("1h"), backend: backend, physical: clock.Load})
 		r.send("in", `[{"id":"a","value":1},{"id":"a","value":2},{"id":"b c","value":4}]`)
-		r.eventually("the records are in", func() bool { return r.Counters().In == 3 })
+		eventually.True(r.t, "the records are in", func() bool { return r.Counters().In == 3 })
 
 		clock.Add(int64(time.Hour))
 		r.send("in", `{"id":"a","value":8}`)
@@ -191,5 +194,5 @@ func TestTicksComeWhenIdle(t *testing.T) {
 			t.Errorf("the period is %+v", got)
 		}
 	}
-	r.finish(Counters{In: 3, Out: 3})
+	r.finish(stats.Counters{In: 3, Out: 3})
 }

@@ -9,6 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
@@ -38,11 +42,11 @@ func (f *fleet) expectRounds(keys, from, to int) {
 
 func TestRecordsCrossStagesWithTheirTimeAndStamp(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend executor.Backend) {
-		f := newFleet(t, chain(keyedOut, patient), nil)
+		f := newFleet(t, chain(keyedOut, longWait), nil)
 		early, late := newTestClock(), newTestClock()
 		late.Add(-int64(time.Second))
-		f.start("a", placement{Options: Options{Now: early.Load}, backend: backend})
-		f.start("b", placement{Options: Options{Now: late.Load}})
+		f.start("a", placement{Now: early.Load, backend: backend})
+		f.start("b", placement{Now: late.Load})
 		for _, step := range []time.Duration{0, time.Second, time.Second} {
 			late.Add(int64(2 * step))
 			now := early.Add(int64(step))
@@ -51,7 +55,7 @@ func TestRecordsCrossStagesWithTheirTimeAndStamp(t *testing.T) {
 				t.Errorf("the second stage saw %+v of an input that came at %d", echo, now)
 			}
 		}
-		f.finish(Counters{In: 3, Sent: 3, Received: 3, Out: 3})
+		f.finish(stats.Counters{In: 3, Sent: 3, Received: 3, Out: 3})
 	})
 }
 
@@ -60,13 +64,13 @@ func TestStagesStartInAnyOrder(t *testing.T) {
 	f := newFleet(t, chain(keyedOut, "max_wait: 40ms"), nil)
 	a := f.start("a", placement{})
 	f.sendRounds(5, 0, 100)
-	f.eventually("the receiver is missed", func() bool { return a.events(causal.SilentReceiver, "b") > 0 })
+	eventually.True(f.t, "the receiver is missed", func() bool { return a.events(causal.SilentReceiver, "b") > 0 })
 	f.start("b", placement{})
 	f.expectRounds(5, 0, 100)
 
 	f = newFleet(t, chain(keyedOut, "max_wait: 40ms"), nil)
 	b := f.start("b", placement{})
-	f.eventually("the sender is missed", func() bool { return b.events(causal.SilentSender, "a") > 0 })
+	eventually.True(f.t, "the sender is missed", func() bool { return b.events(causal.SilentSender, "a") > 0 })
 	f.start("a", placement{})
 	f.sendRounds(5, 0, 100)
 	f.expectRounds(5, 0, 100)
@@ -76,35 +80,35 @@ func TestStagesStartInAnyOrder(t *testing.T) {
 func TestHandoversBetweenStagesLoseNothing(t *testing.T) {
 	t.Parallel()
 	const keys, rounds, handovers = 16, 300, 6
-	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 2}, b: {partitions: 2}}"+patient), nil)
-	f.startAll(Options{})
+	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 2}, b: {partitions: 2}}"+longWait), nil)
+	f.startAll(placement{})
 	running := append([]*member{}, f.members...)
 	for i := range handovers {
 		f.sendRounds(keys, i*rounds, (i+1)*rounds)
 		place := len(running) - 1 - i%len(running)
 		f.drain(running[place])
-		running[place] = f.start(running[place].stage.Name, placement{Options: Options{Index: place % 2}})
+		running[place] = f.start(running[place].opts.Stage.Name, placement{Options: Options{Index: place % 2}})
 	}
 	f.expectRounds(keys, 0, handovers*rounds)
 	const all = keys * rounds * handovers
-	f.finish(Counters{In: all, Sent: all, Received: all, Out: all})
+	f.finish(stats.Counters{In: all, Sent: all, Received: all, Out: all})
 }
 
 func TestAKilledReceiverIsReplaced(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
+	f := newFleet(t, chain(keyedOut, longWait), nil)
 	a, b := f.start("a", placement{}), f.start("b", placement{})
 	b.gate.stall()
 	f.sendRounds(1, 0, 10)
-	f.eventually("the records have crossed", func() bool { return b.Counters().Received == 10 })
+	eventually.True(f.t, "the records have crossed", func() bool { return b.Counters().Received == 10 })
 	b.bus.Close()
-	<-b.done
+	<-b.life.Done()
 
 	f.start("b", placement{})
 	f.settled()
 	f.sendRounds(1, 10, 20)
 	f.expectRounds(1, 10, 20)
-	f.finish(Counters{In: 20, Sent: 20, Received: 20, Out: 10, Dropped: 10})
+	f.finish(stats.Counters{In: 20, Sent: 20, Received: 20, Out: 10, Dropped: 10})
 	f.drain(a)
 }
 
@@ -122,9 +126,9 @@ func TestStagesOutlastTheServer(t *testing.T) {
 		}
 		f.settled()
 		f.server.Shutdown()
-		if f.eventually("both are disconnected", connected(false)); i == 0 {
+		if eventually.True(f.t, "both are disconnected", connected(false)); i == 0 {
 			f.startServer()
-			f.eventually("both have subscribed", connected(true))
+			eventually.True(f.t, "both have subscribed", connected(true))
 		}
 	}
 	f.check(errors.Join(a.Drain(t.Context()), b.Drain(t.Context())))
@@ -133,15 +137,15 @@ func TestStagesOutlastTheServer(t *testing.T) {
 func TestASlowStagePushesBack(t *testing.T) {
 	t.Parallel()
 	const count = 40_000
-	f := newFleet(t, chain(keyedOut, patient), nil)
-	f.startAll(Options{limits: limits{queuedMessages: 100, queuedBytes: 1 << 20, flightBytes: 4096, windowBytes: 16 << 10}})
+	f := newFleet(t, chain(keyedOut, longWait), nil)
+	f.startAll(placement{limits: limits{queuedMessages: 100, queuedBytes: 1 << 20, flightBytes: 4096, windowBytes: 16 << 10}})
 	a, b := f.members[0], f.members[1]
 	resume := b.gate.stall()
 	for sent := 0; sent < count; sent += 50 { // paced, so that only pressure from the second stage can cause a drop
 		f.sendRounds(1, sent, sent+50)
 		f.check(a.bus.Flush(t.Context()))
 	}
-	f.eventually("the first stage drops", func() bool { return a.Counters().Dropped > count-3000 })
+	eventually.True(f.t, "the first stage drops", func() bool { return a.Counters().Dropped > count-3000 })
 	resume()
 
 	results, last := f.settled(), int64(-1)
@@ -153,7 +157,7 @@ func TestASlowStagePushesBack(t *testing.T) {
 		last = value
 	}
 	kept := uint64(len(results))
-	f.finish(Counters{In: kept, Sent: kept, Received: kept, Out: kept, Dropped: count - kept})
+	f.finish(stats.Counters{In: kept, Sent: kept, Received: kept, Out: kept, Dropped: count - kept})
 	if kept < 100 || b.Counters().Dropped > 0 || len(a.ChannelEvents())+len(b.ChannelEvents()) > 0 {
 		t.Errorf("%d records came out; the second stage counted %+v and %v", kept, b.Counters(), b.ChannelEvents())
 	}
@@ -162,18 +166,17 @@ func TestASlowStagePushesBack(t *testing.T) {
 func TestADrainWithNoReceiverMakesDeadLetters(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, chain(keyedOut, "max_wait: 10ms\nlease: 1s"), nil)
-	narrow := defaultLimits
-	narrow.windowBytes = 1 // so the second run of records waits for room
-	a := f.start("a", placement{Options: Options{limits: narrow}})
+	narrow := limits{windowBytes: 1} // so the second run of records waits for room
+	a := f.start("a", placement{limits: narrow})
 	f.sendRounds(1, 0, 7)
-	f.eventually("some records wait", func() bool { return a.Counters().Sent > 0 })
+	eventually.True(f.t, "some records wait", func() bool { return a.Counters().Sent > 0 })
 	f.sendRounds(1, 7, 14)
 	f.drain(a)
 	letters := f.unread()
 	for _, m := range letters {
-		wantText(t, m.Header.Get(headerError), codeUndelivered)
+		wantText(t, m.Header.Get(deadletter.HeaderError), deadletter.Undelivered)
 	}
-	if got, want := a.Counters(), (Counters{In: 14, Sent: 14, Dead: 14}); got != want || len(letters) != 14 {
+	if got, want := a.Counters(), (stats.Counters{In: 14, Sent: 14, Dead: 14}); got != want || len(letters) != 14 {
 		t.Errorf("got %d dead letters and %+v, want %+v", len(letters), got, want)
 	}
 }
@@ -182,22 +185,22 @@ func TestAPartitionThatLostItsLeasePublishesNothing(t *testing.T) {
 	t.Parallel()
 	errTaken := errors.New("another worker has the partition")
 	for _, stage := range []string{"a", "b"} {
-		f := newFleet(t, chain(keyedOut, patient), nil)
+		f := newFleet(t, chain(keyedOut, longWait), nil)
 		var lost atomic.Bool
-		fenced := f.start(stage, placement{Options: Options{Hold: func(context.Context) error {
+		fenced := f.start(stage, placement{awaitLease: func(context.Context) error {
 			if lost.Load() {
 				return errTaken
 			}
 			return nil
-		}}})
+		}})
 		f.start(map[string]string{"a": "b", "b": "a"}[stage], placement{})
 		f.send("in.a", `{"value":1}`)
 		f.expectEcho("out.a", 1)
 		f.settled()
 		lost.Store(true)
 		f.send("in.a", `{"value":2}`)
-		if <-fenced.done; !errors.Is(fenced.err, errTaken) {
-			t.Errorf("Run returned %v", fenced.err)
+		if !errors.Is(fenced.life.Wait(), errTaken) {
+			t.Errorf("Run returned %v", fenced.life.Wait())
 		}
 		if rest := f.settled(); len(rest) > 0 {
 			t.Errorf("stage %s let %s through", stage, rest[0].Data)
@@ -215,18 +218,18 @@ topics:
 kernels:
   first: {use: countdown, stage: a, subscribes: [in], publishes: {again: mid}}
   second: {use: probe, stage: b, subscribes: [mid], publishes: [out], max_keys: 1}
-`+patient, nil)
-	f.startAll(Options{})
+`+longWait, nil)
+	f.startAll(placement{})
 	f.send("in.a", `{"value":5}`)
 	f.expectEcho("out.a", 4)
 	f.send("in.b", `{"value":8,"id":"x1","other":0}`)
 	wantText(t, f.expectDead("too_many_keys", "ring.test.link.b.0", `{"value":7,"id":"x1"}`), `for key "b" from topic mid`)
-	f.finish(Counters{In: 2, Sent: 2, Received: 2, Out: 1, Dead: 1})
+	f.finish(stats.Counters{In: 2, Sent: 2, Received: 2, Out: 1, Dead: 1})
 }
 
 func TestADeadExecutorLeavesDeadLettersOfFrames(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
+	f := newFleet(t, chain(keyedOut, longWait), nil)
 	backend := &stuck{dead: make(chan struct{})}
 	a, b := f.start("a", placement{}), f.start("b", placement{backend: backend})
 	count := b.opts.Executor.Inlet.Window() + 1000 // in flight, in the ingress's hand, and queued
@@ -234,15 +237,15 @@ func TestADeadExecutorLeavesDeadLettersOfFrames(t *testing.T) {
 	f.drain(a)
 	backend.Stop()
 	for i := range count {
-		if m := f.expect(deadSubject); decode[Echo](f.rig, m).Value != int64(i) || !strings.HasPrefix(m.Header.Get(headerError), "executor_failed") {
+		if m := f.expect(deadSubject); decode[Echo](f.rig, m).Value != int64(i) || !strings.HasPrefix(m.Header.Get(deadletter.HeaderError), "executor_failed") {
 			t.Fatalf("dead letter %d is %v %s", i, m.Header, m.Data)
 		}
 	}
-	<-b.done
-	f.finish(Counters{In: uint64(count), Sent: uint64(count), Received: uint64(count), Dead: uint64(count)})
+	<-b.life.Done()
+	f.finish(stats.Counters{In: uint64(count), Sent: uint64(count), Received: uint64(count), Dead: uint64(count)})
 }
 
-func TestSettleFiresTheTicksOfEveryStage(t *testing.T) {
+func TestQuiesceFiresTheTicksOfEveryStage(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, `
 topics:
@@ -253,9 +256,9 @@ kernels:
   first: {use: ewma, stage: a, subscribes: [in], publishes: [mid]}
   window: {use: window, stage: b, subscribes: [mid], publishes: [out], tick: 1h, max_keys: 16}
 stages: {a: {partitions: 3}}
-`+patient, nil)
+`+longWait, nil)
 	clock := newTestClock()
-	f.startAll(Options{Now: clock.Load})
+	f.startAll(placement{Now: clock.Load})
 	for hour := range 3 {
 		f.sendRounds(1, hour, hour+2)
 		if early := f.settled(); len(early) > 0 {

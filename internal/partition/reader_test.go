@@ -6,6 +6,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/hlc"
@@ -27,8 +33,8 @@ func partitioned(t *testing.T, in, out string) *fleet {
 
 func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 4}, b: {partitions: 3}}"+patient), nil)
-	f.startAll(Options{})
+	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 4}, b: {partitions: 3}}"+longWait), nil)
+	f.startAll(placement{})
 	f.sendRounds(50, 0, 20)
 	f.expectRounds(50, 0, 20)
 
@@ -43,10 +49,10 @@ func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 			t.Errorf("the new key's count is %d, want %d", echo.Count, 21+i)
 		}
 	}
-	f.finish(Counters{In: 1010, Sent: 1008, Received: 1008, Out: 1008, Dead: 2})
+	f.finish(stats.Counters{In: 1010, Sent: 1008, Received: 1008, Out: 1008, Dead: 2})
 	for _, m := range f.members {
 		if c := m.Counters(); c.In+c.Received == 0 {
-			t.Errorf("a partition of stage %s had no work", m.stage.Name)
+			t.Errorf("a partition of stage %s had no work", m.opts.Stage.Name)
 		}
 	}
 }
@@ -54,7 +60,7 @@ func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 func TestPartitionsShareABatchByItsKeys(t *testing.T) {
 	t.Parallel()
 	f := partitioned(t, "subject: in, key: id", keyedOut)
-	f.startAll(Options{})
+	f.startAll(placement{})
 	want := map[string]int{deadSubject + ` {"value":1}`: 2, deadSubject + " {": 1}
 	var lines []string
 	for i := range 20 {
@@ -75,9 +81,9 @@ func TestPartitionsShareABatchByItsKeys(t *testing.T) {
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	f.finish(Counters{In: 43, Out: 40, Dead: 3})
+	f.finish(stats.Counters{In: 43, Out: 40, Dead: 3})
 	for _, m := range f.members {
-		if held := m.ingress.pushedBytes - m.ingress.origins.freedBytes.Load(); held != 0 {
+		if held := m.current.Load().ingress.FlightBytes(); held != 0 {
 			t.Errorf("an idle partition counts %d bytes in flight", held)
 		}
 	}
@@ -88,24 +94,24 @@ func TestPartitionsThatDisagreeOnAStampLoseNoRecord(t *testing.T) {
 	f := partitioned(t, "subject: in, key: id", keyedOut)
 	var records []string
 	for i, skew := range []time.Duration{time.Hour, 0, time.Hour} {
-		f.start("main", placement{Options: Options{Index: i, Now: ahead(skew)}})
+		f.start("main", placement{Options: Options{Index: i}, Now: ahead(skew)})
 		records = append(records, fmt.Sprintf(`{"id":%q,"value":1}`, keyIn(f.plan.Stages[0], i, "k")))
 	}
 	stamp := hlc.Stamp(ahead(time.Hour)()).String()
-	f.check(f.client.PublishMsg(&nats.Msg{Subject: "in", Header: nats.Header{headerStamp: {stamp}}, Data: []byte(strings.Join(records, "\n"))}))
+	f.check(f.client.PublishMsg(&nats.Msg{Subject: "in", Header: nats.Header{header.Stamp: {stamp}}, Data: []byte(strings.Join(records, "\n"))}))
 	for _, m := range f.settled() {
 		if m.Subject == deadSubject && string(m.Data) != records[1] {
 			t.Errorf("got the dead letter %s", m.Data)
 		}
 	}
-	f.finish(Counters{In: 3, Out: 2, Dead: 1})
+	f.finish(stats.Counters{In: 3, Out: 2, Dead: 1})
 }
 
 func TestARequestToPartitionsGetsOneAnswer(t *testing.T) {
 	t.Parallel()
 	for _, in := range []string{keyedIn, `subject: "in.*", key: id`} {
 		f := partitioned(t, in, "reply: true")
-		f.startAll(Options{})
+		f.startAll(placement{})
 		for i := range 6 {
 			good := fmt.Sprintf(`{"id":%d,"value":7}`, i)
 			for payload, want := range map[string]string{
@@ -117,7 +123,7 @@ func TestARequestToPartitionsGetsOneAnswer(t *testing.T) {
 				var answers []string
 				for _, m := range f.settled() {
 					if m.Subject == "answer" {
-						answers = append(answers, string(m.Data)+m.Header.Get(headerServiceError))
+						answers = append(answers, string(m.Data)+m.Header.Get(micro.ErrorHeader))
 					}
 				}
 				if len(answers) != 1 || !strings.Contains(answers[0], want) {
@@ -133,14 +139,14 @@ func TestTheServerRoutesByThePartitionToken(t *testing.T) {
 	f := partitioned(t, `subject: "in.{partition}.{key}"`, keyedOut)
 	mapping := f.plan.Mappings()[0]
 	f.check(f.server.GlobalAccount().AddMapping(mapping.From, mapping.To))
-	f.startAll(Options{})
+	f.startAll(placement{})
 	f.sendRounds(30, 0, 5)
 	f.expectRounds(30, 0, 5)
 
 	astray := "in.2." + keyIn(f.plan.Stages[0], 1, "k")
 	f.send(astray, `{"value":1}`)
 	wantText(t, f.expectDead("wrong_partition", astray, `{"value":1}`), "belongs to partition 1 of 3, but came to partition 2", mapping.To)
-	f.finish(Counters{In: 151, Out: 150, Dead: 1})
+	f.finish(stats.Counters{In: 151, Out: 150, Dead: 1})
 	var delivered uint64
 	for _, m := range f.members {
 		delivered += must(m.bus.JetStream()).Conn().Stats().InMsgs
@@ -153,11 +159,11 @@ func TestTheServerRoutesByThePartitionToken(t *testing.T) {
 func TestAPartitionCountsOnlyItsOwnDrops(t *testing.T) {
 	t.Parallel()
 	f := partitioned(t, keyedIn, keyedOut)
-	f.startAll(Options{limits: limits{queuedMessages: 10, queuedBytes: 1 << 20, flightBytes: 100}})
+	f.startAll(placement{limits: limits{queuedMessages: 10, queuedBytes: 1 << 20, flightBytes: 100}})
 	resume := f.members[0].gate.stall()
 	f.sendRounds(30, 0, 100)
-	f.eventually("some are dropped", func() bool { return f.members[0].Counters().Dropped > 0 })
+	eventually.True(f.t, "some are dropped", func() bool { return f.members[0].Counters().Dropped > 0 })
 	resume()
 	kept := uint64(len(f.settled()))
-	f.finish(Counters{In: kept, Out: kept, Dropped: 3000 - kept})
+	f.finish(stats.Counters{In: kept, Out: kept, Dropped: 3000 - kept})
 }

@@ -7,11 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/ringkernel"
 )
@@ -62,7 +65,7 @@ func newShop(t *testing.T, pipeline string) *shop {
 // store gives keys k0, k1 and so on, in turn, the values from one number up to another.
 func (s *shop) store(prefix string, keys, from, to int) {
 	for value := from; value < to; value++ {
-		must(s.js.PublishAsync(fmt.Sprint(prefix, "k", value%keys), fmt.Appendf(nil, `{"value":%d}`, value), jetstream.WithStallWait(patience)))
+		must(s.js.PublishAsync(fmt.Sprint(prefix, "k", value%keys), fmt.Appendf(nil, `{"value":%d}`, value), jetstream.WithStallWait(eventually.Timeout)))
 	}
 	<-s.js.PublishAsyncComplete()
 }
@@ -74,15 +77,12 @@ func (s *shop) expectBill(key string, want Bill) {
 	}
 }
 
-// launch runs a stage without waiting until it is ready.
-func (s *shop) launch(stage string, opts Options) *Runner {
-	opts.Plan, opts.Stage, opts.Bus = s.plan, s.plan.Stage(stage), must(bus.Connect(s.server.ClientURL(), bus.Options{}))
-	s.t.Cleanup(opts.Bus.Close)
-	opts.Executor = startKernels(s.t, opts.Stage, nil)
-	launched := New(opts)
+// launch runs a paused partition, without waiting until it is ready.
+func (s *shop) launch() *member {
+	launched := s.newMember(s.plan, "main", placement{})
 	launched.Pause()
 	go func() { _ = launched.Run(s.t.Context()) }()
-	s.t.Cleanup(func() { <-launched.done })
+	s.t.Cleanup(func() { <-launched.life.Done() })
 	return launched
 }
 
@@ -92,7 +92,7 @@ func TestPartitionsJoinAStreamWithTheirShareOfABucket(t *testing.T) {
 	s := newShop(t, pricing(storedItems, "stages: {main: {partitions: 2}}"))
 	s.store("stored.", keys, 0, items)
 	s.store("$KV.prices.", keys, 0, 2*keys)
-	s.startAll(Options{})
+	s.startAll(placement{})
 	bills := s.settled()
 	for _, m := range bills {
 		if bill := decode[Bill](s.rig, m); bill.Price != keys+bill.Value%keys {
@@ -102,7 +102,7 @@ func TestPartitionsJoinAStreamWithTheirShareOfABucket(t *testing.T) {
 	if len(bills) != items {
 		t.Errorf("got %d bills, want %d", len(bills), items)
 	}
-	s.finish(Counters{In: keys + items, Out: items})
+	s.finish(stats.Counters{In: keys + items, Out: items})
 }
 
 func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
@@ -110,28 +110,25 @@ func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
 	const front = "  front: {use: probe, stage: front, subscribes: [in], publishes: [items]}"
 	for name, pipeline := range map[string]string{
 		"subscription": pricing(keyedIn, ""),
-		"link":         strings.Replace(pricing("", front), "topics:", "topics:\n  in: {"+keyedIn+"}", 1) + patient,
+		"link":         strings.Replace(pricing("", front), "topics:", "topics:\n  in: {"+keyedIn+"}", 1) + longWait,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newShop(t, pipeline)
 			s.store("$KV.prices.", 2000, 0, 2000)
-			loading := s.launch("main", Options{})
-			s.eventually("the bucket is being read", func() bool {
+			loading := s.launch()
+			eventually.True(s.t, "the bucket is being read", func() bool {
 				return must(s.js.Stream(t.Context(), "KV_prices")).CachedInfo().State.Consumers > 0
 			})
+			arrived := func() bool { return loading.Observe().Queued > 0 }
 			if name == "link" {
-				s.start("front", placement{})
+				front := s.start("front", placement{})
+				arrived = func() bool { return front.source.Stats().Frames > 0 && front.bus.Flush(t.Context()) == nil }
 			}
 			s.send("in.k1999", `{"value":7}`)
-			s.eventually("the item waits", func() bool {
-				if loading.links == nil {
-					return loading.Observe().Queued > 0
-				}
-				unread, _ := loading.links.Queued()
-				return unread > 0
-			})
-			if isClosed(loading.ready) {
+			eventually.True(t, "the item waits", arrived)
+			s.check(loading.bus.Flush(t.Context()))
+			if lifecycle.Reached(loading.Ready()) {
 				t.Error("ready before the reference data was in")
 			}
 			loading.Resume()
@@ -144,7 +141,7 @@ func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
 func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, pricing(keyedIn, ""))
-	s.startAll(Options{})
+	s.startAll(placement{})
 	for _, remove := range []func(context.Context, string, ...jetstream.KVDeleteOpt) error{s.prices.Delete, s.prices.Purge} {
 		s.store("$KV.prices.", 1, 5, 6)
 		s.settled()
@@ -155,7 +152,7 @@ func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
 		s.send("in.k0", `{"value":2}`)
 		s.expectBill("k0", Bill{Value: 2, Gone: true})
 	}
-	s.finish(Counters{In: 8, Out: 4})
+	s.finish(stats.Counters{In: 8, Out: 4})
 }
 
 func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
@@ -163,10 +160,10 @@ func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
 	const items = 3000
 	s := newShop(t, pricing(storedItems+", start: new", ""))
 	s.store("stored.", 1, -5, 0)
-	m := s.start("main", placement{Options: Options{limits: limits{queuedMessages: 1, queuedBytes: 1, flightBytes: 1000}}})
+	m := s.start("main", placement{limits: limits{queuedMessages: 1, queuedBytes: 1, flightBytes: 1000}})
 	resume := m.gate.stall()
 	s.store("stored.", 1, 0, items)
-	s.eventually("the sink is stuck", m.gate.stalled.Load)
+	eventually.True(s.t, "the sink is stuck", m.gate.stalled.Load)
 	resume()
 	for value := range int64(items) {
 		s.expectBill("k0", Bill{Value: value})
@@ -176,7 +173,7 @@ func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
 	s.drain(m)
 	s.expectBill("k0", Bill{Value: items})
 	s.expectBill("k0", Bill{Value: items + 1})
-	s.finish(Counters{In: items + 2, Out: items + 2})
+	s.finish(stats.Counters{In: items + 2, Out: items + 2})
 	if left := must(s.items.Info(t.Context())).State.Consumers; left > 0 {
 		t.Errorf("%d consumers are left", left)
 	}
@@ -197,7 +194,7 @@ func TestKernelsThatStartEmptyGetTheReferenceDataAgain(t *testing.T) {
 	must(m.Replace(t.Context(), false))
 	m.Resume()
 	s.expectBill("k99", Bill{Value: 199, Price: 99})
-	s.finish(Counters{In: 202, Out: 2})
+	s.finish(stats.Counters{In: 202, Out: 2})
 }
 
 func TestAStreamThatFailsEndsTheRun(t *testing.T) {
@@ -206,16 +203,15 @@ func TestAStreamThatFailsEndsTheRun(t *testing.T) {
 		t.Run(fmt.Sprint("running ", running), func(t *testing.T) {
 			t.Parallel()
 			s := newShop(t, pricing(storedItems, ""))
-			var stage *Runner
+			var stage *member
 			if running {
-				stage = s.start("main", placement{}).Runner
+				stage = s.start("main", placement{})
 			}
 			s.check(s.js.DeleteStream(t.Context(), "ITEMS"))
 			if !running {
-				stage = s.launch("main", Options{})
+				stage = s.launch()
 			}
-			s.eventually("the run ends", func() bool { return isClosed(stage.done) })
-			wantText(t, fmt.Sprint(stage.err), "topic items: the stream ITEMS does not exist")
+			wantText(t, fmt.Sprint(stage.life.Wait()), "topic items: the stream ITEMS does not exist")
 		})
 	}
 }
@@ -227,13 +223,13 @@ func TestAPayloadAboveTheLimitIsOneDeadLetter(t *testing.T) {
 topics: {in: {`+in+`}, out: {`+keyedOut+`}}
 kernels: {probe: {use: probe, subscribes: [in], publishes: [out], max_input_bytes: 20}}
 stages: {main: {partitions: 3}}`, nil)
-		f.startAll(Options{})
+		f.startAll(placement{})
 		f.send("in.a", `{"value":1,"to":"a"}`)
 		f.expectEcho("out.a", 1)
 		const large = `[{"value":1,"to":"a"},{"value":1,"to":"b"},{"value":1,"to":"c"}]`
 		f.send("in.a", large)
 		wantText(t, f.expectDead("too_large", "in.a", large), "64 bytes", "max_input_bytes of 20")
-		f.finish(Counters{In: 2, Out: 1, Dead: 1})
+		f.finish(stats.Counters{In: 2, Out: 1, Dead: 1})
 	}
 }
 
@@ -242,5 +238,5 @@ func TestADeleteCannotNameAKeyInItsPayload(t *testing.T) {
 	r := start(t, setup{pipeline: probing(`subject: "in.*", key: to`, keyedOut)})
 	r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: nats.Header{"KV-Operation": {"DEL"}}}))
 	wantText(t, r.expectDead("bad_key", "in.a", ""), "a delete has no payload")
-	r.finish(Counters{In: 1, Dead: 1})
+	r.finish(stats.Counters{In: 1, Dead: 1})
 }

@@ -3,8 +3,11 @@ package partition
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 )
@@ -20,20 +23,19 @@ func (d deaf) Start(_ context.Context, g *executor.Graph) (*executor.Instance, e
 
 func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, patient), nil)
+	f := newFleet(t, chain(keyedOut, longWait), nil)
 	backend := deaf{&stuck{dead: make(chan struct{})}}
 	defer backend.stuck.Stop()
 	quickly := Options{Watchdog: 20 * time.Millisecond}
 	a := f.start("a", placement{Options: quickly, backend: backend})
-	f.start("b", placement{Options: quickly})
-	time.Sleep(3 * quickly.Watchdog)
-	if log := f.log.String(); log != "" {
-		t.Errorf("idle stages logged %s", log)
-	}
+	idle := f.start("b", placement{Options: quickly})
 	f.send("in.a", `[{"value":1},{"value":2},{"value":3}]`)
-	if <-a.done; !errors.Is(a.err, errHung) || a.Counters().Dead != 3 {
-		t.Fatalf("Run returned %v, and counted %+v", a.err, a.Counters())
+	if !errors.Is(a.life.Wait(), errHung) || a.Counters().Dead != 3 {
+		t.Fatalf("Run returned %v, and counted %+v", a.life.Wait(), a.Counters())
 	}
-	wantText(t, a.err.Error(), "no handler returned for 20ms", "--watchdog")
+	wantText(t, a.life.Wait().Error(), "no handler returned for 20ms", "--watchdog")
 	wantText(t, f.log.String(), "in_flight=3")
+	if log := f.log.String(); strings.Count(log, "hold records") != 1 || lifecycle.Reached(idle.life.Done()) {
+		t.Errorf("a partition that was idle for as long was taken for hung: %s", log)
+	}
 }

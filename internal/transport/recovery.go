@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/ringbus/ringbus/hlc"
-	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -31,17 +31,11 @@ type Start struct {
 	Inputs, Outputs *hlc.Clock
 }
 
-// Checkpoint is all that a partition carries from one delivery to the next.
-type Checkpoint struct {
-	Seq              uint64 // of the last entry that it reflects
-	Now              ring.Time
-	Clock, TickStamp uint64                 // the last stamp given to any input, and to a tick
-	Kernels          []executor.KernelState // nil if they have seen nothing
-}
+type Checkpoint = snapshot.Checkpoint
 
 // Resumption is a checkpoint, and what is known of the entries that follow it and will be replayed.
 type Resumption struct {
-	Checkpoint
+	snapshot.Checkpoint
 	Stored  Position // results up to here are not published again
 	Stamp   uint64   // ≥ that of every stored result
 	Skipped []Skip
@@ -58,7 +52,7 @@ type Interruption struct {
 	Planned bool // it was replaced on request
 
 	// State has no Kernels unless Saved is set. Then nothing is unfinished, and TickDue is the tick that was awaited.
-	State   Checkpoint
+	State   snapshot.Checkpoint
 	Saved   bool
 	TickDue ring.Time
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
-	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
@@ -133,7 +132,7 @@ func (im *importer) follow(ctx context.Context) error {
 // add copies a message into the batch, after storing the batch if that is full.
 func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 	if s := im.imports; m.Msg != nil {
-		copied, dead := partition.Copy(s.plan, names.ImportPrefix(s.plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
+		copied, dead := logCopy(s.plan, names.ImportPrefix(s.plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
 		if dead {
 			im.deadLetters.Warn("dead letter", "cause", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
 		}

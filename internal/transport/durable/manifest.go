@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
-	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
@@ -48,8 +47,8 @@ func layoutOf(pipeline string, st *plan.Stage) stageLayout {
 	l := stageLayout{Wiring: st.Wiring}
 	for i := range st.Inputs {
 		// The token in which two partitions' filters differ is the partition's.
-		tokens := strings.Split(partition.StoredFilter(pipeline, &st.Inputs[i], 0), ".")
-		for at, other := range strings.Split(partition.StoredFilter(pipeline, &st.Inputs[i], 1), ".") {
+		tokens := strings.Split(storedFilter(pipeline, &st.Inputs[i], 0), ".")
+		for at, other := range strings.Split(storedFilter(pipeline, &st.Inputs[i], 1), ".") {
 			if other != tokens[at] {
 				tokens[at] = partitionToken
 			}

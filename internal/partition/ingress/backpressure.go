@@ -1,0 +1,81 @@
+package ingress
+
+import (
+	"context"
+
+	"github.com/ringbus/ringbus/internal/partition/stats"
+)
+
+// Under a backlog the kernels are fed after about flushWork of decoding, counted in bytes of payload. That waits
+// for the end of a message, up to mostWork, since each feed may cut an output's batch short.
+const (
+	flushWork  = 64 << 10
+	mostWork   = 4 * flushWork
+	recordWork = 192 // what a record costs beside its bytes
+)
+
+// reserve returns once one origin may be pushed.
+func (g *Ingress) reserve(ctx context.Context) error {
+	if err := g.awaitRoom(ctx); err != nil || g.replay.seq == 0 {
+		return err
+	}
+	return g.identify(ctx)
+}
+
+func (g *Ingress) awaitRoom(ctx context.Context) error {
+	if g.work >= mostWork {
+		g.flush()
+	}
+	for g.room == 0 {
+		if g.room = g.inlet.Ready(); g.room == 0 {
+			if err := g.awaitRelease(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	g.room--
+	return nil
+}
+
+// awaitFlightBytes returns once the payloads in flight are within their bound.
+func (g *Ingress) awaitFlightBytes(ctx context.Context) error {
+	for g.FlightBytes() > g.flightBytes {
+		if err := g.awaitRelease(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// FlightBytes returns the size of the payloads in flight.
+func (g *Ingress) FlightBytes() int64 { return g.pushedBytes - g.table.FreedBytes.Load() }
+
+// awaitEmpty returns once the egress has released every origin.
+func (g *Ingress) awaitEmpty(ctx context.Context) error {
+	for g.inlet.Ready() < g.inlet.Window() {
+		if err := g.awaitRelease(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitRelease may return before the egress has released anything.
+func (g *Ingress) awaitRelease(ctx context.Context) error {
+	g.flush()
+	g.source.Buffer(ctx, g.inlet.Freed())
+	return ctx.Err()
+}
+
+// flush lets the kernels see all that was pushed.
+func (g *Ingress) flush() {
+	g.count()
+	g.work = 0
+	g.table.Flushed.Store(g.inlet.Origin())
+	g.inlet.Flush()
+}
+
+func (g *Ingress) count() {
+	stats.Move(&g.stats.In, &g.in)
+	stats.Move(&g.stats.Received, &g.received)
+}

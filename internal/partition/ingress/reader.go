@@ -1,0 +1,176 @@
+package ingress
+
+import (
+	"fmt"
+
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// reader turns one message after another into origins: one for each of this partition's records.
+type reader struct {
+	stage      *plan.Stage
+	index      int
+	clock      *hlc.Clock
+	inputs     []input
+	prefetcher *prefetcher // nil without spare cores
+
+	// About the message in hand.
+	in       *input
+	message  inflight.Origin // what its origins have in common; its Failure is that of the subject or a header
+	stamp    uint64
+	key      ring.Text // of the last record
+	more     bool      // next has another origin
+	whole    bool      // it is to be one origin, and not decoded
+	deletes  bool      // it marks its key as deleted
+	tooLarge bool      // it is above the input's MaxBytes, so not even its keys are read
+	answerer int       // with byRecord, the partition that owns its first record; -1 until that is read
+}
+
+type input struct {
+	*plan.Input
+	decoder  *codec.Decoder
+	slots    [][]byte // where next decodes to, one for each of Rings
+	byRecord bool     // keys are in the payload, so each partition decodes every message to find its own records
+}
+
+func newReader(opts Options) reader {
+	r := reader{stage: opts.Stage, index: opts.Index, clock: opts.Start.Inputs}
+	for i := range opts.Stage.Inputs {
+		in := &opts.Stage.Inputs[i]
+		r.inputs = append(r.inputs, input{
+			Input: in, decoder: in.Codec.NewDecoder(), slots: make([][]byte, len(in.Rings)), byRecord: opts.Stage.Partitions > 1 && in.KeyInPayload,
+		})
+	}
+	r.prefetcher = newPrefetcher(opts.Parallelism, r.inputs, opts.Stats)
+	return r
+}
+
+// decodeToScratch is for when the rings are gone, and decoding only finds where records end.
+func (r *reader) decodeToScratch() {
+	for _, in := range r.inputs {
+		for i, ring := range in.Rings {
+			in.slots[i] = make([]byte, r.stage.Graph.Rings[ring].Record.Size)
+		}
+	}
+}
+
+// start does what is done once for a message: it takes the key from the subject, and stamps the message.
+func (r *reader) start(m transport.Message) {
+	r.in, r.more, r.answerer = &r.inputs[m.Input], true, -1
+	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.Replies && m.Msg.Reply != ""}
+	r.deletes = m.Msg.Header != nil && stream.Deletes(m.Msg)
+	r.tooLarge = r.in.MaxBytes > 0 && len(m.Msg.Data) > r.in.MaxBytes
+	switch {
+	case r.tooLarge:
+		r.message.Failure = deadletter.BadInput(deadletter.TooLarge, fmt.Sprintf("a payload of %d bytes is above the max_input_bytes of %d", len(m.Msg.Data), r.in.MaxBytes))
+	case !r.in.KeyInPayload:
+		r.message.Failure = r.readKey(m.Msg.Subject)
+	case r.deletes:
+		r.message.Failure = deadletter.BadInput(deadletter.BadKey, "a delete has no payload to take a key from; name the key in the subject of topic "+r.in.Topic)
+	}
+	if r.message.Failure == nil {
+		r.message.Failure = r.readHeader(m)
+	}
+	// Partitions' clocks may disagree about a stamp, so where they share a message, each refuses only its own records.
+	if r.whole = r.message.Failure != nil && !r.in.byRecord; !r.whole && !r.tooLarge && !r.prefetcher.claim(m) {
+		r.in.decoder.Reset(m.Msg.Data)
+	}
+}
+
+func (r *reader) readKey(subject string) *deadletter.Failure {
+	var buffer [ring.MaxText]byte
+	key, err := r.in.Subject.AppendKey(buffer[:0], subject)
+	if err != nil {
+		return deadletter.BadInput(deadletter.BadKey, err.Error())
+	}
+	if m := r.in.Mapping; m != nil {
+		if owner := r.stage.PartitionOf(key); owner != r.index {
+			return deadletter.BadInput(deadletter.WrongPartition, fmt.Sprintf("key %q belongs to partition %d of %d, but came to partition %d; publish to %s, and have the server map that to %s",
+				string(key), owner, r.stage.Partitions, r.index, m.From, m.To))
+		}
+	}
+	r.key = ring.TextOf(nocopy.String(key))
+	return nil
+}
+
+func (r *reader) readHeader(m transport.Message) *deadletter.Failure {
+	if m.Msg.Header == nil {
+		r.stamp = uint64(r.clock.NowAt(int64(m.At)))
+		return nil
+	}
+	var err error
+	if r.in.Returns {
+		if r.message.Hops, err = header.ReadHops(m.Msg.Header); err != nil {
+			return deadletter.BadInput(deadletter.BadHops, err.Error())
+		}
+	}
+	cause, _, err := header.ReadStamp(m.Msg.Header)
+	if err != nil {
+		return deadletter.BadInput(deadletter.BadStamp, err.Error())
+	}
+	merged, err := r.clock.MergeAt(int64(m.At), cause)
+	if err != nil {
+		return deadletter.BadInput(deadletter.ClockDrift, err.Error())
+	}
+	r.stamp = uint64(merged)
+	return nil
+}
+
+// next fills in the message's next origin. Unless that is blank or has failed, its record is in the input's slots.
+func (r *reader) next(o *inflight.Origin) {
+	*o = r.message
+	switch {
+	case r.whole, r.tooLarge && r.index == transport.KeylessPartition:
+		o.Record, r.more = o.Msg.Data, false
+	case r.deletes && o.Failure == nil:
+		r.in.decoder.Delete(r.in.slots)
+		o.Record, r.more = o.Msg.Data, false
+	case !r.tooLarge && r.decodeOwn(o):
+		o.Record, r.more = r.in.decoder.Record(), r.in.decoder.More()
+	default:
+		o.Blank, o.Failure, r.more = true, nil, false
+	}
+	o.Last = !r.more
+	if r.in.byRecord && max(r.answerer, transport.KeylessPartition) != r.index {
+		o.Answers = false
+	}
+}
+
+// decodeOwn goes on to this partition's next record, if there is one.
+func (r *reader) decodeOwn(o *inflight.Origin) bool {
+	for in := r.in; in.decoder.More(); {
+		err := in.decoder.Next(in.slots)
+		switch {
+		case in.byRecord && !r.ownsRecord(err == nil):
+			continue
+		case o.Failure != nil:
+		case err != nil:
+			o.Failure = deadletter.BadInput(string(err.Code), err.Cause())
+		case in.KeyInPayload:
+			r.key = ring.TextOf(nocopy.String(in.decoder.Key()))
+		}
+		return true
+	}
+	return false
+}
+
+// ownsRecord gives a bad record to the partition that answers for its message, so that the answer can say so.
+func (r *reader) ownsRecord(good bool) bool {
+	owner := max(r.answerer, transport.KeylessPartition)
+	if good {
+		owner = r.stage.PartitionOf(r.in.decoder.Key())
+	}
+	if r.answerer < 0 {
+		r.answerer = owner
+	}
+	return owner == r.index
+}

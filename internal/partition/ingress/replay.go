@@ -1,0 +1,57 @@
+package ingress
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/transport"
+)
+
+// replay gives an ID to each origin of a numbered entry. An entry always makes the same origins,
+// so the ID tells a replayed record from a new one. Input with no number leaves all this at zero.
+type replay struct {
+	transport.Resumption
+
+	seq       uint64             // of the entry in hand, or else the last
+	first     uint32             // that entry's first origin
+	marked    uint64             // the egress will learn that the entries up to here are complete
+	uncounted transport.RecordID // the first record that no executor of this run was given
+
+	// About the origin that was reserved last.
+	skip    *deadletter.Failure // why no kernel may see it
+	counted bool                // it was counted before
+}
+
+// identify notes the ID of the next origin, and what earlier runs found out about it.
+func (g *Ingress) identify(ctx context.Context) error {
+	r := &g.replay
+	id := transport.RecordID{Seq: r.seq, Index: g.inlet.Origin() - r.first}
+	*g.table.ID(g.inlet.Origin()), r.skip = id, nil
+	if r.counted = id.Seq <= r.Stored.Seq || id.Before(r.uncounted); !r.counted {
+		r.uncounted = transport.RecordID{Seq: id.Seq, Index: id.Index + 1}
+	}
+	if i := slices.IndexFunc(r.Skipped, func(s transport.Skip) bool { return s.RecordID == id }); i >= 0 {
+		r.skip = deadletter.Internal(deadletter.ExecutorFailed, "it was skipped, because the executor failed on it alone: "+r.Skipped[i].Cause)
+	}
+	if r.FirstSuspect <= r.seq && r.seq <= r.LastSuspect {
+		return g.awaitEmpty(ctx)
+	}
+	return nil
+}
+
+// pushMarker pushes an origin with no results that stands for the start of the next entry,
+// so that the sink's position moves past the last entry even if no other follows.
+func (g *Ingress) pushMarker(ctx context.Context) error {
+	r := &g.replay
+	if r.marked == r.seq {
+		return nil
+	}
+	if err := g.awaitRoom(ctx); err != nil {
+		return err
+	}
+	r.marked, *g.table.ID(g.inlet.Origin()) = r.seq, transport.RecordID{Seq: r.seq + 1}
+	g.table.At(g.inlet.Origin()).Blank = true
+	g.inlet.Push(&g.reader.key, 0, g.time.Now())
+	return nil
+}

@@ -1,0 +1,65 @@
+package ingress
+
+import (
+	"iter"
+
+	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// The methods here are for a command from the mailbox, or for after Run has returned.
+
+// Checkpoint returns all of a checkpoint but the kernels' state, and the time of the next tick.
+func (g *Ingress) Checkpoint() (_ snapshot.Checkpoint, tickDue ring.Time) {
+	g.count()
+	return snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.clock.Last()), TickStamp: g.tickStamp}, g.time.TickDue()
+}
+
+// Uncounted returns the value of Options.Uncounted for the next ingress.
+func (g *Ingress) Uncounted() transport.RecordID { return g.replay.uncounted }
+
+// Unpushed takes what the ingress has in hand and, if asked, all that the source still gives. It counts each as received.
+func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
+	return func(yield func(*inflight.Origin) bool) {
+		defer g.count()
+		g.reader.decodeToScratch()
+		for d := &g.delivery; g.yieldInHand(yield) && andQueued && g.source.Next(d, g.time.Now(), g.time.TickDue()); {
+			if d.Kind == transport.KindFrame {
+				g.frame = *d.Frame
+			}
+		}
+	}
+}
+
+// yieldInHand gives a message that the reader has not started on as one origin, if it is all this partition's.
+func (g *Ingress) yieldInHand(yield func(*inflight.Origin) bool) bool {
+	r, message, record, frame := &g.reader, g.delivery.Message, g.record, g.frame
+	g.delivery, g.record, g.frame = transport.Delivery{}, causal.Record{}, causal.Frame{}
+	if message.Msg != nil {
+		r.start(message)
+		r.whole = !r.in.byRecord
+	}
+	for r.more {
+		var o inflight.Origin
+		if r.next(&o); !o.Blank {
+			g.in++
+		}
+		if !yield(&o) {
+			return false
+		}
+	}
+	if record.Data != nil {
+		if g.received++; !yield(&inflight.Origin{Linked: &record}) {
+			return false
+		}
+	}
+	for o := range inflight.OriginsOf(frame) {
+		if g.received++; !yield(o) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,78 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+)
+
+// ErrPaused is why a partition refuses what it could do only by reading on.
+var ErrPaused = errors.New("the stage is paused; resume it first")
+
+// Barrier returns once the partition has handled all that the server had for it at the call,
+// and the server has the results. Its input need not pause.
+func (r *Runner) Barrier(ctx context.Context) error {
+	if r.Paused() {
+		return ErrPaused
+	}
+	return r.source.CatchUp(ctx)
+}
+
+// Quiesce returns once some running partitions have handled all that the server had for them and the ticks
+// that are due, with all that this causes among them, and the server has the results.
+// It needs their inputs to pause at some point, and it skips a partition that has ended.
+func Quiesce(ctx context.Context, runners ...*Runner) error {
+	runners = slices.SortedFunc(slices.Values(runners), func(a, b *Runner) int { return cmp.Compare(a.opts.Stage.Number, b.opts.Stage.Number) })
+	hops := 0
+	for _, r := range runners {
+		hops = max(hops, r.maxHops())
+	}
+	// Each pass takes everything through to the end, or back by one more hop of feedback.
+	for range 1 + hops {
+		before := activity(runners)
+		// The flushes come first, to bring the server what is on its way: the stages' greetings, and feedback.
+		for _, step := range []func(*Runner, context.Context) error{(*Runner).flush, (*Runner).barrierAndFlush} {
+			for _, r := range runners {
+				if err := step(r, ctx); err != nil && !lifecycle.Reached(r.life.Done()) {
+					return err
+				}
+			}
+		}
+		if activity(runners) == before {
+			break
+		}
+	}
+	return nil
+}
+
+func (r *Runner) flush(ctx context.Context) error { return r.sink.Flush(ctx) }
+
+func (r *Runner) barrierAndFlush(ctx context.Context) error {
+	if err := r.Barrier(ctx); err != nil {
+		return err
+	}
+	return r.flush(ctx)
+}
+
+// maxHops returns the highest hop limit of the feedback that starts here.
+func (r *Runner) maxHops() (hops int) {
+	for _, link := range r.opts.Stage.LinksOut {
+		hops = max(hops, link.MaxHops)
+	}
+	for _, out := range r.opts.Stage.Outputs {
+		hops = max(hops, out.MaxHops)
+	}
+	return hops
+}
+
+// activity returns a number that grows with each thing that some partitions take in or publish.
+func activity(runners []*Runner) (count uint64) {
+	for _, r := range runners {
+		c := r.stats.Counters()
+		count += c.In + c.Out + c.Received + r.source.Stats().Frames
+	}
+	return count
+}

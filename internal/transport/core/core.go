@@ -1,0 +1,69 @@
+// Package core is the transport of a pipeline that is not durable. A partition reads core NATS subscriptions and
+// users' streams, publishes its results on core NATS, and exchanges frames with other stages over causal channels.
+//
+// Nothing is stored, so nothing is replayed. A record that a failure cuts off becomes a dead letter, and one that
+// cannot even be that is counted as dropped. Messages that arrive faster than they are handled wait in a bounded
+// queue, beyond which they are dropped and counted. Streams and other stages are made to wait instead.
+package core
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport"
+)
+
+// warningInterval is the least time between two warnings of one kind.
+const warningInterval = 10 * time.Second
+
+// Options says which partition to connect, and how.
+type Options struct {
+	Plan  *plan.Plan
+	Stage *plan.Stage  // one of Plan.Stages
+	Index int          // which of the stage's partitions this is
+	Bus   *bus.Conn    // any number of partitions may share it; the caller closes it
+	Log   *slog.Logger // nil discards
+
+	// Incarnation is greater than that of any earlier run of this partition. Zero means the system's time.
+	Incarnation uint64
+	// AwaitLease is called before anything is published. It waits while the right to run this partition
+	// is in doubt, and fails once it is lost, which ends the run. Nil always agrees.
+	AwaitLease func(context.Context) error
+	// Now is the physical clock, in Unix nanoseconds. After moving it, quiesce the partition. Nil means the system's.
+	Now func() int64
+
+	QueuedMessages, QueuedBytes int // bound what waits for the ingress; zero means 524,288 and 128 MiB
+	WindowBytes                 int // bounds what is queued on each channel; zero leaves that to package causal
+}
+
+// New returns a transport that does nothing until its source is opened.
+func New(opts Options) transport.Transport {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	opts.Incarnation = cmp.Or(opts.Incarnation, uint64(time.Now().UnixNano()))
+	opts.QueuedMessages, opts.QueuedBytes = cmp.Or(opts.QueuedMessages, 1<<19), cmp.Or(opts.QueuedBytes, 128<<20)
+	if opts.AwaitLease == nil {
+		opts.AwaitLease = func(context.Context) error { return nil }
+	}
+	clock, dropped := hlc.New(opts.Now, opts.Plan.MaxDrift), new(atomic.Uint64)
+	links := newLinks(opts, clock, dropped)
+	in := newSource(opts, clock, links, dropped)
+	out := &sink{bus: opts.Bus, awaitLease: opts.AwaitLease, links: links}
+	return transport.Transport{Source: in, Sink: out, Recovery: &recovery{source: in, sink: out, clock: clock, log: opts.Log}}
+}
+
+// poll returns once done does. It is for waits that are rare and brief, and that nothing signals.
+func poll(ctx context.Context, done func() bool) error {
+	for !done() {
+		if err := jsapi.Sleep(ctx, time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}

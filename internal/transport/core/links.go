@@ -1,0 +1,215 @@
+package core
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport/causal"
+)
+
+// inboxSlots exceeds the frames that credit allows. Any that is dropped all the same is counted as a gap.
+const inboxSlots = 1 << 17
+
+// links joins a partition's causal endpoint to core NATS. Each partition has one inbox
+// subject, for frames, heartbeats and credit alike, and one goroutine that receives from it.
+type links struct {
+	*causal.Endpoint
+	bus        *bus.Conn
+	awaitLease func(context.Context) error
+	lease      time.Duration
+	own        string                    // this partition's inbox subject
+	subjects   map[causal.Address]string // each peer's
+	edges      []int                     // by link number, the endpoint's edge for a link that starts here
+	sends      bool                      // there is such a link
+	events     *eventLog
+	frames     atomic.Uint64 // published with records
+
+	inbox     chan *nats.Msg
+	barriers  chan chan struct{} // each is closed once the endpoint has all that the inbox held
+	receiving context.Context    // ends with the goroutine that receives
+	stop      func()             // ends that goroutine
+
+	draining     atomic.Bool
+	drainTimeout atomic.Int64 // how long a drain waits for an absent receiver, in nanoseconds; zero before a drain
+
+	// What send needs. The endpoint calls that under its lock.
+	run       context.Context
+	abort     func(error)
+	msg       nats.Msg
+	bareBytes int // the size of a message without records, as the first one is
+}
+
+// newLinks returns nil for a stage that has none.
+func newLinks(opts Options, clock *hlc.Clock, dropped *atomic.Uint64) *links {
+	s := opts.Stage
+	if len(s.LinksIn)+len(s.LinksOut) == 0 {
+		return nil
+	}
+	l := &links{
+		bus: opts.Bus, awaitLease: opts.AwaitLease, lease: opts.Plan.Lease,
+		own: names.Link(opts.Plan.Name, s.Name, opts.Index), subjects: map[causal.Address]string{},
+		edges: make([]int, len(opts.Plan.Links)), sends: len(s.LinksOut) > 0,
+		inbox: make(chan *nats.Msg, inboxSlots), barriers: make(chan chan struct{}),
+	}
+	var in, out []causal.Edge
+	for _, link := range s.LinksIn {
+		addLink(&in, link, link.From)
+	}
+	for _, link := range s.LinksOut {
+		l.edges[link.Number] = addLink(&out, link, link.To)
+	}
+	for _, edge := range slices.Concat(in, out) {
+		for i := range edge.Partitions {
+			l.subjects[causal.Address{Stage: edge.Stage, Partition: i}] = names.Link(opts.Plan.Name, edge.Stage, i)
+		}
+	}
+	l.events = newEventLog(opts.Log, l.subjects, dropped)
+	fingerprint, _ := strconv.ParseUint(opts.Plan.Version().Digest(), 16, 64) // a digest is 16 hex digits
+	l.Endpoint = causal.New(causal.Config{
+		Self: causal.Address{Stage: s.Name, Partition: opts.Index}, Incarnation: opts.Incarnation, Fingerprint: fingerprint,
+		From: in, To: out, Unordered: !s.Causal, MaxWait: s.MaxWait,
+		MaxPayload: opts.Bus.MaxPayload(), WindowBytes: opts.WindowBytes, Clock: clock, Send: l.send, Report: l.events.report,
+	})
+	return l
+}
+
+// addLink puts a link in the edge for the stage at its far end, and returns that edge's index.
+func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
+	i := slices.IndexFunc(*edges, func(e causal.Edge) bool { return e.Stage == far.Name && e.Feedback == link.Feedback })
+	if i < 0 {
+		i, *edges = len(*edges), append(*edges, causal.Edge{Stage: far.Name, Partitions: far.Partitions, Feedback: link.Feedback, Links: map[uint16]causal.Link{}})
+	}
+	(*edges)[i].Links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size, MaxHops: uint16(link.MaxHops)}
+	return i
+}
+
+// open subscribes, greets the peers and starts to receive. Call stop once the endpoint is closed.
+func (l *links) open(ctx context.Context, abort func(error)) error {
+	sub, err := l.bus.Subscribe(ctx, l.own, l.inbox)
+	if err != nil {
+		return err
+	}
+	l.run, l.abort = ctx, abort
+	l.Open()
+	receiving, cancel := context.WithCancel(ctx)
+	var receiver sync.WaitGroup
+	l.receiving, l.stop = receiving, func() {
+		cancel()
+		receiver.Wait()
+		_ = sub.Unsubscribe() // fails only if it has ended already
+	}
+	receiver.Go(l.receive)
+	return nil
+}
+
+// receive never waits for the ingress or the egress, so a slow partition does not look silent.
+func (l *links) receive() {
+	ticker := time.NewTicker(l.Period())
+	defer ticker.Stop()
+	for {
+		select {
+		case m := <-l.inbox:
+			l.Receive(m.Data)
+			l.receiveWaiting()
+		case barrier := <-l.barriers:
+			l.receiveWaiting()
+			close(barrier)
+		case <-ticker.C:
+			// Silence in an outage is no peer's fault, but a drain must be able to give up on them.
+			connected := l.bus.Connected()
+			if connected || l.draining.Load() {
+				l.Tick()
+			}
+			if !connected {
+				l.Excuse()
+			}
+		case <-l.receiving.Done():
+			return
+		}
+	}
+}
+
+func (l *links) receiveWaiting() {
+	for range len(l.inbox) {
+		l.Receive((<-l.inbox).Data)
+	}
+}
+
+// catchUp returns once the ingress has been given every frame that the inbox holds now.
+func (l *links) catchUp(ctx context.Context) error {
+	barrier := make(chan struct{})
+	select {
+	case l.barriers <- barrier:
+		<-barrier
+	case <-l.receiving.Done():
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	return poll(ctx, l.Mark())
+}
+
+// send holds records back through an outage. Heartbeats and credit are let go, since the next ones make up for them.
+func (l *links) send(to causal.Address, payload []byte) {
+	if l.bareBytes == 0 {
+		l.bareBytes = len(payload)
+	}
+	bare := len(payload) == l.bareBytes
+	if bare && !l.bus.Connected() {
+		return
+	}
+	if err := l.awaitLease(l.run); err != nil {
+		l.abort(err)
+		return
+	}
+	l.msg.Subject, l.msg.Data = l.subjects[to], payload
+	if bare {
+		_ = l.bus.Publish(oneTry, &l.msg) // the connection may have broken just now
+		return
+	}
+	_ = l.bus.Publish(l.run, &l.msg) // the receiver counts what it misses
+	l.frames.Add(1)
+}
+
+// oneTry has ended, so a publish under it does not wait for a connection.
+var oneTry = func() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
+}()
+
+// beginDrain has the records for a receiver given back once that has been absent for a lease, or for half the time that ctx allows.
+func (l *links) beginDrain(ctx context.Context) {
+	timeout := l.lease
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline)/2)
+	}
+	l.drainTimeout.Store(int64(timeout))
+	l.draining.Store(true)
+}
+
+// await returns once done is true of the endpoint or, in a drain, with the frames whose receiver stays absent.
+func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (undeliverable []causal.Frame, _ error) {
+	for !done(l.Endpoint) {
+		if timeout := time.Duration(l.drainTimeout.Load()); timeout > 0 {
+			if undeliverable = l.Reclaim(timeout); len(undeliverable) > 0 {
+				return undeliverable, nil
+			}
+		}
+		select {
+		case <-l.Writable():
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,153 @@
+package core
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/time/rate"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// arrivalSlots is how many messages the client can hand over while the ingress is not on a core,
+// or while its executor is being replaced. Fewer would spare the garbage collector, but drop sooner.
+const arrivalSlots = 1 << 18
+
+// subscriptions reads the inputs that are core NATS subjects.
+//
+// One channel for all of them is what keeps their order, but it cannot bound bytes.
+// So the ingress empties it into a queue that can, before each message and whenever
+// it waits. That needs no lock and no goroutine in between.
+type subscriptions struct {
+	bus                   *bus.Conn
+	stage                 *plan.Stage
+	index                 int
+	clock                 *hlc.Clock
+	log                   *slog.Logger
+	warnings              rate.Sometimes
+	maxMessages, maxBytes int
+
+	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
+	arrivals chan *nats.Msg
+	missed   []int // by input, the messages known to have found arrivals full
+
+	queue []transport.Message // those from head on wait
+	head  int
+	bytes int
+
+	length  atomic.Uint64 // about how many wait, for other goroutines
+	dropped *atomic.Uint64
+}
+
+func newSubscriptions(opts Options, clock *hlc.Clock, dropped *atomic.Uint64) *subscriptions {
+	inputs := len(opts.Stage.Inputs)
+	return &subscriptions{
+		bus: opts.Bus, stage: opts.Stage, index: opts.Index, clock: clock, log: opts.Log, warnings: rate.Sometimes{Interval: warningInterval},
+		maxMessages: opts.QueuedMessages, maxBytes: opts.QueuedBytes, dropped: dropped,
+		subs: make([]*nats.Subscription, inputs), arrivals: make(chan *nats.Msg, arrivalSlots*min(inputs, 1)), missed: make([]int, inputs),
+	}
+}
+
+func (s *subscriptions) open(ctx context.Context) (err error) {
+	for i, in := range s.stage.Inputs {
+		if in.Stream == "" && err == nil {
+			s.subs[i], err = s.bus.Subscribe(ctx, in.Filter(s.index), s.arrivals)
+		}
+	}
+	return err
+}
+
+func (s *subscriptions) queued() []transport.Message { return s.queue[s.head:] }
+
+func (s *subscriptions) next() (transport.Message, bool) {
+	if s.head == len(s.queue) {
+		return transport.Message{}, false
+	}
+	m := s.queue[s.head]
+	s.queue[s.head].Msg = nil
+	s.head++
+	s.bytes -= m.Msg.Size()
+	if s.head > len(s.queue)/2 { // moves no more than were taken since the last time
+		s.queue, s.head = slices.Delete(s.queue, 0, s.head), 0
+		s.length.Store(uint64(len(s.queue)))
+	}
+	return m, true
+}
+
+func (s *subscriptions) queueArrivals() {
+	if len(s.arrivals) > 0 {
+		s.enqueueAll(nil)
+	}
+}
+
+// enqueueAll queues first, unless it is nil, and then the arrivals.
+func (s *subscriptions) enqueueAll(first *nats.Msg) {
+	now, waiting, dropped := ring.Time(s.clock.Physical()), len(s.arrivals), 0
+	if first != nil && !s.enqueue(first, now) {
+		dropped++
+	}
+	for range waiting {
+		if !s.enqueue(<-s.arrivals, now) {
+			dropped++
+		}
+	}
+	s.length.Store(uint64(len(s.queued())))
+	if waiting >= arrivalSlots/2 { // true of this call or the next if the channel was ever full
+		dropped += s.newlyMissed()
+	}
+	if dropped > 0 {
+		total := s.dropped.Add(uint64(dropped))
+		s.warnings.Do(func() { s.log.Warn("dropping messages that arrive faster than they are handled", "total", total) })
+	}
+}
+
+// enqueue returns false for a message that it drops. One that is another partition's takes no room and is not missed.
+func (s *subscriptions) enqueue(m *nats.Msg, now ring.Time) bool {
+	input := slices.Index(s.subs, m.Sub)
+	if !transport.Takes(s.stage, s.index, input, m.Subject) {
+		return true
+	}
+	size := m.Size()
+	if len(s.queued()) >= s.maxMessages || s.bytes+size > s.maxBytes {
+		return false
+	}
+	s.bytes += size
+	s.queue = append(s.queue, transport.Message{Msg: m, Input: input, At: now})
+	return true
+}
+
+func (s *subscriptions) newlyMissed() (count int) {
+	for i, sub := range s.subs {
+		if total, err := sub.Dropped(); err == nil {
+			count += total - s.missed[i]
+			s.missed[i] = total
+		}
+	}
+	return count
+}
+
+// drain relies on the server's order: it answers a flush after all that it had for the subscriptions.
+// Where a step fails, the connection is gone and has nothing more to give.
+func (s *subscriptions) drain(ctx context.Context) {
+	defer s.unsubscribe()
+	if ctx.Err() != nil {
+		return
+	}
+	for _, sub := range s.subs {
+		_ = sub.Drain() // unlike Unsubscribe, it still takes what is on its way
+	}
+	_ = s.bus.Flush(ctx)
+}
+
+func (s *subscriptions) unsubscribe() {
+	for _, sub := range s.subs {
+		_ = sub.Unsubscribe() // fails only if it has ended already
+	}
+}

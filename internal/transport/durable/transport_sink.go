@@ -1,0 +1,170 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/causal"
+)
+
+// storedFrameBytes is the size at which a frame is cut, unless one record is larger.
+const storedFrameBytes = 128 << 10
+
+// commitTracker is a journal's sink. It counts the steps of the egress, discards what the steps that
+// are stored already give again, and cuts the rest into pieces that each fit one commit.
+// A piece ends only between two steps, so all copies of a result are stored together.
+type commitTracker struct {
+	journal     *Journal
+	results     []string // the filters of all that the stream stores for outputs
+	maxMessages int      // that one step can add
+
+	at, stored transport.Position
+	replaying  bool       // the open piece lies before stored
+	openBytes  int        // about those that wait in the egress's batches and in frames
+	clock      *hlc.Clock // the one that stamps outputs
+
+	frames [][]pendingFrame // by stage and partition; nil where no link leads
+	open   []*pendingFrame
+	cause  hlc.Stamp // ≥ the stamp of every record in a frame
+}
+
+// pendingFrame gathers the records for one partition.
+type pendingFrame struct {
+	causal.Parcel
+	subject, wiring string
+}
+
+func newCommitTracker(j *Journal, p *plan.Plan, stage *plan.Stage) *commitTracker {
+	t := &commitTracker{journal: j, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
+	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
+	// The end of an origin adds its dead letter and those of its message's overflow.
+	for _, routes := range stage.Routes {
+		t.maxMessages = max(t.maxMessages, 4*len(routes))
+	}
+	t.maxMessages += 3 + 3*len(stage.LinksOut)
+	for _, link := range stage.LinksOut {
+		to := link.To
+		t.frames[to.Number] = make([]pendingFrame, to.Partitions)
+		for i := range to.Partitions {
+			t.frames[to.Number][i] = pendingFrame{subject: names.Frame(p.Name, to.Name, i), wiring: to.Wiring}
+		}
+	}
+	return t
+}
+
+// resume finds no frame open: an executor stops between two cuts only while the egress waits for it.
+func (t *commitTracker) resume(start *transport.Start) {
+	t.at, t.stored, t.clock, t.cause = transport.Position{Seq: start.Seq}, start.Stored, start.Outputs, 0
+	t.replaying = t.at.Before(t.stored)
+}
+
+// positionOf returns where the origin that comes next begins, given its ID.
+func (t *commitTracker) positionOf(next transport.RecordID) transport.Position {
+	if t.at.Seq != next.Seq-1 {
+		return transport.Position{Seq: next.Seq - 1}
+	}
+	return t.at
+}
+
+// hasStored reports whether some step of the origin that comes next is stored already.
+func (t *commitTracker) hasStored(next transport.RecordID) bool {
+	return t.positionOf(next).Before(t.stored)
+}
+
+func (t *commitTracker) Begin(id transport.RecordID) bool {
+	t.at = t.positionOf(id)
+	return t.at.Seq >= t.stored.Seq
+}
+
+func (t *commitTracker) Step(ctx context.Context, openBatches, bytes int, cut func(context.Context)) {
+	if t.replaying && !t.at.Before(t.stored) || !t.journal.Fits(openBatches+len(t.open)+t.maxMessages, t.openBytes) {
+		cut(ctx)
+	}
+	t.at.Steps++
+	t.openBytes += bytes
+}
+
+func (t *commitTracker) Cut(ctx context.Context) error {
+	for _, f := range t.open {
+		if err := t.publishFrame(ctx, f); err != nil {
+			return err
+		}
+	}
+	if t.open, t.openBytes = t.open[:0], 0; t.replaying {
+		t.replaying = t.at.Before(t.stored)
+		return nil
+	}
+	return t.journal.Cut(ctx, t.at, uint64(t.clock.Last()))
+}
+
+func (t *commitTracker) Replaying() bool { return t.replaying }
+
+// Publish refuses in a replay what it refused before, since that made a dead letter which may not be stored yet.
+func (t *commitTracker) Publish(ctx context.Context, m *nats.Msg) error {
+	switch {
+	case !t.replaying:
+		return t.journal.Publish(ctx, m)
+	case header.MessageBytes(m) > t.MaxPayload():
+		return nats.ErrMaxPayload
+	}
+	return nil
+}
+
+func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
+	limit := t.MaxPayload()
+	if size := new(causal.Parcel).SizeWith(r); size > limit {
+		return fmt.Errorf("%w: it needs %d bytes, of %d", causal.ErrTooLarge, size, limit)
+	}
+	if link.Feedback {
+		if int(r.Hops) >= link.MaxHops {
+			return fmt.Errorf("%w, which is %d", causal.ErrHopLimit, link.MaxHops)
+		}
+		r.Hops++
+	}
+	f := &t.frames[link.To.Number][link.To.PartitionOf(r.Key)]
+	if f.Empty() {
+		t.open = append(t.open, f)
+	} else if f.SizeWith(r) > min(limit, storedFrameBytes) {
+		if err := t.publishFrame(ctx, f); err != nil {
+			return err
+		}
+	}
+	f.Add(r)
+	t.cause = max(t.cause, cause)
+	return nil
+}
+
+func (t *commitTracker) publishFrame(ctx context.Context, f *pendingFrame) error {
+	m := nats.Msg{Subject: f.subject, Data: f.Seal(f.wiring, t.clock.FollowAt(0, t.cause))}
+	err := t.Publish(ctx, &m)
+	if errors.Is(err, nats.ErrMaxPayload) { // a server with a lower one has taken over
+		return fmt.Errorf("cannot store a frame: its %d bytes do not fit the server's max_payload of %d; start the worker again", len(m.Data), t.MaxPayload())
+	}
+	return err
+}
+
+// CheckSubject refuses a subject that the stream would not take. Only a key from an earlier version of the pipeline can make one.
+func (t *commitTracker) CheckSubject(subject []byte) error {
+	if slices.ContainsFunc(t.results, func(filter string) bool { return plan.Matches(filter, nocopy.String(subject)) }) {
+		return nil
+	}
+	return fmt.Errorf("the pipeline's stream does not store the subject %.80q", subject)
+}
+
+func (t *commitTracker) MaxPayload() int                 { return t.journal.MaxPayload() }
+func (t *commitTracker) Flush(ctx context.Context) error { return t.journal.Flush(ctx) }
+
+// The log takes frames whether or not their receiver runs, so only Cut ever waits.
+func (*commitTracker) AwaitRoom(context.Context) ([]causal.Frame, error)     { return nil, nil }
+func (*commitTracker) AwaitDelivery(context.Context) ([]causal.Frame, error) { return nil, nil }
+func (*commitTracker) BeginDrain(context.Context)                            {}
