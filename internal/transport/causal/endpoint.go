@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/hlc"
@@ -101,8 +102,8 @@ type Endpoint struct {
 	finishing bool      // nothing more will be flushed
 	closed    bool
 
-	blockedSince int64         // when Next first found frames of which none could go; zero if it has released one since
-	waited       time.Duration // the total for Waited
+	blockedSince int64        // when Next first found frames of which none could go; zero if it has released one since
+	waited       atomic.Int64 // the total for Waited, in nanoseconds
 }
 
 type channelID struct {

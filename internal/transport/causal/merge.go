@@ -29,7 +29,8 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 		return Frame{}, false
 	}
 	if e.blockedSince != 0 {
-		e.waited, e.blockedSince = e.waited+time.Duration(max(e.config.Clock.Physical()-e.blockedSince, 0)), 0
+		e.waited.Add(max(e.config.Clock.Physical()-e.blockedSince, 0))
+		e.blockedSince = 0
 	}
 	f = c.take()
 	if c.ordered {
@@ -50,11 +51,8 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 }
 
 // Waited returns the total time in which frames were queued, and the merge could release none.
-func (e *Endpoint) Waited() time.Duration {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.waited
-}
+// It takes no lock, so it answers while Send is blocked.
+func (e *Endpoint) Waited() time.Duration { return time.Duration(e.waited.Load()) }
 
 // Mark returns a function that reports whether all the frames that are queued now have been released.
 func (e *Endpoint) Mark() (released func() bool) {
