@@ -67,7 +67,7 @@ func (cp *checkpointer) periodic(ctx context.Context) error {
 		return err
 	}
 	defer cp.advancing.unlock()
-	c := cp.commits.latest()
+	c := cp.commits.latestCommit()
 	if c.Stopped {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (cp *checkpointer) periodic(ctx context.Context) error {
 
 // advanceIdle moves the base of a partition that has read nothing since, past the messages of other partitions.
 func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error {
-	info, err := cp.losses.check(ctx, cp.commits.latest())
+	info, err := cp.losses.check(ctx, cp.commits.latestCommit())
 	if err != nil || !c.Clean() {
 		return err
 	}
@@ -122,7 +122,7 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 		if failed != nil {
 			continue // the executor is being replaced
 		}
-		base, err := cp.reader.noMatchUntil(ctx, cp.filters, max(state.Seq, cp.commits.latest().Base), max(stop, cp.commits.lastCut().Seq))
+		base, err := cp.reader.noMatchUntil(ctx, cp.filters, max(state.Seq, cp.commits.latestCommit().Base), max(stop, cp.commits.lastCut().Seq))
 		if err != nil {
 			return err
 		}
@@ -138,7 +138,7 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 // advance commits a new base, with a new snapshot if state is ahead of the old base.
 // The partition must have no entry between the later of those two and the new base.
 func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint, base uint64, stopped bool) (err error) {
-	c := cp.commits.latest()
+	c := cp.commits.latestCommit()
 	ref, save := c.Snapshot, state.Seq > c.Base
 	if stopped && !save && ref != nil { // this is the last chance to make up for a snapshot that was removed
 		found, err := cp.snapshots.objects.Has(ctx, *ref)
@@ -149,7 +149,7 @@ func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint,
 			return err
 		}
 	}
-	if _, err := cp.losses.check(ctx, cp.commits.latest()); err != nil {
+	if _, err := cp.losses.check(ctx, cp.commits.latestCommit()); err != nil {
 		return err
 	}
 	if err := cp.baseInUse.lock(ctx); err != nil {
@@ -164,7 +164,7 @@ func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint,
 		return err
 	}
 	if cp.advancedAt = time.Now(); save {
-		cp.snapshots.prune(ctx, cp.commits.latest())
+		cp.snapshots.prune(ctx, cp.commits.latestCommit())
 	}
 	return nil
 }

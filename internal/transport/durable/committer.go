@@ -129,8 +129,8 @@ func (c *committer) broadcast() {
 	}
 }
 
-// latest returns the last commit that was stored.
-func (c *committer) latest() *storedCommit {
+// latestCommit returns the last commit that was stored.
+func (c *committer) latestCommit() *storedCommit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return new(c.stored)

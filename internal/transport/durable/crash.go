@@ -44,7 +44,7 @@ func (t *crashTracker) RecordCrash(ctx context.Context, held []transport.RecordI
 	switch {
 	case stored:
 		return fmt.Errorf("the executor fails on message %d of the log, whose results are stored already, so it cannot be skipped; run the code and backend that made them: %w", t.suspect.Seq, cause)
-	case len(t.commits.latest().Skipped) >= maxSkips:
+	case len(t.commits.latestCommit().Skipped) >= maxSkips:
 		return fmt.Errorf("%d inputs in a row have each killed the executor; mend the kernel, and run with --accept-replay: %w", maxSkips, cause)
 	}
 	t.log.Error("skipping an input that kills the executor; it becomes a dead letter", "seq", t.suspect.Seq, "origin", t.suspect.Index)

@@ -85,9 +85,9 @@ func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
 	err := runner.Run(j.life)
 	j.halt(errEnded)
 	parts.Wait()
-	j.entryReader.close()
+	j.stopReading()
 	// A worker that was frozen must not take its successor's trimming for a loss.
-	if ours := j.latest(); errors.Is(err, ErrLoss) {
+	if ours := j.latestCommit(); errors.Is(err, ErrLoss) {
 		if newer := j.store.reader.newerCommit(ctx, ours); newer != nil && newer.Owner != ours.Owner {
 			return ErrSuperseded
 		}
@@ -97,7 +97,7 @@ func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
 
 // Resume waits until all that was cut is stored, loads the latest snapshot, and starts reading at its base.
 func (j *Journal) Resume(ctx context.Context) (r transport.Resumption, _ error) {
-	j.entryReader.close()
+	j.stopReading()
 	j.piece.reset()
 	if err := j.checkpoints.baseInUse.lock(ctx); err != nil {
 		return r, err
@@ -106,7 +106,7 @@ func (j *Journal) Resume(ctx context.Context) (r transport.Resumption, _ error) 
 	if err := j.Flush(ctx); err != nil {
 		return r, err
 	}
-	c := j.latest()
+	c := j.latestCommit()
 	state, err := j.restore(ctx, c)
 	if err != nil {
 		return r, err
@@ -124,7 +124,7 @@ func (j *Journal) Resume(ctx context.Context) (r transport.Resumption, _ error) 
 	return transport.Resumption{
 		Checkpoint: transport.Checkpoint(state), Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped,
 		FirstSuspect: j.firstSuspect, LastSuspect: j.lastSuspect, Routes: j.store.routing.routes[c.Stage],
-	}, j.entryReader.start(ctx, c.Base, j.halt)
+	}, j.startReading(ctx, c.Base, j.halt)
 }
 
 // restore returns the state in a commit's snapshot. If that is lost and the loss is accepted, it takes the snapshot out of the commit.

@@ -21,7 +21,7 @@ type entryReader struct {
 	stop    *stopSequence
 	ready   chan struct{}
 
-	consumer *streamreader.Tail // nil until start
+	consumer *streamreader.Tail // nil until startReading
 	endRelay func()             // ends the goroutine that passes the consumer's signals on to ready
 	taken    []streamreader.Message
 
@@ -31,8 +31,8 @@ type entryReader struct {
 	lag       atomic.Uint64
 }
 
-// start reads the entries after a sequence. If reading fails later, fail is called.
-func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) error {
+// startReading reads the entries after a sequence. If reading fails later, fail is called.
+func (r *entryReader) startReading(ctx context.Context, after uint64, fail func(error)) error {
 	options := r.options
 	options.From = after + 1
 	consumer, err := streamreader.Follow(ctx, r.conn, options)
@@ -57,8 +57,8 @@ func (r *entryReader) start(ctx context.Context, after uint64, fail func(error))
 	return nil
 }
 
-// close ends the reading, if it was started.
-func (r *entryReader) close() {
+// stopReading ends the reading, if it was started.
+func (r *entryReader) stopReading() {
 	if r.consumer != nil {
 		r.endRelay()
 		r.consumer.Close()
