@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func running(process int) bool {
@@ -112,10 +114,10 @@ func TestACallerWhoLeavesCostsNothing(t *testing.T) {
 	// The executor is stopped, so neither the call that has started nor the one behind it can end first.
 	succeed(t, syscall.Kill(a.Context().Process, syscall.SIGSTOP))
 	succeed(t, probe.Launch(ctx, probing(buffer, 0, 0)))
-	eventually(t, "one call starts", queued(0))
+	eventually.True(t, "one call starts", queued(0))
 	left := make(chan error)
 	go func() { left <- failure(probe.Run(ctx, probing(gpu.Output(out), 0, 0))) }()
-	eventually(t, "one call waits", queued(1))
+	eventually.True(t, "one call waits", queued(1))
 	leave()
 	expectIs(t, <-left, context.Canceled)
 	succeed(t, syscall.Kill(a.Context().Process, syscall.SIGCONT))
@@ -134,12 +136,13 @@ func TestAHungExecutorDiesWithItsOwner(t *testing.T) {
 		a := openOn(t, name, gpu.Options{})
 		hang(t, a, compiled(t, a, "probe"))
 		fmt.Println(a.Context().Process)
-		time.Sleep(time.Minute)
+		_, _ = io.Copy(io.Discard, os.Stdin) // until it is killed, or its parent has gone
 		return
 	}
 	name := device(t)
 	owner := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	owner.Env = append(os.Environ(), "OWN_DEVICE="+name, "TMPDIR="+t.TempDir())
+	must(owner.StdinPipe())
 	output := bufio.NewReader(must(owner.StdoutPipe()))
 	succeed(t, owner.Start())
 	var executor int
@@ -147,5 +150,5 @@ func TestAHungExecutorDiesWithItsOwner(t *testing.T) {
 	_ = owner.Process.Kill()
 	_ = owner.Wait() // it reports the kill
 	succeed(t, err)
-	eventually(t, "the executor ends", func() bool { return !running(executor) })
+	eventually.True(t, "the executor ends", func() bool { return !running(executor) })
 }

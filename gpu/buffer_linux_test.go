@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestBuffersAreCopiedAndCounted(t *testing.T) {
@@ -52,6 +53,7 @@ func TestBuffersRefuseWhatCannotWork(t *testing.T) {
 }
 
 func TestTheMemoryLimitTakesBackThePool(t *testing.T) {
+	conformance.SkipIfShort(t)
 	ctx, a := t.Context(), openOn(t, device(t), gpu.Options{MemoryLimit: 1000})
 	scale, values := compiled(t, a, scaleFloats), make([]float32, 120)
 	succeed(t, failure(scale.Run(ctx, scaling(values, values, 1)))) // the second has no room to be rounded up

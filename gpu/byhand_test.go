@@ -23,7 +23,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// This file needs no CUDA toolkit, so that the GPU check can carry it to a card.
+// This file has no cuda build tag, so that the GPU check can run it on a real GPU.
 
 var (
 	//go:embed testdata/byhand/energy.go
@@ -90,7 +90,7 @@ func checkHandWritten(t *testing.T) {
 	}
 }
 
-func needCard(t *testing.T) {
+func needGPU(t *testing.T) {
 	t.Helper()
 	if !slices.Contains(conformance.Names(), "cuda") {
 		t.Skip("cuda is not among the backends to test")
@@ -98,7 +98,7 @@ func needCard(t *testing.T) {
 }
 
 func TestHandWrittenHandlersAgreeWithGoOnACard(t *testing.T) {
-	needCard(t)
+	needGPU(t)
 	checkHandWritten(t)
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestADefinitionIsValidatedBeforeAnyCompilerRuns(t *testing.T) {
@@ -46,6 +47,7 @@ func refusal(t *testing.T, a *gpu.Accelerator, body string) *gpu.CompileError {
 }
 
 func TestARefusalCarriesTheCompilersLog(t *testing.T) {
+	conformance.SkipIfShort(t)
 	a := accelerator(t)
 	err := refusal(t, a, "*p = undeclared;")
 	expectError(t, err, "function mine does not compile with "+a.Device().Compiler)
@@ -55,6 +57,7 @@ func TestARefusalCarriesTheCompilersLog(t *testing.T) {
 }
 
 func TestAnEntryPointThatNamesNoOneFunctionIsExplained(t *testing.T) {
+	conformance.SkipIfShort(t)
 	a := accelerator(t)
 	for _, entry := range []string{"ops::scale", "scale<float>"} {
 		expectError(t, failure(a.Compile(t.Context(), definition(entry), gpu.CompileOptions{})), "with its namespaces and template arguments")
@@ -62,6 +65,7 @@ func TestAnEntryPointThatNamesNoOneFunctionIsExplained(t *testing.T) {
 }
 
 func TestTheCPURefusesByNameWhatItCannotRun(t *testing.T) {
+	conformance.SkipIfShort(t)
 	onlyTheCPU(t)
 	err := refusal(t, accelerator(t), `// __ballot_sync in a comment does no harm
 		#ifdef __CUDA_ARCH__
@@ -74,6 +78,7 @@ func TestTheCPURefusesByNameWhatItCannotRun(t *testing.T) {
 }
 
 func TestTheCacheIsKeyedBySourceAndOptions(t *testing.T) {
+	conformance.SkipIfShort(t)
 	name, dir := device(t), t.TempDir()
 	cache := must(gpu.NewCache(gpu.CacheOptions{Dir: dir}))
 	a := openOn(t, name, gpu.Options{Cache: cache})
@@ -111,6 +116,7 @@ func TestTheCacheIsKeyedBySourceAndOptions(t *testing.T) {
 }
 
 func TestACacheThatIsOffAlwaysCompiles(t *testing.T) {
+	conformance.SkipIfShort(t)
 	name := device(t)
 	t.Setenv("RINGBUS_CACHE_DIR", t.TempDir())
 	t.Setenv("RINGBUS_CACHE", "off")
@@ -126,6 +132,7 @@ func TestACacheThatIsOffAlwaysCompiles(t *testing.T) {
 }
 
 func TestTheOptimisationLevelReachesTheCompiler(t *testing.T) {
+	conformance.SkipIfShort(t)
 	onlyTheCPU(t)
 	f := must(accelerator(t).Compile(t.Context(), gpu.Definition{Entry: "f", Source: `#warning noted
 		__global__ void f(bool* optimised) {

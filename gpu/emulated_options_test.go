@@ -20,6 +20,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func TestTheEmulatorRecovers(t *testing.T) {
@@ -63,9 +64,9 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 	g.Kernels[2].Options, g.Kernels[2].MaxBatch = lang.Options{Mode: lang.Event, MaxIterations: 2}, 20
 
 	var began time.Time
-	twin, _ := conformance.Start(t, goexec.Backend{}, g)
-	must(conformance.Drive(twin, g, inputs[:100], 0))
-	half := must(twin.Save(t.Context()))
+	reference, _ := conformance.Start(t, goexec.Backend{}, g)
+	must(conformance.Drive(reference, g, inputs[:100], 0))
+	half := must(reference.Save(t.Context()))
 	var outputs [2][]conformance.Output
 	var states [2][]executor.KernelState
 	var p *executor.Instance
@@ -87,22 +88,30 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 	}
 }
 
-func TestAKernelInEventModeLeavesTheCardWithItsHelpers(t *testing.T) {
+// awaitVacant returns the emulator's calls up to the point where no grid is left on the device.
+func awaitVacant(t *testing.T, calls func() []string) (seen []string) {
+	t.Helper()
+	eventually.True(t, "the device is vacant", func() bool {
+		seen = append(seen, calls()...)
+		return len(seen) > 0 && seen[len(seen)-1] == "vacant"
+	})
+	return seen
+}
+
+func TestAKernelInEventModeLeavesTheDeviceWithItsHelpers(t *testing.T) {
 	emulate(t, map[string]int{"vacancies": 1})
 	calls := logCalls(t, `role=[23]|vacant`)
-	jobs := weighings(t, 1)
-	jobs[0].Graph.Kernels[0].Options.Mode = lang.Event
-	site := open(t, cuda.Backend{}, jobs)
-	n := moveIn(t, site, jobs[0].Graph)
+	stages := weighStages(t, 1)
+	stages[0].Graph.Kernels[0].Options.Mode = lang.Event
+	session := open(t, cuda.Backend{}, stages)
+	n := startChecked(t, session, stages[0].Graph)
 	var seen []string
 	for bursts := 0; bursts < 3 || !slices.Contains(seen, "role=3"); bursts++ {
 		launches := n.tested.Stats().Kernels[0].Launches
 		if !n.agrees(t) || bursts > 1000 {
 			t.Fatalf("after %d bursts the calls are %v", bursts, seen)
 		}
-		for seen = append(seen, calls()...); seen[len(seen)-1] != "vacant"; seen = append(seen, calls()...) {
-			time.Sleep(time.Millisecond)
-		}
+		seen = append(seen, awaitVacant(t, calls)...)
 		if bursts > 0 && n.tested.Stats().Kernels[0].Launches == launches {
 			t.Error("a burst was answered with no launch")
 		}
@@ -110,25 +119,21 @@ func TestAKernelInEventModeLeavesTheCardWithItsHelpers(t *testing.T) {
 }
 
 func TestHelpersMakeWayForAKernelInEventMode(t *testing.T) {
-	emulate(t, nil)
-	helpers := logCalls(t, `role=3`)
-	jobs := weighings(t, 1)
-	g := jobs[0].Graph
+	emulate(t, map[string]int{"vacancies": 1})
+	calls := logCalls(t, `role=[23]|vacant`)
+	stages := weighStages(t, 1)
+	g := stages[0].Graph
 	g.Kernels[0].Options.Mode, g.Kernels[0].Def.Threads = lang.Event, 1024 // it needs one of the two multiprocessors to itself
 	g.Code = must(cppgen.Graph(g))
-	site := open(t, cuda.Backend{}, jobs)
-	n := moveIn(t, site, g)
-	// Once it is away, the other stage's blocks are spread over both.
-	for tries := range 20 {
-		time.Sleep(50 * time.Millisecond << min(tries, 4))
-		other := moveIn(t, site, jobs[1].Graph)
-		other.agrees(t)
-		helpers()
-		if n.agrees(t); len(helpers()) > 0 {
-			other.agrees(t)
-			return
-		}
-		other.stop()
+	session := open(t, cuda.Backend{}, stages)
+	n := startChecked(t, session, g)
+	// Once it has left, the other stage's blocks are spread over both.
+	awaitVacant(t, calls)
+	other := startChecked(t, session, stages[1].Graph)
+	other.agrees(t)
+	calls()
+	if n.agrees(t); !slices.Contains(calls(), "role=3") {
+		t.Error("the helpers were never recalled and launched again")
 	}
-	t.Error("the helpers were never recalled and launched again")
+	other.agrees(t)
 }

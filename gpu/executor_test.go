@@ -5,13 +5,12 @@ package gpu_test
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -19,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func TestEmulatedKernelsAgreeWithGo(t *testing.T) {
@@ -35,7 +35,7 @@ func TestEmulatedKernelsAgreeWithGo(t *testing.T) {
 			if difference := conformance.Differ(want, conformance.Run(t, cuda.Backend{}, chain(t), inputs)); difference != "" {
 				t.Error(difference)
 			}
-			// Leads, and then helpers in the five places of eight that are left.
+			// Lead blocks, and then helpers in the room for five blocks of eight that is left.
 			wantLaunches := fmt.Sprintf(`ringbus_kernel_0 role=1 1x256 scratch=none
 ringbus_kernel_1 role=2 1x256 scratch=%[1]s
 ringbus_kernel_2 role=2 1x64 scratch=%[1]s
@@ -93,12 +93,13 @@ func TestTheExecutorDiesWithItsWorker(t *testing.T) {
 	if os.Getenv("BE_A_WORKER") != "" {
 		conformance.Start(t, cuda.Backend{}, chain(t))
 		fmt.Println("running")
-		time.Sleep(time.Minute)
+		_, _ = io.Copy(io.Discard, os.Stdin) // until it is killed, or its parent has gone
 		return
 	}
 	emulate(t, nil)
 	worker := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 	worker.Env = append(os.Environ(), "BE_A_WORKER=1", "TMPDIR="+t.TempDir())
+	must(worker.StdinPipe())
 	output := bufio.NewReader(must(worker.StdoutPipe()))
 	if err := worker.Start(); err != nil {
 		t.Fatal(err)
@@ -109,11 +110,6 @@ func TestTheExecutorDiesWithItsWorker(t *testing.T) {
 	if line != "running\n" {
 		t.Fatalf("the worker said %q", line)
 	}
-	stat := "/proc/" + string(must(os.ReadFile(filepath.Join(work, "pid")))) + "/stat"
-	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if state, err := os.ReadFile(stat); err != nil || strings.Contains(string(state), ") Z ") {
-			return
-		}
-	}
-	t.Error("the executor outlived its worker")
+	pid := must(strconv.Atoi(string(must(os.ReadFile(filepath.Join(work, "pid"))))))
+	eventually.True(t, "the executor ends", func() bool { return !running(pid) })
 }

@@ -51,11 +51,11 @@ func expectError(t *testing.T, err error, want string) {
 	}
 }
 
-// tableBytes is the cells and norms of the three tables of weighings.
+// tableBytes is the cells and norms of the three tables of weighStages.
 const tableBytes = 2 * 8 * (16 + 32 + 48)
 
-// weighings returns two stages that have one table in common, each in another field.
-func weighings(t *testing.T, copies int) []executor.Stage {
+// weighStages returns two stages that have one table in common, each in another field.
+func weighStages(t *testing.T, copies int) []executor.Stage {
 	t.Helper()
 	column := func(rows int) *table.Table {
 		values := make([]float64, rows)
@@ -65,7 +65,7 @@ func weighings(t *testing.T, copies int) []executor.Stage {
 		cells := unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 8*rows)
 		return &table.Table{Elem: schema.Float64, Rows: rows, Cols: 1, Cells: cells, Norms: values}
 	}
-	job := func(name string, tables ...*table.Table) executor.Stage {
+	stage := func(name string, tables ...*table.Table) executor.Stage {
 		g, file := &executor.Graph{}, must(lang.Load("teams.go", teamsSource))
 		k := conformance.AddWithSources(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
 		k.MaxKeys, k.Tables = 100, tables
@@ -73,5 +73,5 @@ func weighings(t *testing.T, copies int) []executor.Stage {
 		return executor.Stage{Name: name, Graph: g, Copies: copies}
 	}
 	common := column(32)
-	return []executor.Stage{job("first", column(16), common), job("second", common, column(48))}
+	return []executor.Stage{stage("first", column(16), common), stage("second", common, column(48))}
 }

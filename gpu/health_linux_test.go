@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func TestHealthAndMetricsAnswerWhileAFunctionHangs(t *testing.T) {
@@ -49,5 +50,5 @@ func TestTheCPUsUtilisationNeedsTwoReadings(t *testing.T) {
 	m := must(gpu.NewMonitor("cpu"))
 	defer m.Close()
 	expectEqual(t, m.Health(t.Context()).Readings.Utilization, nil)
-	eventually(t, "there is a figure", func() bool { return m.Health(t.Context()).Readings.Utilization != nil })
+	eventually.True(t, "there is a figure", func() bool { return m.Health(t.Context()).Readings.Utilization != nil })
 }

@@ -30,15 +30,15 @@ func logCalls(t *testing.T, pattern string) func() []string {
 func TestStagesAndPartitionsShareADevice(t *testing.T) {
 	emulate(t, map[string]int{"processors": 3, "shared": 3 << 10})
 	uploads := logCalls(t, `upload \d+`)
-	jobs := append(weighings(t, 2), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1})
-	site := open(t, cuda.Backend{}, jobs)
-	comeAndGo(t, site, jobs)
+	stages := append(weighStages(t, 2), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1})
+	session := open(t, cuda.Backend{}, stages)
+	restartUnderLoad(t, session, stages)
 	if got, want := uploads(), []string{fmt.Sprint("upload ", tableBytes)}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	_, err := site.Start(t.Context(), jobs[0].Graph)
+	_, err := session.Start(t.Context(), stages[0].Graph)
 	expectError(t, err, "GPU 0 was prepared for 2 partitions of the stage, and they all run")
-	_, err = site.Start(t.Context(), chain(t))
+	_, err = session.Start(t.Context(), chain(t))
 	expectError(t, err, "not opened for these kernels")
 }
 
@@ -51,14 +51,14 @@ func TestHelpersFillTheDeviceAndMakeWay(t *testing.T) {
 			t.Errorf("helpers were launched in grids of %q, want %q", got, want)
 		}
 	}
-	jobs := weighings(t, 1)
-	site := open(t, cuda.Backend{}, jobs)
-	first := moveIn(t, site, jobs[0].Graph)
+	stages := weighStages(t, 1)
+	session := open(t, cuda.Backend{}, stages)
+	first := startChecked(t, session, stages[0].Graph)
 	expect("7")
-	second := moveIn(t, site, jobs[1].Graph)
+	second := startChecked(t, session, stages[1].Graph)
 	expect("3 3")
 	first.stop()
-	first = moveIn(t, site, jobs[0].Graph)
+	first = startChecked(t, session, stages[0].Graph)
 	expect("7 3 3")
 	first.agrees(t)
 	second.agrees(t)
@@ -71,9 +71,9 @@ func TestOpenRefusesMoreThanTheDeviceHolds(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			emulate(t, settings)
-			_, err := cuda.Backend{}.Open(t.Context(), weighings(t, 3))
+			_, err := cuda.Backend{}.Open(t.Context(), weighStages(t, 3))
 			expectError(t, err, want)
-			open(t, cuda.Backend{}, weighings(t, 1))
+			open(t, cuda.Backend{}, weighStages(t, 1))
 		})
 	}
 }
@@ -82,11 +82,11 @@ func TestADeviceFaultEndsEveryPartitionWithItsName(t *testing.T) {
 	emulate(t, nil)
 	fault := filepath.Join(t.TempDir(), "fault")
 	t.Setenv("EMULATOR_FAULT", fault)
-	jobs := weighings(t, 2)
-	site := must(cuda.Backend{}.Open(t.Context(), jobs))
+	stages := weighStages(t, 2)
+	session := must(cuda.Backend{}.Open(t.Context(), stages))
 	var partitions []*executor.Instance
-	for _, job := range jobs {
-		partitions = append(partitions, must(site.Start(t.Context(), job.Graph)))
+	for _, stage := range stages {
+		partitions = append(partitions, must(session.Start(t.Context(), stage.Graph)))
 	}
 	if err := os.WriteFile(fault, nil, 0o600); err != nil {
 		t.Fatal(err)
@@ -96,7 +96,7 @@ func TestADeviceFaultEndsEveryPartitionWithItsName(t *testing.T) {
 		_, _, err := p.Outlet.Take()
 		errs = append(errs, err, p.Close())
 	}
-	for _, err := range append(errs, site.Close()) {
+	for _, err := range append(errs, session.Close()) {
 		expectError(t, err, "a kernel faulted on the CPU emulator: CUDA_ERROR_ILLEGAL_ADDRESS")
 	}
 }

@@ -15,23 +15,23 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// This file needs no CUDA toolkit, so that the GPU check can carry it to a card.
+// This file has no cuda build tag, so that the GPU check can run it on a real GPU.
 
 //go:embed testdata/teams/wrecker.cu
 var wreckerCUDA string
 
 const illegalAddress, endlessLoop = -1, -2
 
-// wreck sends a value to one of two partitions at a site, and has end see it out. It checks
-// that the other ends with the cause, and that the site then starts two that work.
-func wreck(t *testing.T, value float64, cause string, end func(*executor.Instance)) {
+// breakDevice sends a fatal value to one of two instances of a session, and calls end to wait for the failure. It checks
+// that the other instance ends with the cause, and that the session then starts two that work.
+func breakDevice(t *testing.T, value float64, cause string, end func(*executor.Instance)) {
 	t.Helper()
 	g := &executor.Graph{}
 	k := conformance.AddWithSources(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 100, "wrecker.cu", wreckerCUDA
 	g.Code = must(cppgen.Graph(g))
-	site := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, Copies: 2}})
-	victim, bystander := must(site.Start(t.Context(), g)), must(site.Start(t.Context(), g))
+	session := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, Copies: 2}})
+	victim, bystander := must(session.Start(t.Context(), g)), must(session.Start(t.Context(), g))
 	must(answers(victim, 100))
 
 	key := ring.TextOf("poison")
@@ -41,7 +41,7 @@ func wreck(t *testing.T, value float64, cause string, end func(*executor.Instanc
 	end(victim)
 	_ = victim.Close() // it has the cause only if the child has ended by now
 	began := time.Now()
-	moveIn(t, site, g).agrees(t)
+	startChecked(t, session, g).agrees(t)
 	t.Logf("answers resumed %v after the close", time.Since(began))
 
 	_, _, err := bystander.Outlet.Take()
@@ -49,12 +49,12 @@ func wreck(t *testing.T, value float64, cause string, end func(*executor.Instanc
 	_, err = bystander.Save(t.Context())
 	expectError(t, err, cause)
 	expectError(t, bystander.Close(), cause)
-	moveIn(t, site, g).agrees(t)
+	startChecked(t, session, g).agrees(t)
 }
 
 func checkIllegalAddress(t *testing.T) {
 	t.Helper()
-	wreck(t, illegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS", func(p *executor.Instance) {
+	breakDevice(t, illegalAddress, "CUDA_ERROR_ILLEGAL_ADDRESS", func(p *executor.Instance) {
 		_, _, err := p.Outlet.Take()
 		expectError(t, err, "CUDA_ERROR_ILLEGAL_ADDRESS")
 	})
@@ -62,7 +62,7 @@ func checkIllegalAddress(t *testing.T) {
 
 func checkEndlessLoop(t *testing.T) {
 	t.Helper()
-	wreck(t, endlessLoop, "stage main: the cuda executor was killed, because kernel solo hung", func(p *executor.Instance) {
+	breakDevice(t, endlessLoop, "stage main: the cuda executor was killed, because kernel solo hung", func(p *executor.Instance) {
 		// As a watchdog would, it waits for progress to stand still.
 		for progress := uint64(0); progress != p.Progress(); time.Sleep(time.Second) {
 			progress = p.Progress()
@@ -75,11 +75,11 @@ func checkEndlessLoop(t *testing.T) {
 }
 
 func TestACardRecoversFromAnIllegalAddress(t *testing.T) {
-	needCard(t)
+	needGPU(t)
 	checkIllegalAddress(t)
 }
 
 func TestACardRecoversFromAnEndlessLoop(t *testing.T) {
-	needCard(t)
+	needGPU(t)
 	checkEndlessLoop(t)
 }

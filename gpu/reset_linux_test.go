@@ -13,6 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/ringbus/ringbus/gpu"
+	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 func expectReset(t *testing.T, a *gpu.Accelerator, options gpu.ResetOptions, want gpu.ResetResult) {
@@ -78,7 +80,7 @@ func TestACrashOrAnEndlessLoopEndsOnlyTheExecutor(t *testing.T) {
 func TestAnExecutorThatIsKilledWhileIdleIsReplaced(t *testing.T) {
 	a := accelerator(t)
 	succeed(t, syscall.Kill(a.Context().Process, syscall.SIGKILL))
-	eventually(t, "it is missed", func() bool { return !a.Available() })
+	eventually.True(t, "it is missed", func() bool { return !a.Available() })
 	expectError(t, a.Synchronize(t.Context()), "killed")
 	expectReset(t, a, gpu.ResetOptions{Level: gpu.HardReset}, gpu.ResetResult{Level: gpu.FullReset})
 	succeed(t, a.Synchronize(t.Context()))
@@ -115,10 +117,10 @@ func TestCancellingSparesAFunctionThatEndsInTime(t *testing.T) {
 	for range 3 {
 		succeed(t, probe.Launch(t.Context(), probing(buffer, 0, 0)))
 	}
-	eventually(t, "the first starts", queued(2))
+	eventually.True(t, "the first starts", queued(2))
 	done := make(chan gpu.ResetResult)
 	go func() { done <- must(a.Reset(t.Context(), gpu.ResetOptions{Cancel: true, Timeout: time.Hour})) }()
-	eventually(t, "the reset waits", queued(3))
+	eventually.True(t, "the reset waits", queued(3))
 	succeed(t, syscall.Kill(executor, syscall.SIGCONT))
 	if got := <-done; got.Level != gpu.SoftReset || got.Canceled != 2 || got.Interrupted {
 		t.Errorf("got %+v", got)
@@ -132,7 +134,7 @@ func TestAFullResetDoesNotWaitForAMorePatientOne(t *testing.T) {
 	hang(t, a, compiled(t, a, "probe"))
 	patient := make(chan gpu.ResetResult)
 	go func() { patient <- must(a.Reset(t.Context(), gpu.ResetOptions{Cancel: true, Timeout: time.Hour})) }()
-	eventually(t, "the first reset waits", func() bool { return a.Metrics(t.Context())["queued_calls"] == 1 })
+	eventually.True(t, "the first reset waits", func() bool { return a.Metrics(t.Context())["queued_calls"] == 1 })
 	expectReset(t, a, gpu.ResetOptions{Level: gpu.FullReset, Cancel: true}, gpu.ResetResult{Level: gpu.FullReset})
 	if got := <-patient; !got.Interrupted {
 		t.Errorf("the first reset gave %+v", got)
@@ -140,6 +142,7 @@ func TestAFullResetDoesNotWaitForAMorePatientOne(t *testing.T) {
 }
 
 func TestANewExecutorStartsWhateverBecameOfItsFile(t *testing.T) {
+	conformance.SkipIfShort(t)
 	onlyTheCPU(t)
 	dir := t.TempDir()
 	a := openOn(t, "cpu", gpu.Options{Cache: must(gpu.NewCache(gpu.CacheOptions{Dir: dir}))})

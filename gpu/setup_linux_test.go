@@ -11,6 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 //go:embed testdata/accelerator/functions.cu
@@ -90,12 +91,12 @@ func calls(t *testing.T, probe *gpu.Function) int32 {
 	return out[0]
 }
 
-// hang returns once probe has had its turn, which it will never give up.
+// hang starts probe in an endless loop, and returns once it runs.
 func hang(t *testing.T, a *gpu.Accelerator, probe *gpu.Function) {
 	t.Helper()
 	before := a.Memory().Usage().Buffers
 	succeed(t, probe.Launch(t.Context(), probing(gpu.Output(make([]int32, 1)), 0, forEver)))
-	eventually(t, "the function starts", func() bool { return a.Memory().Usage().Buffers > before })
+	eventually.True(t, "the function starts", func() bool { return a.Memory().Usage().Buffers > before })
 }
 
 func contents[T any](t *testing.T, b *gpu.Buffer[T]) []T {
@@ -125,15 +126,6 @@ func expectEqual[T any](t *testing.T, got, want T, options ...cmp.Option) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, options...); diff != "" {
 		t.Error(diff)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(conformance.Patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting until", what)
-		}
 	}
 }
 

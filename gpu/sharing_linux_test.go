@@ -19,41 +19,41 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// This file needs no CUDA toolkit, so that the GPU check can carry it to a card.
+// This file has no cuda build tag, so that the GPU check can run it on a real GPU.
 
 type opener interface {
 	Open(context.Context, []executor.Stage) (executor.Session, error)
 }
 
-func open(t *testing.T, backend opener, jobs []executor.Stage) executor.Session {
+func open(t *testing.T, backend opener, stages []executor.Stage) executor.Session {
 	t.Helper()
-	site, err := backend.Open(t.Context(), jobs)
+	session, err := backend.Open(t.Context(), stages)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := site.Close(); err != nil {
+		if err := session.Close(); err != nil {
 			t.Error(err)
 		}
 	})
-	return site
+	return session
 }
 
-// tenant is a partition at a site, beside its twin on the go backend.
-type tenant struct {
-	tested, twin *executor.Instance
-	stop         func()
-	sent         int
+// checkedInstance is an instance under test, with an instance on the go backend for reference.
+type checkedInstance struct {
+	tested, reference *executor.Instance
+	stop              func()
+	sent              int
 }
 
-// started makes each tenant's inputs its own, so that state which strays between them shows.
+// started gives each checkedInstance inputs of its own, so that state which leaks between them shows.
 var started atomic.Int32
 
-func moveIn(t *testing.T, site executor.Session, g *executor.Graph) *tenant {
+func startChecked(t *testing.T, session executor.Session, g *executor.Graph) *checkedInstance {
 	t.Helper()
-	n := &tenant{sent: 1000 * int(started.Add(1))}
-	n.tested, n.stop = conformance.Start(t, site, g)
-	n.twin, _ = conformance.Start(t, goexec.Backend{}, g)
+	n := &checkedInstance{sent: 1000 * int(started.Add(1))}
+	n.tested, n.stop = conformance.Start(t, session, g)
+	n.reference, _ = conformance.Start(t, goexec.Backend{}, g)
 	return n
 }
 
@@ -85,10 +85,10 @@ func answers(p *executor.Instance, first int) (values []float64, err error) {
 }
 
 // agrees sends one more burst. Its answers depend on all those before it.
-func (n *tenant) agrees(t *testing.T) bool {
+func (n *checkedInstance) agrees(t *testing.T) bool {
 	t.Helper()
 	n.sent += burst
-	want := must(answers(n.twin, n.sent))
+	want := must(answers(n.reference, n.sent))
 	got, err := answers(n.tested, n.sent)
 	if len(got) != burst || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v\nwant %v", got, err, want)
@@ -97,19 +97,20 @@ func (n *tenant) agrees(t *testing.T) bool {
 	return true
 }
 
-// comeAndGo fills a site, and then restarts a partition of each job with work in flight, while the others keep answering.
-func comeAndGo(t *testing.T, site executor.Session, jobs []executor.Stage) {
+// restartUnderLoad fills a session, and then restarts an instance of each stage with work in flight, while the others keep
+// answering.
+func restartUnderLoad(t *testing.T, session executor.Session, stages []executor.Stage) {
 	t.Helper()
 	var over atomic.Bool
-	var stayers sync.WaitGroup
-	defer stayers.Wait()
+	var steady sync.WaitGroup
+	defer steady.Wait()
 	defer over.Store(true)
-	leavers := make([]*tenant, len(jobs))
-	for i, job := range jobs {
-		leavers[i] = moveIn(t, site, job.Graph)
-		for range job.Copies - 1 {
-			n := moveIn(t, site, job.Graph)
-			stayers.Go(func() {
+	restarted := make([]*checkedInstance, len(stages))
+	for i, stage := range stages {
+		restarted[i] = startChecked(t, session, stage.Graph)
+		for range stage.Copies - 1 {
+			n := startChecked(t, session, stage.Graph)
+			steady.Go(func() {
 				for last := false; !last; {
 					last = over.Load()
 					last = !n.agrees(t) || last
@@ -118,14 +119,14 @@ func comeAndGo(t *testing.T, site executor.Session, jobs []executor.Stage) {
 		}
 	}
 	for range 2 {
-		for i, n := range leavers {
+		for i, n := range restarted {
 			n.agrees(t)
 			push(n.tested, 0)
 			n.stop()
-			leavers[i] = moveIn(t, site, jobs[i].Graph)
+			restarted[i] = startChecked(t, session, stages[i].Graph)
 		}
 	}
-	for _, n := range leavers {
+	for _, n := range restarted {
 		n.agrees(t)
 	}
 }
@@ -134,11 +135,11 @@ func TestPartitionsComeAndGo(t *testing.T) {
 	for _, backend := range conformance.Backends(t) {
 		if sharer, ok := backend.(opener); ok {
 			t.Run(backend.Name(), func(t *testing.T) {
-				jobs := weighings(t, 2)
+				stages := weighStages(t, 2)
 				if backend.Name() == "cuda" { // more streams than the driver has connections
-					jobs = append(weighings(t, 8), executor.Stage{Name: "chain", Graph: chain(t), Copies: 2})
+					stages = append(weighStages(t, 8), executor.Stage{Name: "chain", Graph: chain(t), Copies: 2})
 				}
-				comeAndGo(t, open(t, sharer, jobs), jobs)
+				restartUnderLoad(t, open(t, sharer, stages), stages)
 			})
 		}
 	}
@@ -148,10 +149,10 @@ func TestNativeChildrenMapOneCopyOfTheTables(t *testing.T) {
 	if !conformance.HasNative() {
 		t.Skip("native is not among the backends to test")
 	}
-	jobs := weighings(t, 1)
-	site := open(t, native.Backend{}, jobs)
-	for _, job := range append(jobs, jobs[0]) {
-		moveIn(t, site, job.Graph).agrees(t)
+	stages := weighStages(t, 1)
+	session := open(t, native.Backend{}, stages)
+	for _, stage := range append(stages, stages[0]) {
+		startChecked(t, session, stage.Graph).agrees(t)
 	}
 	var files []string
 	for _, status := range must(filepath.Glob("/proc/[0-9]*/status")) {

@@ -62,8 +62,8 @@ func (sc *scheduler) launchEventKernels() (again bool, err error) {
 		}
 		again = true
 		atomic.StoreUint32(asleep, 0)
-		for _, signs := range p.stage.Events {
-			if err := sc.relaunch(p.leadGrids[signs.Kernel]); err != nil {
+		for _, monitor := range p.stage.Events {
+			if err := sc.relaunch(p.leadGrids[monitor.Kernel]); err != nil {
 				return false, err
 			}
 		}
@@ -75,8 +75,8 @@ func (sc *scheduler) launchEventKernels() (again bool, err error) {
 }
 
 func (p *instanceSlot) pending() bool {
-	for _, signs := range p.stage.Events {
-		if signs.Behind(p.memory) || signs.HasCommand(p.memory) {
+	for _, monitor := range p.stage.Events {
+		if monitor.Behind(p.memory) || monitor.HasCommand(p.memory) {
 			return true
 		}
 	}

@@ -93,8 +93,8 @@ func (sc *scheduler) makeSlots(ringBytes int) (err error) {
 					p.helperGrids = append(p.helperGrids, g.helperGrid)
 				}
 			}
-			for _, signs := range s.Events {
-				p.leadGrids[signs.Kernel].event = &eventLauncher{KernelMonitor: signs}
+			for _, monitor := range s.Events {
+				p.leadGrids[monitor.Kernel].event = &eventLauncher{KernelMonitor: monitor}
 			}
 			s.slots, sc.slots = append(s.slots, p), append(sc.slots, p)
 		}

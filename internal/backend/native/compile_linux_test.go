@@ -8,6 +8,9 @@ import (
 )
 
 func TestAStageRunsWithTheCacheOnOrOff(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles with an empty cache")
+	}
 	for setting, want := range map[string]buildcache.Counters{"on": {Hits: 1, Misses: 1}, "Off": {Misses: 2}} {
 		t.Setenv("RINGBUS_CACHE_DIR", t.TempDir())
 		t.Setenv("RINGBUS_CACHE", setting+"\r") // as a file from Windows leaves it

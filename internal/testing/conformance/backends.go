@@ -64,6 +64,14 @@ func Backends(tb testing.TB) []executor.Backend {
 // HasNative reports whether native is among the backends to test.
 func HasNative() bool { return slices.Contains(Names(), "native") }
 
+// SkipIfShort skips a test that is too slow for go test -short.
+func SkipIfShort(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("too slow for -short")
+	}
+}
+
 // Data returns the path of a file of public data, or skips the test if that data is absent.
 func Data(tb testing.TB, elements ...string) string {
 	tb.Helper()

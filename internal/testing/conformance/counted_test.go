@@ -28,6 +28,7 @@ func someParcel(r *rand.Rand) (p counted.Parcel) {
 
 // The rings are short, so that each slot has held a longer parcel before.
 func TestCopyingOnlyUpToACountChangesNoResult(t *testing.T) {
+	SkipIfShort(t)
 	alone := compileIn(t, "counted.go", countedSource, lang.Stateless((*counted.Alone).OnParcel))
 	together := compileIn(t, "counted.go", countedSource, lang.Stateless((*counted.Together).OnParcel))
 	g := &executor.Graph{}

@@ -142,6 +142,11 @@ func TestResultsDoNotDependOnRingsRoundsOrOptions(t *testing.T) {
 		{"growing", shape{maxKeys: 2500, ttl: 20 * time.Second}, 12000, 100000, false, usual},
 	} {
 		t.Run(bounds.name, func(t *testing.T) {
+			if bounds.name != "expiring" {
+				SkipIfShort(t)
+			} else if testing.Short() {
+				bounds.sizes = usual
+			}
 			inputs := events(rand.New(rand.NewPCG(1, uint64(seed))), bounds.inputs, bounds.keys)
 			want := Run(t, goexec.Backend{}, diamond(t, bounds.shape), inputs)
 			refused := slices.ContainsFunc(want, func(o Output) bool { return strings.HasPrefix(o.Fault, "too_many_keys") })
@@ -154,7 +159,7 @@ func TestResultsDoNotDependOnRingsRoundsOrOptions(t *testing.T) {
 					expectSame(t, want, backend, s, inputs)
 				}
 			}
-			if !HasNative() {
+			if !HasNative() || testing.Short() {
 				return
 			}
 			s := bounds.shape
@@ -184,8 +189,8 @@ func folding(tb testing.TB, maxKeys int, ttl time.Duration) *executor.Graph {
 	return g
 }
 
-// story lists each result as key:count@milliseconds, or key!code.
-func story(outputs []Output) string {
+// summarise lists each result as key:count@milliseconds, or key!code.
+func summarise(outputs []Output) string {
 	var words []string
 	for _, o := range outputs {
 		if code, _, failed := strings.Cut(o.Fault, ":"); failed {
@@ -237,7 +242,7 @@ func TestKeysLiveAndDieAsPromised(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if got := story(agreeWithGo(t, folding(t, c.maxKeys, c.ttl), c.inputs)); got != c.want {
+			if got := summarise(agreeWithGo(t, folding(t, c.maxKeys, c.ttl), c.inputs)); got != c.want {
 				t.Errorf("\n got %s\nwant %s", got, c.want)
 			}
 		})
@@ -260,7 +265,7 @@ func TestAnEffectIsStampedAfterItsCauseAndAllBefore(t *testing.T) {
 
 func TestALongStallTicksForTheOpenPeriodAndTheLatest(t *testing.T) {
 	const hour = 3600e3
-	got := story(agreeWithGo(t, folding(t, 1, 0), []Input{at(500, "a", flow.Event{}), {Now: (hour + 500) * 1e6}}))
+	got := summarise(agreeWithGo(t, folding(t, 1, 0), []Input{at(500, "a", flow.Event{}), {Now: (hour + 500) * 1e6}}))
 	if want := "a:1@500 a:2@1000 a:3@3600000"; got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)
 	}

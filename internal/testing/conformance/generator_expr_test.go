@@ -10,7 +10,7 @@ import (
 var integerOperators = []string{"+", "-", "*", "/", "%", "&", "|", "^", "&^", "<<", ">>"}
 
 // expr writes an expression of a type. It is never a constant, which could overflow or divide by zero.
-func (a *author) expr(typ string, depth int) string {
+func (a *generator) expr(typ string, depth int) string {
 	if shapes[typ] != nil {
 		return a.composite(typ, depth)
 	}
@@ -45,7 +45,7 @@ func (a *author) expr(typ string, depth int) string {
 	return "(" + strings.Join(chain, " ") + ")"
 }
 
-func (a *author) operand(typ string, depth int) string {
+func (a *generator) operand(typ string, depth int) string {
 	switch {
 	case !a.one(4):
 		return a.expr(typ, depth)
@@ -55,7 +55,7 @@ func (a *author) operand(typ string, depth int) string {
 	return strconv.Itoa(1 + a.IntN(127))
 }
 
-func (a *author) rightOperand(op, typ string, depth int) string {
+func (a *generator) rightOperand(op, typ string, depth int) string {
 	switch {
 	case op == "<<" || op == ">>":
 		count := a.expr(pickOf(a, integerTypes...), depth)
@@ -69,7 +69,7 @@ func (a *author) rightOperand(op, typ string, depth int) string {
 	return a.operand(typ, depth)
 }
 
-func (a *author) float(typ string, depth int) string {
+func (a *generator) float(typ string, depth int) string {
 	x := a.expr(typ, depth)
 	switch reachesTable := a.handler || a.index != ""; {
 	case a.one(8):
@@ -85,7 +85,7 @@ func (a *author) float(typ string, depth int) string {
 	return fmt.Sprintf("%s(%s %s %s)", typ, x, pickOf(a, "+", "-", "*", "/"), a.operand(typ, depth))
 }
 
-func (a *author) condition(depth int) string {
+func (a *generator) condition(depth int) string {
 	switch typ := pickOf(a, valueTypes...); {
 	case a.one(6):
 		return "!" + a.expr("bool", depth)
@@ -98,7 +98,7 @@ func (a *author) condition(depth int) string {
 	}
 }
 
-func (a *author) leaf(typ string) string {
+func (a *generator) leaf(typ string) string {
 	if place, ok := a.place(typ, false, 0); ok {
 		return place
 	}
@@ -109,7 +109,7 @@ func (a *author) leaf(typ string) string {
 	return typ + "(" + source + ")"
 }
 
-func (a *author) composite(typ string, depth int) string {
+func (a *generator) composite(typ string, depth int) string {
 	if place, ok := a.place(typ, false, depth); ok && (depth == 0 || !a.one(3)) {
 		return place
 	}
@@ -130,7 +130,7 @@ func holds(whole, typ string) bool {
 }
 
 // place picks a variable of a type, or a part of one.
-func (a *author) place(typ string, writable bool, depth int) (string, bool) {
+func (a *generator) place(typ string, writable bool, depth int) (string, bool) {
 	fitting := func(list []variable) []variable {
 		return slices.DeleteFunc(slices.Clone(list), func(v variable) bool { return !holds(v.typ, typ) })
 	}
@@ -151,7 +151,7 @@ func (a *author) place(typ string, writable bool, depth int) (string, bool) {
 	return v.name, true
 }
 
-func (a *author) subscript(length string, depth int) string {
+func (a *generator) subscript(length string, depth int) string {
 	n, _ := strconv.Atoi(length) // it comes from shapes
 	switch {
 	case a.index != "" && n == 128 && a.one(2):
@@ -165,7 +165,7 @@ func (a *author) subscript(length string, depth int) string {
 }
 
 // affine writes arithmetic on a team loop's index and on values that are the same for the whole loop.
-func (a *author) affine(depth int) string {
+func (a *generator) affine(depth int) string {
 	if depth == 0 {
 		return a.index
 	}
@@ -184,7 +184,7 @@ func (a *author) affine(depth int) string {
 }
 
 // callFor sometimes calls a function for a value of a type.
-func (a *author) callFor(typ string, depth int) (string, bool) {
+func (a *generator) callFor(typ string, depth int) (string, bool) {
 	if len(a.functions) == 0 || typ == "bool" || !a.one(5) {
 		return "", false
 	}
@@ -196,7 +196,7 @@ func (a *author) callFor(typ string, depth int) (string, bool) {
 	return typ + "(" + call + ")", ok
 }
 
-func (a *author) call(r routine, depth int) (string, bool) {
+func (a *generator) call(r routine, depth int) (string, bool) {
 	if a.pure && !r.pure {
 		return "", false
 	}

@@ -7,11 +7,11 @@ import (
 	"strings"
 )
 
-// author writes one random case of a kernel, with the functions that it calls.
+// generator writes one random case of a kernel, with the functions that it calls.
 //
 // Whatever it computes is folded into a hash, so nothing is dead code. Its loops are bounded,
 // and about one operation in thirty that could fault is left free to.
-type author struct {
+type generator struct {
 	*rand.Rand
 	seed      uint64
 	out       *strings.Builder
@@ -63,19 +63,19 @@ var shapes = map[string][]variable{
 	},
 }
 
-func pickOf[T any](a *author, list ...T) T { return list[a.IntN(len(list))] }
+func pickOf[T any](a *generator, list ...T) T { return list[a.IntN(len(list))] }
 
-func (a *author) one(in int) bool { return a.IntN(in) == 0 }
+func (a *generator) one(in int) bool { return a.IntN(in) == 0 }
 
-func (a *author) line(format string, args ...any) { fmt.Fprintf(a.out, format+"\n", args...) }
+func (a *generator) line(format string, args ...any) { fmt.Fprintf(a.out, format+"\n", args...) }
 
-func (a *author) name(prefix string) string {
+func (a *generator) name(prefix string) string {
 	a.names++
 	return fmt.Sprint(prefix, a.names)
 }
 
 func writeCase(out *strings.Builder, kernel string, seed uint64) {
-	a := &author{Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, out: out}
+	a := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), seed: seed, out: out}
 	for _, pure := range []bool{true, false, a.one(2)} {
 		a.function(pure)
 	}
@@ -88,7 +88,7 @@ func writeCase(out *strings.Builder, kernel string, seed uint64) {
 	a.line("}\n")
 }
 
-func (a *author) function(pure bool) {
+func (a *generator) function(pure bool) {
 	r := routine{name: a.name(fmt.Sprint("seed", a.seed, "f")), pure: pure}
 	a.setting = setting{hash: "h", pure: pure}
 	var params []string
@@ -120,11 +120,11 @@ func (a *author) function(pure bool) {
 }
 
 // fromHash makes a number that depends on all that was folded in.
-func (a *author) fromHash(typ string) string {
+func (a *generator) fromHash(typ string) string {
 	return fmt.Sprintf("%s(%s>>44) + %s", typ, a.hash, a.expr(typ, 2))
 }
 
-func (a *author) fold(v variable) {
+func (a *generator) fold(v variable) {
 	switch {
 	case slices.Contains(integerTypes, v.typ):
 		a.line("%s = mix(%[1]s, uint64(%s))", a.hash, v.name)
@@ -137,7 +137,7 @@ func (a *author) fold(v variable) {
 	}
 }
 
-func (a *author) block(statements, depth int) {
+func (a *generator) block(statements, depth int) {
 	outer := len(a.vars)
 	for range 1 + statements/2 + a.IntN(statements) {
 		a.statement(depth)
@@ -148,7 +148,7 @@ func (a *author) block(statements, depth int) {
 	a.vars = a.vars[:outer]
 }
 
-func (a *author) statement(depth int) {
+func (a *generator) statement(depth int) {
 	choices := []func(){a.define, a.define, a.assign, a.assign, a.update, a.update, a.callStatement}
 	if depth > 0 {
 		choices = append(choices, func() { a.choose(depth - 1) }, func() { a.switchOn(depth - 1) }, func() { a.loop(depth - 1) })
@@ -159,7 +159,7 @@ func (a *author) statement(depth int) {
 	pickOf(a, choices...)()
 }
 
-func (a *author) define() {
+func (a *generator) define() {
 	v := variable{a.name("v"), pickOf(a, valueTypes...), a.one(2)}
 	if place, ok := a.place(v.typ, true, 1); ok && a.one(4) && a.index == "" {
 		a.line("%s := &%s", v.name, place)
@@ -172,7 +172,7 @@ func (a *author) define() {
 	a.vars = append(a.vars, v)
 }
 
-func (a *author) assign() {
+func (a *generator) assign() {
 	var left, right []string
 	for range 1 + a.IntN(3) {
 		typ := pickOf(a, valueTypes...)
@@ -185,7 +185,7 @@ func (a *author) assign() {
 	}
 }
 
-func (a *author) update() {
+func (a *generator) update() {
 	typ := pickOf(a, numberTypes...)
 	place, ok := a.place(typ, true, 1)
 	switch {
@@ -201,7 +201,7 @@ func (a *author) update() {
 	}
 }
 
-func (a *author) callStatement() {
+func (a *generator) callStatement() {
 	if len(a.functions) == 0 {
 		return
 	}
@@ -218,7 +218,7 @@ func (a *author) callStatement() {
 	a.line("%s := %s", strings.Join(names, ", "), call)
 }
 
-func (a *author) choose(depth int) {
+func (a *generator) choose(depth int) {
 	a.line("if (%s) {", a.expr("bool", 2))
 	a.block(2, depth)
 	switch label := len(a.loops) - 1; {
@@ -233,7 +233,7 @@ func (a *author) choose(depth int) {
 	a.line("}")
 }
 
-func (a *author) switchOn(depth int) {
+func (a *generator) switchOn(depth int) {
 	a.line("switch (%s & 3) {", a.expr("int", 2))
 	clauses := []string{"case 0:", "case 1, (" + a.expr("int", 1) + " & 3):", "default:"}
 	a.Shuffle(len(clauses), func(i, j int) { clauses[i], clauses[j] = clauses[j], clauses[i] })
@@ -247,7 +247,7 @@ func (a *author) switchOn(depth int) {
 	a.line("}")
 }
 
-func (a *author) loop(depth int) {
+func (a *generator) loop(depth int) {
 	label, i, outer := a.name("loop"), variable{a.name("i"), "int", false}, len(a.vars)
 	declared := []variable{i}
 	a.line("%s:", label)
@@ -271,7 +271,7 @@ func (a *author) loop(depth int) {
 }
 
 // teamLoop writes to s.Out or s.Marks, which nothing else reads, so no body can race.
-func (a *author) teamLoop() {
+func (a *generator) teamLoop() {
 	method, result := pickOf(a, "For", "For", "Sum", "Sum", "Min", "Max", "ArgMin", "ArgMax"), variable{a.name("v"), "float64", false}
 	count := pickOf(a, "128", "k.Table.Rows()", "("+a.expr("int", 1)+" & 127)", "("+a.expr("int", 1)+" % 131)")
 	outer := a.setting
@@ -304,7 +304,7 @@ func (a *author) teamLoop() {
 }
 
 // guardedRead indexes with the arithmetic and the conditions that the translator's prover follows.
-func (a *author) guardedRead() {
+func (a *generator) guardedRead() {
 	at := a.affine(2)
 	conditions := []string{at + pickOf(a, " >= 0", " > -1", " > 0", " >= -1"), pickOf(a, "128 > ", "127 >= ", "100 > ", "128 >= ") + at}
 	switch a.IntN(4) {

@@ -60,6 +60,7 @@ func expectFaults(t *testing.T, outputs []Output, inputOf ...string) {
 }
 
 func TestOperatorsAndConversionsAgreeWithGo(t *testing.T) {
+	SkipIfShort(t)
 	s := newLanguageStage(t)
 	var inputs []Input
 	for typ := range random.OperandTypes {
@@ -74,6 +75,7 @@ func TestOperatorsAndConversionsAgreeWithGo(t *testing.T) {
 }
 
 func TestStatementsAgreeWithGo(t *testing.T) {
+	SkipIfShort(t)
 	s := newLanguageStage(t)
 	texts := []string{"", "a\"b\\\x00\n é*/", "123456789012345678901234567890123456789012345678901234567890123"}
 	var inputs []Input
@@ -92,6 +94,7 @@ func TestStatementsAgreeWithGo(t *testing.T) {
 }
 
 func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {
+	SkipIfShort(t)
 	s := newLanguageStage(t)
 	var inputs []Input
 	edges := []float64{math.Copysign(0, -1), 0, math.NaN(), -1, 1, 2, math.Inf(1), math.Inf(-1)}
@@ -106,6 +109,7 @@ func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {
 }
 
 func TestASubscriberHasItsOwnViewOfARecord(t *testing.T) {
+	SkipIfShort(t)
 	s := newLanguageStage(t)
 	wide := language.Wide{Tag: 5, Name: ring.TextOf("wide")}
 	for i := range wide.Points {
@@ -125,6 +129,7 @@ func TestASubscriberHasItsOwnViewOfARecord(t *testing.T) {
 }
 
 func TestMathAgreesWithGo(t *testing.T) {
+	SkipIfShort(t)
 	for _, fn := range lang.MathFunctions() {
 		if !strings.Contains(string(languageSource), "math."+fn.Name()+"(") {
 			t.Errorf("the test kernel does not call math.%s", fn.Name())

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 // relayWith starts one Relay.
@@ -21,8 +23,8 @@ func relayWith(t *testing.T, backend executor.Backend, o lang.Options, maxBatch 
 	return p
 }
 
-// settled returns the stats of a partition with nothing in flight. A kernel reports a round before it runs an errand.
-func settled(t *testing.T, p *executor.Instance) executor.Stats {
+// quiescedStats returns the stats of a partition with nothing in flight. A kernel reports a round before it runs a command.
+func quiescedStats(t *testing.T, p *executor.Instance) executor.Stats {
 	t.Helper()
 	if _, err := p.Save(t.Context()); err != nil {
 		t.Fatal(err)
@@ -40,12 +42,12 @@ func relayLines(t *testing.T, p *executor.Instance, lines uint64) executor.Kerne
 	for n := uint64(0); n < lines; {
 		n = takeLines(t, p.Outlet, n)
 	}
-	return settled(t, p).Kernels[0]
+	return quiescedStats(t, p).Kernels[0]
 }
 
 func TestOptionsShapeRoundsAndLaunches(t *testing.T) {
 	const lines = 24
-	for _, backend := range residents(t) {
+	for _, backend := range runtimeBackends(t) {
 		for _, c := range []struct {
 			want     string
 			options  lang.Options
@@ -67,18 +69,15 @@ func TestOptionsShapeRoundsAndLaunches(t *testing.T) {
 }
 
 func TestAnIdleKernelInEventModeIsLaunchedAgain(t *testing.T) {
-	for _, backend := range residents(t) {
+	for _, backend := range runtimeBackends(t) {
 		p := relayWith(t, backend, lang.Options{Mode: lang.Event}, 0)
-		for deadline := time.Now().Add(Patience); relayLines(t, p, 1).Launches < 4; time.Sleep(time.Millisecond) {
-			if time.Now().After(deadline) {
-				t.Fatalf("%s %+v stays on its device", backend.Name(), backend)
-			}
-		}
+		// The gap between two polls leaves the kernel idle.
+		eventually.True(t, fmt.Sprintf("%s %+v is launched again", backend.Name(), backend), func() bool { return relayLines(t, p, 1).Launches >= 4 })
 	}
 }
 
 func TestABatchWaitsUntilItIsFull(t *testing.T) {
-	for _, backend := range residents(t) {
+	for _, backend := range runtimeBackends(t) {
 		p := relayWith(t, backend, lang.Options{Processing: lang.Batch, Linger: time.Hour}, 4)
 		for n := range uint64(4) {
 			time.Sleep(5 * time.Millisecond) // time for a kernel that does not wait to show it
@@ -104,7 +103,7 @@ func TestTimestampsShowHowLongAMessageLingered(t *testing.T) {
 			time.Sleep(linger)
 		}
 		takeLines(t, p.Outlet, 0)
-		took, s := time.Since(began), settled(t, p).Kernels[0]
+		took, s := time.Since(began), quiescedStats(t, p).Kernels[0]
 		// On a busy machine the calibration may be some milliseconds out.
 		if took < linger*99/100 || s.Rounds != 1 || s.Queue < linger/2 || s.Queue > took+linger/2 || s.Handler <= 0 || s.Handler > s.Busy {
 			t.Errorf("%s %+v answered in %v, and reports %+v", backend.Name(), backend, took, s)
@@ -122,7 +121,7 @@ func TestStatsCountWhatKernelsAndRingsDid(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := settled(t, p)
+		got := quiescedStats(t, p)
 		for k := range got.Kernels {
 			s := &got.Kernels[k]
 			if s.Rounds == 0 || s.Rounds > s.Messages || s.Busy <= 0 {

@@ -164,6 +164,7 @@ func someTable[T ring.Number](elem schema.Kind, rows, cols int, cell func() T) *
 }
 
 func TestRandomKernelsAgreeWithGo(t *testing.T) {
+	SkipIfShort(t)
 	r, g := rand.New(rand.NewPCG(random.FirstSeed, 1)), &executor.Graph{}
 	cells := someTable(schema.Float64, 8, 21, func() float64 { return r.NormFloat64() })
 	for _, methods := range [][]lang.Method{

@@ -15,6 +15,7 @@ import (
 var rangesSource string
 
 func TestRangesThatHoistChecksLeaveNoValueOut(t *testing.T) {
+	SkipIfShort(t)
 	if !HasNative() {
 		t.Skip("only native hoists checks")
 	}

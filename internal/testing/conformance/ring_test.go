@@ -138,13 +138,14 @@ func TestRingsAllocateNothingForARecord(t *testing.T) {
 
 // Memory is flat because the table's is all reserved at the start, and no key is refused.
 func TestTenMillionKeysPassThroughATableOfAHundredThousand(t *testing.T) {
+	SkipIfShort(t)
 	const keys, maxKeys, apart = 10_000_000, 100_000, time.Microsecond
 	for _, backend := range Backends(t) {
 		g := folding(t, maxKeys, maxKeys*apart*9/10)
 		g.Kernels[0].Tick = time.Hour
 		p, stop := Start(t, backend, g)
 		record, digits := Bytes(flow.Event{}), make([]byte, 0, 20)
-		var settled int
+		var quiescedStats int
 		flood(t, p, keys, func(n uint64) {
 			key := ring.TextOf(string(strconv.AppendUint(digits, n, 10)))
 			copy(p.Inlet.Record(0), record)
@@ -159,14 +160,14 @@ func TestTenMillionKeysPassThroughATableOfAHundredThousand(t *testing.T) {
 					t.Fatalf("%s: key %d gave %+v, want a first result from the zero state", backend.Name(), n, r)
 				}
 				if n == keys/10 {
-					settled = memoryInUse(t)
+					quiescedStats = memoryInUse(t)
 				}
 			}
 			p.Outlet.Release()
 			return n
 		})
-		grown := memoryInUse(t) - settled
-		t.Logf("%s: %d KiB after a million keys, and %+d KiB after ten million", backend.Name(), settled>>10, grown>>10)
+		grown := memoryInUse(t) - quiescedStats
+		t.Logf("%s: %d KiB after a million keys, and %+d KiB after ten million", backend.Name(), quiescedStats>>10, grown>>10)
 		if grown > 8<<20 { // a byte for each key would be more
 			t.Errorf("%s: memory grew by %d MiB", backend.Name(), grown>>20)
 		}

@@ -155,11 +155,12 @@ func collect(outlet *executor.Outlet, g *executor.Graph, inputOf []int) (outputs
 	}
 }
 
-// comparedBackends returns what must agree with Go: the backends to test other than go and, with native, [Sanitised].
+// comparedBackends returns what must agree with Go: the backends to test other than go and, with native and without -short,
+// [Sanitised].
 func comparedBackends(tb testing.TB) []executor.Backend {
 	tb.Helper()
 	compared := slices.DeleteFunc(Backends(tb), func(b executor.Backend) bool { return b == goexec.Backend{} })
-	if HasNative() {
+	if HasNative() && !testing.Short() {
 		compared = append(compared, Sanitised)
 	}
 	return compared

@@ -18,15 +18,15 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// residents returns the rivals that run the C++ runtime. The nvrtc backend only compiles it.
-func residents(tb testing.TB) []executor.Backend {
+// runtimeBackends returns the compared backends that run the C++ runtime. The nvrtc backend only compiles it.
+func runtimeBackends(tb testing.TB) []executor.Backend {
 	tb.Helper()
 	return slices.DeleteFunc(comparedBackends(tb), func(b executor.Backend) bool { return b.Name() == "nvrtc" })
 }
 
 func everyBackend(tb testing.TB) []executor.Backend {
 	tb.Helper()
-	return append([]executor.Backend{goexec.Backend{}}, residents(tb)...)
+	return append([]executor.Backend{goexec.Backend{}}, runtimeBackends(tb)...)
 }
 
 // resume restores states on a new partition, runs the inputs from the given one on, and saves.
@@ -49,6 +49,7 @@ func resume(tb testing.TB, backend executor.Backend, g *executor.Graph, states [
 
 // Every backend must save the same bytes and carry on from them alike, so state moves between any two.
 func TestSavedStateCarriesOnAnywhere(t *testing.T) {
+	SkipIfShort(t)
 	var free, forgot, full bool
 	for seed, c := range []struct {
 		shape
@@ -103,14 +104,14 @@ func manyKeys(tb testing.TB, keys int) (*executor.Graph, []Input, []executor.Ker
 	return g, inputs, states
 }
 
-func TestAStateLargerThanTheHatchPassesThrough(t *testing.T) {
+func TestAStateLargerThanTheTransferBufferPassesThrough(t *testing.T) {
 	g, inputs, states := manyKeys(t, 30_000)
 	states[0].Limit = 0
 	for _, backend := range Backends(t) {
 		got, saved := resume(t, backend, g, states, append(inputs, inputs[len(inputs)-1]), len(inputs))
 		same := len(states[0].Entries) - g.Kernels[0].EntryStride()
-		if story(got) != "29999:2@0" || string(saved[0].Entries[:same]) != string(states[0].Entries[:same]) || saved[0].Limit != 30_000 {
-			t.Errorf("%s gave %s and a limit of %d, or changed other keys", backend.Name(), story(got), saved[0].Limit)
+		if summarise(got) != "29999:2@0" || string(saved[0].Entries[:same]) != string(states[0].Entries[:same]) || saved[0].Limit != 30_000 {
+			t.Errorf("%s gave %s and a limit of %d, or changed other keys", backend.Name(), summarise(got), saved[0].Limit)
 		}
 	}
 }
@@ -210,8 +211,8 @@ func TestASkippedTickVisitsNoKey(t *testing.T) {
 		p.Inlet.Push(&key, 1, 1, 0)
 		p.Inlet.SkipTick(1, 1e9)
 		got, err := Drive(p, g, []Input{{Now: 2e9}}, 0)
-		if want := "a:1@0 a:2@2000"; err != nil || story(got) != want {
-			t.Errorf("%s gave %s, %v; want %s", backend.Name(), story(got), err, want)
+		if want := "a:1@0 a:2@2000"; err != nil || summarise(got) != want {
+			t.Errorf("%s gave %s, %v; want %s", backend.Name(), summarise(got), err, want)
 		}
 	}
 }

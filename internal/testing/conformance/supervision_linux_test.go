@@ -16,7 +16,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 )
 
-func toiling(t *testing.T) *executor.Graph {
+func slowGraph(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
 	AddWithSources(t, g, loadFlow(t).toil, nil)
@@ -27,7 +27,7 @@ func toiling(t *testing.T) *executor.Graph {
 	return g
 }
 
-func pushToil(p *executor.Instance, lines int, steps uint64) {
+func pushSlowLines(p *executor.Instance, lines int, steps uint64) {
 	for range lines {
 		pushLine(p.Inlet, steps)
 	}
@@ -49,6 +49,7 @@ func takeSome(t *testing.T, p *executor.Instance) int {
 }
 
 func TestSlowMessagesShowProgressAndDoNotHoldResultsBack(t *testing.T) {
+	SkipIfShort(t)
 	const light, slow, steps = 1000, 200, 2_000_000 // the slow ones take some milliseconds each
 	// With more threads, a slow enough machine would rightly spread the round, which then runs whole.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
@@ -56,15 +57,15 @@ func TestSlowMessagesShowProgressAndDoNotHoldResultsBack(t *testing.T) {
 		if backend.Name() == "cuda" {
 			continue // its rounds are planned whole
 		}
-		p, stop := Start(t, backend, toiling(t))
+		p, stop := Start(t, backend, slowGraph(t))
 		for range 10 { // rounds grow
-			pushToil(p, light, 0)
+			pushSlowLines(p, light, 0)
 			for taken := 0; taken < light; {
 				taken += takeSome(t, p)
 			}
 		}
 		before := p.Progress()
-		pushToil(p, slow, steps)
+		pushSlowLines(p, slow, steps)
 		if taken := takeSome(t, p); taken > slow/2 || p.Progress() <= before {
 			t.Errorf("%s gave %d slow results at once, and its progress went from %d to %d", backend.Name(), taken, before, p.Progress())
 		}
@@ -73,16 +74,17 @@ func TestSlowMessagesShowProgressAndDoNotHoldResultsBack(t *testing.T) {
 }
 
 func TestABacklogOfSlowMessagesIsSpreadOverThreads(t *testing.T) {
+	SkipIfShort(t)
 	if !HasNative() {
 		t.Skip("native is not among the backends to test")
 	}
 	const backlog, steps, mostBacklogs = 50, 2_000_000, 100
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	before := children(t)
-	p, _ := Start(t, native.Backend{}, toiling(t))
+	p, _ := Start(t, native.Backend{}, slowGraph(t))
 	child := childrenSince(t, before)[0]
 	for range mostBacklogs {
-		pushToil(p, backlog, steps)
+		pushSlowLines(p, backlog, steps)
 		for taken := 0; taken < backlog; {
 			taken += takeSome(t, p)
 		}
@@ -115,13 +117,14 @@ func TestProgressStandsStillWithoutWork(t *testing.T) {
 		p := relayWith(t, backend, debugged, 0)
 		relayLines(t, p, 3)
 		before := p.Progress()
-		if settled(t, p); before == 0 || p.Progress() != before {
+		if quiescedStats(t, p); before == 0 || p.Progress() != before {
 			t.Errorf("%s went from %d to %d", backend.Name(), before, p.Progress())
 		}
 	}
 }
 
 func TestAHungFrozenOrTrappedNativeExecutorEnds(t *testing.T) {
+	SkipIfShort(t)
 	if !HasNative() {
 		t.Skip("native is not among the backends to test")
 	}
@@ -134,11 +137,11 @@ func TestAHungFrozenOrTrappedNativeExecutorEnds(t *testing.T) {
 		{syscall.SIGILL, "executor ended (signal: illegal instruction", "illegal instruction"},
 	} {
 		before := children(t)
-		p, err := native.Backend{}.Start(t.Context(), toiling(t))
+		p, err := native.Backend{}.Start(t.Context(), slowGraph(t))
 		if err != nil {
 			t.Fatal(err)
 		}
-		pushToil(p, 1, math.MaxUint64)
+		pushSlowLines(p, 1, math.MaxUint64)
 		child := childrenSince(t, before)[0]
 		if err := syscall.Kill(child, c.signal); err != nil {
 			t.Fatal(err)
@@ -165,7 +168,7 @@ func TestStatsAndProgressAreSafeBesideWorkAndClose(t *testing.T) {
 		watched := make(chan error)
 		go func() {
 			var err error
-			for last := uint64(0); ; time.Sleep(10 * time.Microsecond) {
+			for last := uint64(0); ; runtime.Gosched() {
 				p.Progress()
 				s := p.Stats()
 				if s.Kernels == nil {

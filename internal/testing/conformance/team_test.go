@@ -89,6 +89,7 @@ func TestTeamsAgreeWithGo(t *testing.T) {
 }
 
 func TestATeamsSizeNeverChangesAResult(t *testing.T) {
+	SkipIfShort(t)
 	inputs := asked(fewTasks(rand.New(rand.NewPCG(4, 0)))...)
 	want := Run(t, goexec.Backend{}, crewOf(t, 1, 37), inputs)
 	expect := func(backend executor.Backend, g *executor.Graph, threads int) {
@@ -124,6 +125,7 @@ func TestAFaultEndsOnlyItsIndexAndTheLowestGivesTheReason(t *testing.T) {
 }
 
 func TestDotAddsInOneOrderAtEveryWidth(t *testing.T) {
+	SkipIfShort(t)
 	r := rand.New(rand.NewPCG(5, 0))
 	inputs := asked(uneven(r, teams.Search, 200, 4, 0), uneven(r, teams.Search, 201, 0, 0), uneven(r, teams.Search, 1, 5, 0))
 	for _, cols := range []int{1, 15, 16, 17, 36, 128, teams.Size} {

@@ -20,6 +20,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -115,6 +116,7 @@ func TestAStepMayUseTimeThatEarlierOnesLeftUpToTwiceItsLimit(t *testing.T) {
 }
 
 func TestAStepThatHangsOrFailsLeavesNoProcessAndSparesTheNext(t *testing.T) {
+	conformance.SkipIfShort(t)
 	c := newCheck(t, map[string]string{
 		"hang":  "exec sleep 1000",
 		"leave": "setsid sleep 1000 & echo $! >orphan",
@@ -164,20 +166,19 @@ func TestFreezeAnExecutor(t *testing.T) {
 }
 
 func TestAnInterruptLeavesTheStacksAndCursorsOfAHungChild(t *testing.T) {
+	conformance.SkipIfShort(t)
 	self, err := os.Executable()
 	must(t, err)
 	c := newCheck(t, map[string]string{"parent": "FREEZE=1 " + self + " -test.run=TestFreezeAnExecutor >/dev/null 2>&1; exit"})
 	ctx, interrupt := context.WithCancel(t.Context())
-	frozen := make(chan int, 1)
+	frozen := func() int {
+		text, _ := os.ReadFile(c.inKit("frozen"))
+		id, _ := strconv.Atoi(string(text))
+		return id
+	}
 	go func() {
 		defer interrupt()
-		for ; t.Context().Err() == nil; time.Sleep(pollInterval) {
-			text, _ := os.ReadFile(c.inKit("frozen"))
-			if id, _ := strconv.Atoi(string(text)); id != 0 {
-				frozen <- id
-				return
-			}
-		}
+		eventually.True(t, "the executor is frozen", func() bool { return frozen() != 0 || ctx.Err() != nil })
 	}()
 	logs := logsOf(ctx, t, c, step{name: "hang", seconds: 5, run: script("parent")}, step{name: "later", seconds: 5, run: script("parent")})
 	wantMatches(t, logs["hang.log"], `^ +\d+ +\d+ +T `, `^goroutine \d+ `, `gpucheck\.TestFreezeAnExecutor\(`, `^  kernel \w+: \{.*Messages:0`,
@@ -186,7 +187,7 @@ func TestAnInterruptLeavesTheStacksAndCursorsOfAHungChild(t *testing.T) {
 	if _, ran := logs["later.log"]; ran {
 		t.Error("a step ran after the interrupt")
 	}
-	if len(frozen) == 0 || syscall.Kill(<-frozen, 0) == nil {
+	if frozen() == 0 || syscall.Kill(frozen(), 0) == nil {
 		t.Error("the executor did not start, or was not ended")
 	}
 }
