@@ -65,14 +65,7 @@ type partitionStatus struct {
 	Stage  string `json:"stage"`
 	Worker string `json:"worker,omitempty"`
 	control.Partition
-	Stored *storedStatus `json:"stored,omitempty"`
-}
-
-// storedStatus is how far a durable partition has got in its log.
-type storedStatus struct {
-	Position uint64 `json:"position"`
-	Lag      uint64 `json:"lag"`
-	Snapshot uint64 `json:"snapshot"` // the position that a replay would start from
+	Stored *durable.Progress `json:"stored,omitempty"`
 }
 
 // The states that worker ctl itself gives: to a worker that does not answer, and to a partition that nobody holds.
@@ -125,14 +118,13 @@ func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
 	if err != nil {
 		return err
 	}
-	defer store.Close()
 	stored, err := store.Partitions(ctx)
 	for _, p := range stored {
 		i := slices.IndexFunc(s.Partitions, func(listed partitionStatus) bool { return listed.Stage == p.Stage && listed.Index == p.Index })
 		if i < 0 {
 			i, s.Partitions = len(s.Partitions), append(s.Partitions, partitionStatus{Stage: p.Stage, Partition: control.Partition{Index: p.Index, State: unowned}})
 		}
-		s.Durable, s.Partitions[i].Stored = true, &storedStatus{p.Commit.Position.Seq, p.Lag, p.Commit.Base}
+		s.Durable, s.Partitions[i].Stored = true, &p.Progress
 	}
 	return err
 }

@@ -32,17 +32,17 @@ func (w *Worker) followLeases(ctx context.Context) error {
 		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject
 	})
 	defer release()
-	for settled := w.leases.Settled(); ; {
+	for assigned := w.leases.Settled(); ; {
 		if err := w.reconcile(); err != nil {
 			return err
 		}
-		if settled == nil && !lifecycle.Reached(w.life.Ready()) && w.subscribed() {
+		if assigned == nil && !lifecycle.Reached(w.life.Ready()) && w.subscribed() {
 			w.closePrestarted()
 			w.life.MarkReady()
 		}
 		select {
-		case <-settled:
-			settled = nil
+		case <-assigned:
+			assigned = nil
 		case <-w.leases.Changed():
 		case <-w.wake:
 		case err := <-w.leases.Failed():
