@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 
@@ -52,23 +51,11 @@ type pipelineError struct{ error }
 
 func (e pipelineError) Unwrap() error { return e.error }
 
-// runner runs a stage until it ends.
-type runner func(context.Context, *partition.Runner) error
-
-// connectStage gives a partition's options their source and sink, and returns what runs a stage that is made of them.
-func (w *Worker) connectStage(ctx context.Context, p *partitionRun, opts *partition.Options) (runner, error) {
-	if w.plan.Storage == nil {
-		opts.Incarnation, opts.Hold, opts.Now = p.lease.Incarnation, p.lease.Hold, w.opts.Now
-		return func(ctx context.Context, s *partition.Runner) error { return s.Run(ctx) }, nil
-	}
+// claimJournal makes this worker the one writer of a durable partition.
+func (w *Worker) claimJournal(ctx context.Context, p *partitionRun) (*durable.Journal, error) {
 	store, err := w.openStore(ctx)
 	if err != nil {
 		return nil, pipelineError{err}
 	}
-	journal, err := store.Claim(ctx, durable.Claim{Stage: opts.Stage, Index: opts.Index, Backend: string(p.stage.backend), Log: p.log, Hold: p.lease.Hold})
-	if err != nil {
-		return nil, err
-	}
-	opts.Journal = journal
-	return journal.Run, nil
+	return store.Claim(ctx, durable.Claim{Stage: p.stage.plan, Index: p.lease.Index, Backend: string(p.stage.backend), Log: p.log, Hold: p.lease.Hold})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport/core"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -69,6 +70,7 @@ func (w *Worker) startPartition(s *localStage, l *lease.Lease) {
 // MultiPartition reports whether a pipeline has several partitions in all, so that messages must say which they mean.
 func MultiPartition(p *plan.Plan) bool { return len(p.Stages) > 1 || p.Stages[0].Partitions > 1 }
 
+// runPartition builds a partition's runner from an executor and a transport, and runs it. If instance is nil, it starts an executor.
 func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *executor.Instance) (err error) {
 	for try := 1; instance == nil; try++ {
 		if instance, err = p.stage.startExecutor(ctx); err != nil && (try == startTries || ctx.Err() != nil) {
@@ -76,16 +78,21 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 		}
 	}
 	opts := partition.Options{
-		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Executor: instance, Bus: w.conn, Log: p.log,
+		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Executor: instance, Log: p.log,
 		Restart: p.restartExecutor, Watchdog: w.opts.Watchdog,
 	}
-	run, err := w.connectStage(ctx, p, &opts)
-	if err != nil {
-		defer closeExecutor(instance, p.log)
-		return w.endPartition(ctx, p, err)
-	}
-	if journal, stored := opts.Journal.(*durable.Journal); stored {
-		p.pausedLag = &pausedLag{life: ctx, journal: journal}
+	var journal *durable.Journal
+	if w.plan.Storage == nil {
+		opts.Transport = core.New(core.Options{
+			Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
+			Incarnation: p.lease.Incarnation, AwaitLease: p.lease.Hold, Now: w.opts.Now,
+		})
+	} else {
+		if journal, err = w.claimJournal(ctx, p); err != nil {
+			defer closeExecutor(instance, p.log)
+			return w.endPartition(ctx, p, err)
+		}
+		opts.Transport, p.pausedLag = journal.Transport(), &pausedLag{life: ctx, journal: journal}
 	}
 	runner := partition.New(opts)
 	p.stage.attachRunner(p, runner)
@@ -97,7 +104,10 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 		}
 	}()
 	defer closeExecutor(runner, p.log)
-	return w.endPartition(ctx, p, run(ctx, runner))
+	if journal != nil {
+		return w.endPartition(ctx, p, journal.RunWith(ctx, runner))
+	}
+	return w.endPartition(ctx, p, runner.Run(ctx))
 }
 
 // closeExecutor frees an executor whose work is over. A failure to close loses nothing, so it is only logged.

@@ -142,13 +142,13 @@ func (d *driver) feed(ctx context.Context, records int) error {
 
 // pace sends count bursts of messages, burst i at from + (i+1)×gap, however the worker fares.
 func (d *driver) pace(ctx context.Context, from time.Time, gap time.Duration, count, burst int) error {
-	alarm, err := newPreciseTimer()
+	timer, err := newPreciseTimer()
 	if err != nil {
 		return err
 	}
-	defer alarm.close()
+	defer timer.close()
 	for i := 0; i < count && err == nil; i++ {
-		err = errors.Join(alarm.sleep(time.Until(from.Add(time.Duration(i+1)*gap))), d.send(burst), context.Cause(ctx))
+		err = errors.Join(timer.sleep(time.Until(from.Add(time.Duration(i+1)*gap))), d.send(burst), context.Cause(ctx))
 	}
 	return err
 }

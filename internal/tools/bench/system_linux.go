@@ -47,16 +47,16 @@ func newPreciseTimer() (preciseTimer, error) {
 	return preciseTimer{fd, os.NewFile(uintptr(fd), "timer")}, err
 }
 
-func (a preciseTimer) sleep(length time.Duration) error {
+func (t preciseTimer) sleep(length time.Duration) error {
 	if length <= 0 {
 		return nil
 	}
-	if err := unix.TimerfdSettime(a.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(length))}, nil); err != nil {
+	if err := unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(length))}, nil); err != nil {
 		return err
 	}
 	var expiries [8]byte
-	_, err := a.timer.Read(expiries[:])
+	_, err := t.timer.Read(expiries[:])
 	return err
 }
 
-func (a preciseTimer) close() { _ = a.timer.Close() } // nothing was written
+func (t preciseTimer) close() { _ = t.timer.Close() } // nothing was written

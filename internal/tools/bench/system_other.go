@@ -7,13 +7,13 @@ import "time"
 func processor() string { return "" }
 func usageOf(int) usage { return usage{} }
 
-type alarm struct{}
+type preciseTimer struct{}
 
-func newAlarm() (alarm, error) { return alarm{}, nil }
+func newPreciseTimer() (preciseTimer, error) { return preciseTimer{}, nil }
 
-func (alarm) sleep(length time.Duration) error {
+func (preciseTimer) sleep(length time.Duration) error {
 	time.Sleep(length)
 	return nil
 }
 
-func (alarm) close() {}
+func (preciseTimer) close() {}
