@@ -2,13 +2,10 @@ package child
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
@@ -23,21 +20,22 @@ type commands struct {
 }
 
 // runCommand has a kernel run a command, and returns it with the kernel's answer. The caller holds the commands' lock.
-func (c *conn) runCommand(ctx context.Context, kernel int, e shm.Command) (shm.Command, error) {
+func (c *conn) runCommand(ctx context.Context, kernel int, command shm.Command) (shm.Command, error) {
 	if err := c.awaitCommand(ctx); err != nil {
-		return e, err
+		return command, err
 	}
-	asked := &c.control.Command
-	asked.Kind, asked.From, asked.To, asked.Words, asked.StateHeader = e.Kind, e.From, e.To, e.Words, e.StateHeader
+	shared := &c.control.Command
+	shared.Kind, shared.From, shared.To, shared.Words, shared.StateHeader = command.Kind, command.From, command.To, command.Words, command.StateHeader
 	c.commands.number++
 	doorbell := shm.DoorbellFor(c.commands.number, kernel)
-	atomic.AddUint64(&c.control.Doorbell, doorbell-c.commands.doorbell) // adding keeps DoorbellStop; pairs with the load before KernelState::accept_command
+	// Adding keeps DoorbellStop. It pairs with the load before KernelBase::accept_command.
+	atomic.AddUint64(&c.control.Doorbell, doorbell-c.commands.doorbell)
 	c.commands.doorbell = doorbell
 	c.wakeFor(shm.WantsInput)
 	if err := c.awaitCommand(ctx); err != nil {
-		return e, err
+		return command, err
 	}
-	return *asked, nil
+	return *shared, nil
 }
 
 // awaitCommand returns once the last command is done, even one that its caller gave up on.
@@ -49,16 +47,6 @@ func (c *conn) awaitCommand(ctx context.Context) error {
 		if err := ctx.Err(); err != nil || atomic.LoadUint64(&c.control.Command.Done) == uint64(c.commands.number) {
 			return err
 		}
-	}
-}
-
-// pause is one step of a polling wait that started at began: it yields at first, and later sleeps.
-func pause(began time.Time) {
-	if time.Since(began) < spinFor {
-		runtime.Gosched() // the connection's flusher may be queued behind this goroutine
-	} else {
-		// time.Sleep would take a millisecond. Being interrupted only shortens the sleep.
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: int64(pollInterval)}, nil)
 	}
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// As kBlockThreads in kernel_state.h: a team larger than a warp is a block, and smaller teams share one.
+// As kBlockThreads in kernel_base.h: a team larger than a warp is a block, and smaller teams share one.
 const warpThreads, sharedBlockThreads = 32, 256
 
 func blockShapes(l *executor.Layout) []BlockShape {

@@ -24,7 +24,7 @@ func (Backend) Name() string { return "cuda" }
 //
 //	worker-cuda  Hello
 //	worker       LoadRequest
-//	worker-cuda  {}, once it has seen that the device holds every partition at once
+//	worker-cuda  {}, once it has seen that the device holds every instance at once
 //	worker       RunRequest, and then any number more, one at a time
 //	worker-cuda  {}, once each is carried out
 //
@@ -54,7 +54,9 @@ func (g GPU) String() string {
 	return fmt.Sprintf("%s (compute capability %d.%d, %s)", g.Name, g.Capability/10, g.Capability%10, g.Compiler)
 }
 
-// wakes it to launch a kernel in event mode
+// LoadRequest names all that may ever run on the device, because loading code and freeing memory wait for resident kernels.
+// The child's file 4 has the rings and images, and its file 5 the tables. Its file 6 is an eventfd, with which the worker
+// wakes it to launch a kernel in event mode.
 type LoadRequest struct {
 	RingBytes  int // whole pages
 	TableBytes int

@@ -28,7 +28,7 @@ const (
 type eventLauncher struct {
 	child.KernelMonitor
 	launchedAt time.Time
-	done       uint64 // Signs.Done at that time
+	done       uint64 // KernelMonitor.Progress at that time
 
 	helpers       int // blocks that it may launch
 	helperScratch cu.DevicePtr

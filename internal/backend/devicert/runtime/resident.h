@@ -14,10 +14,10 @@ constexpr i64 kIdleTimeoutNs = 200000;
 template <class K>
 struct Resident : Rounds<K> {
   using R = Rounds<K>;
-  using S = KernelState<K>;
+  using S = KernelBase<K>;
   using S::meter;
 
-  // In event mode: a word that is 1 while the lead block runs, one that is 1 once it has returned, and then its KernelState.
+  // In event mode: a word that is 1 while the lead block runs, one that is 1 once it has returned, and then its KernelBase.
   u64* parked;
   u32 max_iterations;
   static_assert(sizeof(S) % 8 == 0 && 16 + sizeof(S) <= kParkedBytes * (1 + K::kInputs + K::kPorts), "");
@@ -63,7 +63,7 @@ struct Resident : Rounds<K> {
     if (block.rank == 0) meter.record_return();
   }
 
-  // A KernelState points only into the instance's regions, which stay where they are between launches.
+  // A KernelBase points only into the instance's regions, which stay where they are between launches.
   RB_INLINE void resume(const Block& block) {
     if (parked[1]) copy_words(block, (u64*)(S*)this, parked + 2, sizeof(S) / 8);
     if (block.rank == 0) R::offered = load_relaxed(R::finished), store_relaxed(parked, 1);
@@ -85,8 +85,7 @@ struct Resident : Rounds<K> {
     });
   }
 
-  // await_action polls until there is something to do. The loads of one poll go out together, so they cost one trip to the
-  // host.
+  // await_action polls until there is work. The loads of one poll go out together, so they cost one trip to the host.
   RB_INLINE void await_action(const Team& pollers, const Block& block) {
     const i64 return_at = parked ? nanoseconds() + kIdleTimeoutNs : 0;
     for (u32 idle = 0;; idle = lesser(idle + 1, +kEagerPolls)) {

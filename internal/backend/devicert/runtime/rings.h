@@ -146,7 +146,7 @@ struct Writer {
     copier.store(block, n, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(source(i)); });
   }
 
-  // publish follows a release fence, and pairs with the polls in Resident::await_action and KernelState::poll_inputs, or with the worker's Ring.Head.
+  // publish follows a release fence, and pairs with the polls in Resident::await_action and KernelBase::poll_inputs, or with the worker's Ring.Head.
   RB_INLINE void publish(u32 frontier) {
     tail += written;
     written = 0;

@@ -1,5 +1,5 @@
-// RoundTuner decides how long a kernel's rounds are on the native backend, and which are spread over the other cores. It
-// reads no clock: times arrive as values.
+// Decides how long a kernel's rounds are on the native backend, and which are spread over the other cores. It reads no
+// clock: times arrive as values.
 #pragma once
 
 #include "platform.h"

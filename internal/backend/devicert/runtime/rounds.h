@@ -5,13 +5,13 @@
 // from which the lead block copies the outputs in input order. Other blocks may help with the chains.
 #pragma once
 
-#include "kernel_state.h"
+#include "kernel_base.h"
 
 namespace rb {
 
 template <class K>
-struct Rounds : KernelState<K> {
-  using S = KernelState<K>;
+struct Rounds : KernelBase<K> {
+  using S = KernelBase<K>;
   using S::kTickInput, S::kWriters, S::keys, S::meter, S::readers, S::writers, S::room, S::until;
 
   Work* work;

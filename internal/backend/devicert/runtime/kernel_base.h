@@ -10,9 +10,9 @@ namespace rb {
 
 enum class Readiness { kNoInput, kNoRoom, kLingering, kReady };
 
-// KernelState is in memory that a block shares. The leader writes it; other threads read it after a sync.
+// KernelBase is in memory that a block shares. The leader writes it; other threads read it after a sync.
 template <class K>
-struct KernelState {
+struct KernelBase {
   static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
   static constexpr u32 kWriters = K::kPorts + 1;           // faults come last
   static constexpr u32 kTickInput = K::kInputs;
