@@ -2,17 +2,7 @@ package transport
 
 import (
 	"cmp"
-	"time"
-
-	"github.com/nats-io/nats.go"
 )
-
-// Entry is a message of a durable pipeline's log.
-type Entry struct {
-	Msg *nats.Msg
-	Seq uint64
-	At  time.Time
-}
 
 // Position is how far a partition's results have got: through every entry up to Seq, and some steps into the next.
 // A step is one result of a kernel with all its copies, or the end of an origin with its dead letter.

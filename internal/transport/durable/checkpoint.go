@@ -67,7 +67,7 @@ func (cp *checkpointer) periodic(ctx context.Context) error {
 		return err
 	}
 	defer cp.advancing.unlock()
-	c := cp.commits.latestCommit()
+	c := cp.commits.latest()
 	if c.Stopped {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (cp *checkpointer) periodic(ctx context.Context) error {
 
 // advanceIdle moves the base of a partition that has read nothing since, past the messages of other partitions.
 func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error {
-	info, err := cp.losses.check(ctx, cp.commits.latestCommit())
+	info, err := cp.losses.check(ctx, cp.commits.latest())
 	if err != nil || !c.Clean() {
 		return err
 	}
@@ -98,7 +98,7 @@ func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error 
 	if err != nil || base == c.Base {
 		return err
 	}
-	return cp.advance(ctx, transport.Checkpoint{}, base, false)
+	return cp.advance(ctx, snapshot.Checkpoint{}, base, false)
 }
 
 // drain reads on to the stop sequence, for a while, and commits a snapshot that leaves nothing to replay.
@@ -122,7 +122,7 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 		if failed != nil {
 			continue // the executor is being replaced
 		}
-		base, err := cp.reader.noMatchUntil(ctx, cp.filters, max(state.Seq, cp.commits.latestCommit().Base), max(stop, cp.commits.lastCut().Seq))
+		base, err := cp.reader.noMatchUntil(ctx, cp.filters, max(state.Seq, cp.commits.latest().Base), max(stop, cp.commits.lastCut().Seq))
 		if err != nil {
 			return err
 		}
@@ -137,19 +137,19 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 
 // advance commits a new base, with a new snapshot if state is ahead of the old base.
 // The partition must have no entry between the later of those two and the new base.
-func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint, base uint64, stopped bool) (err error) {
-	c := cp.commits.latestCommit()
+func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, base uint64, stopped bool) (err error) {
+	c := cp.commits.latest()
 	ref, save := c.Snapshot, state.Seq > c.Base
 	if stopped && !save && ref != nil { // this is the last chance to make up for a snapshot that was removed
 		found, err := cp.snapshots.objects.Has(ctx, *ref)
 		save = err != nil || !found
 	}
 	if save {
-		if ref, err = cp.snapshots.save(ctx, c, max(state.Seq, c.Base), snapshot.Capture(cp.graph, snapshot.Checkpoint(state))); err != nil {
+		if ref, err = cp.snapshots.save(ctx, c, max(state.Seq, c.Base), snapshot.Capture(cp.graph, state)); err != nil {
 			return err
 		}
 	}
-	if _, err := cp.losses.check(ctx, cp.commits.latestCommit()); err != nil {
+	if _, err := cp.losses.check(ctx, cp.commits.latest()); err != nil {
 		return err
 	}
 	if err := cp.baseInUse.lock(ctx); err != nil {
@@ -164,7 +164,7 @@ func (cp *checkpointer) advance(ctx context.Context, state transport.Checkpoint,
 		return err
 	}
 	if cp.advancedAt = time.Now(); save {
-		cp.snapshots.prune(ctx, cp.commits.latestCommit())
+		cp.snapshots.prune(ctx, cp.commits.latest())
 	}
 	return nil
 }

@@ -6,10 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/transport"
-
-	"github.com/nats-io/nats.go"
 )
 
 // idleCommitDelay is how long a position with no results may wait to be committed.
@@ -18,15 +15,13 @@ const idleCommitDelay = 500 * time.Millisecond
 
 // committer stores one partition's results and positions, by group commit.
 //
-// The egress publishes into a piece, and cuts it at a position. One batch is in flight at a time, since each is guarded
-// by the one before. The pieces that are cut meanwhile make the next, so a lone result leaves at once, and under load every batch is large.
+// One batch is in flight at a time, since each is guarded by the one before. The pieces that the sink cuts
+// meanwhile make the next, so a lone result leaves at once, and under load every batch is large.
 type committer struct {
 	writer     *batchWriter
 	pipeline   string
 	checkLease func(context.Context) error
-
-	piece batch         // only the egress touches it
-	wake  chan struct{} // tells run that there may be something to commit
+	wake       chan struct{} // tells run that there may be something to commit
 
 	mu      sync.Mutex
 	pending batch  // the pieces that are cut and not yet sent
@@ -41,33 +36,16 @@ type committer struct {
 	awaited bool          // if someone has taken it
 }
 
-// MaxPayload returns the most that one message may count toward the server's max_payload.
-func (c *committer) MaxPayload() int { return c.writer.maxPayload() }
-
-// Fits reports whether the open piece has room for so many more messages and bytes.
-func (c *committer) Fits(messages, bytes int) bool {
-	return c.writer.fits(c.piece.len()+messages, c.piece.bytes()+bytes)
-}
-
-// Publish adds a message to the open piece. It refuses one that is too large, as a connection would.
-func (c *committer) Publish(_ context.Context, m *nats.Msg) error {
-	if header.MessageBytes(m) > c.MaxPayload() {
-		return nats.ErrMaxPayload
-	}
-	c.piece.add(m)
-	return nil
-}
-
-// Cut closes the open piece: its messages and the position that they reach will be stored together.
-// It waits while the next batch has no room for the piece.
-func (c *committer) Cut(ctx context.Context, at transport.Position, stamp uint64) error {
+// add empties a piece into the next batch: its messages and the position that they reach will be stored together.
+// It waits while that batch has no room for the piece.
+func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64) error {
 	return c.await(ctx, func() bool {
 		p := &c.pending
-		if p.len() > 0 && c.piece.len() > 0 && !c.Fits(p.len(), p.bytes()) {
+		if p.len() > 0 && piece.len() > 0 && !c.writer.fits(p.len()+piece.len(), p.bytes()+piece.bytes()) {
 			return false
 		}
 		if c.next.Position.Before(at) {
-			p.take(&c.piece)
+			p.take(piece)
 			c.next.Position, c.next.Stamp = at, max(c.next.Stamp, stamp)
 			c.edits++
 			c.broadcast()
@@ -77,15 +55,15 @@ func (c *committer) Cut(ctx context.Context, at transport.Position, stamp uint64
 	})
 }
 
-// Flush returns once all that was cut is stored.
-func (c *committer) Flush(ctx context.Context) error { return c.amend(ctx, nil) }
+// flush returns once all that was cut is stored.
+func (c *committer) flush(ctx context.Context) error { return c.amend(ctx, nil) }
 
 // flushThrough waits until the entries up to a sequence have been cut, and then flushes.
 func (c *committer) flushThrough(ctx context.Context, seq uint64) error {
 	if err := c.await(ctx, func() bool { return c.next.Position.Seq >= seq }); err != nil {
 		return err
 	}
-	return c.Flush(ctx)
+	return c.flush(ctx)
 }
 
 // amend changes the next commit, unless change is nil, and returns once that is stored.
@@ -129,8 +107,8 @@ func (c *committer) broadcast() {
 	}
 }
 
-// latestCommit returns the last commit that was stored.
-func (c *committer) latestCommit() *storedCommit {
+// latest returns the last commit that was stored.
+func (c *committer) latest() *storedCommit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return new(c.stored)

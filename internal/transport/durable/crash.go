@@ -23,10 +23,10 @@ type crashTracker struct {
 	firstSuspect, lastSuspect uint64             // the entries that a replay sends one record at a time
 }
 
-// RecordCrash notes which records an executor held when it failed, and whether results of the first are stored.
+// record notes which records an executor held when it failed, and whether results of the first are stored.
 // A record is skipped only once it has been alone in flight at two crashes in a row, so one that an executor
 // merely happened to hold when it was killed is not. An error ends the run.
-func (t *crashTracker) RecordCrash(ctx context.Context, held []transport.RecordID, stored bool, cause error) error {
+func (t *crashTracker) record(ctx context.Context, held []transport.RecordID, stored bool, cause error) error {
 	if len(held) == 0 {
 		return nil
 	}
@@ -38,13 +38,13 @@ func (t *crashTracker) RecordCrash(ctx context.Context, held []transport.RecordI
 	if !again {
 		return nil
 	}
-	if err := t.commits.Flush(ctx); err != nil {
+	if err := t.commits.flush(ctx); err != nil {
 		return err
 	}
 	switch {
 	case stored:
 		return fmt.Errorf("the executor fails on message %d of the log, whose results are stored already, so it cannot be skipped; run the code and backend that made them: %w", t.suspect.Seq, cause)
-	case len(t.commits.latestCommit().Skipped) >= maxSkips:
+	case len(t.commits.latest().Skipped) >= maxSkips:
 		return fmt.Errorf("%d inputs in a row have each killed the executor; mend the kernel, and run with --accept-replay: %w", maxSkips, cause)
 	}
 	t.log.Error("skipping an input that kills the executor; it becomes a dead letter", "seq", t.suspect.Seq, "origin", t.suspect.Index)

@@ -33,9 +33,9 @@
 //
 // For each partition, a claimer commits the new epoch, and a [Journal] then puts together these:
 //
-//	entryReader     reads the partition's entries
-//	committer       groups its results into batches
+//	logSource       is its transport.Source: it makes deliveries of what an entryReader reads
+//	commitTracker   is its transport.Sink: it cuts results into pieces, which a committer groups into batches
+//	logRecovery     is its transport.Recovery; a crashTracker finds a record that crashes the executor
 //	checkpointer    takes its snapshots
 //	tickWriter      stores the time while it is idle
-//	crashTracker    finds a record that crashes its executor
 package durable

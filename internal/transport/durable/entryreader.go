@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ringbus/ringbus/internal/transport"
-
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 )
@@ -19,20 +17,20 @@ type entryReader struct {
 	conn    *bus.Conn
 	options streamreader.Options // all but From
 	stop    *stopSequence
-	ready   chan struct{}
+	ready   chan struct{} // signalled when an entry may wait
 
-	consumer *streamreader.Tail // nil until startReading
+	consumer *streamreader.Tail // nil until start
 	endRelay func()             // ends the goroutine that passes the consumer's signals on to ready
 	taken    []streamreader.Message
 
 	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone
 	delivered atomic.Uint64 // the sequence of the last entry delivered, or the base that reading started from
 	atLimit   atomic.Bool   // the next entry lies above stop or limit
-	lag       atomic.Uint64
+	lag       atomic.Uint64 // how many entries were unread when the last was delivered
 }
 
-// startReading reads the entries after a sequence. If reading fails later, fail is called.
-func (r *entryReader) startReading(ctx context.Context, after uint64, fail func(error)) error {
+// start reads the entries after a sequence. If reading fails later, fail is called.
+func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) error {
 	options := r.options
 	options.From = after + 1
 	consumer, err := streamreader.Follow(ctx, r.conn, options)
@@ -57,8 +55,8 @@ func (r *entryReader) startReading(ctx context.Context, after uint64, fail func(
 	return nil
 }
 
-// stopReading ends the reading, if it was started.
-func (r *entryReader) stopReading() {
+// close ends the reading, if it was started.
+func (r *entryReader) close() {
 	if r.consumer != nil {
 		r.endRelay()
 		r.consumer.Close()
@@ -66,29 +64,23 @@ func (r *entryReader) stopReading() {
 	}
 }
 
-// Next returns the next entry, if one waits.
-func (r *entryReader) Next() (transport.Entry, bool) {
+// next returns the next entry, or nil if none waits. It is valid until the next call.
+func (r *entryReader) next() *streamreader.Message {
 	if len(r.taken) == 0 {
 		if r.taken = r.consumer.Take(); len(r.taken) == 0 {
-			return transport.Entry{}, false
+			return nil
 		}
 	}
 	m := &r.taken[0]
 	if limit := min(r.stop.seq.Load(), r.limit.Load()); m.Seq > limit {
 		r.atLimit.Store(limit > 0)
-		return transport.Entry{}, false
+		return nil
 	}
 	r.taken = r.taken[1:]
 	r.delivered.Store(m.Seq)
 	r.lag.Store(m.Pending)
-	return transport.Entry{Msg: m.Msg, Seq: m.Seq, At: m.At}, true
+	return m
 }
-
-// Ready is signalled when an entry may wait.
-func (r *entryReader) Ready() <-chan struct{} { return r.ready }
-
-// Lag returns how many entries were unread when the last was delivered.
-func (r *entryReader) Lag() uint64 { return r.lag.Load() }
 
 // stopSequence is where a worker's partitions of one stage stop reading when it drains. They so
 // stop at one position even though inputs keep coming, which a change of their number needs.

@@ -17,16 +17,14 @@ import (
 // Runner is what a journal needs of the loop that runs its partition.
 type Runner interface {
 	Run(context.Context) error
-	Checkpoint(context.Context) (transport.Checkpoint, error)
+	Checkpoint(context.Context) (snapshot.Checkpoint, error)
 }
 
 // Journal is one partition's view of the log, from a worker's claim until the partition stops or is superseded.
-// It has the exported methods of its embedded parts.
 type Journal struct {
-	*entryReader
-	*committer
-	*tickWriter
-	*crashTracker
+	entries     *entryReader
+	commits     *committer
+	ticks       *tickWriter
 	checkpoints *checkpointer
 
 	store *Store
@@ -47,24 +45,39 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitionCount()
 	j := &Journal{store: s, claim: c}
 	j.life, j.halt = context.WithCancelCause(context.Background())
-	j.entryReader = &entryReader{
+	j.entries = &entryReader{
 		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), ready: make(chan struct{}, 1),
 		options: streamreader.Options{Stream: s.reader.stream, Filters: filters, Log: c.Log, Sharers: partitions},
 	}
-	j.limit.Store(noLimit)
-	j.committer = &committer{
+	j.entries.limit.Store(noLimit)
+	j.commits = &committer{
 		writer: s.writer, pipeline: p.Name, checkLease: c.Hold, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
-	j.tickWriter = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
-	j.crashTracker = &crashTracker{commits: j.committer, log: c.Log}
+	j.ticks = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
 	j.checkpoints = &checkpointer{
-		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.committer, entries: j.entryReader,
+		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.commits, entries: j.entries,
 		graph: c.Stage.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
 		idleLag:   uint64(2*partitions + 2), // or idle partitions would commit for ever, to get past each other's commits
 		advancing: make(ctxMutex, 1), baseInUse: make(ctxMutex, 1), advancedAt: time.Now(),
 	}
 	return j, nil
+}
+
+// Transport returns the source, the sink and the recovery of the partition that was claimed. Call it once.
+//
+// With them, the origins of each entry, their stamps and times, and the order of their results depend
+// on nothing but the log. That is what lets a replay find where an earlier run had got to.
+func (j *Journal) Transport() transport.Transport {
+	opts, st := j.store.opts, j.claim.Stage
+	source := &logSource{entries: j.entries, wantTick: j.ticks.wanted, conn: opts.Bus, stage: st, index: j.claim.Index, catchUp: j.catchUp, drain: j.drain}
+	source.init(opts.Plan.Name, j.store.routing.routes[st.Name])
+	sink := newCommitTracker(j.commits, opts.Plan, st)
+	return transport.Transport{Source: source, Sink: sink, Recovery: &logRecovery{
+		claim: j.claim, snapshots: j.store.snapshots, entries: j.entries, commits: j.commits, source: source, sink: sink,
+		crashes: crashTracker{commits: j.commits, log: j.claim.Log}, baseInUse: j.checkpoints.baseInUse, halt: j.halt,
+		maxDrift: opts.Plan.MaxDrift, acceptLoss: opts.AcceptLoss,
+	}}
 }
 
 // RunWith runs a partition that was made with this journal, and returns why it ended, or nil after a drain.
@@ -75,7 +88,7 @@ func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
 	j.checkpoints.runner = runner
 	runImports := func(ctx context.Context) error { return j.store.imports.run(ctx, j.claim) }
 	var parts sync.WaitGroup
-	for _, run := range []func(context.Context) error{j.committer.run, j.checkpoints.run, j.tickWriter.run, runImports} {
+	for _, run := range []func(context.Context) error{j.commits.run, j.checkpoints.run, j.ticks.run, runImports} {
 		parts.Go(func() {
 			if err := run(j.life); err != nil {
 				j.halt(err)
@@ -85,9 +98,9 @@ func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
 	err := runner.Run(j.life)
 	j.halt(errEnded)
 	parts.Wait()
-	j.stopReading()
+	j.entries.close()
 	// A worker that was frozen must not take its successor's trimming for a loss.
-	if ours := j.latestCommit(); errors.Is(err, ErrLoss) {
+	if ours := j.commits.latest(); errors.Is(err, ErrLoss) {
 		if newer := j.store.reader.newerCommit(ctx, ours); newer != nil && newer.Owner != ours.Owner {
 			return ErrSuperseded
 		}
@@ -95,75 +108,23 @@ func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
 	return err
 }
 
-// Resume waits until all that was cut is stored, loads the latest snapshot, and starts reading at its base.
-func (j *Journal) Resume(ctx context.Context) (r transport.Resumption, _ error) {
-	j.stopReading()
-	j.piece.reset()
-	if err := j.checkpoints.baseInUse.lock(ctx); err != nil {
-		return r, err
-	}
-	defer j.checkpoints.baseInUse.unlock()
-	if err := j.Flush(ctx); err != nil {
-		return r, err
-	}
-	c := j.latestCommit()
-	state, err := j.restore(ctx, c)
-	if err != nil {
-		return r, err
-	}
-	// Only now, so that a worker which cannot take the state leaves the partition as it found it.
-	if err := j.amend(ctx, func(next *Commit) {
-		next.Stopped, next.Backend, next.Behaviour, next.Snapshot, next.Base = false, j.claim.Backend, j.claim.Stage.Behaviour, c.Snapshot, c.Base
-	}); err != nil {
-		return r, err
-	}
-	if !c.Clean() {
-		j.claim.Log.Info("recovering from the log", "snapshot_at", c.Base, "replay_until", c.Position.Seq)
-	}
-	state.Seq = c.Base
-	return transport.Resumption{
-		Checkpoint: transport.Checkpoint(state), Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped,
-		FirstSuspect: j.firstSuspect, LastSuspect: j.lastSuspect, Routes: j.store.routing.routes[c.Stage],
-	}, j.startReading(ctx, c.Base, j.halt)
-}
-
-// restore returns the state in a commit's snapshot. If that is lost and the loss is accepted, it takes the snapshot out of the commit.
-func (j *Journal) restore(ctx context.Context, c *storedCommit) (empty snapshot.Checkpoint, _ error) {
-	if c.Snapshot == nil {
-		return empty, nil
-	}
-	snap, err := j.store.snapshots.load(ctx, c)
-	if err == nil {
-		return snap.Restore(j.claim.Stage.Graph)
-	}
-	if _, laterFormat := errors.AsType[*snapshot.VersionError](err); laterFormat || !snapshot.Lost(err) {
-		return empty, err
-	}
-	if err = lost(err.Error(), "the partition's kernels start with empty state"); !j.store.opts.AcceptLoss {
-		return empty, err
-	}
-	j.claim.Log.Warn("accepting a loss", "cause", err)
-	c.Snapshot, c.Base = nil, c.Position.Seq
-	return empty, nil
-}
-
-// CatchUp returns once the results of all that the log and the stage's user streams hold now are stored.
-func (j *Journal) CatchUp(ctx context.Context) error {
+// catchUp returns once the results of all that the log and the stage's user streams hold now are stored.
+func (j *Journal) catchUp(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(j.life, func() { cancel(errEnded) })()
 	if err := j.store.imports.catchUp(ctx, j.claim.Stage); err != nil {
 		return err
 	}
-	last, err := j.store.reader.lastSeq(ctx, j.options.Filters)
+	last, err := j.store.reader.lastSeq(ctx, j.entries.options.Filters)
 	if err != nil {
 		return err
 	}
-	return j.flushThrough(ctx, last)
+	return j.commits.flushThrough(ctx, last)
 }
 
-// Stop ends the reading, and returns once the state is in a committed snapshot.
-func (j *Journal) Stop(ctx context.Context) {
+// drain ends the reading, and returns once the state is in a committed snapshot.
+func (j *Journal) drain(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
@@ -172,7 +133,7 @@ func (j *Journal) Stop(ctx context.Context) {
 	}
 }
 
-// Unread asks the server how many entries the partition has yet to read. Lag costs no request, but moves only as entries are read.
+// Unread asks the server how many entries the partition has yet to read. The source's Lag costs no request, but moves only as entries are read.
 func (j *Journal) Unread(ctx context.Context) (uint64, error) {
-	return j.store.reader.count(ctx, j.options.Filters, j.delivered.Load())
+	return j.store.reader.count(ctx, j.entries.options.Filters, j.entries.delivered.Load())
 }

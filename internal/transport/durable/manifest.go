@@ -113,3 +113,11 @@ func (l stageLayout) readBy(pipeline string, c *storedCommit) []string {
 	}
 	return filters
 }
+
+// storedFilter returns what one partition reads of the log for an input.
+func storedFilter(pipeline string, in *plan.Input, index int) string {
+	if in.Stream != "" {
+		return names.ImportPrefix(pipeline, in.Topic) + ">"
+	}
+	return in.Filter(index)
+}

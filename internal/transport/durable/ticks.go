@@ -23,12 +23,9 @@ const minUpstreamPoll, maxUpstreamPoll = 2 * time.Millisecond, 250 * time.Millis
 type tickWriter struct {
 	conn      *bus.Conn
 	subject   string
-	watermark *watermark // nil if the stage has no earlier ones
-	wanted    chan struct{}
+	watermark *watermark    // nil if the stage has no earlier ones
+	wanted    chan struct{} // signalled to ask for a tick, which may never come
 }
-
-// Tick asks for an entry that only tells the time. It may never come.
-func (t *tickWriter) Tick() { signal(t.wanted) }
 
 func (t *tickWriter) run(ctx context.Context) error {
 	for {

@@ -20,68 +20,55 @@ import (
 // tickRetry is how long a source waits for a tick's entry before it asks for another.
 const tickRetry = time.Second
 
-// storedFilter returns what one partition reads of the log for an input.
-func storedFilter(pipeline string, in *plan.Input, index int) string {
-	if in.Stream != "" {
-		return names.ImportPrefix(pipeline, in.Topic) + ">"
-	}
-	return in.Filter(index)
-}
-
 // logSource turns the log's entries into deliveries. Only the log tells it the time.
 // The log holds what the ingress has no room for, so nothing is dropped.
 type logSource struct {
-	journal  *Journal
+	entries  *entryReader
+	wantTick chan<- struct{}
 	conn     *bus.Conn
-	pipeline string
 	stage    *plan.Stage
 	index    int
+	catchUp  func(context.Context) error
+	drain    func(context.Context)
 	stopped  chan struct{}
 
 	frameSubject, tickSubject string
 	frames                    causal.StoredReader
-	prefixes                  []string // by input; only a copy from a user's stream has one
+	filters                   [][]string // by input
+	prefixes                  []string   // by input; only a copy from a user's stream has one
+	clock                     *hlc.Clock // the one that stamps inputs; set for each executor
 
-	// Set for each executor.
-	clock   *hlc.Clock // the one that stamps inputs
-	filters [][]string // by input
-
-	entry    transport.Delivery // the message entry in hand
-	inputs   []int              // those that it is for, of which it has been given to the first few
-	given    int
+	entry    transport.Delivery // the input message that is being delivered
+	inputs   []int              // those that take it
+	given    int                // how many of those it has been delivered to
 	frame    causal.Frame
 	timer    *time.Timer
 	askAgain time.Time // no tick's entry is asked for before this
 }
 
-func newLogSource(j *Journal, conn *bus.Conn, p *plan.Plan, stage *plan.Stage, index int) *logSource {
-	links := map[uint16]causal.Link{}
-	for _, link := range stage.LinksIn {
+// init works out which entries belong to which input and link. routes is the most partitions that the stage has had.
+func (s *logSource) init(pipeline string, routes int) {
+	st, links := s.stage, map[uint16]causal.Link{}
+	for _, link := range st.LinksIn {
 		links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size}
 	}
-	s := &logSource{
-		journal: j, conn: conn, pipeline: p.Name, stage: stage, index: index, stopped: make(chan struct{}), timer: time.NewTimer(0),
-		frameSubject: names.Frame(p.Name, stage.Name, index), tickSubject: names.Tick(p.Name, stage.Name, index),
-		frames: causal.NewStoredReader(stage.Wiring, links), prefixes: make([]string, len(stage.Inputs)),
-	}
-	for i, in := range stage.Inputs {
+	s.stopped, s.timer, s.frames = make(chan struct{}), time.NewTimer(0), causal.NewStoredReader(st.Wiring, links)
+	s.frameSubject, s.tickSubject = names.Frame(pipeline, st.Name, s.index), names.Tick(pipeline, st.Name, s.index)
+	s.filters, s.prefixes = make([][]string, len(st.Inputs)), make([]string, len(st.Inputs))
+	for i := range st.Inputs {
+		in := &st.Inputs[i]
 		if in.Stream != "" {
-			s.prefixes[i] = names.ImportPrefix(p.Name, in.Topic)
+			s.prefixes[i] = names.ImportPrefix(pipeline, in.Topic)
+		}
+		s.filters[i] = []string{storedFilter(pipeline, in, s.index)}
+		for retired := st.Partitions; s.index == transport.KeylessPartition && in.Mapping != nil && retired < routes; retired++ {
+			s.filters[i] = append(s.filters[i], storedFilter(pipeline, in, retired))
 		}
 	}
-	return s
 }
 
 func (s *logSource) resume(start *transport.Start) {
-	s.clock, s.filters, s.inputs, s.given, s.askAgain = start.Inputs, nil, nil, 0, time.Time{}
-	for i := range s.stage.Inputs {
-		in := &s.stage.Inputs[i]
-		filters := []string{storedFilter(s.pipeline, in, s.index)}
-		for gone := s.stage.Partitions; s.index == transport.KeylessPartition && in.Mapping != nil && gone < start.Routes; gone++ {
-			filters = append(filters, storedFilter(s.pipeline, in, gone))
-		}
-		s.filters = append(s.filters, filters)
-	}
+	s.clock, s.inputs, s.given, s.askAgain = start.Inputs, nil, 0, time.Time{}
 }
 
 func (s *logSource) Open(ctx context.Context, partition transport.Controls) error {
@@ -92,8 +79,8 @@ func (s *logSource) Open(ctx context.Context, partition transport.Controls) erro
 
 func (s *logSource) Next(d *transport.Delivery, now, tickDue ring.Time) bool {
 	if s.given == len(s.inputs) {
-		e, found := s.journal.Next()
-		if !found {
+		e := s.entries.next()
+		if e == nil {
 			return false
 		}
 		d.Msg, d.At, d.Seq = e.Msg, ring.Time(e.At.UnixNano()), e.Seq
@@ -117,7 +104,7 @@ func (s *logSource) Next(d *transport.Delivery, now, tickDue ring.Time) bool {
 	return true
 }
 
-// findInputs reports whether any input takes the entry in hand.
+// findInputs reports whether any input takes s.entry.
 func (s *logSource) findInputs() bool {
 	m := s.entry.Msg
 	stored := m.Subject
@@ -158,14 +145,14 @@ func (s *logSource) Await(ctx context.Context, tickDue ring.Time, wake <-chan st
 	if tickDue != transport.TickNever && tickDue != transport.TickUnknown {
 		wait := max(time.Until(time.Unix(0, int64(tickDue))), time.Until(s.askAgain))
 		if wait <= 0 {
-			s.journal.Tick()
+			signal(s.wantTick)
 			s.askAgain, wait = time.Now().Add(tickRetry), tickRetry
 		}
 		s.timer.Reset(wait)
 		tick = s.timer.C
 	}
 	select {
-	case <-s.journal.Ready():
+	case <-s.entries.ready:
 	case <-s.stopped:
 	case <-tick:
 	case <-wake:
@@ -181,12 +168,12 @@ func (*logSource) Buffer(ctx context.Context, wake <-chan struct{}) {
 }
 
 func (s *logSource) Stop(ctx context.Context) {
-	s.journal.Stop(ctx)
+	s.drain(ctx)
 	close(s.stopped)
 }
 
 func (*logSource) Peek() []transport.Message           { return nil }
 func (*logSource) Now() ring.Time                      { return 0 }
-func (s *logSource) CatchUp(ctx context.Context) error { return s.journal.CatchUp(ctx) }
+func (s *logSource) CatchUp(ctx context.Context) error { return s.catchUp(ctx) }
 func (s *logSource) Ended() bool                       { return lifecycle.Reached(s.stopped) }
-func (s *logSource) Stats() transport.Stats            { return transport.Stats{Lag: s.journal.Lag()} }
+func (s *logSource) Stats() transport.Stats            { return transport.Stats{Lag: s.entries.lag.Load()} }

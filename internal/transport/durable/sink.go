@@ -24,10 +24,12 @@ const storedFrameBytes = 128 << 10
 // are stored already give again, and cuts the rest into pieces that each fit one commit.
 // A piece ends only between two steps, so all copies of a result are stored together.
 type commitTracker struct {
-	journal     *Journal
+	writer      *batchWriter
+	commits     *committer
 	results     []string // the filters of all that the stream stores for outputs
 	maxMessages int      // that one step can add
 
+	piece      batch // the open piece
 	at, stored transport.Position
 	replaying  bool       // the open piece lies before stored
 	openBytes  int        // about those that wait in the egress's batches and in frames
@@ -44,8 +46,8 @@ type pendingFrame struct {
 	subject, wiring string
 }
 
-func newCommitTracker(j *Journal, p *plan.Plan, stage *plan.Stage) *commitTracker {
-	t := &commitTracker{journal: j, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
+func newCommitTracker(commits *committer, p *plan.Plan, stage *plan.Stage) *commitTracker {
+	t := &commitTracker{writer: commits.writer, commits: commits, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
 	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
 	// The end of an origin adds its dead letter and those of its message's overflow.
 	for _, routes := range stage.Routes {
@@ -66,6 +68,7 @@ func newCommitTracker(j *Journal, p *plan.Plan, stage *plan.Stage) *commitTracke
 func (t *commitTracker) resume(start *transport.Start) {
 	t.at, t.stored, t.clock, t.cause = transport.Position{Seq: start.Seq}, start.Stored, start.Outputs, 0
 	t.replaying = t.at.Before(t.stored)
+	t.piece.reset()
 }
 
 // positionOf returns where the origin that comes next begins, given its ID.
@@ -87,7 +90,7 @@ func (t *commitTracker) Begin(id transport.RecordID) bool {
 }
 
 func (t *commitTracker) Step(ctx context.Context, openBatches, bytes int, cut func(context.Context)) {
-	if t.replaying && !t.at.Before(t.stored) || !t.journal.Fits(openBatches+len(t.open)+t.maxMessages, t.openBytes) {
+	if t.replaying && !t.at.Before(t.stored) || !t.writer.fits(t.piece.len()+openBatches+len(t.open)+t.maxMessages, t.piece.bytes()+t.openBytes) {
 		cut(ctx)
 	}
 	t.at.Steps++
@@ -104,18 +107,18 @@ func (t *commitTracker) Cut(ctx context.Context) error {
 		t.replaying = t.at.Before(t.stored)
 		return nil
 	}
-	return t.journal.Cut(ctx, t.at, uint64(t.clock.Last()))
+	return t.commits.add(ctx, &t.piece, t.at, uint64(t.clock.Last()))
 }
 
 func (t *commitTracker) Replaying() bool { return t.replaying }
 
 // Publish refuses in a replay what it refused before, since that made a dead letter which may not be stored yet.
-func (t *commitTracker) Publish(ctx context.Context, m *nats.Msg) error {
-	switch {
-	case !t.replaying:
-		return t.journal.Publish(ctx, m)
-	case header.MessageBytes(m) > t.MaxPayload():
+func (t *commitTracker) Publish(_ context.Context, m *nats.Msg) error {
+	if header.MessageBytes(m) > t.MaxPayload() {
 		return nats.ErrMaxPayload
+	}
+	if !t.replaying {
+		t.piece.add(m)
 	}
 	return nil
 }
@@ -161,8 +164,8 @@ func (t *commitTracker) CheckSubject(subject []byte) error {
 	return fmt.Errorf("the pipeline's stream does not store the subject %.80q", subject)
 }
 
-func (t *commitTracker) MaxPayload() int                 { return t.journal.MaxPayload() }
-func (t *commitTracker) Flush(ctx context.Context) error { return t.journal.Flush(ctx) }
+func (t *commitTracker) MaxPayload() int                 { return t.writer.maxPayload() }
+func (t *commitTracker) Flush(ctx context.Context) error { return t.commits.flush(ctx) }
 
 // The log takes frames whether or not their receiver runs, so only Cut ever waits.
 func (*commitTracker) AwaitRoom(context.Context) ([]causal.Frame, error)     { return nil, nil }
