@@ -219,7 +219,7 @@ func BenchmarkExecutorRecovery(b *testing.B) {
 			j.awaitAnswers()
 			var gaps []time.Duration
 			for b.Loop() {
-				time.Sleep(1100 * time.Millisecond) // a worker gives up on executors that keep dying in tsuccessor first second
+				time.Sleep(1100 * time.Millisecond) // a worker gives up on executors that keep dying in their first second
 				gaps = append(gaps, j.killExecutor())
 			}
 			stop()
