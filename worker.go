@@ -134,7 +134,7 @@ func (w *Worker) Flush(ctx context.Context) error {
 	case <-w.Done():
 		return errors.Join(ErrStopped, w.Close())
 	default:
-		return w.worker.Settle(ctx)
+		return w.worker.Quiesce(ctx)
 	}
 }
 

@@ -70,7 +70,7 @@ func weighStages(t *testing.T, copies int) []executor.Stage {
 		k := conformance.AddWithSources(t, g, must(file.Bind("weigh", lang.Stateful((*teams.Weigh).OnValue))), nil)
 		k.MaxKeys, k.Tables = 100, tables
 		g.Code = must(cppgen.Graph(g))
-		return executor.Stage{Name: name, Graph: g, Copies: copies}
+		return executor.Stage{Name: name, Graph: g, MaxInstances: copies}
 	}
 	common := column(32)
 	return []executor.Stage{stage("first", column(16), common), stage("second", common, column(48))}

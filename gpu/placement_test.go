@@ -30,7 +30,7 @@ func logCalls(t *testing.T, pattern string) func() []string {
 func TestStagesAndPartitionsShareADevice(t *testing.T) {
 	emulate(t, map[string]int{"processors": 3, "shared": 3 << 10})
 	uploads := logCalls(t, `upload \d+`)
-	stages := append(weighStages(t, 2), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1})
+	stages := append(weighStages(t, 2), executor.Stage{Name: "chain", Graph: chain(t), MaxInstances: 1})
 	session := open(t, cuda.Backend{}, stages)
 	restartUnderLoad(t, session, stages)
 	if got, want := uploads(), []string{fmt.Sprint("upload ", tableBytes)}; !slices.Equal(got, want) {

@@ -18,7 +18,7 @@ func TestEveryStageIsCompiledBeforeAnyIsLoaded(t *testing.T) {
 		return stats.Hits + stats.Misses
 	}
 	before := lookups()
-	_, err := cuda.Backend{}.Open(t.Context(), append(weighStages(t, 1), executor.Stage{Name: "chain", Graph: chain(t), Copies: 1}))
+	_, err := cuda.Backend{}.Open(t.Context(), append(weighStages(t, 1), executor.Stage{Name: "chain", Graph: chain(t), MaxInstances: 1}))
 	expectError(t, err, "loading the code")
 	if got := lookups() - before; got != 3 {
 		t.Errorf("three stages took %d lookups in the cache", got)

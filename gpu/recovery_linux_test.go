@@ -30,7 +30,7 @@ func breakDevice(t *testing.T, value float64, cause string, end func(*executor.I
 	k := conformance.AddWithSources(t, g, must(must(lang.Load("teams.go", teamsSource)).Bind("solo", lang.Stateful((*teams.Solo).OnValue))), nil)
 	k.MaxKeys, k.Options.CUDA, k.CUDASource = 100, "wrecker.cu", wreckerCUDA
 	g.Code = must(cppgen.Graph(g))
-	session := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, Copies: 2}})
+	session := open(t, cuda.Backend{}, []executor.Stage{{Name: "main", Graph: g, MaxInstances: 2}})
 	victim, bystander := must(session.Start(t.Context(), g)), must(session.Start(t.Context(), g))
 	must(answers(victim, 100))
 

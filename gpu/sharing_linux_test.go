@@ -108,7 +108,7 @@ func restartUnderLoad(t *testing.T, session executor.Session, stages []executor.
 	restarted := make([]*checkedInstance, len(stages))
 	for i, stage := range stages {
 		restarted[i] = startChecked(t, session, stage.Graph)
-		for range stage.Copies - 1 {
+		for range stage.MaxInstances - 1 {
 			n := startChecked(t, session, stage.Graph)
 			steady.Go(func() {
 				for last := false; !last; {
@@ -137,7 +137,7 @@ func TestPartitionsComeAndGo(t *testing.T) {
 			t.Run(backend.Name(), func(t *testing.T) {
 				stages := weighStages(t, 2)
 				if backend.Name() == "cuda" { // more streams than the driver has connections
-					stages = append(weighStages(t, 8), executor.Stage{Name: "chain", Graph: chain(t), Copies: 2})
+					stages = append(weighStages(t, 8), executor.Stage{Name: "chain", Graph: chain(t), MaxInstances: 2})
 				}
 				restartUnderLoad(t, open(t, sharer, stages), stages)
 			})

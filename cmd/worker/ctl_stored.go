@@ -45,7 +45,7 @@ func stateCommand(c *ctl) *cobra.Command {
 	}
 }
 
-func describeSource(s admin.Source) string {
+func describeSource(s admin.SnapshotInfo) string {
 	since := "where it stopped"
 	if !s.Stopped {
 		since = "and later inputs may have changed it: it is running, or was not stopped cleanly"
@@ -121,8 +121,8 @@ func importCommand(c *ctl) *cobra.Command {
 			"Each kernel that the file names gets exactly its keys. Nothing is changed unless all of it fits.",
 	}
 	command.Flags().StringSliceVar(&edit.Drop, "drop", nil, "discard the stored state of this `KERNEL` (repeatable)")
-	command.Flags().BoolVar(&edit.Stale, "stale", false, "load the file although the pipeline has run since it was exported")
-	command.Flags().BoolVar(&edit.Check, "check", false, "check everything, and change nothing")
+	command.Flags().BoolVar(&edit.AllowStale, "stale", false, "load the file although the pipeline has run since it was exported")
+	command.Flags().BoolVar(&edit.DryRun, "check", false, "check everything, and change nothing")
 	command.RunE = c.byFile(func(ctx context.Context, t *target, args []string) (err error) {
 		if len(args) > 0 {
 			if edit.File, err = readState(t, args[0]); err != nil {
@@ -155,7 +155,7 @@ func partitionsCommand(c *ctl) *cobra.Command {
 		Use: "partitions", Short: "Move a stopped pipeline's state to the numbers of partitions in its file", Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: c.byFile(func(ctx context.Context, t *target, _ []string) error { return rewriteState(ctx, c.out, t, edit) }),
 	}
-	command.Flags().BoolVar(&edit.Check, "check", false, "check everything, and change nothing")
+	command.Flags().BoolVar(&edit.DryRun, "check", false, "check everything, and change nothing")
 	return command
 }
 
@@ -177,7 +177,7 @@ func rewriteState(ctx context.Context, out *output, t *target, edit admin.Edit) 
 		OK      bool              `json:"ok"`
 		Changed bool              `json:"changed"`
 		Stages  []admin.Rewritten `json:"stages"`
-	}{true, len(stages) > 0 && !edit.Check, stages}
+	}{true, len(stages) > 0 && !edit.DryRun, stages}
 	return printResult(out, result, func(w io.Writer) {
 		for _, s := range stages {
 			printRewritten(w, s)

@@ -22,11 +22,11 @@ const shownBytes = 200
 
 // deadList counts all the letters that were selected, and holds the latest.
 type deadList struct {
-	Pipeline string         `json:"pipeline"`
-	Total    int            `json:"total"`
-	Codes    map[string]int `json:"codes"`
-	Missed   int            `json:"missed,omitempty"`
-	Letters  []admin.Letter `json:"letters"`
+	Pipeline string             `json:"pipeline"`
+	Total    int                `json:"total"`
+	Codes    map[string]int     `json:"codes"`
+	Missed   int                `json:"missed,omitempty"`
+	Letters  []admin.DeadLetter `json:"letters"`
 
 	limit int
 }
@@ -34,7 +34,7 @@ type deadList struct {
 func deadCommand(c *ctl) *cobra.Command {
 	var selection admin.Selection
 	var follow bool
-	list := &deadList{Codes: map[string]int{}, Letters: []admin.Letter{}}
+	list := &deadList{Codes: map[string]int{}, Letters: []admin.DeadLetter{}}
 	command := &cobra.Command{
 		Use: "dead [SEQUENCE...]", Short: "List a pipeline's dead letters, or send them in again",
 		Example: "  worker ctl dead --pipeline plant --code too_many_keys\n  worker ctl dead resend --pipeline plant.yaml --code too_many_keys",
@@ -52,7 +52,7 @@ func deadCommand(c *ctl) *cobra.Command {
 		case follow:
 			return list.follow(ctx, c.out, t, selection, command.Flags().Changed("limit"))
 		}
-		err := admin.ListDead(ctx, t.conn, t.name, selection, list.add)
+		err := admin.ListDeadLetters(ctx, t.conn, t.name, selection, list.add)
 		if errors.Is(err, admin.ErrNotStored) {
 			return fmt.Errorf("%w; --follow shows dead letters as they are published", err)
 		} else if err != nil {
@@ -82,7 +82,7 @@ func sequences(selection *admin.Selection) cobra.PositionalArgs {
 	}
 }
 
-func (d *deadList) add(l admin.Letter) {
+func (d *deadList) add(l admin.DeadLetter) {
 	d.Total++
 	d.Codes[l.Code]++
 	if d.Letters = append(d.Letters, l); len(d.Letters) > d.limit {
@@ -92,7 +92,7 @@ func (d *deadList) add(l admin.Letter) {
 
 func (d *deadList) follow(ctx context.Context, out *output, t *target, selection admin.Selection, bounded bool) (err error) {
 	listening := func() { fmt.Fprintf(out.stderr, "Following the dead letters of pipeline %s.\n", t.name) }
-	d.Missed, err = admin.FollowDead(ctx, t.conn, t.name, selection, listening, func(l admin.Letter) bool {
+	d.Missed, err = admin.FollowDeadLetters(ctx, t.conn, t.name, selection, listening, func(l admin.DeadLetter) bool {
 		d.add(l)
 		printLetter(out.progress(), l)
 		return !bounded || d.Total < d.limit
@@ -119,7 +119,7 @@ func (d *deadList) printTotal(w io.Writer, shown int) {
 	fmt.Fprintln(w, text)
 }
 
-func printLetter(w io.Writer, l admin.Letter) {
+func printLetter(w io.Writer, l admin.DeadLetter) {
 	head := l.Time.Format(time.RFC3339) + "  " + printable(l.Subject)
 	if l.Sequence != 0 {
 		head = fmt.Sprintf("%d  %s", l.Sequence, head)
@@ -162,7 +162,7 @@ func resendCommand(c *ctl, selection *admin.Selection) *cobra.Command {
 			admin.Resent
 		}{len(resent.Skipped) == 0, resent}
 		return printOutcome(c.out, result.OK, result, func(w io.Writer) {
-			fmt.Fprintf(w, "Sent %s in again; %d had been sent before.\n", counted(resent.Sent, "dead letter"), resent.Before)
+			fmt.Fprintf(w, "Sent %s in again; %d had been sent before.\n", counted(resent.Sent, "dead letter"), resent.SentBefore)
 			for _, s := range resent.Skipped {
 				named := strings.Join(each(s.Sequences, func(n uint64) string { return strconv.FormatUint(n, 10) }), ", ")
 				if more := s.Letters - len(s.Sequences); more > 0 {

@@ -54,9 +54,9 @@ func ignore(*nats.Msg) {}
 // direct returns a function that takes messages of one record each from payload to payload, with no NATS between.
 func direct(t testing.TB, pipeline string, messages []*nats.Msg, see func(*nats.Msg)) (pass func(), _ *member) {
 	from := &repeating{messages: messages, taken: len(messages), again: make(chan struct{})}
-	m := newRig(t, &server.Options{}).newMember(parse(pipeline), "main", placement{
+	m := newHarness(t, &server.Options{}).newMember(parse(pipeline), "main", memberOptions{
 		Options: Options{parallelism: inflight.Parallelism{LeastBytes: 1}},
-		prepare: func(m *member) { from.Source, m.source, m.sink = m.source, from, tap{m.gate.Sink, see} },
+		prepare: func(m *member) { from.Source, m.source, m.sink = m.source, from, tap{m.stalling.Sink, see} },
 	})
 	run(t, m.Runner)
 	var want uint64
@@ -104,8 +104,8 @@ func TestNoAllocationForARecord(t *testing.T) {
 // A stage boundary allocates for each frame, in NATS, and for nothing else.
 func TestNoAllocationForARecordOnALink(t *testing.T) {
 	const count = 5000
-	f := newFleet(t, chain(keyedOut+", keep: [id], batch: 1000", longWait), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, chain(keyedOut+", keep: [id], batch: 1000", longMaxWait), nil)
+	f.startAll(memberOptions{})
 	payload := strings.Repeat(`{"id":"a","value":1}`, count)
 	pass := func() {
 		f.sendTraced(payload, "")

@@ -60,9 +60,9 @@ func delay(to io.WriteCloser, from io.Reader) {
 	_ = to.Close()
 }
 
-// cluster is three servers. The route between the first and the last is slow; the fleet's client is on the first.
+// cluster is three servers. The route between the first and the last is slow; the deployment's client is on the first.
 type cluster struct {
-	*fleet
+	*deployment
 	servers [3]*server.Server
 }
 
@@ -85,7 +85,7 @@ func newCluster(t *testing.T) *cluster {
 		return s
 	}
 	middle := serve(options(nil))
-	c := &cluster{fleet: newFleet(t, diamond(""), options(middle))}
+	c := &cluster{deployment: newDeployment(t, diamond(""), options(middle))}
 	c.check(c.seen.Unsubscribe()) // it would hide who else reads what
 	c.seen = must(c.client.SubscribeSync("out.*"))
 	eventually.True(c.t, "two servers have a route", func() bool { return middle.NumRemotes() == 1 && c.server.NumRemotes() == 1 })
@@ -120,7 +120,7 @@ kernels:
   top: {use: probe, stage: top, subscribes: [in], publishes: [causes]}
   side: {use: probe, stage: side, subscribes: [causes], publishes: [effects]}
   join: {use: join, stage: join, subscribes: {cause: causes, effect: effects}, publishes: [out]}
-stages: {join: {` + join + `}}` + longWait
+stages: {join: {` + join + `}}` + longMaxWait
 }
 
 // earlyEffects runs a diamond with a stage on each server. It counts the effects that came before their causes.
@@ -128,7 +128,7 @@ func (c *cluster) earlyEffects(join, fast string, enough func(sent, early int) b
 	c.load(diamond(join))
 	c.members = nil
 	for i, stage := range []string{"top", "side", "join"} {
-		at := placement{url: c.servers[i].ClientURL()}
+		at := memberOptions{url: c.servers[i].ClientURL()}
 		if stage == fast {
 			at.Now = ahead(2 * time.Second)
 		}
@@ -140,7 +140,7 @@ func (c *cluster) earlyEffects(join, fast string, enough func(sent, early int) b
 			c.sendRounds(1, sent+i, sent+i+1)
 		}
 		for i := range burst {
-			verdict := decode[Verdict](c.rig, c.expect("out.k0"))
+			verdict := decode[Verdict](c.harness, c.expect("out.k0"))
 			if verdict.Value != int64(sent+i) {
 				c.t.Fatalf("got %+v, want the value %d", verdict, sent+i)
 			}

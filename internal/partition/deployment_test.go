@@ -24,9 +24,9 @@ import (
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
-// fleet is a rig whose partitions the test starts and stops, each with a connection of its own.
-type fleet struct {
-	*rig
+// deployment is a harness whose partitions the test starts and stops, each with a connection of its own.
+type deployment struct {
+	*harness
 	plan    *plan.Plan
 	members []*member
 	log     lockedBuffer
@@ -35,12 +35,12 @@ type fleet struct {
 // member is a partition on the core transport, with a connection of its own.
 type member struct {
 	*Runner
-	bus  *bus.Conn
-	gate *gate
+	bus      *bus.Conn
+	stalling *stallingSink
 }
 
-// placement says how a member differs from the usual one.
-type placement struct {
+// memberOptions says how a member differs from the usual one.
+type memberOptions struct {
 	Options
 	Now        func() int64
 	awaitLease func(context.Context) error
@@ -52,7 +52,7 @@ type placement struct {
 }
 
 // newMember returns a partition that is not yet running.
-func (r *rig) newMember(p *plan.Plan, stage string, at placement) *member {
+func (r *harness) newMember(p *plan.Plan, stage string, at memberOptions) *member {
 	options := []nats.Option{nats.ReconnectWait(10 * time.Millisecond), nats.SetCustomDialer(at.dialer)}
 	conn := must(bus.Connect(cmp.Or(at.url, r.server.ClientURL()), bus.Options{NATS: options}))
 	r.t.Cleanup(conn.Close)
@@ -62,9 +62,9 @@ func (r *rig) newMember(p *plan.Plan, stage string, at placement) *member {
 		Plan: p, Stage: at.Stage, Index: at.Index, Bus: conn, Log: at.Log, Now: at.Now, AwaitLease: at.awaitLease,
 		QueuedMessages: at.limits.queuedMessages, QueuedBytes: at.limits.queuedBytes, WindowBytes: at.limits.windowBytes,
 	})
-	g := &gate{Sink: at.Transport.Sink}
+	g := &stallingSink{Sink: at.Transport.Sink}
 	at.Transport.Sink = g
-	m := &member{Runner: New(at.Options), bus: conn, gate: g}
+	m := &member{Runner: New(at.Options), bus: conn, stalling: g}
 	if at.prepare != nil {
 		at.prepare(m)
 	}
@@ -91,21 +91,21 @@ func (b *lockedBuffer) String() string {
 	return b.text.String()
 }
 
-func newFleet(t testing.TB, pipeline string, options *server.Options) *fleet {
+func newDeployment(t testing.TB, pipeline string, options *server.Options) *deployment {
 	t.Helper()
-	f := &fleet{rig: newRig(t, cmp.Or(options, &server.Options{}))}
+	f := &deployment{harness: newHarness(t, cmp.Or(options, &server.Options{}))}
 	f.load(pipeline)
 	return f
 }
 
-func (f *fleet) load(pipeline string) {
+func (f *deployment) load(pipeline string) {
 	f.t.Helper()
 	var err error
 	f.plan, err = plan.Parse("test.yaml", []byte("name: test\n"+pipeline), plan.Options{})
 	f.check(err)
 }
 
-func (f *fleet) start(stage string, at placement) *member {
+func (f *deployment) start(stage string, at memberOptions) *member {
 	f.t.Helper()
 	at.Log = slog.New(slog.NewTextHandler(&f.log, nil))
 	m := f.newMember(f.plan, stage, at)
@@ -114,7 +114,7 @@ func (f *fleet) start(stage string, at placement) *member {
 	return m
 }
 
-func (f *fleet) startAll(at placement) {
+func (f *deployment) startAll(at memberOptions) {
 	f.t.Helper()
 	for _, s := range f.plan.Stages {
 		for at.Index = range s.Partitions {
@@ -124,7 +124,7 @@ func (f *fleet) startAll(at placement) {
 }
 
 // settled returns all that users get of what was sent so far, and have not read.
-func (f *fleet) settled() []*nats.Msg {
+func (f *deployment) settled() []*nats.Msg {
 	f.t.Helper()
 	f.check(f.client.Flush())
 	var stages []*Runner
@@ -137,7 +137,7 @@ func (f *fleet) settled() []*nats.Msg {
 	return f.unread()
 }
 
-func (f *fleet) drain(m *member) {
+func (f *deployment) drain(m *member) {
 	f.t.Helper()
 	f.check(f.client.Flush())
 	ctx, cancel := context.WithTimeout(f.t.Context(), eventually.Timeout)
@@ -145,7 +145,7 @@ func (f *fleet) drain(m *member) {
 	f.check(m.Drain(ctx))
 }
 
-func (f *fleet) totals() (sum stats.Counters) {
+func (f *deployment) totals() (sum stats.Counters) {
 	for _, m := range f.members {
 		c := m.Counters()
 		sum = stats.Counters{
@@ -156,7 +156,7 @@ func (f *fleet) totals() (sum stats.Counters) {
 }
 
 // finish checks that nothing more is published, and the counts of all members together.
-func (f *fleet) finish(want stats.Counters) {
+func (f *deployment) finish(want stats.Counters) {
 	f.t.Helper()
 	for _, m := range f.settled() {
 		f.t.Fatalf("got %s %v %s, want nothing more", m.Subject, m.Header, m.Data)
@@ -184,5 +184,5 @@ kernels:
 ` + more
 }
 
-// longWait keeps a test on an overloaded machine from taking anyone for silent.
-const longWait = "\nmax_wait: 20s\n"
+// longMaxWait keeps a test on an overloaded machine from taking anyone for silent.
+const longMaxWait = "\nmax_wait: 20s\n"

@@ -132,12 +132,12 @@ func TestAnOutputAboveMaxPayloadIsADeadLetter(t *testing.T) {
 	}
 }
 
-func (r *rig) ask(payload string) {
+func (r *harness) ask(payload string) {
 	r.t.Helper()
 	r.check(r.client.PublishRequest("in.a", "answer", []byte(payload)))
 }
 
-func (r *rig) expectErrorReply(status, code string) {
+func (r *harness) expectErrorReply(status, code string) {
 	r.t.Helper()
 	m := r.expect("answer")
 	if m.Header.Get("Nats-Service-Error-Code") != status || !strings.HasPrefix(m.Header.Get("Nats-Service-Error"), code+": ") || len(m.Data) > 0 {

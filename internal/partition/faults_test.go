@@ -34,24 +34,24 @@ func (d detouring) Write(p []byte) (int, error) {
 }
 
 // startWithDetour starts stage a with its messages led through the test. Stage b gets those that pass agrees to.
-func (f *fleet) startWithDetour(pass func(payload []byte) bool) {
+func (f *deployment) startWithDetour(pass func(payload []byte) bool) {
 	must(f.client.Subscribe(strings.Fields(detourToB)[1], func(m *nats.Msg) {
 		if pass(m.Data) {
 			_ = f.client.Publish(strings.Fields(inboxOfB)[1], m.Data) // fails only as the test ends
 		}
 	}))
 	f.check(f.client.Flush())
-	f.start("a", placement{dialer: detouring{}})
+	f.start("a", memberOptions{dialer: detouring{}})
 }
 
 func TestAGapIsCountedAsDropped(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
 	var lost atomic.Bool
 	f.startWithDetour(func(payload []byte) bool {
 		return !strings.Contains(string(payload), "doomed") || lost.Swap(true)
 	})
-	b := f.start("b", placement{})
+	b := f.start("b", memberOptions{})
 	f.send("in.doomed", `{"value":1,"copies":3}`)
 	eventually.True(f.t, "the frame is lost", lost.Load)
 	f.send("in.a", `{"value":2}`)
@@ -65,7 +65,7 @@ func TestAGapIsCountedAsDropped(t *testing.T) {
 
 func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 2}}\nmax_wait: 200ms"), nil)
+	f := newDeployment(t, chain(keyedOut, "stages: {a: {partitions: 2}}\nmax_wait: 200ms"), nil)
 	var slowing atomic.Bool
 	resumed, resume := context.WithCancel(t.Context())
 	defer resume()
@@ -77,8 +77,8 @@ func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 		return true
 	})
 	var skew atomic.Int64
-	f.start("a", placement{Options: Options{Index: 1}, Now: func() int64 { return time.Now().UnixNano() + skew.Load() }})
-	b := f.start("b", placement{})
+	f.start("a", memberOptions{Options: Options{Index: 1}, Now: func() int64 { return time.Now().UnixNano() + skew.Load() }})
+	b := f.start("b", memberOptions{})
 	slow, quick := keyIn(f.plan.Stages[0], 0, "slow"), keyIn(f.plan.Stages[0], 1, "quick")
 	f.send("in."+slow, `{"value":1}`)
 	eventually.True(f.t, "the frame is on its way", slowing.Load)
@@ -89,7 +89,7 @@ func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 
 	m := f.expect(deadSubject)
 	wantText(t, m.Header.Get(deadletter.HeaderError), "late: stage a, partition 0", slow)
-	if decode[Echo](f.rig, m).Value != 1 || b.events(causal.Late, "a") != 1 || b.events(causal.SilentSender, "a") == 0 {
+	if decode[Echo](f.harness, m).Value != 1 || b.events(causal.Late, "a") != 1 || b.events(causal.SilentSender, "a") == 0 {
 		t.Errorf("the dead letter holds %s, and the events are %v", m.Data, b.ChannelEvents())
 	}
 	wantText(t, f.log.String(), "event=silent_sender", "event=late")
@@ -97,9 +97,9 @@ func TestWhatASilentSenderDeliversLateIsDeadLetters(t *testing.T) {
 
 func TestAFastClockIsReportedAndFollowed(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	f.start("a", placement{Now: ahead(time.Hour)})
-	b := f.start("b", placement{})
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	f.start("a", memberOptions{Now: ahead(time.Hour)})
+	b := f.start("b", memberOptions{})
 	f.send("in.a", `{"value":1}`)
 	if echo := f.expectEcho("out.a", 1); echo.Stamp < uint64(ahead(time.Hour/2)()) || b.events(causal.FastClock, "a") != 1 {
 		t.Errorf("got %+v, and the events are %v", echo, b.ChannelEvents())
@@ -113,8 +113,8 @@ func ahead(by time.Duration) func() int64 {
 
 func TestUnreadableFramesAreCountedAndLoggedOnce(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	f.startAll(memberOptions{})
 	for range 100 {
 		f.send("ring.test.link.b.0", "\x91\x07")
 		f.send("ring.test.link.b.0", "hello")
@@ -130,9 +130,9 @@ func TestUnreadableFramesAreCountedAndLoggedOnce(t *testing.T) {
 
 func TestVersionsOfAPipelineDoNotMix(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	a := f.start("a", placement{})
-	f.load(chain(`subject: "elsewhere.{key}"`, longWait))
-	f.start("b", placement{})
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	a := f.start("a", memberOptions{})
+	f.load(chain(`subject: "elsewhere.{key}"`, longMaxWait))
+	f.start("b", memberOptions{})
 	eventually.True(f.t, "the mismatch is counted", func() bool { return a.events(causal.Mismatch, "b") > 0 })
 }

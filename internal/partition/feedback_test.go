@@ -22,13 +22,13 @@ topics:
   out: {subject: "out.{key}", keep: [id]}
 kernels:
   count: {use: countdown, publishes: {again: again, done: out}, ` + kernel + `}
-` + longWait
+` + longMaxWait
 }
 
 func TestFeedbackEndsAtItsHopLimit(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, looping("max_hops: 5", "subscribes: [in, again]")+"stages: {main: {partitions: 2}}", nil)
-	f.startAll(placement{})
+	f := newDeployment(t, looping("max_hops: 5", "subscribes: [in, again]")+"stages: {main: {partitions: 2}}", nil)
+	f.startAll(memberOptions{})
 	f.send("in.a", `{"value":5,"id":1}`)
 	if got := f.settled(); len(got) != 1 || string(got[0].Data) != `{"value":0,"id":1}` {
 		t.Fatalf("five hops gave %v", got)
@@ -41,8 +41,8 @@ func TestFeedbackEndsAtItsHopLimit(t *testing.T) {
 
 func TestFeedbackThroughASubjectCountsItsHops(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, looping(`subject: "in.{key}", max_hops: 2`, "subscribes: [in]"), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, looping(`subject: "in.{key}", max_hops: 2`, "subscribes: [in]"), nil)
+	f.startAll(memberOptions{})
 	f.send("in.a", `{"value":3}`)
 	for _, want := range []string{"1", "2"} {
 		if got := f.expect("in.a").Header.Get(header.Hops); got != want {
@@ -57,8 +57,8 @@ func TestFeedbackThroughASubjectCountsItsHops(t *testing.T) {
 
 func TestRunawayFeedbackNeverBlocks(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, looping("max_hops: 16", "subscribes: [in, again], params: {twice: true}"), nil)
-	f.startAll(placement{limits: limits{windowBytes: 2048}})
+	f := newDeployment(t, looping("max_hops: 16", "subscribes: [in, again], params: {twice: true}"), nil)
+	f.startAll(memberOptions{limits: limits{windowBytes: 2048}})
 	f.send("in.a", `{"value":12}`)
 	results, full := f.settled(), uint64(0)
 	for _, m := range results {
@@ -73,9 +73,9 @@ func TestRunawayFeedbackNeverBlocks(t *testing.T) {
 
 func TestADrainLetsFeedbackRunOut(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, looping("max_hops: 16", "subscribes: [in, again]")+"lease: 30s", nil)
-	m := f.start("main", placement{})
-	resume := m.gate.stall()
+	f := newDeployment(t, looping("max_hops: 16", "subscribes: [in, again]")+"lease: 30s", nil)
+	m := f.start("main", memberOptions{})
+	resume := m.stalling.stall()
 	f.send("in.a", "0\n"+strings.Repeat("16\n", 100))
 	resume()
 	f.drain(m)
@@ -87,7 +87,7 @@ func TestADrainLetsFeedbackRunOut(t *testing.T) {
 
 func TestFeedbackToAStoppedStageIsDeadLetters(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, `
+	f := newDeployment(t, `
 topics:
   in: {subject: "in.{key}"}
   mid: {}
@@ -96,15 +96,15 @@ topics:
 kernels:
   first: {use: probe, stage: a, subscribes: [in, again], publishes: [mid]}
   count: {use: countdown, stage: b, subscribes: [mid], publishes: {again: again, done: out}}
-`+longWait, nil)
-	a, b := f.start("a", placement{}), f.start("b", placement{})
+`+longMaxWait, nil)
+	a, b := f.start("a", memberOptions{}), f.start("b", memberOptions{})
 	f.send("in.a", `{"value":9}`)
 	if got := f.settled(); len(got) != 1 {
 		t.Fatalf("nine rounds through two stages gave %v", got)
 	}
-	resume := b.gate.stall()
+	resume := b.stalling.stall()
 	f.send("in.a", `{"value":0}`)
-	eventually.True(f.t, "the second stage is held up", b.gate.stalled.Load)
+	eventually.True(f.t, "the second stage is held up", b.stalling.stalled.Load)
 	f.send("in.a", `{"value":4}`)
 	f.drain(a)
 	resume()

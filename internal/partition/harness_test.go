@@ -79,7 +79,7 @@ func onEachBackend(t *testing.T, test func(*testing.T, executor.Backend)) {
 // limits narrows the bounds of a partition and of its transport. A zero field keeps the default.
 type limits struct{ queuedMessages, queuedBytes, flightBytes, windowBytes int }
 
-// setup says how a rig differs from the usual one.
+// setup says how a harness differs from the usual one.
 type setup struct {
 	pipeline string           // the default is probing(keyedIn, keyedOut)
 	backend  executor.Backend // the default is go
@@ -88,8 +88,8 @@ type setup struct {
 	limits   limits
 }
 
-// rig is a stage on a server of its own, and a client that sees all that the stage publishes.
-type rig struct {
+// harness is a stage on a server of its own, and a client that sees all that the stage publishes.
+type harness struct {
 	*member
 	t       testing.TB
 	options server.Options
@@ -99,14 +99,14 @@ type rig struct {
 	abort   context.CancelFunc
 }
 
-// gate is a sink that can be made to stall.
-type gate struct {
+// stallingSink is a sink that can be made to stall.
+type stallingSink struct {
 	transport.Sink
 	shut    atomic.Pointer[chan struct{}]
 	stalled atomic.Bool // a message has come up against it
 }
 
-func (g *gate) Publish(ctx context.Context, m *nats.Msg) error {
+func (g *stallingSink) Publish(ctx context.Context, m *nats.Msg) error {
 	if shut := g.shut.Load(); shut != nil {
 		g.stalled.Store(true)
 		select {
@@ -118,7 +118,7 @@ func (g *gate) Publish(ctx context.Context, m *nats.Msg) error {
 	return g.Sink.Publish(ctx, m)
 }
 
-func (g *gate) stall() (resume func()) {
+func (g *stallingSink) stall() (resume func()) {
 	shut := make(chan struct{})
 	g.shut.Store(&shut)
 	return func() { close(shut) }
@@ -131,7 +131,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *rig) check(err error) {
+func (r *harness) check(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -153,23 +153,23 @@ func startKernels(t testing.TB, s *plan.Stage, backend executor.Backend) *execut
 	return partition
 }
 
-// newRig returns a rig with a server and a client, but no partition.
-func newRig(t testing.TB, options *server.Options) *rig {
-	r := &rig{t: t, options: *options.Clone()}
+// newHarness returns a harness with a server and a client, but no partition.
+func newHarness(t testing.TB, options *server.Options) *harness {
+	r := &harness{t: t, options: *options.Clone()}
 	r.options.Host, r.options.Port, r.options.NoSigs = "127.0.0.1", server.RANDOM_PORT, true
 	r.startServer()
 	return r
 }
 
-// assemble returns a rig whose partition is not yet running.
-func assemble(t testing.TB, s setup) *rig {
+// assemble returns a harness whose partition is not yet running.
+func assemble(t testing.TB, s setup) *harness {
 	t.Helper()
-	r := newRig(t, &s.server)
-	r.member = r.newMember(parse(s.pipeline), "main", placement{backend: s.backend, Now: s.physical, limits: s.limits})
+	r := newHarness(t, &s.server)
+	r.member = r.newMember(parse(s.pipeline), "main", memberOptions{backend: s.backend, Now: s.physical, limits: s.limits})
 	return r
 }
 
-func start(t testing.TB, s setup) *rig {
+func start(t testing.TB, s setup) *harness {
 	t.Helper()
 	r := assemble(t, s)
 	r.abort = run(t, r.Runner)
@@ -190,7 +190,7 @@ func run(t testing.TB, s *Runner) (abort context.CancelFunc) {
 }
 
 // startServer starts the server, on the port that it had before, and connects a new client.
-func (r *rig) startServer() {
+func (r *harness) startServer() {
 	r.server = must(server.NewServer(r.options.Clone()))
 	r.server.Start()
 	r.t.Cleanup(r.server.Shutdown)
@@ -202,12 +202,12 @@ func (r *rig) startServer() {
 	r.check(r.client.Flush())
 }
 
-func (r *rig) send(subject, payload string) {
+func (r *harness) send(subject, payload string) {
 	r.t.Helper()
 	r.check(r.client.Publish(subject, []byte(payload)))
 }
 
-func (r *rig) sendValues(count int) {
+func (r *harness) sendValues(count int) {
 	r.t.Helper()
 	for i := range count {
 		r.send("in.a", fmt.Sprintf(`{"value":%d}`, i))
@@ -218,7 +218,7 @@ func (r *rig) sendValues(count int) {
 func onALink(m *nats.Msg) bool { return strings.HasPrefix(m.Subject, "ring.test.link.") }
 
 // next returns the next message that is meant for users.
-func (r *rig) next() *nats.Msg {
+func (r *harness) next() *nats.Msg {
 	r.t.Helper()
 	for deadline := time.Now().Add(eventually.Timeout); ; {
 		m, err := r.seen.NextMsg(time.Until(deadline))
@@ -232,7 +232,7 @@ func (r *rig) next() *nats.Msg {
 }
 
 // expect returns the next message, which must have this subject.
-func (r *rig) expect(subject string) *nats.Msg {
+func (r *harness) expect(subject string) *nats.Msg {
 	r.t.Helper()
 	m := r.next()
 	if m.Subject != subject {
@@ -241,13 +241,13 @@ func (r *rig) expect(subject string) *nats.Msg {
 	return m
 }
 
-func decode[T any](r *rig, m *nats.Msg) (value T) {
+func decode[T any](r *harness, m *nats.Msg) (value T) {
 	r.t.Helper()
 	r.check(json.Unmarshal(m.Data, &value))
 	return value
 }
 
-func (r *rig) expectEcho(subject string, value int) Echo {
+func (r *harness) expectEcho(subject string, value int) Echo {
 	r.t.Helper()
 	echo := decode[Echo](r, r.expect(subject))
 	if echo.Value != int64(value) {
@@ -256,7 +256,7 @@ func (r *rig) expectEcho(subject string, value int) Echo {
 	return echo
 }
 
-func (r *rig) expectDead(code, subject, record string) (reason string) {
+func (r *harness) expectDead(code, subject, record string) (reason string) {
 	r.t.Helper()
 	m := r.expect(deadSubject)
 	reason = m.Header.Get("Ring-Error")
@@ -267,7 +267,7 @@ func (r *rig) expectDead(code, subject, record string) (reason string) {
 }
 
 // drained drains the stage, and returns the messages that were not yet read.
-func (r *rig) drained() []*nats.Msg {
+func (r *harness) drained() []*nats.Msg {
 	r.t.Helper()
 	r.check(r.client.Flush())
 	ctx, cancel := context.WithTimeout(r.t.Context(), eventually.Timeout)
@@ -277,7 +277,7 @@ func (r *rig) drained() []*nats.Msg {
 }
 
 // unread returns the messages for users that the server has had, and the test has not read.
-func (r *rig) unread() (rest []*nats.Msg) {
+func (r *harness) unread() (rest []*nats.Msg) {
 	r.t.Helper()
 	r.check(r.client.Flush())
 	for count, _, _ := r.seen.Pending(); count > 0; count-- {
@@ -289,7 +289,7 @@ func (r *rig) unread() (rest []*nats.Msg) {
 }
 
 // finish checks that nothing more is published, and the final counts.
-func (r *rig) finish(want stats.Counters) {
+func (r *harness) finish(want stats.Counters) {
 	r.t.Helper()
 	for _, m := range r.drained() {
 		r.t.Fatalf("got %s %v %s, want nothing more", m.Subject, m.Header, m.Data)
@@ -297,7 +297,7 @@ func (r *rig) finish(want stats.Counters) {
 	r.wantCounters(want)
 }
 
-func (r *rig) wantCounters(want stats.Counters) {
+func (r *harness) wantCounters(want stats.Counters) {
 	r.t.Helper()
 	if got := r.Counters(); got != want {
 		r.t.Errorf("counted %+v, want %+v", got, want)

@@ -22,7 +22,7 @@ import (
 
 const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
-func (r *rig) sendTraced(payload, reply string) {
+func (r *harness) sendTraced(payload, reply string) {
 	r.t.Helper()
 	r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Reply: reply, Data: []byte(payload), Header: nats.Header{
 		"TraceParent": {parent}, "TRACESTATE": {"a=1", "b=2"},
@@ -60,8 +60,8 @@ func TestOnlyTheTraceContextIsForwarded(t *testing.T) {
 
 func TestTheTraceContextCrossesStages(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut+", stamp: false", longWait), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, chain(keyedOut+", stamp: false", longMaxWait), nil)
+	f.startAll(memberOptions{})
 	f.sendTraced(`{"value":1}`, "")
 	wantHeaders(t, f.expect("out.a"))
 	f.sendTraced(`{"value":1,"to":"no subject"}`, "")
@@ -111,7 +111,7 @@ func TestKeptFieldsAreTheSameAcrossStages(t *testing.T) {
 		for _, codec := range []string{"json", "msgpack"} {
 			var results []string
 			for _, last := range []string{"a", "c"} {
-				f := newFleet(t, fmt.Sprintf(`
+				f := newDeployment(t, fmt.Sprintf(`
 topics:
   in: {subject: "in.{key}", codec: %s}
   one: {}
@@ -121,8 +121,8 @@ kernels:
   first: {use: probe, stage: a, subscribes: [in], publishes: [one]}
   second: {use: probe, stage: %s, subscribes: [one], publishes: [two]}
   third: {use: countdown, stage: %s, subscribes: [two], publishes: {again: out, done: out}}
-`+longWait, c.codec, codec, c.keep, strings.Replace(last, "c", "b", 1), last), nil)
-				f.startAll(placement{})
+`+longMaxWait, c.codec, codec, c.keep, strings.Replace(last, "c", "b", 1), last), nil)
+				f.startAll(memberOptions{})
 				f.send("in.a", c.payload)
 				results = append(results, string(f.expect("out.a").Data))
 			}

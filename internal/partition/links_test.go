@@ -18,7 +18,7 @@ import (
 )
 
 // sendRounds sends each of some keys the values from one number up to another.
-func (f *fleet) sendRounds(keys, from, to int) {
+func (f *deployment) sendRounds(keys, from, to int) {
 	for value := from; value < to; value++ {
 		for key := range keys {
 			f.send(fmt.Sprint("in.k", key), fmt.Sprintf(`{"value":%d}`, value))
@@ -28,12 +28,12 @@ func (f *fleet) sendRounds(keys, from, to int) {
 }
 
 // expectRounds checks that each key's values come out once, and in order.
-func (f *fleet) expectRounds(keys, from, to int) {
+func (f *deployment) expectRounds(keys, from, to int) {
 	f.t.Helper()
 	seen := map[string]int{}
 	for range keys * (to - from) {
 		m := f.next()
-		if got, want := decode[Echo](f.rig, m).Value, from+seen[m.Subject]; got != int64(want) || !strings.HasPrefix(m.Subject, "out.k") {
+		if got, want := decode[Echo](f.harness, m).Value, from+seen[m.Subject]; got != int64(want) || !strings.HasPrefix(m.Subject, "out.k") {
 			f.t.Fatalf("got %s %v %s, want the value %d", m.Subject, m.Header, m.Data, want)
 		}
 		seen[m.Subject]++
@@ -42,11 +42,11 @@ func (f *fleet) expectRounds(keys, from, to int) {
 
 func TestRecordsCrossStagesWithTheirTimeAndStamp(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend executor.Backend) {
-		f := newFleet(t, chain(keyedOut, longWait), nil)
+		f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
 		early, late := newTestClock(), newTestClock()
 		late.Add(-int64(time.Second))
-		f.start("a", placement{Now: early.Load, backend: backend})
-		f.start("b", placement{Now: late.Load})
+		f.start("a", memberOptions{Now: early.Load, backend: backend})
+		f.start("b", memberOptions{Now: late.Load})
 		for _, step := range []time.Duration{0, time.Second, time.Second} {
 			late.Add(int64(2 * step))
 			now := early.Add(int64(step))
@@ -61,17 +61,17 @@ func TestRecordsCrossStagesWithTheirTimeAndStamp(t *testing.T) {
 
 func TestStagesStartInAnyOrder(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "max_wait: 40ms"), nil)
-	a := f.start("a", placement{})
+	f := newDeployment(t, chain(keyedOut, "max_wait: 40ms"), nil)
+	a := f.start("a", memberOptions{})
 	f.sendRounds(5, 0, 100)
 	eventually.True(f.t, "the receiver is missed", func() bool { return a.events(causal.SilentReceiver, "b") > 0 })
-	f.start("b", placement{})
+	f.start("b", memberOptions{})
 	f.expectRounds(5, 0, 100)
 
-	f = newFleet(t, chain(keyedOut, "max_wait: 40ms"), nil)
-	b := f.start("b", placement{})
+	f = newDeployment(t, chain(keyedOut, "max_wait: 40ms"), nil)
+	b := f.start("b", memberOptions{})
 	eventually.True(f.t, "the sender is missed", func() bool { return b.events(causal.SilentSender, "a") > 0 })
-	f.start("a", placement{})
+	f.start("a", memberOptions{})
 	f.sendRounds(5, 0, 100)
 	f.expectRounds(5, 0, 100)
 	wantText(t, f.log.String(), "event=silent_sender", "stage a, partition 0 has been silent", "event=resumed")
@@ -80,14 +80,14 @@ func TestStagesStartInAnyOrder(t *testing.T) {
 func TestHandoversBetweenStagesLoseNothing(t *testing.T) {
 	t.Parallel()
 	const keys, rounds, handovers = 16, 300, 6
-	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 2}, b: {partitions: 2}}"+longWait), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, chain(keyedOut, "stages: {a: {partitions: 2}, b: {partitions: 2}}"+longMaxWait), nil)
+	f.startAll(memberOptions{})
 	running := append([]*member{}, f.members...)
 	for i := range handovers {
 		f.sendRounds(keys, i*rounds, (i+1)*rounds)
 		place := len(running) - 1 - i%len(running)
 		f.drain(running[place])
-		running[place] = f.start(running[place].opts.Stage.Name, placement{Options: Options{Index: place % 2}})
+		running[place] = f.start(running[place].opts.Stage.Name, memberOptions{Options: Options{Index: place % 2}})
 	}
 	f.expectRounds(keys, 0, handovers*rounds)
 	const all = keys * rounds * handovers
@@ -96,15 +96,15 @@ func TestHandoversBetweenStagesLoseNothing(t *testing.T) {
 
 func TestAKilledReceiverIsReplaced(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	a, b := f.start("a", placement{}), f.start("b", placement{})
-	b.gate.stall()
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	a, b := f.start("a", memberOptions{}), f.start("b", memberOptions{})
+	b.stalling.stall()
 	f.sendRounds(1, 0, 10)
 	eventually.True(f.t, "the records have crossed", func() bool { return b.Counters().Received == 10 })
 	b.bus.Close()
 	<-b.life.Done()
 
-	f.start("b", placement{})
+	f.start("b", memberOptions{})
 	f.settled()
 	f.sendRounds(1, 10, 20)
 	f.expectRounds(1, 10, 20)
@@ -114,8 +114,8 @@ func TestAKilledReceiverIsReplaced(t *testing.T) {
 
 func TestStagesOutlastTheServer(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "max_wait: 100ms"), nil)
-	a, b := f.start("a", placement{}), f.start("b", placement{})
+	f := newDeployment(t, chain(keyedOut, "max_wait: 100ms"), nil)
+	a, b := f.start("a", memberOptions{}), f.start("b", memberOptions{})
 	connected := func(want bool) func() bool {
 		return func() bool { return a.bus.Connected() == want && b.bus.Connected() == want }
 	}
@@ -137,10 +137,10 @@ func TestStagesOutlastTheServer(t *testing.T) {
 func TestASlowStagePushesBack(t *testing.T) {
 	t.Parallel()
 	const count = 40_000
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	f.startAll(placement{limits: limits{queuedMessages: 100, queuedBytes: 1 << 20, flightBytes: 4096, windowBytes: 16 << 10}})
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	f.startAll(memberOptions{limits: limits{queuedMessages: 100, queuedBytes: 1 << 20, flightBytes: 4096, windowBytes: 16 << 10}})
 	a, b := f.members[0], f.members[1]
-	resume := b.gate.stall()
+	resume := b.stalling.stall()
 	for sent := 0; sent < count; sent += 50 { // paced, so that only pressure from the second stage can cause a drop
 		f.sendRounds(1, sent, sent+50)
 		f.check(a.bus.Flush(t.Context()))
@@ -150,7 +150,7 @@ func TestASlowStagePushesBack(t *testing.T) {
 
 	results, last := f.settled(), int64(-1)
 	for _, m := range results {
-		value := decode[Echo](f.rig, m).Value
+		value := decode[Echo](f.harness, m).Value
 		if value <= last {
 			t.Fatalf("%d came after %d", value, last)
 		}
@@ -165,9 +165,9 @@ func TestASlowStagePushesBack(t *testing.T) {
 
 func TestADrainWithNoReceiverMakesDeadLetters(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "max_wait: 10ms\nlease: 1s"), nil)
+	f := newDeployment(t, chain(keyedOut, "max_wait: 10ms\nlease: 1s"), nil)
 	narrow := limits{windowBytes: 1} // so the second run of records waits for room
-	a := f.start("a", placement{limits: narrow})
+	a := f.start("a", memberOptions{limits: narrow})
 	f.sendRounds(1, 0, 7)
 	eventually.True(f.t, "some records wait", func() bool { return a.Counters().Sent > 0 })
 	f.sendRounds(1, 7, 14)
@@ -185,15 +185,15 @@ func TestAPartitionThatLostItsLeasePublishesNothing(t *testing.T) {
 	t.Parallel()
 	errTaken := errors.New("another worker has the partition")
 	for _, stage := range []string{"a", "b"} {
-		f := newFleet(t, chain(keyedOut, longWait), nil)
+		f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
 		var lost atomic.Bool
-		fenced := f.start(stage, placement{awaitLease: func(context.Context) error {
+		fenced := f.start(stage, memberOptions{awaitLease: func(context.Context) error {
 			if lost.Load() {
 				return errTaken
 			}
 			return nil
 		}})
-		f.start(map[string]string{"a": "b", "b": "a"}[stage], placement{})
+		f.start(map[string]string{"a": "b", "b": "a"}[stage], memberOptions{})
 		f.send("in.a", `{"value":1}`)
 		f.expectEcho("out.a", 1)
 		f.settled()
@@ -210,7 +210,7 @@ func TestAPartitionThatLostItsLeasePublishesNothing(t *testing.T) {
 
 func TestFailuresInALaterStageAreReadable(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, `
+	f := newDeployment(t, `
 topics:
   in: {subject: "in.{key}"}
   mid: {}
@@ -218,8 +218,8 @@ topics:
 kernels:
   first: {use: countdown, stage: a, subscribes: [in], publishes: {again: mid}}
   second: {use: probe, stage: b, subscribes: [mid], publishes: [out], max_keys: 1}
-`+longWait, nil)
-	f.startAll(placement{})
+`+longMaxWait, nil)
+	f.startAll(memberOptions{})
 	f.send("in.a", `{"value":5}`)
 	f.expectEcho("out.a", 4)
 	f.send("in.b", `{"value":8,"id":"x1","other":0}`)
@@ -229,15 +229,15 @@ kernels:
 
 func TestADeadExecutorLeavesDeadLettersOfFrames(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
 	backend := &stuck{dead: make(chan struct{})}
-	a, b := f.start("a", placement{}), f.start("b", placement{backend: backend})
+	a, b := f.start("a", memberOptions{}), f.start("b", memberOptions{backend: backend})
 	count := b.opts.Executor.Inlet.Window() + 1000 // in flight, in the ingress's hand, and queued
 	f.send("in.a", valueLines(count))
 	f.drain(a)
 	backend.Stop()
 	for i := range count {
-		if m := f.expect(deadSubject); decode[Echo](f.rig, m).Value != int64(i) || !strings.HasPrefix(m.Header.Get(deadletter.HeaderError), "executor_failed") {
+		if m := f.expect(deadSubject); decode[Echo](f.harness, m).Value != int64(i) || !strings.HasPrefix(m.Header.Get(deadletter.HeaderError), "executor_failed") {
 			t.Fatalf("dead letter %d is %v %s", i, m.Header, m.Data)
 		}
 	}
@@ -247,7 +247,7 @@ func TestADeadExecutorLeavesDeadLettersOfFrames(t *testing.T) {
 
 func TestQuiesceFiresTheTicksOfEveryStage(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, `
+	f := newDeployment(t, `
 topics:
   in: {subject: "in.{key}"}
   mid: {}
@@ -256,16 +256,16 @@ kernels:
   first: {use: ewma, stage: a, subscribes: [in], publishes: [mid]}
   window: {use: window, stage: b, subscribes: [mid], publishes: [out], tick: 1h, max_keys: 16}
 stages: {a: {partitions: 3}}
-`+longWait, nil)
+`+longMaxWait, nil)
 	clock := newTestClock()
-	f.startAll(placement{Now: clock.Load})
+	f.startAll(memberOptions{Now: clock.Load})
 	for hour := range 3 {
 		f.sendRounds(1, hour, hour+2)
 		if early := f.settled(); len(early) > 0 {
 			t.Fatalf("got %s before the hour was over", early[0].Data)
 		}
 		clock.Add(int64(time.Hour))
-		if got := f.settled(); len(got) != 1 || decode[summary](f.rig, got[0]) != (summary{2, float64(2*hour + 1)}) {
+		if got := f.settled(); len(got) != 1 || decode[summary](f.harness, got[0]) != (summary{2, float64(2*hour + 1)}) {
 			t.Fatalf("hour %d gave %v", hour, got)
 		}
 	}

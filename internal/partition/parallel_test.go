@@ -34,9 +34,9 @@ var (
 
 // parallelRun returns what a pipeline publishes, in order and without its times, and how many bytes were decoded and encoded on spare cores.
 func parallelRun(t *testing.T, pipeline string, s inflight.Parallelism) (published []string, decoded, encoded uint64) {
-	f := newFleet(t, pipeline, nil)
+	f := newDeployment(t, pipeline, nil)
 	for _, stage := range f.plan.Stages {
-		f.start(stage.Name, placement{Options: Options{parallelism: s}, prepare: func(m *member) { m.Pause() }})
+		f.start(stage.Name, memberOptions{Options: Options{parallelism: s}, prepare: func(m *member) { m.Pause() }})
 	}
 	for _, payload := range oddMessages() {
 		f.send("in.a", payload)
@@ -59,7 +59,7 @@ func parallelRun(t *testing.T, pipeline string, s inflight.Parallelism) (publish
 func TestSpareCoresChangeNoResultAndNoOrder(t *testing.T) {
 	for name, pipeline := range map[string]string{
 		"one stage":  strings.TrimPrefix(probing(`subject: "in.*", key: id`, keyedOut+", keep: [id]"), "\nname: test"),
-		"two stages": chain(keyedOut+", keep: [id]", longWait),
+		"two stages": chain(keyedOut+", keep: [id]", longMaxWait),
 	} {
 		t.Run(name, func(t *testing.T) {
 			run := func(s inflight.Parallelism) (published []string, decoded, encoded uint64) {

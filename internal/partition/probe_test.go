@@ -18,7 +18,7 @@ type Echo struct {
 	Now   int64  `json:"now"`
 }
 
-type tally struct{ Count int64 }
+type keyCount struct{ Count int64 }
 
 // Probe counts each key's messages, and emits or fails as it is told.
 //
@@ -27,7 +27,7 @@ type Probe struct {
 	Echoes ring.Out[Echo] `ring:"max=3"`
 }
 
-func (k *Probe) OnOrder(c *ring.Context, s *tally, in *Order) {
+func (k *Probe) OnOrder(c *ring.Context, s *keyCount, in *Order) {
 	s.Count++
 	key := c.Key()
 	if in.To.Len() > 0 {

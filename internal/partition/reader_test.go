@@ -27,14 +27,14 @@ func keyIn(s *plan.Stage, partition int, prefix string) string {
 	}
 }
 
-func partitioned(t *testing.T, in, out string) *fleet {
-	return newFleet(t, strings.Replace(probing(in, out), "name: test", "stages: {main: {partitions: 3}}", 1), nil)
+func partitioned(t *testing.T, in, out string) *deployment {
+	return newDeployment(t, strings.Replace(probing(in, out), "name: test", "stages: {main: {partitions: 3}}", 1), nil)
 }
 
 func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, "stages: {a: {partitions: 4}, b: {partitions: 3}}"+longWait), nil)
-	f.startAll(placement{})
+	f := newDeployment(t, chain(keyedOut, "stages: {a: {partitions: 4}, b: {partitions: 3}}"+longMaxWait), nil)
+	f.startAll(memberOptions{})
 	f.sendRounds(50, 0, 20)
 	f.expectRounds(50, 0, 20)
 
@@ -60,7 +60,7 @@ func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 func TestPartitionsShareABatchByItsKeys(t *testing.T) {
 	t.Parallel()
 	f := partitioned(t, "subject: in, key: id", keyedOut)
-	f.startAll(placement{})
+	f.startAll(memberOptions{})
 	want := map[string]int{deadSubject + ` {"value":1}`: 2, deadSubject + " {": 1}
 	var lines []string
 	for i := range 20 {
@@ -94,7 +94,7 @@ func TestPartitionsThatDisagreeOnAStampLoseNoRecord(t *testing.T) {
 	f := partitioned(t, "subject: in, key: id", keyedOut)
 	var records []string
 	for i, skew := range []time.Duration{time.Hour, 0, time.Hour} {
-		f.start("main", placement{Options: Options{Index: i}, Now: ahead(skew)})
+		f.start("main", memberOptions{Options: Options{Index: i}, Now: ahead(skew)})
 		records = append(records, fmt.Sprintf(`{"id":%q,"value":1}`, keyIn(f.plan.Stages[0], i, "k")))
 	}
 	stamp := hlc.Stamp(ahead(time.Hour)()).String()
@@ -111,7 +111,7 @@ func TestARequestToPartitionsGetsOneAnswer(t *testing.T) {
 	t.Parallel()
 	for _, in := range []string{keyedIn, `subject: "in.*", key: id`} {
 		f := partitioned(t, in, "reply: true")
-		f.startAll(placement{})
+		f.startAll(memberOptions{})
 		for i := range 6 {
 			good := fmt.Sprintf(`{"id":%d,"value":7}`, i)
 			for payload, want := range map[string]string{
@@ -139,7 +139,7 @@ func TestTheServerRoutesByThePartitionToken(t *testing.T) {
 	f := partitioned(t, `subject: "in.{partition}.{key}"`, keyedOut)
 	mapping := f.plan.Mappings()[0]
 	f.check(f.server.GlobalAccount().AddMapping(mapping.From, mapping.To))
-	f.startAll(placement{})
+	f.startAll(memberOptions{})
 	f.sendRounds(30, 0, 5)
 	f.expectRounds(30, 0, 5)
 
@@ -159,8 +159,8 @@ func TestTheServerRoutesByThePartitionToken(t *testing.T) {
 func TestAPartitionCountsOnlyItsOwnDrops(t *testing.T) {
 	t.Parallel()
 	f := partitioned(t, keyedIn, keyedOut)
-	f.startAll(placement{limits: limits{queuedMessages: 10, queuedBytes: 1 << 20, flightBytes: 100}})
-	resume := f.members[0].gate.stall()
+	f.startAll(memberOptions{limits: limits{queuedMessages: 10, queuedBytes: 1 << 20, flightBytes: 100}})
+	resume := f.members[0].stalling.stall()
 	f.sendRounds(30, 0, 100)
 	eventually.True(f.t, "some are dropped", func() bool { return f.members[0].Counters().Dropped > 0 })
 	resume()

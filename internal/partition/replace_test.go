@@ -22,12 +22,12 @@ const alone = `
 topics: {in: {subject: "in.{key}"}, out: {subject: "out.{key}"%s}}
 kernels: {probe: {use: probe, subscribes: [in], publishes: [out], max_keys: 1024%s}}`
 
-func newSingle(t *testing.T) *fleet {
+func newSingle(t *testing.T) *deployment {
 	t.Parallel()
-	return newFleet(t, fmt.Sprintf(alone, "", ""), nil)
+	return newDeployment(t, fmt.Sprintf(alone, "", ""), nil)
 }
 
-func (f *fleet) restartingOn(backend func() executor.Backend) Options {
+func (f *deployment) restartingOn(backend func() executor.Backend) Options {
 	return Options{Restart: func(context.Context) (*executor.Instance, error) {
 		return startKernels(f.t, f.plan.Stages[0], backend()), nil
 	}}
@@ -38,7 +38,7 @@ func onGo() executor.Backend { return nil }
 func TestAReplacedExecutorCostsOnlyWhatItHeld(t *testing.T) {
 	f := newSingle(t)
 	first := &stuck{dead: make(chan struct{})}
-	m := f.start("main", placement{Options: f.restartingOn(onGo), backend: first})
+	m := f.start("main", memberOptions{Options: f.restartingOn(onGo), backend: first})
 	window := m.opts.Executor.Inlet.Window()
 	f.send("in.a", valueLines(window+5)) // in flight, and in the ingress's hand
 	f.send("in.a", `{"value":-1}`)       // queued
@@ -60,7 +60,7 @@ func TestAReplacedExecutorCostsOnlyWhatItHeld(t *testing.T) {
 func TestMessagesQueueWhileAnExecutorStarts(t *testing.T) {
 	f := newSingle(t)
 	starting, queued := make(chan struct{}), make(chan struct{})
-	m := f.start("main", placement{Options: f.restartingOn(func() executor.Backend {
+	m := f.start("main", memberOptions{Options: f.restartingOn(func() executor.Backend {
 		close(starting)
 		<-queued
 		return nil
@@ -77,7 +77,7 @@ func TestMessagesQueueWhileAnExecutorStarts(t *testing.T) {
 
 func TestReplaceKeepsStateOnlyIfAsked(t *testing.T) {
 	f := newSingle(t)
-	m := f.start("main", placement{Options: f.restartingOn(onGo)})
+	m := f.start("main", memberOptions{Options: f.restartingOn(onGo)})
 	for _, step := range []struct {
 		keep  bool
 		count int64
@@ -100,7 +100,7 @@ func TestAnExecutorThatNeverWorksIsGivenUpOn(t *testing.T) {
 		return s
 	}
 	first := &stuck{dead: make(chan struct{})}
-	m := f.start("main", placement{Options: f.restartingOn(failing), backend: first})
+	m := f.start("main", memberOptions{Options: f.restartingOn(failing), backend: first})
 	first.Stop()
 	if !errors.Is(m.life.Wait(), errTrap) || !strings.Contains(m.life.Wait().Error(), "keeps failing") {
 		t.Errorf("Run returned %v", m.life.Wait())
@@ -109,7 +109,7 @@ func TestAnExecutorThatNeverWorksIsGivenUpOn(t *testing.T) {
 
 func TestAPauseHoldsInputBackUntilResumeOrDrain(t *testing.T) {
 	f := newSingle(t)
-	m := f.start("main", placement{prepare: func(m *member) { m.Pause() }})
+	m := f.start("main", memberOptions{prepare: func(m *member) { m.Pause() }})
 	for value, end := range []func(){m.Resume, func() { f.drain(m) }} {
 		f.send("in.a", fmt.Sprintf(`{"value":%d}`, value))
 		eventually.True(f.t, "the message is queued", func() bool { return m.Observe().Queued == 1 })
@@ -150,7 +150,7 @@ func (e *endless) Stop(ctx context.Context) {
 func TestABarrierPassesThoughInputNeverPauses(t *testing.T) {
 	f := newSingle(t)
 	f.check(f.seen.Unsubscribe())
-	m := f.start("main", placement{prepare: func(m *member) {
+	m := f.start("main", memberOptions{prepare: func(m *member) {
 		m.source = &endless{Source: m.source}
 	}})
 	f.send("in.a", `{"value":1}`)
@@ -169,8 +169,8 @@ func TestMaxOutputBytesBoundsRecordsAndBatches(t *testing.T) {
 	t.Parallel()
 	const most = 200
 	for _, batch := range []string{"", ", batch: 10"} {
-		f := newFleet(t, fmt.Sprintf(alone, ", keep: [id]"+batch, fmt.Sprint(", max_output_bytes: ", most)), nil)
-		f.startAll(placement{})
+		f := newDeployment(t, fmt.Sprintf(alone, ", keep: [id]"+batch, fmt.Sprint(", max_output_bytes: ", most)), nil)
+		f.startAll(memberOptions{})
 		large := fmt.Sprintf(`{"value":1,"id":%q}`, strings.Repeat("x", most))
 		f.send("in.a", large+strings.Repeat(`{"value":1,"id":1}`, 5))
 		wantText(t, f.expectDead("too_large", "in.a", large), "max_output_bytes of 200")

@@ -19,7 +19,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
@@ -44,13 +43,6 @@ type Options struct {
 	// Watchdog is how long a handler may take before its executor counts as hung. Zero means 10 s.
 	Watchdog time.Duration
 
-	// LEGACY
-	Bus         *bus.Conn
-	Journal     interface{ Transport() transport.Transport }
-	Incarnation uint64
-	Hold        func(context.Context) error
-	Now         func() int64
-
 	flightBytes int                  // of payloads between ingress and egress; zero means 32 MiB
 	parallelism inflight.Parallelism // zero means what suits this machine
 }
@@ -69,7 +61,6 @@ type Runner struct {
 
 // New returns a runner that does nothing until Run.
 func New(opts Options) *Runner {
-	opts.legacy()
 	opts.Log, opts.Watchdog = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), cmp.Or(opts.Watchdog, 10*time.Second)
 	opts.flightBytes, opts.parallelism = cmp.Or(opts.flightBytes, 32<<20), cmp.Or(opts.parallelism, inflight.SpareCores())
 	r := &Runner{opts: opts, source: opts.Transport.Source, sink: opts.Transport.Sink, recovery: opts.Transport.Recovery, life: lifecycle.New()}

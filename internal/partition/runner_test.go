@@ -23,7 +23,7 @@ import (
 )
 
 // received waits until the stage's connection has all that the client sent.
-func (r *rig) received() {
+func (r *harness) received() {
 	r.t.Helper()
 	r.check(r.client.Flush())
 	r.check(r.bus.Flush(r.t.Context()))
@@ -32,7 +32,7 @@ func (r *rig) received() {
 func TestDrainLosesNothingOfABurst(t *testing.T) {
 	r := start(t, setup{pipeline: probing(keyedIn, keyedOut+", batch: 1000")})
 	const count = 300_000
-	resume := r.gate.stall()
+	resume := r.stalling.stall()
 	r.sendValues(count)
 	resume()
 	records := 0
@@ -61,7 +61,7 @@ func TestOverloadDropsAreCountedExactly(t *testing.T) {
 
 func overload(t *testing.T, s setup, count uint64) {
 	r := start(t, s)
-	resume := r.gate.stall()
+	resume := r.stalling.stall()
 	for i := range count {
 		r.send("in.a", fmt.Sprintf(`{"%s":%d}`, []string{"value", "wrong"}[i%2], 10000+i))
 	}
@@ -112,12 +112,12 @@ func TestStateOutlastsTheServer(t *testing.T) {
 	})
 }
 
-func (r *rig) stopServer() {
+func (r *harness) stopServer() {
 	r.server.Shutdown()
 	eventually.True(r.t, "the stage is disconnected", func() bool { return !r.bus.Connected() })
 }
 
-func (r *rig) restart(meanwhile func()) {
+func (r *harness) restart(meanwhile func()) {
 	r.stopServer()
 	meanwhile()
 	r.startServer()
@@ -126,7 +126,7 @@ func (r *rig) restart(meanwhile func()) {
 
 func TestResultsWaitThroughAnOutage(t *testing.T) {
 	r := start(t, setup{})
-	resume := r.gate.stall()
+	resume := r.stalling.stall()
 	r.sendValues(100)
 	r.received()
 	r.restart(func() {
@@ -143,9 +143,9 @@ func TestResultsWaitThroughAnOutage(t *testing.T) {
 
 func TestABatchThatNoLongerFitsIsDeadLetters(t *testing.T) {
 	r := start(t, setup{pipeline: probing(keyedIn, keyedOut+", batch: 20")})
-	resume := r.gate.stall()
+	resume := r.stalling.stall()
 	r.send("in.a", valueLines(20))
-	eventually.True(r.t, "the batch is on its way", r.gate.stalled.Load)
+	eventually.True(r.t, "the batch is on its way", r.stalling.stalled.Load)
 	r.restart(func() { r.options.MaxPayload = 500 })
 	resume()
 	for i := range 20 {
@@ -161,7 +161,7 @@ func TestDrainInAnOutage(t *testing.T) {
 
 	for _, settings := range []string{"", ", batch: 7"} {
 		r = start(t, setup{pipeline: probing(keyedIn, keyedOut+settings), limits: limits{queuedMessages: 100, queuedBytes: 1 << 20, flightBytes: 200}})
-		resume := r.gate.stall()
+		resume := r.stalling.stall()
 		r.sendValues(100)
 		r.received()
 		r.stopServer()
@@ -208,22 +208,22 @@ type stuck struct {
 }
 
 func (s *stuck) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
-	return partitionOn(s, g), nil
+	return instanceOn(s, g), nil
 }
 
-func partitionOn(engine executor.Engine, g *executor.Graph) *executor.Instance {
-	l := must(executor.Lay(g))
+func instanceOn(engine executor.Engine, g *executor.Graph) *executor.Instance {
+	l := must(executor.NewLayout(g))
 	shared := shm.Allocate(l.Shared)
 	l.Fill(shm.Shared, shared)
-	return executor.NewPartition(l, shared, engine)
+	return executor.NewInstance(l, shared, engine)
 }
 
-func (*stuck) Name() string                 { return "stuck" }
-func (*stuck) Fed()                         {}
-func (*stuck) Drained()                     {}
-func (*stuck) Close() error                 { return nil }
-func (s *stuck) Stop()                      { s.once.Do(func() { close(s.dead) }) }
-func (s *stuck) Await(executor.Watch) error { <-s.dead; return errTrap }
+func (*stuck) Name() string                        { return "stuck" }
+func (*stuck) NotifyInput()                        {}
+func (*stuck) NotifyRoom()                         {}
+func (*stuck) Close() error                        { return nil }
+func (s *stuck) Stop()                             { s.once.Do(func() { close(s.dead) }) }
+func (s *stuck) Await(executor.OutletStatus) error { <-s.dead; return errTrap }
 
 func TestADeadExecutorLeavesDeadLetters(t *testing.T) {
 	backend := &stuck{dead: make(chan struct{})}
@@ -254,9 +254,9 @@ func TestEveryRecordIsAccountedForWhenKernelsStopMidway(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, backend executor.Backend) {
 		r := start(t, setup{backend: backend})
 		count := r.opts.Executor.Inlet.Window() + 1000
-		resume := r.gate.stall()
+		resume := r.stalling.stall()
 		r.sendValues(count)
-		eventually.True(r.t, "a result is on its way", r.gate.stalled.Load)
+		eventually.True(r.t, "a result is on its way", r.stalling.stalled.Load)
 		r.opts.Executor.Stop()
 		resume()
 		for i := range count {

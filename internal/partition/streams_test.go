@@ -26,9 +26,9 @@ func init() {
 	must(0, ringkernel.Register("pricing", "pricing.go", pricingSource, ringkernel.Stateful((*Pricing).OnPrice), ringkernel.Stateful((*Pricing).OnItem)))
 }
 
-// shop is a fleet with the bucket prices and the stream ITEMS, which holds stored.*.
-type shop struct {
-	*fleet
+// pricingSetup is a deployment with the bucket prices and the stream ITEMS, which holds stored.*.
+type pricingSetup struct {
+	*deployment
 	js     jetstream.JetStream
 	prices jetstream.KeyValue
 	items  jetstream.Stream
@@ -47,8 +47,8 @@ kernels:
 
 const storedItems = `subject: "stored.{key}", stream: ITEMS`
 
-func newShop(t *testing.T, pipeline string) *shop {
-	s := &shop{fleet: newFleet(t, pipeline, &server.Options{JetStream: true, StoreDir: t.TempDir()})}
+func newPricingSetup(t *testing.T, pipeline string) *pricingSetup {
+	s := &pricingSetup{deployment: newDeployment(t, pipeline, &server.Options{JetStream: true, StoreDir: t.TempDir()})}
 	s.check(s.seen.Unsubscribe())
 	results := must(s.client.SubscribeSync("out.>"))
 	s.check(results.SetPendingLimits(-1, -1))
@@ -63,23 +63,23 @@ func newShop(t *testing.T, pipeline string) *shop {
 }
 
 // store gives keys k0, k1 and so on, in turn, the values from one number up to another.
-func (s *shop) store(prefix string, keys, from, to int) {
+func (s *pricingSetup) store(prefix string, keys, from, to int) {
 	for value := from; value < to; value++ {
 		must(s.js.PublishAsync(fmt.Sprint(prefix, "k", value%keys), fmt.Appendf(nil, `{"value":%d}`, value), jetstream.WithStallWait(eventually.Timeout)))
 	}
 	<-s.js.PublishAsyncComplete()
 }
 
-func (s *shop) expectBill(key string, want Bill) {
+func (s *pricingSetup) expectBill(key string, want Bill) {
 	s.t.Helper()
-	if got := decode[Bill](s.rig, s.expect("out."+key)); got != want {
+	if got := decode[Bill](s.harness, s.expect("out."+key)); got != want {
 		s.t.Fatalf("got %+v for %s, want %+v", got, key, want)
 	}
 }
 
 // launch runs a paused partition, without waiting until it is ready.
-func (s *shop) launch() *member {
-	launched := s.newMember(s.plan, "main", placement{})
+func (s *pricingSetup) launch() *member {
+	launched := s.newMember(s.plan, "main", memberOptions{})
 	launched.Pause()
 	go func() { _ = launched.Run(s.t.Context()) }()
 	s.t.Cleanup(func() { <-launched.life.Done() })
@@ -89,13 +89,13 @@ func (s *shop) launch() *member {
 func TestPartitionsJoinAStreamWithTheirShareOfABucket(t *testing.T) {
 	t.Parallel()
 	const keys, items = 1000, 2000
-	s := newShop(t, pricing(storedItems, "stages: {main: {partitions: 2}}"))
+	s := newPricingSetup(t, pricing(storedItems, "stages: {main: {partitions: 2}}"))
 	s.store("stored.", keys, 0, items)
 	s.store("$KV.prices.", keys, 0, 2*keys)
-	s.startAll(placement{})
+	s.startAll(memberOptions{})
 	bills := s.settled()
 	for _, m := range bills {
-		if bill := decode[Bill](s.rig, m); bill.Price != keys+bill.Value%keys {
+		if bill := decode[Bill](s.harness, m); bill.Price != keys+bill.Value%keys {
 			t.Fatalf("got %+v on %s", bill, m.Subject)
 		}
 	}
@@ -110,11 +110,11 @@ func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
 	const front = "  front: {use: probe, stage: front, subscribes: [in], publishes: [items]}"
 	for name, pipeline := range map[string]string{
 		"subscription": pricing(keyedIn, ""),
-		"link":         strings.Replace(pricing("", front), "topics:", "topics:\n  in: {"+keyedIn+"}", 1) + longWait,
+		"link":         strings.Replace(pricing("", front), "topics:", "topics:\n  in: {"+keyedIn+"}", 1) + longMaxWait,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newShop(t, pipeline)
+			s := newPricingSetup(t, pipeline)
 			s.store("$KV.prices.", 2000, 0, 2000)
 			loading := s.launch()
 			eventually.True(s.t, "the bucket is being read", func() bool {
@@ -122,7 +122,7 @@ func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
 			})
 			arrived := func() bool { return loading.Observe().Queued > 0 }
 			if name == "link" {
-				front := s.start("front", placement{})
+				front := s.start("front", memberOptions{})
 				arrived = func() bool { return front.source.Stats().Frames > 0 && front.bus.Flush(t.Context()) == nil }
 			}
 			s.send("in.k1999", `{"value":7}`)
@@ -140,8 +140,8 @@ func TestSubscriptionsAndLinksWaitForReferenceData(t *testing.T) {
 
 func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, pricing(keyedIn, ""))
-	s.startAll(placement{})
+	s := newPricingSetup(t, pricing(keyedIn, ""))
+	s.startAll(memberOptions{})
 	for _, remove := range []func(context.Context, string, ...jetstream.KVDeleteOpt) error{s.prices.Delete, s.prices.Purge} {
 		s.store("$KV.prices.", 1, 5, 6)
 		s.settled()
@@ -158,12 +158,12 @@ func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
 func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
 	t.Parallel()
 	const items = 3000
-	s := newShop(t, pricing(storedItems+", start: new", ""))
+	s := newPricingSetup(t, pricing(storedItems+", start: new", ""))
 	s.store("stored.", 1, -5, 0)
-	m := s.start("main", placement{limits: limits{queuedMessages: 1, queuedBytes: 1, flightBytes: 1000}})
-	resume := m.gate.stall()
+	m := s.start("main", memberOptions{limits: limits{queuedMessages: 1, queuedBytes: 1, flightBytes: 1000}})
+	resume := m.stalling.stall()
 	s.store("stored.", 1, 0, items)
-	eventually.True(s.t, "the sink is stuck", m.gate.stalled.Load)
+	eventually.True(s.t, "the sink is stuck", m.stalling.stalled.Load)
 	resume()
 	for value := range int64(items) {
 		s.expectBill("k0", Bill{Value: value})
@@ -181,10 +181,10 @@ func TestAStreamWaitsForASlowSinkAndADrainReadsItToItsEnd(t *testing.T) {
 
 func TestKernelsThatStartEmptyGetTheReferenceDataAgain(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, pricing(storedItems, ""))
+	s := newPricingSetup(t, pricing(storedItems, ""))
 	s.store("$KV.prices.", 100, 0, 100)
 	s.store("stored.", 100, 99, 100)
-	m := s.start("main", placement{Options: Options{Restart: func(context.Context) (*executor.Instance, error) {
+	m := s.start("main", memberOptions{Options: Options{Restart: func(context.Context) (*executor.Instance, error) {
 		return startKernels(t, s.plan.Stages[0], nil), nil
 	}}})
 	s.expectBill("k99", Bill{Value: 99, Price: 99})
@@ -202,10 +202,10 @@ func TestAStreamThatFailsEndsTheRun(t *testing.T) {
 	for _, running := range []bool{false, true} {
 		t.Run(fmt.Sprint("running ", running), func(t *testing.T) {
 			t.Parallel()
-			s := newShop(t, pricing(storedItems, ""))
+			s := newPricingSetup(t, pricing(storedItems, ""))
 			var stage *member
 			if running {
-				stage = s.start("main", placement{})
+				stage = s.start("main", memberOptions{})
 			}
 			s.check(s.js.DeleteStream(t.Context(), "ITEMS"))
 			if !running {
@@ -219,11 +219,11 @@ func TestAStreamThatFailsEndsTheRun(t *testing.T) {
 func TestAPayloadAboveTheLimitIsOneDeadLetter(t *testing.T) {
 	t.Parallel()
 	for _, in := range []string{keyedIn, `subject: "in.*", key: to`} {
-		f := newFleet(t, `
+		f := newDeployment(t, `
 topics: {in: {`+in+`}, out: {`+keyedOut+`}}
 kernels: {probe: {use: probe, subscribes: [in], publishes: [out], max_input_bytes: 20}}
 stages: {main: {partitions: 3}}`, nil)
-		f.startAll(placement{})
+		f.startAll(memberOptions{})
 		f.send("in.a", `{"value":1,"to":"a"}`)
 		f.expectEcho("out.a", 1)
 		const large = `[{"value":1,"to":"a"},{"value":1,"to":"b"},{"value":1,"to":"c"}]`

@@ -12,23 +12,23 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
-// deaf is a backend that, like a Go handler in an endless loop, does not hear a stop.
-type deaf struct{ *stuck }
+// unstoppable is a backend that, like a Go handler in an endless loop, does not hear a stop.
+type unstoppable struct{ *stuck }
 
-func (deaf) Stop() {}
+func (unstoppable) Stop() {}
 
-func (d deaf) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
-	return partitionOn(d, g), nil
+func (d unstoppable) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
+	return instanceOn(d, g), nil
 }
 
 func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, chain(keyedOut, longWait), nil)
-	backend := deaf{&stuck{dead: make(chan struct{})}}
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	backend := unstoppable{&stuck{dead: make(chan struct{})}}
 	defer backend.stuck.Stop()
 	quickly := Options{Watchdog: 20 * time.Millisecond}
-	a := f.start("a", placement{Options: quickly, backend: backend})
-	idle := f.start("b", placement{Options: quickly})
+	a := f.start("a", memberOptions{Options: quickly, backend: backend})
+	idle := f.start("b", memberOptions{Options: quickly})
 	f.send("in.a", `[{"value":1},{"value":2},{"value":3}]`)
 	if !errors.Is(a.life.Wait(), errHung) || a.Counters().Dead != 3 {
 		t.Fatalf("Run returned %v, and counted %+v", a.life.Wait(), a.Counters())

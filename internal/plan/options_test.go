@@ -51,7 +51,7 @@ func TestQueuesSizeTheRings(t *testing.T) {
   c: {use: ewma, subscribes: in, publishes: out, rename: {value: other}, queue: 32, max_input_bytes: 1KiB}
 `).Stages[0]
 	var slots []uint32
-	for _, r := range must(executor.Lay(s.Graph)).Rings[:len(s.Graph.Rings)] {
+	for _, r := range must(executor.NewLayout(s.Graph)).Rings[:len(s.Graph.Rings)] {
 		slots = append(slots, r.Mask+1)
 	}
 	if diff := cmp.Diff([]uint32{65536, 65536, 128, 4, 32}, slots); diff != "" {

@@ -31,15 +31,12 @@ type Start struct {
 	Inputs, Outputs *hlc.Clock
 }
 
-type Checkpoint = snapshot.Checkpoint
-
 // Resumption is a checkpoint, and what is known of the entries that follow it and will be replayed.
 type Resumption struct {
 	snapshot.Checkpoint
 	Stored  Position // results up to here are not published again
 	Stamp   uint64   // ≥ that of every stored result
 	Skipped []Skip
-	Routes  int // partition 0 also reads the {partition} subjects from the stage's count up to this
 
 	// The entries from the first to the last of these go one origin at a time, so that a crash shows which caused it.
 	FirstSuspect, LastSuspect uint64

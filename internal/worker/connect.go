@@ -51,7 +51,7 @@ func (w *Worker) startLeases(ctx context.Context) (err error) {
 	opts := lease.Options{Bus: w.conn, Pipeline: w.plan.Name, Duration: w.plan.Lease, Version: w.plan.Version, Log: w.log}
 	whole := len(w.stages) == len(w.plan.Stages)
 	for _, s := range w.stages {
-		opts.Wants = append(opts.Wants, lease.Want{Stage: s.plan.Name, Partitions: s.plan.Partitions, Most: s.maxPartitions})
+		opts.Stages = append(opts.Stages, lease.Capacity{Stage: s.plan.Name, Partitions: s.plan.Partitions, MaxOwned: s.maxPartitions})
 		whole = whole && s.maxPartitions == s.plan.Partitions
 	}
 	if w.leases, err = lease.Start(ctx, opts); err != nil {

@@ -62,7 +62,7 @@ func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control
 }
 
 func (w *Worker) status() control.Status {
-	peers, ownerOf := w.leases.Roster()
+	peers, ownerOf := w.leases.Members()
 	status := control.Status{State: w.state(), Durable: w.plan.Storage != nil, Peers: peers}
 	barriers := barriersOf(w.plan)
 	for _, s := range w.plan.Stages {

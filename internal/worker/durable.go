@@ -57,5 +57,5 @@ func (w *Worker) claimJournal(ctx context.Context, p *partitionRun) (*durable.Jo
 	if err != nil {
 		return nil, pipelineError{err}
 	}
-	return store.Claim(ctx, durable.Claim{Stage: p.stage.plan, Index: p.lease.Index, Backend: string(p.stage.backend), Log: p.log, Hold: p.lease.Hold})
+	return store.Claim(ctx, durable.Claim{Stage: p.stage.plan, Index: p.lease.Index, Backend: string(p.stage.backend), Log: p.log, CheckLease: p.lease.AwaitValid})
 }

@@ -85,7 +85,7 @@ func (w *Worker) openBackend(ctx context.Context, first *localStage) error {
 	var specs []executor.Stage
 	for _, s := range w.stages {
 		if s.backend == first.backend && (s.backend != CUDA || s.plan.Device == first.plan.Device) {
-			stages, specs = append(stages, s), append(specs, executor.Stage{Name: s.label, Graph: s.graph, Copies: s.maxPartitions})
+			stages, specs = append(stages, s), append(specs, executor.Stage{Name: s.label, Graph: s.graph, MaxInstances: s.maxPartitions})
 		}
 	}
 	open := native.Backend{}.Open

@@ -85,7 +85,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	if w.plan.Storage == nil {
 		opts.Transport = core.New(core.Options{
 			Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
-			Incarnation: p.lease.Incarnation, AwaitLease: p.lease.Hold, Now: w.opts.Now,
+			Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
 		})
 	} else {
 		if journal, err = w.claimJournal(ctx, p); err != nil {
@@ -105,7 +105,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	}()
 	defer closeExecutor(runner, p.log)
 	if journal != nil {
-		return w.endPartition(ctx, p, journal.RunWith(ctx, runner))
+		return w.endPartition(ctx, p, journal.Run(ctx, runner))
 	}
 	return w.endPartition(ctx, p, runner.Run(ctx))
 }

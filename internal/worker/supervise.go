@@ -32,7 +32,7 @@ func (w *Worker) followLeases(ctx context.Context) error {
 		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject
 	})
 	defer release()
-	for assigned := w.leases.Settled(); ; {
+	for assigned := w.leases.Assigned(); ; {
 		if err := w.reconcile(); err != nil {
 			return err
 		}

@@ -74,7 +74,7 @@ type Worker struct {
 	life    *lifecycle.Lifecycle
 	devices atomic.Pointer[deviceMonitors]
 	conn    *bus.Conn
-	leases  *lease.Keeper
+	leases  *lease.Manager
 
 	wake chan struct{} // tells the supervisor that a partition has become ready, or has ended
 }
@@ -131,9 +131,9 @@ func (w *Worker) refusedError() error {
 	return fmt.Errorf("the server refused %d of the messages, which are lost: %w", count, latest)
 }
 
-// Settle returns once the partitions that run here have handled all that the server had
+// Quiesce returns once the partitions that run here have handled all that the server had
 // for them, and the ticks that are due, and the server has the results.
-func (w *Worker) Settle(ctx context.Context) error {
+func (w *Worker) Quiesce(ctx context.Context) error {
 	var runners []*partition.Runner
 	for _, p := range w.running() {
 		if p.ready() {

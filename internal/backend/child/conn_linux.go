@@ -60,7 +60,7 @@ func newConn(k Kernels) *conn {
 
 // instance gives an engine that embeds c an inlet and an outlet. It closes the engine if it fails.
 func (c *conn) instance(ctx context.Context, engine executor.Engine) (*executor.Instance, error) {
-	instance := executor.NewPartition(c.Layout, c.Shared, engine)
+	instance := executor.NewInstance(c.Layout, c.Shared, engine)
 	if err := c.followClock(ctx); err != nil {
 		_ = instance.Close() // err is the cause
 		return nil, err

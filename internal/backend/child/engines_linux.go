@@ -34,10 +34,10 @@ func (kernels Kernels) BlockingInstance(ctx context.Context, eventFD *os.File) (
 	return c.instance(ctx, &blockingEngine{conn: c, eventFD: eventFD})
 }
 
-func (b *blockingEngine) Fed()     { b.wakeFor(shm.WantsInput) }
-func (b *blockingEngine) Drained() { b.wakeFor(shm.WantsRoom) }
+func (b *blockingEngine) NotifyInput() { b.wakeFor(shm.WantsInput) }
+func (b *blockingEngine) NotifyRoom()  { b.wakeFor(shm.WantsRoom) }
 
-func (b *blockingEngine) Await(outlet executor.Watch) error {
+func (b *blockingEngine) Await(outlet executor.OutletStatus) error {
 	defer atomic.StoreUint32(&b.control.OutletAsleep, 0)
 	for {
 		atomic.StoreUint32(&b.control.OutletAsleep, 1)
@@ -76,7 +76,7 @@ func (kernels Kernels) PollingInstance(ctx context.Context) (*executor.Instance,
 	return c.instance(ctx, &pollingEngine{conn: c, inputReady: make(chan struct{}, 1)})
 }
 
-func (p *pollingEngine) Fed() {
+func (p *pollingEngine) NotifyInput() {
 	p.wakeFor(shm.WantsInput)
 	select {
 	case p.inputReady <- struct{}{}:
@@ -84,9 +84,9 @@ func (p *pollingEngine) Fed() {
 	}
 }
 
-func (p *pollingEngine) Drained() {}
+func (p *pollingEngine) NotifyRoom() {}
 
-func (p *pollingEngine) Await(outlet executor.Watch) error {
+func (p *pollingEngine) Await(outlet executor.OutletStatus) error {
 	for began := time.Now(); !outlet.Ready(); {
 		if err := p.err(); err != nil {
 			return err

@@ -91,8 +91,8 @@ func (p *deviceProcess) addStage(load *LoadRequest, stage executor.Stage, l *exe
 		load.RingBytes += child.WholePages(bytes)
 		return load.RingBytes - child.WholePages(bytes)
 	}
-	s := &loadedStage{name: stage.Name, layout: l, number: len(p.stages), freeSlots: make(chan int, stage.Copies)}
-	for slot := range stage.Copies {
+	s := &loadedStage{name: stage.Name, layout: l, number: len(p.stages), freeSlots: make(chan int, stage.MaxInstances)}
+	for slot := range stage.MaxInstances {
 		s.sharedAt = append(s.sharedAt, reserve(l.Shared))
 		s.freeSlots <- slot
 	}

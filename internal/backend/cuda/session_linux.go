@@ -19,7 +19,7 @@ type session struct {
 
 // Start runs g in a worker-cuda of its own.
 func (b Backend) Start(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
-	process, err := b.load(ctx, []executor.Stage{{Graph: g, Copies: 1}})
+	process, err := b.load(ctx, []executor.Stage{{Graph: g, MaxInstances: 1}})
 	if err != nil {
 		return nil, err
 	}

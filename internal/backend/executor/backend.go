@@ -16,9 +16,9 @@ type Backend interface {
 
 // Stage is one of the graphs for which a [Session] is opened.
 type Stage struct {
-	Name   string // for errors; it may be empty if there is no other stage
-	Graph  *Graph
-	Copies int // the most instances that run at once; at least 1
+	Name         string // for errors; it may be empty if there is no other stage
+	Graph        *Graph
+	MaxInstances int // the most instances that run at once; at least 1
 }
 
 // Session is a backend that was opened for some stages, whose instances then share their tables and, on cuda, a process.

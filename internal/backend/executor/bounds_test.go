@@ -32,7 +32,7 @@ func chain(emits ...int) *Graph {
 func TestEveryRingHoldsOneOriginsWorstCase(t *testing.T) {
 	g := chain(3, 5, 2)
 	g.Kernels[2].Tick, g.Kernels[2].MaxKeys = time.Second, 100
-	l, err := Lay(g)
+	l, err := NewLayout(g)
 	if err != nil {
 		t.Fatal(err)
 	}

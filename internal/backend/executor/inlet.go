@@ -164,7 +164,7 @@ func (in *Inlet) Flush() {
 	for _, w := range in.ingress {
 		w.Publish(w.tail, in.origin)
 	}
-	in.engine.Fed()
+	in.engine.NotifyInput()
 }
 
 // timeFlush records when the new origins were flushed. It skips the one that End adds, whose cell may belong to an origin in

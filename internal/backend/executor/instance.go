@@ -14,12 +14,12 @@ var ErrStopped = errors.New("the executor was stopped")
 
 // Engine is a backend's side of a running instance.
 type Engine interface {
-	// Fed says that the inlet has published records.
-	Fed()
-	// Drained says that the outlet has freed slots.
-	Drained()
+	// NotifyInput says that the inlet has published records.
+	NotifyInput()
+	// NotifyRoom says that the outlet has freed slots.
+	NotifyRoom()
 	// Await returns once the outlet is ready, or with the reason why the kernels no longer run.
-	Await(outlet Watch) error
+	Await(outlet OutletStatus) error
 	// Stop ends the kernels and makes Await return. Any goroutine may call it, at any time before Close.
 	Stop()
 	// Close frees the memory of an engine that was stopped.
@@ -38,8 +38,8 @@ type Inspector interface {
 	RequestProgress()
 }
 
-// Watch lets an engine ask what its outlet is waiting for.
-type Watch struct {
+// OutletStatus lets an engine ask what its outlet is waiting for.
+type OutletStatus struct {
 	Ready    func() bool // some origin is complete
 	InFlight func() bool // some origin was flushed and is not yet taken
 }
@@ -69,8 +69,8 @@ type progress struct {
 	end      atomic.Uint64 // 0, or 1<<32 and the first origin that will never be pushed
 }
 
-// NewPartition joins an engine to the shared region that its kernels use, which [Layout.Fill] has prepared.
-func NewPartition(l *Layout, shared shm.Memory, engine Engine) *Instance {
+// NewInstance joins an engine to the shared region that its kernels use, which [Layout.Fill] has prepared.
+func NewInstance(l *Layout, shared shm.Memory, engine Engine) *Instance {
 	p := &progress{freed: make(chan struct{}, 1)}
 	p.flushed.Store(shm.Start)
 	p.released.Store(shm.Start)

@@ -25,7 +25,7 @@ func (f Footprint) Total() int { return f.Shared + f.Image + f.Tables + f.Heap }
 
 // Footprint returns the memory that g needs, or why no memory would do.
 func (g *Graph) Footprint() (Footprint, error) {
-	l, err := Lay(g)
+	l, err := NewLayout(g)
 	if err != nil {
 		return Footprint{}, err
 	}
@@ -74,8 +74,8 @@ type patch struct {
 	data []byte
 }
 
-// Lay places g in memory. It allocates none of that memory.
-func Lay(g *Graph) (*Layout, error) { return new(TableSet).Layout(g) }
+// NewLayout places g in memory. It allocates none of that memory.
+func NewLayout(g *Graph) (*Layout, error) { return new(TableSet).Layout(g) }
 
 // Layout places g in memory, with its tables among those of the set.
 func (s *TableSet) Layout(g *Graph) (*Layout, error) {

@@ -32,7 +32,7 @@ type Result struct {
 type Outlet struct {
 	engine   Engine
 	progress *progress
-	watch    Watch
+	watch    OutletStatus
 	step     uint32 // the most origins in one Take, so that the inlet is refilled while results are sent
 	from, to uint32
 
@@ -53,7 +53,7 @@ type reader struct {
 
 func newOutlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Outlet {
 	o := &Outlet{engine: engine, progress: p, step: uint32(max(l.Window/4, 1)), from: shm.Start, to: shm.Start}
-	o.watch = Watch{Ready: o.poll, InFlight: o.inFlight}
+	o.watch = OutletStatus{Ready: o.poll, InFlight: o.inFlight}
 	read := func(index int, faultsOf *Kernel) {
 		r := &l.Rings[index]
 		o.readers = append(o.readers, reader{
@@ -151,5 +151,5 @@ func (o *Outlet) Release() {
 	case o.progress.freed <- struct{}{}:
 	default:
 	}
-	o.engine.Drained()
+	o.engine.NotifyRoom()
 }

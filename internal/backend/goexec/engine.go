@@ -36,13 +36,13 @@ func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, 
 			return nil, fmt.Errorf("kernel %s (%s) is not compiled into this program, so the go backend cannot run it; use the native backend", k.Name, k.Def.File.Path)
 		}
 	}
-	l, err := executor.Lay(g)
+	l, err := executor.NewLayout(g)
 	if err != nil {
 		return nil, err
 	}
 	shared := shm.Allocate(l.Shared)
 	l.Fill(shm.Shared, shared)
-	return executor.NewPartition(l, shared, newEngine(l, shared)), nil
+	return executor.NewInstance(l, shared, newEngine(l, shared)), nil
 }
 
 var _ executor.Inspector = (*engine)(nil)
@@ -100,20 +100,20 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 	return e
 }
 
-func (e *engine) Fed() {
+func (e *engine) NotifyInput() {
 	select {
 	case e.inputReady <- struct{}{}:
 	default:
 	}
 }
 
-func (e *engine) Drained()         {}
+func (e *engine) NotifyRoom()      {}
 func (e *engine) RequestProgress() { e.progressWanted.Store(true) }
 func (e *engine) Clock() int64     { return executor.Nanoseconds() }
 func (e *engine) Stop()            { e.stop() }
 func (e *engine) Close() error     { return nil }
 
-func (e *engine) Await(outlet executor.Watch) error {
+func (e *engine) Await(outlet executor.OutletStatus) error {
 	for {
 		if err := e.ended(); err != nil {
 			return err

@@ -190,7 +190,7 @@ func (c *consumer) status(m *nats.Msg) error {
 		}
 		c.timeout = minConsumerTimeout
 		c.scanned, _ = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
-		if c.Judge != nil && c.scanned+1 >= c.next {
+		if c.CheckGap != nil && c.scanned+1 >= c.next {
 			c.stage(Message{Seq: c.scanned, At: time.Now()}, 0)
 		}
 	case code == "408":

@@ -34,7 +34,7 @@ type fetcher struct {
 	Options
 	conn   *bus.Conn
 	js     jetstream.JetStream
-	reader *Tail
+	reader *Reader
 
 	next   uint64    // every match below this sequence has been given to the reader
 	last   Message   // the latest of those, without its Msg
@@ -165,7 +165,7 @@ func (f *fetcher) open(ctx context.Context) (*consumer, error) {
 	} else {
 		config.FilterSubjects = slices.Clone(f.Filters)
 	}
-	c.batch, c.maxBytes = pullMessages, min(max(connectionBytes/max(f.Sharers, 1), minPullBytes), pullBytes)
+	c.batch, c.maxBytes = pullMessages, min(max(connectionBytes/max(f.ReadersPerConn, 1), minPullBytes), pullBytes)
 	if f.next <= f.LatestUntil && info.Config.MaxMsgsPerSubject != 1 {
 		// Such a consumer forgets a message that does not fit in a pull's bytes, so a count alone must bound them.
 		config.DeliverPolicy, config.OptStartSeq, c.maxBytes = jetstream.DeliverLastPerSubjectPolicy, 0, 0

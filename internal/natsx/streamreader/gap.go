@@ -25,10 +25,10 @@ type Gap struct {
 	CaughtUp *jetstream.StreamInfo
 }
 
-// Judge is called for each gap, as soon as it is found and before what follows can be taken. An error ends the Reader.
+// GapCheck is called for each gap, as soon as it is found and before what follows can be taken. An error ends the Reader.
 // describe gives the stream as it is at some time after the gap was crossed. It may cost a request,
 // and if that fails, the check returns its error and is called again later.
-type Judge func(gap Gap, describe func() (*jetstream.StreamInfo, error)) error
+type GapCheck func(gap Gap, describe func() (*jetstream.StreamInfo, error)) error
 
 // gapError is a GapCheck's verdict, which is final, unlike the failure of its request.
 type gapError struct{ error }
@@ -83,8 +83,8 @@ func (c *consumer) flush(ctx context.Context) (err error) {
 		if m.Msg != nil {
 			gap.Last--
 		}
-		if c.Judge != nil && gap.First <= gap.Last {
-			if err = c.Judge(gap, describe); err != nil {
+		if c.CheckGap != nil && gap.First <= gap.Last {
+			if err = c.CheckGap(gap, describe); err != nil {
 				break
 			}
 		}

@@ -50,14 +50,14 @@ type Options struct {
 	From    uint64       // the first sequence wanted
 	Log     *slog.Logger // nil discards
 
-	Sharers int // about how many readers may use the connection at once
+	ReadersPerConn int // about how many readers may use the connection at once
 
 	Created time.Time // if set, a stream that was created at another time is [ErrRecreated]
 
 	// Until this sequence is read, only the latest message of each subject is wanted. It needs Filters.
 	LatestUntil uint64
 	// If this is set, Take also gives progress markers while there is nothing to read.
-	Judge Judge
+	CheckGap GapCheck
 }
 
 // Message is a stored message or, if Msg is nil, a progress marker: nothing more matched up to Seq, as of At.
@@ -68,8 +68,8 @@ type Message struct {
 	Pending uint64    // about how many more matched when it was sent
 }
 
-// Tail reads one stream. Take is for one goroutine; the rest is safe for any.
-type Tail struct {
+// Reader reads one stream. Take is for one goroutine; the rest is safe for any.
+type Reader struct {
 	ready, room chan struct{}
 	stop        func()
 	taken       []Message
@@ -83,12 +83,12 @@ type Tail struct {
 
 // Follow starts to read a stream, and returns once a consumer exists. Until then it outlasts any outage.
 // ctx bounds only that wait: the Reader runs until Close.
-func Follow(ctx context.Context, conn *bus.Conn, opts Options) (*Tail, error) {
+func Follow(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 	f, err := newFetcher(conn, opts)
 	if err != nil {
 		return nil, err
 	}
-	r := &Tail{ready: make(chan struct{}, 1), room: make(chan struct{}, 1)}
+	r := &Reader{ready: make(chan struct{}, 1), room: make(chan struct{}, 1)}
 	f.reader = r
 	life, cancel := conn.Guard(context.WithoutCancel(ctx), f.needs)
 	started := make(chan error, 2) // the first consumer, and the end
@@ -130,7 +130,7 @@ func Describe(ctx context.Context, conn *bus.Conn, stream string, log *slog.Logg
 }
 
 // Take returns all that waits, in order, without blocking. The slice is valid until the next call.
-func (r *Tail) Take() []Message {
+func (r *Reader) Take() []Message {
 	clear(r.taken)
 	r.mu.Lock()
 	full := r.full()
@@ -143,25 +143,25 @@ func (r *Tail) Take() []Message {
 }
 
 // Ready is signalled when Take may have something, or Err is set.
-func (r *Tail) Ready() <-chan struct{} { return r.ready }
+func (r *Reader) Ready() <-chan struct{} { return r.ready }
 
 // Err says why nothing more will come: [ErrGone], [ErrRecreated], [ErrRewound],
 // a [*bus.RefusedError], a GapCheck's error, or the end of the connection. What came before can still be taken.
-func (r *Tail) Err() error {
+func (r *Reader) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.err
 }
 
 // CaughtUp returns the stream's state at a recent time when all that it held had been read, or nil.
-func (r *Tail) CaughtUp() *jetstream.StreamInfo { return r.caughtUp.Load() }
+func (r *Reader) CaughtUp() *jetstream.StreamInfo { return r.caughtUp.Load() }
 
 // Close stops reading and deletes the consumer. If the server is out of reach, it does that itself soon after.
-func (r *Tail) Close() { r.stop() }
+func (r *Reader) Close() { r.stop() }
 
-func (r *Tail) full() bool { return len(r.waiting) >= pullMessages || r.bytes >= pullBytes }
+func (r *Reader) full() bool { return len(r.waiting) >= pullMessages || r.bytes >= pullBytes }
 
-func (r *Tail) hasRoom() bool {
+func (r *Reader) hasRoom() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return !r.full()
@@ -169,7 +169,7 @@ func (r *Tail) hasRoom() bool {
 
 // put queues messages for Take. A progress marker at the end of the queue gives way
 // to whatever is now at the stream's end, so markers do not pile up.
-func (r *Tail) put(messages []Message, bytes int) {
+func (r *Reader) put(messages []Message, bytes int) {
 	if len(messages) == 0 {
 		return
 	}
@@ -187,7 +187,7 @@ func (r *Tail) put(messages []Message, bytes int) {
 	}
 }
 
-func (r *Tail) fail(err error) {
+func (r *Reader) fail(err error) {
 	r.mu.Lock()
 	r.err = err
 	r.mu.Unlock()

@@ -81,7 +81,7 @@ func (r *rig) store(count, subjects, size int) {
 	}
 }
 
-func (r *rig) follow(opts Options) *Tail {
+func (r *rig) follow(opts Options) *Reader {
 	opts.Stream = "S"
 	reader := must(Follow(r.t.Context(), r.conn, opts))
 	r.t.Cleanup(reader.Close)
@@ -89,7 +89,7 @@ func (r *rig) follow(opts Options) *Tail {
 }
 
 // expect reads exactly the sequences from first to last, in steps.
-func (r *rig) expect(reader *Tail, first, last, step uint64) {
+func (r *rig) expect(reader *Reader, first, last, step uint64) {
 	r.t.Helper()
 	limit := time.NewTimer(eventually.Timeout)
 	defer limit.Stop()
@@ -108,7 +108,7 @@ func (r *rig) expect(reader *Tail, first, last, step uint64) {
 	}
 }
 
-func (r *rig) expectEnd(reader *Tail, want error) {
+func (r *rig) expectEnd(reader *Reader, want error) {
 	r.t.Helper()
 	eventually.True(r.t, "the reader ends", func() bool { return reader.Err() != nil })
 	if err, more := reader.Err(), reader.Take(); !errors.Is(err, want) || len(more) > 0 {
@@ -193,10 +193,10 @@ func TestLargeMessagesComeOverASlowLink(t *testing.T) {
 	r := newRig(t, &server.Options{})
 	r.store(1, 1, 10)
 	r.store(2, 1, 1_000_000)
-	var readers []*Tail
+	var readers []*Reader
 	for _, perConn := range []int{1, 32} {
 		r.connect(r.server.ClientURL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowLink{})}})
-		readers = append(readers, r.follow(Options{Sharers: perConn}))
+		readers = append(readers, r.follow(Options{ReadersPerConn: perConn}))
 	}
 	for _, reader := range readers {
 		r.expect(reader, 1, 3, 1)
@@ -304,7 +304,7 @@ func TestEitherFormOfReplyIsRead(t *testing.T) {
 
 // A consumer on a replica that is cut off from its leader sends heartbeats, and nothing else.
 func TestAConsumerThatStaysBehindItsStreamIsReplaced(t *testing.T) {
-	c := &consumer{fetcher: &fetcher{reader: &Tail{}}, idleTicks: compareEvery}
+	c := &consumer{fetcher: &fetcher{reader: &Reader{}}, idleTicks: compareEvery}
 	for i, step := range []struct {
 		scanned, end uint64
 		stuck        bool

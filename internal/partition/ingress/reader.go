@@ -67,7 +67,7 @@ func (r *reader) decodeToScratch() {
 func (r *reader) start(m transport.Message) {
 	r.in, r.more, r.answerer = &r.inputs[m.Input], true, -1
 	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.Replies && m.Msg.Reply != ""}
-	r.deletes = m.Msg.Header != nil && stream.Deletes(m.Msg)
+	r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg)
 	r.tooLarge = r.in.MaxBytes > 0 && len(m.Msg.Data) > r.in.MaxBytes
 	switch {
 	case r.tooLarge:

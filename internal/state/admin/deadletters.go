@@ -21,8 +21,8 @@ import (
 // followQueue is how many dead letters may wait for a reader that follows them live.
 const followQueue = 1 << 16
 
-// Letter is a dead letter, as `worker ctl dead` shows it.
-type Letter struct {
+// DeadLetter is a dead letter, as `worker ctl dead` shows it.
+type DeadLetter struct {
 	Sequence uint64    `json:"sequence,omitempty"` // in the pipeline's stream; 0 if it was received live
 	Time     time.Time `json:"time"`
 	Code     string    `json:"code"`
@@ -35,8 +35,8 @@ type Letter struct {
 	msg *nats.Msg
 }
 
-func letterOf(m streamreader.Message) Letter {
-	l := Letter{Sequence: m.Seq, Time: m.At.UTC(), Subject: m.Msg.Header.Get("Ring-Subject"), msg: m.Msg}
+func letterOf(m streamreader.Message) DeadLetter {
+	l := DeadLetter{Sequence: m.Seq, Time: m.At.UTC(), Subject: m.Msg.Header.Get("Ring-Subject"), msg: m.Msg}
 	l.Code, l.Cause, _ = strings.Cut(m.Msg.Header.Get("Ring-Error"), ": ")
 	if utf8.Valid(m.Msg.Data) {
 		l.Payload = string(m.Msg.Data)
@@ -52,7 +52,7 @@ type Selection struct {
 	Sequences []uint64
 }
 
-func (s Selection) matches(l Letter) bool {
+func (s Selection) matches(l DeadLetter) bool {
 	return (len(s.Codes) == 0 || slices.Contains(s.Codes, l.Code)) && (len(s.Sequences) == 0 || slices.Contains(s.Sequences, l.Sequence))
 }
 
@@ -94,7 +94,7 @@ func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, sub
 	}
 	t, err := streamreader.Follow(ctx, conn, streamreader.Options{
 		Stream: stream.Config.Name, Filters: []string{subject}, From: from, Created: stream.Created,
-		Judge: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil }, // pass over gaps; a check also makes the reader report progress past other subjects
+		CheckGap: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil }, // pass over gaps; a check also makes the reader report progress past other subjects
 	})
 	if err != nil {
 		return err
@@ -121,8 +121,8 @@ func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, sub
 	}
 }
 
-// ListDead visits the dead letters that are stored, oldest first.
-func ListDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, visit func(Letter)) error {
+// ListDeadLetters visits the dead letters that are stored, oldest first.
+func ListDeadLetters(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, visit func(DeadLetter)) error {
 	stream, err := pipelineStream(ctx, conn, pipeline)
 	if err != nil {
 		return err
@@ -140,9 +140,9 @@ func ListDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selecti
 	})
 }
 
-// FollowDead calls listening once it has subscribed, and then visits dead letters as they are published, durable or not, until ctx
+// FollowDeadLetters calls listening once it has subscribed, and then visits dead letters as they are published, durable or not, until ctx
 // ends or visit returns false. It returns how many it missed because they came faster than they were visited.
-func FollowDead(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, listening func(), visit func(Letter) bool) (missed int, _ error) {
+func FollowDeadLetters(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, listening func(), visit func(DeadLetter) bool) (missed int, _ error) {
 	received := make(chan *nats.Msg, followQueue)
 	sub, err := conn.Subscribe(ctx, names.DeadLetters(pipeline), received)
 	if err != nil {

@@ -22,8 +22,8 @@ import (
 // A read waits up to snapshotTimeout for running partitions to snapshot what they had committed when Open was called.
 const snapshotTimeout, snapshotPoll = 5 * time.Second, 200 * time.Millisecond
 
-// Stored is a durable pipeline's stored state.
-type Stored struct {
+// State is a durable pipeline's stored state.
+type State struct {
 	admin      *durable.Admin
 	pipeline   string
 	partitions []durable.Status // as they were when it was opened
@@ -31,7 +31,7 @@ type Stored struct {
 }
 
 // Open finds a pipeline's stored state, and changes nothing.
-func Open(ctx context.Context, conn *bus.Conn, pipeline string) (*Stored, error) {
+func Open(ctx context.Context, conn *bus.Conn, pipeline string) (*State, error) {
 	attached, err := durable.Attach(ctx, conn, pipeline)
 	if errors.Is(err, durable.ErrNothingStored) {
 		return nil, notStored(pipeline)
@@ -39,11 +39,11 @@ func Open(ctx context.Context, conn *bus.Conn, pipeline string) (*Stored, error)
 		return nil, err
 	}
 	partitions, err := attached.Commits(ctx)
-	return &Stored{admin: attached, pipeline: pipeline, partitions: partitions, waitUntil: time.Now().Add(snapshotTimeout)}, err
+	return &State{admin: attached, pipeline: pipeline, partitions: partitions, waitUntil: time.Now().Add(snapshotTimeout)}, err
 }
 
-// Source says which snapshot some state was read from.
-type Source struct {
+// SnapshotInfo says which snapshot some state was read from.
+type SnapshotInfo struct {
 	Stage     string `json:"stage"`
 	Partition int    `json:"partition"`
 	AsOf      uint64 `json:"as_of"`
@@ -51,14 +51,14 @@ type Source struct {
 }
 
 // read returns a partition's latest snapshot, after waiting for one that covers p's position.
-func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot, Source, error) {
+func (s *State) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot, SnapshotInfo, error) {
 	for base := p.Commit.Base; base < p.Commit.Position.Seq && time.Now().Before(s.waitUntil); {
 		if err := jsapi.Sleep(ctx, snapshotPoll); err != nil {
-			return nil, Source{}, err
+			return nil, SnapshotInfo{}, err
 		}
 		latest, err := s.admin.Commits(ctx)
 		if err != nil {
-			return nil, Source{}, err
+			return nil, SnapshotInfo{}, err
 		}
 		if i := slices.IndexFunc(latest, func(l durable.Status) bool { return l.Partition == p.Partition }); i >= 0 {
 			base = latest[i].Commit.Base
@@ -69,9 +69,9 @@ func (s *Stored) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot
 		err = errors.New("its keys were moved meanwhile; try again")
 	}
 	if err != nil {
-		return nil, Source{}, fmt.Errorf("%s: %w", p.Partition, err)
+		return nil, SnapshotInfo{}, fmt.Errorf("%s: %w", p.Partition, err)
 	}
-	return snap, Source{Stage: p.Stage, Partition: p.Index, AsOf: commit.Base, Stopped: commit.Stopped}, nil
+	return snap, SnapshotInfo{Stage: p.Stage, Partition: p.Index, AsOf: commit.Base, Stopped: commit.Stopped}, nil
 }
 
 // kernelNames lists the kernels that have state in the snapshots read so far.
@@ -99,7 +99,7 @@ func (n kernelNames) check(wanted ...string) error {
 }
 
 // Key returns one key's state, as a line of an export.
-func (s *Stored) Key(ctx context.Context, kernel string, key []byte) (json.RawMessage, Source, error) {
+func (s *State) Key(ctx context.Context, kernel string, key []byte) (json.RawMessage, SnapshotInfo, error) {
 	var seen kernelNames
 	for _, p := range s.partitions {
 		if (&plan.Stage{Partitions: p.Commit.Partitions}).PartitionOf(key) != p.Index {
@@ -120,17 +120,17 @@ func (s *Stored) Key(ctx context.Context, kernel string, key []byte) (json.RawMe
 		}
 		return nil, source, fmt.Errorf("kernel %s has no state for the key %q as of log position %d: the key has not come, has expired or was forgotten", kernel, key, source.AsOf)
 	}
-	return nil, Source{}, seen.check(kernel)
+	return nil, SnapshotInfo{}, seen.check(kernel)
 }
 
 // Exported says what an export holds.
 type Exported struct {
 	Keys       map[string]int `json:"keys"` // by kernel
-	Partitions []Source       `json:"partitions"`
+	Partitions []SnapshotInfo `json:"partitions"`
 }
 
 // Export writes the live keys of some kernels, or of all, by their stored layouts. It holds one partition's state at a time.
-func (s *Stored) Export(ctx context.Context, w io.Writer, kernels []string) (Exported, error) {
+func (s *State) Export(ctx context.Context, w io.Writer, kernels []string) (Exported, error) {
 	done, out := Exported{Keys: map[string]int{}}, bufio.NewWriterSize(w, 1<<16)
 	var seen kernelNames
 	for _, p := range s.partitions {

@@ -24,9 +24,9 @@ const maxListedSequences = 20
 
 // Resent says what became of the letters that were picked.
 type Resent struct {
-	Sent    int    `json:"sent"`
-	Before  int    `json:"sent_before"`
-	Skipped []Skip `json:"skipped"`
+	Sent       int    `json:"sent"`
+	SentBefore int    `json:"sent_before"`
+	Skipped    []Skip `json:"skipped"`
 }
 
 // Skip is the letters that were not sent for one reason.
@@ -88,7 +88,7 @@ func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, a
 	return r.Resent, nil
 }
 
-func (r *resender) resend(ctx context.Context, l Letter) error {
+func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 	in, obstacle := inputOf(r.plan, l)
 	if in == nil {
 		r.skip(l.Sequence, obstacle)
@@ -100,7 +100,7 @@ func (r *resender) resend(ctx context.Context, l Letter) error {
 		case err != nil:
 			return err
 		case arrived:
-			r.Before++
+			r.SentBefore++
 			return r.finish(ctx, l, e)
 		case !sure:
 			r.skip(l.Sequence, "an earlier command was interrupted, and its stream no longer shows whether it arrived; --again sends it all the same")
@@ -121,7 +121,7 @@ func (r *resender) resend(ctx context.Context, l Letter) error {
 
 // begin records that a letter is about to be sent.
 // It keeps the ID of an interrupted attempt, so that the server drops one of the two if that is still on its way.
-func (r *resender) begin(ctx context.Context, l Letter, in *plan.Input, e *resendEntry) error {
+func (r *resender) begin(ctx context.Context, l DeadLetter, in *plan.Input, e *resendEntry) error {
 	if e.sequence == 0 || r.again {
 		stream := cmp.Or(in.Stream, names.Stream(r.plan.Name))
 		if _, known := r.lastSeqs[stream]; !known {
@@ -137,7 +137,7 @@ func (r *resender) begin(ctx context.Context, l Letter, in *plan.Input, e *resen
 }
 
 // finish records that a letter has arrived.
-func (r *resender) finish(ctx context.Context, l Letter, e resendEntry) error {
+func (r *resender) finish(ctx context.Context, l DeadLetter, e resendEntry) error {
 	if e.Done {
 		return nil
 	}
@@ -173,7 +173,7 @@ func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (
 var truncatedCause = regexp.MustCompile(`\(cut to fit max_payload; the record had \d+ bytes\)$`)
 
 // inputOf returns the input that a letter came by, or why it cannot go in again.
-func inputOf(p *plan.Plan, l Letter) (_ *plan.Input, obstacle string) {
+func inputOf(p *plan.Plan, l DeadLetter) (_ *plan.Input, obstacle string) {
 	switch {
 	case truncatedCause.MatchString(l.Cause):
 		return nil, "cut to fit max_payload, so not the whole record; publish the original again"
@@ -197,7 +197,7 @@ func inputOf(p *plan.Plan, l Letter) (_ *plan.Input, obstacle string) {
 }
 
 // messageOf returns the message that sends a letter in again.
-func messageOf(l Letter, in *plan.Input) *nats.Msg {
+func messageOf(l DeadLetter, in *plan.Input) *nats.Msg {
 	m := &nats.Msg{Subject: l.Subject, Data: l.msg.Data, Header: nats.Header{}}
 	if in.Mapping != nil { // take the partition's token out: the server fills it in again, for today's number of partitions
 		at := slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")

@@ -61,16 +61,16 @@ func (f *fixture) deadLetter(subject, reason, payload string) {
 	must(f, err)
 }
 
-func (f *fixture) letters() (all []Letter) {
+func (f *fixture) letters() (all []DeadLetter) {
 	f.Helper()
-	must(f, ListDead(f.Context(), f.conn, "p", Selection{}, func(l Letter) { all = append(all, l) }))
+	must(f, ListDeadLetters(f.Context(), f.conn, "p", Selection{}, func(l DeadLetter) { all = append(all, l) }))
 	return all
 }
 
 func (f *fixture) resend(pick Selection, again bool, sent, before int) []Skip {
 	f.Helper()
 	got, err := Resend(f.Context(), f.conn, f.plan, pick, again)
-	if err != nil || got.Sent != sent || got.Before != before {
+	if err != nil || got.Sent != sent || got.SentBefore != before {
 		f.Fatalf("got %+v, %v; want %d sent and %d sent before", got, err, sent, before)
 	}
 	return got.Skipped
@@ -128,7 +128,7 @@ func TestEachLetterGoesInOnceOrIsExplained(t *testing.T) {
 }
 
 // interrupt does for a letter what a command does that is killed just before its message is stored, or just after.
-func (f *fixture) interrupt(l Letter, stored bool) {
+func (f *fixture) interrupt(l DeadLetter, stored bool) {
 	log, err := readResendLog(f.Context(), f.conn, "p")
 	must(f, err)
 	r, e := &resender{resendLog: log, plan: f.plan, lastSeqs: map[string]uint64{}}, resendEntry{}
@@ -175,7 +175,7 @@ func TestTheResendLogForgetsOnlyLettersThatAreGone(t *testing.T) {
 		t.Errorf("the resend log holds %v, %v", log, err)
 	}
 	must(t, f.js.DeleteStream(t.Context(), "RING_p"))
-	if err := ListDead(t.Context(), f.conn, "p", Selection{}, nil); !errors.Is(err, ErrNotStored) {
+	if err := ListDeadLetters(t.Context(), f.conn, "p", Selection{}, nil); !errors.Is(err, ErrNotStored) {
 		t.Errorf("with no stream, got %v", err)
 	}
 }

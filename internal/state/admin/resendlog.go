@@ -41,7 +41,7 @@ type resendEntry struct {
 }
 
 // subject returns the subject of a letter's entry. It has the time in it, since a stream that is made anew uses its sequences again.
-func (rl *resendLog) subject(l Letter) string {
+func (rl *resendLog) subject(l DeadLetter) string {
 	return rl.prefix + strconv.FormatUint(l.Sequence, 10) + "-" + strconv.FormatInt(l.Time.UnixNano(), 10)
 }
 
@@ -100,7 +100,7 @@ func (rl *resendLog) firstNeeded(oldestLetter time.Time) uint64 {
 }
 
 // write replaces a letter's entry, unless another command has replaced it since this one read it.
-func (rl *resendLog) write(ctx context.Context, l Letter, e *resendEntry) error {
+func (rl *resendLog) write(ctx context.Context, l DeadLetter, e *resendEntry) error {
 	data, err := json.Marshal(e)
 	if err != nil {
 		return err

@@ -18,10 +18,10 @@ import (
 
 // Edit says what is to change in a pipeline's state, beside its numbers of partitions.
 type Edit struct {
-	File  *File    // replaces the state of each kernel that it names; may be nil
-	Drop  []string // the kernels whose stored state is discarded
-	Stale bool     // File may have been exported elsewhere in the log
-	Check bool     // change nothing
+	File       *File    // replaces the state of each kernel that it names; may be nil
+	Drop       []string // the kernels whose stored state is discarded
+	AllowStale bool     // File may have been exported elsewhere in the log
+	DryRun     bool     // change nothing
 }
 
 // Rewritten says how one stage's state has changed.
@@ -46,7 +46,7 @@ var errDryRun = errors.New("rehearsed")
 
 // Rewrite fits the state of a stopped pipeline to a plan, and edits it. It stores
 // nothing unless every stage is stopped and fits. Then each stage that differs is replaced whole.
-func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritten, error) {
+func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritten, error) {
 	if edit.File == nil {
 		edit.File = &File{}
 	}
@@ -68,7 +68,7 @@ func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewrit
 			return nil, err
 		}
 	}
-	if err := s.checkEdit(r); err != nil || edit.Check {
+	if err := s.checkEdit(r); err != nil || edit.DryRun {
 		return changes, err
 	}
 	for i, st := range changing {
@@ -81,7 +81,7 @@ func (s *Stored) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewrit
 }
 
 // stages returns the plan's stages, and then those that are only stored, with no kernels.
-func (s *Stored) stages(p *plan.Plan) []*plan.Stage {
+func (s *State) stages(p *plan.Plan) []*plan.Stage {
 	stages := slices.Clone(p.Stages)
 	for _, stored := range s.partitions {
 		if stored.Index == 0 && p.Stage(stored.Stage) == nil {
@@ -91,11 +91,11 @@ func (s *Stored) stages(p *plan.Plan) []*plan.Stage {
 	return stages
 }
 
-func (s *Stored) checkEdit(r *rewriter) error {
+func (s *State) checkEdit(r *rewriter) error {
 	if err := r.seen.check(r.Drop...); err != nil {
 		return fmt.Errorf("nothing was changed, since --drop has a wrong name, or one that was dropped before: %w", err)
 	}
-	if r.Stale {
+	if r.AllowStale {
 		return nil
 	}
 	var positions []uint64

@@ -226,7 +226,7 @@ func (r *Rig) Advance(d time.Duration) error {
 func (r *Rig) quiesce() error {
 	ctx, cancel := context.WithTimeoutCause(r.stopped, busyTimeout, errBusy)
 	defer cancel()
-	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.worker.Settle, r.client.FlushWithContext, r.collect} {
+	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.worker.Quiesce, r.client.FlushWithContext, r.collect} {
 		if err := step(ctx); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}

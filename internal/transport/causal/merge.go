@@ -54,8 +54,8 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 // It takes no lock, so it answers while Send is blocked.
 func (e *Endpoint) Waited() time.Duration { return time.Duration(e.waited.Load()) }
 
-// Mark returns a function that reports whether all the frames that are queued now have been released.
-func (e *Endpoint) Mark() (released func() bool) {
+// Barrier returns a function that reports whether all the frames that are queued now have been released.
+func (e *Endpoint) Barrier() (released func() bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	last := e.arrivals

@@ -27,7 +27,7 @@ func TestReclaimWaitsOutItsTimeout(t *testing.T) {
 		}
 	}
 	holdsFor(ticksPerWait + timeout)
-	e.Excuse()
+	e.ResetAbsence()
 	holdsFor(timeout)
 	e.Tick()
 	if unsent := e.Reclaim(timeout * e.Period()); len(unsent) != 1 || unsent[0].Records != 1 || !e.Room() || !e.Delivered() {

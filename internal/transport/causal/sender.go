@@ -245,8 +245,8 @@ func (e *Endpoint) Reclaim(timeout time.Duration) (unsent []Frame) {
 	return unsent
 }
 
-// Excuse says that the receivers could not be heard until now, so Reclaim's timeout starts again.
-func (e *Endpoint) Excuse() {
+// ResetAbsence says that the receivers could not be heard until now, so Reclaim's timeout starts again.
+func (e *Endpoint) ResetAbsence() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.outs {

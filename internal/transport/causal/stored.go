@@ -23,22 +23,22 @@ const (
 	storedHeadBytes       = storedCountAt + 4
 )
 
-// Parcel builds one stored frame at a time. The zero value is empty.
-type Parcel struct {
+// StoredWriter builds one stored frame at a time. The zero value is empty.
+type StoredWriter struct {
 	payload []byte // room for the head, then the records
 	records uint32
 }
 
 // Empty reports whether no record was added since the last Seal.
-func (w *Parcel) Empty() bool { return w.records == 0 }
+func (w *StoredWriter) Empty() bool { return w.records == 0 }
 
 // SizeWith returns the bytes of the frame, were r added.
-func (w *Parcel) SizeWith(r *Record) int {
+func (w *StoredWriter) SizeWith(r *Record) int {
 	return max(len(w.payload), storedHeadBytes) + r.encodedBytes()
 }
 
 // Add copies a record.
-func (w *Parcel) Add(r *Record) {
+func (w *StoredWriter) Add(r *Record) {
 	at, end := max(len(w.payload), storedHeadBytes), w.SizeWith(r)
 	w.payload = slices.Grow(w.payload, end-len(w.payload))[:end]
 	r.put(w.payload[at:], r.Hops)
@@ -47,7 +47,7 @@ func (w *Parcel) Add(r *Record) {
 
 // Seal empties a writer that has records, and returns the frame, which is valid until the next Add.
 // wiring is the receiver's digest of its links.
-func (w *Parcel) Seal(wiring string, stamp hlc.Stamp) []byte {
+func (w *StoredWriter) Seal(wiring string, stamp hlc.Stamp) []byte {
 	frame := w.payload
 	head := append(append(frame[:0], storedCode, storedVersion, msgpcode.Str8, wiringBytes), wiring[:wiringBytes]...)
 	head = be.AppendUint64(append(head, msgpcode.Uint64), uint64(stamp))

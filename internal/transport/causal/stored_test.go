@@ -18,7 +18,7 @@ const (
 var storedRecord = Record{Link: 2, Hops: 1, Now: 7, Key: []byte("k"), Data: []byte{1, 2}, Baggage: []byte{3}}
 
 func TestAStoredFrameKeepsItsFormat(t *testing.T) {
-	var p Parcel
+	var p StoredWriter
 	for range 2 { // a writer is used again
 		size := p.SizeWith(&storedRecord)
 		p.Add(&storedRecord)

@@ -131,7 +131,7 @@ func (l *links) receive() {
 				l.Tick()
 			}
 			if !connected {
-				l.Excuse()
+				l.ResetAbsence()
 			}
 		case <-l.receiving.Done():
 			return
@@ -155,7 +155,7 @@ func (l *links) catchUp(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-	return poll(ctx, l.Mark())
+	return poll(ctx, l.Barrier())
 }
 
 // send holds records back through an outage. Heartbeats and credit are let go, since the next ones make up for them.

@@ -71,7 +71,7 @@ func newStreams(opts Options, clock *hlc.Clock) *streams {
 			s.reference.batches, s.others.batches = make(chan batch), make(chan batch)
 			s.inputs = append(s.inputs, &streamInput{index: i, reload: make(chan struct{}, 1), Options: stream.Options{
 				Input: in, Filter: in.Filter(opts.Index), Log: opts.Log,
-				WayOut: "start the worker again to begin anew at start: " + string(in.Start),
+				LossAdvice: "start the worker again to begin anew at start: " + string(in.Start),
 			}})
 			if in.Start == plan.StartLastPerSubject {
 				s.unloaded.Add(1)
@@ -84,7 +84,7 @@ func newStreams(opts Options, clock *hlc.Clock) *streams {
 // findStarts checks every stream, and fixes what counts as new before any time goes into loading.
 func (s *streams) findStarts(ctx context.Context) error {
 	for _, in := range s.inputs {
-		start, err := stream.Begin(ctx, s.bus, in.Options)
+		start, err := stream.StartPosition(ctx, s.bus, in.Options)
 		if err != nil {
 			return err
 		}
@@ -172,11 +172,11 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 }
 
 // take makes a batch of what waits in a reader.
-func (s *streams) take(in *streamInput, r *stream.Feed) batch {
+func (s *streams) take(in *streamInput, r *stream.Reader) batch {
 	taken, now := r.Take(), ring.Time(s.clock.Physical())
 	b := batch{from: in, messages: make([]transport.Message, 0, len(taken))}
 	for _, m := range taken {
-		if r.Pass(m); m.Msg != nil && transport.Takes(s.stage, s.index, in.index, m.Msg.Subject) {
+		if r.Advance(m); m.Msg != nil && transport.Takes(s.stage, s.index, in.index, m.Msg.Subject) {
 			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now})
 		}
 		b.pending = m.Pending

@@ -16,9 +16,9 @@ type Claim struct {
 	Index   int
 	Backend string
 	Log     *slog.Logger // nil is the store's
-	// Hold returns nil while the worker has the lease. Safety does not rest on it: it keeps two
+	// CheckLease returns nil while the worker has the lease. Safety does not rest on it: it keeps two
 	// workers from taking turns, and a superseded owner's refused results from core subscribers.
-	Hold func(context.Context) error
+	CheckLease func(context.Context) error
 }
 
 // claimer makes a worker the owner of a partition, by committing a higher epoch.
@@ -36,7 +36,7 @@ func (cl *claimer) run(ctx context.Context) (storedCommit, error) {
 	for {
 		c, err := cl.reader.commit(ctx, Partition{cl.Stage.Name, cl.Index}, true)
 		if err == nil {
-			err = cl.Hold(ctx) // after the read, so that a worker which was frozen before it supersedes nobody
+			err = cl.CheckLease(ctx) // after the read, so that a worker which was frozen before it supersedes nobody
 		}
 		if err == nil {
 			err = cl.check(ctx, &c)

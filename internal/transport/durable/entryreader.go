@@ -19,8 +19,8 @@ type entryReader struct {
 	stop    *stopSequence
 	ready   chan struct{} // signalled when an entry may wait
 
-	consumer *streamreader.Tail // nil until start
-	endRelay func()             // ends the goroutine that passes the consumer's signals on to ready
+	consumer *streamreader.Reader // nil until start
+	endRelay func()               // ends the goroutine that passes the consumer's signals on to ready
 	taken    []streamreader.Message
 
 	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone

@@ -71,7 +71,7 @@ func (s *imports) commit(ctx context.Context, topic string, c *importCommit, cop
 func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Options {
 	return stream.Options{
 		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.log,
-		AcceptLoss: s.acceptLoss, WayOut: "run once with --accept-loss to go on from what remains",
+		AcceptLoss: s.acceptLoss, LossAdvice: "run once with --accept-loss to go on from what remains",
 	}
 }
 
@@ -115,7 +115,7 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 			in.Start = plan.StartNew
 		}
 	}
-	start, err := stream.Begin(ctx, s.conn, s.inputOptions(in, stream.Position{}))
+	start, err := stream.StartPosition(ctx, s.conn, s.inputOptions(in, stream.Position{}))
 	if in.Start != plan.StartNew { // which message is the oldest may change until reading begins
 		start = stream.Position{}
 	}
@@ -135,7 +135,7 @@ func (s *imports) run(ctx context.Context, claim Claim) error {
 	var importers sync.WaitGroup
 	for in, st := range s.all {
 		if st == claim.Stage && claim.Index == 0 {
-			importers.Go(func() { fail((&importer{imports: s, in: in, checkLease: claim.Hold}).run(running)) })
+			importers.Go(func() { fail((&importer{imports: s, in: in, checkLease: claim.CheckLease}).run(running)) })
 		}
 	}
 	if importers.Wait(); ctx.Err() != nil {

@@ -33,7 +33,7 @@ type importer struct {
 	checkLease func(context.Context) error
 	loadOnly   bool // stop once the last_per_subject has been copied
 
-	source      *stream.Feed
+	source      *stream.Reader
 	stored      importCommit
 	committedAt time.Time
 	copies      batch // of all that source has passed beyond stored
@@ -90,7 +90,7 @@ func (im *importer) resume(ctx context.Context) error {
 	}
 	defer im.source.Close()
 	im.copies.reset()
-	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.Moved(im.stored.Position) && s.conn.Connected() {
+	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.conn.Connected() {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCommitTimeout)
 		defer cancel()
 		_ = im.flush(brief) // the stored position is only a little older
@@ -143,7 +143,7 @@ func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 		}
 		im.copies.add(&copied)
 	}
-	im.source.Pass(m)
+	im.source.Advance(m)
 	return nil
 }
 
@@ -154,7 +154,7 @@ func (im *importer) commitDue() bool {
 	case im.loadOnly:
 		return !im.source.Position().Loading
 	}
-	return im.delaysTrimming() || time.Since(im.committedAt) >= idleCommitPeriod && im.source.Moved(im.stored.Position)
+	return im.delaysTrimming() || time.Since(im.committedAt) >= idleCommitPeriod && im.source.WorthSaving(im.stored.Position)
 }
 
 // delaysTrimming reports that the import commit should be stored again, since the log cannot be trimmed past it.

@@ -47,11 +47,11 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	j.life, j.halt = context.WithCancelCause(context.Background())
 	j.entries = &entryReader{
 		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), ready: make(chan struct{}, 1),
-		options: streamreader.Options{Stream: s.reader.stream, Filters: filters, Log: c.Log, Sharers: partitions},
+		options: streamreader.Options{Stream: s.reader.stream, Filters: filters, Log: c.Log, ReadersPerConn: partitions},
 	}
 	j.entries.limit.Store(noLimit)
 	j.commits = &committer{
-		writer: s.writer, pipeline: p.Name, checkLease: c.Hold, stored: first, next: first.Commit,
+		writer: s.writer, pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
 	j.ticks = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
@@ -80,8 +80,8 @@ func (j *Journal) Transport() transport.Transport {
 	}}
 }
 
-// RunWith runs a partition that was made with this journal, and returns why it ended, or nil after a drain.
-func (j *Journal) RunWith(ctx context.Context, runner Runner) error {
+// Run runs a partition that was made with this journal, and returns why it ended, or nil after a drain.
+func (j *Journal) Run(ctx context.Context, runner Runner) error {
 	ctx, release := j.store.cancelOnDenial(ctx)
 	defer release()
 	defer context.AfterFunc(ctx, func() { j.halt(context.Cause(ctx)) })()

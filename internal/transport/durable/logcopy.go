@@ -56,7 +56,7 @@ func headersRead(m *nats.Msg) (read nats.Header) {
 	if t.State != "" {
 		keep(header.TraceState, t.State)
 	}
-	if stream.Deletes(m) {
+	if stream.IsDeleteMarker(m) {
 		keep(stream.HeaderOperation, "DEL")
 	}
 	return read

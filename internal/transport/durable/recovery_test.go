@@ -310,7 +310,7 @@ func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 	fewer := *old.Stage("back")
 	fewer.Partitions--
 	r.check(r.attach().Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
-	_, err := standby.Claim(t.Context(), durable.Claim{Stage: old.Stage("front"), Hold: func(context.Context) error { return nil }})
+	_, err := standby.Claim(t.Context(), durable.Claim{Stage: old.Stage("front"), CheckLease: func(context.Context) error { return nil }})
 	r.wantText(err, "stage back is now stored for another version")
 }
 

@@ -254,7 +254,7 @@ func (w *testWorker) quiesce() {
 	w.r.t.Helper()
 	ctx, cancel := context.WithTimeout(w.r.t.Context(), timeout)
 	defer cancel()
-	w.r.check(w.Settle(ctx))
+	w.r.check(w.Quiesce(ctx))
 }
 
 // halt returns the error with which the worker ends by itself.

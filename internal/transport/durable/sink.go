@@ -42,7 +42,7 @@ type commitTracker struct {
 
 // pendingFrame gathers the records for one partition.
 type pendingFrame struct {
-	causal.Parcel
+	causal.StoredWriter
 	subject, wiring string
 }
 
@@ -125,7 +125,7 @@ func (t *commitTracker) Publish(_ context.Context, m *nats.Msg) error {
 
 func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
 	limit := t.MaxPayload()
-	if size := new(causal.Parcel).SizeWith(r); size > limit {
+	if size := new(causal.StoredWriter).SizeWith(r); size > limit {
 		return fmt.Errorf("%w: it needs %d bytes, of %d", causal.ErrTooLarge, size, limit)
 	}
 	if link.Feedback {

@@ -21,7 +21,7 @@ func inspect(ctx context.Context, conn *bus.Conn, opts Options) (*jetstream.Stre
 	info, err := streamreader.Describe(ctx, conn, name, opts.Log)
 	switch {
 	case errors.Is(err, streamreader.ErrGone) && opts.From.Stream == name:
-		return nil, (&Feed{opts: opts, position: opts.From}).explain(err)
+		return nil, (&Reader{opts: opts, position: opts.From}).explain(err)
 	case errors.Is(err, streamreader.ErrGone):
 		err = fmt.Errorf("%w; create it first, or correct the name (a key-value bucket B is the stream KV_B)", err)
 	case jsapi.NotEnabled(err):

@@ -86,7 +86,7 @@ func (d *lossDetector) checkGap(gap streamreader.Gap, describe func() (*jetstrea
 
 // lossIn returns what was lost in a gap, with its likeliest cause, or nil.
 func (d *lossDetector) lossIn(gap streamreader.Gap, info *jetstream.StreamInfo) *LossError {
-	loss := &LossError{Stream: d.from.Stream, First: gap.First, Last: gap.Last, Certain: d.wantsAll, advice: d.WayOut}
+	loss := &LossError{Stream: d.from.Stream, First: gap.First, Last: gap.Last, Certain: d.wantsAll, advice: d.LossAdvice}
 	oldest := info.State.FirstSeq
 	overtaken := oldest > gap.First && (oldest > d.from.History || time.Now().After(d.startupEnds))
 	if !overtaken {

@@ -5,8 +5,8 @@ import "github.com/nats-io/nats.go"
 // HeaderOperation is how a bucket's clients mark a delete.
 const HeaderOperation = "KV-Operation"
 
-// Deletes reports whether a message is no value, but marks its subject as deleted, purged or expired.
-func Deletes(m *nats.Msg) bool {
+// IsDeleteMarker reports whether a message is no value, but marks its subject as deleted, purged or expired.
+func IsDeleteMarker(m *nats.Msg) bool {
 	if len(m.Data) > 0 {
 		return false
 	}

@@ -40,19 +40,19 @@ type Options struct {
 	Log    *slog.Logger // nil discards
 
 	AcceptLoss bool   // log a loss, and go on from what remains
-	WayOut     string // ends the error for a loss, and says how to go on in spite of it
+	LossAdvice string // ends the error for a loss, and says how to go on in spite of it
 }
 
-// Feed reads one input. It serves one goroutine, but any may use Ready and Close.
-type Feed struct {
+// Reader reads one input. It serves one goroutine, but any may use Ready and Close.
+type Reader struct {
 	opts     Options
-	messages *streamreader.Tail
+	messages *streamreader.Reader
 	position Position
 	refresh  time.Duration // a saved position this much older is replaced even if nothing was read; 0 is never
 }
 
-// Begin checks that an input can be read, and returns where its Start is at present.
-func Begin(ctx context.Context, conn *bus.Conn, opts Options) (Position, error) {
+// StartPosition checks that an input can be read, and returns where its Start is at present.
+func StartPosition(ctx context.Context, conn *bus.Conn, opts Options) (Position, error) {
 	info, err := inspect(ctx, conn, opts)
 	if err != nil {
 		return Position{}, err
@@ -72,13 +72,13 @@ func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
 }
 
 // Open starts to read. It outlasts outages; ctx bounds only the wait, and the Reader runs until Close.
-func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Feed, error) {
+func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("topic", opts.Input.Topic)
 	info, err := inspect(ctx, conn, opts)
 	if err != nil {
 		return nil, err
 	}
-	r := &Feed{opts: opts, position: opts.From}
+	r := &Reader{opts: opts, position: opts.From}
 	if opts.From.Stream != opts.Input.Stream {
 		r.position = startOf(info, opts.Input.Start)
 	} else if opts.AcceptLoss {
@@ -89,7 +89,7 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Feed, error) {
 		r.refresh = info.Config.MaxAge / 4
 	}
 	follow := streamreader.Options{
-		Stream: opts.Input.Stream, Filters: []string{opts.Filter}, From: r.position.Seq + 1, Created: r.position.Created, Judge: detector.checkGap, Log: opts.Log,
+		Stream: opts.Input.Stream, Filters: []string{opts.Filter}, From: r.position.Seq + 1, Created: r.position.Created, CheckGap: detector.checkGap, Log: opts.Log,
 	}
 	if r.position.Loading {
 		follow.LatestUntil = r.position.History
@@ -101,7 +101,7 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Feed, error) {
 }
 
 // acceptReplacement moves the position to one that exists, if the stream was recreated or has lost its end.
-func (r *Feed) acceptReplacement(info *jetstream.StreamInfo) {
+func (r *Reader) acceptReplacement(info *jetstream.StreamInfo) {
 	switch was := r.position; {
 	case !info.Created.Equal(was.Created):
 		start := r.opts.Input.Start
@@ -120,20 +120,20 @@ func (r *Feed) acceptReplacement(info *jetstream.StreamInfo) {
 
 // Take returns all that waits, in order, without blocking. The slice is valid until the next call.
 // An element with no Msg only moves the position. Give each to Advance once it is dealt with.
-func (r *Feed) Take() []streamreader.Message { return r.messages.Take() }
+func (r *Reader) Take() []streamreader.Message { return r.messages.Take() }
 
-// Pass moves the position past a message or progress marker that was taken.
+// Advance moves the position past a message or progress marker that was taken.
 //
 // A value that is replaced during loading moves beyond the history. So loading
 // lasts until nothing is pending, and no key that was there all along is missing then.
-func (r *Feed) Pass(m streamreader.Message) {
+func (r *Reader) Advance(m streamreader.Message) {
 	p := &r.position
 	p.Seq, p.At = max(p.Seq, m.Seq), m.At
 	p.Loading = p.Loading && (p.Seq < p.History || m.Pending > 0)
 }
 
 // Position returns where a later Open would go on.
-func (r *Feed) Position() Position {
+func (r *Reader) Position() Position {
 	p := r.position
 	if info := r.messages.CaughtUp(); info != nil {
 		p.Subjects = info.State.NumSubjects
@@ -141,33 +141,33 @@ func (r *Feed) Position() Position {
 	return p
 }
 
-// Moved reports whether the position is worth storing in place of an earlier one.
-func (r *Feed) Moved(since Position) bool {
+// WorthSaving reports whether the position is worth storing in place of an earlier one.
+func (r *Reader) WorthSaving(since Position) bool {
 	p := r.Position()
 	return p.Stream != since.Stream || !p.Created.Equal(since.Created) || p.Seq != since.Seq || p.Loading != since.Loading ||
 		r.refresh > 0 && p.At.Sub(since.At) > r.refresh || r.opts.Input.Start == plan.StartLastPerSubject && p.Subjects != since.Subjects
 }
 
 // Ready is signalled when Take may have something, or Err is set.
-func (r *Feed) Ready() <-chan struct{} { return r.messages.Ready() }
+func (r *Reader) Ready() <-chan struct{} { return r.messages.Ready() }
 
 // Err says why nothing more will come. What came before can still be taken.
-func (r *Feed) Err() error { return r.explain(r.messages.Err()) }
+func (r *Reader) Err() error { return r.explain(r.messages.Err()) }
 
 // Close stops reading, and leaves no consumer behind.
-func (r *Feed) Close() { r.messages.Close() }
+func (r *Reader) Close() { r.messages.Close() }
 
 // explain adds to an error which topic it concerns and, for a loss, what to do.
-func (r *Feed) explain(err error) error {
+func (r *Reader) explain(err error) error {
 	switch topic, read := r.opts.Input.Topic, r.position.Seq; {
 	case err == nil:
 		return nil
 	case errors.Is(err, streamreader.ErrGone):
-		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, r.opts.WayOut)
+		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, r.opts.LossAdvice)
 	case errors.Is(err, streamreader.ErrRecreated):
-		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, r.opts.WayOut)
+		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, r.opts.LossAdvice)
 	case errors.Is(err, streamreader.ErrRewound):
-		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, r.opts.WayOut)
+		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, r.opts.LossAdvice)
 	default:
 		return fmt.Errorf("topic %s: %w", topic, err)
 	}

@@ -32,7 +32,7 @@ type rig struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
 	bucket jetstream.KeyValue
-	reader *Feed
+	reader *Reader
 	log    bytes.Buffer
 }
 
@@ -42,7 +42,7 @@ func newRig(t *testing.T, data, stream, filter string, start plan.Start) *rig {
 	r := &rig{t: t, conn: must(s.Connect(bus.Options{}))}
 	t.Cleanup(r.conn.Close)
 	r.js = must(r.conn.JetStream())
-	r.Options = Options{Input: &plan.Input{Topic: "in", Stream: stream, Start: start}, Filter: filter, WayOut: "accept it", Log: slog.New(slog.NewTextHandler(&r.log, nil))}
+	r.Options = Options{Input: &plan.Input{Topic: "in", Stream: stream, Start: start}, Filter: filter, LossAdvice: "accept it", Log: slog.New(slog.NewTextHandler(&r.log, nil))}
 	return r
 }
 
@@ -107,9 +107,9 @@ func (r *rig) readUntil(done func() bool) (string, error) {
 		}
 		err = r.reader.Err()
 		for _, m := range r.reader.Take() {
-			switch r.reader.Pass(m); {
+			switch r.reader.Advance(m); {
 			case m.Msg == nil:
-			case Deletes(m.Msg):
+			case IsDeleteMarker(m.Msg):
 				words = append(words, m.Msg.Subject[len(m.Msg.Subject)-1:]+"-")
 			default:
 				words = append(words, string(m.Msg.Data))
@@ -189,7 +189,7 @@ func TestLoadingResumesAndWaitsForAReplacedValue(t *testing.T) {
 		r.store("a1 b1 a2 c1 d1")
 		r.open()
 		<-r.reader.Ready()
-		r.reader.Pass(r.reader.Take()[0]) // b1
+		r.reader.Advance(r.reader.Take()[0]) // b1
 		r.stop()
 		r.store("e1 c2")
 		r.open()
@@ -372,7 +372,7 @@ func TestAnIdlePositionInABucketWithATTLStaysFresh(t *testing.T) {
 	r.expect("a1")
 	old := r.reader.Position()
 	must(r.readUntil(func() bool { return r.reader.Position().At.Sub(old.At) > 2*time.Second }))
-	if old.Subjects = r.reader.Position().Subjects; !r.reader.Moved(old) {
+	if old.Subjects = r.reader.Position().Subjects; !r.reader.WorthSaving(old) {
 		t.Error("a position older than the TTL is not worth replacing")
 	}
 }

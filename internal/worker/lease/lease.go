@@ -53,7 +53,7 @@ type Lease struct {
 	Incarnation uint64 // greater than that of any earlier owner
 	Previous    string // the worker that had it before, if one is known
 
-	manager *Keeper
+	manager *Manager
 	life    context.Context
 	end     context.CancelCauseFunc
 }
@@ -76,9 +76,9 @@ func (v *validity) valid() bool {
 // Context ends with [ErrLost] when the worker learns that the partition is no longer its own.
 func (l *Lease) Context() context.Context { return l.life }
 
-// Hold returns nil when no other worker can have the partition, which it usually does at once.
+// AwaitValid returns nil when no other worker can have the partition, which it usually does at once.
 // While that is in doubt it waits. Call it before each act that others can see.
-func (l *Lease) Hold(ctx context.Context) error {
+func (l *Lease) AwaitValid(ctx context.Context) error {
 	for {
 		// A renewal ends the leases that it lost before it extends the validity, so look in the opposite order.
 		current := l.manager.validity.Load()

@@ -50,7 +50,7 @@ func serve(t *testing.T, address, data string) *bus.Server {
 }
 
 type worker struct {
-	*lease.Keeper
+	*lease.Manager
 	t    *testing.T
 	conn *bus.Conn
 }
@@ -62,7 +62,7 @@ func offer(t *testing.T, url string, duration time.Duration, most int, window st
 	must(t, err)
 	t.Cleanup(conn.Close)
 	return lease.Options{
-		Bus: conn, Pipeline: "p", Duration: duration, Wants: []lease.Want{{Stage: "main", Partitions: 4, Most: most}},
+		Bus: conn, Pipeline: "p", Duration: duration, Stages: []lease.Capacity{{Stage: "main", Partitions: 4, MaxOwned: most}},
 		Version: func() plan.Version { return plan.Version{"window": window} },
 	}
 }
@@ -84,7 +84,7 @@ func join(t *testing.T, url string, duration time.Duration, most int) worker {
 
 func (w worker) outcome() error {
 	select {
-	case <-w.Settled():
+	case <-w.Assigned():
 		return nil
 	case err := <-w.Failed():
 		return err
@@ -133,7 +133,7 @@ func TestHandover(t *testing.T) {
 	if l := standby.await(1)[0]; l.Incarnation <= before[1].Incarnation || l.Previous != first.Worker() {
 		t.Errorf("after %+v came %+v", before[1], l)
 	}
-	must(t, before[0].Hold(t.Context()))
+	must(t, before[0].AwaitValid(t.Context()))
 	first.Close()
 	standby.await(0, 1, 2)
 }
@@ -158,7 +158,7 @@ func TestReissuedLeasesStayWithTheirOwner(t *testing.T) {
 			}
 		}
 	}
-	workers, ownerOf := standby.Roster()
+	workers, ownerOf := standby.Members()
 	if got := ownerOf(lease.Partition{Stage: "main", Index: 3}); got != owner.Worker() || len(workers) != 2 {
 		t.Errorf("the standby knows of %s, and that %q owns a partition", workers, got)
 	}
@@ -176,16 +176,16 @@ func TestACutOffOwnerIsHeldAndThenLoses(t *testing.T) {
 	standby.await(0)
 	brief, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 	defer cancel()
-	if err := before[0].Hold(brief); !errors.Is(err, context.DeadlineExceeded) {
+	if err := before[0].AwaitValid(brief); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("the old owner got %v, and should have been held", err)
 	}
 
 	standby.Close() // the partition is free again, but its state has moved on
 	line.cut(false)
-	if err := before[0].Hold(t.Context()); !errors.Is(err, lease.ErrLost) {
+	if err := before[0].AwaitValid(t.Context()); !errors.Is(err, lease.ErrLost) {
 		t.Errorf("got %v, want the loss", err)
 	}
-	must(t, before[1].Hold(t.Context()))
+	must(t, before[1].AwaitValid(t.Context()))
 	if after := owner.await(0, 1, 2, 3); after[0] == before[0] || after[1] != before[1] {
 		t.Errorf("only the first lease should be new: %+v, %+v", after[0], after[1])
 	}
@@ -342,7 +342,7 @@ func TestWithoutJetStreamAWorkerTakesWhatItIsTold(t *testing.T) {
 	must(t, err)
 	for _, url := range []string{s.URL(), s.URL(), begin(t, clustered).ClientURL()} {
 		w := join(t, url, time.Nanosecond, 2)
-		must(t, w.await(0, 1)[0].Hold(t.Context()))
+		must(t, w.await(0, 1)[0].AwaitValid(t.Context()))
 		if w.Shared() {
 			t.Error("the leases are said to be shared")
 		}
@@ -384,7 +384,7 @@ func TestARefusedPermissionIsNamed(t *testing.T) {
 		}}})
 		manager, err := lease.Start(t.Context(), offer(t, s.ClientURL(), short, 4, "10"))
 		if err == nil {
-			err = worker{Keeper: manager}.outcome()
+			err = worker{Manager: manager}.outcome()
 			manager.Close()
 		}
 		if err == nil || !strings.Contains(err.Error(), subject) {

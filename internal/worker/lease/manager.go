@@ -27,12 +27,12 @@ type Options struct {
 	Pipeline string
 	Duration time.Duration       // of a lease
 	Version  func() plan.Version // not called without JetStream
-	Wants    []Want
+	Stages   []Capacity
 	Log      *slog.Logger // nil discards
 }
 
-// Keeper takes and renews one worker's leases.
-type Keeper struct {
+// Manager takes and renews one worker's leases.
+type Manager struct {
 	opts   Options
 	log    *slog.Logger
 	worker string
@@ -54,8 +54,8 @@ type Keeper struct {
 
 // Start returns once it knows whether there is JetStream. With none, the manager
 // holds every partition that it has room for, for ever. ctx bounds only the start.
-func Start(ctx context.Context, opts Options) (*Keeper, error) {
-	m := &Keeper{
+func Start(ctx context.Context, opts Options) (*Manager, error) {
+	m := &Manager{
 		opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), worker: workerName(),
 		changed: make(chan struct{}, 1), renewNow: make(chan struct{}, 1), assigned: make(chan struct{}), failed: make(chan error, 1),
 		close: func() {}, held: map[Partition]*Lease{},
@@ -64,7 +64,7 @@ func Start(ctx context.Context, opts Options) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &renewer{Keeper: m, store: store{js: js, bucket: names.LeaseBucket(opts.Pipeline)}, wakeSubject: names.Lease(opts.Pipeline)}
+	r := &renewer{Manager: m, store: store{js: js, bucket: names.LeaseBucket(opts.Pipeline)}, wakeSubject: names.Lease(opts.Pipeline)}
 	r.warnings.Log = m.log
 	if m.shared, err = r.probe(ctx); err != nil {
 		return nil, err
@@ -99,25 +99,25 @@ func workerName() string {
 }
 
 // takeAll grants leases that never run out, for a worker without JetStream.
-func (m *Keeper) takeAll() {
+func (m *Manager) takeAll() {
 	m.validity.Store(&validity{})
 	incarnation := uint64(time.Now().UnixNano())
-	for _, capacity := range m.opts.Wants {
-		for index := range min(capacity.Most, capacity.Partitions) {
+	for _, capacity := range m.opts.Stages {
+		for index := range min(capacity.MaxOwned, capacity.Partitions) {
 			m.grant(Partition{capacity.Stage, index}, incarnation, "")
 		}
 	}
 	close(m.assigned)
 }
 
-func (m *Keeper) grant(p Partition, incarnation uint64, previous string) {
+func (m *Manager) grant(p Partition, incarnation uint64, previous string) {
 	l := &Lease{Partition: p, Incarnation: incarnation, Previous: previous, manager: m}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	m.held[p] = l
 	signal(m.changed)
 }
 
-func (m *Keeper) revoke(p Partition) {
+func (m *Manager) revoke(p Partition) {
 	if l := m.held[p]; l != nil {
 		l.end(ErrLost)
 		delete(m.held, p)
@@ -126,16 +126,16 @@ func (m *Keeper) revoke(p Partition) {
 }
 
 // Worker returns the name by which the other workers know this one.
-func (m *Keeper) Worker() string { return m.worker }
+func (m *Manager) Worker() string { return m.worker }
 
 // Shared reports whether there is JetStream, and so whether the leases mean anything to other workers.
-func (m *Keeper) Shared() bool { return m.shared }
+func (m *Manager) Shared() bool { return m.shared }
 
 // Confirmed reports whether [Lease.AwaitValid] would return without waiting.
-func (m *Keeper) Confirmed() bool { return m.validity.Load().valid() }
+func (m *Manager) Confirmed() bool { return m.validity.Load().valid() }
 
 // Held returns the present leases, by stage name and index.
-func (m *Keeper) Held() []*Lease {
+func (m *Manager) Held() []*Lease {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.SortedFunc(maps.Values(m.held), func(a, b *Lease) int {
@@ -143,8 +143,8 @@ func (m *Keeper) Held() []*Lease {
 	})
 }
 
-// Roster returns the workers, sorted, and the owners of partitions, as of the latest renewal. Without JetStream it knows none.
-func (m *Keeper) Roster() (workers []string, ownerOf func(Partition) string) {
+// Members returns the workers, sorted, and the owners of partitions, as of the latest renewal. Without JetStream it knows none.
+func (m *Manager) Members() (workers []string, ownerOf func(Partition) string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	stored := m.stored
@@ -159,7 +159,7 @@ func (m *Keeper) Roster() (workers []string, ownerOf func(Partition) string) {
 // Reissue swaps the leases of a stage for new ones with greater incarnations, so that its partitions,
 // which must have stopped, can run again. One renewal frees and takes them, so no other worker gets in between.
 // If ctx ends first, the new leases still come once JetStream answers.
-func (m *Keeper) Reissue(ctx context.Context, stage string) error {
+func (m *Manager) Reissue(ctx context.Context, stage string) error {
 	m.mu.Lock()
 	for p, l := range maps.Clone(m.held) {
 		if p.Stage != stage {
@@ -184,16 +184,16 @@ func (m *Keeper) Reissue(ctx context.Context, stage string) error {
 }
 
 // Changed receives after a lease was gained or lost.
-func (m *Keeper) Changed() <-chan struct{} { return m.changed }
+func (m *Manager) Changed() <-chan struct{} { return m.changed }
 
-// Settled is closed once each partition that this worker has room for is its own, or that of a worker seen to be alive.
-func (m *Keeper) Settled() <-chan struct{} { return m.assigned }
+// Assigned is closed once each partition that this worker has room for is its own, or that of a worker seen to be alive.
+func (m *Manager) Assigned() <-chan struct{} { return m.assigned }
 
 // Failed receives why the manager has given up: a [*VersionError], or a refused permission.
-func (m *Keeper) Failed() <-chan error { return m.failed }
+func (m *Manager) Failed() <-chan error { return m.failed }
 
 // Leave makes the manager take no more partitions. It still renews those that it holds.
-func (m *Keeper) Leave() {
+func (m *Manager) Leave() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.leaving = true
@@ -201,4 +201,4 @@ func (m *Keeper) Leave() {
 }
 
 // Close gives up every lease. Their partitions must have stopped.
-func (m *Keeper) Close() { m.close() }
+func (m *Manager) Close() { m.close() }

@@ -28,7 +28,7 @@ const (
 
 // renewer is the loop that renews a manager's leases. Only its own goroutine touches its fields.
 type renewer struct {
-	*Keeper
+	*Manager
 	store       store
 	wakeSubject string
 	version     plan.Version
@@ -249,7 +249,7 @@ func (r *renewer) newClaim() claim {
 	r.heartbeat++
 	c := claim{
 		worker: r.worker, member: member{Heartbeat: r.heartbeat, Leaving: r.leaving},
-		version: r.version, lease: r.opts.Duration, stages: r.opts.Wants, held: make(map[Partition]uint64, len(r.held)),
+		version: r.version, lease: r.opts.Duration, stages: r.opts.Stages, held: make(map[Partition]uint64, len(r.held)),
 	}
 	for p, l := range r.held {
 		c.held[p] = l.Incarnation

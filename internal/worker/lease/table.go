@@ -42,11 +42,11 @@ type Partition struct {
 
 func (p Partition) String() string { return p.Stage + "/" + strconv.Itoa(p.Index) }
 
-// Want says how much of one stage a worker can run.
-type Want struct {
+// Capacity says how much of one stage a worker can run.
+type Capacity struct {
 	Stage      string
 	Partitions int
-	Most       int // how many of the partitions it may own at once
+	MaxOwned   int // how many of the partitions it may own at once
 }
 
 // claim is a worker's input to a renewal: who it is, what it runs and what it has room for.
@@ -55,7 +55,7 @@ type claim struct {
 	member  member
 	version plan.Version
 	lease   time.Duration
-	stages  []Want
+	stages  []Capacity
 	held    map[Partition]uint64 // the incarnations that it runs
 }
 
@@ -101,7 +101,7 @@ func (t table) renew(c claim, others *failureDetector) outcome {
 	}
 	for _, capacity := range c.stages {
 		if !c.member.Leaving {
-			taken, assigned := next.take(c.worker, capacity, capacity.Most-owned[capacity.Stage], others)
+			taken, assigned := next.take(c.worker, capacity, capacity.MaxOwned-owned[capacity.Stage], others)
 			out.taken, out.assigned = append(out.taken, taken...), out.assigned && assigned
 		}
 	}
@@ -110,7 +110,7 @@ func (t table) renew(c claim, others *failureDetector) outcome {
 }
 
 // take grants a worker the lowest free partitions of a stage, as many as it has room for.
-func (t *table) take(worker string, capacity Want, room int, others *failureDetector) (taken []Partition, assigned bool) {
+func (t *table) take(worker string, capacity Capacity, room int, others *failureDetector) (taken []Partition, assigned bool) {
 	assigned = true
 	for index := 0; index < capacity.Partitions && len(taken) < room; index++ {
 		p := Partition{capacity.Stage, index}

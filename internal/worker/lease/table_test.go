@@ -46,7 +46,7 @@ func (m *model) newWorker() *modelWorker {
 	m.started++
 	return &modelWorker{claim: claim{
 		worker: strconv.Itoa(m.started), version: plan.Version{"name": "p"}, lease: modelLease,
-		stages: []Want{{Stage: "main", Partitions: 4, Most: 2}}, held: map[Partition]uint64{},
+		stages: []Capacity{{Stage: "main", Partitions: 4, MaxOwned: 2}}, held: map[Partition]uint64{},
 	}}
 }
 
