@@ -69,6 +69,7 @@ func direct(t testing.TB, pipeline string, messages []*nats.Msg, see func(*nats.
 }
 
 func TestNoAllocationForARecord(t *testing.T) {
+	skipIfShort(t)
 	const count, warmUps, runs = 200, 100, 100
 	var messages []*nats.Msg
 	for i := range count {

@@ -67,6 +67,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
+	skipIfShort(t)
 	options := func(seed *server.Server) *server.Options {
 		o := &server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true}
 		o.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: server.RANDOM_PORT, PoolSize: -1}

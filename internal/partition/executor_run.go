@@ -10,7 +10,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/egress"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
-	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -29,7 +28,6 @@ type executorRun struct {
 	table   *inflight.Table
 	ingress *ingress.Ingress
 	egress  *egress.Egress
-	stats   *stats.Live
 	saved   *snapshot.Checkpoint // for the next executor, if a planned replacement needed it
 
 	lost     transport.Loss // set before replaced is closed
@@ -55,10 +53,10 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 		start.Kernels = nil // or the ingress would keep the copy alive
 	}
 	o := &r.opts
-	run.table, run.stats = inflight.New(o.Stage, run.executor.Inlet.Window()), &r.stats
+	run.table = inflight.New(o.Stage, run.executor.Inlet.Window())
 	run.ingress = ingress.New(ingress.Options{
 		Stage: o.Stage, Index: o.Index, Links: o.Plan.Links, Source: r.source, Start: start, Inlet: run.executor.Inlet, Table: run.table,
-		Mailbox: r.mailbox, Stats: &r.stats, Uncounted: uncounted, FlightBytes: o.flightBytes, Parallelism: o.parallelism,
+		Mailbox: r.mailbox, Stats: &r.stats, Uncounted: uncounted, MaxFlightBytes: int64(o.flightBytes), Parallelism: o.parallelism,
 	})
 	run.egress = egress.New(egress.Options{
 		Plan: o.Plan, Stage: o.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,
@@ -84,9 +82,9 @@ func (run *executorRun) IDs() (ids []transport.RecordID) {
 }
 
 func (run *executorRun) DeadLetter(ctx context.Context, cause error) uint64 {
-	before := run.stats.Dead.Load()
+	before := run.egress.Stats.Dead.Load()
 	_, _ = run.egress.Abandon(ctx, nil, run.executor.Inlet.Origin(), run.ingress.Unpushed(false), cause) // the next egress meets a failed sink again
-	return run.stats.Dead.Load() - before
+	return run.egress.Stats.Dead.Load() - before
 }
 
 func (run *executorRun) Abandon(ctx context.Context, unsent []causal.Frame, cause error) (uint64, error) {

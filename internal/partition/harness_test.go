@@ -66,9 +66,16 @@ const (
 	keyedOut = `subject: "out.{key}"`
 )
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("slow")
+	}
+}
+
 func onEachBackend(t *testing.T, test func(*testing.T, executor.Backend)) {
 	t.Run("go", func(t *testing.T) { test(t, goexec.Backend{}) })
 	t.Run("native", func(t *testing.T) {
+		skipIfShort(t)
 		if _, err := native.FindCompiler(); err != nil {
 			t.Skip(err)
 		}

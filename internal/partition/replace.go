@@ -130,7 +130,7 @@ func (r *Runner) replace(ctx context.Context, run *executorRun, cause error) (er
 	next := newExecutorRun(started)
 	r.current.Store(next)
 	defer close(run.replaced)
-	return r.resume(ctx, next, run.ingress.Uncounted())
+	return r.resume(ctx, next, run.ingress.Uncounted)
 }
 
 // keepBuffering stands in for the ingress at the source, so that only the queue's own bounds drop a message.

@@ -30,6 +30,7 @@ func (r *harness) received() {
 }
 
 func TestDrainLosesNothingOfABurst(t *testing.T) {
+	skipIfShort(t)
 	r := start(t, setup{pipeline: probing(keyedIn, keyedOut+", batch: 1000")})
 	const count = 300_000
 	resume := r.stalling.stall()
@@ -85,6 +86,7 @@ func overload(t *testing.T, s setup, count uint64) {
 }
 
 func TestDropsInTheClientAreCountedToo(t *testing.T) {
+	skipIfShort(t)
 	r := assemble(t, setup{limits: limits{queuedMessages: 1, queuedBytes: 100}})
 	r.check(r.source.Open(t.Context(), transport.Controls{Ready: func() {}, Abort: func(error) {}}))
 	const arrivalSlots = 1 << 18 // what the core transport lets the client hand over

@@ -99,7 +99,7 @@ func (a *aheadEncoder) encode(j *encodeJob, results []earlyResult) {
 func (e *Egress) nextResult() *executor.Result {
 	a := &e.ahead
 	if len(a.results) == 0 {
-		return e.outlet.Next(e.next)
+		return e.Outlet.Next(e.next)
 	}
 	if a.next == len(a.results) || a.results[a.next].origin != e.next {
 		return nil

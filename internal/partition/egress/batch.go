@@ -149,7 +149,7 @@ func (e *Egress) sendBatch(ctx context.Context, b *batch) {
 // failBatch makes dead letters of a batch that the sink refused, as a server may that came back with a lower max_payload.
 func (e *Egress) failBatch(ctx context.Context, b *batch, f *deadletter.Failure) {
 	for _, number := range b.origins {
-		if o := e.table.At(number); o.Failure == nil {
+		if o := e.Table.At(number); o.Failure == nil {
 			if o.Failure = f.At(b.to.Topic); number != e.next { // that one is yet to be finished
 				e.deadLetter(ctx, o, o.Failure)
 			}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/stats"
@@ -46,20 +45,17 @@ type Options struct {
 
 // Egress publishes the results of one executor.
 type Egress struct {
-	plan   *plan.Plan
-	stage  *plan.Stage
-	sink   transport.Sink
-	outlet *executor.Outlet
-	table  *inflight.Table
-	stats  *stats.Live
+	Options
 
 	routes  [][]route      // by ring
 	links   [][]*plan.Link // by ring
 	sender  *sender
 	baggage baggageCodec
-	letters letterWriter
 	ahead   aheadEncoder
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
+
+	warnings       rate.Sometimes            // of dead letters
+	letterEncoders map[uint16]*codec.Encoder // by link, for the dead letters of records from other stages
 
 	wait      waitState
 	next      uint32 // the first origin that is not finished
@@ -87,13 +83,9 @@ type route struct {
 func New(opts Options) *Egress {
 	stage := opts.Stage
 	e := &Egress{
-		plan: opts.Plan, stage: stage, sink: opts.Sink, outlet: opts.Outlet, table: opts.Table, stats: opts.Stats, next: opts.Table.Flushed.Load(),
-		routes: make([][]route, len(stage.Routes)), links: make([][]*plan.Link, len(stage.Routes)),
+		Options: opts, next: opts.Table.Flushed.Load(), routes: make([][]route, len(stage.Routes)), links: make([][]*plan.Link, len(stage.Routes)),
 		sender: newSender(opts.Sink, opts.Clock), baggage: newBaggageCodec(opts.Plan, stage),
-		letters: letterWriter{
-			log: opts.Log, warnings: &rate.Sometimes{Interval: 10 * time.Second},
-			inbox: names.Link(opts.Plan.Name, stage.Name, opts.Index), encoders: map[uint16]*codec.Encoder{},
-		},
+		warnings: rate.Sometimes{Interval: 10 * time.Second}, letterEncoders: map[uint16]*codec.Encoder{},
 	}
 	for _, link := range stage.LinksOut {
 		e.links[link.FromRing] = append(e.links[link.FromRing], link)
@@ -135,7 +127,7 @@ func (e *Egress) Run(ctx context.Context) error {
 // await waits for the sink, and makes dead letters of the frames that it gives back.
 func (e *Egress) await(ctx context.Context, wait func(transport.Sink, context.Context) ([]causal.Frame, error)) error {
 	for e.sender.err == nil {
-		undeliverable, err := wait(e.sink, ctx)
+		undeliverable, err := wait(e.Sink, ctx)
 		if len(undeliverable) == 0 {
 			return err
 		}
@@ -149,51 +141,51 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	if err := e.await(ctx, transport.Sink.AwaitRoom); err != nil {
 		return err
 	}
-	e.ahead.begin(e.outlet, from, to)
+	e.ahead.begin(e.Outlet, from, to)
 	for e.sender.err == nil && e.next != to {
-		if e.publishOrigin(ctx, e.table.At(e.next)); e.sender.err == nil {
+		if e.publishOrigin(ctx, e.Table.At(e.next)); e.sender.err == nil {
 			e.next++
 		}
 	}
 	e.ahead.end()
 	e.cut(ctx)
 	if e.oldest != 0 && e.out+e.sent > 0 {
-		e.stats.NoteLatency(time.Duration(e.sender.clock.Physical()-int64(e.oldest)), e.out+e.sent)
+		e.Stats.NoteLatency(time.Duration(e.sender.clock.Physical()-int64(e.oldest)), e.out+e.sent)
 	}
 	e.oldest = 0
-	stats.Move(&e.stats.Out, &e.out)
-	stats.Move(&e.stats.Sent, &e.sent)
+	stats.Move(&e.Stats.Out, &e.out)
+	stats.Move(&e.Stats.Sent, &e.sent)
 	if e.sender.err != nil {
 		return e.sender.err
 	}
-	e.table.Free(from, to)
-	e.outlet.Release()
+	e.Table.Free(from, to)
+	e.Outlet.Release()
 	return nil
 }
 
 // publishOrigin takes every step of an origin of which only a part is stored, since a dead letter depends on the steps before it.
 func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
-	if !e.sink.Begin(*e.table.ID(e.next)) || o.IsMarker() {
+	if !e.Sink.Begin(*e.Table.ID(e.next)) || o.IsMarker() {
 		for e.nextResult() != nil {
 			continue
 		}
 		return
 	}
 	for r := e.nextResult(); r != nil; r = e.nextResult() {
-		e.sink.Step(ctx, e.batches.open, len(r.Record), e.cutFunc)
+		e.Sink.Step(ctx, e.batches.open, len(r.Record), e.cutFunc)
 		e.route(ctx, o, r)
 	}
-	e.sink.Step(ctx, e.batches.open, 0, e.cutFunc)
+	e.Sink.Step(ctx, e.batches.open, 0, e.cutFunc)
 	e.finishOrigin(ctx, o)
 }
 
 // cut sends the batches that are open, and ends the sink's piece.
 func (e *Egress) cut(ctx context.Context) {
-	if e.sendBatches(ctx); e.sink.Replaying() {
+	if e.sendBatches(ctx); e.Sink.Replaying() {
 		e.out, e.sent = 0, 0
 	}
 	if e.sender.err == nil {
-		e.sender.err = e.sink.Cut(ctx)
+		e.sender.err = e.Sink.Cut(ctx)
 	}
 }
 
@@ -266,7 +258,7 @@ func (e *Egress) encode(o *inflight.Origin, r *executor.Result, to *route) (refu
 	if to.Keeps && o.Linked != nil {
 		kept = e.baggage.unpack(o.Linked.Baggage)
 	} else if to.Keeps {
-		kept = e.table.Kept(e.next)
+		kept = e.Table.Kept(e.next)
 	}
 	e.encoded, refused = to.encoder.Append(e.encoded[:0], r.Record, kept)
 	return refused
@@ -282,7 +274,7 @@ func (e *Egress) makeSubject(to *plan.Output, key *ring.Text) *deadletter.Failur
 	if e.subject, err = to.Subject.AppendSubject(e.subject[:0], nocopy.Bytes(key)); err != nil {
 		return deadletter.BadInput(deadletter.BadKey, err.Error())
 	}
-	if err := e.sink.CheckSubject(e.subject); err != nil {
+	if err := e.Sink.CheckSubject(e.subject); err != nil {
 		return deadletter.Internal(deadletter.BadSubject, err.Error())
 	}
 	return nil
@@ -290,12 +282,12 @@ func (e *Egress) makeSubject(to *plan.Output, key *ring.Text) *deadletter.Failur
 
 // forward sends one record to another stage.
 func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Result, link *plan.Link) *deadletter.Failure {
-	baggage, refused := e.baggage.pack(o, e.table.Kept(e.next), link.Keeps)
+	baggage, refused := e.baggage.pack(o, e.Table.Kept(e.next), link.Keeps)
 	if refused != nil {
 		return deadletter.Internal(string(refused.Code), refused.Cause())
 	}
 	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: nocopy.Bytes(r.Key), Data: r.Record, Baggage: baggage}
-	switch err := e.sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {
+	switch err := e.Sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {
 	case err == nil:
 		e.sent++
 	case errors.Is(err, causal.ErrHopLimit):

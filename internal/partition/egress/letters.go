@@ -3,14 +3,12 @@ package egress
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
-
-	"golang.org/x/time/rate"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -24,16 +22,6 @@ type letter struct {
 	reason, subject string
 	payload         []byte
 	trace           header.Trace
-}
-
-// letterWriter is what an egress needs only for dead letters.
-type letterWriter struct {
-	log      *slog.Logger
-	warnings *rate.Sometimes
-
-	// A record from another stage has no subject and no payload of its own.
-	inbox    string                    // the subject that its dead letter names
-	encoders map[uint16]*codec.Encoder // by link, made when first needed
 }
 
 func kernelFailure(f *executor.Fault) *deadletter.Failure {
@@ -60,10 +48,10 @@ func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key *ring.Text, f
 // deadLetter publishes an origin's dead letter.
 func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadletter.Failure) {
 	l := letter{payload: o.Record, trace: e.baggage.traceOf(o)}
-	if r := o.Linked; r != nil {
+	if r := o.Linked; r != nil { // it has no subject and no payload of its own
 		keyed := *f
-		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.plan.Links[r.Link].Topic)
-		f, l.subject, l.payload = &keyed, e.letters.inbox, e.linkedAsJSON(r)
+		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
+		f, l.subject, l.payload = &keyed, names.Link(e.Plan.Name, e.Stage.Name, e.Index), e.linkedAsJSON(r)
 	} else if o.Msg != nil {
 		l.subject = o.Msg.Subject
 	}
@@ -73,11 +61,11 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 
 // linkedAsJSON returns a record with the fields kept from its input. One that cannot be encoded is returned as it is.
 func (e *Egress) linkedAsJSON(r *causal.Record) []byte {
-	encoders := e.letters.encoders
+	encoders := e.letterEncoders
 	if encoders[r.Link] == nil {
-		spec := codec.OutputSpec{Type: e.plan.Links[r.Link].Record}
+		spec := codec.OutputSpec{Type: e.Plan.Links[r.Link].Record}
 		out := mustCompile(codec.NewOutput(spec))
-		for _, field := range e.plan.Kept { // each that does not collide with another
+		for _, field := range e.Plan.Kept { // each that does not collide with another
 			wider := spec
 			wider.Keep = append(slices.Clip(spec.Keep), field)
 			if o, err := codec.NewOutput(wider); err == nil {
@@ -95,25 +83,80 @@ func (e *Egress) linkedAsJSON(r *causal.Record) []byte {
 
 // sendLetter publishes a dead letter that stands for some records.
 func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
-	for w := &e.letters; ; {
-		limit := e.sink.MaxPayload()
+	for {
+		limit := e.Sink.MaxPayload()
 		h, payload := deadletter.Message(l.reason, l.subject, l.payload, limit)
-		refused := e.sender.sendTraced(ctx, e.plan.DeadSubject, h, payload, l.trace)
+		refused := e.sender.sendTraced(ctx, e.Plan.DeadSubject, h, payload, l.trace)
 		switch {
-		case e.sender.err != nil || e.sink.Replaying():
+		case e.sender.err != nil || e.Sink.Replaying():
 		case refused == nil:
 			reason, subject := h.Get(deadletter.HeaderError), h.Get(deadletter.HeaderSubject)
-			e.stats.NoteLetter(reason, subject, payload)
-			total := e.stats.Dead.Add(records)
-			w.warnings.Do(func() {
-				w.log.Warn("dead letter", "reason", reason, "subject", subject, "total", total, "sent_to", e.plan.DeadSubject)
+			e.Stats.NoteLetter(reason, subject, payload)
+			total := e.Stats.Dead.Add(records)
+			e.warnings.Do(func() {
+				e.Log.Warn("dead letter", "reason", reason, "subject", subject, "total", total, "sent_to", e.Plan.DeadSubject)
 			})
-		case e.sink.MaxPayload() != limit:
+		case e.Sink.MaxPayload() != limit:
 			continue // another server has taken over
 		default:
-			w.warnings.Do(func() { w.log.Warn("dropping a dead letter that cannot be sent", "reason", refused.String()) })
-			e.stats.Dropped.Add(records)
+			e.warnings.Do(func() { e.Log.Warn("dropping a dead letter that cannot be sent", "reason", refused.String()) })
+			e.Stats.Dropped.Add(records)
 		}
 		return
+	}
+}
+
+// MaxLetters is how many of one message's records become dead letters of their own.
+const MaxLetters = 1000
+
+// overflow gathers a message's failed records beyond MaxLetters, to be sent many to a dead letter.
+// A message's origins are consecutive, so one is enough.
+type overflow struct {
+	letters int // that the message has caused
+	records uint64
+	first   *deadletter.Failure
+	payload []byte // the records, as a batch that can be sent in again
+}
+
+// deadLetterBounded publishes the dead letter of a message's record, or adds the record to the overflow.
+func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
+	f := &e.overflow
+	if f.letters < MaxLetters {
+		f.letters++
+		e.deadLetter(ctx, o, o.Failure)
+		return
+	}
+	limit := e.Sink.MaxPayload()
+	room := limit - header.Bytes(deadletter.HeaderError, deadletter.HeaderSubject) - deadletter.MaxReasonBytes - len(o.Msg.Subject) - e.baggage.traceOf(o).Bytes()
+	if len(f.payload)+len(o.Record)+1 > max(room, limit/2) {
+		if e.sendOverflow(ctx, o); e.sender.err != nil {
+			return
+		}
+	}
+	if f.records++; f.records == 1 {
+		f.first = o.Failure
+	}
+	f.payload = append(append(f.payload, o.Record...), e.Stage.Inputs[o.Input].Format.Terminator()...)
+}
+
+// sendOverflow publishes what is gathered of o's message, if anything.
+func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
+	f := &e.overflow
+	if f.records == 0 {
+		return
+	}
+	why := deadletter.Internal(deadletter.ManyFailures,
+		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
+	if e.sendLetter(ctx, letter{why.String(), o.Msg.Subject, f.payload, e.baggage.traceOf(o)}, f.records); e.sender.err == nil {
+		*f = overflow{letters: f.letters}
+	}
+}
+
+// endOverflow follows a message's last origin.
+func (e *Egress) endOverflow(ctx context.Context, o *inflight.Origin) {
+	e.sendOverflow(ctx, o)
+	e.overflow.letters = 0
+	if e.sender.err != nil && o.Failure != nil && !o.Blank && e.overflow.records > 0 {
+		e.overflow.records-- // o stays in the table, and is counted as dropped with the others there
 	}
 }

@@ -29,7 +29,7 @@ func (e *Egress) reply(ctx context.Context, o *inflight.Origin) {
 		}
 	}
 	if f := r.failure; f != nil {
-		room := e.sink.MaxPayload() - header.Bytes(micro.ErrorHeader, micro.ErrorCodeHeader) - len(f.Status)
+		room := e.Sink.MaxPayload() - header.Bytes(micro.ErrorHeader, micro.ErrorCodeHeader) - len(f.Status)
 		h := nats.Header{micro.ErrorHeader: {deadletter.CleanLine(f.String(), min(room, deadletter.MaxReasonBytes))}, micro.ErrorCodeHeader: {f.Status}}
 		e.sender.sendTraced(ctx, o.Msg.Reply, h, nil, e.baggage.traceOf(o)) // if even this is refused, the dead letter must do
 	}

@@ -29,7 +29,7 @@ const (
 func (e *Egress) take() (from, to uint32, err error) {
 	state := waiting + uint64(e.next)
 	e.wait.Store(state)
-	from, to, err = e.outlet.Take()
+	from, to, err = e.Outlet.Take()
 	if !e.wait.CompareAndSwap(state, publishing) {
 		return 0, 0, errDetached
 	}
@@ -61,7 +61,7 @@ func (e *Egress) Abandon(ctx context.Context, unsent []causal.Frame, end uint32,
 	e.abandon(ctx, inflight.OriginsOf(unsent...), undelivered())
 	if cause != nil {
 		e.abandon(ctx, func(yield func(*inflight.Origin) bool) {
-			for _, o := range e.table.Between(e.next, end) {
+			for _, o := range e.Table.Between(e.next, end) {
 				if !o.IsTick() && !yield(o) {
 					return
 				}
@@ -70,7 +70,7 @@ func (e *Egress) Abandon(ctx context.Context, unsent []causal.Frame, end uint32,
 		}, deadletter.Internal(deadletter.ExecutorFailed, cause.Error()))
 	}
 	dropped = e.dropped + e.overflow.records
-	e.stats.Dropped.Add(dropped)
+	e.Stats.Dropped.Add(dropped)
 	e.next, e.dropped, e.overflow = end, 0, overflow{}
 	return dropped, e.sender.err
 }

@@ -27,7 +27,7 @@ func (g *Ingress) awaitRoom(ctx context.Context) error {
 		g.flush()
 	}
 	for g.room == 0 {
-		if g.room = g.inlet.Ready(); g.room == 0 {
+		if g.room = g.Inlet.Ready(); g.room == 0 {
 			if err := g.awaitRelease(ctx); err != nil {
 				return err
 			}
@@ -39,7 +39,7 @@ func (g *Ingress) awaitRoom(ctx context.Context) error {
 
 // awaitFlightBytes returns once the payloads in flight are within their bound.
 func (g *Ingress) awaitFlightBytes(ctx context.Context) error {
-	for g.FlightBytes() > g.flightBytes {
+	for g.FlightBytes() > g.MaxFlightBytes {
 		if err := g.awaitRelease(ctx); err != nil {
 			return err
 		}
@@ -48,11 +48,11 @@ func (g *Ingress) awaitFlightBytes(ctx context.Context) error {
 }
 
 // FlightBytes returns the size of the payloads in flight.
-func (g *Ingress) FlightBytes() int64 { return g.pushedBytes - g.table.FreedBytes.Load() }
+func (g *Ingress) FlightBytes() int64 { return g.pushedBytes - g.Table.FreedBytes.Load() }
 
 // awaitEmpty returns once the egress has released every origin.
 func (g *Ingress) awaitEmpty(ctx context.Context) error {
-	for g.inlet.Ready() < g.inlet.Window() {
+	for g.Inlet.Ready() < g.Inlet.Window() {
 		if err := g.awaitRelease(ctx); err != nil {
 			return err
 		}
@@ -63,7 +63,7 @@ func (g *Ingress) awaitEmpty(ctx context.Context) error {
 // awaitRelease may return before the egress has released anything.
 func (g *Ingress) awaitRelease(ctx context.Context) error {
 	g.flush()
-	g.source.Buffer(ctx, g.inlet.Freed())
+	g.Source.Buffer(ctx, g.Inlet.Freed())
 	return ctx.Err()
 }
 
@@ -71,11 +71,11 @@ func (g *Ingress) awaitRelease(ctx context.Context) error {
 func (g *Ingress) flush() {
 	g.count()
 	g.work = 0
-	g.table.Flushed.Store(g.inlet.Origin())
-	g.inlet.Flush()
+	g.Table.Flushed.Store(g.Inlet.Origin())
+	g.Inlet.Flush()
 }
 
 func (g *Ingress) count() {
-	stats.Move(&g.stats.In, &g.in)
-	stats.Move(&g.stats.Received, &g.received)
+	stats.Move(&g.Stats.In, &g.in)
+	stats.Move(&g.Stats.Received, &g.received)
 }

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/eventtime"
@@ -37,30 +36,23 @@ type Options struct {
 	Mailbox *Mailbox
 	Stats   *stats.Live
 
-	// Uncounted is the first record that no earlier executor of this run was given.
+	// Uncounted is the first record that no executor of this run has been given. The ingress moves it on.
 	Uncounted transport.RecordID
-	// FlightBytes bounds the payloads in the table, though one message or frame may pass it.
-	FlightBytes int
-	Parallelism inflight.Parallelism
+	// MaxFlightBytes bounds the payloads in the table, though one message or frame may pass it.
+	MaxFlightBytes int64
+	Parallelism    inflight.Parallelism
 }
 
 // Ingress feeds one executor with a source's messages and frames, and with ticks.
 type Ingress struct {
-	source  transport.Source
-	inlet   *executor.Inlet
-	table   *inflight.Table
-	mailbox *Mailbox
-	stats   *stats.Live
-	links   []*plan.Link
+	Options
 
 	time      eventtime.Timeline
-	clock     *hlc.Clock
 	tickStamp uint64 // of the last tick
 	replay    replay
 
 	room         int    // origins that are known to be free: room ≤ inlet.Ready()
 	pushedBytes  int64  // of all messages and linked records so far
-	flightBytes  int64  // the bound on pushedBytes - table.FreedBytes
 	work         int    // since the last flush
 	in, received uint64 // not yet added to stats
 
@@ -79,10 +71,8 @@ func New(opts Options) *Ingress {
 	}
 	start := &opts.Start
 	return &Ingress{
-		source: opts.Source, inlet: opts.Inlet, table: opts.Table, mailbox: opts.Mailbox, stats: opts.Stats, links: opts.Links,
-		time: eventtime.New(start.Now, start.TicksFrom, nextTick), clock: start.Inputs, tickStamp: start.TickStamp,
-		replay:      replay{Resumption: start.Resumption, seq: start.Seq, marked: start.Seq, uncounted: opts.Uncounted},
-		flightBytes: int64(opts.FlightBytes), reader: newReader(opts),
+		Options: opts, reader: newReader(opts), time: eventtime.New(start.Now, start.TicksFrom, nextTick), tickStamp: start.TickStamp,
+		replay: replay{seq: start.Seq, marked: start.Seq},
 	}
 }
 
@@ -94,31 +84,31 @@ func (g *Ingress) Run(ctx context.Context) {
 		} else if err != nil {
 			return
 		}
-		ended := g.source.Ended() // asked first, so that the ticks which are due at the end still fire
+		ended := g.Source.Ended() // asked first, so that the ticks which are due at the end still fire
 		if g.idle(ctx) != nil {
 			return
 		}
 		if ended {
-			g.inlet.End()
+			g.Inlet.End()
 			return
 		}
-		g.source.Await(ctx, g.time.TickDue(), g.mailbox.wake)
+		g.Source.Await(ctx, g.time.TickDue(), g.Mailbox.wake)
 	}
 }
 
 // pushWaiting pushes deliveries until none waits, or the mailbox has changed.
 func (g *Ingress) pushWaiting(ctx context.Context) error {
 	for d := &g.delivery; ctx.Err() == nil; {
-		if !d.More && g.mailbox.changed.Load() { // never inside an entry, since a checkpoint may follow
+		if !d.More && g.Mailbox.changed.Load() { // never inside an entry, since a checkpoint may follow
 			return errMail
 		}
 		first := !d.More
 		*d = transport.Delivery{}
-		found := g.source.Next(d, g.time.Now(), g.time.TickDue())
+		found := g.Source.Next(d, g.time.Now(), g.time.TickDue())
 		if d.Kind == transport.KindFrame {
 			g.frame = *d.Frame
 		}
-		if g.mailbox.barrier != nil && g.pastBarrier(d.At) {
+		if g.Mailbox.barrier != nil && g.pastBarrier(d.At) {
 			if err := g.passBarrier(ctx); err != nil {
 				return err
 			}
@@ -127,7 +117,7 @@ func (g *Ingress) pushWaiting(ctx context.Context) error {
 			return nil
 		}
 		if first {
-			g.replay.seq, g.replay.first = d.Seq, g.inlet.Origin()
+			g.replay.seq, g.replay.first = d.Seq, g.Inlet.Origin()
 		}
 		if err := g.push(ctx, d); err != nil {
 			return err
@@ -154,11 +144,11 @@ func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
 func (g *Ingress) idle(ctx context.Context) error {
 	err := g.pushMarker(ctx)
 	if err == nil && g.time.TickDue() != transport.TickNever {
-		if now := g.source.Now(); now != 0 {
+		if now := g.Source.Now(); now != 0 {
 			err = g.pushTicks(ctx, now)
 		}
 	}
-	if g.flush(); err == nil && g.mailbox.barrier != nil {
+	if g.flush(); err == nil && g.Mailbox.barrier != nil {
 		err = g.passBarrier(ctx)
 	}
 	return err
@@ -166,7 +156,7 @@ func (g *Ingress) idle(ctx context.Context) error {
 
 func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
 	if p := g.reader.prefetcher; p != nil {
-		p.advance(g.source.Peek())
+		p.advance(g.Source.Peek())
 	}
 	if err := g.advance(ctx, m.At); err != nil {
 		return err
@@ -190,10 +180,10 @@ func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
 
 // pushRecord decodes the next record of a message straight into the rings' slots.
 func (g *Ingress) pushRecord(first bool) {
-	r, origin := &g.reader, g.inlet.Origin()
-	o, rings := g.table.At(origin), r.in.Rings
+	r, origin := &g.reader, g.Inlet.Origin()
+	o, rings := g.Table.At(origin), r.in.Rings
 	for i, ring := range rings {
-		r.in.slots[i] = g.inlet.Record(ring)
+		r.in.slots[i] = g.Inlet.Record(ring)
 	}
 	if r.next(o); g.replay.skip != nil && !o.Blank {
 		o.Failure = g.replay.skip
@@ -207,7 +197,7 @@ func (g *Ingress) pushRecord(first bool) {
 	case o.Blank || o.Failure != nil:
 		rings = nil
 	case r.in.Keeps:
-		r.in.decoder.Keep(g.table.Kept(origin))
+		r.in.decoder.Keep(g.Table.Kept(origin))
 	}
 	if first {
 		g.pushedBytes += int64(o.Msg.Size())
@@ -215,7 +205,7 @@ func (g *Ingress) pushRecord(first bool) {
 	if !o.Blank && !g.replay.counted {
 		g.in++
 	}
-	g.inlet.Push(&r.key, r.stamp, g.time.Now(), rings...)
+	g.Inlet.Push(&r.key, r.stamp, g.time.Now(), rings...)
 	g.work += len(o.Record) + recordWork
 }
 
@@ -236,13 +226,13 @@ func (g *Ingress) pushFrame(ctx context.Context) error {
 			return err
 		}
 		refused := cmp.Or(late, g.replay.skip)
-		g.table.Link(g.inlet.Origin(), r, refused)
+		g.Table.Link(g.Inlet.Origin(), r, refused)
 		key, stamp := ring.TextOf(nocopy.String(r.Key)), max(uint64(g.frame.Stamp), g.tickStamp)
-		if to := g.links[r.Link].ToRing; refused == nil {
-			copy(g.inlet.Record(to), r.Data)
-			g.inlet.Push(&key, stamp, g.time.Now(), to)
+		if to := g.Links[r.Link].ToRing; refused == nil {
+			copy(g.Inlet.Record(to), r.Data)
+			g.Inlet.Push(&key, stamp, g.time.Now(), to)
 		} else {
-			g.inlet.Push(&key, stamp, g.time.Now())
+			g.Inlet.Push(&key, stamp, g.time.Now())
 		}
 		g.pushedBytes += int64(inflight.LinkedBytes(r))
 		if !g.replay.counted {
@@ -258,9 +248,9 @@ func (g *Ingress) pushBadFrame(ctx context.Context, d *transport.Delivery) error
 	if err := g.reserve(ctx); err != nil {
 		return err
 	}
-	*g.table.At(g.inlet.Origin()) = inflight.Origin{Msg: d.Msg, Record: d.Msg.Data, Last: true, Failure: deadletter.Internal(deadletter.BadFrame, d.Err.Error())}
+	*g.Table.At(g.Inlet.Origin()) = inflight.Origin{Msg: d.Msg, Record: d.Msg.Data, Last: true, Failure: deadletter.Internal(deadletter.BadFrame, d.Err.Error())}
 	g.pushedBytes += int64(d.Msg.Size())
-	g.inlet.Push(&g.reader.key, 0, g.time.Now())
+	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
 	return nil
 }
 
@@ -283,11 +273,11 @@ func (g *Ingress) pushTicks(ctx context.Context, until ring.Time) error {
 }
 
 func (g *Ingress) pushTick(until ring.Time) {
-	if g.tickStamp = uint64(g.clock.NowAt(int64(until))); g.replay.skip == nil {
-		g.inlet.PushTick(g.tickStamp, until)
+	if g.tickStamp = uint64(g.Start.Inputs.NowAt(int64(until))); g.replay.skip == nil {
+		g.Inlet.PushTick(g.tickStamp, until)
 	} else {
-		g.table.At(g.inlet.Origin()).Failure = g.replay.skip
-		g.inlet.SkipTick(g.tickStamp, until)
+		g.Table.At(g.Inlet.Origin()).Failure = g.replay.skip
+		g.Inlet.SkipTick(g.tickStamp, until)
 	}
 	g.work = mostWork
 }

@@ -90,7 +90,7 @@ func exchange[T command | chan error](ctx context.Context, m *Mailbox, to chan<-
 
 // serveMailbox runs the commands that wait, takes up a barrier, and returns once there is no pause.
 func (g *Ingress) serveMailbox(ctx context.Context) error {
-	m := g.mailbox
+	m := g.Mailbox
 	for ctx.Err() == nil {
 		m.changed.Store(false)
 		if len(m.commands) > 0 {
@@ -114,7 +114,7 @@ func (g *Ingress) serveMailbox(ctx context.Context) error {
 			return err
 		}
 		g.flush()
-		g.source.Buffer(ctx, m.wake)
+		g.Source.Buffer(ctx, m.wake)
 	}
 	return ctx.Err()
 }
@@ -122,7 +122,7 @@ func (g *Ingress) serveMailbox(ctx context.Context) error {
 // pastBarrier reports that input which never pauses has gone on past the barrier in hand.
 // next is the arrival of the delivery that is about to be pushed, or zero if no message waits.
 func (g *Ingress) pastBarrier(next ring.Time) bool {
-	m, now := g.mailbox, ring.Time(g.clock.Physical())
+	m, now := g.Mailbox, ring.Time(g.Start.Inputs.Physical())
 	if m.barrierAt == 0 { // the source has just taken in all that it had
 		m.barrierAt = now
 	}
@@ -134,7 +134,7 @@ func (g *Ingress) pastBarrier(next ring.Time) bool {
 
 // passBarrier closes the barrier in hand, once the egress has released every origin.
 func (g *Ingress) passBarrier(ctx context.Context) error {
-	m := g.mailbox
+	m := g.Mailbox
 	if err := g.awaitEmpty(ctx); err != nil {
 		return err
 	}

@@ -11,12 +11,9 @@ import (
 // replay gives an ID to each origin of a numbered entry. An entry always makes the same origins,
 // so the ID tells a replayed record from a new one. Input with no number leaves all this at zero.
 type replay struct {
-	transport.Resumption
-
-	seq       uint64             // of the entry in hand, or else the last
-	first     uint32             // that entry's first origin
-	marked    uint64             // the egress will learn that the entries up to here are complete
-	uncounted transport.RecordID // the first record that no executor of this run was given
+	seq    uint64 // of the entry in hand, or else the last
+	first  uint32 // that entry's first origin
+	marked uint64 // the egress will learn that the entries up to here are complete
 
 	// About the origin that was reserved last.
 	skip    *deadletter.Failure // why no kernel may see it
@@ -26,15 +23,15 @@ type replay struct {
 // identify notes the ID of the next origin, and what earlier runs found out about it.
 func (g *Ingress) identify(ctx context.Context) error {
 	r := &g.replay
-	id := transport.RecordID{Seq: r.seq, Index: g.inlet.Origin() - r.first}
-	*g.table.ID(g.inlet.Origin()), r.skip = id, nil
-	if r.counted = id.Seq <= r.Stored.Seq || id.Before(r.uncounted); !r.counted {
-		r.uncounted = transport.RecordID{Seq: id.Seq, Index: id.Index + 1}
+	id := transport.RecordID{Seq: r.seq, Index: g.Inlet.Origin() - r.first}
+	*g.Table.ID(g.Inlet.Origin()), r.skip = id, nil
+	if r.counted = id.Seq <= g.Start.Stored.Seq || id.Before(g.Uncounted); !r.counted {
+		g.Uncounted = transport.RecordID{Seq: id.Seq, Index: id.Index + 1}
 	}
-	if i := slices.IndexFunc(r.Skipped, func(s transport.Skip) bool { return s.RecordID == id }); i >= 0 {
-		r.skip = deadletter.Internal(deadletter.ExecutorFailed, "it was skipped, because the executor failed on it alone: "+r.Skipped[i].Cause)
+	if i := slices.IndexFunc(g.Start.Skipped, func(s transport.Skip) bool { return s.RecordID == id }); i >= 0 {
+		r.skip = deadletter.Internal(deadletter.ExecutorFailed, "it was skipped, because the executor failed on it alone: "+g.Start.Skipped[i].Cause)
 	}
-	if r.FirstSuspect <= r.seq && r.seq <= r.LastSuspect {
+	if g.Start.FirstSuspect <= r.seq && r.seq <= g.Start.LastSuspect {
 		return g.awaitEmpty(ctx)
 	}
 	return nil
@@ -50,8 +47,8 @@ func (g *Ingress) pushMarker(ctx context.Context) error {
 	if err := g.awaitRoom(ctx); err != nil {
 		return err
 	}
-	r.marked, *g.table.ID(g.inlet.Origin()) = r.seq, transport.RecordID{Seq: r.seq + 1}
-	g.table.At(g.inlet.Origin()).Blank = true
-	g.inlet.Push(&g.reader.key, 0, g.time.Now())
+	r.marked, *g.Table.ID(g.Inlet.Origin()) = r.seq, transport.RecordID{Seq: r.seq + 1}
+	g.Table.At(g.Inlet.Origin()).Blank = true
+	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
 	return nil
 }

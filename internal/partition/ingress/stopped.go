@@ -15,18 +15,15 @@ import (
 // Checkpoint returns all of a checkpoint but the kernels' state, and the time of the next tick.
 func (g *Ingress) Checkpoint() (_ snapshot.Checkpoint, tickDue ring.Time) {
 	g.count()
-	return snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.clock.Last()), TickStamp: g.tickStamp}, g.time.TickDue()
+	return snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.Start.Inputs.Last()), TickStamp: g.tickStamp}, g.time.TickDue()
 }
-
-// Uncounted returns the value of Options.Uncounted for the next ingress.
-func (g *Ingress) Uncounted() transport.RecordID { return g.replay.uncounted }
 
 // Unpushed takes what the ingress has in hand and, if asked, all that the source still gives. It counts each as received.
 func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
 	return func(yield func(*inflight.Origin) bool) {
 		defer g.count()
 		g.reader.decodeToScratch()
-		for d := &g.delivery; g.yieldInHand(yield) && andQueued && g.source.Next(d, g.time.Now(), g.time.TickDue()); {
+		for d := &g.delivery; g.yieldInHand(yield) && andQueued && g.Source.Next(d, g.time.Now(), g.time.TickDue()); {
 			if d.Kind == transport.KindFrame {
 				g.frame = *d.Frame
 			}

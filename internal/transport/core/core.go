@@ -43,6 +43,13 @@ type Options struct {
 	WindowBytes                 int // bounds what is queued on each channel; zero leaves that to package causal
 }
 
+// common is what all parts of one transport use.
+type common struct {
+	Options
+	clock   *hlc.Clock    // stamps inputs, frames and outputs alike
+	dropped atomic.Uint64 // records
+}
+
 // New returns a transport that does nothing until its source is opened.
 func New(opts Options) transport.Transport {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
@@ -51,11 +58,10 @@ func New(opts Options) transport.Transport {
 	if opts.AwaitLease == nil {
 		opts.AwaitLease = func(context.Context) error { return nil }
 	}
-	clock, dropped := hlc.New(opts.Now, opts.Plan.MaxDrift), new(atomic.Uint64)
-	links := newLinks(opts, clock, dropped)
-	in := newSource(opts, clock, links, dropped)
-	out := &sink{bus: opts.Bus, awaitLease: opts.AwaitLease, links: links}
-	return transport.Transport{Source: in, Sink: out, Recovery: &recovery{source: in, sink: out, clock: clock, log: opts.Log}}
+	c := &common{Options: opts, clock: hlc.New(opts.Now, opts.Plan.MaxDrift)}
+	in := &source{common: c, subs: newSubscriptions(c), streams: newStreams(c), links: newLinks(c), stopped: make(chan struct{}), timer: time.NewTimer(0)}
+	out := &sink{common: c, links: in.links}
+	return transport.Transport{Source: in, Sink: out, Recovery: &recovery{common: c, source: in, sink: out}}
 }
 
 // poll returns once done does. It is for waits that are rare and brief, and that nothing signals.

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/time/rate"
 
@@ -15,17 +14,16 @@ import (
 
 // eventLog counts and logs the trouble that a causal endpoint reports. The endpoint reports one event at a time.
 type eventLog struct {
-	log      *slog.Logger
+	*common
 	peers    map[causal.Address]string
-	dropped  *atomic.Uint64
 	warnings map[transport.ChannelEvent]*rate.Sometimes
 
 	mu     sync.Mutex
 	totals map[transport.ChannelEvent]uint64
 }
 
-func newEventLog(log *slog.Logger, peers map[causal.Address]string, dropped *atomic.Uint64) *eventLog {
-	return &eventLog{log: log, peers: peers, dropped: dropped, warnings: map[transport.ChannelEvent]*rate.Sometimes{}, totals: map[transport.ChannelEvent]uint64{}}
+func newEventLog(c *common, peers map[causal.Address]string) *eventLog {
+	return &eventLog{common: c, peers: peers, warnings: map[transport.ChannelEvent]*rate.Sometimes{}, totals: map[transport.ChannelEvent]uint64{}}
 }
 
 func (l *eventLog) report(event causal.Event) {
@@ -47,7 +45,7 @@ func (l *eventLog) report(event causal.Event) {
 		level = slog.LevelInfo
 	}
 	l.warnings[which].Do(func() {
-		l.log.Log(context.Background(), level, event.String(), "event", string(event.Kind), "total", total)
+		l.Log.Log(context.Background(), level, event.String(), "event", string(event.Kind), "total", total)
 	})
 }
 

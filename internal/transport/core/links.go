@@ -10,8 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -24,15 +22,12 @@ const inboxSlots = 1 << 17
 // subject, for frames, heartbeats and credit alike, and one goroutine that receives from it.
 type links struct {
 	*causal.Endpoint
-	bus        *bus.Conn
-	awaitLease func(context.Context) error
-	lease      time.Duration
-	own        string                    // this partition's inbox subject
-	subjects   map[causal.Address]string // each peer's
-	edges      []int                     // by link number, the endpoint's edge for a link that starts here
-	sends      bool                      // there is such a link
-	events     *eventLog
-	frames     atomic.Uint64 // published with records
+	*common
+	own      string                    // this partition's inbox subject
+	subjects map[causal.Address]string // each peer's
+	edges    []int                     // by link number, the endpoint's edge for a link that starts here
+	events   *eventLog
+	frames   atomic.Uint64 // published with records
 
 	inbox     chan *nats.Msg
 	barriers  chan chan struct{} // each is closed once the endpoint has all that the inbox held
@@ -50,15 +45,14 @@ type links struct {
 }
 
 // newLinks returns nil for a stage that has none.
-func newLinks(opts Options, clock *hlc.Clock, dropped *atomic.Uint64) *links {
-	s := opts.Stage
+func newLinks(c *common) *links {
+	s := c.Stage
 	if len(s.LinksIn)+len(s.LinksOut) == 0 {
 		return nil
 	}
 	l := &links{
-		bus: opts.Bus, awaitLease: opts.AwaitLease, lease: opts.Plan.Lease,
-		own: names.Link(opts.Plan.Name, s.Name, opts.Index), subjects: map[causal.Address]string{},
-		edges: make([]int, len(opts.Plan.Links)), sends: len(s.LinksOut) > 0,
+		common: c, own: names.Link(c.Plan.Name, s.Name, c.Index), subjects: map[causal.Address]string{},
+		edges: make([]int, len(c.Plan.Links)),
 		inbox: make(chan *nats.Msg, inboxSlots), barriers: make(chan chan struct{}),
 	}
 	var in, out []causal.Edge
@@ -70,15 +64,15 @@ func newLinks(opts Options, clock *hlc.Clock, dropped *atomic.Uint64) *links {
 	}
 	for _, edge := range slices.Concat(in, out) {
 		for i := range edge.Partitions {
-			l.subjects[causal.Address{Stage: edge.Stage, Partition: i}] = names.Link(opts.Plan.Name, edge.Stage, i)
+			l.subjects[causal.Address{Stage: edge.Stage, Partition: i}] = names.Link(c.Plan.Name, edge.Stage, i)
 		}
 	}
-	l.events = newEventLog(opts.Log, l.subjects, dropped)
-	fingerprint, _ := strconv.ParseUint(opts.Plan.Version().Digest(), 16, 64) // a digest is 16 hex digits
+	l.events = newEventLog(c, l.subjects)
+	fingerprint, _ := strconv.ParseUint(c.Plan.Version().Digest(), 16, 64) // a digest is 16 hex digits
 	l.Endpoint = causal.New(causal.Config{
-		Self: causal.Address{Stage: s.Name, Partition: opts.Index}, Incarnation: opts.Incarnation, Fingerprint: fingerprint,
+		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: fingerprint,
 		From: in, To: out, Unordered: !s.Causal, MaxWait: s.MaxWait,
-		MaxPayload: opts.Bus.MaxPayload(), WindowBytes: opts.WindowBytes, Clock: clock, Send: l.send, Report: l.events.report,
+		MaxPayload: c.Bus.MaxPayload(), WindowBytes: c.WindowBytes, Clock: c.clock, Send: l.send, Report: l.events.report,
 	})
 	return l
 }
@@ -95,7 +89,7 @@ func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
 
 // open subscribes, greets the peers and starts to receive. Call stop once the endpoint is closed.
 func (l *links) open(ctx context.Context, abort func(error)) error {
-	sub, err := l.bus.Subscribe(ctx, l.own, l.inbox)
+	sub, err := l.Bus.Subscribe(ctx, l.own, l.inbox)
 	if err != nil {
 		return err
 	}
@@ -126,7 +120,7 @@ func (l *links) receive() {
 			close(barrier)
 		case <-ticker.C:
 			// Silence in an outage is no peer's fault, but a drain must be able to give up on them.
-			connected := l.bus.Connected()
+			connected := l.Bus.Connected()
 			if connected || l.draining.Load() {
 				l.Tick()
 			}
@@ -164,19 +158,19 @@ func (l *links) send(to causal.Address, payload []byte) {
 		l.bareBytes = len(payload)
 	}
 	bare := len(payload) == l.bareBytes
-	if bare && !l.bus.Connected() {
+	if bare && !l.Bus.Connected() {
 		return
 	}
-	if err := l.awaitLease(l.run); err != nil {
+	if err := l.AwaitLease(l.run); err != nil {
 		l.abort(err)
 		return
 	}
 	l.msg.Subject, l.msg.Data = l.subjects[to], payload
 	if bare {
-		_ = l.bus.Publish(oneTry, &l.msg) // the connection may have broken just now
+		_ = l.Bus.Publish(oneTry, &l.msg) // the connection may have broken just now
 		return
 	}
-	_ = l.bus.Publish(l.run, &l.msg) // the receiver counts what it misses
+	_ = l.Bus.Publish(l.run, &l.msg) // the receiver counts what it misses
 	l.frames.Add(1)
 }
 
@@ -189,7 +183,7 @@ var oneTry = func() context.Context {
 
 // beginDrain has the records for a receiver given back once that has been absent for a lease, or for half the time that ctx allows.
 func (l *links) beginDrain(ctx context.Context) {
-	timeout := l.lease
+	timeout := l.Plan.Lease
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout, time.Until(deadline)/2)
 	}

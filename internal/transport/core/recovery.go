@@ -9,7 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
@@ -17,10 +16,9 @@ import (
 // recovery has no copy of anything. State passes from one executor to the next only in a planned
 // replacement; otherwise the kernels start empty, and the records in flight become dead letters.
 type recovery struct {
+	*common
 	source *source
 	sink   *sink
-	clock  *hlc.Clock
-	log    *slog.Logger
 	next   transport.Start // what Recover has left for Resume
 }
 
@@ -40,7 +38,7 @@ func (*recovery) Preserve(ctx context.Context, save func(context.Context) error)
 func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) (transport.Loss, error) {
 	if r.next.Checkpoint = stopped.State; stopped.Saved {
 		r.next.TicksFrom = stopped.TickDue - 1
-		r.log.Info("replacing the executor; its state is kept")
+		r.Log.Info("replacing the executor; its state is kept")
 		return transport.Loss{}, nil
 	}
 	r.sink.allowed = 0
@@ -50,7 +48,7 @@ func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) 
 	if stopped.Planned {
 		level = slog.LevelWarn
 	}
-	r.log.Log(ctx, level, "replacing the executor; its kernels start with empty state", "cause", stopped.Cause, "dead_letters", lost.Records)
+	r.Log.Log(ctx, level, "replacing the executor; its kernels start with empty state", "cause", stopped.Cause, "dead_letters", lost.Records)
 	return lost, nil
 }
 
@@ -65,7 +63,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	dropped, err := left.Abandon(ctx, unsent, cause)
 	if err == nil {
 		// After a break nothing is left to send, and the bus has reported what was in doubt.
-		if err = r.sink.bus.Flush(ctx); errors.Is(err, nats.ErrDisconnected) {
+		if err = r.Bus.Flush(ctx); errors.Is(err, nats.ErrDisconnected) {
 			err = nil
 		}
 	}

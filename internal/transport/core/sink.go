@@ -5,7 +5,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -17,10 +16,9 @@ const messagesPerLeaseCheck = 32
 
 // sink publishes each message at once, and sends a stage its records as one frame for each cut.
 type sink struct {
-	bus        *bus.Conn
-	links      *links // nil if the stage has none
-	awaitLease func(context.Context) error
-	allowed    int // messages that may go before the next check of the lease
+	*common
+	links   *links // nil if the stage has none
+	allowed int    // messages that may go before the next check of the lease
 }
 
 func (s *sink) AwaitRoom(ctx context.Context) ([]causal.Frame, error) {
@@ -33,7 +31,7 @@ func (s *sink) AwaitDelivery(ctx context.Context) ([]causal.Frame, error) {
 
 func (s *sink) await(ctx context.Context, done func(*causal.Endpoint) bool) ([]causal.Frame, error) {
 	s.allowed = 0 // any time may have passed, so check the lease before the next publish
-	if s.links == nil || !s.links.sends {
+	if len(s.Stage.LinksOut) == 0 {
 		return nil, nil
 	}
 	return s.links.await(ctx, done)
@@ -54,20 +52,20 @@ func (s *sink) Cut(context.Context) error {
 
 func (s *sink) Publish(ctx context.Context, m *nats.Msg) error {
 	if s.allowed == 0 {
-		if err := s.awaitLease(ctx); err != nil {
+		if err := s.AwaitLease(ctx); err != nil {
 			return err
 		}
 		s.allowed = messagesPerLeaseCheck
 	}
 	s.allowed--
-	return s.bus.Publish(ctx, m)
+	return s.Bus.Publish(ctx, m)
 }
 
 func (s *sink) Forward(_ context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
 	return s.links.Add(s.links.edges[link.Number], link.To.PartitionOf(r.Key), cause, r)
 }
 
-func (s *sink) MaxPayload() int { return s.bus.MaxPayload() }
+func (s *sink) MaxPayload() int { return s.Bus.MaxPayload() }
 
 func (s *sink) BeginDrain(ctx context.Context) {
 	if s.links != nil {
@@ -82,5 +80,5 @@ func (s *sink) Flush(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.bus.Flush(ctx)
+	return s.Bus.Flush(ctx)
 }

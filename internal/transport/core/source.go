@@ -3,11 +3,8 @@ package core
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -20,16 +17,10 @@ const messagesPerFrame = 256
 
 // source merges a partition's subscriptions, its users' streams, and the frames from other stages.
 type source struct {
-	bus     *bus.Conn
-	stage   *plan.Stage
-	lease   time.Duration
-	clock   *hlc.Clock
-	dropped *atomic.Uint64
-
+	*common
 	subs    *subscriptions
 	streams *streams
-	links   *links           // nil if the stage has none
-	frames  *causal.Endpoint // nil if no link ends here
+	links   *links // nil if the stage has none
 
 	run       context.Context // set by Open
 	partition transport.Controls
@@ -45,20 +36,12 @@ type source struct {
 	turn       int
 }
 
-func newSource(opts Options, clock *hlc.Clock, l *links, dropped *atomic.Uint64) *source {
-	s := &source{
-		bus: opts.Bus, stage: opts.Stage, lease: opts.Plan.Lease, clock: clock, dropped: dropped, stopped: make(chan struct{}),
-		subs: newSubscriptions(opts, clock, dropped), streams: newStreams(opts, clock), links: l, timer: time.NewTimer(0),
-	}
-	if len(opts.Stage.LinksIn) > 0 {
-		s.frames = l.Endpoint
-	}
-	return s
-}
+// receives reports whether any link ends here.
+func (s *source) receives() bool { return len(s.Stage.LinksIn) > 0 }
 
 func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 	s.run, s.partition = ctx, partition
-	partition.AbortOnClose(ctx, s.bus)
+	partition.AbortOnClose(ctx, s.Bus)
 	err := s.streams.findStarts(ctx)
 	if err == nil {
 		err = s.subs.open(ctx)
@@ -83,7 +66,7 @@ func (s *source) endAfterStreamFailure() {
 	case s.loading():
 		s.partition.Abort(err)
 	default:
-		ctx, cancel := context.WithTimeout(s.run, s.lease)
+		ctx, cancel := context.WithTimeout(s.run, s.Plan.Lease)
 		defer cancel()
 		_ = s.partition.Drain(ctx) // it is the run's error
 	}
@@ -136,8 +119,8 @@ func (s *source) nextFrame(d *transport.Delivery) (found bool) {
 	switch s.sinceFrame = 0; {
 	case len(s.unread) > 0:
 		s.frame, s.unread, found = s.unread[0], s.unread[1:], true
-	case s.frames != nil && !s.loading():
-		s.frame, found = s.frames.Next()
+	case s.receives() && !s.loading():
+		s.frame, found = s.links.Next()
 	}
 	if found {
 		d.Kind, d.Frame = transport.KindFrame, &s.frame
@@ -175,8 +158,8 @@ func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struc
 		tick = s.timer.C
 	}
 	var frames <-chan struct{}
-	if s.frames != nil {
-		frames = s.frames.Readable()
+	if s.receives() {
+		frames = s.links.Readable()
 	}
 	select {
 	case m := <-s.subs.arrivals:
@@ -207,7 +190,7 @@ func (s *source) Now() ring.Time { return ring.Time(s.clock.Physical()) }
 
 // CatchUp follows the input from the server to the ingress, and the results back.
 func (s *source) CatchUp(ctx context.Context) error {
-	steps := []func(context.Context) error{s.bus.Flush, s.streams.catchUp, s.partition.Barrier, s.bus.Flush}
+	steps := []func(context.Context) error{s.Bus.Flush, s.streams.catchUp, s.partition.Barrier, s.Bus.Flush}
 	if s.links != nil {
 		steps = slices.Insert(steps, 2, s.links.catchUp)
 	}
@@ -227,28 +210,28 @@ func (s *source) Stop(ctx context.Context) {
 	if poll(ctx, func() bool { return !s.loading() }) == nil {
 		limited, cancel := context.WithTimeout(ctx, streamDrainTime)
 		if s.streams.catchUp(limited) != nil && ctx.Err() == nil {
-			s.streams.log.Warn("stopping before the end of a stream; a pipeline that is not durable does not go on from there", "unread", s.streams.lag())
+			s.Log.Warn("stopping before the end of a stream; a pipeline that is not durable does not go on from there", "unread", s.streams.lag())
 		}
 		cancel()
 	}
 	s.streams.stop()
 	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
 	close(s.stopped)
-	if s.frames == nil {
+	if !s.receives() {
 		return
 	}
 	// Senders now keep the rest for this partition's successor. That would strand
 	// feedback within the stage, so it first gets some time to run out.
-	if slices.ContainsFunc(s.stage.LinksIn, func(link *plan.Link) bool { return link.From == s.stage }) {
-		limited, cancel := context.WithTimeout(ctx, s.lease)
+	if slices.ContainsFunc(s.Stage.LinksIn, func(link *plan.Link) bool { return link.From == s.Stage }) {
+		limited, cancel := context.WithTimeout(ctx, s.Plan.Lease)
 		defer cancel()
 		_ = s.partition.Quiesce(limited) // what is left becomes dead letters
 	}
-	s.frames.Stop()
+	s.links.Stop()
 }
 
 func (s *source) Ended() bool {
-	return lifecycle.Reached(s.stopped) && len(s.subs.arrivals) == 0 && !s.hasMessage() && (s.frames == nil || s.frames.Ended())
+	return lifecycle.Reached(s.stopped) && len(s.subs.arrivals) == 0 && !s.hasMessage() && (!s.receives() || s.links.Ended())
 }
 
 func (s *source) Stats() transport.Stats {

@@ -3,12 +3,9 @@ package core
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -22,11 +19,7 @@ import (
 // the stream is not read, so nothing of it is ever dropped. Until the reference data (each
 // last_per_subject input) is loaded, other streams are not read.
 type streams struct {
-	bus    *bus.Conn
-	stage  *plan.Stage
-	index  int
-	clock  *hlc.Clock
-	log    *slog.Logger
+	*common
 	inputs []*streamInput
 
 	reference, others batchQueue
@@ -63,14 +56,14 @@ type batch struct {
 	completes        bool   // and whether it ends its input's part of that
 }
 
-func newStreams(opts Options, clock *hlc.Clock) *streams {
-	s := &streams{bus: opts.Bus, stage: opts.Stage, index: opts.Index, clock: clock, log: opts.Log}
+func newStreams(c *common) *streams {
+	s := &streams{common: c}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	for i := range opts.Stage.Inputs {
-		if in := &opts.Stage.Inputs[i]; in.Stream != "" {
+	for i := range c.Stage.Inputs {
+		if in := &c.Stage.Inputs[i]; in.Stream != "" {
 			s.reference.batches, s.others.batches = make(chan batch), make(chan batch)
 			s.inputs = append(s.inputs, &streamInput{index: i, reload: make(chan struct{}, 1), Options: stream.Options{
-				Input: in, Filter: in.Filter(opts.Index), Log: opts.Log,
+				Input: in, Filter: in.Filter(c.Index), Log: c.Log,
 				LossAdvice: "start the worker again to begin anew at start: " + string(in.Start),
 			}})
 			if in.Start == plan.StartLastPerSubject {
@@ -84,7 +77,7 @@ func newStreams(opts Options, clock *hlc.Clock) *streams {
 // findStarts checks every stream, and fixes what counts as new before any time goes into loading.
 func (s *streams) findStarts(ctx context.Context) error {
 	for _, in := range s.inputs {
-		start, err := stream.StartPosition(ctx, s.bus, in.Options)
+		start, err := stream.StartPosition(ctx, s.Bus, in.Options)
 		if err != nil {
 			return err
 		}
@@ -133,7 +126,7 @@ func (s *streams) startReaders(to *batchQueue) bool {
 // read reads a stream from its start, until it fails, the source stops or it is to be loaded again.
 func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 	load, loading := s.load.Load(), in.isReference()
-	r, err := stream.Open(s.life, s.bus, in.Options)
+	r, err := stream.Open(s.life, s.Bus, in.Options)
 	if err != nil {
 		return err
 	}
@@ -176,7 +169,7 @@ func (s *streams) take(in *streamInput, r *stream.Reader) batch {
 	taken, now := r.Take(), ring.Time(s.clock.Physical())
 	b := batch{from: in, messages: make([]transport.Message, 0, len(taken))}
 	for _, m := range taken {
-		if r.Advance(m); m.Msg != nil && transport.Takes(s.stage, s.index, in.index, m.Msg.Subject) {
+		if r.Advance(m); m.Msg != nil && transport.Takes(s.Stage, s.Index, in.index, m.Msg.Subject) {
 			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now})
 		}
 		b.pending = m.Pending
@@ -245,7 +238,7 @@ func (s *streams) catchUp(ctx context.Context) error {
 		if s.life.Err() != nil {
 			break
 		}
-		info, err := streamreader.Describe(ctx, s.bus, in.Input.Stream, s.log)
+		info, err := streamreader.Describe(ctx, s.Bus, in.Input.Stream, s.Log)
 		if err != nil {
 			return err
 		}

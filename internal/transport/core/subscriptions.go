@@ -2,16 +2,12 @@ package core
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"golang.org/x/time/rate"
 
-	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/hlc"
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -26,13 +22,8 @@ const arrivalSlots = 1 << 18
 // So the ingress empties it into a queue that can, before each message and whenever
 // it waits. That needs no lock and no goroutine in between.
 type subscriptions struct {
-	bus                   *bus.Conn
-	stage                 *plan.Stage
-	index                 int
-	clock                 *hlc.Clock
-	log                   *slog.Logger
-	warnings              rate.Sometimes
-	maxMessages, maxBytes int
+	*common
+	warnings rate.Sometimes
 
 	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
 	arrivals chan *nats.Msg
@@ -42,23 +33,21 @@ type subscriptions struct {
 	head  int
 	bytes int
 
-	length  atomic.Uint64 // about how many wait, for other goroutines
-	dropped *atomic.Uint64
+	length atomic.Uint64 // about how many wait, for other goroutines
 }
 
-func newSubscriptions(opts Options, clock *hlc.Clock, dropped *atomic.Uint64) *subscriptions {
-	inputs := len(opts.Stage.Inputs)
+func newSubscriptions(c *common) *subscriptions {
+	inputs := len(c.Stage.Inputs)
 	return &subscriptions{
-		bus: opts.Bus, stage: opts.Stage, index: opts.Index, clock: clock, log: opts.Log, warnings: rate.Sometimes{Interval: warningInterval},
-		maxMessages: opts.QueuedMessages, maxBytes: opts.QueuedBytes, dropped: dropped,
+		common: c, warnings: rate.Sometimes{Interval: warningInterval},
 		subs: make([]*nats.Subscription, inputs), arrivals: make(chan *nats.Msg, arrivalSlots*min(inputs, 1)), missed: make([]int, inputs),
 	}
 }
 
 func (s *subscriptions) open(ctx context.Context) (err error) {
-	for i, in := range s.stage.Inputs {
+	for i, in := range s.Stage.Inputs {
 		if in.Stream == "" && err == nil {
-			s.subs[i], err = s.bus.Subscribe(ctx, in.Filter(s.index), s.arrivals)
+			s.subs[i], err = s.Bus.Subscribe(ctx, in.Filter(s.Index), s.arrivals)
 		}
 	}
 	return err
@@ -104,18 +93,18 @@ func (s *subscriptions) enqueueAll(first *nats.Msg) {
 	}
 	if dropped > 0 {
 		total := s.dropped.Add(uint64(dropped))
-		s.warnings.Do(func() { s.log.Warn("dropping messages that arrive faster than they are handled", "total", total) })
+		s.warnings.Do(func() { s.Log.Warn("dropping messages that arrive faster than they are handled", "total", total) })
 	}
 }
 
 // enqueue returns false for a message that it drops. One that is another partition's takes no room and is not missed.
 func (s *subscriptions) enqueue(m *nats.Msg, now ring.Time) bool {
 	input := slices.Index(s.subs, m.Sub)
-	if !transport.Takes(s.stage, s.index, input, m.Subject) {
+	if !transport.Takes(s.Stage, s.Index, input, m.Subject) {
 		return true
 	}
 	size := m.Size()
-	if len(s.queued()) >= s.maxMessages || s.bytes+size > s.maxBytes {
+	if len(s.queued()) >= s.QueuedMessages || s.bytes+size > s.QueuedBytes {
 		return false
 	}
 	s.bytes += size
@@ -143,7 +132,7 @@ func (s *subscriptions) drain(ctx context.Context) {
 	for _, sub := range s.subs {
 		_ = sub.Drain() // unlike Unsubscribe, it still takes what is on its way
 	}
-	_ = s.bus.Flush(ctx)
+	_ = s.Bus.Flush(ctx)
 }
 
 func (s *subscriptions) unsubscribe() {
