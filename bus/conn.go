@@ -16,7 +16,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -278,78 +280,6 @@ func (c *Conn) confirmSubscription(ctx context.Context, subject string) error {
 	return nil
 }
 
-// Publish queues a message for the server and keeps no reference to it. During an outage
-// it waits for the connection to return. It fails with [nats.ErrMaxPayload] or
-// [nats.ErrBadSubject] if this message cannot be sent, and otherwise only when
-// ctx ends or the connection is closed.
-func (c *Conn) Publish(ctx context.Context, m *nats.Msg) error {
-	if len(m.Subject)+len(m.Reply) > maxSubjectBytes {
-		return nats.ErrBadSubject
-	}
-	for {
-		err := nats.ErrDisconnected
-		if c.up.Load() { // a borrowed connection would buffer
-			err = c.nc.PublishMsg(m)
-		}
-		if err == nil {
-			c.flushes.schedule(c.nc)
-			return nil
-		}
-		if errors.Is(err, nats.ErrMaxPayload) {
-			c.maxPayload.Store(c.nc.MaxPayload())
-			return err
-		}
-		if errors.Is(err, nats.ErrBadSubject) || errors.Is(err, nats.ErrBadHeaderMsg) {
-			return err
-		}
-		// A failed write did not get as far as the end of m, so sending it again repeats nothing.
-		if err := c.awaitRetry(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-// Flush returns once the server has handled all that was sent, and has delivered what it
-// held for this connection by then. If the connection is down, it fails with [nats.ErrDisconnected].
-func (c *Conn) Flush(ctx context.Context) error {
-	err := c.flush(ctx, c.nc)
-	if err != nil && c.nc.IsClosed() {
-		return c.Err()
-	}
-	return err
-}
-
-func (c *Conn) flush(ctx context.Context, nc *nats.Conn) error {
-	for {
-		err := c.flushes.confirm(ctx, nc)
-		switch {
-		case err == nil:
-			return nil
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case !errors.Is(err, context.DeadlineExceeded): // a server that is only slow is asked again
-			return nats.ErrDisconnected
-		}
-	}
-}
-
-// awaitRetry waits until a send that failed is worth another try.
-// The timer covers a reconnect that came between the failure and this call.
-func (c *Conn) awaitRetry(ctx context.Context) error {
-	c.mu.Lock()
-	reconnected := c.reconnected
-	c.mu.Unlock()
-	select {
-	case <-reconnected:
-	case <-time.After(reconnectWait):
-	case <-c.Done():
-		return c.Err()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	return nil
-}
-
 // Done is closed when the connection has ended for good: by Close, by a fatal error
 // from the server, or by the loss of a subscription's permission.
 func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
@@ -368,4 +298,41 @@ func (c *Conn) Close() {
 	c.release()
 	c.up.Store(false)
 	c.errors.flush()
+}
+
+// errBadURL quotes nothing: in a URL that does not parse, any part may be a secret.
+var errBadURL = errors.New("the NATS server URL is not valid: write nats://HOST:PORT or nats://USER:PASSWORD@HOST:PORT, " +
+	"and percent-encode any of , / ? # % or a space in a password or token")
+
+func entries(urls string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for entry := range strings.SplitSeq(urls, ",") {
+			if entry = strings.TrimSpace(entry); entry != "" && !yield(entry) {
+				return
+			}
+		}
+	}
+}
+
+// hostsOf returns a list of server URLs without their credentials. It refuses one whose
+// credentials the client would take for a host or a path, and so repeat in its errors.
+func hostsOf(urls string) (string, error) {
+	var hosts []string
+	for entry := range entries(urls) {
+		if !strings.Contains(entry, "://") {
+			if len(hosts) > 0 && strings.Contains(entry, "@") {
+				return "", errBadURL // as likely the rest of a secret that holds a comma
+			}
+			entry = "nats://" + entry
+		}
+		u, err := url.Parse(entry)
+		if err != nil || u.Host == "" || strings.Contains(u.Host, "=") || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+			return "", errBadURL
+		}
+		hosts = append(hosts, u.Host)
+	}
+	if hosts == nil {
+		return "", errBadURL
+	}
+	return strings.Join(hosts, ", "), nil
 }

@@ -7,10 +7,14 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/ringbus/ringbus/internal/worker/lease"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/internal/worker/status"
 )
 
@@ -58,4 +62,32 @@ func (w *Worker) routes() http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(w.metrics(), promhttp.HandlerOpts{DisableCompression: true})) // compression is a third of a scrape's cost
 	status.Mount(mux, w.statusPage)
 	return mux
+}
+
+// stateReady is the one state in which /ready succeeds.
+const stateReady = "ready"
+
+// state returns the word that /ready, the status page and worker ctl show for the worker.
+func (w *Worker) state() string {
+	switch {
+	case w.stopping():
+		return "stopping"
+	case !lifecycle.Reached(w.life.Ready()):
+		return "starting"
+	}
+	switch health, store := w.conn.Health(), w.store.opened.Load(); {
+	case errors.Is(health, nats.ErrDisconnected):
+		return "disconnected"
+	case health != nil:
+		return "refused"
+	case !w.leases.Confirmed():
+		return "unconfirmed"
+	case store != nil && store.Full():
+		return "full"
+	case slices.ContainsFunc(w.leases.Held(), func(l *lease.Lease) bool { return w.stageNamed(l.Stage).stopped() }):
+		return "stopped"
+	case !w.subscribed():
+		return "starting"
+	}
+	return stateReady
 }

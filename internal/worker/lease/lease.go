@@ -16,12 +16,24 @@
 package lease
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
@@ -116,3 +128,185 @@ func signal(c chan<- struct{}) {
 	default:
 	}
 }
+
+// Options says what a worker offers to run.
+type Options struct {
+	Bus      *bus.Conn
+	Pipeline string
+	Duration time.Duration       // of a lease
+	Version  func() plan.Version // not called without JetStream
+	Stages   []Capacity
+	Log      *slog.Logger // nil discards
+}
+
+// Manager takes and renews one worker's leases.
+type Manager struct {
+	opts   Options
+	log    *slog.Logger
+	worker string
+	shared bool // there is JetStream
+
+	validity atomic.Pointer[validity]
+	changed  chan struct{}
+	renewNow chan struct{}
+	assigned chan struct{}
+	failed   chan error
+	close    func()
+
+	mu       sync.Mutex
+	held     map[Partition]*Lease
+	stored   table // as the latest renewal wrote it
+	leaving  bool
+	released bool // a partition was given up, so the other workers are to be woken after the next renewal
+}
+
+// Start returns once it knows whether there is JetStream. With none, the manager
+// holds every partition that it has room for, for ever. ctx bounds only the start.
+func Start(ctx context.Context, opts Options) (*Manager, error) {
+	m := &Manager{
+		opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), worker: workerName(),
+		changed: make(chan struct{}, 1), renewNow: make(chan struct{}, 1), assigned: make(chan struct{}), failed: make(chan error, 1),
+		close: func() {}, held: map[Partition]*Lease{},
+	}
+	js, err := opts.Bus.JetStream()
+	if err != nil {
+		return nil, err
+	}
+	r := &renewer{Manager: m, store: store{js: js, bucket: names.LeaseBucket(opts.Pipeline)}, wakeSubject: names.Lease(opts.Pipeline)}
+	r.warnings.Log = m.log
+	if m.shared, err = r.probe(ctx); err != nil {
+		return nil, err
+	}
+	if !m.shared {
+		m.takeAll()
+		return m, nil
+	}
+	wake := make(chan *nats.Msg, wakeBuffer)
+	sub, err := opts.Bus.Subscribe(ctx, r.wakeSubject, wake)
+	if err != nil {
+		return nil, err
+	}
+	r.version = opts.Version()
+	m.validity.Store(&validity{until: time.Now(), renewed: make(chan struct{})})
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var loop sync.WaitGroup
+	loop.Go(func() { r.run(running, wake) })
+	m.close = sync.OnceFunc(func() {
+		stop()
+		loop.Wait()
+		_ = sub.Unsubscribe() // fails only if it has ended already
+		r.deregister(context.WithoutCancel(running))
+	})
+	return m, nil
+}
+
+// workerName is new for each start, so that a restarted worker is not taken for the one that died.
+func workerName() string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%s-%d-%s", cmp.Or(host, "worker"), os.Getpid(), strings.ToLower(rand.Text()[:6]))
+}
+
+// takeAll grants leases that never run out, for a worker without JetStream.
+func (m *Manager) takeAll() {
+	m.validity.Store(&validity{})
+	incarnation := uint64(time.Now().UnixNano())
+	for _, capacity := range m.opts.Stages {
+		for index := range min(capacity.MaxOwned, capacity.Partitions) {
+			m.grant(Partition{capacity.Stage, index}, incarnation, "")
+		}
+	}
+	close(m.assigned)
+}
+
+func (m *Manager) grant(p Partition, incarnation uint64, previous string) {
+	l := &Lease{Partition: p, Incarnation: incarnation, Previous: previous, manager: m}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	m.held[p] = l
+	signal(m.changed)
+}
+
+func (m *Manager) revoke(p Partition) {
+	if l := m.held[p]; l != nil {
+		l.end(ErrLost)
+		delete(m.held, p)
+		signal(m.changed)
+	}
+}
+
+// Worker returns the name by which the other workers know this one.
+func (m *Manager) Worker() string { return m.worker }
+
+// Shared reports whether there is JetStream, and so whether the leases mean anything to other workers.
+func (m *Manager) Shared() bool { return m.shared }
+
+// Confirmed reports whether [Lease.AwaitValid] would return without waiting.
+func (m *Manager) Confirmed() bool { return m.validity.Load().valid() }
+
+// Held returns the present leases, by stage name and index.
+func (m *Manager) Held() []*Lease {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.held), func(a, b *Lease) int {
+		return cmp.Or(cmp.Compare(a.Stage, b.Stage), cmp.Compare(a.Index, b.Index))
+	})
+}
+
+// Members returns the workers, sorted, and the owners of partitions, as of the latest renewal. Without JetStream it knows none.
+func (m *Manager) Members() (workers []string, ownerOf func(Partition) string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	stored := m.stored
+	return slices.Sorted(maps.Keys(stored.Workers)), func(p Partition) string {
+		if g := stored.Partitions[p.String()]; !g.Free {
+			return g.Worker
+		}
+		return ""
+	}
+}
+
+// Reissue swaps the leases of a stage for new ones with greater incarnations, so that its partitions,
+// which must have stopped, can run again. One renewal frees and takes them, so no other worker gets in between.
+// If ctx ends first, the new leases still come once JetStream answers.
+func (m *Manager) Reissue(ctx context.Context, stage string) error {
+	m.mu.Lock()
+	for p, l := range maps.Clone(m.held) {
+		if p.Stage != stage {
+			continue
+		}
+		delete(m.held, p)
+		if l.end(nil); !m.shared {
+			m.grant(p, max(l.Incarnation+1, uint64(time.Now().UnixNano())), "")
+		}
+	}
+	m.mu.Unlock()
+	for renewals := 0; m.shared && renewals < 2; renewals++ { // the first may have begun with the old leases
+		current := m.validity.Load()
+		signal(m.renewNow)
+		select {
+		case <-current.renewed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Changed receives after a lease was gained or lost.
+func (m *Manager) Changed() <-chan struct{} { return m.changed }
+
+// Assigned is closed once each partition that this worker has room for is its own, or that of a worker seen to be alive.
+func (m *Manager) Assigned() <-chan struct{} { return m.assigned }
+
+// Failed receives why the manager has given up: a [*VersionError], or a refused permission.
+func (m *Manager) Failed() <-chan error { return m.failed }
+
+// Leave makes the manager take no more partitions. It still renews those that it holds.
+func (m *Manager) Leave() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.leaving = true
+	signal(m.renewNow)
+}
+
+// Close gives up every lease. Their partitions must have stopped.
+func (m *Manager) Close() { m.close() }
