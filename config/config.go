@@ -4,7 +4,10 @@
 // values make a pipeline that can run is for lint to say.
 package config
 
-import "time"
+import (
+	_ "embed"
+	"time"
+)
 
 // Pipeline is one pipeline file. Lists keep the file's order.
 type Pipeline struct {
@@ -107,34 +110,38 @@ type Binding struct{ Port, Topic Value[string] }
 // The error is an [Errors] with all that is wrong. If src is YAML at all, what could
 // be read comes with it, so that a caller can go on to report more.
 func Parse(path string, src []byte, lookupEnv func(name string) (string, bool)) (*Pipeline, error) {
-	r := newReader(path, lookupEnv)
-	var pipeline *Pipeline
-	if root := r.document(src, "a pipeline needs name, topics and kernels"); root != nil {
-		pipeline = r.pipeline(root)
+	r := &reader{path: path, lookupEnv: lookupEnv}
+	var p *Pipeline
+	switch root := r.document(src, "a pipeline needs name, topics and kernels"); {
+	case root == nil:
+	case root.Kind != Map:
+		r.wrongForm("a pipeline file", root, "a map with name, topics and kernels")
+	default:
+		p = &Pipeline{Pos: root.Pos}
+		p.Faulty = !r.settings("a pipeline", root.Entries, pipelineSettings(p))
 	}
-	return pipeline, r.errs.Err()
+	return p, r.errs.Err()
 }
 
 // ParseNode reads any YAML file as [Parse] reads a pipeline's. The node is nil if src is not YAML.
 func ParseNode(path string, src []byte, lookupEnv func(name string) (string, bool)) (*Node, error) {
-	r := newReader(path, lookupEnv)
+	r := &reader{path: path, lookupEnv: lookupEnv}
 	root := r.document(src, "write some YAML in it")
 	return root, r.errs.Err()
 }
 
+//go:embed pipeline.schema.json
+var schema string
+
+// Schema returns the JSON Schema of a pipeline file, for editors.
+func Schema() string { return schema }
+
 // reader turns text into nodes and nodes into a Pipeline, and collects errors on the way.
 type reader struct {
 	path       string
-	lookupEnv  func(string) (string, bool)
+	lookupEnv  func(string) (string, bool) // nil if no variable is set
 	lines      [][]rune
 	anchors    map[string]*Node
 	errs       Errors
 	errorCount int // counts errors, and each use of a Refused node
-}
-
-func newReader(path string, lookupEnv func(string) (string, bool)) *reader {
-	if lookupEnv == nil {
-		lookupEnv = func(string) (string, bool) { return "", false }
-	}
-	return &reader{path: path, lookupEnv: lookupEnv}
 }

@@ -54,19 +54,16 @@ func cutReference(text string) (ref reference, ok bool) {
 // mask hides the punctuation of the references in a line.
 func mask(line string) string {
 	var out strings.Builder
-	for {
-		start := strings.Index(line, "${")
-		if start < 0 {
-			return out.String() + line
-		}
+	for start := strings.Index(line, "${"); start >= 0; start = strings.Index(line, "${") {
 		ref, ok := cutReference(line[start:])
 		if !ok {
-			return out.String() + line
+			break
 		}
 		out.WriteString(line[:start])
 		out.WriteString(strings.Map(maskRune, line[start:start+ref.length]))
 		line = line[start+ref.length:]
 	}
+	return out.String() + line
 }
 
 func maskRune(c rune) rune {
@@ -116,7 +113,10 @@ func (r *reader) expand(text string) (string, error) {
 }
 
 func (r *reader) resolve(ref reference) (string, error) {
-	value, set := r.lookupEnv(ref.name)
+	value, set := "", false
+	if r.lookupEnv != nil {
+		value, set = r.lookupEnv(ref.name)
+	}
 	switch {
 	case value == "" && ref.hasFallback:
 		return r.expand(ref.fallback)

@@ -55,7 +55,7 @@ func storageSettings(s *Storage) []setting {
 
 func topicSettings(t *Topic) []setting {
 	return []setting{
-		into("subject", &t.Subject, text),
+		into("subject", &t.Subject, subject),
 		into("key", &t.Key, text),
 		into("codec", &t.Codec, text),
 		into("fields", &t.Fields, pairs),
@@ -112,16 +112,6 @@ func stageSettings(s *Stage) []setting {
 	}
 }
 
-func (r *reader) pipeline(root *Node) *Pipeline {
-	if root.Kind != Map {
-		r.wrongForm("a pipeline file", root, "a map with name, topics and kernels")
-		return nil
-	}
-	p := &Pipeline{Pos: root.Pos}
-	p.Faulty = !r.settings("a pipeline", root.Entries, pipelineSettings(p))
-	return p
-}
-
 // each reads the entries under topics, kernels or stages. An error in one entry does not make the pipeline Faulty.
 func each[T any](r *reader, e Entry, read func(Entry) T) []T {
 	if e.Value.Kind == List {
@@ -129,7 +119,7 @@ func each[T any](r *reader, e Entry, read func(Entry) T) []T {
 		return nil
 	}
 	all, _ := entries(r, e.Key.V, e.Value)
-	defer func(refusals int) { r.errorCount = refusals }(r.errorCount)
+	defer func(count int) { r.errorCount = count }(r.errorCount)
 	var list []T
 	for _, entry := range all {
 		list = append(list, read(entry))

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
@@ -21,22 +20,36 @@ func (r *reader) wrongForm(key string, n *Node, want string) {
 	r.errorf(n.Pos, "%s takes %s, but has %s", key, want, n)
 }
 
-func text(r *reader, key string, n *Node) (string, bool) {
-	if n.Kind == Map && key == "subject" {
+// scalarReader returns the reader of the scalars that parse accepts. form describes those, for errors.
+func scalarReader[T any](form string, parse func(string) (T, bool)) valueReader[T] {
+	return func(r *reader, key string, n *Node) (T, bool) {
+		value, ok := parse(n.Text)
+		if ok = ok && n.Kind == Scalar; !ok {
+			r.wrongForm(key, n, form)
+		}
+		return value, ok
+	}
+}
+
+var (
+	text     = scalarReader("text", func(s string) (string, bool) { return s, true })
+	oneText  = scalarReader("one value", func(s string) ([]string, bool) { return []string{s}, true })
+	boolean  = scalarReader("true or false", parseBool)
+	duration = scalarReader(quantity.DurationForm, quantity.ParseDuration)
+	size     = scalarReader(quantity.BytesForm, quantity.ParseBytes)
+)
+
+func parseBool(s string) (value, ok bool) {
+	value = strings.EqualFold(s, "true")
+	return value, value || strings.EqualFold(s, "false")
+}
+
+func subject(r *reader, key string, n *Node) (string, bool) {
+	if n.Kind == Map {
 		r.errorf(n.Pos, `YAML reads this subject as a map; put it in quotes, as in "{key}"`)
 		return "", false
 	}
-	if n.Kind != Scalar {
-		r.wrongForm(key, n, "text")
-	}
-	return n.Text, n.Kind == Scalar
-}
-
-func oneText(r *reader, key string, n *Node) ([]string, bool) {
-	if n.Kind != Scalar {
-		r.wrongForm(key, n, "one value")
-	}
-	return []string{n.Text}, n.Kind == Scalar
+	return text(r, key, n)
 }
 
 func texts(r *reader, key string, n *Node) ([]string, bool) {
@@ -46,15 +59,6 @@ func texts(r *reader, key string, n *Node) ([]string, bool) {
 		list[i] = name.V
 	}
 	return list, ok
-}
-
-func boolean(r *reader, key string, n *Node) (value, ok bool) {
-	value = strings.EqualFold(n.Text, "true")
-	if !value && !strings.EqualFold(n.Text, "false") {
-		r.wrongForm(key, n, "true or false")
-		return false, false
-	}
-	return value, true
 }
 
 func integer(r *reader, key string, n *Node) (int, bool) {
@@ -67,22 +71,6 @@ func integer(r *reader, key string, n *Node) (int, bool) {
 		r.wrongForm(key, n, "a whole number such as 1000")
 	}
 	return value, err == nil
-}
-
-func duration(r *reader, key string, n *Node) (time.Duration, bool) {
-	value, ok := quantity.ParseDuration(n.Text)
-	if !ok {
-		r.wrongForm(key, n, quantity.DurationForm)
-	}
-	return value, ok
-}
-
-func size(r *reader, key string, n *Node) (int64, bool) {
-	value, ok := quantity.ParseBytes(n.Text)
-	if !ok {
-		r.wrongForm(key, n, quantity.BytesForm)
-	}
-	return value, ok
 }
 
 // isMap reports whether n is a map, and refuses it if not. A key with nothing after it is an empty map.
