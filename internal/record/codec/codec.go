@@ -12,9 +12,7 @@
 // library that it stands in for.
 package codec
 
-import (
-	"encoding/binary"
-)
+import "encoding/binary"
 
 // Limits on what one message may hold.
 const (

@@ -90,6 +90,14 @@ func (d *Decoder) decode(slots [][]byte) *Error {
 	return d.in.reader.next(d)
 }
 
+// Delete fills slots as Next does, for a message that says that its key was deleted. Keep then finds no fields.
+func (d *Decoder) Delete(slots [][]byte) {
+	for i, record := range d.in.deletions {
+		copy(slots[i], record)
+	}
+	clear(d.kept)
+}
+
 // refuseRest refuses the rest of the message as one record.
 func (d *Decoder) refuseRest(err *Error) *Error {
 	d.end, d.more = len(d.buf), false

@@ -51,11 +51,13 @@ type Input struct {
 func NewInput(spec InputSpec) (*Input, error) {
 	in := &Input{format: spec.Format, keep: distinct(spec.Keep)}
 	for _, view := range spec.Views {
-		if err := checkRename(view); err != nil {
-			return nil, err
+		for _, name := range slices.Sorted(maps.Keys(view.Rename)) {
+			if view.Type.Field(name) == nil {
+				return nil, badSpec("rename", name, "rename names %q, which %s does not declare; it has %s", name, view.Type, listNames(view.Type.WireNames()))
+			}
 		}
 		in.sizes = append(in.sizes, view.Type.Size)
-		in.deletions = append(in.deletions, deletion(view.Type))
+		in.deletions = append(in.deletions, markDeleted(make([]byte, view.Type.Size), view.Type))
 	}
 	var err error
 	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
@@ -64,13 +66,16 @@ func NewInput(spec InputSpec) (*Input, error) {
 	return in, nil
 }
 
-func checkRename(view View) error {
-	for _, name := range slices.Sorted(maps.Keys(view.Rename)) {
-		if view.Type.Field(name) == nil {
-			return badSpec("rename", name, "rename names %q, which %s does not declare; it has %s", name, view.Type, listNames(view.Type.WireNames()))
+// markDeleted turns a zero record into the one that stands for a delete.
+func markDeleted(record []byte, t *schema.Type) []byte {
+	for _, f := range t.Fields {
+		if f.Deleted {
+			record[f.Offset] = 1
+		} else if f.Type.Kind == schema.Struct {
+			markDeleted(record[f.Offset:], f.Type)
 		}
 	}
-	return nil
+	return record
 }
 
 // fieldUse is one reason to read a path in the payload: a view's field, the key, or a kept field.
@@ -81,83 +86,45 @@ type fieldUse struct {
 }
 
 // compileFields builds the tree of the payload's members that spec uses, for a format whose payloads name their fields.
-func (in *Input) compileFields(spec InputSpec, fill fillFunc) error {
-	declared, err := viewUses(spec)
-	if err != nil {
-		return err
-	}
-	uses, err := in.withKeyAndKeep(spec, declared)
-	if err != nil {
-		return err
-	}
-	if err := checkUses(spec.Fields, uses); err != nil {
-		return err
-	}
-	in.root, in.fill = &object{}, fill
-	for _, use := range uses {
-		in.root.add(use.path, use.target)
-	}
-	in.members = in.root.finish(0)
-	if spec.Key == "" {
-		in.bare = bareMember(declared)
-	}
-	return nil
-}
-
-func viewUses(spec InputSpec) ([]fieldUse, error) {
+func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
+	fields := paths{moved: spec.Fields}
 	var uses []fieldUse
 	for slot, view := range spec.Views {
 		for _, f := range view.Type.WireFields() {
-			name := view.nameOf(f)
-			path, err := paths(spec.Fields).of(name)
-			if err != nil {
-				return nil, err
-			}
-			uses = append(uses, fieldUse{name, path, fieldTarget(f, slot)})
+			uses = append(uses, fieldUse{field: view.nameOf(f), target: fieldTarget(f, slot)})
+			fields.declared = append(fields.declared, view.nameOf(f))
 		}
 	}
-	return uses, nil
-}
-
-func (in *Input) withKeyAndKeep(spec InputSpec, declared []fieldUse) ([]fieldUse, error) {
-	uses := slices.Clone(declared)
-	add := func(option, field string, t target) (err error) {
-		use := fieldUse{field: field, target: t}
-		if i := slices.IndexFunc(declared, func(use fieldUse) bool { return use.field == field }); i >= 0 {
-			use.path = declared[i].path
-		} else {
-			use.path, err = paths(spec.Fields).ofUndeclared(option, field)
-		}
-		uses = append(uses, use)
-		return err
-	}
-	if spec.Key != "" {
-		if err := add("key", spec.Key, target{kind: keyKind, slot: len(spec.Views), required: true}); err != nil {
-			return nil, err
-		}
+	if spec.Key == "" {
+		in.bare = bareMember(uses)
+	} else {
+		uses = append(uses, fieldUse{field: spec.Key, target: target{kind: keyKind, slot: len(spec.Views), required: true}})
 	}
 	for i, field := range in.keep {
-		if err := add("keep", field, target{kind: keepKind, slot: keptSlot, offset: i}); err != nil {
-			return nil, err
+		uses = append(uses, fieldUse{field: field, target: target{kind: keepKind, slot: keptSlot, offset: i}})
+	}
+	for i, use := range uses {
+		if uses[i].path, err = fields.of(use.target.option(), use.field); err != nil {
+			return err
 		}
 	}
-	return uses, nil
-}
 
-// checkUses refuses settings that no payload could satisfy.
-func checkUses(fields paths, uses []fieldUse) error {
+	in.root, in.fill = &object{}, fill
 	var known []string
-	for _, a := range uses {
-		known = append(known, a.field)
-		for _, b := range uses {
-			if err := checkPair(fields, a, b); err != nil {
+	for _, use := range uses {
+		for _, other := range uses {
+			if err := checkPair(fields, use, other); err != nil {
 				return err
 			}
 		}
+		in.root.add(use.path, use.target)
+		known = append(known, use.field)
 	}
+	in.members = in.root.finish(0)
 	return fields.check(known)
 }
 
+// checkPair refuses two uses, one at or inside the other's path, that no payload could satisfy together.
 func checkPair(fields paths, outer, inner fieldUse) error {
 	if len(outer.path) > len(inner.path) || !slices.Equal(outer.path, inner.path[:len(outer.path)]) {
 		return nil
@@ -166,20 +133,15 @@ func checkPair(fields paths, outer, inner fieldUse) error {
 	switch {
 	case nested && kind != schema.Struct && kind != keepKind:
 		option := "fields"
-		if _, moved := fields[inner.field]; !moved {
+		if _, moved := fields.moved[inner.field]; !moved {
 			option = inner.target.option()
 		}
 		return badSpec(option, inner.field, "%q is read from inside %q, but field %q needs that to be %s",
 			inner.field, strings.Join(outer.path, "."), outer.field, outer.target.wanted())
-	case !nested && inner.target.kind == keyKind && kind != keyKind && kind != keepKind && !canBeKey(kind):
+	case !nested && inner.target.kind == keyKind && (kind == schema.Bool || kind == schema.Array || kind == schema.Struct):
 		return badSpec("key", inner.field, "a key is a string or an integer, but field %q is declared as %s", inner.field, outer.target.typ)
 	}
 	return nil
-}
-
-// canBeKey reports whether one value on the wire could fill both a field of this kind and a key.
-func canBeKey(k schema.Kind) bool {
-	return k != schema.Bool && k != schema.Array && k != schema.Struct
 }
 
 // bareMember returns the only field that the views declare, if there is just one and it is a scalar.

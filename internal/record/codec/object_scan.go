@@ -38,11 +38,11 @@ type objectScan struct {
 
 // beginObject starts on an occurrence of o. No object contains itself, so one set of states for each object is enough.
 func (d *Decoder) beginObject(o *object) objectScan {
-	marks := d.memberStates[o.firstState:][:len(o.members)]
-	for i := 0; i < len(marks); i++ { //nolint:modernize // a call to clear costs more than these few stores
-		marks[i] = unseen
+	states := d.memberStates[o.firstState:][:len(o.members)]
+	for i := 0; i < len(states); i++ { //nolint:modernize // a call to clear costs more than these few stores
+		states[i] = unseen
 	}
-	return objectScan{object: o, states: marks}
+	return objectScan{object: o, states: states}
 }
 
 func (s *objectScan) complete() bool { return s.exact == len(s.states) }

@@ -49,16 +49,12 @@ func NewOutput(spec OutputSpec) (*Output, error) {
 
 // compileSources returns the tree of the members to write, for a format whose payloads name their fields.
 func compileSources(spec OutputSpec) (source, error) {
-	root, fields, keep := source{kind: schema.Struct}, paths(spec.Fields), distinct(spec.Keep)
-	if err := fields.check(append(spec.Type.WireNames(), keep...)); err != nil {
+	root, fields, keep := source{kind: schema.Struct}, paths{spec.Fields, spec.Type.WireNames()}, distinct(spec.Keep)
+	if err := fields.check(slices.Concat(fields.declared, keep)); err != nil {
 		return root, err
 	}
 	for _, f := range spec.Type.WireFields() {
-		path, err := fields.of(f.Name)
-		if err != nil {
-			return root, err
-		}
-		if err := root.place(fields, path, fieldSource(f)); err != nil {
+		if err := root.place(fields, fieldSource(f)); err != nil {
 			return root, err
 		}
 	}
@@ -66,19 +62,19 @@ func compileSources(spec OutputSpec) (source, error) {
 		if spec.Type.Field(name) != nil {
 			return root, badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
 		}
-		path, err := fields.ofUndeclared("keep", name)
-		if err != nil {
-			return root, err
-		}
-		if err := root.place(fields, path, source{kind: keepKind, field: name}); err != nil {
+		if err := root.place(fields, source{kind: keepKind, field: name}); err != nil {
 			return root, err
 		}
 	}
 	return root, nil
 }
 
-// place puts value at path below s, unless another field is there or on the way.
-func (s *source) place(fields paths, path []string, value source) error {
+// place puts value at its path below s, unless another field is there or on the way.
+func (s *source) place(fields paths, value source) error {
+	path, err := fields.of("keep", value.field)
+	if err != nil {
+		return err
+	}
 	parent := s
 	for depth, name := range path {
 		last := depth == len(path)-1
@@ -100,7 +96,7 @@ func (s *source) place(fields paths, path []string, value source) error {
 func collision(fields paths, first, second string, path []string) error {
 	option, name := "keep", second
 	for _, field := range []string{first, second} {
-		if _, moved := fields[field]; moved {
+		if _, moved := fields.moved[field]; moved {
 			option, name = "fields", field
 		}
 	}
@@ -111,32 +107,21 @@ func (s *source) add(name string, value source) *source {
 	if value.kind == keepKind {
 		s.kept = append(s.kept, value.field)
 	}
-	s.entries = append(s.entries, entry{
-		name:         name,
-		jsonToken:    "," + jsonToken(name),
-		msgpackToken: msgpackToken(name),
-		source:       value,
-	})
+	s.entries = append(s.entries, entry{name: name, jsonToken: "," + jsonToken(name), msgpackToken: msgpackToken(name), source: value})
 	return &s.entries[len(s.entries)-1].source
 }
 
 func jsonToken(name string) string    { return string(appendJSONText(nil, []byte(name))) + ":" }
 func msgpackToken(name string) string { return string(appendMsgPackText(nil, []byte(name))) }
 
+// fieldSource returns the source for f. An array's element is a field with no name at offset 0.
 func fieldSource(f *schema.Field) source {
-	s := typeSource(f.Type)
-	s.offset, s.field, s.count = f.Offset, f.Name, f.Count
-	return s
-}
-
-func typeSource(t *schema.Type) source {
-	s := source{kind: t.Kind, typ: t}
-	if t.Kind == schema.Array {
-		elem := typeSource(t.Elem)
-		s.elem = &elem
+	s := source{kind: f.Type.Kind, offset: f.Offset, typ: f.Type, field: f.Name, count: f.Count}
+	if s.kind == schema.Array {
+		s.elem = new(fieldSource(&schema.Field{Type: f.Type.Elem}))
 	}
-	for _, f := range t.WireFields() {
-		s.add(f.Name, fieldSource(f))
+	for _, inner := range f.Type.WireFields() {
+		s.add(inner.Name, fieldSource(inner))
 	}
 	return s
 }

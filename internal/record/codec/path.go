@@ -6,28 +6,28 @@ import (
 	"strings"
 )
 
-// paths maps a topic's fields to their dotted paths in its payloads, as the topic's `fields` says.
-type paths map[string]string
-
-// of returns the names that lead to a field that a kernel declares.
-func (p paths) of(field string) ([]string, error) {
-	if path, moved := p[field]; moved {
-		return splitPath("fields", field, path)
-	}
-	return []string{field}, nil
+// paths says where a topic's fields lie in its payloads.
+type paths struct {
+	moved    map[string]string // the topic's option fields: from a field to its dotted path
+	declared []string          // the fields that kernels declare
 }
 
-// ofUndeclared is like of, for a field that only the option key or keep names. Such a name may itself be a dotted path.
-func (p paths) ofUndeclared(option, field string) ([]string, error) {
-	if _, moved := p[field]; moved {
-		return p.of(field)
+// of returns the names that lead to a field, which option asks for. The name of a field
+// that no kernel declares, so that only key or keep names it, may itself be a dotted path.
+func (p paths) of(option, field string) ([]string, error) {
+	path, moved := p.moved[field]
+	switch {
+	case moved:
+		return splitPath("fields", field, path)
+	case slices.Contains(p.declared, field):
+		return []string{field}, nil
 	}
 	return splitPath(option, field, field)
 }
 
 // check refuses an entry that moves none of the known fields.
 func (p paths) check(known []string) error {
-	for _, field := range slices.Sorted(maps.Keys(p)) {
+	for _, field := range slices.Sorted(maps.Keys(p.moved)) {
 		if !slices.Contains(known, field) {
 			return badSpec("fields", field, "fields names %q, which is not a field of this topic; it has %s", field, listNames(known))
 		}

@@ -142,6 +142,8 @@ func checkRawScalar(value []byte, kind schema.Kind) *Error {
 	return nil
 }
 
+var errRawPaths = badSpec("fields", "", "fields cannot be used with the raw codec, whose payloads have no names; remove it, or use json or msgpack")
+
 type rawWriter struct {
 	size   int
 	layout rawLayout
@@ -150,7 +152,7 @@ type rawWriter struct {
 func (*rawCodec) newWriter(spec OutputSpec) (writer, error) {
 	switch {
 	case len(spec.Fields) > 0:
-		return nil, noRawPaths()
+		return nil, errRawPaths
 	case len(spec.Keep) > 0:
 		return nil, badSpec("keep", "", "keep cannot be used with the raw codec, whose payloads hold only %s; remove it, or use json or msgpack", spec.Type)
 	}
@@ -173,7 +175,7 @@ type rawReader struct {
 
 func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
 	if len(spec.Fields) > 0 {
-		return nil, noRawPaths()
+		return nil, errRawPaths
 	}
 	if len(spec.Views) == 0 {
 		return nil, badSpec("codec", "", "a raw input takes its layout from its subscribers, and it has none")
@@ -202,10 +204,6 @@ func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
 		r.keep = append(r.keep, fieldSource(f))
 	}
 	return r, nil
-}
-
-func noRawPaths() error {
-	return badSpec("fields", "", "fields cannot be used with the raw codec, whose payloads have no names; remove it, or use json or msgpack")
 }
 
 func rawField(view View, option, name string) (*schema.Field, error) {

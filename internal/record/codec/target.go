@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
@@ -32,22 +33,16 @@ type target struct {
 	count  *schema.Field // of an Array, if its length varies
 }
 
+// fieldTarget returns the target for f in a view. An array's element is a required field at offset 0.
 func fieldTarget(f *schema.Field, slot int) target {
-	t := typeTarget(f.Type, slot)
-	t.offset, t.required, t.fallback, t.count = f.Offset, !f.Optional, f.Default, f.Count
-	return t
-}
-
-func typeTarget(typ *schema.Type, slot int) target {
-	t := target{kind: typ.Kind, required: true, slot: slot, typ: typ}
-	switch typ.Kind {
+	t := target{kind: f.Type.Kind, required: !f.Optional, slot: slot, offset: f.Offset, typ: f.Type, fallback: f.Default, count: f.Count}
+	switch t.kind {
 	case schema.Array:
-		elem := typeTarget(typ.Elem, slot)
-		t.elem = &elem
+		t.elem = new(fieldTarget(&schema.Field{Type: f.Type.Elem}, slot))
 	case schema.Struct:
 		t.object = &object{}
-		for _, f := range typ.WireFields() {
-			t.object.add([]string{f.Name}, fieldTarget(f, slot))
+		for _, inner := range f.Type.WireFields() {
+			t.object.add([]string{inner.Name}, fieldTarget(inner, slot))
 		}
 	}
 	return t
@@ -56,28 +51,20 @@ func typeTarget(typ *schema.Type, slot int) target {
 // isIntermediate reports whether t is an object on the path to a field, such as data in data.temp, and no field itself.
 func (t *target) isIntermediate() bool { return t.kind == schema.Struct && t.typ == nil }
 
-// wanted says what sort of value t takes.
-func (t *target) wanted() string {
-	switch k := t.kind; {
-	case k == schema.Bool:
-		return "true or false"
-	case k.Float():
-		return "a number"
-	case k == schema.Text:
-		return "a string"
-	case k == schema.Time:
-		return "a time (RFC 3339 or a Unix number)"
-	case k == schema.Duration:
-		return "a duration (like 1.5s, or whole nanoseconds)"
-	case k == schema.Array:
-		return "an array"
-	case k == schema.Struct:
-		return "an object"
-	case k == keyKind:
-		return "a key (a string or an integer)"
-	}
-	return "an integer"
+// wantedValues describes, for errors, what a target of each kind takes, unless that is an integer.
+var wantedValues = map[schema.Kind]string{
+	schema.Bool:     "true or false",
+	schema.Float32:  "a number",
+	schema.Float64:  "a number",
+	schema.Text:     "a string",
+	schema.Time:     "a time (RFC 3339 or a Unix number)",
+	schema.Duration: "a duration (like 1.5s, or whole nanoseconds)",
+	schema.Array:    "an array",
+	schema.Struct:   "an object",
+	keyKind:         "a key (a string or an integer)",
 }
+
+func (t *target) wanted() string { return cmp.Or(wantedValues[t.kind], "an integer") }
 
 // option returns the setting of a topic that asks for t.
 func (t *target) option() string {

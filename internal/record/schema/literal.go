@@ -19,28 +19,25 @@ import (
 
 // Parse returns the t.Size bytes of the scalar that text spells, as a person types it in a tag or a pipeline file.
 func Parse(t *Type, text string) ([]byte, error) {
-	var bits uint64
-	var err error
 	switch k := t.Kind; {
 	case k == Text:
 		return parseText(text)
 	case k == Bool:
-		bits, err = parseBool(text)
+		return parseBool(text)
 	case k.Signed(), k.Unsigned():
-		bits, err = parseInteger(t, text)
+		return parseInteger(t, text)
 	case k.Float():
-		bits, err = parseFloat(t, text)
+		return parseFloat(t, text)
 	case k == Duration:
-		bits, err = parseDuration(text)
+		return parseDuration(text)
 	case k == Time:
-		bits, err = parseTime(text)
-	default:
-		err = fmt.Errorf("%s cannot be written as a single value", t)
+		return parseTime(text)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return binary.LittleEndian.AppendUint64(nil, bits)[:t.Size], nil
+	return nil, fmt.Errorf("%s cannot be written as a single value", t)
+}
+
+func littleEndian(bits uint64, size int) []byte {
+	return binary.LittleEndian.AppendUint64(nil, bits)[:size]
 }
 
 func parseText(text string) ([]byte, error) {
@@ -55,20 +52,20 @@ func parseText(text string) ([]byte, error) {
 	return value, nil
 }
 
-func parseBool(text string) (uint64, error) {
+func parseBool(text string) ([]byte, error) {
 	switch strings.ToLower(text) {
 	case "true":
-		return 1, nil
+		return []byte{1}, nil
 	case "false":
-		return 0, nil
+		return []byte{0}, nil
 	}
-	return 0, fmt.Errorf("%q is not a bool; write true or false", text)
+	return nil, fmt.Errorf("%q is not a bool; write true or false", text)
 }
 
 // integerSyntax admits 1_000, 1e6 and 0xff. The exponent is short, so that its value is cheap to compute.
 var integerSyntax = regexp.MustCompile(`^[+-]?(\d[\d_]*(\.\d*)?([eE][+-]?\d{1,3})?|0[xXoObB][[:xdigit:]_]+)$`)
 
-func parseInteger(t *Type, text string) (uint64, error) {
+func parseInteger(t *Type, text string) ([]byte, error) {
 	// Unlike strconv with base 0, Rat reads 010 as ten.
 	var value big.Rat
 	ok := integerSyntax.MatchString(text)
@@ -76,7 +73,7 @@ func parseInteger(t *Type, text string) (uint64, error) {
 		_, ok = value.SetString(text)
 	}
 	if !ok || !value.IsInt() {
-		return 0, fmt.Errorf("%q is not a whole number", text)
+		return nil, fmt.Errorf("%q is not a whole number", text)
 	}
 	least, most := int64(0), uint64(math.MaxUint64)>>(64-8*t.Size)
 	if t.Kind.Signed() {
@@ -85,46 +82,46 @@ func parseInteger(t *Type, text string) (uint64, error) {
 	}
 	switch n := value.Num(); {
 	case n.IsUint64() && n.Uint64() <= most:
-		return n.Uint64(), nil
+		return littleEndian(n.Uint64(), t.Size), nil
 	case n.Sign() < 0 && n.IsInt64() && n.Int64() >= least:
-		return uint64(n.Int64()), nil
+		return littleEndian(uint64(n.Int64()), t.Size), nil
 	}
-	return 0, fmt.Errorf("%s does not fit %s, which holds %d to %d", text, t, least, most)
+	return nil, fmt.Errorf("%s does not fit %s, which holds %d to %d", text, t, least, most)
 }
 
 // yamlInfinity turns YAML's .inf into strconv's inf.
 var yamlInfinity = strings.NewReplacer(".inf", "inf", ".Inf", "inf", ".INF", "inf")
 
-func parseFloat(t *Type, text string) (uint64, error) {
+func parseFloat(t *Type, text string) ([]byte, error) {
 	f, err := strconv.ParseFloat(yamlInfinity.Replace(text), 8*t.Size)
 	switch {
 	case errors.Is(err, strconv.ErrRange):
-		return 0, fmt.Errorf("%s does not fit %s", text, t)
+		return nil, fmt.Errorf("%s does not fit %s", text, t)
 	case err != nil || math.IsNaN(f): // NaN would slip past every bound
-		return 0, fmt.Errorf("%q is not a number", text)
+		return nil, fmt.Errorf("%q is not a number", text)
 	case t.Kind == Float32:
-		return uint64(math.Float32bits(float32(f))), nil
+		return littleEndian(uint64(math.Float32bits(float32(f))), 4), nil
 	}
-	return math.Float64bits(f), nil
+	return littleEndian(math.Float64bits(f), 8), nil
 }
 
-func parseDuration(text string) (uint64, error) {
+func parseDuration(text string) ([]byte, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a duration; write one like 250ms, 30s or 1h30m, of at most 292 years", text)
+		return nil, fmt.Errorf("%q is not a duration; write one like 250ms, 30s or 1h30m, of at most 292 years", text)
 	}
-	return uint64(d), nil
+	return littleEndian(uint64(d), 8), nil
 }
 
-func parseTime(text string) (uint64, error) {
+func parseTime(text string) ([]byte, error) {
 	at, err := time.Parse(time.RFC3339Nano, text)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not an RFC 3339 time; write one like 2025-01-31T09:30:00Z", text)
+		return nil, fmt.Errorf("%q is not an RFC 3339 time; write one like 2025-01-31T09:30:00Z", text)
 	}
 	if !time.Unix(0, at.UnixNano()).Equal(at) {
-		return 0, fmt.Errorf("%s does not fit ring.Time, which holds the years 1678 to 2261", text)
+		return nil, fmt.Errorf("%s does not fit ring.Time, which holds the years 1678 to 2261", text)
 	}
-	return uint64(at.UnixNano()), nil
+	return littleEndian(uint64(at.UnixNano()), 8), nil
 }
 
 // Format spells the scalar at the start of value so that Parse reads it back.

@@ -2,7 +2,6 @@ package schema
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,30 +41,28 @@ func (p *Projection) Apply(dst, src []byte) {
 func Project(from, to *Type, rename map[string]string) (Projection, error) {
 	p := projector{size: to.Size}
 	err := p.fields("", from, to, 0, 0, rename)
-	p.Copies = merged(p.Copies)
-	return p.Projection, err
-}
 
-// merged sorts copies and joins those that adjoin, so that equal layouts cost one.
-func merged(copies []Copy) (joined []Copy) {
-	slices.SortFunc(copies, func(a, b Copy) int { return a.To - b.To })
-	for _, c := range copies {
-		joined = extend(joined, c)
+	// Join the copies that adjoin, so that equal layouts cost one.
+	slices.SortFunc(p.Copies, func(a, b Copy) int { return a.To - b.To })
+	joined := Projection{Base: p.Base}
+	for _, c := range p.Copies {
+		joined.add(c)
 	}
-	return joined
+	return joined, err
 }
 
-// extend appends a copy, or makes it a part of the last.
-func extend(copies []Copy, c Copy) []Copy {
-	if n := len(copies); n > 0 {
-		if last := &copies[n-1]; last.From+last.Size == c.From && last.To+last.Size == c.To {
+// add appends a copy, or makes it a part of the last.
+func (p *Projection) add(c Copy) {
+	if n := len(p.Copies); n > 0 {
+		if last := &p.Copies[n-1]; last.From+last.Size == c.From && last.To+last.Size == c.To {
 			last.Size += c.Size
-			return copies
+			return
 		}
 	}
-	return append(copies, c)
+	p.Copies = append(p.Copies, c)
 }
 
+// projector builds a Projection whose target has size bytes.
 type projector struct {
 	Projection
 	size int
@@ -101,11 +98,11 @@ func (p *projector) field(path string, have, want *Field, src, dst int) error {
 	count := want.Count
 	switch {
 	case have.Count == nil:
-		p.constant(dst+count.Offset, binary.LittleEndian.AppendUint64(nil, uint64(have.Type.Len))[:count.Type.Size])
+		p.constant(dst+count.Offset, littleEndian(uint64(have.Type.Len), count.Type.Size))
 	case have.Count.Type.Kind != count.Type.Kind:
 		return fmt.Errorf("the length of field %q is published as %s but declared as %s", path, have.Count.Type, count.Type)
 	default:
-		p.copy(src+have.Count.Offset, dst+count.Offset, count.Type.Size)
+		p.add(Copy{From: src + have.Count.Offset, To: dst + count.Offset, Size: count.Type.Size})
 	}
 	return p.elements(path, have.Type, want.Type, src+have.Offset, dst+want.Offset)
 }
@@ -119,7 +116,7 @@ func (p *projector) value(path string, from, to *Type, src, dst int) error {
 	case to.Kind == Array:
 		return p.elements(path, from, to, src, dst)
 	}
-	p.copy(src, dst, to.Size)
+	p.add(Copy{From: src, To: dst, Size: to.Size})
 	return nil
 }
 
@@ -130,10 +127,6 @@ func (p *projector) elements(path string, from, to *Type, src, dst int) error {
 		}
 	}
 	return nil
-}
-
-func (p *projector) copy(src, dst, size int) {
-	p.Copies = extend(p.Copies, Copy{From: src, To: dst, Size: size})
 }
 
 func (p *projector) constant(dst int, value []byte) {

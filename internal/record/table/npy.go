@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -37,90 +38,75 @@ var dtypeNames = map[string]string{
 	"": "structured records",
 }
 
-type npyHeader struct {
-	dtype       string
-	bigEndian   bool
-	columnMajor bool
-	shape       string // as written
-}
-
 // readNPY reads a NumPy file. r.N says how much of the file is left, so that a wrong shape is refused before any allocation.
 func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 	header, err := readNPYHeader(r)
 	if err != nil {
 		return nil, err
 	}
-	cell := schema.Scalar(elem)
-	if header.dtype != cell.Name {
-		return nil, fmt.Errorf("the array holds %s with shape %s, but the kernel wants %s; save array.astype(numpy.%[3]s)",
-			header.dtype, header.shape, cell)
+	descr, order, lengths := descrEntry.FindStringSubmatch(header), orderEntry.FindStringSubmatch(header), shapeEntry.FindStringSubmatch(header)
+	if descr == nil || order == nil || lengths == nil {
+		return nil, fmt.Errorf("the header %.120q lacks descr, fortran_order or shape", strings.TrimSpace(header))
 	}
-	rows, cols, err := parseShape(header.shape)
+	byteOrder, typeCode, columnMajor, shape := descr[1], descr[2], order[1] == "True", lengths[1]
+
+	cell := schema.Scalar(elem)
+	if dtype := cmp.Or(dtypeNames[typeCode], fmt.Sprintf("dtype %.20q", byteOrder+typeCode)); dtype != cell.Name {
+		return nil, fmt.Errorf("the array holds %s with shape %s, but the kernel wants %s; save array.astype(numpy.%[3]s)", dtype, shape, cell)
+	}
+	rows, cols, err := parseShape(shape)
 	if err != nil {
 		return nil, err
 	}
 	if !fits(rows, cols, elem) {
-		return nil, fmt.Errorf("the array has shape %s: %w", header.shape, errTooLarge)
+		return nil, fmt.Errorf("the array has shape %s: %w", shape, errTooLarge)
 	}
 	size := rows * cols * cell.Size
 	if int64(size) != r.N {
 		return nil, fmt.Errorf("%s with shape %s takes %d bytes, but the file has %d; it is cut short or holds more than one array",
-			cell, header.shape, size, r.N)
+			cell, shape, size, r.N)
 	}
 	cells := alignedBytes(size)
 	if _, err := io.ReadFull(r, cells); err != nil {
 		return nil, err
 	}
-	if header.bigEndian {
+	if byteOrder == ">" {
 		for bytes := range slices.Chunk(cells, cell.Size) {
 			slices.Reverse(bytes)
 		}
 	}
-	if header.columnMajor {
+	if columnMajor {
 		cells = transpose(cells, rows, cols, cell.Size)
 	}
 	return &Table{Elem: elem, Rows: rows, Cols: cols, Cells: cells}, nil
 }
 
-func readNPYHeader(r io.Reader) (npyHeader, error) {
+// readNPYHeader returns the text of the dictionary that describes the array.
+func readNPYHeader(r io.Reader) (string, error) {
 	var start [len(npyMagic) + 2]byte
 	if _, err := io.ReadFull(r, start[:]); err != nil || string(start[:len(npyMagic)]) != npyMagic {
-		return npyHeader{}, errors.New("this is not a NumPy file; write one with numpy.save")
+		return "", errors.New("this is not a NumPy file; write one with numpy.save")
 	}
 	var length [4]byte
 	lengthBytes := len(length)
 	switch major, minor := start[6], start[7]; {
 	case major < 1 || major > 3:
-		return npyHeader{}, fmt.Errorf("the file has format version %d.%d; versions 1 to 3 can be read", major, minor)
+		return "", fmt.Errorf("the file has format version %d.%d; versions 1 to 3 can be read", major, minor)
 	case major == 1:
 		lengthBytes = 2
 	}
 	if _, err := io.ReadFull(r, length[:lengthBytes]); err != nil {
-		return npyHeader{}, errCutHeader
+		return "", errCutHeader
 	}
 	size := binary.LittleEndian.Uint32(length[:])
 	if size > maxNPYHeader {
-		return npyHeader{}, fmt.Errorf("the header takes %d bytes, more than the limit of %d", size, maxNPYHeader)
+		return "", fmt.Errorf("the header takes %d bytes, more than the limit of %d", size, maxNPYHeader)
 	}
 	text := make([]byte, size)
 	if _, err := io.ReadFull(r, text); err != nil {
-		return npyHeader{}, errCutHeader
+		return "", errCutHeader
 	}
-	return parseNPYHeader(string(text))
-}
-
-func parseNPYHeader(text string) (npyHeader, error) {
-	descr := descrEntry.FindStringSubmatch(text)
-	order := orderEntry.FindStringSubmatch(text)
-	shape := shapeEntry.FindStringSubmatch(text)
-	if descr == nil || order == nil || shape == nil {
-		return npyHeader{}, fmt.Errorf("the header %.120q lacks descr, fortran_order or shape", strings.TrimSpace(text))
-	}
-	dtype, known := dtypeNames[descr[2]]
-	if !known {
-		dtype = fmt.Sprintf("dtype %.20q", descr[1]+descr[2])
-	}
-	return npyHeader{dtype: dtype, bigEndian: descr[1] == ">", columnMajor: order[1] == "True", shape: shape[1]}, nil
+	return string(text), nil
 }
 
 func parseShape(shape string) (rows, cols int, err error) {

@@ -89,7 +89,7 @@ func TestNPYErrors(t *testing.T) {
 func TestNPYCutAnywhereIsAnError(t *testing.T) {
 	whole := npy(2, "<i2", "False", "(2, 2)", "12345678")
 	for n := range len(whole) + 1 {
-		if _, err := read(strings.NewReader(whole[:n]), int64(n), ".npy", schema.Int16); (err == nil) != (n == len(whole)) {
+		if _, err := load(t, "t.npy", whole[:n], schema.Int16); (err == nil) != (n == len(whole)) {
 			t.Errorf("%d of %d bytes gave %v", n, len(whole), err)
 		}
 	}

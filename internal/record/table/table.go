@@ -35,28 +35,24 @@ func Read(file fs.File, path string, elem schema.Kind) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := read(file, info.Size(), strings.ToLower(filepath.Ext(path)), elem)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return t, nil
-}
-
-func read(r io.Reader, size int64, extension string, elem schema.Kind) (t *Table, err error) {
-	switch extension {
+	var t *Table
+	switch strings.ToLower(filepath.Ext(path)) {
 	case ".npy":
-		t, err = readNPY(&io.LimitedReader{R: r, N: size}, elem)
+		t, err = readNPY(&io.LimitedReader{R: file, N: info.Size()}, elem)
 	case ".csv", ".tsv", ".txt":
-		t, err = readCSV(r, elem)
+		t, err = readCSV(file, elem)
 	case ".npz":
 		err = errors.New("an .npz file is an archive of arrays; save the one that you want with numpy.save")
 	default:
 		err = errors.New("a table's file name must end in .npy, .csv, .tsv or .txt")
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = t.computeNorms()
 	}
-	return t, t.computeNorms()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return t, nil
 }
 
 // fits reports whether a table of this shape stays within maxBytes.

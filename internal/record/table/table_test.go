@@ -77,7 +77,7 @@ func FuzzRead(f *testing.F) {
 	f.Add("a;b\n1,5;2\n;\n", ".csv")
 	f.Add(npy(1, "<f4", "True", "(1, 2)", "\x00\x00\x80?\x00\x00\x80?"), ".npy")
 	f.Fuzz(func(t *testing.T, content, extension string) {
-		table, err := read(strings.NewReader(content), int64(len(content)), extension, schema.Float32)
+		table, err := load(t, "t"+extension, content, schema.Float32)
 		if err == nil && (table.Rows < 1 || table.Cols < 1 || len(table.Cells) != 4*table.Rows*table.Cols) {
 			t.Errorf("got %d bytes for %d x %d", len(table.Cells), table.Rows, table.Cols)
 		}
