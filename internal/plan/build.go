@@ -59,24 +59,11 @@ type builder struct {
 	// linkRefused says that an error lost a direct link, so a kernel with no input is not reported.
 	linkRefused bool
 
-	kernelFiles map[string]*lang.File // by path; nil for a file that failed to load
-	tables      map[tableKey]*table.Table
-
+	kernelFiles  map[string]*lang.File // by path; nil for a file that failed to load
+	tables       map[tableKey]*table.Table
 	tableDigests map[*table.Table]string
 
 	errs, warnings config.Errors
-}
-
-func newBuilder(file *config.Pipeline, dir string, opts Options) *builder {
-	return &builder{
-		file:         file,
-		dir:          dir,
-		opts:         opts,
-		wiringBroken: file.Faulty && len(file.Kernels) == 0,
-		kernelFiles:  map[string]*lang.File{},
-		tables:       map[tableKey]*table.Table{},
-		tableDigests: map[*table.Table]string{},
-	}
 }
 
 // build returns a plan, which is complete only if there were no errors.
@@ -111,7 +98,9 @@ func (b *builder) build() *Plan {
 	b.planInputs()
 	b.checkKernelOptions()
 	b.checkReached()
-	plan.Topics = b.listTopics()
+	for _, t := range b.topics {
+		plan.Topics = append(plan.Topics, Topic{Name: t.Name.V, Subject: t.Subject.V, Publishers: portsOf(t.publishers), Subscribers: portsOf(t.subscribers)})
+	}
 	plan.version = sync.OnceValue(func() Version { return b.describe(plan) })
 	return plan
 }
@@ -187,10 +176,8 @@ func (b *builder) duration(key string, v config.Value[time.Duration], least time
 	return v.V
 }
 
-// locate returns the path of a file that the pipeline names. Either slash separates
+// locate returns the path of a file that one in dir names. Either slash separates
 // folders, so that a pipeline written on Windows runs elsewhere.
-func (b *builder) locate(name string) string { return locate(b.dir, name) }
-
 func locate(dir, name string) string {
 	name = filepath.FromSlash(strings.ReplaceAll(name, `\`, "/"))
 	if filepath.IsAbs(name) {

@@ -9,29 +9,19 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
-// directLink joins two kernels that name each other as kernel:NAME. It gets a topic of its own, FROM:TO, which no file can name.
-type directLink struct {
-	from, to *kernelNode
-	pos      config.Pos // of its first mention
-}
-
-func (l directLink) topic() string { return l.from.Name.V + ":" + l.to.Name.V }
-
-// linkDirectly turns each kernel:NAME into a topic that both kernels are bound to. One end is enough to make the link.
+// linkDirectly joins the kernels that name each other as kernel:NAME. Each such direct link gets
+// a topic of its own, FROM:TO, which no file can name. One end is enough to make the link.
 func (b *builder) linkDirectly() {
-	var links []directLink
 	for _, k := range b.kernels {
 		if k.signature != nil {
-			k.subscribes, k.publishes = orDirective(k.subscribes, k.signature.Subscribes, k.Use.Pos), orDirective(k.publishes, k.signature.Publishes, k.Use.Pos)
+			k.Subscribes = orDirective(k.Subscribes, k.signature.Subscribes, k.Use.Pos)
+			k.Publishes = orDirective(k.Publishes, k.signature.Publishes, k.Use.Pos)
 		}
-		k.subscribes.V = b.nameLinks(k.subscribes.V, &links, func(other *kernelNode) directLink { return directLink{from: other, to: k} })
-		k.publishes.V = b.nameLinks(k.publishes.V, &links, func(other *kernelNode) directLink { return directLink{from: k, to: other} })
+		k.Subscribes.V = b.nameLinks(k.Subscribes.V, func(other *kernelNode) (from, to *kernelNode) { return other, k })
+		k.Publishes.V = b.nameLinks(k.Publishes.V, func(other *kernelNode) (from, to *kernelNode) { return k, other })
 	}
-	for _, l := range links {
-		name := config.Value[string]{V: l.topic(), Pos: l.pos}
-		t := &topic{Topic: &config.Topic{Name: name}, direct: true}
-		b.topics = append(b.topics, t)
-		if !b.completeLink(l.from, l.from.outputs(), &l.from.publishes, name, l.to) || !b.completeLink(l.to, l.to.inputs(), &l.to.subscribes, name, l.from) {
+	for _, t := range b.topics[len(b.file.Topics):] {
+		if !b.completeLink(t.from, t.from.outputs(), &t.from.Publishes, t.Name, t.to) || !b.completeLink(t.to, t.to.inputs(), &t.to.Subscribes, t.Name, t.from) {
 			t.Faulty, b.wiringBroken = true, true
 		}
 	}
@@ -49,8 +39,8 @@ func orDirective(written bindingList, kernels []string, use config.Pos) bindingL
 	return written
 }
 
-// nameLinks returns bindings with the link's topic in place of each kernel:NAME, and appends new links to links.
-func (b *builder) nameLinks(bindings []config.Binding, links *[]directLink, linkWith func(other *kernelNode) directLink) (named []config.Binding) {
+// nameLinks returns bindings with the link's topic in place of each kernel:NAME, and adds the topics that are new.
+func (b *builder) nameLinks(bindings []config.Binding, ends func(other *kernelNode) (from, to *kernelNode)) (named []config.Binding) {
 	kernels := namesOf(b.kernels, func(k *kernelNode) string { return k.Name.V })
 	for _, w := range bindings {
 		if name, isLink := strings.CutPrefix(w.Topic.V, lang.LinkPrefix); isLink {
@@ -60,10 +50,10 @@ func (b *builder) nameLinks(bindings []config.Binding, links *[]directLink, link
 				b.wiringBroken, b.linkRefused = true, true
 				continue
 			}
-			l := linkWith(b.kernels[i])
-			l.pos, w.Topic.V = w.Topic.Pos, l.topic()
-			if !slices.ContainsFunc(*links, func(known directLink) bool { return known.from == l.from && known.to == l.to }) {
-				*links = append(*links, l)
+			from, to := ends(b.kernels[i])
+			w.Topic.V = from.Name.V + ":" + to.Name.V
+			if !slices.ContainsFunc(b.topics, func(t *topic) bool { return t.from == from && t.to == to }) {
+				b.topics = append(b.topics, &topic{Topic: &config.Topic{Name: w.Topic}, from: from, to: to})
 			}
 		} else if strings.Contains(name, ":") {
 			b.errorf(w.Topic.Pos, "%q is neither a topic nor a link; write a topic's name, or %sNAME", name, lang.LinkPrefix)
@@ -95,7 +85,7 @@ func (b *builder) completeLink(k *kernelNode, s portSide, bindings *bindingList,
 
 // feedbackAdvice says how to let a topic close a cycle.
 func (t *topic) feedbackAdvice() string {
-	if t.direct {
+	if t.from != nil {
 		return "declare a topic with feedback: true in place of the link " + t.Name.V
 	}
 	return `set feedback: true on topic "` + t.Name.V + `"`

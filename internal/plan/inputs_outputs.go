@@ -82,7 +82,9 @@ func (b *builder) planInputs() {
 	var answered []*stageInput
 	for _, s := range b.stageInputs {
 		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: b.isAnswered(s), Returns: s.readBack, Mapping: b.mapping(s)}
-		in.Stream, in.Start = s.Stream.V, s.start()
+		if !b.opts.WithoutJetStream {
+			in.Stream, in.Start = s.Stream.V, s.start()
+		}
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
 		b.checkStreamReaders(s, in.Replies)
 		if in.Replies && s.template != nil {
@@ -157,9 +159,7 @@ func (b *builder) specError(t *topic, err error, fields []string) {
 		if meant, near := suggest.Closest(spec.Name, fields); near && spec.Option == "fields" && !slices.Contains(fields, spec.Name) {
 			cause += "; did you mean " + meant + "?"
 		}
-		if at := b.findSetting(t, spec.Option, spec.Name); at.Line > 0 {
-			pos = at
-		}
+		pos = cmp.Or(b.findSetting(t, spec.Option, spec.Name), pos)
 	}
 	b.errorf(pos, "topic %q: %s", t.Name.V, cause)
 }
@@ -172,16 +172,12 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 	case "key":
 		return t.Key.Pos
 	case "fields":
-		if pos, ok := findPair(t.Fields.V, name); ok {
-			return pos
-		}
-		return t.Fields.Pos
-	case "rename":
-		for _, bind := range t.subscribers {
-			if pos, ok := findPair(bind.kernel.Rename.V, name); ok {
-				return pos
+		for _, p := range t.Fields.V {
+			if p.Key.V == name {
+				return p.Key.Pos
 			}
 		}
+		return t.Fields.Pos
 	case "keep":
 		for _, out := range b.topics {
 			for _, field := range out.Keep.V {
@@ -192,13 +188,4 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 		}
 	}
 	return config.Pos{}
-}
-
-func findPair(pairs []config.Pair, key string) (config.Pos, bool) {
-	for _, p := range pairs {
-		if p.Key.V == key {
-			return p.Key.Pos, true
-		}
-	}
-	return config.Pos{}, false
 }

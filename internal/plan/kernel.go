@@ -12,17 +12,15 @@ import (
 
 // kernelNode is one entry under kernels with what the builder has learned about it.
 type kernelNode struct {
-	*config.Kernel
-	signature *lang.Signature // nil if use is wrong
-	impl      lang.Implementation
-	file      string // the path that the kernel was loaded from; empty if it is compiled in
+	*config.Kernel                 // linkDirectly rewrites its Subscribes and Publishes, so that they name only topics
+	signature      *lang.Signature // nil if use is wrong
+	impl           lang.Implementation
+	file           string // the path that the kernel was loaded from; empty if it is compiled in
 
 	in, out []*binding
 	inEdges []*edge
 	stage   *stageNode
 	planned executor.Kernel
-
-	subscribes, publishes bindingList // as written, but with direct links as topics
 }
 
 // binding joins one of a kernel's ports to a topic.
@@ -49,7 +47,7 @@ type bindingList = config.Value[[]config.Binding]
 func (b *builder) newKernel(entry *config.Kernel) *kernelNode {
 	b.checkName("kernel", entry.Name)
 	b.wiringBroken = b.wiringBroken || entry.Faulty
-	k := &kernelNode{Kernel: entry, subscribes: entry.Subscribes, publishes: entry.Publishes}
+	k := &kernelNode{Kernel: entry}
 	if b.resolve(k); k.signature != nil {
 		b.configure(k)
 	}
@@ -74,11 +72,11 @@ func (k *kernelNode) outputs() portSide {
 
 // bind joins a kernel to its topics.
 func (b *builder) bind(k *kernelNode) {
-	if len(k.subscribes.V) == 0 && !k.Faulty && !b.linkRefused {
+	if len(k.Subscribes.V) == 0 && !k.Faulty && !b.linkRefused {
 		b.errorf(k.Name.Pos, "kernel %q subscribes to nothing; add subscribes: [TOPIC]", k.Name.V)
 		b.wiringBroken = true
 	}
-	k.in, k.out = b.wire(k, k.inputs(), k.subscribes), b.wire(k, k.outputs(), k.publishes)
+	k.in, k.out = b.wire(k, k.inputs(), k.Subscribes), b.wire(k, k.outputs(), k.Publishes)
 	for _, bind := range k.in {
 		bind.topic.subscribers = append(bind.topic.subscribers, bind)
 	}

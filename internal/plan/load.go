@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/table"
 )
 
 // Options is what a pipeline file's meaning depends on, beside the files that it names.
@@ -51,7 +53,10 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	if file == nil {
 		return nil, err
 	}
-	b := newBuilder(file, filepath.Dir(path), opts)
+	b := &builder{
+		file: file, dir: filepath.Dir(path), opts: opts, wiringBroken: file.Faulty && len(file.Kernels) == 0,
+		kernelFiles: map[string]*lang.File{}, tables: map[tableKey]*table.Table{}, tableDigests: map[*table.Table]string{},
+	}
 	b.errs, _ = errors.AsType[config.Errors](err)
 	plan := b.build()
 	if b.errs == nil {
@@ -62,13 +67,12 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	if b.errs != nil {
 		return nil, read.redact(b.errs).Err()
 	}
-	if opts.AnyBackend {
-		plan.allowAllBackends()
-	}
 	if opts.WithoutJetStream {
-		plan.dropJetStream()
+		plan.Storage = nil
 	} else if plan.Storage != nil {
-		b.digestStages(plan)
+		for _, stage := range b.stages {
+			b.digestStage(plan, stage)
+		}
 	}
 	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil

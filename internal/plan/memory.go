@@ -33,16 +33,12 @@ func (b *builder) checkMemory(stage *stageNode, budget int64) {
 	case fixed:
 		b.errorf(pos, "%s; tables and parameters take %s, so use smaller tables", cause, sizeText(int64(fixed)))
 	default:
-		b.errorf(pos, "%s; rings take %s, since each holds all that one input or tick can cause, so emit fewer or smaller records%s",
-			cause, sizeText(int64(rings)), queueAdvice(stage))
+		advice := "emit fewer or smaller records"
+		if slices.ContainsFunc(stage.Graph.Rings, func(r executor.Ring) bool { return r.Capacity > 0 }) {
+			advice += ", or ask for a shorter queue than the kernels' options or domains do"
+		}
+		b.errorf(pos, "%s; rings take %s, since each holds all that one input or tick can cause, so %s", cause, sizeText(int64(rings)), advice)
 	}
-}
-
-func queueAdvice(stage *stageNode) string {
-	if slices.ContainsFunc(stage.Graph.Rings, func(r executor.Ring) bool { return r.Capacity > 0 }) {
-		return ", or ask for a shorter queue than the kernels' options or domains do"
-	}
-	return ""
 }
 
 // firstOversized returns the index of the kernel that makes g too large to lay out.

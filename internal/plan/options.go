@@ -51,7 +51,7 @@ func (k *kernelNode) optionPos(key string) config.Pos {
 // readDeviceHandler returns the text of a kernel's cuda file, which is relative to the file that names it.
 func (b *builder) readDeviceHandler(k *kernelNode) string {
 	name := k.planned.Options.CUDA
-	path, base := b.locate(name), "the pipeline file"
+	path, base := locate(b.dir, name), "the pipeline file"
 	if _, inPipeline := k.writtenAt("cuda"); !inPipeline {
 		if k.file == "" {
 			if k.impl.BuiltInCUDA() == "" {
@@ -227,14 +227,5 @@ func (b *builder) checkKernelOptions() {
 	}
 	for _, e := range b.edges {
 		b.checkMessaging(e)
-	}
-}
-
-// allowAllBackends removes every kernel's list of backends from a complete plan.
-func (p *Plan) allowAllBackends() {
-	for _, s := range p.Stages {
-		for i := range s.Graph.Kernels {
-			s.Graph.Kernels[i].Options.Backends = nil
-		}
 	}
 }

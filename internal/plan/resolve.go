@@ -21,9 +21,9 @@ func (b *builder) resolve(k *kernelNode) {
 			b.errorf(k.Name.Pos, "kernel %q does not say what it runs; add use: NAME for a stock kernel, or use: ./FILE.go:Type for your own", k.Name.V)
 		}
 	case strings.HasSuffix(use.V, ".go"):
-		def, k.file = b.fromFile(use, use.V, ""), b.locate(use.V)
+		def = b.fromFile(k, use.V, "")
 	case colon >= 0 && strings.HasSuffix(use.V[:colon], ".go"):
-		def, k.file = b.fromFile(use, use.V[:colon], use.V[colon+1:]), b.locate(use.V[:colon])
+		def = b.fromFile(k, use.V[:colon], use.V[colon+1:])
 	default:
 		def = b.fromCatalog(use)
 	}
@@ -46,20 +46,21 @@ func (b *builder) fromCatalog(use config.Value[string]) *lang.Kernel {
 	return def
 }
 
-func (b *builder) fromFile(use config.Value[string], name, typeName string) *lang.Kernel {
-	file := b.kernelFile(use.Pos, b.locate(name))
+func (b *builder) fromFile(k *kernelNode, name, typeName string) *lang.Kernel {
+	k.file = locate(b.dir, name)
+	file := b.kernelFile(k.Use.Pos, k.file)
 	if file == nil {
 		return nil
 	}
 	def := file.Kernel(typeName)
-	switch names := namesOf(file.Kernels, func(k *lang.Kernel) string { return k.Name }); {
+	switch names := namesOf(file.Kernels, func(def *lang.Kernel) string { return def.Name }); {
 	case def != nil:
 	case len(names) == 0:
-		b.errorf(use.Pos, "%s has no kernel; put the line //ring:kernel above the kernel's type", name)
+		b.errorf(k.Use.Pos, "%s has no kernel; put the line //ring:kernel above the kernel's type", name)
 	case typeName == "":
-		b.errorf(use.Pos, "use names a file but no kernel in it; write %s:%s", name, suggest.Or(names))
+		b.errorf(k.Use.Pos, "use names a file but no kernel in it; write %s:%s", name, suggest.Or(names))
 	default:
-		b.errorf(use.Pos, "%s has no kernel %q; %s", name, typeName, suggest.Instead(typeName, names))
+		b.errorf(k.Use.Pos, "%s has no kernel %q; %s", name, typeName, suggest.Instead(typeName, names))
 	}
 	return def
 }

@@ -51,7 +51,11 @@ func (b *builder) assignRings(stage *stageNode) {
 			b.subscribe(k)
 		}
 		slices.SortFunc(k.planned.Inputs, func(x, y executor.Input) int { return cmp.Or(x.Ring-y.Ring, x.Port-y.Port) })
-		stage.Graph.Kernels = append(stage.Graph.Kernels, k.planned)
+		planned := k.planned
+		if b.opts.AnyBackend {
+			planned.Options.Backends = nil
+		}
+		stage.Graph.Kernels = append(stage.Graph.Kernels, planned)
 	}
 }
 

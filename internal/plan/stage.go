@@ -34,7 +34,6 @@ func (b *builder) assignStages() {
 		b.stages = append(b.stages, b.newStage(entry, maxWait))
 	}
 	listed := namesOf(b.stages, func(stage *stageNode) string { return stage.Name })
-	var used []string
 	for _, k := range b.kernels {
 		name := k.Stage
 		if !name.Set() {
@@ -50,13 +49,15 @@ func (b *builder) assignStages() {
 		}
 		k.stage = b.stages[i]
 		k.stage.kernels = append(k.stage.kernels, k)
-		if len(k.stage.kernels) == 1 {
-			used = append(used, name.V)
-		}
 	}
+	used := namesOf(b.kernels, func(k *kernelNode) string { return k.stage.Name })
 	for _, stage := range b.stages {
 		if len(stage.kernels) == 0 && !b.wiringBroken {
-			b.refuseEmpty(stage, used)
+			advice := "add stage: " + stage.Name + " to one, or remove this"
+			if meant, near := suggest.Closest(stage.Name, used); near {
+				advice = "did you mean " + meant + ", which a kernel has?"
+			}
+			b.errorf(stage.entry.Name.Pos, "no kernel is in stage %q; %s", stage.Name, advice)
 		}
 	}
 	b.stages = slices.DeleteFunc(b.stages, func(stage *stageNode) bool { return len(stage.kernels) == 0 })
@@ -64,14 +65,6 @@ func (b *builder) assignStages() {
 		b.errorf(b.stages[maxStages].entry.Name.Pos, tooManyStages, maxStages)
 	}
 	slices.SortFunc(b.stages, func(x, y *stageNode) int { return strings.Compare(x.Name, y.Name) })
-}
-
-func (b *builder) refuseEmpty(stage *stageNode, used []string) {
-	advice := "add stage: " + stage.Name + " to one, or remove this"
-	if meant, near := suggest.Closest(stage.Name, used); near {
-		advice = "did you mean " + meant + ", which a kernel has?"
-	}
-	b.errorf(stage.entry.Name.Pos, "no kernel is in stage %q; %s", stage.Name, advice)
 }
 
 func (b *builder) newStage(entry *config.Stage, maxWait time.Duration) *stageNode {

@@ -69,28 +69,14 @@ func (f *digestInput) links(links []*Link, kept []string) {
 	}
 }
 
-// digestStages sets each stage's Wiring and Behaviour in a complete plan.
-func (b *builder) digestStages(p *Plan) {
-	for _, stage := range b.stages {
-		var f digestInput
-		f.links(stage.LinksIn, p.Kept)
-		stage.Wiring = digest(f)
+// digestStage sets a stage's Wiring and Behaviour in a complete plan.
+func (b *builder) digestStage(p *Plan, stage *stageNode) {
+	var f digestInput
+	f.links(stage.LinksIn, p.Kept)
+	stage.Wiring = digest(f)
 
-		f.add("max_drift", strconv.FormatInt(int64(p.MaxDrift), 10))
-		f.numbers("partitions", stage.Partitions)
-		b.addInputs(&f, stage)
-		b.addKernels(&f, stage)
-		b.addOutputs(&f, stage)
-		f.links(stage.LinksOut, p.Kept)
-		for _, l := range stage.LinksOut {
-			f.add("to", l.To.Name, strconv.FormatBool(l.Keeps))
-			f.numbers("ring, partitions, hops", l.FromRing, l.To.Partitions, l.MaxHops)
-		}
-		stage.Behaviour = digest(f)
-	}
-}
-
-func (b *builder) addInputs(f *digestInput, stage *stageNode) {
+	f.add("max_drift", strconv.FormatInt(int64(p.MaxDrift), 10))
+	f.numbers("partitions", stage.Partitions)
 	for _, in := range stage.Inputs {
 		f.add("input", in.Topic, strconv.FormatBool(in.Returns))
 		b.topic(in.Topic).describe(f.part)
@@ -102,10 +88,8 @@ func (b *builder) addInputs(f *digestInput, stage *stageNode) {
 			f.list("keep", slices.Compact(slices.Sorted(slices.Values(b.inputSpec(s.topic, s).Keep))))
 		}
 	}
-}
 
-// addKernels adds a stage's kernels with the numbers of their rings, since those break ties between messages of one origin and stamp.
-func (b *builder) addKernels(f *digestInput, stage *stageNode) {
+	// The numbers of a kernel's rings count, since they break ties between messages of one origin and stamp.
 	for _, k := range stage.kernels {
 		f.add("kernel", k.Name.V)
 		b.describeKernel(k, f.part)
@@ -114,9 +98,7 @@ func (b *builder) addKernels(f *digestInput, stage *stageNode) {
 		}
 		f.numbers("writes", k.planned.Outputs...)
 	}
-}
 
-func (b *builder) addOutputs(f *digestInput, stage *stageNode) {
 	for _, out := range stage.Outputs {
 		t := b.topic(out.Topic)
 		f.add("output", out.Topic)
@@ -126,6 +108,12 @@ func (b *builder) addOutputs(f *digestInput, stage *stageNode) {
 			f.list("key parts", t.inputs[0].keyParts())
 		}
 	}
+	f.links(stage.LinksOut, p.Kept)
+	for _, l := range stage.LinksOut {
+		f.add("to", l.To.Name, strconv.FormatBool(l.Keeps))
+		f.numbers("ring, partitions, hops", l.FromRing, l.To.Partitions, l.MaxHops)
+	}
+	stage.Behaviour = digest(f)
 }
 
 func (b *builder) topic(name string) *topic {

@@ -108,18 +108,14 @@ func (b *builder) checkStorable(s streamFilter) bool {
 		if i < 0 {
 			return true
 		}
-		other := b.topics[i]
+		other, advice := b.topics[i], " before the key"
+		if s.role == roleInput {
+			advice = ", or add stream: " + other.Stream.V + " here too"
+		}
 		b.errorf(s.Subject.Pos, cannot+", because it overlaps %s, which stream %s holds for input %q (line %d); make them differ in a fixed token%s",
-			s, other.template.Filter(), other.Stream.V, other.Name.V, other.Subject.Pos.Line, s.adviceForStream(other))
+			s, other.template.Filter(), other.Stream.V, other.Name.V, other.Subject.Pos.Line, advice)
 	}
 	return false
-}
-
-func (s streamFilter) adviceForStream(other *topic) string {
-	if s.role == roleInput {
-		return ", or add stream: " + other.Stream.V + " here too"
-	}
-	return " before the key"
 }
 
 // cover returns the filters that no other covers. It refuses two of those that overlap, as a server would.
@@ -142,14 +138,4 @@ func (b *builder) cover(all []streamFilter, cannot string) []string {
 // hasErrorAt reports whether there is an error at pos.
 func (b *builder) hasErrorAt(pos config.Pos) bool {
 	return slices.ContainsFunc(b.errs, func(e config.Error) bool { return e.Pos == pos })
-}
-
-// dropJetStream makes a complete plan run on core NATS.
-func (p *Plan) dropJetStream() {
-	p.Storage = nil
-	for _, s := range p.Stages {
-		for i := range s.Inputs {
-			s.Inputs[i].Stream, s.Inputs[i].Start = "", ""
-		}
-	}
 }

@@ -87,12 +87,8 @@ func (t *topic) describeKey() string {
 // bindSubjects makes the outputs' subjects. It refuses a pipeline that would read its
 // own results without feedback, or whose topics could match its internal subjects.
 func (b *builder) bindSubjects(plan *Plan) {
-	dead, err := topics.Parse(plan.DeadSubject)
-	if err != nil || !safeName.MatchString(plan.Name) {
-		dead = nil
-	}
+	dead, private := ownSubjects(plan)
 	internal := names.Prefix(plan.Name)
-	private := privateSubjects(plan)
 	for _, t := range b.topics {
 		if t.role == roleOutput {
 			t.output = b.outputSubject(t)
@@ -117,22 +113,25 @@ func (b *builder) bindSubjects(plan *Plan) {
 	}
 }
 
-// privateSubjects returns the subjects on which the pipeline's workers talk to each other.
+// ownSubjects returns the subject of dead letters, and those on which the pipeline's workers talk to each other.
 // It leaves out any that an invalid name spoils, since that name has been reported already.
-func privateSubjects(plan *Plan) []*topics.Template {
+func ownSubjects(plan *Plan) (dead *topics.Template, private []*topics.Template) {
+	if !safeName.MatchString(plan.Name) {
+		return nil, nil
+	}
 	filters := []string{names.Lease(plan.Name), names.Control(plan.Name, "*")}
 	for _, s := range plan.Stages {
 		if len(s.LinksIn)+len(s.LinksOut) > 0 {
 			filters = append(filters, names.LinkFilter(plan.Name, s.Name))
 		}
 	}
-	var subjects []*topics.Template
 	for _, filter := range filters {
-		if subject, err := topics.Parse(filter); err == nil && safeName.MatchString(plan.Name) {
-			subjects = append(subjects, subject)
+		if subject, err := topics.Parse(filter); err == nil {
+			private = append(private, subject)
 		}
 	}
-	return subjects
+	dead, _ = topics.Parse(plan.DeadSubject)
+	return dead, private
 }
 
 // overlapsSubject reports whether a topic can read or write a subject that filter matches.

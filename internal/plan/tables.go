@@ -37,7 +37,7 @@ func (b *builder) loadTables(k *kernelNode) []*table.Table {
 }
 
 func (b *builder) loadTable(def *lang.Signature, field lang.Table, file config.Value[string]) *table.Table {
-	key := tableKey{b.locate(file.V), field.Elem}
+	key := tableKey{locate(b.dir, file.V), field.Elem}
 	loaded, tried := b.tables[key]
 	if !tried {
 		var err error

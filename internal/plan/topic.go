@@ -14,7 +14,7 @@ type topic struct {
 	*config.Topic
 	template *topics.Template // nil if it has no subject, or a wrong one
 	format   codec.Format
-	direct   bool // it was made for a direct link between two kernels, and is not in the file
+	from, to *kernelNode // set if it was made for a direct link between these two, and is not in the file
 
 	publishers, subscribers []*binding
 	role                    role
@@ -129,17 +129,9 @@ func (b *builder) checkOptions(t *topic) {
 	}
 }
 
-// listTopics says which ports each topic joins.
-func (b *builder) listTopics() []Topic {
-	ports := func(bindings []*binding) (list []Port) {
-		for _, bind := range bindings {
-			list = append(list, Port{Kernel: bind.kernel.Name.V, Port: bind.port})
-		}
-		return list
-	}
-	list := make([]Topic, len(b.topics))
-	for i, t := range b.topics {
-		list[i] = Topic{Name: t.Name.V, Subject: t.Subject.V, Publishers: ports(t.publishers), Subscribers: ports(t.subscribers)}
+func portsOf(bindings []*binding) (list []Port) {
+	for _, bind := range bindings {
+		list = append(list, Port{Kernel: bind.kernel.Name.V, Port: bind.port})
 	}
 	return list
 }

@@ -41,10 +41,33 @@ func (b *builder) describe(p *Plan) Version {
 	return v
 }
 
-// describeKernel calls part for each setting of a kernel. These parts, like a topic's, also go into
-// the stored digest [Stage.Behaviour], so their names and values must not be reworded.
+// describeKernel calls part for each setting of a kernel that can change a result.
+// These parts, like a topic's, also go into the stored digest [Stage.Behaviour], so their names and values must not be reworded.
 func (b *builder) describeKernel(k *kernelNode, part func(part, value string)) {
-	k.describe(part)
+	part("stage", k.stage.Name)
+	part("subscribes", describeBindings(k.in, k.inputs()))
+	part("publishes", describeBindings(k.out, k.outputs()))
+	part("rename", describePairs(k.Rename.V))
+	if k.signature.State != nil {
+		part("max_keys", strconv.Itoa(k.planned.KeyBound()))
+	}
+	if k.TTL.Set() {
+		part("ttl", k.TTL.V.String())
+	}
+	if k.Tick.Set() {
+		part("tick", k.Tick.V.String())
+	}
+	for _, limit := range []byteLimit{inputLimit, outputLimit} {
+		if bytes := limit.of(k); bytes > 0 {
+			part(limit.key, strconv.Itoa(bytes))
+		}
+	}
+	if k.planned.CUDASource != "" {
+		part("cuda", digest([]byte(k.planned.CUDASource)))
+	}
+	for _, p := range k.signature.Params {
+		part("parameter "+p.Name, describeValue(&p.Field, k.planned.Params))
+	}
 	part("code", fmt.Sprintf("%s, threads=%d", k.impl.Digest(), k.signature.Threads))
 	for i, t := range k.planned.Tables {
 		if b.tableDigests[t] == "" {
@@ -86,34 +109,6 @@ func (t *topic) describe(part func(part, value string)) {
 	}
 }
 
-// describe calls part for each setting of the entry that can change a result.
-func (k *kernelNode) describe(part func(part, value string)) {
-	part("stage", k.stage.Name)
-	part("subscribes", describeBindings(k.in, func(port int) string { return k.signature.Inputs[port].Name }))
-	part("publishes", describeBindings(k.out, func(port int) string { return k.signature.Outputs[port].Name }))
-	part("rename", describePairs(k.Rename.V))
-	if k.signature.State != nil {
-		part("max_keys", strconv.Itoa(k.planned.KeyBound()))
-	}
-	if k.TTL.Set() {
-		part("ttl", k.TTL.V.String())
-	}
-	if k.Tick.Set() {
-		part("tick", k.Tick.V.String())
-	}
-	for _, limit := range []byteLimit{inputLimit, outputLimit} {
-		if bytes := limit.of(k); bytes > 0 {
-			part(limit.key, strconv.Itoa(bytes))
-		}
-	}
-	if k.planned.CUDASource != "" {
-		part("cuda", digest([]byte(k.planned.CUDASource)))
-	}
-	for _, p := range k.signature.Params {
-		part("parameter "+p.Name, describeValue(&p.Field, k.planned.Params))
-	}
-}
-
 // describeValue formats one field of the struct record. Text may be a secret, so it is replaced by its digest.
 func describeValue(f *schema.Field, record []byte) string {
 	value := record[f.Offset:][:f.Type.Size]
@@ -126,8 +121,8 @@ func describeValue(f *schema.Field, record []byte) string {
 	return schema.Format(f.Type, value)
 }
 
-func describeBindings(bindings []*binding, portName func(int) string) string {
-	all := namesOf(bindings, func(bind *binding) string { return bind.topic.Name.V + " on " + portName(bind.port) })
+func describeBindings(bindings []*binding, side portSide) string {
+	all := namesOf(bindings, func(bind *binding) string { return bind.topic.Name.V + " on " + side.ports[bind.port] })
 	slices.Sort(all)
 	return strings.Join(all, ", ")
 }
