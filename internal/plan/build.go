@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -192,6 +193,10 @@ func (b *builder) errorf(pos config.Pos, format string, args ...any) {
 
 func (b *builder) warnf(pos config.Pos, format string, args ...any) {
 	b.warnings = append(b.warnings, config.Error{Pos: pos, Message: fmt.Sprintf(format, args...)})
+}
+
+func (b *builder) hasErrorAt(pos config.Pos) bool {
+	return slices.ContainsFunc(b.errs, func(e config.Error) bool { return e.Pos == pos })
 }
 
 // namesOf returns the name of each item.

@@ -13,9 +13,6 @@ import (
 
 // planOutputs makes an output of each topic that leaves, in each stage that publishes it.
 func (b *builder) planOutputs() {
-	for _, stage := range b.stages {
-		stage.Routes = make([][]Route, len(stage.Graph.Rings))
-	}
 	for _, t := range b.topics {
 		if t.role != roleOutput {
 			continue

@@ -60,7 +60,7 @@ func (b *builder) assignRings(stage *stageNode) {
 }
 
 func (stage *stageNode) addRing(r executor.Ring) int {
-	stage.Graph.Rings = append(stage.Graph.Rings, r)
+	stage.Graph.Rings, stage.Routes = append(stage.Graph.Rings, r), append(stage.Routes, nil)
 	return len(stage.Graph.Rings) - 1
 }
 

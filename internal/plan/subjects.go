@@ -20,8 +20,7 @@ func (b *builder) outputSubject(t *topic) *topics.Output {
 	}
 	var parts []string
 	if t.usesKeyParts() {
-		var ok bool
-		if parts, ok = b.commonKeyParts(t); !ok {
+		if parts = b.commonKeyParts(t); parts == nil {
 			return nil
 		}
 	}
@@ -37,12 +36,12 @@ func (t *topic) usesKeyParts() bool {
 	return t.template != nil && slices.ContainsFunc(t.template.Names(), func(name string) bool { return name != wholeKey })
 }
 
-// commonKeyParts returns the names of the key's parts. It refuses the output unless every
-// input that feeds it has the parts that its subject names, and in the same positions.
-func (b *builder) commonKeyParts(out *topic) (parts []string, ok bool) {
+// commonKeyParts returns the names of the key's parts, or nil after an error. It refuses the output
+// unless every input that feeds it has the parts that its subject names, and in the same positions.
+func (b *builder) commonKeyParts(out *topic) (parts []string) {
 	for i, in := range out.inputs {
 		if in.template == nil || in.Faulty {
-			return nil, false
+			return nil
 		}
 		own := in.keyParts()
 		if i == 0 {
@@ -54,16 +53,16 @@ func (b *builder) commonKeyParts(out *topic) (parts []string, ok bool) {
 				choices := namesOf(slices.Compact(append(own, wholeKey)), func(name string) string { return "{" + name + "}" })
 				b.errorf(out.Subject.Pos, "input %q does not supply {%s}: its key is %s; %s",
 					in.Name.V, name, in.describeKey(), suggest.Instead("{"+name+"}", choices))
-				return nil, false
+				return nil
 			case at != slices.Index(parts, name) || len(own) != len(parts):
 				first := out.inputs[0]
 				b.errorf(out.Subject.Pos, "{%s} is ambiguous: the key of input %q is %s, but that of %q is %s; write {key}, or give both keys one form",
 					name, first.Name.V, first.describeKey(), in.Name.V, in.describeKey())
-				return nil, false
+				return nil
 			}
 		}
 	}
-	return parts, len(out.inputs) > 0
+	return parts
 }
 
 // keyParts names the parts of an input's key. One from the payload is a single part, named as its field.
