@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"cmp"
 	"math"
 	"unicode/utf8"
 
@@ -27,10 +26,22 @@ func (d *Decoder) jsonRecord(i int) (int, *Error) {
 	return 0, notARecord(describeJSON(c))
 }
 
-var jsonSorts = map[byte]string{'{': "an object", '[': "an array", '"': "a string", 't': "a boolean", 'f': "a boolean", 'n': "null"}
-
 // describeJSON names the sort of valid value that starts with c.
-func describeJSON(c byte) string { return cmp.Or(jsonSorts[c], "a number") }
+func describeJSON(c byte) string {
+	switch c {
+	case '{':
+		return "an object"
+	case '[':
+		return "an array"
+	case '"':
+		return "a string"
+	case 't', 'f':
+		return "a boolean"
+	case 'n':
+		return "null"
+	}
+	return "a number"
+}
 
 // jsonObject decodes the object at i into the struct at offset base. depth is the object's nesting level, from 1.
 func (d *Decoder) jsonObject(o *object, base, i, depth int) (end int, err *Error) {
