@@ -81,7 +81,7 @@ var mayImport = map[string]string{
 	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 
-	"internal/worker/lease":   "internal/natsx/jsapi internal/plan",
+	"internal/worker/lease":   "internal/natsx/jsapi internal/plan internal/worker/lifecycle",
 	"internal/worker/control": "bus internal/natsx/names internal/partition/stats",
 	"internal/worker/status":  "internal/partition/stats",
 	"internal/worker":         "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/control internal/worker/lease internal/worker/status",

@@ -61,7 +61,7 @@ func TestBorrowersLeaveTheConnectionAsItWas(t *testing.T) {
 	}
 }
 
-func TestAHandlerSetDuringALoanStays(t *testing.T) {
+func TestAHandlerSetWhileBorrowedStays(t *testing.T) {
 	nc := dial(t, serve(t, "127.0.0.1:0").URL())
 	c, _ := borrow(t, nc)
 	nc.SetErrorHandler(nil)

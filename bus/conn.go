@@ -16,7 +16,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"net/url"
 	"strings"
@@ -89,7 +88,7 @@ func Connect(urls string, opts Options) (*Conn, error) {
 	}
 	c, closed := newConn(opts), make(chan struct{})
 	onClose := nats.ClosedHandler(func(nc *nats.Conn) { c.onClose(nc); close(closed) })
-	if c.nc, err = nats.Connect(urls, append(c.options(opts), onClose)...); err != nil {
+	if c.nc, err = nats.Connect(urls, append(c.options(), onClose)...); err != nil {
 		return nil, fmt.Errorf("cannot connect to NATS at %s: %w", hosts, likeliestCause(err, urls, opts))
 	}
 	c.release = func() { c.nc.Close(); <-closed }
@@ -107,8 +106,8 @@ func likeliestCause(err error, urls string, opts Options) error {
 	if !errors.Is(err, nats.ErrNoServers) || !strings.Contains(urls, ",") {
 		return err
 	}
-	for url := range entries(urls) {
-		nc, alone := nats.Connect(url, opts.NATS...)
+	for _, entry := range splitURLs(urls) {
+		nc, alone := nats.Connect(entry, opts.NATS...)
 		if alone == nil {
 			nc.Close()
 		} else if !unreachable(alone) {
@@ -120,15 +119,15 @@ func likeliestCause(err error, urls string, opts Options) error {
 
 // options puts the caller's options between the tuning, which they may change,
 // and what the promises of a Conn rest on, which they may not.
-func (c *Conn) options(opts Options) []nats.Option {
+func (c *Conn) options() []nats.Option {
 	all := []nats.Option{
-		nats.Name(cmp.Or(opts.Name, "ringbus")),
+		nats.Name(cmp.Or(c.opts.Name, "ringbus")),
 		nats.ReconnectWait(reconnectWait),
 		nats.PingInterval(pingInterval),
 		nats.FlusherTimeout(3 * flushTimeout),
 		nats.WriteBufferSize(writeBufferBytes),
 	}
-	all = append(all, opts.NATS...)
+	all = append(all, c.opts.NATS...)
 	return append(all,
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(),
@@ -148,7 +147,7 @@ func (c *Conn) onDisconnect(nc *nats.Conn, err error) {
 		return
 	}
 	c.log.Warn("lost the connection to NATS; holding results back until it returns",
-		"cause", err, "possibly_lost", c.flushes.abandon(nc))
+		"cause", err, "possibly_lost", c.flushes.account(nc.Stats().OutMsgs))
 }
 
 // onFailedReconnect keeps refused credentials apart from servers that are down, which would hide them in the log.
@@ -176,14 +175,11 @@ func (c *Conn) onReconnect(nc *nats.Conn) {
 
 func (c *Conn) onClose(nc *nats.Conn) {
 	c.up.Store(false)
-	c.end(closedError(nc))
-}
-
-func closedError(nc *nats.Conn) error {
+	cause := nats.ErrConnectionClosed
 	if err := nc.LastError(); err != nil {
-		return fmt.Errorf("%w: %w", nats.ErrConnectionClosed, err)
+		cause = fmt.Errorf("%w: %w", cause, err)
 	}
-	return nats.ErrConnectionClosed
+	c.end(cause)
 }
 
 func (c *Conn) onError(_ *nats.Conn, sub *nats.Subscription, err error) {
@@ -304,21 +300,20 @@ func (c *Conn) Close() {
 var errBadURL = errors.New("the NATS server URL is not valid: write nats://HOST:PORT or nats://USER:PASSWORD@HOST:PORT, " +
 	"and percent-encode any of , / ? # % or a space in a password or token")
 
-func entries(urls string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for entry := range strings.SplitSeq(urls, ",") {
-			if entry = strings.TrimSpace(entry); entry != "" && !yield(entry) {
-				return
-			}
+func splitURLs(urls string) (entries []string) {
+	for entry := range strings.SplitSeq(urls, ",") {
+		if entry = strings.TrimSpace(entry); entry != "" {
+			entries = append(entries, entry)
 		}
 	}
+	return entries
 }
 
 // hostsOf returns a list of server URLs without their credentials. It refuses one whose
 // credentials the client would take for a host or a path, and so repeat in its errors.
 func hostsOf(urls string) (string, error) {
 	var hosts []string
-	for entry := range entries(urls) {
+	for _, entry := range splitURLs(urls) {
 		if !strings.Contains(entry, "://") {
 			if len(hosts) > 0 && strings.Contains(entry, "@") {
 				return "", errBadURL // as likely the rest of a secret that holds a comma

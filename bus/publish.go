@@ -120,9 +120,7 @@ func (f *flushTracker) confirm(ctx context.Context, nc *nats.Conn) error {
 	return nil
 }
 
-// abandon returns how many messages were unconfirmed when a connection broke, and stops counting them.
-func (f *flushTracker) abandon(nc *nats.Conn) uint64 { return f.account(nc.Stats().OutMsgs) }
-
+// account notes that the first sent messages are confirmed or given up on, and returns how many of them were still in doubt.
 func (f *flushTracker) account(sent uint64) (newly uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -1,6 +1,8 @@
 package hlc
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -14,7 +16,6 @@ type Stamp uint64
 const (
 	counterMask = 1<<16 - 1
 	textLen     = 16
-	hexDigits   = "0123456789abcdef"
 )
 
 var errSyntax = errors.New("a stamp is 16 hexadecimal digits")
@@ -35,12 +36,9 @@ func (s Stamp) Time() time.Time {
 // Append appends the stamp as 16 lowercase hex digits, the form of the Ring-Hlc
 // header. These sort as the stamps do. It allocates only to grow dst.
 func (s Stamp) Append(dst []byte) []byte {
-	var text [textLen]byte
-	for i := textLen - 1; i >= 0; i-- {
-		text[i] = hexDigits[s&0xf]
-		s >>= 4
-	}
-	return append(dst, text[:]...)
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], uint64(s))
+	return hex.AppendEncode(dst, raw[:])
 }
 
 // String returns what [Stamp.Append] writes.
@@ -54,22 +52,11 @@ func Parse[Text string | []byte](text Text) (Stamp, error) {
 	if len(text) != textLen {
 		return 0, errSyntax
 	}
-	var s Stamp
-	for i := range textLen {
-		digit := text[i]
-		switch {
-		case '0' <= digit && digit <= '9':
-			digit -= '0'
-		case 'a' <= digit && digit <= 'f':
-			digit -= 'a' - 10
-		case 'A' <= digit && digit <= 'F':
-			digit -= 'A' - 10
-		default:
-			return 0, errSyntax
-		}
-		s = s<<4 | Stamp(digit)
+	var raw [8]byte
+	if _, err := hex.Decode(raw[:], []byte(text)); err != nil {
+		return 0, errSyntax
 	}
-	return s, nil
+	return Stamp(binary.BigEndian.Uint64(raw[:])), nil
 }
 
 // Clock issues stamps. It is safe for concurrent use, takes no lock, and
@@ -137,6 +124,7 @@ func (c *Clock) FollowAt(unixNanos int64, cause Stamp) Stamp {
 }
 
 // driftError reports a stamp too far ahead of physical time to be believed.
+// Its text is made on demand, since a peer whose clock is fast causes one for every frame.
 type driftError struct {
 	stamp    Stamp
 	physical time.Time
@@ -144,8 +132,7 @@ type driftError struct {
 }
 
 func (e *driftError) Error() string {
+	const layout = "2006-01-02T15:04:05.000Z"
 	return fmt.Sprintf("stamp %s reads %s, more than %s ahead of this node's clock (%s)",
-		e.stamp, e.stamp.Time().UTC().Format(timeLayout), e.maxDrift, e.physical.UTC().Format(timeLayout))
+		e.stamp, e.stamp.Time().UTC().Format(layout), e.maxDrift, e.physical.UTC().Format(layout))
 }
-
-const timeLayout = "2006-01-02T15:04:05.000Z"

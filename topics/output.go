@@ -74,9 +74,9 @@ func (o *Output) AppendSubject(dst, key []byte) ([]byte, error) {
 	if !o.Keyed() {
 		return append(dst, o.suffix...), nil
 	}
-	switch tokens, flaw := countTokens(key); {
-	case flaw != "":
-		return dst, keyError(key, fmt.Sprintf("%s, so it cannot stand in the subject %s", flaw, o))
+	switch tokens, reason := countTokens(key); {
+	case reason != "":
+		return dst, keyError(key, fmt.Sprintf("%s, so it cannot stand in the subject %s", reason, o))
 	case o.parts != nil && tokens != len(o.parts):
 		return dst, keyError(key, fmt.Sprintf("does not have the form {%s}, which the subject %s needs", strings.Join(o.parts, "}.{"), o))
 	}
@@ -140,7 +140,7 @@ var plain = func() (table [256]bool) {
 func isBlank(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }
 
 // countTokens returns how many subject tokens key makes, or why it makes none.
-func countTokens(key []byte) (tokens int, flaw string) {
+func countTokens(key []byte) (tokens int, reason string) {
 	if len(key) == 0 {
 		return 0, "is empty"
 	}

@@ -214,20 +214,15 @@ func (t *Template) InPartition(number int) *Template {
 // publish to from, which is t without that token; to is in the server's notation.
 func (t *Template) Mapping(partitions int) (from *Template, to string) {
 	from = &Template{slices.DeleteFunc(slices.Clone(t.tokens), token.isPartition), t.names}
-	parts := make([]string, len(t.tokens))
 	arguments, wildcards := strconv.Itoa(partitions), 0
-	for i, tok := range t.tokens {
-		parts[i] = tok.text
-		if tok.kind == named || tok.kind == anyOne {
-			wildcards++
-			parts[i] = fmt.Sprintf("{{wildcard(%d)}}", wildcards)
+	to = t.join(func(tok token) string {
+		if tok.kind != named && tok.kind != anyOne {
+			return tok.String()
 		}
-		if tok.kind == named {
+		if wildcards++; tok.kind == named {
 			arguments += "," + strconv.Itoa(wildcards)
 		}
-	}
-	if i := slices.IndexFunc(t.tokens, token.isPartition); i >= 0 {
-		parts[i] = "{{partition(" + arguments + ")}}"
-	}
-	return from, strings.Join(parts, ".")
+		return fmt.Sprintf("{{wildcard(%d)}}", wildcards)
+	})
+	return from, strings.Replace(to, "{partition}", "{{partition("+arguments+")}}", 1)
 }

@@ -41,7 +41,6 @@ func (b *Backend) Set(name string) error {
 	return nil
 }
 
-// String returns the name.
 func (b *Backend) String() string { return string(*b) }
 
 // Type is what a usage message shows for the flag's value.
@@ -72,10 +71,10 @@ func thisMachine(ctx context.Context, device int) machine {
 // choose returns the backend for a graph, and why. One that was asked for by
 // name is never replaced: if it cannot run, its own start says what is missing.
 func choose(asked Backend, g *executor.Graph, m machine) (chosen Backend, why string, err error) {
-	own := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Compiled == nil })
-	if asked == Go && own != nil {
+	external := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Compiled == nil })
+	if asked == Go && external != nil {
 		return "", "", fmt.Errorf("%s, and the go backend runs only those that are; "+
-			"use --backend native, which needs a C++ compiler, or cuda", notCompiledIn(own))
+			"use --backend native, which needs a C++ compiler, or cuda", notCompiledIn(external))
 	}
 	if asked != Auto {
 		if err := forbidden(g, asked); err != nil {
@@ -91,19 +90,19 @@ func choose(asked Backend, g *executor.Graph, m machine) (chosen Backend, why st
 	if noGPU == nil {
 		return CUDA, "found " + gpu, nil
 	}
-	chosen, why, err = chooseOnCPU(g, own, m)
+	chosen, why, err = chooseOnCPU(g, external, m)
 	if err != nil {
 		return "", "", fmt.Errorf("%w\nnor can it run on a GPU: %w", err, noGPU)
 	}
 	return chosen, fmt.Sprintf("%s; cuda is not available: %v", why, noGPU), nil
 }
 
-// chooseOnCPU picks between go and native. own is the first kernel that is not compiled in, if there is one.
-func chooseOnCPU(g *executor.Graph, own *executor.Kernel, m machine) (chosen Backend, why string, err error) {
+// chooseOnCPU picks between go and native. external is the first kernel that is not compiled in, if there is one.
+func chooseOnCPU(g *executor.Graph, external *executor.Kernel, m machine) (chosen Backend, why string, err error) {
 	team := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Threads > 1 })
 	switch noGo, noNative := forbidden(g, Go), forbidden(g, Native); {
-	case noNative != nil && own != nil:
-		return "", "", fmt.Errorf("%s, and %w", notCompiledIn(own), noNative)
+	case noNative != nil && external != nil:
+		return "", "", fmt.Errorf("%s, and %w", notCompiledIn(external), noNative)
 	case noNative != nil && noGo != nil:
 		return "", "", errors.Join(noGo, noNative)
 	case noNative != nil:
@@ -112,14 +111,14 @@ func chooseOnCPU(g *executor.Graph, own *executor.Kernel, m machine) (chosen Bac
 		return "", "", fmt.Errorf("%w, so it has to be compiled: %w", noGo, m.compiler())
 	case noGo != nil:
 		return Native, fmt.Sprint(noGo), nil
-	case own == nil && team == nil:
+	case external == nil && team == nil:
 		return Go, "every kernel is compiled in and none has a team", nil
 	}
 	switch noCompiler := m.compiler(); {
-	case own != nil && noCompiler != nil:
-		return "", "", fmt.Errorf("%s, so it has to be compiled: %w", notCompiledIn(own), noCompiler)
-	case own != nil:
-		return Native, notCompiledIn(own), nil
+	case external != nil && noCompiler != nil:
+		return "", "", fmt.Errorf("%s, so it has to be compiled: %w", notCompiledIn(external), noCompiler)
+	case external != nil:
+		return Native, notCompiledIn(external), nil
 	case noCompiler != nil:
 		return Go, fmt.Sprintf("kernel %s would be faster on native, but %v", team.Name, noCompiler), nil
 	}
@@ -156,7 +155,7 @@ const compiling = "compiling kernels; later starts will find them in the cache"
 // prepareKernels starts one executor for each stage, before the worker has any lease.
 // A standby has thus compiled them, and knows that they run here, before it is needed.
 func (w *Worker) prepareKernels(ctx context.Context) error {
-	machines := map[int]machine{}
+	machines := map[int]machine{} // by device, so that each GPU is probed once
 	for _, s := range w.stages {
 		if _, known := machines[s.plan.Device]; !known {
 			machines[s.plan.Device] = thisMachine(ctx, s.plan.Device)

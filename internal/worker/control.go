@@ -15,9 +15,8 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/internal/worker/lease"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
-
-var errStopping = errors.New("the worker is stopping")
 
 // serveControl starts the device monitors and the control service. It needs the backends, the connection and the leases.
 func (w *Worker) serveControl(context.Context) error {
@@ -52,7 +51,7 @@ func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control
 		var outcomes []control.Outcome
 		switch s := w.stageNamed(chosen.Name); {
 		case w.stopping():
-			err = errStopping
+			err = errors.New("the worker is stopping")
 		case verb == control.VerbProfile:
 			outcomes, response.Profile = w.profile(ctx, s, r.Window.Duration())
 		case verb == control.Barrier:
@@ -81,12 +80,15 @@ func (w *Worker) status() control.Status {
 	for _, s := range w.stages {
 		stage := &status.Stages[s.plan.Number]
 		stage.Mode, stage.Backend = s.currentMode(), string(s.backend)
+		all := s.stats()
 		for _, index := range w.held(s) {
-			r := s.stats(index)
-			r.In, r.Out = r.allIn(), r.allOut()
-			stage.Held = append(stage.Held, control.Partition{
-				Index: index, State: s.modeOf(index), Counters: r.Counters, Queued: r.Queued, Keys: r.keys(), Restarts: r.Restarts,
-			})
+			r := all[index]
+			held := control.Partition{Index: index, State: s.modeOf(index), Counters: r.Counters, Queued: r.Queued, Restarts: r.Restarts}
+			held.In, held.Out = r.allIn(), r.allOut()
+			for _, k := range r.Executor.Kernels {
+				held.Keys += k.Keys
+			}
+			stage.Held = append(stage.Held, held)
 		}
 	}
 	return status
@@ -123,11 +125,7 @@ func barriersOf(p *plan.Plan) [][]string {
 // commandPoll is how often a command checks whether partitions have started or ended. Nothing polls between commands.
 const commandPoll = 2 * time.Millisecond
 
-var (
-	errStopped  = errors.New("the stage is stopped; launch it first")
-	errStarting = errors.New("it is still starting; try again")
-	errEnded    = errors.New("it ended meanwhile; see the worker's log")
-)
+var errStopped = errors.New("the stage is stopped; launch it first")
 
 // changeStage carries out a command that changes a stage. Such commands run one at a time,
 // except that a stop does not wait: it aborts a drain or a reset that is stuck.
@@ -198,11 +196,11 @@ func (w *Worker) forRunning(s *localStage, do partitionCommand) []control.Outcom
 		case s.stopped():
 			return errStopped
 		case p == nil || !p.ready():
-			return errStarting
+			return errors.New("it is still starting; try again")
 		}
 		err := do(p, o)
 		if p.ended() || s.stopped() { // a runner that has ended reports success for any barrier
-			return errEnded
+			return errors.New("it ended meanwhile; see the worker's log")
 		}
 		return err
 	})
@@ -238,7 +236,7 @@ func (w *Worker) launchStage(ctx context.Context, s *localStage) error {
 		}
 		err := w.leases.Reissue(ctx, s.plan.Name)
 		s.setMode(control.Running)
-		if w.wakeSupervisor(); err != nil {
+		if lifecycle.Signal(w.wake); err != nil {
 			return fmt.Errorf("the stage will start once JetStream renews its leases: %w", err)
 		}
 	}

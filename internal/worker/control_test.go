@@ -74,8 +74,8 @@ func TestAStopCutsShortADrainThatIsStuck(t *testing.T) {
 	o.send(1)
 	awaitSample(t, w, `ringbus_records_in_total{partition="0",pipeline="two",stage="a"} 1`)
 	go func() {
-		report, _ := members.Send(t.Context(), control.Drain, control.Request{Stage: "a", Timeout: 600}) // a failure leaves it empty
-		drained <- report
+		result, _ := members.Send(t.Context(), control.Drain, control.Request{Stage: "a", Timeout: 600}) // a failure leaves it empty
+		drained <- result
 	}()
 	eventually.True(t, "the drain has begun", func() bool { return readiness(w) == "stopped" })
 	wantSame(t, "stop", o.command(members, control.Stop, stageA), "a/0 stopped empty less 1")
@@ -189,10 +189,10 @@ func TestAProfileCountsWhatPassesInItsWindow(t *testing.T) {
 	o := newOperator(t, false)
 	o.worker(twoStages, worker.Options{})
 	members, done := o.members(1), make(chan struct{})
-	var feeder sync.WaitGroup
-	defer feeder.Wait()
+	var publisher sync.WaitGroup
+	defer publisher.Wait()
 	defer close(done)
-	feeder.Go(func() {
+	publisher.Go(func() {
 		for tick := time.Tick(time.Millisecond); ; {
 			select {
 			case <-tick:
@@ -203,9 +203,9 @@ func TestAProfileCountsWhatPassesInItsWindow(t *testing.T) {
 		}
 	})
 	eventually.True(t, "a profile shows the flow", func() bool {
-		report, err := members.Send(t.Context(), control.VerbProfile, control.Request{Stage: "b", Window: 0.1})
+		result, err := members.Send(t.Context(), control.VerbProfile, control.Request{Stage: "b", Window: 0.1})
 		must(t, err)
-		p := report.Responses[0].Profile
+		p := result.Responses[0].Profile
 		k := p.Kernels[0]
 		return p.Window >= 0.1 && p.InPerSecond > 0 && p.InPerSecond < 2000 && p.Latency != nil && p.Latency.P50 > 0 && p.Latency.P99 >= p.Latency.P50 &&
 			k.Name == "second" && k.PerSecond > 0 && k.PerRound >= 1 && k.Keys == 1 && k.Handler != nil && p.Bottleneck == "none"

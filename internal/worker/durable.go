@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,17 +13,6 @@ import (
 type lazyStore struct {
 	opening sync.Mutex
 	opened  atomic.Pointer[durable.Store]
-}
-
-// checkJetStream refuses a durable pipeline if starting the leases has found no JetStream.
-func (w *Worker) checkJetStream() error {
-	switch {
-	case w.plan.Storage == nil || w.leases.Shared():
-		return nil
-	case w.embeddedURL != "":
-		return errors.New("a durable pipeline needs JetStream, and the embedded server has no folder for it; add --data DIR, or in the library set Options.Data")
-	}
-	return errors.New("a durable pipeline needs JetStream, and the server has none for this account; start NATS 2.12.1 or later with -js, or set durable: false")
 }
 
 func (w *Worker) openStore(ctx context.Context) (*durable.Store, error) {
@@ -74,18 +62,18 @@ type pausedLag struct {
 }
 
 // lag gives the latest count and asks for the next, so a scrape never waits for JetStream.
-func (b *pausedLag) lag(paused bool, known uint64) uint64 {
+func (l *pausedLag) lag(paused bool, known uint64) uint64 {
 	if !paused {
-		b.latest.Store(0)
+		l.latest.Store(0)
 		return known
 	}
-	if b.counting.CompareAndSwap(false, true) {
+	if l.counting.CompareAndSwap(false, true) {
 		go func() {
-			if count, err := b.journal.Unread(b.life); err == nil { // the journal reports an outage itself
-				b.latest.Store(count)
+			if count, err := l.journal.Unread(l.life); err == nil { // the journal reports an outage itself
+				l.latest.Store(count)
 			}
-			time.AfterFunc(lagCountInterval, func() { b.counting.Store(false) })
+			time.AfterFunc(lagCountInterval, func() { l.counting.Store(false) })
 		}()
 	}
-	return max(known, b.latest.Load())
+	return max(known, l.latest.Load())
 }

@@ -1,13 +1,15 @@
 package worker
 
 import (
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 )
 
@@ -66,11 +68,11 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		}
 	}
 	for _, s := range c.stages {
-		for index := range s.plan.Partitions {
-			r, out := s.stats(index), series{to, []string{s.plan.Name, strconv.Itoa(index)}}
+		for index, r := range s.stats() {
+			out := series{to, []string{s.plan.Name, strconv.Itoa(index)}}
 			out.totals(r)
 			if r.hasExecutor() {
-				out.running(s, r)
+				out.ringsAndKernels(s, r)
 			}
 		}
 	}
@@ -131,27 +133,40 @@ func (s series) histogram(desc *prometheus.Desc, h stats.Histogram) {
 	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(stats.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
 }
 
-func (s series) running(of *localStage, r partitionStats) {
-	for _, c := range of.topics {
-		ring := c.fullest(r.Executor.Rings)
-		s.gauge(ringDepth, float64(ring.Depth), c.topic)
-		s.gauge(ringCapacity, float64(ring.Capacity), c.topic)
+func (s series) ringsAndKernels(of *localStage, r partitionStats) {
+	for _, t := range of.topics {
+		ring := t.fullest(r.Executor.Rings)
+		s.gauge(ringDepth, float64(ring.Depth), t.topic)
+		s.gauge(ringCapacity, float64(ring.Capacity), t.topic)
 	}
 	for i, figures := range r.Executor.Kernels {
-		s.kernel(&of.plan.Graph.Kernels[i], figures)
+		k := &of.plan.Graph.Kernels[i]
+		s.count(kernelMessages, float64(figures.Messages), k.Name)
+		s.count(kernelRounds, float64(figures.Rounds), k.Name)
+		s.count(kernelBusy, figures.Busy.Seconds(), k.Name)
+		if k.Def.State != nil {
+			s.gauge(kernelKeys, float64(figures.Keys), k.Name)
+			s.gauge(kernelMaxKeys, float64(k.KeyBound()), k.Name)
+		}
+		if k.Options.Timestamps {
+			s.count(kernelQueue, figures.Queue.Seconds(), k.Name)
+			s.count(kernelHandler, figures.Handler.Seconds(), k.Name)
+		}
 	}
 }
 
-func (s series) kernel(k *executor.Kernel, figures executor.KernelStats) {
-	s.count(kernelMessages, float64(figures.Messages), k.Name)
-	s.count(kernelRounds, float64(figures.Rounds), k.Name)
-	s.count(kernelBusy, figures.Busy.Seconds(), k.Name)
-	if k.Def.State != nil {
-		s.gauge(kernelKeys, float64(figures.Keys), k.Name)
-		s.gauge(kernelMaxKeys, float64(k.KeyBound()), k.Name)
+// collectDevice gives a metric for each sensor that the device has, and none for the others.
+func collectDevice(h gpu.Health, to chan<- prometheus.Metric) {
+	readings := h.Readings.Metrics()
+	if h.Score != nil {
+		readings["health_ratio"] = *h.Score
 	}
-	if k.Options.Timestamps {
-		s.count(kernelQueue, figures.Queue.Seconds(), k.Name)
-		s.count(kernelHandler, figures.Handler.Seconds(), k.Name)
+	for _, name := range slices.Sorted(maps.Keys(readings)) {
+		kind := prometheus.GaugeValue
+		if strings.HasSuffix(name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		desc := prometheus.NewDesc("ringbus_device_"+name, "A reading of the whole device, for all its users.", []string{"device"}, nil)
+		to <- prometheus.MustNewConstMetric(desc, kind, readings[name], h.Device)
 	}
 }

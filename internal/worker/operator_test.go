@@ -87,10 +87,10 @@ func (o *operator) members(workers int) (members *control.Membership) {
 // command returns the outcomes and then the problems, in words.
 func (o *operator) command(members *control.Membership, verb control.Verb, r control.Request) string {
 	o.t.Helper()
-	report, err := members.Send(o.t.Context(), verb, r)
+	result, err := members.Send(o.t.Context(), verb, r)
 	must(o.t, err)
 	var words []string
-	for _, a := range report.Responses {
+	for _, a := range result.Responses {
 		for _, outcome := range a.Outcomes {
 			word := fmt.Sprintf("%s/%d %s", outcome.Stage, outcome.Partition, outcome.State)
 			if outcome.StateLost {
@@ -102,7 +102,7 @@ func (o *operator) command(members *control.Membership, verb control.Verb, r con
 			words = append(words, word)
 		}
 	}
-	return strings.Join(append(slices.Sorted(slices.Values(words)), report.Problems...), ", ")
+	return strings.Join(append(slices.Sorted(slices.Values(words)), result.Problems...), ", ")
 }
 
 func (o *operator) send(value int) {

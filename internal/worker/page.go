@@ -1,9 +1,11 @@
 package worker
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -24,9 +26,9 @@ func (w *Worker) statusPage() status.Snapshot {
 	}
 	page.Uptime = time.Since(w.began).Seconds() // after reading the devices, which can take a while
 	for _, s := range w.stages {
-		all := s.allStats()
-		page.Stages, page.Dead = append(page.Stages, s.summary(all)), append(page.Dead, s.deadLetters(all)...)
-		s.addToGraph(&page, slices.DeleteFunc(all, func(one partitionStats) bool { return !one.hasExecutor() }))
+		all := s.stats()
+		page.Stages = append(page.Stages, s.summary(all))
+		s.addToPage(&page, all)
 	}
 	slices.SortStableFunc(page.Dead, func(a, b status.DeadLetter) int { return b.Time.Compare(a.Time) })
 	page.Dead = page.Dead[:min(len(page.Dead), stats.RecentLetters)]
@@ -71,32 +73,50 @@ func (s *localStage) summary(all []partitionStats) status.Stage {
 	return shown
 }
 
-func (s *localStage) deadLetters(all []partitionStats) (letters []status.DeadLetter) {
-	for _, one := range all {
-		for _, l := range one.Letters {
-			letters = append(letters, status.DeadLetter{
+// addToPage adds the figures of a stage's partitions to the page's dead letters, kernels and topics.
+func (s *localStage) addToPage(page *status.Snapshot, all []partitionStats) {
+	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.plan.Name })
+	for _, r := range all {
+		for _, l := range r.Letters {
+			page.Dead = append(page.Dead, status.DeadLetter{
 				Time: l.At, Stage: s.plan.Name, Subject: status.Text(l.Subject), Reason: status.Text(l.Reason), Payload: status.Text(l.Payload),
 			})
 		}
-	}
-	return letters
-}
-
-// addToGraph adds the figures of partitions whose executors run to the page's kernels and topics.
-func (s *localStage) addToGraph(page *status.Snapshot, running []partitionStats) {
-	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.plan.Name })
-	for _, r := range running {
 		for i, one := range r.Executor.Kernels {
 			k := &page.Kernels[first+i]
 			k.Copies, k.Handled, k.Keys, k.Busy = k.Copies+1, k.Handled+one.Messages, k.Keys+one.Keys, k.Busy+one.Busy.Seconds()
 		}
 	}
-	for _, c := range s.topics {
-		t := &page.Topics[slices.IndexFunc(page.Topics, func(t status.Topic) bool { return t.Name == c.topic })]
+	running := slices.DeleteFunc(slices.Clone(all), func(r partitionStats) bool { return !r.hasExecutor() })
+	for _, rings := range s.topics {
+		t := &page.Topics[slices.IndexFunc(page.Topics, func(t status.Topic) bool { return t.Name == rings.topic })]
 		records, fullest := uint64(0), executor.RingStats{Depth: t.Depth, Capacity: t.Capacity}
 		for _, r := range running {
-			records, fullest = records+c.written(r.Executor.Rings), fuller(fullest, c.fullest(r.Executor.Rings))
+			records, fullest = records+rings.written(r.Executor.Rings), fuller(fullest, rings.fullest(r.Executor.Rings))
 		}
 		t.Records, t.Depth, t.Capacity = max(t.Records, records), fullest.Depth, fullest.Capacity // other stages carry the same records
 	}
+}
+
+func describeDevice(h gpu.Health) status.Device {
+	device, r := status.Device{Name: h.Device, Status: string(h.Status), Reasons: h.Reasons}, h.Readings
+	add := func(name, value string) {
+		device.Sensors = append(device.Sensors, status.Sensor{Name: name, Value: value})
+	}
+	if r.Utilization != nil {
+		add("in use", fmt.Sprintf("%.0f%%", 100**r.Utilization))
+	}
+	if used, total := r.MemoryUsedBytes, r.MemoryTotalBytes; used != nil && total != nil {
+		add("memory", fmt.Sprintf("%.1f of %.1f GiB", float64(*used)/(1<<30), float64(*total)/(1<<30)))
+	}
+	if r.TemperatureCelsius != nil {
+		add("temperature", fmt.Sprintf("%.0f °C", *r.TemperatureCelsius))
+	}
+	if r.PowerWatts != nil {
+		add("power", fmt.Sprintf("%.0f W", *r.PowerWatts))
+	}
+	if r.CorrectedErrors != nil && r.UncorrectedErrors != nil {
+		add("ECC errors", fmt.Sprint(*r.CorrectedErrors+*r.UncorrectedErrors))
+	}
+	return device
 }

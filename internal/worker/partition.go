@@ -56,7 +56,7 @@ func (w *Worker) startPartition(s *localStage, l *lease.Lease) {
 	s.prestarted = nil
 	s.add(p)
 	go func() {
-		defer w.wakeSupervisor()
+		defer lifecycle.Signal(w.wake)
 		_ = p.life.Run(l.Context(), func(ctx context.Context) error { // the supervisor collects the result
 			err := w.runPartition(ctx, p, instance)
 			if _, general := errors.AsType[pipelineError](err); err != nil && !general && MultiPartition(w.plan) {
@@ -99,7 +99,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	go func() {
 		select {
 		case <-runner.Ready():
-			w.wakeSupervisor()
+			lifecycle.Signal(w.wake)
 		case <-p.life.Done():
 		}
 	}()

@@ -1,9 +1,15 @@
 package worker
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 
+	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -23,7 +29,7 @@ type Counts struct {
 func (w *Worker) Counts() Counts {
 	var total partitionStats
 	for _, s := range w.stages {
-		for _, one := range s.allStats() {
+		for _, one := range s.stats() {
 			total = total.plus(one)
 		}
 	}
@@ -67,13 +73,6 @@ func (s partitionStats) unread() uint64 { return s.Queued + s.Lag }
 
 func (s partitionStats) hasExecutor() bool { return len(s.Executor.Kernels) > 0 }
 
-func (s partitionStats) keys() (keys int) {
-	for _, k := range s.Executor.Kernels {
-		keys += k.Keys
-	}
-	return keys
-}
-
 // stats returns the figures of this run alone.
 func (p *partitionRun) stats() partitionStats {
 	runner := p.runner.Load()
@@ -87,21 +86,17 @@ func (p *partitionRun) stats() partitionStats {
 	return s
 }
 
-// stats returns a partition's figures since the worker started.
-func (s *localStage) stats(index int) (present partitionStats) {
+// stats returns the figures of each partition since the worker started, by index.
+func (s *localStage) stats() []partitionStats {
 	s.mu.Lock()
-	slot := s.slots[index]
+	slots := slices.Clone(s.slots)
 	s.mu.Unlock()
-	if slot.run != nil {
-		present = slot.run.stats()
-	}
-	return present.plus(slot.past)
-}
-
-// allStats returns the figures of every partition, by index.
-func (s *localStage) allStats() (all []partitionStats) {
-	for index := range s.plan.Partitions {
-		all = append(all, s.stats(index))
+	all := make([]partitionStats, len(slots))
+	for index, slot := range slots {
+		if slot.run != nil {
+			all[index] = slot.run.stats()
+		}
+		all[index] = all[index].plus(slot.past)
 	}
 	return all
 }
@@ -115,29 +110,29 @@ type topicRings struct {
 
 func topicRingsOf(p *plan.Plan, s *plan.Stage) (topics []topicRings) {
 	for _, topic := range p.Topics {
-		c := topicRings{topic: topic.Name}
+		t := topicRings{topic: topic.Name}
 		for _, input := range s.Inputs {
 			if input.Topic == topic.Name {
-				c.rings, c.repeats = append(c.rings, input.Rings[0]), append(c.repeats, input.Rings[1:]...)
+				t.rings, t.repeats = append(t.rings, input.Rings[0]), append(t.repeats, input.Rings[1:]...)
 			}
 		}
 		wanted := slices.ContainsFunc(topic.Subscribers, func(port plan.Port) bool { return kernelIn(s, port.Kernel) != nil })
 		for _, port := range topic.Publishers {
 			if k := kernelIn(s, port.Kernel); k != nil {
-				c.rings = append(c.rings, k.Outputs[port.Port])
+				t.rings = append(t.rings, k.Outputs[port.Port])
 			}
 			for _, link := range s.LinksIn {
 				switch k := kernelIn(link.From, port.Kernel); {
 				case !wanted || k == nil || k.Outputs[port.Port] != link.FromRing:
 				case link.From == s:
-					c.repeats = append(c.repeats, link.ToRing)
+					t.repeats = append(t.repeats, link.ToRing)
 				default:
-					c.rings = append(c.rings, link.ToRing)
+					t.rings = append(t.rings, link.ToRing)
 				}
 			}
 		}
-		if len(c.rings) > 0 {
-			topics = append(topics, c)
+		if len(t.rings) > 0 {
+			topics = append(topics, t)
 		}
 	}
 	return topics
@@ -147,15 +142,15 @@ func kernelIn(s *plan.Stage, name string) *executor.Kernel {
 	return firstKernel(s.Graph, func(k executor.Kernel) bool { return k.Name == name })
 }
 
-func (c topicRings) written(rings []executor.RingStats) (records uint64) {
-	for _, ring := range c.rings {
+func (t topicRings) written(rings []executor.RingStats) (records uint64) {
+	for _, ring := range t.rings {
 		records += uint64(rings[ring].Written)
 	}
 	return records
 }
 
-func (c topicRings) fullest(rings []executor.RingStats) (fullest executor.RingStats) {
-	for _, ring := range slices.Concat(c.rings, c.repeats) {
+func (t topicRings) fullest(rings []executor.RingStats) (fullest executor.RingStats) {
+	for _, ring := range slices.Concat(t.rings, t.repeats) {
 		fullest = fuller(fullest, rings[ring])
 	}
 	return fullest
@@ -167,4 +162,63 @@ func fuller(a, b executor.RingStats) executor.RingStats {
 		return b
 	}
 	return a
+}
+
+const (
+	healthInterval = time.Second            // the least time between two readings, however often they are asked for
+	healthTimeout  = 500 * time.Millisecond // a wedged driver must not hold a scrape up
+)
+
+// deviceMonitors watches the devices that a worker's kernels run on. It starts nothing until it is first read.
+type deviceMonitors struct {
+	monitors []*gpu.Monitor
+
+	mu     sync.Mutex
+	latest []gpu.Health
+	readAt time.Time
+}
+
+func newDeviceMonitors(stages []*localStage) (*deviceMonitors, error) {
+	var devices []string
+	for _, s := range stages {
+		device := string(gpu.CPU)
+		if s.backend == CUDA {
+			device = fmt.Sprint(gpu.CUDA, ":", s.plan.Device)
+		}
+		devices = append(devices, device)
+	}
+	d := new(deviceMonitors)
+	for _, device := range slices.Compact(slices.Sorted(slices.Values(devices))) {
+		monitor, err := gpu.NewMonitor(device)
+		if err != nil {
+			return nil, err
+		}
+		d.monitors = append(d.monitors, monitor)
+	}
+	return d, nil
+}
+
+func (d *deviceMonitors) health() []gpu.Health {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.readAt) < healthInterval {
+		return d.latest
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), healthTimeout)
+	defer cancel()
+	d.latest = make([]gpu.Health, len(d.monitors))
+	var readers sync.WaitGroup
+	for i, monitor := range d.monitors {
+		readers.Go(func() { d.latest[i] = monitor.Health(ctx) })
+	}
+	readers.Wait()
+	d.readAt = time.Now()
+	return d.latest
+}
+
+func (d *deviceMonitors) close() (err error) {
+	for _, monitor := range d.monitors {
+		err = errors.Join(err, monitor.Close())
+	}
+	return err
 }

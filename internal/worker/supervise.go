@@ -57,13 +57,6 @@ func (w *Worker) followLeases(ctx context.Context) error {
 	}
 }
 
-func (w *Worker) wakeSupervisor() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
 // reconcile clears away the partitions that have ended, and starts those that have a lease.
 // A new partition waits for a lost one to end, so no more run at once than the backend has reserved memory for.
 func (w *Worker) reconcile() error {

@@ -61,8 +61,7 @@ type Worker struct {
 	opts   Options
 	log    *slog.Logger
 	stages []*localStage // in the plan's order
-
-	store lazyStore
+	store  lazyStore
 
 	embeddedURL string
 	httpURL     string
@@ -168,7 +167,7 @@ func (w *Worker) Backend() Backend {
 // Stages returns the stages that the worker may run, publishers first.
 func (w *Worker) Stages() (stages []status.Stage) {
 	for _, s := range w.stages {
-		stages = append(stages, s.summary(s.allStats()))
+		stages = append(stages, s.summary(s.stats()))
 	}
 	return stages
 }
@@ -229,12 +228,13 @@ func (w *Worker) startLeases(ctx context.Context) (err error) {
 	}
 	w.onClose(func() error { w.leases.Close(); return nil })
 	w.onClose(w.store.close)
-	if err := w.checkJetStream(); err != nil {
-		return err
-	}
 	switch {
 	case w.leases.Shared():
 		w.log.Info("leasing partitions", "worker", w.leases.Worker(), "lease", w.plan.Lease.String())
+	case w.plan.Storage != nil && w.embeddedURL != "":
+		return errors.New("a durable pipeline needs JetStream, and the embedded server has no folder for it; add --data DIR, or in the library set Options.Data")
+	case w.plan.Storage != nil:
+		return errors.New("a durable pipeline needs JetStream, and the server has none for this account; start NATS 2.12.1 or later with -js, or set durable: false")
 	case !whole:
 		w.log.Warn("the server has no JetStream, so there are no leases: this worker runs the lowest partitions " +
 			"that --stage and --max-partitions allow, and cannot tell who else runs them, or who runs the rest")

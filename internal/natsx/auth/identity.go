@@ -46,9 +46,16 @@ func credentials(location string) (nats.Option, error) {
 	if _, err := user(); err != nil {
 		return nil, err
 	}
-	key := func() (nkeys.KeyPair, error) { return keyAt(credsFile, location) }
-	_, err := key()
-	return nats.UserJWT(user, signer(key)), err
+	sign := func(nonce []byte) ([]byte, error) {
+		pair, err := keyAt(credsFile, location)
+		if err != nil {
+			return nil, err
+		}
+		defer pair.Wipe()
+		return pair.Sign(nonce)
+	}
+	_, err := keyAt(credsFile, location)
+	return nats.UserJWT(user, sign), err
 }
 
 func nkey(location string) (nats.Option, error) {
@@ -85,17 +92,6 @@ func checkJWT(source, token string) error {
 		return fmt.Errorf("%s holds a JWT that expired at %s", source, expiry.UTC().Format(time.RFC3339))
 	}
 	return nil
-}
-
-func signer(key func() (nkeys.KeyPair, error)) nats.SignatureHandler {
-	return func(nonce []byte) ([]byte, error) {
-		pair, err := key()
-		if err != nil {
-			return nil, err
-		}
-		defer pair.Wipe()
-		return pair.Sign(nonce)
-	}
 }
 
 func keyAt(what, location string) (nkeys.KeyPair, error) {

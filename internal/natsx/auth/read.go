@@ -27,8 +27,6 @@ var (
 	encoded = regexp.MustCompile(`^(?i:file://|env://)?(?://|[\w+])[\w+/= -]{39,}$`)
 )
 
-func isReference(value string) bool { return reference.MatchString(value) }
-
 // mayBeSecret reports whether a location names nothing that exists, and is no plausible name either.
 func mayBeSecret(location string) bool {
 	_, err := os.Stat(location)

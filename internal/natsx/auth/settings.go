@@ -49,7 +49,7 @@ func (s *Settings) Resolve() error {
 	}
 	var errs []error
 	for name, secret := range map[string]*string{"password": &s.Password, "token": &s.Token, "JWT": &s.UserJwt, "seed": &s.UserSeed} {
-		if isReference(*secret) {
+		if reference.MatchString(*secret) {
 			text, err := read(name, *secret)
 			*secret, errs = string(text), append(errs, err)
 		}

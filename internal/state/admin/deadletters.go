@@ -74,14 +74,6 @@ func findStream(ctx context.Context, conn *bus.Conn, name string) (info *jetstre
 	return info, nil
 }
 
-func pipelineStream(ctx context.Context, conn *bus.Conn, pipeline string) (*jetstream.StreamInfo, error) {
-	info, err := findStream(ctx, conn, names.Stream(pipeline))
-	if info == nil && err == nil {
-		err = notStored(pipeline)
-	}
-	return info, err
-}
-
 func notStored(pipeline string) error {
 	return fmt.Errorf("%w for pipeline %s on this server, so it is not durable or has never run here", ErrNotStored, pipeline)
 }
@@ -92,17 +84,18 @@ func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, sub
 	if stream.State.Msgs == 0 || from > end {
 		return nil
 	}
-	t, err := streamreader.Follow(ctx, conn, streamreader.Options{
+	reader, err := streamreader.Follow(ctx, conn, streamreader.Options{
 		Stream: stream.Config.Name, Filters: []string{subject}, From: from, Created: stream.Created,
-		CheckGap: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil }, // pass over gaps; a check also makes the reader report progress past other subjects
+		// Pass over gaps. Having a check also makes the reader report progress past other subjects.
+		CheckGap: func(streamreader.Gap, func() (*jetstream.StreamInfo, error)) error { return nil },
 	})
 	if err != nil {
 		return err
 	}
-	defer t.Close()
+	defer reader.Close()
 	for {
-		failure := t.Err()
-		for _, m := range t.Take() {
+		failure := reader.Err()
+		for _, m := range reader.Take() {
 			if m.Msg != nil && m.Seq <= end {
 				err = visit(m)
 			}
@@ -114,7 +107,7 @@ func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, sub
 			return failure
 		}
 		select {
-		case <-t.Ready():
+		case <-reader.Ready():
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -123,19 +116,13 @@ func scan(ctx context.Context, conn *bus.Conn, stream *jetstream.StreamInfo, sub
 
 // ListDeadLetters visits the dead letters that are stored, oldest first.
 func ListDeadLetters(ctx context.Context, conn *bus.Conn, pipeline string, pick Selection, visit func(DeadLetter)) error {
-	stream, err := pipelineStream(ctx, conn, pipeline)
+	log, err := readResendLog(ctx, conn, pipeline)
 	if err != nil {
 		return err
 	}
-	resent, err := readResendLog(ctx, conn, pipeline)
-	if err != nil {
-		return err
-	}
-	return scan(ctx, conn, stream, names.DeadLetters(pipeline), 1, func(m streamreader.Message) error {
-		if l := letterOf(m); pick.matches(l) {
-			l.Resent = resent.entries[resent.subject(l)].Done
-			visit(l)
-		}
+	return log.scanLetters(ctx, pick, func(l DeadLetter) error {
+		l.Resent = log.entries[log.subject(l)].Done
+		visit(l)
 		return nil
 	})
 }

@@ -125,20 +125,17 @@ func unknownField(path, name string, l *snapshot.Layout) error {
 	return fmt.Errorf("%s has no field %.60q in this code; remove it, or give it its new name", path, name)
 }
 
-func (r *jsonReader) array(path string, l *snapshot.Layout, dst []byte) (err error) {
+func (r *jsonReader) array(path string, l *snapshot.Layout, dst []byte) error {
 	if t := r.next(); !t.is('[') {
 		return fmt.Errorf("%s is a %s, so it must be an array, not %.60s", path, l, t)
 	}
 	count, each := 0, path+"[]"
-	for ; err == nil && r.more(); count++ {
-		if count < l.Len {
-			err = r.value(each, l.Elem, dst[count*l.Elem.Size:])
-		} else {
+	for ; r.more(); count++ {
+		if count >= l.Len {
 			r.rawValue()
+		} else if err := r.value(each, l.Elem, dst[count*l.Elem.Size:]); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
 	}
 	if count != l.Len {
 		return fmt.Errorf("%s is a %s in this code, so it must have %d elements, not %d", path, l, l.Len, count)
@@ -281,7 +278,7 @@ func (r *jsonReader) rawValue() []byte {
 func (t token) is(first byte) bool { return len(t) > 0 && t[0] == first }
 
 // String returns a literal without its quotes, and otherwise says what the token begins.
-func (t token) String() (text string) {
+func (t token) String() string {
 	switch {
 	case t.is('{'):
 		return "an object"

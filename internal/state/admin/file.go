@@ -49,21 +49,31 @@ func ReadFile(p *plan.Plan, name string, r io.Reader) (*File, error) {
 	f := &File{name: name, plan: p, kernels: map[string]*fileKernel{}, positions: map[uint64]int{}}
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
-	var errs lineErrors
+	var errs config.Errors
+	repeats := map[string]int{} // each message is listed once, since a field that has changed is wrong on every line
 	number := 0
-	for len(errs.list) < maxLineErrors && lines.Scan() {
+	for len(errs) < maxLineErrors && lines.Scan() {
 		number++
-		// Files that were joined may each have begun with a byte-order mark.
-		if text := bytes.Trim(lines.Bytes(), " \t\r\ufeff"); len(text) > 0 {
-			errs.add(name, number, f.addLine(text, number))
+		if err := f.addLine(lines.Bytes(), number); err != nil {
+			if repeats[err.Error()]++; repeats[err.Error()] == 1 {
+				errs = append(errs, f.errorAt(number, err.Error()))
+			}
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		errs.add(name, number+1, fmt.Errorf("the line is longer than %d MiB; write one key on each line", maxLineBytes>>20))
+		errs = append(errs, f.errorAt(number+1, fmt.Sprintf("the line is longer than %d MiB; write one key on each line", maxLineBytes>>20)))
 	} else if err := lines.Err(); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	if err := errs.err(); err != nil {
+	for i, e := range errs {
+		if repeats[e.Message] > 1 {
+			errs[i].Message += fmt.Sprintf(" (on %d lines)", repeats[e.Message])
+		}
+	}
+	if len(errs) >= maxLineErrors {
+		errs[len(errs)-1].Message += " (the lines after this one were not checked)"
+	}
+	if err := errs.Err(); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -73,6 +83,10 @@ func ReadFile(p *plan.Plan, name string, r io.Reader) (*File, error) {
 func (f *File) Empty() bool { return len(f.kernels) == 0 }
 
 func (f *File) addLine(text []byte, number int) error {
+	text = bytes.Trim(text, " \t\r\ufeff") // files that were joined may each have begun with a byte-order mark
+	if len(text) == 0 {
+		return nil
+	}
 	l, err := parseLine(text)
 	if err != nil {
 		return err
@@ -123,40 +137,13 @@ func (f *File) kernel(name string) (*fileKernel, error) {
 func (f *File) checkFresh(stored []uint64) error {
 	for _, position := range slices.Sorted(maps.Keys(f.positions)) {
 		if !slices.Contains(stored, position) {
-			return config.Errors{{Pos: config.Pos{File: f.name, Line: f.positions[position], Column: 1}, Message: fmt.Sprintf(
-				"this state is as of log position %d, which is not where the pipeline stopped, so what it has done since would be lost; export again, or add --stale to load it all the same", position)}}
+			return config.Errors{f.errorAt(f.positions[position], fmt.Sprintf("this state is as of log position %d, which is not where the pipeline stopped, "+
+				"so what it has done since would be lost; export again, or add --stale to load it all the same", position))}
 		}
 	}
 	return nil
 }
 
-// lineErrors collects a file's errors. It lists each message once, since a field that has changed is wrong on every line.
-type lineErrors struct {
-	list    config.Errors
-	repeats map[string]int
-}
-
-func (m *lineErrors) add(file string, line int, err error) {
-	if err == nil {
-		return
-	}
-	if m.repeats == nil {
-		m.repeats = map[string]int{}
-	}
-	message := err.Error()
-	if m.repeats[message]++; m.repeats[message] == 1 {
-		m.list = append(m.list, config.Error{Pos: config.Pos{File: file, Line: line, Column: 1}, Message: message})
-	}
-}
-
-func (m *lineErrors) err() error {
-	for i := range m.list {
-		if e := &m.list[i]; m.repeats[e.Message] > 1 {
-			e.Message += fmt.Sprintf(" (on %d lines)", m.repeats[e.Message])
-		}
-	}
-	if len(m.list) >= maxLineErrors {
-		m.list[len(m.list)-1].Message += " (the lines after this one were not checked)"
-	}
-	return m.list.Err()
+func (f *File) errorAt(line int, message string) config.Error {
+	return config.Error{Pos: config.Pos{File: f.name, Line: line, Column: 1}, Message: message}
 }

@@ -64,23 +64,16 @@ type resender struct {
 // Resend publishes stored dead letters on the subjects that they came on, oldest first. Each is stored
 // once, however often Resend is repeated or killed, unless again is set. New dead letters that it causes are not resent.
 func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, again bool) (Resent, error) {
-	stream, err := pipelineStream(ctx, conn, p.Name)
+	log, err := readResendLog(ctx, conn, p.Name)
 	if err != nil {
 		return Resent{}, err
 	}
-	r := &resender{Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, lastSeqs: map[string]uint64{}}
-	if r.resendLog, err = readResendLog(ctx, conn, p.Name); err == nil {
-		err = r.prepare(ctx, stream)
-	}
-	if err != nil {
+	if err := log.prepare(ctx); err != nil {
 		return Resent{}, err
 	}
+	r := &resender{resendLog: log, Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, lastSeqs: map[string]uint64{}}
 	unseen := slices.Clone(pick.Sequences)
-	err = scan(ctx, conn, stream, names.DeadLetters(p.Name), 1, func(m streamreader.Message) error {
-		l := letterOf(m)
-		if !pick.matches(l) {
-			return nil
-		}
+	err = log.scanLetters(ctx, pick, func(l DeadLetter) error {
 		unseen = slices.DeleteFunc(unseen, func(sequence uint64) bool { return sequence == l.Sequence })
 		return r.resend(ctx, l)
 	})
@@ -94,19 +87,24 @@ func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, a
 }
 
 func (r *resender) resend(ctx context.Context, l DeadLetter) error {
-	in, obstacle := inputOf(r.plan, l)
+	in, reason := inputOf(r.plan, l)
 	if in == nil {
-		r.skip(l.Sequence, obstacle)
+		r.skip(l.Sequence, reason)
 		return nil
 	}
 	e := r.entries[r.subject(l)]
-	if e.sequence > 0 && !r.again {
+	if e.Done && !r.again {
+		r.SentBefore++
+		return nil
+	}
+	if e.sequence > 0 && !r.again { // an earlier command was interrupted
 		switch arrived, sure, err := r.arrived(ctx, in, e); {
 		case err != nil:
 			return err
 		case arrived:
 			r.SentBefore++
-			return r.finish(ctx, l, e)
+			e.Done = true
+			return r.write(ctx, l, &e)
 		case !sure:
 			r.skip(l.Sequence, "an earlier command was interrupted, and its stream no longer shows whether it arrived; --again sends it all the same")
 			return nil
@@ -121,7 +119,8 @@ func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 	}
 	r.lastSeqs[e.Stream] = sequence
 	r.Sent++
-	return r.finish(ctx, l, e)
+	e.Done = true
+	return r.write(ctx, l, &e)
 }
 
 // begin records that a letter is about to be sent.
@@ -141,21 +140,9 @@ func (r *resender) begin(ctx context.Context, l DeadLetter, in *plan.Input, e *r
 	return r.write(ctx, l, e)
 }
 
-// finish records that a letter has arrived.
-func (r *resender) finish(ctx context.Context, l DeadLetter, e resendEntry) error {
-	if e.Done {
-		return nil
-	}
-	e.Done = true
-	return r.write(ctx, l, &e)
-}
-
 // arrived looks for the message that an earlier command was about to send.
 // If it is not found, sure says whether the stream still holds all the messages that it could have been.
 func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (arrived, sure bool, _ error) {
-	if e.Done {
-		return true, true, nil
-	}
 	stream, err := findStream(ctx, r.conn, e.Stream)
 	if stream == nil {
 		return false, false, err
@@ -167,7 +154,7 @@ func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (
 	if arrived || err != nil {
 		return arrived, true, err
 	}
-	now, err := findStream(ctx, r.conn, e.Stream) // it may have lost messages during the walk
+	now, err := findStream(ctx, r.conn, e.Stream) // it may have lost messages during the scan
 	if now == nil {
 		return false, false, err
 	}
@@ -178,7 +165,7 @@ func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (
 var truncatedCause = regexp.MustCompile(`\(cut to fit max_payload; the record had \d+ bytes\)$`)
 
 // inputOf returns the input that a letter came by, or why it cannot go in again.
-func inputOf(p *plan.Plan, l DeadLetter) (_ *plan.Input, obstacle string) {
+func inputOf(p *plan.Plan, l DeadLetter) (_ *plan.Input, reason string) {
 	switch {
 	case truncatedCause.MatchString(l.Cause):
 		return nil, "cut to fit max_payload, so not the whole record; publish the original again"
@@ -222,8 +209,10 @@ func messageOf(l DeadLetter, in *plan.Input) *nats.Msg {
 // killed between the two, and the stream that the entry names tells whether the message arrived.
 type resendLog struct {
 	conn           *bus.Conn
+	pipeline       string
+	letters        *jetstream.StreamInfo // the pipeline's stream, which holds its dead letters
 	stream, prefix string
-	exists         bool                   // the stream does
+	exists         bool                   // the log's stream does
 	entries        map[string]resendEntry // by subject
 }
 
@@ -244,7 +233,14 @@ func (rl *resendLog) subject(l DeadLetter) string {
 }
 
 func readResendLog(ctx context.Context, conn *bus.Conn, pipeline string) (*resendLog, error) {
-	rl := &resendLog{conn: conn, stream: names.ResentStream(pipeline), prefix: names.ResentPrefix(pipeline), entries: map[string]resendEntry{}}
+	letters, err := findStream(ctx, conn, names.Stream(pipeline))
+	if letters == nil {
+		return nil, cmp.Or(err, notStored(pipeline))
+	}
+	rl := &resendLog{
+		conn: conn, pipeline: pipeline, letters: letters,
+		stream: names.ResentStream(pipeline), prefix: names.ResentPrefix(pipeline), entries: map[string]resendEntry{},
+	}
 	info, err := findStream(ctx, conn, rl.stream)
 	if rl.exists = info != nil; !rl.exists {
 		return rl, err
@@ -259,17 +255,27 @@ func readResendLog(ctx context.Context, conn *bus.Conn, pipeline string) (*resen
 	})
 }
 
+// scanLetters visits the stored dead letters that are picked, oldest first.
+func (rl *resendLog) scanLetters(ctx context.Context, pick Selection, visit func(DeadLetter) error) error {
+	return scan(ctx, rl.conn, rl.letters, names.DeadLetters(rl.pipeline), 1, func(m streamreader.Message) error {
+		if l := letterOf(m); pick.matches(l) {
+			return visit(l)
+		}
+		return nil
+	})
+}
+
 // prepare creates the log's stream, or purges the oldest entries, as far as the pipeline's stream no longer has their letters.
-func (rl *resendLog) prepare(ctx context.Context, letters *jetstream.StreamInfo) error {
+func (rl *resendLog) prepare(ctx context.Context) error {
 	err := jsapi.Guarded(ctx, rl.conn, rl.conn.ServesJetStream, func(ctx context.Context, js jetstream.JetStream) error {
 		if !rl.exists {
 			_, err := js.CreateStream(ctx, jetstream.StreamConfig{
 				Name: rl.stream, Description: "Which dead letters of a Ringbus pipeline were sent in again",
-				Subjects: []string{rl.prefix + ">"}, MaxMsgsPerSubject: 1, Replicas: letters.Config.Replicas,
+				Subjects: []string{rl.prefix + ">"}, MaxMsgsPerSubject: 1, Replicas: rl.letters.Config.Replicas,
 			})
 			return err
 		}
-		keep := rl.firstNeeded(letters.State.FirstTime)
+		keep := rl.firstNeeded()
 		if keep <= 1 {
 			return nil
 		}
@@ -286,11 +292,11 @@ func (rl *resendLog) prepare(ctx context.Context, letters *jetstream.StreamInfo)
 }
 
 // firstNeeded returns the sequence of the first entry whose letter may still be stored.
-func (rl *resendLog) firstNeeded(oldestLetter time.Time) uint64 {
+func (rl *resendLog) firstNeeded() uint64 {
 	var needed, last uint64
 	for _, e := range rl.entries {
 		last = max(last, e.sequence)
-		if !e.Letter.Before(oldestLetter) && (needed == 0 || e.sequence < needed) {
+		if !e.Letter.Before(rl.letters.State.FirstTime) && (needed == 0 || e.sequence < needed) {
 			needed = e.sequence
 		}
 	}

@@ -42,7 +42,7 @@ type KernelCount struct {
 }
 
 // errDryRun ends a rewrite before it has stored anything.
-var errDryRun = errors.New("rehearsed")
+var errDryRun = errors.New("dry run")
 
 // Rewrite fits the state of a stopped pipeline to a plan, and edits it. It stores
 // nothing unless every stage is stopped and fits. Then each stage that differs is replaced whole.

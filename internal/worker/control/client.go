@@ -182,10 +182,9 @@ func (m *Membership) Send(ctx context.Context, verb Verb, request Request) (resu
 func (m *Membership) sendToStage(ctx context.Context, verb Verb, request Request, stage Stage) (result Result, err error) {
 	awaited := slices.DeleteFunc(m.Names(), func(name string) bool { return m.Workers[name].Stage(stage.Name).Mode == "" })
 	if len(awaited) == 0 {
-		result.Problems = []string{"no worker that answers may run the stage " + stage.Name + "; start one without --stage, or with that one"}
-		return result, nil
+		return Result{Problems: []string{"no worker that answers may run the stage " + stage.Name + "; start one without --stage, or with that one"}}, nil
 	}
-	timeout := request.timeout() + request.Window.Duration() + responseTimeout
+	timeout := request.limit() + responseTimeout
 	due := time.Now().Add(timeout)
 	err = m.request(ctx, verb, request, timeout, func(r Response) time.Duration {
 		if slices.Contains(awaited, r.Worker) || len(r.Outcomes) > 0 {
@@ -230,8 +229,8 @@ func (m *Membership) problems(responses []Response, s Stage, missing []string) (
 
 // Unreached says why no worker has answered for a partition.
 func (m *Membership) Unreached(stage string, index int) string {
-	if lessee := m.LeaseOwner(stage, index); slices.Contains(m.Silent(), lessee) {
-		return fmt.Sprintf("%s/%d is leased to %s, which does not answer", stage, index, lessee)
+	if owner := m.LeaseOwner(stage, index); slices.Contains(m.Silent(), owner) {
+		return fmt.Sprintf("%s/%d is leased to %s, which does not answer", stage, index, owner)
 	}
 	return fmt.Sprintf("%s/%d has no owner that answers", stage, index)
 }
@@ -281,12 +280,9 @@ func requestMany(ctx context.Context, conn *bus.Conn, request *nats.Msg, first t
 
 // Discover returns the names of the pipelines whose workers answer, sorted.
 func Discover(ctx context.Context, conn *bus.Conn) ([]string, error) {
-	subject, err := micro.ControlSubject(micro.PingVerb, serviceName, "")
-	if err != nil {
-		return nil, err
-	}
+	subject, _ := micro.ControlSubject(micro.PingVerb, serviceName, "") // fails only for an unknown verb
 	found := map[string]bool{}
-	err = requestMany(ctx, conn, &nats.Msg{Subject: subject}, responseTimeout, func(m *nats.Msg) time.Duration {
+	err := requestMany(ctx, conn, &nats.Msg{Subject: subject}, responseTimeout, func(m *nats.Msg) time.Duration {
 		var ping micro.Ping
 		if json.Unmarshal(m.Data, &ping) == nil && ping.Metadata["pipeline"] != "" {
 			found[ping.Metadata["pipeline"]] = true

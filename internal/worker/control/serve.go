@@ -46,20 +46,19 @@ func (service Service) Serve(like *nats.Conn) (stop func()) {
 	s := &server{Service: service, started: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	defer close(s.started)
-	nc, err := s.options(like.Opts).Connect()
-	if err != nil {
+	var err error
+	if s.conn, err = s.options(like.Opts).Connect(); err != nil {
 		s.warnOnce(err)
 		return func() {}
 	}
-	s.conn = nc
-	if err := s.subscribe(nc); err != nil {
+	if err := s.subscribe(); err != nil {
 		s.warnOnce(err)
 	}
 	return func() {
 		s.end(errors.New("the worker is stopping"))
 		s.handling.Lock()
 		defer s.handling.Unlock()
-		nc.Close()
+		s.conn.Close()
 	}
 }
 
@@ -90,8 +89,8 @@ func (s *server) options(opts nats.Options) nats.Options {
 	return opts
 }
 
-func (s *server) subscribe(nc *nats.Conn) error {
-	service, err := micro.AddService(nc, micro.Config{
+func (s *server) subscribe() error {
+	service, err := micro.AddService(s.conn, micro.Config{
 		Name: serviceName, Version: protocolVersion, Description: "A Ringbus worker of the pipeline " + s.Pipeline,
 		Metadata: map[string]string{"pipeline": s.Pipeline, "worker": s.Name}, QueueGroupDisabled: true,
 	})
@@ -106,11 +105,11 @@ func (s *server) subscribe(nc *nats.Conn) error {
 			return err
 		}
 	}
-	if !nc.IsConnected() {
+	if !s.conn.IsConnected() {
 		return errors.New("the server has not accepted a second connection; the worker keeps trying")
 	}
-	_ = nc.Flush() // after an outage the subscriptions are sent again
-	if err := nc.LastError(); errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
+	_ = s.conn.Flush() // after an outage the subscriptions are sent again
+	if err := s.conn.LastError(); errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxSubscriptionsExceeded) {
 		return err
 	}
 	return nil
@@ -149,8 +148,7 @@ func (s *server) handle(verb Verb, r Request, reply string) {
 	if s.life.Err() != nil {
 		return
 	}
-	limit := r.timeout() + r.Window.Duration()
-	ctx, cancel := context.WithTimeoutCause(s.life, limit, fmt.Errorf("the timeout of %s has passed", limit))
+	ctx, cancel := context.WithTimeoutCause(s.life, r.limit(), fmt.Errorf("the timeout of %s has passed", r.limit()))
 	defer cancel()
 	response, err := s.Handle(ctx, verb, r)
 	s.respond(reply, response, "500", err)

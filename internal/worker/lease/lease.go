@@ -35,29 +35,11 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 // ErrLost ends a lease whose partition has gone to another worker.
 var ErrLost = errors.New("another worker has taken the partition")
-
-// VersionError says that workers with another version of the pipeline are running.
-type VersionError struct {
-	Workers     []string
-	Here, There plan.Version
-}
-
-// maxDifferences bounds the parts that a message lists.
-const maxDifferences = 20
-
-func (e *VersionError) Error() string {
-	differences := e.Here.Differences(e.There)
-	if more := len(differences) - maxDifferences; more > 0 {
-		differences = append(differences[:maxDifferences], fmt.Sprintf("and %d more", more))
-	}
-	return fmt.Sprintf("another version of this pipeline is running on %s; "+
-		"stop all its workers first, or give this one another name:\n  %s",
-		strings.Join(e.Workers, ", "), strings.Join(differences, "\n  "))
-}
 
 // Lease is the right to run one partition.
 type Lease struct {
@@ -117,16 +99,9 @@ func (l *Lease) Release() {
 	if m.held[l.Partition] == l {
 		delete(m.held, l.Partition)
 		m.released = true
-		signal(m.renewNow)
+		lifecycle.Signal(m.renewNow)
 	}
 	l.end(nil)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Options says what a worker offers to run.
@@ -142,7 +117,6 @@ type Options struct {
 // Manager takes and renews one worker's leases.
 type Manager struct {
 	opts   Options
-	log    *slog.Logger
 	worker string
 	shared bool // there is JetStream
 
@@ -163,8 +137,9 @@ type Manager struct {
 // Start returns once it knows whether there is JetStream. With none, the manager
 // holds every partition that it has room for, for ever. ctx bounds only the start.
 func Start(ctx context.Context, opts Options) (*Manager, error) {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	m := &Manager{
-		opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), worker: workerName(),
+		opts: opts, worker: workerName(),
 		changed: make(chan struct{}, 1), renewNow: make(chan struct{}, 1), assigned: make(chan struct{}), failed: make(chan error, 1),
 		close: func() {}, held: map[Partition]*Lease{},
 	}
@@ -173,7 +148,7 @@ func Start(ctx context.Context, opts Options) (*Manager, error) {
 		return nil, err
 	}
 	r := &renewer{Manager: m, store: store{js: js, bucket: names.LeaseBucket(opts.Pipeline)}, wakeSubject: names.Lease(opts.Pipeline)}
-	r.warnings.Log = m.log
+	r.warnings.Log = opts.Log
 	if m.shared, err = r.probe(ctx); err != nil {
 		return nil, err
 	}
@@ -222,14 +197,14 @@ func (m *Manager) grant(p Partition, incarnation uint64, previous string) {
 	l := &Lease{Partition: p, Incarnation: incarnation, Previous: previous, manager: m}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	m.held[p] = l
-	signal(m.changed)
+	lifecycle.Signal(m.changed)
 }
 
 func (m *Manager) revoke(p Partition) {
 	if l := m.held[p]; l != nil {
 		l.end(ErrLost)
 		delete(m.held, p)
-		signal(m.changed)
+		lifecycle.Signal(m.changed)
 	}
 }
 
@@ -281,7 +256,7 @@ func (m *Manager) Reissue(ctx context.Context, stage string) error {
 	m.mu.Unlock()
 	for renewals := 0; m.shared && renewals < 2; renewals++ { // the first may have begun with the old leases
 		current := m.validity.Load()
-		signal(m.renewNow)
+		lifecycle.Signal(m.renewNow)
 		select {
 		case <-current.renewed:
 		case <-ctx.Done():
@@ -297,7 +272,7 @@ func (m *Manager) Changed() <-chan struct{} { return m.changed }
 // Assigned is closed once each partition that this worker has room for is its own, or that of a worker seen to be alive.
 func (m *Manager) Assigned() <-chan struct{} { return m.assigned }
 
-// Failed receives why the manager has given up: a [*VersionError], or a refused permission.
+// Failed receives why the manager has given up: workers with another version of the pipeline are running, or a permission was refused.
 func (m *Manager) Failed() <-chan error { return m.failed }
 
 // Leave makes the manager take no more partitions. It still renews those that it holds.
@@ -305,7 +280,7 @@ func (m *Manager) Leave() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.leaving = true
-	signal(m.renewNow)
+	lifecycle.Signal(m.renewNow)
 }
 
 // Close gives up every lease. Their partitions must have stopped.

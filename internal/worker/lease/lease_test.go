@@ -55,14 +55,14 @@ type worker struct {
 	conn *bus.Conn
 }
 
-// offer is for a stage of four partitions.
-func offer(t *testing.T, url string, duration time.Duration, most int, window string, link ...bus.Options) lease.Options {
+// optionsFor returns the options of a worker for a stage of four partitions.
+func optionsFor(t *testing.T, url string, duration time.Duration, maxOwned int, window string, busOpts ...bus.Options) lease.Options {
 	t.Helper()
-	conn, err := bus.Connect(url, append(link, bus.Options{})[0])
+	conn, err := bus.Connect(url, append(busOpts, bus.Options{})[0])
 	must(t, err)
 	t.Cleanup(conn.Close)
 	return lease.Options{
-		Bus: conn, Pipeline: "p", Duration: duration, Stages: []lease.Capacity{{Stage: "main", Partitions: 4, MaxOwned: most}},
+		Bus: conn, Pipeline: "p", Duration: duration, Stages: []lease.Capacity{{Stage: "main", Partitions: 4, MaxOwned: maxOwned}},
 		Version: func() plan.Version { return plan.Version{"window": window} },
 	}
 }
@@ -75,9 +75,9 @@ func launch(t *testing.T, opts lease.Options) worker {
 	return worker{manager, t, opts.Bus}
 }
 
-func join(t *testing.T, url string, duration time.Duration, most int) worker {
+func join(t *testing.T, url string, duration time.Duration, maxOwned int) worker {
 	t.Helper()
-	w := launch(t, offer(t, url, duration, most, "10"))
+	w := launch(t, optionsFor(t, url, duration, maxOwned, "10"))
 	must(t, w.outcome())
 	return w
 }
@@ -167,11 +167,11 @@ func TestReissuedLeasesStayWithTheirOwner(t *testing.T) {
 func TestACutOffOwnerIsHeldAndThenLoses(t *testing.T) {
 	t.Parallel()
 	url := serve(t, freePort, "").URL()
-	var line switchedDialer
-	owner := launch(t, offer(t, url, short, 4, "10", bus.Options{NATS: []nats.Option{nats.SetCustomDialer(&line)}}))
+	var dialer switchedDialer
+	owner := launch(t, optionsFor(t, url, short, 4, "10", bus.Options{NATS: []nats.Option{nats.SetCustomDialer(&dialer)}}))
 	before := owner.await(0, 1, 2, 3)
 
-	line.cut(true)
+	dialer.cut(true)
 	standby := join(t, url, short, 1)
 	standby.await(0)
 	brief, cancel := context.WithTimeout(t.Context(), time.Millisecond)
@@ -181,7 +181,7 @@ func TestACutOffOwnerIsHeldAndThenLoses(t *testing.T) {
 	}
 
 	standby.Close() // the partition is free again, but its state has moved on
-	line.cut(false)
+	dialer.cut(false)
 	if err := before[0].AwaitValid(t.Context()); !errors.Is(err, lease.ErrLost) {
 		t.Errorf("got %v, want the loss", err)
 	}
@@ -264,19 +264,19 @@ func TestAnOutageDoesNotRestartTheWaitForADeadOwner(t *testing.T) {
 	t.Parallel()
 	const duration = 5 * time.Second
 	url := serve(t, freePort, "").URL()
-	var line switchedDialer
+	var dialer switchedDialer
 	owner := join(t, url, duration, 4)
-	standby := launch(t, offer(t, url, duration, 4, "10", bus.Options{NATS: []nats.Option{nats.SetCustomDialer(&line)}}))
+	standby := launch(t, optionsFor(t, url, duration, 4, "10", bus.Options{NATS: []nats.Option{nats.SetCustomDialer(&dialer)}}))
 	must(t, standby.outcome())
-	observer := worker{t: t, conn: offer(t, url, duration, 0, "").Bus}
+	observer := worker{t: t, conn: optionsFor(t, url, duration, 0, "").Bus}
 	owner.die()
 	last := observer.stream().State.LastSeq
 	eventually.True(t, "the standby has seen the last renewal", func() bool { return observer.stream().State.LastSeq > last })
 
-	line.cut(true)
+	dialer.cut(true)
 	eventually.True(t, "the outage has lasted for a lease", func() bool { return !standby.Confirmed() })
 	last = observer.stream().State.LastSeq
-	line.cut(false)
+	dialer.cut(false)
 	if renewals := standby.renewalsToTakeOver(last); renewals < 2 || renewals > 5 { // a whole lease takes six
 		t.Errorf("the takeover took %d renewals after the outage, want a short grace", renewals)
 	}
@@ -300,14 +300,14 @@ func TestVersionsDoNotMix(t *testing.T) {
 	t.Parallel()
 	url := serve(t, freePort, "").URL()
 	old := join(t, url, long, 1)
-	err := launch(t, offer(t, url, long, 4, "20")).outcome()
+	err := launch(t, optionsFor(t, url, long, 4, "20")).outcome()
 	if err == nil || !strings.Contains(err.Error(), "window is 20 here, and 10 there") || !strings.Contains(err.Error(), old.Worker()) {
 		t.Fatalf("got %v, want the difference and the other worker", err)
 	}
 	old.await(0)
 
 	old.Close()
-	killed := launch(t, offer(t, url, short, 4, "20"))
+	killed := launch(t, optionsFor(t, url, short, 4, "20"))
 	killed.await(0, 1, 2, 3)
 	killed.die()
 	join(t, url, short, 4).await(0, 1, 2, 3)
@@ -318,7 +318,7 @@ func TestNewcomersWaitCalmlyForTheDead(t *testing.T) {
 	url := serve(t, freePort, "").URL()
 	join(t, url, short, 4).die()
 	began := time.Now()
-	first, second := launch(t, offer(t, url, short, 2, "10")), launch(t, offer(t, url, short, 2, "10"))
+	first, second := launch(t, optionsFor(t, url, short, 2, "10")), launch(t, optionsFor(t, url, short, 2, "10"))
 	for _, w := range []worker{first, second} {
 		must(t, w.outcome())
 		if held := w.indexes(); len(held) != 2 {
@@ -373,7 +373,7 @@ func TestALeafNodeLeasesFromItsHub(t *testing.T) {
 	leaf := run(t, &server.Options{LeafNode: server.LeafNodeOpts{Remotes: []*server.RemoteLeafOpts{remote}}})
 	join(t, hub.ClientURL(), long, 3)
 	eventually.True(t, "the leaf knows of the hub's worker", func() bool { return leaf.GlobalAccount().SubscriptionInterest("ring.p.lease") })
-	launch(t, offer(t, leaf.ClientURL(), long, 4, "10", bus.Options{JetStreamDomain: "hub"})).await(3)
+	launch(t, optionsFor(t, leaf.ClientURL(), long, 4, "10", bus.Options{JetStreamDomain: "hub"})).await(3)
 }
 
 func TestARefusedPermissionIsNamed(t *testing.T) {
@@ -382,7 +382,7 @@ func TestARefusedPermissionIsNamed(t *testing.T) {
 		s := run(t, &server.Options{NoAuthUser: "u", Users: []*server.User{{
 			Username: "u", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{subject}}},
 		}}})
-		manager, err := lease.Start(t.Context(), offer(t, s.ClientURL(), short, 4, "10"))
+		manager, err := lease.Start(t.Context(), optionsFor(t, s.ClientURL(), short, 4, "10"))
 		if err == nil {
 			err = worker{Manager: manager}.outcome()
 			manager.Close()
@@ -402,15 +402,15 @@ func TestWorkersThatStartWithTheirClusterShareItsPartitions(t *testing.T) {
 	must(t, err)
 	must(t, spare.Close())
 	port, routes := spare.Addr().(*net.TCPAddr).Port, server.RoutesFromStr("nats://"+spare.Addr().String())
-	var offers []lease.Options
+	var options []lease.Options
 	for _, name := range []string{"a", "b", "c"} {
 		s := run(t, &server.Options{ServerName: name, Routes: routes, Cluster: server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: port}})
 		port = server.RANDOM_PORT
-		offers = append(offers, offer(t, s.ClientURL(), 5*time.Second, 1, "10"), offer(t, s.ClientURL(), 5*time.Second, 1, "10"))
+		options = append(options, optionsFor(t, s.ClientURL(), 5*time.Second, 1, "10"), optionsFor(t, s.ClientURL(), 5*time.Second, 1, "10"))
 	}
-	workers := make([]worker, len(offers))
+	workers := make([]worker, len(options))
 	var starts sync.WaitGroup
-	for i, opts := range offers {
+	for i, opts := range options {
 		starts.Go(func() { workers[i] = launch(t, opts) })
 	}
 	starts.Wait()

@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 const (
@@ -24,7 +25,10 @@ const (
 	firstRetryDelay   = 4 * time.Millisecond   // after a renewal that failed or left partitions unassigned; it doubles up to the period
 	replicateInterval = 30 * time.Second
 	wakeBuffer        = 1024
+	maxDifferences    = 20 // that an error lists between two versions
 )
+
+var errOtherVersion = errors.New("another version of this pipeline is running")
 
 // renewer is the loop that renews a manager's leases. Only its own goroutine touches its fields.
 type renewer struct {
@@ -36,8 +40,7 @@ type renewer struct {
 	detector     failureDetector
 	last         table // the latest seen; it stands in for one that the server has lost
 	heartbeat    uint64
-	joined       bool // a write may have reached the table
-	isAssigned   bool
+	joined       bool      // a write may have reached the table
 	woken        bool      // another worker asked for this renewal
 	failingSince time.Time // zero while renewals succeed
 	warned       bool      // of the present run of failures
@@ -55,13 +58,19 @@ func (r *renewer) request(ctx context.Context, calls func(context.Context) error
 	return jsapi.Guarded(ctx, r.opts.Bus, needs, func(ctx context.Context, _ jetstream.JetStream) error {
 		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
 		defer cancel()
-		return retryConflicts(ctx, calls)
+		for maxDelay := time.Millisecond; ; maxDelay = min(2*maxDelay, 64*time.Millisecond) {
+			err := calls(ctx)
+			if !errors.Is(err, errConflict) || jsapi.Sleep(ctx, rand.N(maxDelay)) != nil {
+				return err
+			}
+		}
 	})
 }
 
 // probe reports whether there is JetStream. It waits for one that is starting.
 func (r *renewer) probe(ctx context.Context) (bool, error) {
-	for r.store.mayHaveJetStream() {
+	// A lone server without JetStream is not asked, so a worker there needs no permission for it.
+	for r.store.js.Conn().ConnectedClusterName() != "" || r.store.mustHaveJetStream() {
 		err := r.request(ctx, func(ctx context.Context) error {
 			_, err := r.store.js.AccountInfo(ctx)
 			return err
@@ -107,7 +116,7 @@ func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
 			return
 		}
 		delay := r.period()
-		if r.isAssigned && err == nil {
+		if lifecycle.Reached(r.assigned) && err == nil {
 			retryDelay = firstRetryDelay
 		} else {
 			delay, retryDelay = min(retryDelay, delay), min(2*retryDelay, delay)
@@ -118,8 +127,7 @@ func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
 
 // wait returns when the next renewal is due.
 func (r *renewer) wait(ctx context.Context, delay time.Duration, wake <-chan *nats.Msg, reconnects <-chan nats.Status) {
-	timer := time.NewTimer(delay)
-	defer timer.Stop()
+	due := time.After(delay)
 	for r.woken = false; ; {
 		select {
 		case m := <-wake:
@@ -133,7 +141,7 @@ func (r *renewer) wait(ctx context.Context, delay time.Duration, wake <-chan *na
 		case <-reconnects:
 			r.detector.interrupt()
 		case <-r.renewNow:
-		case <-timer.C:
+		case <-due:
 		case <-ctx.Done():
 		}
 		return
@@ -149,13 +157,13 @@ func (r *renewer) afterRenewal(ctx context.Context, err error) error {
 		r.wakeOthers(ctx)
 	}
 	if r.warned {
-		r.log.Info("leases work again", "after", time.Since(r.failingSince).Round(time.Millisecond).String())
+		r.opts.Log.Info("leases work again", "after", time.Since(r.failingSince).Round(time.Millisecond).String())
 	}
 	r.failingSince, r.warned = time.Time{}, false
 	if r.store.underReplicated && time.Since(r.replicated) > replicateInterval {
 		r.replicated = time.Now()
 		if r.request(ctx, r.store.replicate) == nil {
-			r.log.Info("the leases now have three replicas", "bucket", r.store.bucket)
+			r.opts.Log.Info("the leases now have three replicas", "bucket", r.store.bucket)
 		}
 	}
 	return nil
@@ -163,7 +171,7 @@ func (r *renewer) afterRenewal(ctx context.Context, err error) error {
 
 // onFailure returns a failure that is final. Any other it notes, and warns of once it has lasted.
 func (r *renewer) onFailure(err error) error {
-	if _, differs := errors.AsType[*VersionError](err); differs {
+	if errors.Is(err, errOtherVersion) {
 		return err
 	}
 	if _, refused := errors.AsType[*bus.RefusedError](err); refused {
@@ -186,16 +194,6 @@ func (r *renewer) onFailure(err error) error {
 	return nil
 }
 
-// retryConflicts repeats a change of the table for as long as other workers write it first.
-func retryConflicts(ctx context.Context, change func(context.Context) error) error {
-	for maxDelay := time.Millisecond; ; maxDelay = min(2*maxDelay, 64*time.Millisecond) {
-		err := change(ctx)
-		if !errors.Is(err, errConflict) || jsapi.Sleep(ctx, rand.N(maxDelay)) != nil {
-			return err
-		}
-	}
-}
-
 // renew reads the table, and writes it back with this worker's changes.
 func (r *renewer) renew(ctx context.Context) error {
 	began := time.Now()
@@ -214,13 +212,12 @@ func (r *renewer) renew(ctx context.Context) error {
 	}
 	r.last = out.table
 	r.apply(read.table, out, began)
-	if !r.isAssigned && out.assigned {
-		r.isAssigned = true
+	if out.assigned && !lifecycle.Reached(r.assigned) {
 		close(r.assigned)
 	}
 	if r.takeRelease() {
 		r.wakeOthers(ctx)
-	} else if !r.isAssigned {
+	} else if !lifecycle.Reached(r.assigned) {
 		r.requestHeartbeats(ctx)
 	}
 	_ = r.opts.Bus.Flush(ctx) // or an outage would report every request so far as possibly lost
@@ -271,7 +268,12 @@ func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait b
 
 	running, doubtful := read.blockers(&r.detector)
 	if len(running) > 0 {
-		return true, &VersionError{Workers: running, Here: r.version, There: read.Version}
+		differences := r.version.Differences(read.Version)
+		if more := len(differences) - maxDifferences; more > 0 {
+			differences = append(differences[:maxDifferences], fmt.Sprintf("and %d more", more))
+		}
+		return true, fmt.Errorf("%w on %s; stop all its workers first, or give this one another name:\n  %s",
+			errOtherVersion, strings.Join(running, ", "), strings.Join(differences, "\n  "))
 	}
 	if len(doubtful) > 0 {
 		r.warnings.Warn("waiting to see whether the workers of another version have gone", "workers", strings.Join(doubtful, ","))
@@ -336,6 +338,6 @@ func (r *renewer) deregister(ctx context.Context) {
 		return nil
 	})
 	if err != nil {
-		r.log.Warn("could not hand the leases back, so they will run out", "cause", err)
+		r.opts.Log.Warn("could not hand the leases back, so they will run out", "cause", err)
 	}
 }

@@ -175,11 +175,6 @@ func (s *store) mustHaveJetStream() bool {
 	return here || s.js.Options().Domain != "" || s.js.Options().APIPrefix != "" || !s.js.Conn().IsConnected()
 }
 
-// mayHaveJetStream is false for a lone server without JetStream, so a worker there needs no permission for it.
-func (s *store) mayHaveJetStream() bool {
-	return s.js.Conn().ConnectedClusterName() != "" || s.mustHaveJetStream()
-}
-
 // meansNoJetStream reports whether the first request's failure means that there is no JetStream, rather than one that is starting.
 func (s *store) meansNoJetStream(err error) bool {
 	// A subscriber to > turns the lack of responders into a timeout.

@@ -99,3 +99,11 @@ func Reached(state <-chan struct{}) bool {
 		return false
 	}
 }
+
+// Signal wakes the receiver of a channel of capacity 1, and never waits.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

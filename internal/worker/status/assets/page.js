@@ -6,7 +6,7 @@ import { latencyPlot, sparkline } from "./plot.js";
 import { between } from "./rates.js";
 
 const pollMillis = 1000;
-const patienceMillis = 5000;
+const timeoutMillis = 5000;
 const keptSamples = 300;
 
 const tones = { ready: "good", running: "good", healthy: "good", starting: "warn", stopping: "warn", paused: "warn", degraded: "warn", standby: "faint" };
@@ -87,7 +87,7 @@ function showAll(now, before, samples) {
 
 async function fetchSnapshot() {
   try {
-    return await (await fetch("status/snapshot", { signal: AbortSignal.timeout(patienceMillis) })).json();
+    return await (await fetch("status/snapshot", { signal: AbortSignal.timeout(timeoutMillis) })).json();
   } catch {
     return undefined;
   }
