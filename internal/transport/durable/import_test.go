@@ -8,12 +8,11 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/testing/eventually"
-
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -273,4 +272,24 @@ func TestABacklogLargerThanTheLogWaitsInItsStream(t *testing.T) {
 		t.Errorf("counted %+v", got)
 	}
 	r.wantText(w.log.String(), "topic in is not read until the log has been trimmed")
+}
+
+func TestALostStreamIsReportedAfterTheLastMessageThatWasCopied(t *testing.T) {
+	slow(t)
+	r, ctx, p := newRig(t), t.Context(), planOf(importPipeline("all", ""))
+	r.source()
+	r.add("a", 3)
+	conn, in := r.connect(), &p.Stages[0].Inputs[0]
+	store := must(durable.Open(ctx, durable.Options{Bus: conn, Plan: p, Current: func() bool { return true }}))
+	defer store.Close()
+	source := must(stream.Open(ctx, conn, stream.Options{Input: in, Filter: "in.*"}))
+	defer source.Close()
+	eventually.True(t, "the reader holds every message", func() bool { return source.CaughtUp() != nil })
+	r.check(r.js.DeleteStream(ctx, "IN"))
+	eventually.True(t, "the reader has failed", func() bool { return source.Err() != nil })
+
+	r.wantText(store.ImportFrom(ctx, in, source), "whatever followed sequence 3 is lost")
+	if copied := r.count("ring.test.log.input.>"); copied != 3 {
+		t.Errorf("%d messages were copied, want 3", copied)
+	}
 }

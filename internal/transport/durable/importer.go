@@ -106,7 +106,7 @@ func (im *importer) follow(ctx context.Context) error {
 	ticker := time.NewTicker(idleCommitPeriod / 4)
 	defer ticker.Stop()
 	for {
-		failure := im.source.Err() // before the Take, which then leaves nothing behind
+		failed := im.source.Err() != nil // before the Take, which then leaves nothing behind
 		for _, m := range im.source.Take() {
 			if err := im.add(ctx, m); err != nil {
 				return err
@@ -117,8 +117,11 @@ func (im *importer) follow(ctx context.Context) error {
 				return err
 			}
 		}
-		if failure != nil || im.finished() {
-			return failure
+		if failed {
+			return im.source.Err() // asked again, since it names the last sequence that was read
+		}
+		if im.finished() {
+			return nil
 		}
 		select {
 		case <-im.source.Ready():
