@@ -58,6 +58,8 @@ type Options struct {
 	LatestUntil uint64
 	// If this is set, Take also gives progress markers while there is nothing to read.
 	CheckGap GapCheck
+	// If this is set, it is called when a Reader that has started fails. It must not wait for Close.
+	OnFailure func(error)
 }
 
 // Message is a stored message or, if Msg is nil, a progress marker: nothing more matched up to Seq, as of At.
@@ -91,13 +93,16 @@ func Follow(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) 
 	r := &Reader{ready: make(chan struct{}, 1), room: make(chan struct{}, 1)}
 	f.reader = r
 	life, cancel := conn.Guard(context.WithoutCancel(ctx), f.needs)
-	started := make(chan error, 2) // the first consumer, and the end
+	started := make(chan error, 1)
 	var running sync.WaitGroup
 	r.stop = func() { cancel(); running.Wait() }
 	running.Go(func() {
-		if err := f.run(life, started); !errors.Is(err, context.Canceled) {
-			r.fail(err)
+		switch err := f.run(life, started); {
+		case errors.Is(err, context.Canceled):
+		case !f.started:
 			started <- err
+		default:
+			r.fail(err, opts.OnFailure)
 		}
 	})
 	select {
@@ -187,11 +192,13 @@ func (r *Reader) put(messages []Message, bytes int) {
 	}
 }
 
-func (r *Reader) fail(err error) {
+func (r *Reader) fail(err error, notify func(error)) {
 	r.mu.Lock()
 	r.err = err
 	r.mu.Unlock()
-	signal(r.ready)
+	if signal(r.ready); notify != nil {
+		notify(err)
+	}
 }
 
 func signal(c chan<- struct{}) {

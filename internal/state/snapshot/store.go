@@ -58,7 +58,7 @@ type Store struct {
 	policy jsapi.Policy
 }
 
-// Open opens an object store that exists. It tries once. Later outages are reported to warnings, which may be nil.
+// Open opens an object store that exists. It tries once. Later outages and failures to prune are reported to warnings, which may be nil.
 func Open(ctx context.Context, conn *bus.Conn, name string, warnings *jsapi.Throttle) (*Store, error) {
 	js, err := conn.JetStream()
 	if err != nil {
@@ -91,9 +91,12 @@ func (s *Store) Save(ctx context.Context, id ID, snap *Snapshot) (Ref, error) {
 	return retry(ctx, s, func() (Ref, error) { return s.put(ctx, id.newName(), snap) })
 }
 
-// Load returns a stored snapshot. See [Lost] for its errors.
-func (s *Store) Load(ctx context.Context, ref Ref) (*Snapshot, error) {
-	return retry(ctx, s, func() (*Snapshot, error) { return s.get(ctx, ref) })
+// Load returns a stored snapshot, or one with no kernels if ref is nil. See [Lost] for its errors.
+func (s *Store) Load(ctx context.Context, ref *Ref) (*Snapshot, error) {
+	if ref == nil {
+		return &Snapshot{}, nil
+	}
+	return retry(ctx, s, func() (*Snapshot, error) { return s.get(ctx, *ref) })
 }
 
 // Has reports whether a snapshot is still listed. It does not read it.
@@ -123,13 +126,15 @@ func (s *Store) Latest(ctx context.Context, stage string, index int) (*Ref, ID, 
 }
 
 // Prune removes a partition's snapshots that are older than keep or, if that is nil, are from before id's Epoch.
-// Those of a later owner are newer, and so stay.
-func (s *Store) Prune(ctx context.Context, id ID, keep *Ref) error {
+// Those of a later owner are newer, and so stay. A failure is only a warning.
+func (s *Store) Prune(ctx context.Context, id ID, keep *Ref) {
 	found, err := s.objectNames(ctx, namePrefix(id.Stage, id.Index))
 	for _, name := range found {
 		if epoch, _ := parseName(name); keep == nil && epoch < id.Epoch || keep != nil && name < keep.Name {
 			err = errors.Join(err, s.remove(ctx, name))
 		}
 	}
-	return err
+	if err != nil && ctx.Err() == nil {
+		s.policy.Warnings.Warn("cannot remove an old snapshot; the next one will", "cause", err)
+	}
 }

@@ -137,14 +137,14 @@ func TestTheLatestCompleteSnapshotIsFoundAndOlderOnesArePruned(t *testing.T) {
 		keep *Ref
 		want []bool
 	}{{nil, []bool{false, true, true, true}}, {&refs[2], []bool{false, false, true, true}}} {
-		must(t, r.Prune(ctx, ID{Stage: "main", Index: 1, Epoch: 2}, c.keep))
+		r.Prune(ctx, ID{Stage: "main", Index: 1, Epoch: 2}, c.keep)
 		for i, ref := range refs {
 			if has, err := r.Has(ctx, ref); has != c.want[i] || err != nil {
 				t.Errorf("after a prune that keeps %v, Has(%s) gives %t, %v", c.keep, ref.Name, has, err)
 			}
 		}
 	}
-	if _, err := r.Load(ctx, refs[0]); !errors.Is(err, ErrMissing) {
+	if _, err := r.Load(ctx, &refs[0]); !errors.Is(err, ErrMissing) {
 		t.Errorf("loading a pruned snapshot gives %v", err)
 	}
 }

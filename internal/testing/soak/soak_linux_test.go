@@ -18,12 +18,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/testing/eventually"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/testing/conformance"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
 var (

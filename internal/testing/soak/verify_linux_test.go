@@ -10,15 +10,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/natsx/names"
-	"github.com/ringbus/ringbus/internal/transport"
-
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus"
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
 

@@ -14,30 +14,30 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
 // Admin reads what a pipeline has stored, and rewrites the state of stopped stages. It needs no plan and no running worker.
 type Admin struct {
-	conn        *bus.Conn
 	reader      *logReader
 	writer      *batchWriter
 	provisioner *provisioner
-	snapshots   *snapshotStore
+	snapshots   *snapshot.Store
 }
 
 // Attach opens what a pipeline has stored, and changes nothing.
 func Attach(ctx context.Context, conn *bus.Conn, pipeline string) (*Admin, error) {
-	r, err := newLogReader(conn, pipeline, slog.New(slog.DiscardHandler))
+	r, err := newLogReader(conn, pipeline, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
-	a := &Admin{conn: conn, reader: r, provisioner: &provisioner{api: r.api, reader: r}}
+	a := &Admin{reader: r, provisioner: &provisioner{api: r.api, reader: r}}
 	a.writer = &batchWriter{conn: conn, api: r.api, reader: r, makeRoom: func(context.Context, time.Duration) error { return noRoomForResults(r.stream, 0) }}
-	ctx, release := cancelOnDenial(ctx, conn, pipeline)
+	ctx, release := r.cancelOnDenial(ctx)
 	defer release()
 	if _, err = r.api.Stream(ctx, r.stream); err == nil {
-		a.snapshots, err = openSnapshots(ctx, conn, pipeline, nil)
+		a.snapshots, err = snapshot.Open(ctx, conn, names.SnapshotBucket(pipeline), nil)
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) || jsapi.Transient(err) && !errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("pipeline %s has %w on this server: %w", pipeline, ErrNothingStored, err)
@@ -66,7 +66,7 @@ func (a *Admin) Partitions(ctx context.Context) ([]Status, error) { return a.sta
 func (a *Admin) Commits(ctx context.Context) ([]Status, error) { return a.statuses(ctx, false) }
 
 func (a *Admin) statuses(ctx context.Context, withLag bool) (all []Status, _ error) {
-	ctx, release := cancelOnDenial(ctx, a.conn, a.reader.pipeline)
+	ctx, release := a.reader.cancelOnDenial(ctx)
 	defer release()
 	m, err := a.reader.manifest(ctx)
 	if err != nil {
@@ -79,7 +79,7 @@ func (a *Admin) statuses(ctx context.Context, withLag bool) (all []Status, _ err
 	for _, c := range commits {
 		status := Status{Partition: c.Partition, Progress: Progress{Position: c.Position.Seq, Snapshot: c.Base}, Commit: c.Commit}
 		if withLag {
-			if status.Lag, err = a.reader.count(ctx, m.Stages[c.Stage].readBy(a.reader.pipeline, &c), c.Position.Seq); err != nil {
+			if status.Lag, err = a.reader.count(ctx, m.Stages[c.Stage].readBy(a.reader.pipeline, c.Partition, c.Partitions), c.Position.Seq); err != nil {
 				return nil, err
 			}
 		}
@@ -102,7 +102,7 @@ func (a *Admin) listedCommits(ctx context.Context, m manifest) (all []storedComm
 
 // State returns a partition's latest snapshot, which is as of the commit's Base. It has no kernels if there is none.
 func (a *Admin) State(ctx context.Context, p Partition) (*snapshot.Snapshot, Commit, error) {
-	ctx, release := cancelOnDenial(ctx, a.conn, a.reader.pipeline)
+	ctx, release := a.reader.cancelOnDenial(ctx)
 	defer release()
 	for tried := uint64(0); ; {
 		c, err := a.reader.commit(ctx, p, false)
@@ -112,7 +112,7 @@ func (a *Admin) State(ctx context.Context, p Partition) (*snapshot.Snapshot, Com
 		if c.missing() {
 			return nil, Commit{}, fmt.Errorf("pipeline %s has stored nothing for %s", a.reader.pipeline, p)
 		}
-		snap, err := a.snapshots.load(ctx, &c)
+		snap, err := a.snapshots.Load(ctx, c.Snapshot)
 		if !errors.Is(err, snapshot.ErrMissing) || c.seq == tried { // its owner may have just replaced it
 			return snap, c.Commit, err
 		}

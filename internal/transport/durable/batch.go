@@ -1,9 +1,9 @@
 package durable
 
 import (
-	"unsafe"
-
 	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // batch is messages that wait to be stored atomically. They share one buffer, so adding one allocates nothing. The zero value is empty.
@@ -24,7 +24,7 @@ func (b *batch) add(m *nats.Msg) {
 		b.addField(name)
 		b.addField(values[0])
 	}
-	b.addField(unsafeString(m.Data))
+	b.addField(nocopy.String(m.Data))
 	b.headers = append(b.headers, len(m.Header))
 }
 
@@ -45,6 +45,3 @@ func (b *batch) take(from *batch) {
 	b.text, b.headers = append(b.text, from.text...), append(b.headers, from.headers...)
 	from.reset()
 }
-
-// unsafeString does not copy, so the bytes must not change while the string is in use.
-func unsafeString(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -2,15 +2,20 @@ package durable
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport"
 )
 
 const (
@@ -34,7 +39,7 @@ func snapshotPeriod(p *plan.Plan) time.Duration {
 // It stores a snapshot periodically and at the end of a drain, and then commits it.
 type checkpointer struct {
 	reader    *logReader
-	snapshots *snapshotStore
+	snapshots *snapshot.Store
 	losses    *lossDetector
 	commits   *committer
 	entries   *entryReader
@@ -45,8 +50,9 @@ type checkpointer struct {
 	period, maxAge time.Duration
 	idleLag        uint64 // how far the log's end may run ahead of an idle partition's base
 
-	advancing ctxMutex // held from taking a checkpoint until it is committed
-	baseInUse ctxMutex // held while the base changes, or a recovery reads its snapshot
+	// These are locks whose wait ends with a context, since the holder may be waiting out an outage.
+	advancing *semaphore.Weighted // held from taking a checkpoint until it is committed
+	baseInUse *semaphore.Weighted // held while the base changes, or a recovery reads its snapshot
 
 	advancedAt time.Time
 	seenEnd    uint64        // the stream's last sequence one period ago, if the partition was idle then
@@ -63,10 +69,10 @@ func (cp *checkpointer) run(ctx context.Context) error {
 }
 
 func (cp *checkpointer) periodic(ctx context.Context) error {
-	if err := cp.advancing.lock(ctx); err != nil {
+	if err := cp.advancing.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer cp.advancing.unlock()
+	defer cp.advancing.Release(1)
 	c := cp.commits.latest()
 	if c.Stopped {
 		return nil
@@ -105,19 +111,19 @@ func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error 
 func (cp *checkpointer) drain(ctx context.Context) error {
 	entries := cp.entries
 	stop := entries.stop.choose(ctx, cp.reader)
-	signal(entries.ready)
+	signal(entries.limitMoved)
 	last, err := cp.reader.lastSeq(ctx, cp.filters)
 	for began := time.Now(); err == nil && entries.delivered.Load() < last && !entries.atLimit.Load() && time.Since(began) < drainReadTimeout; {
 		err = jsapi.Sleep(ctx, drainPoll)
 	}
-	if err := cp.advancing.lock(ctx); err != nil {
+	if err := cp.advancing.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer cp.advancing.unlock()
+	defer cp.advancing.Release(1)
 	for ; err == nil; err = jsapi.Sleep(ctx, jsapi.RetryDelay) {
 		cut := cp.commits.lastCut()
 		entries.limit.Store(max(entries.delivered.Load(), lastEntryOf(cut)))
-		signal(entries.ready)
+		signal(entries.limitMoved)
 		state, failed := cp.runner.Checkpoint(ctx)
 		if failed != nil {
 			continue // the executor is being replaced
@@ -141,21 +147,22 @@ func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, 
 	c := cp.commits.latest()
 	ref, save := c.Snapshot, state.Seq > c.Base
 	if stopped && !save && ref != nil { // this is the last chance to make up for a snapshot that was removed
-		found, err := cp.snapshots.objects.Has(ctx, *ref)
+		found, err := cp.snapshots.Has(ctx, *ref)
 		save = err != nil || !found
 	}
 	if save {
-		if ref, err = cp.snapshots.save(ctx, c, max(state.Seq, c.Base), snapshot.Capture(cp.graph, state)); err != nil {
+		c.raiseBase(state.Seq)
+		if ref, err = saveSnapshot(ctx, cp.snapshots, cp.reader.pipeline, c, snapshot.Capture(cp.graph, state)); err != nil {
 			return err
 		}
 	}
 	if _, err := cp.losses.check(ctx, cp.commits.latest()); err != nil {
 		return err
 	}
-	if err := cp.baseInUse.lock(ctx); err != nil {
+	if err := cp.baseInUse.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer cp.baseInUse.unlock()
+	defer cp.baseInUse.Release(1)
 	if err := cp.commits.amend(ctx, func(next *Commit) {
 		next.raiseBase(base)
 		next.Snapshot, next.Stopped = ref, stopped
@@ -164,7 +171,19 @@ func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, 
 		return err
 	}
 	if cp.advancedAt = time.Now(); save {
-		cp.snapshots.prune(ctx, cp.commits.latest())
+		cp.snapshots.Prune(ctx, c.snapshotID(), ref)
 	}
 	return nil
+}
+
+// saveSnapshot stores a snapshot that is as of a commit's base, and says what to do about a failure.
+func saveSnapshot(ctx context.Context, store *snapshot.Store, pipeline string, c *storedCommit, snap *snapshot.Snapshot) (*snapshot.Ref, error) {
+	switch ref, err := store.Save(ctx, c.snapshotID(), snap); {
+	case err == nil || ctx.Err() != nil:
+		return &ref, err
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return nil, lost(fmt.Sprintf("the object store %s was deleted", names.SnapshotBucket(pipeline)), "the kernels start with empty state")
+	default:
+		return nil, fmt.Errorf("%w; nothing is lost: %s", err, limitsAdvice)
+	}
 }

@@ -24,11 +24,10 @@ type Claim struct {
 // claimer makes a worker the owner of a partition, by committing a higher epoch.
 type claimer struct {
 	Claim
+	opts   Options
 	reader *logReader
 	writer *batchWriter
 	losses *lossDetector
-
-	acceptLoss, acceptReplay bool
 }
 
 // run returns the new owner's first commit. It starts again whenever another commit gets in between.
@@ -59,7 +58,7 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 	switch err := cl.checkVersion(c, cl.Stage); {
 	case err != nil:
 		return err
-	case c.Clean() || cl.acceptReplay:
+	case c.Clean() || cl.opts.AcceptReplay:
 	case c.Behaviour != cl.Stage.Behaviour:
 		return otherCodeRefused(c)
 	case c.Backend != cl.Backend:
@@ -71,7 +70,7 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 	switch info, err := cl.losses.check(ctx, c); {
 	case !errors.Is(err, ErrLoss):
 		return err
-	case info != nil && cl.acceptLoss:
+	case info != nil && cl.opts.AcceptLoss:
 		cl.Log.Warn("accepting a loss", "cause", err)
 		c.acceptLoss(info)
 		return nil

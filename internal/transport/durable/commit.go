@@ -4,12 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/ringbus/ringbus/internal/transport"
-
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport"
 )
 
 // formatVersion is the version of the stored form of commits, import commits and the manifest.
@@ -84,6 +83,11 @@ type storedCommit struct {
 }
 
 func (c *storedCommit) missing() bool { return c.seq == 0 || c.Retired }
+
+// snapshotID returns the ID of a snapshot at the commit's base.
+func (c *storedCommit) snapshotID() snapshot.ID {
+	return snapshot.ID{Stage: c.Stage, Index: c.Index, Epoch: c.Epoch, Seq: c.Base}
+}
 
 // message returns the write that stores c, provided that no commit has followed the one that it was read from.
 func (c *storedCommit) message(pipeline string) guardedMsg {

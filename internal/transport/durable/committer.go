@@ -107,7 +107,7 @@ func (c *committer) broadcast() {
 	}
 }
 
-// latest returns the last commit that was stored.
+// latest returns a copy of the last commit that was stored.
 func (c *committer) latest() *storedCommit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -172,4 +172,12 @@ func (c *committer) store(ctx context.Context, b *batch, commit storedCommit, ed
 	c.stored, c.storedEdits = commit, edits
 	c.broadcast()
 	return nil
+}
+
+// signal wakes the receiver of a channel of capacity 1, and never waits.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

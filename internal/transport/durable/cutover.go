@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
@@ -18,11 +17,8 @@ import (
 // Stages stop in turn, so while inputs keep coming no two stop at one sequence. Each therefore keeps its own
 // position, unless it takes an input over from another stage: only those two must agree on a sequence.
 type cutover struct {
-	reader     *logReader
-	log        *slog.Logger
-	acceptLoss bool
-	changes    []*stageChange // of every stage, stored or planned
-	trimmed    uint64         // the stream holds nothing up to this sequence
+	*upgrader
+	changes []*stageChange // of every stage, stored or planned
 }
 
 // droppedInputs returns the filters that the stage read, and no longer does.
@@ -53,7 +49,7 @@ func (cut *cutover) setStart(ctx context.Context, change *stageChange) error {
 		change.start = highestPosition(cut.changes)
 	}
 	if change.isNew {
-		change.start = max(change.start, cut.trimmed)
+		change.start = max(change.start, lastTrimmed(cut.opened))
 	} else if err := cmp.Or(cut.checkAbandoned(ctx, change), cut.checkRewiring(ctx, change)); err != nil {
 		return err
 	}
@@ -152,7 +148,7 @@ func (cut *cutover) checkAbandoned(ctx context.Context, change *stageChange) err
 
 // inputFilters returns what a stored partition reads of a layout's inputs, without its frames.
 func (cut *cutover) inputFilters(c *storedCommit, l stageLayout) []string {
-	return without(l.readBy(cut.reader.pipeline, c), []string{names.Frame(cut.reader.pipeline, c.Stage, c.Index)})
+	return without(l.readBy(cut.reader.pipeline, c.Partition, c.Partitions), []string{names.Frame(cut.reader.pipeline, c.Stage, c.Index)})
 }
 
 // unlessAccepted adds advice to an unreadError, or only logs it if losses are accepted. Any other error is returned as it is.
@@ -160,10 +156,10 @@ func (cut *cutover) unlessAccepted(err error) error {
 	switch unread, ok := errors.AsType[unreadError](err); {
 	case !ok:
 		return err
-	case !cut.acceptLoss:
+	case !cut.AcceptLoss:
 		return fmt.Errorf("what stage %s reads has changed, but %w. First %s; or run once with --accept-loss, which passes over them", unread.Stage, err, stopAdvice)
 	}
-	cut.log.Warn("accepting a loss", "cause", err)
+	cut.Log.Warn("accepting a loss", "cause", err)
 	return nil
 }
 
@@ -180,7 +176,7 @@ func (e unreadError) Error() string {
 // checkAllRead returns an unreadError unless a partition's snapshot reflects
 // all that it reads up to a sequence, and every message at all that matches the filters in toEnd.
 func checkAllRead(ctx context.Context, r *logReader, c *storedCommit, l stageLayout, seq uint64, toEnd []string) error {
-	read, err := r.noMatchUntil(ctx, l.readBy(r.pipeline, c), c.Base, seq)
+	read, err := r.noMatchUntil(ctx, l.readBy(r.pipeline, c.Partition, c.Partitions), c.Base, seq)
 	if err != nil {
 		return err
 	}

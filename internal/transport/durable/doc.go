@@ -26,7 +26,7 @@
 //	upgrader        fits the stored commits to a new plan; cutover decides where a changed stage goes on
 //	logReader       looks up messages, commits and the manifest
 //	batchWriter     stores guarded batches; failedWrite.decide says what follows a failure
-//	snapshotStore   saves and loads snapshots
+//	snapshot.Store  saves and loads snapshots
 //	lossDetector    checks that the stream still holds what a partition needs
 //	trimmer         purges old messages, and closes a full stream to inputs
 //	imports         copies users' streams into the log
@@ -35,7 +35,7 @@
 //
 //	logSource       is its transport.Source: it makes deliveries of what an entryReader reads
 //	commitTracker   is its transport.Sink: it cuts results into pieces, which a committer groups into batches
-//	logRecovery     is its transport.Recovery; a crashTracker finds a record that crashes the executor
+//	logRecovery     is its transport.Recovery; it also finds a record that crashes the executor
 //	checkpointer    takes its snapshots
 //	tickWriter      stores the time while it is idle
 package durable

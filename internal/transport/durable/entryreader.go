@@ -14,13 +14,12 @@ const noLimit = math.MaxUint64
 
 // entryReader reads one partition's entries from the log, in order, for the ingress.
 type entryReader struct {
-	conn    *bus.Conn
-	options streamreader.Options // all but From
-	stop    *stopSequence
-	ready   chan struct{} // signalled when an entry may wait
+	conn       *bus.Conn
+	options    streamreader.Options // all but From and OnFailure
+	stop       *stopSequence
+	limitMoved chan struct{} // signalled when stop or limit has changed
 
 	consumer *streamreader.Reader // nil until start
-	endRelay func()               // ends the goroutine that passes the consumer's signals on to ready
 	taken    []streamreader.Message
 
 	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone
@@ -30,26 +29,13 @@ type entryReader struct {
 }
 
 // start reads the entries after a sequence. If reading fails later, fail is called.
-func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) error {
+func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) (err error) {
 	options := r.options
-	options.From = after + 1
-	consumer, err := streamreader.Follow(ctx, r.conn, options)
-	if err != nil {
+	options.From, options.OnFailure = after+1, func(err error) { fail(asStreamLoss(options.Stream, err)) }
+	if r.consumer, err = streamreader.Follow(ctx, r.conn, options); err != nil {
 		return asStreamLoss(options.Stream, err)
 	}
-	r.consumer, r.taken = consumer, nil
-	r.endRelay = background(ctx, func(ctx context.Context) {
-		for ctx.Err() == nil {
-			select {
-			case <-consumer.Ready():
-				if signal(r.ready); consumer.Err() != nil {
-					fail(asStreamLoss(options.Stream, consumer.Err()))
-					return
-				}
-			case <-ctx.Done():
-			}
-		}
-	})
+	r.taken = nil
 	r.delivered.Store(after)
 	r.atLimit.Store(false)
 	return nil
@@ -58,7 +44,6 @@ func (r *entryReader) start(ctx context.Context, after uint64, fail func(error))
 // close ends the reading, if it was started.
 func (r *entryReader) close() {
 	if r.consumer != nil {
-		r.endRelay()
 		r.consumer.Close()
 		r.consumer = nil
 	}

@@ -4,12 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/bus"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
@@ -29,19 +28,15 @@ type importCommit struct {
 
 // imports copies the inputs that lie in users' streams into the log, with one importer for each topic.
 type imports struct {
-	conn       *bus.Conn
-	reader     *logReader
-	writer     *batchWriter
-	plan       *plan.Plan
-	log        *slog.Logger
-	warnings   *jsapi.Throttle
-	acceptLoss bool
+	Options
+	reader *logReader
+	writer *batchWriter
 }
 
 // all yields each input that has a stream once, with the first stage that reads it. That stage's partition 0 copies it.
 func (s *imports) all(yield func(*plan.Input, *plan.Stage) bool) {
 	seen := map[string]bool{}
-	for _, st := range s.plan.Stages {
+	for _, st := range s.Plan.Stages {
 		for i := range st.Inputs {
 			if in := &st.Inputs[i]; in.Stream != "" && !seen[in.Topic] {
 				if seen[in.Topic] = true; !yield(in, st) {
@@ -57,7 +52,7 @@ func (s *imports) commit(ctx context.Context, topic string, c *importCommit, cop
 	next := importCommit{Version: formatVersion, Position: reached}
 	data, err := json.Marshal(next)
 	if err == nil {
-		next.seq, err = s.writer.write(ctx, copies, guardedMsg{subject: names.ImportPosition(s.plan.Name, topic), data: data, expectedSeq: c.seq})
+		next.seq, err = s.writer.write(ctx, copies, guardedMsg{subject: names.ImportPosition(s.Plan.Name, topic), data: data, expectedSeq: c.seq})
 	}
 	switch {
 	case err == nil:
@@ -70,8 +65,8 @@ func (s *imports) commit(ctx context.Context, topic string, c *importCommit, cop
 
 func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Options {
 	return stream.Options{
-		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.log,
-		AcceptLoss: s.acceptLoss, LossAdvice: "run once with --accept-loss to go on from what remains",
+		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.Log,
+		AcceptLoss: s.AcceptLoss, LossAdvice: "run once with --accept-loss to go on from what remains",
 	}
 }
 
@@ -83,7 +78,7 @@ func (s *imports) prepare(ctx context.Context) error {
 		return err
 	}
 	for in := range s.all {
-		if err := s.ensureCommit(ctx, in, slices.Contains(m.importedTopics(s.plan.Name), in.Topic)); err != nil {
+		if err := s.ensureCommit(ctx, in, slices.Contains(m.importedTopics(s.Plan.Name), in.Topic)); err != nil {
 			return err
 		}
 	}
@@ -106,16 +101,16 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 	}
 	if importedBefore && c.seq == 0 {
 		loss := importCommitLost(s.reader.stream, in.Topic)
-		if !s.acceptLoss {
+		if !s.AcceptLoss {
 			return loss
 		}
-		s.log.Warn("accepting a loss", "cause", loss)
+		s.Log.Warn("accepting a loss", "cause", loss)
 		if in.Start == plan.StartAll { // the state may reflect all of it already
 			in = new(*in)
 			in.Start = plan.StartNew
 		}
 	}
-	start, err := stream.StartPosition(ctx, s.conn, s.inputOptions(in, stream.Position{}))
+	start, err := stream.StartPosition(ctx, s.Bus, s.inputOptions(in, stream.Position{}))
 	if in.Start != plan.StartNew { // which message is the oldest may change until reading begins
 		start = stream.Position{}
 	}
@@ -130,18 +125,13 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 
 // run copies the topics that are one partition's to copy, until ctx ends or an importer fails.
 func (s *imports) run(ctx context.Context, claim Claim) error {
-	running, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	var importers sync.WaitGroup
+	importers, ctx := errgroup.WithContext(ctx)
 	for in, st := range s.all {
 		if st == claim.Stage && claim.Index == 0 {
-			importers.Go(func() { fail((&importer{imports: s, in: in, checkLease: claim.CheckLease}).run(running)) })
+			importers.Go(func() error { return (&importer{imports: s, in: in, checkLease: claim.CheckLease}).run(ctx) })
 		}
 	}
-	if importers.Wait(); ctx.Err() != nil {
-		return nil
-	}
-	return context.Cause(running)
+	return importers.Wait()
 }
 
 // catchUp returns once the log has all that a stage's user streams hold now, whichever worker copies them.
@@ -150,7 +140,7 @@ func (s *imports) catchUp(ctx context.Context, st *plan.Stage) error {
 		if in.Stream == "" {
 			continue
 		}
-		info, err := streamreader.Describe(ctx, s.conn, in.Stream, s.log)
+		info, err := streamreader.Describe(ctx, s.Bus, in.Stream, s.Log)
 		for ; err == nil; err = jsapi.Sleep(ctx, importPoll) {
 			c, err := s.reader.importCommit(ctx, in.Topic, true)
 			if err != nil {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/natsx/header"
-
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
@@ -44,7 +43,7 @@ type importer struct {
 }
 
 func (im *importer) run(ctx context.Context) error {
-	im.deadLetters.Log = im.imports.log.With("topic", im.in.Topic)
+	im.deadLetters.Log = im.imports.Log.With("topic", im.in.Topic)
 	for {
 		err := im.resume(ctx)
 		if err == nil || ctx.Err() != nil {
@@ -85,12 +84,12 @@ func (im *importer) resume(ctx context.Context) error {
 	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
-	if im.source, err = stream.Open(ctx, s.conn, s.inputOptions(im.in, latest.Position)); err != nil {
+	if im.source, err = stream.Open(ctx, s.Bus, s.inputOptions(im.in, latest.Position)); err != nil {
 		return err
 	}
 	defer im.source.Close()
 	im.copies.reset()
-	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.conn.Connected() {
+	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.Bus.Connected() {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCommitTimeout)
 		defer cancel()
 		_ = im.flush(brief) // the stored position is only a little older
@@ -135,7 +134,7 @@ func (im *importer) follow(ctx context.Context) error {
 // add copies a message into the batch, after storing the batch if that is full.
 func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 	if s := im.imports; m.Msg != nil {
-		copied, dead := logCopy(s.plan, names.ImportPrefix(s.plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
+		copied, dead := logCopy(s.Plan, names.ImportPrefix(s.Plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
 		if dead {
 			im.deadLetters.Warn("dead letter", "cause", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
 		}
@@ -162,7 +161,7 @@ func (im *importer) commitDue() bool {
 
 // delaysTrimming reports that the import commit should be stored again, since the log cannot be trimmed past it.
 func (im *importer) delaysTrimming() bool {
-	return time.Since(im.committedAt) > im.imports.plan.Storage.MaxAge/4
+	return time.Since(im.committedAt) > im.imports.Plan.Storage.MaxAge/4
 }
 
 func (im *importer) flush(ctx context.Context) error {
@@ -186,7 +185,7 @@ func (im *importer) commit(ctx context.Context, copies *batch, reached stream.Po
 
 // awaitRoom leaves the last quarter of max_bytes to results. The user's stream holds the backlog meanwhile.
 func (im *importer) awaitRoom(ctx context.Context) error {
-	s, maxBytes := im.imports, im.imports.plan.Storage.MaxBytes
+	s, maxBytes := im.imports, im.imports.Plan.Storage.MaxBytes
 	if maxBytes == 0 || im.copies.len() == 0 {
 		return nil
 	}
@@ -206,7 +205,7 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 				return err
 			}
 		}
-		s.warnings.Warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice, "cause", ErrFull)
+		s.reader.api.warnings.Warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice, "cause", ErrFull)
 		if err := jsapi.Sleep(ctx, minTrimPeriod); err != nil {
 			return err
 		}

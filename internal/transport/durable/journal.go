@@ -7,11 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/transport"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport"
 )
 
 // Runner is what a journal needs of the loop that runs its partition.
@@ -36,17 +37,17 @@ type Journal struct {
 // Claim commits a higher epoch, after which no earlier owner can store anything. Call Run next.
 func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	c.Log = cmp.Or(c.Log, s.opts.Log)
-	ctx, release := s.cancelOnDenial(ctx)
+	ctx, release := s.reader.cancelOnDenial(ctx)
 	defer release()
-	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, acceptLoss: s.opts.AcceptLoss, acceptReplay: s.opts.AcceptReplay}).run(ctx)
+	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, opts: s.opts}).run(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitionCount()
+	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitions
 	j := &Journal{store: s, claim: c}
 	j.life, j.halt = context.WithCancelCause(context.Background())
 	j.entries = &entryReader{
-		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), ready: make(chan struct{}, 1),
+		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), limitMoved: make(chan struct{}, 1),
 		options: streamreader.Options{Stream: s.reader.stream, Filters: filters, Log: c.Log, ReadersPerConn: partitions},
 	}
 	j.entries.limit.Store(noLimit)
@@ -59,7 +60,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.commits, entries: j.entries,
 		graph: c.Stage.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
 		idleLag:   uint64(2*partitions + 2), // or idle partitions would commit for ever, to get past each other's commits
-		advancing: make(ctxMutex, 1), baseInUse: make(ctxMutex, 1), advancedAt: time.Now(),
+		advancing: semaphore.NewWeighted(1), baseInUse: semaphore.NewWeighted(1), advancedAt: time.Now(),
 	}
 	return j, nil
 }
@@ -69,20 +70,13 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 // With them, the origins of each entry, their stamps and times, and the order of their results depend
 // on nothing but the log. That is what lets a replay find where an earlier run had got to.
 func (j *Journal) Transport() transport.Transport {
-	opts, st := j.store.opts, j.claim.Stage
-	source := &logSource{entries: j.entries, wantTick: j.ticks.wanted, conn: opts.Bus, stage: st, index: j.claim.Index, catchUp: j.catchUp, drain: j.drain}
-	source.init(opts.Plan.Name, j.store.routing.routes[st.Name])
-	sink := newCommitTracker(j.commits, opts.Plan, st)
-	return transport.Transport{Source: source, Sink: sink, Recovery: &logRecovery{
-		claim: j.claim, snapshots: j.store.snapshots, entries: j.entries, commits: j.commits, source: source, sink: sink,
-		crashes: crashTracker{commits: j.commits, log: j.claim.Log}, baseInUse: j.checkpoints.baseInUse, halt: j.halt,
-		maxDrift: opts.Plan.MaxDrift, acceptLoss: opts.AcceptLoss,
-	}}
+	source, sink := newLogSource(j), newCommitTracker(j.commits, j.store.opts.Plan, j.claim.Stage)
+	return transport.Transport{Source: source, Sink: sink, Recovery: &logRecovery{Journal: j, source: source, sink: sink}}
 }
 
 // Run runs a partition that was made with this journal, and returns why it ended, or nil after a drain.
 func (j *Journal) Run(ctx context.Context, runner Runner) error {
-	ctx, release := j.store.cancelOnDenial(ctx)
+	ctx, release := j.store.reader.cancelOnDenial(ctx)
 	defer release()
 	defer context.AfterFunc(ctx, func() { j.halt(context.Cause(ctx)) })()
 	j.checkpoints.runner = runner
@@ -121,16 +115,6 @@ func (j *Journal) catchUp(ctx context.Context) error {
 		return err
 	}
 	return j.commits.flushThrough(ctx, last)
-}
-
-// drain ends the reading, and returns once the state is in a committed snapshot.
-func (j *Journal) drain(ctx context.Context) {
-	if ctx.Err() != nil {
-		return
-	}
-	if err := j.checkpoints.drain(ctx); err != nil && ctx.Err() == nil {
-		j.halt(err)
-	}
 }
 
 // Unread asks the server how many entries the partition has yet to read. The source's Lag costs no request, but moves only as entries are read.

@@ -4,12 +4,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/natsx/header"
-	"github.com/ringbus/ringbus/internal/partition/deadletter"
-
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 

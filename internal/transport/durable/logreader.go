@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -24,7 +25,8 @@ type logReader struct {
 	api      *client
 	log      *slog.Logger
 	pipeline string
-	stream   string // its name
+	stream   string   // its name
+	results  []string // the filters of what the stream stores for outputs; nil for an [Admin]
 }
 
 // client is JetStream's API, with the policies under which this package makes requests.
@@ -39,12 +41,20 @@ func (c *client) findStream(ctx context.Context, policy jsapi.Policy, name strin
 	return jsapi.Do(ctx, policy, func(ctx context.Context) (jetstream.Stream, error) { return c.Stream(ctx, name) })
 }
 
-func newLogReader(conn *bus.Conn, pipeline string, log *slog.Logger) (*logReader, error) {
+func newLogReader(conn *bus.Conn, pipeline string, results []string, log *slog.Logger) (*logReader, error) {
 	js, err := conn.JetStream()
 	name := names.Stream(pipeline)
 	warnings := &jsapi.Throttle{Log: log.With("stream", name)}
 	api := &client{JetStream: js, retry: jsapi.Policy{Warnings: warnings}, confirm: jsapi.Policy{Warnings: warnings, Confirm: jsapi.ConfirmFor}, warnings: warnings}
-	return &logReader{conn: conn, api: api, log: log, pipeline: pipeline, stream: name}, err
+	return &logReader{conn: conn, api: api, log: log, pipeline: pipeline, stream: name, results: results}, err
+}
+
+// cancelOnDenial returns a context that ends when the server denies a permission on JetStream's API,
+// the log or the results. A denied request gets no answer, so it would be retried for ever.
+func (r *logReader) cancelOnDenial(ctx context.Context) (context.Context, context.CancelFunc) {
+	return r.conn.Guard(ctx, func(subject string) bool {
+		return r.conn.ServesJetStream(subject) || strings.HasPrefix(subject, names.LogPrefix(r.pipeline)) || matchesAny(r.results, subject)
+	})
 }
 
 // describe returns the stream as its leader knows it.

@@ -67,6 +67,10 @@ func shapeOf(pipeline string, st *plan.Stage) string {
 	return hex.EncodeToString(sum[:8])
 }
 
+func matchesAny(filters []string, subject string) bool {
+	return slices.ContainsFunc(filters, func(filter string) bool { return plan.Matches(filter, subject) })
+}
+
 func isRouted(filter string) bool { return strings.Contains(filter, partitionToken) }
 
 func forPartition(filter string, index int) string {
@@ -81,18 +85,23 @@ func (l stageLayout) only(inputs ...string) stageLayout {
 	return l
 }
 
-// filters returns the filters of a partition's own inputs and frames.
-func (l stageLayout) filters(pipeline string, p Partition) []string {
+// readBy returns the filters of a partition's inputs and frames, in a stage of so many partitions.
+// Partition 0 reads the routes of retired partitions too.
+func (l stageLayout) readBy(pipeline string, p Partition, partitions int) []string {
 	filters := []string{names.Frame(pipeline, p.Stage, p.Index)}
 	for _, filter := range l.Inputs {
 		filters = append(filters, forPartition(filter, p.Index))
 	}
+	if p.Index == 0 {
+		filters = append(filters, l.routesFrom(partitions)...)
+	}
 	return plan.Cover(filters)
 }
 
-// exclusiveFilters returns the filters of what is sent to one partition in particular: its frames and its routed inputs.
+// exclusiveFilters returns the filters of what is sent to one partition in particular: its frames and its own routes.
 func (l stageLayout) exclusiveFilters(pipeline string, p Partition) []string {
-	return l.only(slices.DeleteFunc(slices.Clone(l.Inputs), func(filter string) bool { return !isRouted(filter) })...).filters(pipeline, p)
+	routed := slices.DeleteFunc(slices.Clone(l.Inputs), func(filter string) bool { return !isRouted(filter) })
+	return stageLayout{Inputs: routed}.readBy(pipeline, p, 0)
 }
 
 // routesFrom returns the filters of the routed inputs, for every route from first on.
@@ -101,15 +110,6 @@ func (l stageLayout) routesFrom(first int) (filters []string) {
 		for index := first; index < l.Routes && isRouted(filter); index++ {
 			filters = append(filters, forPartition(filter, index))
 		}
-	}
-	return filters
-}
-
-// readBy returns the filters of a stored partition's inputs and frames. Partition 0 reads the routes of retired partitions too.
-func (l stageLayout) readBy(pipeline string, c *storedCommit) []string {
-	filters := l.filters(pipeline, c.Partition)
-	if c.Index == 0 {
-		filters = plan.Cover(append(filters, l.routesFrom(c.Partitions)...))
 	}
 	return filters
 }

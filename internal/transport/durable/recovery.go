@@ -3,37 +3,37 @@ package durable
 import (
 	"context"
 	"errors"
-	"time"
-
-	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"fmt"
+	"slices"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 )
 
-// logRecovery starts each executor from the latest snapshot and replays the log from there, so nothing is lost.
-type logRecovery struct {
-	claim     Claim
-	snapshots *snapshotStore
-	entries   *entryReader
-	commits   *committer
-	source    *logSource
-	sink      *commitTracker
-	crashes   crashTracker
-	baseInUse ctxMutex // see checkpointer
-	halt      func(error)
+const (
+	maxSkips      = 100 // between two snapshots, since every commit lists them
+	maxCauseBytes = 200
+)
 
-	maxDrift   time.Duration
-	acceptLoss bool
+// logRecovery starts each executor from the latest snapshot and replays the log from there, so nothing is lost.
+// It also finds a record that crashes the executor, and commits that it is skipped.
+type logRecovery struct {
+	*Journal
+	source *logSource
+	sink   *commitTracker
+
+	suspect                   transport.RecordID // alone in flight at the last crash
+	firstSuspect, lastSuspect uint64             // the entries that a replay sends one record at a time
 }
 
 // Resume waits until all that was cut is stored, loads the latest snapshot, and starts reading at its base.
 func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ error) {
 	r.entries.close()
-	if err := r.baseInUse.lock(ctx); err != nil {
-		return start, err
+	if r.checkpoints.baseInUse.Acquire(ctx, 1) != nil {
+		return start, context.Cause(ctx)
 	}
-	defer r.baseInUse.unlock()
+	defer r.checkpoints.baseInUse.Release(1)
 	if err := r.commits.flush(ctx); err != nil {
 		return start, err
 	}
@@ -56,7 +56,7 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	}
 	state.Seq = c.Base
 	start.Resumption = transport.Resumption{
-		Checkpoint: state, Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped, FirstSuspect: r.crashes.firstSuspect, LastSuspect: r.crashes.lastSuspect,
+		Checkpoint: state, Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped, FirstSuspect: r.firstSuspect, LastSuspect: r.lastSuspect,
 	}
 	// The stamps of outputs depend on timing, so their clock must not reach the inputs, whose stamps a replay repeats.
 	start.TicksFrom, start.Inputs, start.Outputs = state.Now, r.clockAt(state.Clock), r.clockAt(c.Stamp)
@@ -70,14 +70,14 @@ func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snaps
 	if c.Snapshot == nil {
 		return empty, nil
 	}
-	snap, err := r.snapshots.load(ctx, c)
+	snap, err := r.store.snapshots.Load(ctx, c.Snapshot)
 	if err == nil {
 		return snap.Restore(r.claim.Stage.Graph)
 	}
 	if _, laterFormat := errors.AsType[*snapshot.VersionError](err); laterFormat || !snapshot.Lost(err) {
 		return empty, err
 	}
-	if err = lost(err.Error(), "the partition's kernels start with empty state"); !r.acceptLoss {
+	if err = lost(err.Error(), "the partition's kernels start with empty state"); !r.store.opts.AcceptLoss {
 		return empty, err
 	}
 	r.claim.Log.Warn("accepting a loss", "cause", err)
@@ -87,7 +87,7 @@ func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snaps
 
 // clockAt returns a clock whose last stamp is the one given.
 func (r *logRecovery) clockAt(last uint64) *hlc.Clock {
-	clock := hlc.New(nil, r.maxDrift)
+	clock := hlc.New(nil, r.store.opts.Plan.MaxDrift)
 	if last > 0 {
 		clock.FollowAt(0, hlc.Stamp(last-1))
 	}
@@ -102,8 +102,36 @@ func (r *logRecovery) Recover(ctx context.Context, stopped transport.Interruptio
 		return transport.Loss{}, nil
 	}
 	r.claim.Log.Error("replacing the executor; its state is recovered from the log", "cause", stopped.Cause)
-	held := stopped.IDs()
-	return transport.Loss{}, r.crashes.record(ctx, held, len(held) > 0 && r.sink.hasStored(held[0]), stopped.Cause)
+	return transport.Loss{}, r.recordCrash(ctx, stopped.IDs(), stopped.Cause)
+}
+
+// recordCrash notes which records an executor held when it failed.
+// A record is skipped only once it has been alone in flight at two crashes in a row, so one that an executor
+// merely happened to hold when it was killed is not. An error ends the run.
+func (r *logRecovery) recordCrash(ctx context.Context, held []transport.RecordID, cause error) error {
+	if len(held) == 0 {
+		return nil
+	}
+	r.firstSuspect, r.lastSuspect = held[0].Seq, max(r.lastSuspect, held[len(held)-1].Seq)
+	again := len(held) == 1 && held[0] == r.suspect
+	if r.suspect = (transport.RecordID{}); len(held) == 1 {
+		r.suspect = held[0]
+	}
+	if !again {
+		return nil
+	}
+	if err := r.commits.flush(ctx); err != nil {
+		return err
+	}
+	switch {
+	case r.sink.hasStored(r.suspect):
+		return fmt.Errorf("the executor fails on message %d of the log, whose results are stored already, so it cannot be skipped; run the code and backend that made them: %w", r.suspect.Seq, cause)
+	case len(r.commits.latest().Skipped) >= maxSkips:
+		return fmt.Errorf("%d inputs in a row have each killed the executor; mend the kernel, and run with --accept-replay: %w", maxSkips, cause)
+	}
+	r.claim.Log.Error("skipping an input that kills the executor; it becomes a dead letter", "seq", r.suspect.Seq, "origin", r.suspect.Index)
+	skip := transport.Skip{RecordID: r.suspect, Cause: fmt.Sprintf("%.*s", maxCauseBytes, cause.Error())}
+	return r.commits.amend(ctx, func(next *Commit) { next.Skipped = append(slices.Clip(next.Skipped), skip) })
 }
 
 func (*logRecovery) Close(_ context.Context, _ transport.Unfinished, cause error) error { return cause }

@@ -13,11 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ringbus/ringbus/internal/testing/eventually"
-
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel"
 )

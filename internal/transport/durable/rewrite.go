@@ -15,7 +15,7 @@ import (
 // partition that is stored, and returns one for each of st.Partitions. It takes effect whole, or not at all.
 // A stage that has never run has no snapshots to give, and its first worker decides where in the log it starts.
 func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
-	ctx, release := cancelOnDenial(ctx, a.conn, a.reader.pipeline)
+	ctx, release := a.reader.cancelOnDenial(ctx)
 	defer release()
 	senders, err := a.fenceOtherStages(ctx, st) // first, so that a frame which the next step misses breaks a guard
 	if err != nil {
@@ -28,7 +28,7 @@ func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*
 	var old []*snapshot.Snapshot
 	common := Commit{Partitions: st.Partitions, Stopped: true} // what all the new commits have in common
 	for _, c := range commits {
-		snap, err := a.snapshots.load(ctx, &c)
+		snap, err := a.snapshots.Load(ctx, c.Snapshot)
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.Partition, err)
 		}
@@ -54,7 +54,7 @@ func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*
 		c.Commit = common
 		if c.restartAt(base); i >= st.Partitions {
 			c.Retired = true
-		} else if c.Snapshot, err = a.snapshots.save(ctx, c, c.Base, snaps[i]); err != nil {
+		} else if c.Snapshot, err = saveSnapshot(ctx, a.snapshots, a.reader.pipeline, c, snaps[i]); err != nil {
 			return err
 		}
 	}
@@ -64,7 +64,7 @@ func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*
 		return err
 	}
 	for _, c := range commits {
-		a.snapshots.prune(ctx, &c)
+		a.snapshots.Prune(ctx, c.snapshotID(), c.Snapshot)
 	}
 	return a.addRoutes(ctx, st)
 }

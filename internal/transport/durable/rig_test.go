@@ -14,14 +14,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/testing/eventually"
-
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel"

@@ -13,41 +13,26 @@ import (
 // routes that some partition reads. It goes on taking those of retired partitions, since the server's mapping changes
 // later than the number of partitions does. Partition 0 reads them, and makes dead letters of the keys that are not its own.
 type routing struct {
-	plan   *plan.Plan
-	routes map[string]int // by stage, the most partitions that it has ever had
+	plan       *plan.Plan
+	layouts    map[string]stageLayout // by stage
+	partitions int                    // of all stages together
 }
 
 func newRouting(p *plan.Plan, stored manifest) *routing {
-	r := &routing{plan: p, routes: map[string]int{}}
+	r := &routing{plan: p, layouts: map[string]stageLayout{}}
 	for _, st := range p.Stages {
-		r.routes[st.Name] = max(st.Partitions, stored.Stages[st.Name].Routes)
+		l := layoutOf(p.Name, st)
+		l.Routes = max(st.Partitions, stored.Stages[st.Name].Routes)
+		r.layouts[st.Name] = l
+		r.partitions += st.Partitions
 	}
 	return r
 }
 
-func (r *routing) layout(st *plan.Stage) stageLayout {
-	l := layoutOf(r.plan.Name, st)
-	l.Routes = r.routes[st.Name]
-	return l
-}
-
-// manifest returns the manifest that describes the plan.
-func (r *routing) manifest(streamID string) manifest {
-	m := manifest{Version: formatVersion, Stream: streamID, Stages: map[string]stageLayout{}}
-	for _, st := range r.plan.Stages {
-		m.Stages[st.Name] = r.layout(st)
-	}
-	return m
-}
-
 // filters returns the filters of all that a partition reads: inputs, frames and ticks.
 func (r *routing) filters(st *plan.Stage, index int) []string {
-	l := r.layout(st)
-	filters := append(l.filters(r.plan.Name, Partition{st.Name, index}), names.Tick(r.plan.Name, st.Name, index))
-	if index == 0 {
-		filters = append(filters, l.routesFrom(st.Partitions)...)
-	}
-	return plan.Cover(filters)
+	filters := r.layouts[st.Name].readBy(r.plan.Name, Partition{st.Name, index}, st.Partitions)
+	return plan.Cover(append(filters, names.Tick(r.plan.Name, st.Name, index)))
 }
 
 // inputSubjects returns the subjects on which the stream takes inputs, with each route in the place of a wildcard.
@@ -56,7 +41,7 @@ func (r *routing) inputSubjects() (subjects []string) {
 		var read []string
 		for _, st := range r.plan.Stages {
 			for i := range st.Inputs {
-				for index := range r.routes[st.Name] {
+				for index := range r.layouts[st.Name].Routes {
 					if in := &st.Inputs[i]; in.Stream == "" && in.Subject.Filter() == filter {
 						read = append(read, in.Filter(index))
 					} else if in.Stream == "" && plan.Matches(filter, in.Subject.Filter()) {
@@ -69,12 +54,4 @@ func (r *routing) inputSubjects() (subjects []string) {
 		subjects = append(subjects, plan.Cover(slices.Compact(read))...)
 	}
 	return subjects
-}
-
-// partitionCount returns the number of partitions of all stages together.
-func (r *routing) partitionCount() (count int) {
-	for _, st := range r.plan.Stages {
-		count += st.Partitions
-	}
-	return count
 }

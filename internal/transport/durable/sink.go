@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/nats-io/nats.go"
 
@@ -158,7 +157,7 @@ func (t *commitTracker) publishFrame(ctx context.Context, f *pendingFrame) error
 
 // CheckSubject refuses a subject that the stream would not take. Only a key from an earlier version of the pipeline can make one.
 func (t *commitTracker) CheckSubject(subject []byte) error {
-	if slices.ContainsFunc(t.results, func(filter string) bool { return plan.Matches(filter, nocopy.String(subject)) }) {
+	if matchesAny(t.results, nocopy.String(subject)) {
 		return nil
 	}
 	return fmt.Errorf("the pipeline's stream does not store the subject %.80q", subject)

@@ -2,14 +2,11 @@ package durable
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/names"
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -23,14 +20,9 @@ const tickRetry = time.Second
 // logSource turns the log's entries into deliveries. Only the log tells it the time.
 // The log holds what the ingress has no room for, so nothing is dropped.
 type logSource struct {
-	entries  *entryReader
-	wantTick chan<- struct{}
-	conn     *bus.Conn
-	stage    *plan.Stage
-	index    int
-	catchUp  func(context.Context) error
-	drain    func(context.Context)
-	stopped  chan struct{}
+	journal *Journal
+	entries *entryReader
+	stopped chan struct{}
 
 	frameSubject, tickSubject string
 	frames                    causal.StoredReader
@@ -46,25 +38,30 @@ type logSource struct {
 	askAgain time.Time // no tick's entry is asked for before this
 }
 
-// init works out which entries belong to which input and link. routes is the most partitions that the stage has had.
-func (s *logSource) init(pipeline string, routes int) {
-	st, links := s.stage, map[uint16]causal.Link{}
+// newLogSource works out which entries belong to which input and link.
+func newLogSource(j *Journal) *logSource {
+	pipeline, st, index := j.store.opts.Plan.Name, j.claim.Stage, j.claim.Index
+	links := map[uint16]causal.Link{}
 	for _, link := range st.LinksIn {
 		links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size}
 	}
-	s.stopped, s.timer, s.frames = make(chan struct{}), time.NewTimer(0), causal.NewStoredReader(st.Wiring, links)
-	s.frameSubject, s.tickSubject = names.Frame(pipeline, st.Name, s.index), names.Tick(pipeline, st.Name, s.index)
-	s.filters, s.prefixes = make([][]string, len(st.Inputs)), make([]string, len(st.Inputs))
+	s := &logSource{
+		journal: j, entries: j.entries, stopped: make(chan struct{}), timer: time.NewTimer(0), frames: causal.NewStoredReader(st.Wiring, links),
+		frameSubject: names.Frame(pipeline, st.Name, index), tickSubject: names.Tick(pipeline, st.Name, index),
+		filters: make([][]string, len(st.Inputs)), prefixes: make([]string, len(st.Inputs)),
+	}
+	routes := j.store.routing.layouts[st.Name].Routes
 	for i := range st.Inputs {
 		in := &st.Inputs[i]
 		if in.Stream != "" {
 			s.prefixes[i] = names.ImportPrefix(pipeline, in.Topic)
 		}
-		s.filters[i] = []string{storedFilter(pipeline, in, s.index)}
-		for retired := st.Partitions; s.index == transport.KeylessPartition && in.Mapping != nil && retired < routes; retired++ {
+		s.filters[i] = []string{storedFilter(pipeline, in, index)}
+		for retired := st.Partitions; index == transport.KeylessPartition && in.Mapping != nil && retired < routes; retired++ {
 			s.filters[i] = append(s.filters[i], storedFilter(pipeline, in, retired))
 		}
 	}
+	return s
 }
 
 func (s *logSource) resume(start *transport.Start) {
@@ -72,7 +69,7 @@ func (s *logSource) resume(start *transport.Start) {
 }
 
 func (s *logSource) Open(ctx context.Context, partition transport.Controls) error {
-	partition.AbortOnClose(ctx, s.conn)
+	partition.AbortOnClose(ctx, s.entries.conn)
 	partition.Ready()
 	return nil
 }
@@ -110,11 +107,11 @@ func (s *logSource) findInputs() bool {
 	stored := m.Subject
 	s.inputs, s.given = s.inputs[:0], 0
 	for i, filters := range s.filters {
-		if !slices.ContainsFunc(filters, func(filter string) bool { return plan.Matches(filter, stored) }) {
+		if !matchesAny(filters, stored) {
 			continue
 		}
 		m.Subject = stored[len(s.prefixes[i]):] // an entry with a prefix matches no other input
-		if transport.Takes(s.stage, s.index, i, m.Subject) {
+		if transport.Takes(s.journal.claim.Stage, s.journal.claim.Index, i, m.Subject) {
 			s.inputs = append(s.inputs, i)
 		}
 	}
@@ -145,14 +142,15 @@ func (s *logSource) Await(ctx context.Context, tickDue ring.Time, wake <-chan st
 	if tickDue != transport.TickNever && tickDue != transport.TickUnknown {
 		wait := max(time.Until(time.Unix(0, int64(tickDue))), time.Until(s.askAgain))
 		if wait <= 0 {
-			signal(s.wantTick)
+			signal(s.journal.ticks.wanted)
 			s.askAgain, wait = time.Now().Add(tickRetry), tickRetry
 		}
 		s.timer.Reset(wait)
 		tick = s.timer.C
 	}
 	select {
-	case <-s.entries.ready:
+	case <-s.entries.consumer.Ready():
+	case <-s.entries.limitMoved:
 	case <-s.stopped:
 	case <-tick:
 	case <-wake:
@@ -167,13 +165,19 @@ func (*logSource) Buffer(ctx context.Context, wake <-chan struct{}) {
 	}
 }
 
+// Stop ends the reading, and returns once the state is in a committed snapshot.
 func (s *logSource) Stop(ctx context.Context) {
-	s.drain(ctx)
-	close(s.stopped)
+	defer close(s.stopped)
+	if ctx.Err() != nil {
+		return
+	}
+	if err := s.journal.checkpoints.drain(ctx); err != nil && ctx.Err() == nil {
+		s.journal.halt(err)
+	}
 }
 
 func (*logSource) Peek() []transport.Message           { return nil }
 func (*logSource) Now() ring.Time                      { return 0 }
-func (s *logSource) CatchUp(ctx context.Context) error { return s.catchUp(ctx) }
+func (s *logSource) CatchUp(ctx context.Context) error { return s.journal.catchUp(ctx) }
 func (s *logSource) Ended() bool                       { return lifecycle.Reached(s.stopped) }
 func (s *logSource) Stats() transport.Stats            { return transport.Stats{Lag: s.entries.lag.Load()} }

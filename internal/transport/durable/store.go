@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"slices"
-	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
 // Options says which pipeline a worker runs, and what it may overlook.
@@ -36,7 +36,7 @@ type Store struct {
 	reader      *logReader
 	writer      *batchWriter
 	provisioner *provisioner
-	snapshots   *snapshotStore
+	snapshots   *snapshot.Store
 	losses      *lossDetector
 	imports     *imports
 	watermarks  map[string]*watermark // by stage; none for a stage that has no earlier ones
@@ -50,13 +50,13 @@ type Store struct {
 // Workers may all call it at once, but none of another version may be running.
 func Open(ctx context.Context, opts Options) (*Store, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	reader, err := newLogReader(opts.Bus, opts.Plan.Name, opts.Log)
+	reader, err := newLogReader(opts.Bus, opts.Plan.Name, opts.Plan.Storage.Results, opts.Log)
 	if err != nil {
 		return nil, err
 	}
 	storage := opts.Plan.Storage
 	s := &Store{opts: opts, reader: reader, provisioner: &provisioner{api: reader.api, reader: reader, log: opts.Log, storage: *storage}}
-	ctx, release := s.cancelOnDenial(ctx)
+	ctx, release := reader.cancelOnDenial(ctx)
 	defer release()
 	logStream, err := s.provision(ctx)
 	if err != nil {
@@ -64,17 +64,14 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	}
 	streamID := idOf(logStream.CachedInfo())
 	trim := &trimmer{
-		stream: logStream, retry: reader.api.retry, reader: reader, provisioner: s.provisioner, snapshots: s.snapshots.objects,
+		stream: logStream, reader: reader, provisioner: s.provisioner, snapshots: s.snapshots,
 		streamID: streamID, maxAge: storage.MaxAge, maxBytes: storage.MaxBytes, snapshotPeriod: snapshotPeriod(opts.Plan), current: opts.Current,
 	}
 	s.writer = &batchWriter{conn: opts.Bus, api: reader.api, reader: reader, maxBytes: storage.MaxBytes, makeRoom: trim.makeRoom}
 	s.losses = &lossDetector{api: reader.api, reader: reader, streamID: streamID}
-	s.imports = &imports{conn: opts.Bus, reader: reader, writer: s.writer, plan: opts.Plan, log: opts.Log, warnings: reader.api.warnings, acceptLoss: opts.AcceptLoss}
+	s.imports = &imports{Options: opts, reader: reader, writer: s.writer}
 	s.watermarks, s.stops.byStage = newWatermarks(reader, s.routing), map[string]*stopSequence{}
-	upgrade := &upgrader{
-		reader: reader, writer: s.writer, snapshots: s.snapshots, plan: opts.Plan, log: opts.Log,
-		opened: logStream.CachedInfo(), acceptLoss: opts.AcceptLoss, acceptReplay: opts.AcceptReplay,
-	}
+	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, opened: logStream.CachedInfo()}
 	if err := upgrade.run(ctx); err != nil {
 		return nil, err
 	}
@@ -82,17 +79,16 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		return nil, err
 	}
 	// The manifest says that every stage has commits, so it is written after them. Inputs are let in last.
-	if err := s.provisioner.writeManifest(ctx, s.routing.manifest(streamID)); err != nil {
+	if err := s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts}); err != nil {
 		return nil, err
 	}
 	if err := s.provisioner.reconfigure(ctx); err != nil {
 		return nil, err
 	}
-	s.stopTrimming = background(ctx, func(ctx context.Context) {
-		ctx, release := s.cancelOnDenial(ctx)
-		defer release()
-		trim.run(ctx)
-	})
+	trimming, cancel := reader.cancelOnDenial(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { trim.run(trimming) })
+	s.stopTrimming = func() { cancel(); running.Wait() }
 	return s, nil
 }
 
@@ -104,8 +100,8 @@ func (s *Store) provision(ctx context.Context) (_ jetstream.Stream, err error) {
 	if err := s.provisioner.ensureBucket(ctx); err != nil {
 		return nil, err
 	}
-	if s.snapshots, err = jsapi.Do(ctx, s.reader.api.confirm, func(ctx context.Context) (*snapshotStore, error) {
-		return openSnapshots(ctx, s.opts.Bus, s.opts.Plan.Name, s.reader.api.warnings)
+	if s.snapshots, err = jsapi.Do(ctx, s.reader.api.confirm, func(ctx context.Context) (*snapshot.Store, error) {
+		return snapshot.Open(ctx, s.opts.Bus, names.SnapshotBucket(s.opts.Plan.Name), s.reader.api.warnings)
 	}); err != nil {
 		return nil, err
 	}
@@ -123,16 +119,3 @@ func (s *Store) Close() { s.stopTrimming() }
 
 // Full reports that the stream refuses inputs for want of room.
 func (s *Store) Full() bool { return s.provisioner.full.Load() }
-
-func (s *Store) cancelOnDenial(ctx context.Context) (context.Context, context.CancelFunc) {
-	return cancelOnDenial(ctx, s.opts.Bus, s.opts.Plan.Name, s.opts.Plan.Storage.Results...)
-}
-
-// cancelOnDenial returns a context that ends when the server denies a permission on JetStream's API, on a
-// pipeline's log or on some filters of results. A denied request gets no answer, so it would be retried for ever.
-func cancelOnDenial(ctx context.Context, conn *bus.Conn, pipeline string, results ...string) (context.Context, context.CancelFunc) {
-	return conn.Guard(ctx, func(subject string) bool {
-		return conn.ServesJetStream(subject) || strings.HasPrefix(subject, names.LogPrefix(pipeline)) ||
-			slices.ContainsFunc(results, func(filter string) bool { return plan.Matches(filter, subject) })
-	})
-}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
@@ -53,9 +54,9 @@ type watermark struct {
 	routing  *routing
 	upstream []*plan.Stage // those whose records can reach the stage without feedback, publishers first
 
-	mu      ctxMutex
-	at      time.Time // by the server's clock
-	askedAt time.Time // by this worker's
+	mu      *semaphore.Weighted // a lock whose wait ends with a context
+	at      time.Time           // by the server's clock
+	askedAt time.Time           // by this worker's
 }
 
 // newWatermarks returns one for each stage that has earlier ones, by name.
@@ -69,7 +70,7 @@ func newWatermarks(reader *logReader, r *routing) map[string]*watermark {
 			}
 		}
 		if len(upstream) > 0 {
-			watermarks[st.Name] = &watermark{reader: reader, routing: r, upstream: upstream, mu: make(ctxMutex, 1)}
+			watermarks[st.Name] = &watermark{reader: reader, routing: r, upstream: upstream, mu: semaphore.NewWeighted(1)}
 		}
 	}
 	return watermarks
@@ -78,10 +79,10 @@ func newWatermarks(reader *logReader, r *routing) map[string]*watermark {
 // advance returns the watermark, once that has reached about the time of the call.
 func (w *watermark) advance(ctx context.Context) (time.Time, error) {
 	called := time.Now()
-	if err := w.mu.lock(ctx); err != nil {
+	if err := w.mu.Acquire(ctx, 1); err != nil {
 		return time.Time{}, err
 	}
-	defer w.mu.unlock()
+	defer w.mu.Release(1)
 	if w.askedAt.After(called) {
 		return w.at, nil
 	}

@@ -28,7 +28,6 @@ func hasExpired(info *jetstream.StreamInfo, maxAge time.Duration) bool {
 // a full stream stops and starts taking inputs. Every worker runs one: they all come to the same result.
 type trimmer struct {
 	stream      jetstream.Stream
-	retry       jsapi.Policy
 	reader      *logReader
 	provisioner *provisioner
 	snapshots   *snapshot.Store
@@ -52,7 +51,7 @@ func (t *trimmer) run(ctx context.Context) {
 			swept, err = time.Now(), t.snapshots.Sweep(ctx, unfinishedSnapshotAge)
 		}
 		if err != nil && ctx.Err() == nil { // if it matters, a partition halts for it
-			t.retry.Warnings.Warn("cannot trim the stream", "cause", err)
+			t.reader.api.warnings.Warn("cannot trim the stream", "cause", err)
 		}
 	}
 }
@@ -105,7 +104,7 @@ func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
 	if err != nil || keep <= max(info.State.FirstSeq, 1) { // a purge up to 0 or 1 may be taken for one of everything
 		return info, err
 	}
-	if err := jsapi.Run(ctx, t.retry, func(ctx context.Context) error { return t.stream.Purge(ctx, jetstream.WithPurgeSequence(keep)) }); err != nil {
+	if err := jsapi.Run(ctx, t.reader.api.retry, func(ctx context.Context) error { return t.stream.Purge(ctx, jetstream.WithPurgeSequence(keep)) }); err != nil {
 		return nil, err
 	}
 	return t.reader.describe(ctx)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 
@@ -18,14 +17,11 @@ import (
 // upgrader gives every partition of a plan a commit to go on from, and retires the stages that the plan no longer has.
 // It checks every stage before it changes any. Where a changed stage goes on is decided in cutover.go.
 type upgrader struct {
+	Options
 	reader    *logReader
 	writer    *batchWriter
-	snapshots *snapshotStore
-	plan      *plan.Plan
-	log       *slog.Logger
+	snapshots *snapshot.Store
 	opened    *jetstream.StreamInfo // the stream as this worker found it
-
-	acceptLoss, acceptReplay bool
 }
 
 // stageChange is how one stage's stored commits differ from the plan.
@@ -56,7 +52,7 @@ func (u *upgrader) try(ctx context.Context) error {
 		return err
 	}
 	stages := slices.Collect(maps.Keys(m.Stages))
-	for _, st := range u.plan.Stages {
+	for _, st := range u.Plan.Stages {
 		stages = append(stages, st.Name)
 	}
 	slices.Sort(stages)
@@ -68,7 +64,7 @@ func (u *upgrader) try(ctx context.Context) error {
 		}
 		changes = append(changes, change)
 	}
-	cut := &cutover{reader: u.reader, log: u.log, acceptLoss: u.acceptLoss, changes: changes, trimmed: lastTrimmed(u.opened)}
+	cut := &cutover{upgrader: u, changes: changes}
 	for _, change := range changes {
 		if err := cut.setStart(ctx, change); err != nil {
 			return err
@@ -97,7 +93,7 @@ func (c *stageChange) order() int {
 // compare reads a stage's commits, and refuses those that the plan cannot go on from.
 func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change *stageChange, err error) {
 	stored, listed := m.Stages[name]
-	st := u.plan.Stage(name)
+	st := u.Plan.Stage(name)
 	change = &stageChange{planned: st, stored: stored}
 	if change.commits, err = u.reader.stageCommits(ctx, name, listed && st != nil); err != nil {
 		return nil, err
@@ -106,7 +102,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 		change.rewired = len(change.commits) > 0
 		return change, u.checkRemoval(ctx, change.commits)
 	}
-	change.inputs = layoutOf(u.plan.Name, st).Inputs
+	change.inputs = layoutOf(u.Plan.Name, st).Inputs
 	if len(change.commits) == 0 {
 		for index := range st.Partitions {
 			c, err := u.reader.commit(ctx, Partition{name, index}, false)
@@ -136,7 +132,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 		if err != nil {
 			return nil, err
 		}
-		change.rewired = change.rewired || c.Shape != shapeOf(u.plan.Name, st)
+		change.rewired = change.rewired || c.Shape != shapeOf(u.Plan.Name, st)
 	}
 	if !change.rebuilt && change.commits[0].Shape == "" { // only a rewrite has stored it
 		change.isNew, change.rewired = true, false
@@ -147,10 +143,10 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 // rebuild makes a commit from the latest snapshot of a partition that has lost its own, if the loss is accepted.
 // The snapshot's sequence means something only in the stream that it was taken from.
 func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage, sameStream bool) error {
-	if !u.acceptLoss {
+	if !u.AcceptLoss {
 		return commitLost(u.reader.pipeline, c.Partition)
 	}
-	ref, id, err := u.snapshots.objects.Latest(ctx, c.Stage, c.Index)
+	ref, id, err := u.snapshots.Latest(ctx, c.Stage, c.Index)
 	if err != nil {
 		return err
 	}
@@ -158,22 +154,22 @@ func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage,
 	if err != nil {
 		return err
 	}
-	c.Commit = Commit{Epoch: id.Epoch, Snapshot: ref, Partitions: st.Partitions, Shape: shapeOf(u.plan.Name, st), Stopped: true}
+	c.Commit = Commit{Epoch: id.Epoch, Snapshot: ref, Partitions: st.Partitions, Shape: shapeOf(u.Plan.Name, st), Stopped: true}
 	if sameStream {
 		c.Base = min(id.Seq, info.State.LastSeq)
 	}
 	c.acceptLoss(info)
-	u.log.Warn("accepting the loss of a commit; inputs that remain above the snapshot are handled again", "stage", c.Stage, "partition", c.Index,
+	u.Log.Warn("accepting the loss of a commit; inputs that remain above the snapshot are handled again", "stage", c.Stage, "partition", c.Index,
 		"has_snapshot", ref != nil, "from", c.Base+1)
 	return nil
 }
 
 // checkNewCode refuses kernels that cannot take a partition's state, or that would have to replay what other code has handled.
 func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executor.Graph) error {
-	if !c.Clean() && !u.acceptReplay {
+	if !c.Clean() && !u.AcceptReplay {
 		return otherCodeRefused(c)
 	}
-	snap, err := u.snapshots.load(ctx, c)
+	snap, err := u.snapshots.Load(ctx, c.Snapshot)
 	if snapshot.Lost(err) {
 		return nil // its owner may have replaced it just now; if not, the partition's own start halts
 	}
@@ -188,7 +184,7 @@ func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executo
 
 // checkRemoval refuses to retire a stage that holds state, or has something to replay.
 func (u *upgrader) checkRemoval(ctx context.Context, commits []storedCommit) error {
-	for i := 0; i < len(commits) && !u.acceptLoss; i++ {
+	for i := 0; i < len(commits) && !u.AcceptLoss; i++ {
 		err := u.checkNewCode(ctx, &commits[i], &executor.Graph{})
 		if _, hasKeys := errors.AsType[*snapshot.RefusedError](err); hasKeys {
 			return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold state. Give the stage its name back, or move the state with worker ctl export "+
@@ -216,7 +212,7 @@ func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
 		if c.Epoch++; change.planned == nil {
 			c.Retired, c.Snapshot = true, nil
 		} else {
-			c.Shape = shapeOf(u.plan.Name, change.planned)
+			c.Shape = shapeOf(u.Plan.Name, change.planned)
 		}
 	}
 	if err := u.writer.replaceCommits(ctx, change.commits); err != nil {
@@ -224,7 +220,7 @@ func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
 	}
 	for _, c := range change.commits {
 		if c.Retired {
-			u.snapshots.prune(ctx, &c)
+			u.snapshots.Prune(ctx, c.snapshotID(), nil)
 		}
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 const (
@@ -58,11 +59,8 @@ func (w *batchWriter) fits(messages, bytes int) bool {
 	return messages <= maxBatchMessages && bytes <= maxBatchBytes && (w.maxBytes == 0 || int64(bytes) <= w.maxBytes/16)
 }
 
-// replaceCommits stores some commits in the place of those that they were read from, all or none.
+// replaceCommits stores one or more commits in the place of those that they were read from, all or none.
 func (w *batchWriter) replaceCommits(ctx context.Context, commits []storedCommit) error {
-	if len(commits) == 0 {
-		return nil
-	}
 	var guarded []guardedMsg
 	for i := range commits {
 		guarded = append(guarded, commits[i].message(w.reader.pipeline))
@@ -136,7 +134,7 @@ func (w *batchWriter) send(ctx context.Context, b *batch, guarded []guardedMsg, 
 	beginMessage := func() {
 		clear(m.Header)
 		if sent++; b.len()+len(guarded) > 1 { // a lone message goes plain, since a batch costs the server a file of its own
-			number[0] = unsafeString(strconv.AppendInt(digits, int64(sent), 10))
+			number[0] = nocopy.String(strconv.AppendInt(digits, int64(sent), 10))
 			m.Header[headerBatchID], m.Header[headerBatchNumber] = id, number
 		}
 	}
@@ -147,10 +145,10 @@ func (w *batchWriter) send(ctx context.Context, b *batch, guarded []guardedMsg, 
 	}
 	for _, headers := range b.headers {
 		beginMessage()
-		m.Subject = unsafeString(nextField())
+		m.Subject = nocopy.String(nextField())
 		for i := range headers {
-			name := unsafeString(nextField())
-			values[i] = unsafeString(nextField())
+			name := nocopy.String(nextField())
+			values[i] = nocopy.String(nextField())
 			m.Header[name] = values[i : i+1]
 		}
 		m.Data = nextField()

@@ -43,10 +43,11 @@ type Options struct {
 	LossAdvice string // ends the error for a loss, and says how to go on in spite of it
 }
 
-// Reader reads one input. It serves one goroutine, but any may use Ready and Close.
+// Reader reads one input. Give each message that is taken to Advance, once it is dealt with.
+// It serves one goroutine, but any may use Ready and Close.
 type Reader struct {
+	*streamreader.Reader
 	opts     Options
-	messages *streamreader.Reader
 	position Position
 	refresh  time.Duration // a saved position this much older is replaced even if nothing was read; 0 is never
 }
@@ -94,7 +95,7 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 	if r.position.Loading {
 		follow.LatestUntil = r.position.History
 	}
-	if r.messages, err = streamreader.Follow(ctx, conn, follow); err != nil {
+	if r.Reader, err = streamreader.Follow(ctx, conn, follow); err != nil {
 		return nil, r.explain(err)
 	}
 	return r, nil
@@ -118,10 +119,6 @@ func (r *Reader) acceptReplacement(info *jetstream.StreamInfo) {
 	}
 }
 
-// Take returns all that waits, in order, without blocking. The slice is valid until the next call.
-// An element with no Msg only moves the position. Give each to Advance once it is dealt with.
-func (r *Reader) Take() []streamreader.Message { return r.messages.Take() }
-
 // Advance moves the position past a message or progress marker that was taken.
 //
 // A value that is replaced during loading moves beyond the history. So loading
@@ -135,7 +132,7 @@ func (r *Reader) Advance(m streamreader.Message) {
 // Position returns where a later Open would go on.
 func (r *Reader) Position() Position {
 	p := r.position
-	if info := r.messages.CaughtUp(); info != nil {
+	if info := r.CaughtUp(); info != nil {
 		p.Subjects = info.State.NumSubjects
 	}
 	return p
@@ -148,14 +145,8 @@ func (r *Reader) WorthSaving(since Position) bool {
 		r.refresh > 0 && p.At.Sub(since.At) > r.refresh || r.opts.Input.Start == plan.StartLastPerSubject && p.Subjects != since.Subjects
 }
 
-// Ready is signalled when Take may have something, or Err is set.
-func (r *Reader) Ready() <-chan struct{} { return r.messages.Ready() }
-
 // Err says why nothing more will come. What came before can still be taken.
-func (r *Reader) Err() error { return r.explain(r.messages.Err()) }
-
-// Close stops reading, and leaves no consumer behind.
-func (r *Reader) Close() { r.messages.Close() }
+func (r *Reader) Err() error { return r.explain(r.Reader.Err()) }
 
 // explain adds to an error which topic it concerns and, for a loss, what to do.
 func (r *Reader) explain(err error) error {
