@@ -29,10 +29,7 @@ type StoredMessage struct {
 // GetMessage asks a stream's leader for one message, once. If none matches, the error is [jetstream.ErrMsgNotFound].
 // The reply may be large, so it waits for room under [bus.Conn.RequestLarge], and only then does the timeout start.
 func GetMessage(ctx context.Context, conn *bus.Conn, stream string, q Query, timeout time.Duration) (*StoredMessage, error) {
-	request, err := json.Marshal(q)
-	if err != nil {
-		return nil, err
-	}
+	request, _ := json.Marshal(q) // nothing in it can fail to encode
 	reply, err := conn.RequestLarge(ctx, conn.JetStreamSubject("STREAM.MSG.GET."+stream), request, timeout)
 	if err != nil {
 		return nil, err

@@ -110,8 +110,6 @@ func (f *fetcher) classify(err error) jsapi.Class {
 	return jsapi.Outage
 }
 
-var errNoLeader = errors.New("the stream has no leader")
-
 // describe asks the stream's leader for its configuration and state. It is safe for any goroutine.
 func (f *fetcher) describe(ctx context.Context) (*jetstream.StreamInfo, error) {
 	stream, err := f.js.Stream(ctx, f.Stream)
@@ -122,7 +120,7 @@ func (f *fetcher) describe(ctx context.Context) (*jetstream.StreamInfo, error) {
 	}
 	info := stream.CachedInfo()
 	if info.Cluster != nil && info.Cluster.Leader == "" {
-		return nil, errNoLeader
+		return nil, errors.New("the stream has no leader")
 	}
 	return info, nil
 }

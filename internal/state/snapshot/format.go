@@ -70,10 +70,7 @@ func (s *Snapshot) encode() ([]byte, error) {
 			Name: k.Name, Layout: k.Layout, MaxKeys: uint32(k.MaxKeys), TTL: k.TTL, Entries: uint32(k.Len()), Free: uint32(len(k.State.Free)),
 			Stamp: k.State.Stamp, Limit: k.State.Limit, NextSweep: k.State.NextSweep, Forgot: k.State.Forgot,
 		})
-		free, err := binary.Append(nil, binary.LittleEndian, k.State.Free)
-		if err != nil {
-			return nil, err
-		}
+		free, _ := binary.Append(nil, binary.LittleEndian, k.State.Free) // integers cannot fail to encode
 		tables = append(tables, k.State.Entries, free)
 	}
 	text, err := json.Marshal(h)

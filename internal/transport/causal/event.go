@@ -37,26 +37,22 @@ func (e Event) Dropped() uint64 {
 	return 0
 }
 
+// eventFormats take an event's Peer, Records and Err. A kind that is not here is a refused frame.
+var eventFormats = map[Kind]string{
+	Gap:            "%[2]d records from %[1]s were lost on the way",
+	Overrun:        "dropped %[2]d records that %[1]s sent without credit",
+	Zombie:         "refused a message with %[2]d records from a former owner of %[1]s",
+	Late:           "%[2]d records from %[1]s came after later ones had been handled",
+	SilentSender:   "%[1]s has been silent for max_wait, and is no longer waited for",
+	SilentReceiver: "%[1]s has been silent for max_wait; its records are held back",
+	Resumed:        "%[1]s is no longer silent",
+	Unconfirmed:    "%[1]s never confirmed the last %[2]d records sent to it",
+	FastClock:      "a clock at or before %[1]s is fast: %[3]v",
+}
+
 func (e Event) String() string {
-	switch e.Kind {
-	case Gap:
-		return fmt.Sprintf("%d records from %s were lost on the way", e.Records, e.Peer)
-	case Overrun:
-		return fmt.Sprintf("dropped %d records that %s sent without credit", e.Records, e.Peer)
-	case Zombie:
-		return fmt.Sprintf("refused a message with %d records from a former owner of %s", e.Records, e.Peer)
-	case Late:
-		return fmt.Sprintf("%d records from %s came after later ones had been handled", e.Records, e.Peer)
-	case SilentSender:
-		return fmt.Sprintf("%s has been silent for max_wait, and is no longer waited for", e.Peer)
-	case SilentReceiver:
-		return fmt.Sprintf("%s has been silent for max_wait; its records are held back", e.Peer)
-	case Resumed:
-		return fmt.Sprintf("%s is no longer silent", e.Peer)
-	case Unconfirmed:
-		return fmt.Sprintf("%s never confirmed the last %d records sent to it", e.Peer, e.Records)
-	case FastClock:
-		return fmt.Sprintf("a clock at or before %s is fast: %v", e.Peer, e.Err)
+	if format, ok := eventFormats[e.Kind]; ok {
+		return fmt.Sprintf(format, e.Peer, e.Records, e.Err)
 	}
 	if e.Peer.Stage == "" {
 		return fmt.Sprintf("refused a frame: %v", e.Err)

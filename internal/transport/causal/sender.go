@@ -50,10 +50,6 @@ type sealedFrame struct {
 
 func (s sealedFrame) cost() int { return len(s.payload) + frameOverhead }
 
-func (s sealedFrame) frame(to Address, headBytes int) Frame {
-	return Frame{Peer: to, Records: s.records, Stamp: s.stamp, body: s.payload[headBytes:]}
-}
-
 // Writable is signalled when Room or Delivered may have become true.
 func (e *Endpoint) Writable() <-chan struct{} { return e.writable }
 
@@ -256,7 +252,8 @@ func (e *Endpoint) ResetAbsence() {
 
 func (e *Endpoint) takeBacklog(c *outbound, frames []Frame) []Frame {
 	for c.backlog.len() > 0 {
-		frames = append(frames, c.backlog.pop().frame(c.Address, e.headBytes))
+		s := c.backlog.pop()
+		frames = append(frames, Frame{Peer: c.Address, Records: s.records, Stamp: s.stamp, body: s.payload[e.headBytes:]})
 	}
 	c.backlogBytes.Store(0)
 	return frames

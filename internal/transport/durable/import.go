@@ -2,7 +2,6 @@ package durable
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"slices"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
-	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -47,28 +45,15 @@ func (s *imports) all(yield func(*plan.Input, *plan.Stage) bool) {
 	}
 }
 
-// commit stores some copies, and the position that they reach in the place of c.
-func (s *imports) commit(ctx context.Context, topic string, c *importCommit, copies *batch, reached stream.Position) error {
-	next := importCommit{Version: formatVersion, Position: reached}
-	data, err := json.Marshal(next)
-	if err == nil {
-		next.seq, err = s.writer.write(ctx, copies, guardedMsg{subject: names.ImportPosition(s.Plan.Name, topic), data: data, expectedSeq: c.seq})
-	}
-	switch {
-	case err == nil:
-		*c = next
-	case errors.Is(err, errGuardGone):
-		return importCommitLost(s.reader.stream, topic)
-	}
-	return err
-}
-
 func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Options {
 	return stream.Options{
 		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.Log,
 		AcceptLoss: s.AcceptLoss, LossAdvice: "run once with --accept-loss to go on from what remains",
 	}
 }
+
+// noLease stands for the check of a lease while the store is being opened, when no worker has one.
+func noLease(context.Context) error { return nil }
 
 // prepare gives each topic its first import commit, which fixes what is new for it.
 // Then it copies the reference data, the last_per_subject inputs, to its end.
@@ -84,8 +69,7 @@ func (s *imports) prepare(ctx context.Context) error {
 	}
 	for in := range s.all {
 		if in.Start == plan.StartLastPerSubject {
-			loader := &importer{imports: s, in: in, loadOnly: true, checkLease: func(context.Context) error { return nil }}
-			if err := loader.run(ctx); err != nil {
+			if err := (&importer{imports: s, in: in, checkLease: noLease, loadOnly: true}).run(ctx); err != nil {
 				return err
 			}
 		}
@@ -115,7 +99,7 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 		start = stream.Position{}
 	}
 	if err == nil && (c.seq == 0 || start.Stream != "") {
-		err = s.commit(ctx, in.Topic, &c, &batch{}, start)
+		err = (&importer{imports: s, in: in, checkLease: noLease, stored: c}).commit(ctx, &batch{}, start)
 	}
 	if errors.Is(err, ErrSuperseded) { // another worker has just stored one
 		return nil
@@ -123,7 +107,7 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 	return err
 }
 
-// run copies the topics that are one partition's to copy, until ctx ends or an importer fails.
+// run copies the topics that are one partition's to copy, and returns why the first importer has ended.
 func (s *imports) run(ctx context.Context, claim Claim) error {
 	importers, ctx := errgroup.WithContext(ctx)
 	for in, st := range s.all {

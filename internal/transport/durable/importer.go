@@ -2,14 +2,18 @@ package durable
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
@@ -175,12 +179,24 @@ func (im *importer) flush(ctx context.Context) error {
 	return nil
 }
 
+// commit stores some copies, and the position that they reach in the place of im.stored.
 func (im *importer) commit(ctx context.Context, copies *batch, reached stream.Position) error {
 	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
 	im.committedAt = time.Now()
-	return im.imports.commit(ctx, im.in.Topic, &im.stored, copies, reached)
+	s, next := im.imports, importCommit{Version: formatVersion, Position: reached}
+	data, err := json.Marshal(next)
+	if err == nil {
+		next.seq, err = s.writer.write(ctx, copies, guardedMsg{subject: names.ImportPosition(s.Plan.Name, im.in.Topic), data: data, expectedSeq: im.stored.seq})
+	}
+	switch {
+	case err == nil:
+		im.stored = next
+	case errors.Is(err, errGuardGone):
+		return importCommitLost(s.reader.stream, im.in.Topic)
+	}
+	return err
 }
 
 // awaitRoom leaves the last quarter of max_bytes to results. The user's stream holds the backlog meanwhile.
@@ -211,4 +227,55 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// maxCopySubjectBytes leaves room for the rest of a protocol line, which ends at 4,096.
+const maxCopySubjectBytes = 4000
+
+// logCopy returns what the log stores for a message of a user's stream, in at most limit bytes:
+// one that an ingress reads as it would the original or, if that does not fit, a dead letter.
+func logCopy(p *plan.Plan, prefix string, m *nats.Msg, limit int) (stored nats.Msg, dead bool) {
+	stored = nats.Msg{Subject: prefix + m.Subject, Header: headersRead(m), Data: m.Data}
+	var cause string
+	switch size := header.MessageBytes(&stored); {
+	case size > limit:
+		cause = fmt.Sprintf("its copy in the pipeline's log would have %d bytes, and max_payload leaves room for %d", size, limit)
+	case len(stored.Subject) > maxCopySubjectBytes:
+		cause = fmt.Sprintf("its subject in the pipeline's log would have %d bytes, and at most %d fit", len(stored.Subject), maxCopySubjectBytes)
+	default:
+		return stored, false
+	}
+	stored.Subject = p.DeadSubject
+	stored.Header, stored.Data = deadletter.Message(deadletter.BadInput(deadletter.TooLarge, cause).String(), m.Subject, m.Data, limit)
+	return stored, true
+}
+
+// headersRead returns one value for each header that an ingress reads, and so none that would instruct the server.
+func headersRead(m *nats.Msg) (read nats.Header) {
+	if len(m.Header) == 0 {
+		return nil
+	}
+	keep := func(name, value string) {
+		if read == nil {
+			read = nats.Header{}
+		}
+		read[name] = []string{value}
+	}
+	if _, text, err := header.ReadStamp(m.Header); text != "" || err != nil {
+		keep(header.Stamp, text)
+	}
+	if hops := header.Values(m.Header, header.Hops); len(hops) > 0 {
+		keep(header.Hops, hops[0])
+	}
+	t := header.ReadTrace(m.Header)
+	if t.Parent != "" {
+		keep(header.TraceParent, t.Parent)
+	}
+	if t.State != "" {
+		keep(header.TraceState, t.State)
+	}
+	if stream.IsDeleteMarker(m) {
+		keep(stream.HeaderOperation, "DEL")
+	}
+	return read
 }

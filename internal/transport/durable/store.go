@@ -72,18 +72,14 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s.imports = &imports{Options: opts, reader: reader, writer: s.writer}
 	s.watermarks, s.stops.byStage = newWatermarks(reader, s.routing), map[string]*stopSequence{}
 	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, opened: logStream.CachedInfo()}
-	if err := upgrade.run(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.imports.prepare(ctx); err != nil {
-		return nil, err
+	writeManifest := func(ctx context.Context) error {
+		return s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts})
 	}
 	// The manifest says that every stage has commits, so it is written after them. Inputs are let in last.
-	if err := s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts}); err != nil {
-		return nil, err
-	}
-	if err := s.provisioner.reconfigure(ctx); err != nil {
-		return nil, err
+	for _, step := range []func(context.Context) error{upgrade.run, s.imports.prepare, writeManifest, s.provisioner.reconfigure} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
 	}
 	trimming, cancel := reader.cancelOnDenial(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
