@@ -60,8 +60,8 @@ func run(ctx context.Context, name string, backend worker.Backend, out io.Writer
 	if err := session.Close(); err != nil {
 		return err
 	}
-	counts := session.Counts()
+	counts := session.Worker.Counts()
 	fmt.Fprintf(out, "\n%d in, %d out, %d dead, %d dropped, on the %s backend\n",
-		counts.In, counts.Out, counts.Dead, counts.Dropped, session.Backend())
+		counts.In, counts.Out, counts.Dead, counts.Dropped, session.Worker.Backend())
 	return nil
 }

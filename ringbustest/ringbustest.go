@@ -23,7 +23,6 @@ package ringbustest
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
 	"testing"
@@ -76,7 +75,7 @@ func (o Options) Start(t testing.TB, path string) *Pipeline {
 	if err := backend.Set(string(cmp.Or(o.Backend, ringbus.Auto))); err != nil {
 		t.Fatalf("there is no backend %q; %v", o.Backend, err)
 	}
-	r, err := rig.Start(t.Context(), checked, rig.Options{Backend: backend, Start: o.Clock, Tolerance: o.Tolerance, Log: logger(t)})
+	r, err := rig.Start(t.Context(), checked, rig.Options{Backend: backend, Start: o.Clock, Tolerance: o.Tolerance, Log: t.Output()})
 	if err != nil && backend == worker.Auto && rig.BackendFor(checked, backend) == worker.Native {
 		err = fmt.Errorf("%w\na kernel file needs no compiler once it is given to ringkernel.Register", err)
 	}
@@ -96,7 +95,7 @@ func (o Options) Start(t testing.TB, path string) *Pipeline {
 
 func (o Options) load(path string) (p *plan.Plan, err error) {
 	vars := rig.Variables{Values: o.Vars}
-	if opts := rig.PlanOptions(vars.Lookup); o.Text != "" {
+	if opts := vars.PlanOptions(); o.Text != "" {
 		p, err = plan.Parse(path, []byte(o.Text), opts)
 	} else {
 		p, err = plan.Load(path, opts)
@@ -105,10 +104,6 @@ func (o Options) load(path string) (p *plan.Plan, err error) {
 		err = cmp.Or(err, vars.CheckRead(name))
 	}
 	return p, err
-}
-
-func logger(t testing.TB) *slog.Logger {
-	return slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
 }
 
 func must(t testing.TB, err error) {
@@ -126,7 +121,7 @@ func RunCases(t *testing.T, path string) {
 	for _, c := range suite.Cases {
 		t.Run(c.Name, func(t *testing.T) {
 			t.Helper()
-			failure, err := suite.Run(t.Context(), c, worker.Auto, logger(t))
+			failure, err := suite.Run(t.Context(), c, worker.Auto, t.Output())
 			must(t, err)
 			if failure != nil {
 				t.Errorf("\n%s", failure)

@@ -182,21 +182,21 @@ func TestCodeUnderTestCanUseTheServer(t *testing.T) {
 	p.ExpectNothing()
 }
 
-// witness is a test that keeps its failures to itself.
-type witness struct {
+// recordingTB records failures, and does not fail the real test.
+type recordingTB struct {
 	testing.TB
-	said     string
+	failures string
 	cleanups []func()
 }
 
-func (w *witness) Error(args ...any)                 { w.said += fmt.Sprint(args...) }
-func (w *witness) Fatal(args ...any)                 { w.Error(args...); runtime.Goexit() }
-func (w *witness) Fatalf(format string, args ...any) { w.Fatal(fmt.Sprintf(format, args...)) }
-func (w *witness) Failed() bool                      { return w.said != "" }
-func (w *witness) Cleanup(f func())                  { w.cleanups = append(w.cleanups, f) }
+func (w *recordingTB) Error(args ...any)                 { w.failures += fmt.Sprint(args...) }
+func (w *recordingTB) Fatal(args ...any)                 { w.Error(args...); runtime.Goexit() }
+func (w *recordingTB) Fatalf(format string, args ...any) { w.Fatal(fmt.Sprintf(format, args...)) }
+func (w *recordingTB) Failed() bool                      { return w.failures != "" }
+func (w *recordingTB) Cleanup(f func())                  { w.cleanups = append(w.cleanups, f) }
 
 func failureOf(t *testing.T, test func(testing.TB)) string {
-	w, done := &witness{TB: t}, make(chan struct{})
+	w, done := &recordingTB{TB: t}, make(chan struct{})
 	go func() {
 		defer close(done)
 		test(w)
@@ -205,7 +205,7 @@ func failureOf(t *testing.T, test func(testing.TB)) string {
 	for _, cleanup := range w.cleanups {
 		cleanup()
 	}
-	return w.said
+	return w.failures
 }
 
 func TestFailuresSayWhatHappened(t *testing.T) {

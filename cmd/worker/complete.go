@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/tools/bench"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -29,9 +30,8 @@ func addCompletion(root *cobra.Command) {
 		"bench": cobra.NoFileCompletions, "devices": cobra.NoFileCompletions, "cache": cobra.NoFileCompletions,
 	}
 	forFlags := map[string]cobra.CompletionFunc{
-		"backend": cobra.FixedCompletions(worker.BackendNames, cobra.ShellCompDirectiveNoFileComp),
-		"http":    cobra.FixedCompletions([]string{"off"}, cobra.ShellCompDirectiveNoFileComp),
-		"stage":   completeStage, "data": folder, "ringbus": folder,
+		"backend": oneOf(worker.BackendNames), "backends": oneOf(bench.BackendNames), "rows": oneOf(bench.Names()), "http": oneOf([]string{"off"}),
+		"stage": completeStage, "data": folder, "ringbus": folder,
 	}
 	for _, c := range root.Commands() {
 		c.ValidArgsFunction = forArguments[c.Name()]
@@ -45,24 +45,20 @@ func addCompletion(root *cobra.Command) {
 	}
 }
 
+func oneOf(words []string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
 // requireCommand makes a group of commands refuse any other word. Cobra would show its help, and succeed.
 func requireCommand(group *cobra.Command, what string) {
 	group.Args = func(c *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return nil
 		}
-		return fmt.Errorf("unknown %s %q; %s", what, args[0], suggest.Instead(args[0], commandNames(c)))
+		available := slices.DeleteFunc(slices.Clone(c.Commands()), func(sub *cobra.Command) bool { return !sub.IsAvailableCommand() })
+		return fmt.Errorf("unknown %s %q; %s", what, args[0], suggest.Instead(args[0], each(available, (*cobra.Command).Name)))
 	}
 	group.RunE = func(c *cobra.Command, _ []string) error { return c.Help() }
-}
-
-func commandNames(root *cobra.Command) (names []string) {
-	for _, c := range root.Commands() {
-		if c.IsAvailableCommand() {
-			names = append(names, c.Name())
-		}
-	}
-	return names
 }
 
 func flagError(c *cobra.Command, err error) error {
@@ -108,7 +104,7 @@ func completeStage(_ *cobra.Command, args []string, _ string) (names []string, _
 }
 
 // completeKernel offers the stock kernels, or the kernels of FILE after FILE:, or else leaves the shell to offer files.
-func completeKernel(_ *cobra.Command, _ []string, typed string) (matches []string, _ cobra.ShellCompDirective) {
+func completeKernel(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	names := catalog.Names()
 	if stem, _, ok := strings.Cut(typed, ".go:"); ok {
 		source, _ := os.ReadFile(stem + ".go") // no source makes no kernels
@@ -116,10 +112,5 @@ func completeKernel(_ *cobra.Command, _ []string, typed string) (matches []strin
 			names = each(file.Kernels, func(k *lang.Kernel) string { return file.Path + ":" + k.Name })
 		}
 	}
-	for _, name := range names {
-		if strings.HasPrefix(name, typed) {
-			matches = append(matches, name)
-		}
-	}
-	return matches, cobra.ShellCompDirectiveDefault
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) }), cobra.ShellCompDirectiveDefault
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 
 	"github.com/nats-io/nats.go"
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/ringbus/ringbus/bus"
@@ -18,9 +17,8 @@ import (
 
 // connection holds the flags that say how to reach NATS. They are those of the nats command line.
 type connection struct {
-	flags             *pflag.FlagSet
-	settings          auth.Settings
-	listenWithoutAuth bool
+	flags    *pflag.FlagSet
+	settings auth.Settings
 }
 
 type connectionFlag struct {
@@ -50,13 +48,6 @@ func (c *connection) table() []connectionFlag {
 		{"js-domain", "", &s.JSDomain, "the JetStream `DOMAIN`", false},
 		{"js-api-prefix", "", &s.JSAPIPrefix, "the `PREFIX` under which JetStream's API is imported", false},
 	}
-}
-
-// connectionFlags gives a command the flags of a client, and those of a server to embed.
-func connectionFlags(command *cobra.Command) *connection {
-	c := clientFlags(command.Flags())
-	c.flags.BoolVar(&c.listenWithoutAuth, "listen-without-auth", false, "let --listen go beyond loopback although anyone may connect")
-	return c
 }
 
 func clientFlags(flags *pflag.FlagSet) *connection {
@@ -112,7 +103,6 @@ func (c *connection) apply(opts *worker.Options) (err error) {
 	}
 	if s.Embedded() {
 		opts.Embedded.User, opts.Embedded.Password, opts.Embedded.Token = s.User, s.Password, s.Token
-		opts.Embedded.ListenWithoutAuth = c.listenWithoutAuth
 		return c.checkEmbedded(opts.Log)
 	}
 	if s.Context != "" {
@@ -146,7 +136,7 @@ func (c *connection) checkEmbedded(log *slog.Logger) error {
 	return nil
 }
 
-// explain adds to a failure to reach or to embed NATS the flags that would mend it.
+// explain adds to a failure to reach or to embed NATS the flags that would fix it.
 func (c *connection) explain(err error) error {
 	if errors.Is(err, bus.ErrNoAuth) {
 		return fmt.Errorf("%w; give --user and --password, or --token, or let anyone in with --listen-without-auth", err)

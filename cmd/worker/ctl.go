@@ -34,7 +34,10 @@ func ctlCommand(out *output) *cobra.Command {
 	flags.StringVar(&c.pipeline, "pipeline", "", "the pipeline's `FILE`, or its name (default the only one whose workers answer)")
 	c.server = clientFlags(flags)
 	command.AddCommand(liveCommands(c)...)
-	command.AddCommand(storedCommands(c)...)
+	for _, stored := range []*cobra.Command{stateCommand(c), exportCommand(c), importCommand(c), partitionsCommand(c), deadCommand(c)} {
+		c.withData(stored)
+		command.AddCommand(stored)
+	}
 	requireCommand(command, "command")
 	return command
 }
@@ -88,12 +91,12 @@ var notInName = regexp.MustCompile(`[^\w-]`)
 func (c *ctl) hasFile() bool { return notInName.MatchString(c.pipeline) }
 
 func onlyPipeline(ctx context.Context, conn *bus.Conn) (string, error) {
-	const wayOut = "name the pipeline with --pipeline"
+	const advice = "name the pipeline with --pipeline"
 	switch names, err := control.Discover(ctx, conn); {
 	case err != nil:
-		return "", fmt.Errorf("cannot look for workers: %w; %s", err, wayOut)
+		return "", fmt.Errorf("cannot look for workers: %w; %s", err, advice)
 	case len(names) == 0:
-		return "", fmt.Errorf("no worker answers on this server; start one, or %s", wayOut)
+		return "", fmt.Errorf("no worker answers on this server; start one, or %s", advice)
 	case len(names) > 1:
 		return "", fmt.Errorf("%d pipelines run on this server; write --pipeline with %s", len(names), suggest.Or(names))
 	default:

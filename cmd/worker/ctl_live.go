@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,13 @@ import (
 
 // liveCommands returns the commands that the workers answer.
 func liveCommands(c *ctl) []*cobra.Command {
+	barrier := c.verbCommand(control.Barrier, "Wait until the kernels that name a barrier have handled all that was received", new(control.Request))
+	barrier.Use, barrier.Args = "barrier NAME", arguments(1, 1)
+
+	var request control.Request
+	profile := c.verbCommand(control.VerbProfile, "Measure a stage's kernels, and name the bottleneck", &request)
+	secondsFlag(profile, &request.Window, "for", control.DefaultWindow, "measure for this `DURATION`")
+
 	return []*cobra.Command{
 		statusCommand(c),
 		c.verbCommand(control.Pause, "Hold a stage's input back, and keep its state", new(control.Request)),
@@ -22,21 +30,8 @@ func liveCommands(c *ctl) []*cobra.Command {
 		c.verbCommand(control.Drain, "End a stage once it has handled what it has received", new(control.Request)),
 		c.verbCommand(control.Stop, "End a stage at once", new(control.Request)),
 		c.verbCommand(control.Launch, "Start a stage that was drained or stopped", new(control.Request)),
-		barrierCommand(c), profileCommand(c), resetCommand(c),
+		barrier, profile, resetCommand(c),
 	}
-}
-
-func barrierCommand(c *ctl) *cobra.Command {
-	command := c.verbCommand(control.Barrier, "Wait until the kernels that name a barrier have handled all that was received", new(control.Request))
-	command.Use, command.Args = "barrier NAME", arguments(1, 1)
-	return command
-}
-
-func profileCommand(c *ctl) *cobra.Command {
-	var request control.Request
-	command := c.verbCommand(control.VerbProfile, "Measure a stage's kernels, and name the bottleneck", &request)
-	secondsFlag(command, &request.Window, "for", control.DefaultWindow, "measure for this `DURATION`")
-	return command
 }
 
 func resetCommand(c *ctl) *cobra.Command {
@@ -49,7 +44,7 @@ func resetCommand(c *ctl) *cobra.Command {
 		"  full      also replaces the executor's process"
 	command.Flags().StringVar(&request.Level, "level", control.Soft, "the `LEVEL`: soft, context, hard or full")
 	command.Flags().BoolVar(&request.Cancel, "cancel", false, "with hard or full, do not wait for what is in flight")
-	_ = command.RegisterFlagCompletionFunc("level", cobra.FixedCompletions(control.Levels, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	_ = command.RegisterFlagCompletionFunc("level", oneOf(control.Levels)) // the flag exists
 	return command
 }
 
@@ -84,9 +79,9 @@ func (c *ctl) verbCommand(verb control.Verb, short string, request *control.Requ
 	return command
 }
 
-func secondsFlag(command *cobra.Command, to *control.Seconds, name string, usual time.Duration, usage string) {
-	*to = control.Seconds(usual.Seconds())
-	command.Flags().Func(name, fmt.Sprintf("%s (default %s)", usage, usual), func(text string) error {
+func secondsFlag(command *cobra.Command, to *control.Seconds, name string, byDefault time.Duration, usage string) {
+	*to = control.Seconds(byDefault.Seconds())
+	command.Flags().Func(name, fmt.Sprintf("%s (default %s)", usage, byDefault), func(text string) error {
 		d, err := time.ParseDuration(text)
 		if err != nil || d <= 0 {
 			return errors.New("write a duration above 0, such as 30s or 2m")
@@ -130,11 +125,11 @@ var adviceAfter = map[control.Verb]string{
 }
 
 func printResponse(w io.Writer, verb control.Verb, a control.Response) {
-	switch {
-	case a.Profile != nil:
+	if a.Profile != nil {
 		printProfile(w, a.Worker, a.Profile)
 		return
-	case len(a.Outcomes) == 0 && a.Error == "" && verb.SetsMode():
+	}
+	if len(a.Outcomes) == 0 && a.Error == "" && verb.SetsMode() {
 		fmt.Fprintf(w, "%s stands by, and would keep to this if it took over\n", a.Worker)
 	}
 	for _, o := range a.Outcomes {
@@ -145,23 +140,53 @@ func printResponse(w io.Writer, verb control.Verb, a control.Response) {
 }
 
 func describeOutcome(verb control.Verb, o control.Outcome) string {
-	var costs []string
+	var losses []string
 	if o.StateLost {
-		costs = append(costs, "state lost")
+		losses = append(losses, "state lost")
 	}
 	if o.Dropped+o.Dead > 0 {
-		costs = append(costs, fmt.Sprintf("%d dropped, %d dead", o.Dropped, o.Dead))
+		losses = append(losses, fmt.Sprintf("%d dropped, %d dead", o.Dropped, o.Dead))
 	}
-	if len(costs) == 0 {
-		costs = []string{"nothing lost"}
-	}
+	lost := cmp.Or(strings.Join(losses, ", "), "nothing lost")
 	switch verb {
 	case control.Barrier:
 		return "has passed the barrier"
 	case control.Reset:
-		return "is reset: " + strings.Join(costs, ", ")
+		return "is reset: " + lost
 	case control.Drain, control.Stop:
-		return "is stopped: " + strings.Join(costs, ", ")
+		return "is stopped: " + lost
 	}
 	return "is " + string(o.State)
+}
+
+func printProfile(w io.Writer, worker string, p *control.Profile) {
+	fmt.Fprintf(w, "%s on %s, %s backend, over %s\n", p.Stage, worker, p.Backend, shortDuration(&p.Window))
+	fmt.Fprintf(w, "  records     %.0f/s in, %.0f/s out, %d dropped\n", p.InPerSecond, p.OutPerSecond, p.Dropped)
+	fmt.Fprintf(w, "  lag         %d messages, %+.0f/s\n", p.Lag, p.LagPerSecond)
+	if l := p.Latency; l != nil {
+		fmt.Fprintf(w, "  latency     p50 %s, p90 %s, p99 %s\n", shortDuration(&l.P50), shortDuration(&l.P90), shortDuration(&l.P99))
+	}
+	if p.MergeWait > 0 {
+		fmt.Fprintf(w, "  merge wait  %.0f%% of the time\n", 100*p.MergeWait)
+	}
+	fmt.Fprintf(w, "  bottleneck  %s: %s\n\n", p.Bottleneck, p.Advice)
+	printAligned(w, func(table io.Writer) {
+		fmt.Fprintln(table, "  KERNEL\tMESSAGES/S\tPER ROUND\tBUSY\tKEYS\tQUEUE\tHANDLER")
+		for _, k := range p.Kernels {
+			fmt.Fprintf(table, "  %s\t%.0f\t%.1f\t%.1f%%\t%d\t%s\t%s\n", k.Name, k.PerSecond, k.PerRound, 100*k.Busy, k.Keys, shortDuration(k.Queue), shortDuration(k.Handler))
+		}
+		fmt.Fprintln(table)
+	})
+}
+
+// shortDuration gives a duration to three digits, or a dash for none.
+func shortDuration(s *control.Seconds) string {
+	if s == nil {
+		return "-"
+	}
+	unit := time.Nanosecond
+	for s.Duration() >= 1000*unit {
+		unit *= 10
+	}
+	return s.Duration().Round(unit).String()
 }

@@ -145,12 +145,12 @@ func (s *pipelineStatus) addWorker(name string, status control.Status) {
 
 func (s *pipelineStatus) addPartition(members *control.Membership, stage string, index int) {
 	holders := members.Holders(stage, index)
-	switch lessee := members.LeaseOwner(stage, index); {
+	switch owner := members.LeaseOwner(stage, index); {
 	case len(holders) > 1:
 		s.warn(fmt.Sprintf("%s/%d runs on %d workers, so its results are repeated; stop all but one, or give the server JetStream", stage, index, len(holders)))
 	case len(holders) == 1:
-	case slices.Contains(members.Silent(), lessee):
-		holders = []control.Holder{{Worker: lessee, Partition: control.Partition{Index: index, State: silent}}}
+	case slices.Contains(members.Silent(), owner):
+		holders = []control.Holder{{Worker: owner, Partition: control.Partition{Index: index, State: silent}}}
 	default:
 		holders = []control.Holder{{Partition: control.Partition{Index: index, State: unowned}}}
 		s.warn(members.Unreached(stage, index))

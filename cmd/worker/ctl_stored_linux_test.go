@@ -48,8 +48,8 @@ kernels:
   total: {use: earlier_sum, subscribes: [in], publishes: [out]}
 `
 
-// shop is a durable pipeline whose file a user edits, and the results that it should have stored.
-type shop struct {
+// durableFixture is a durable pipeline whose file a user edits, and the results that it should have stored.
+type durableFixture struct {
 	*cluster
 	js   jetstream.JetStream
 	file string
@@ -57,32 +57,32 @@ type shop struct {
 	want map[string][]string
 }
 
-func newShop(t *testing.T, pipeline string) *shop {
-	s := &shop{cluster: newCluster(t, bus.ServerOptions{}), file: writeFile(t, "shop.yaml", pipeline), sums: map[string]int{}, want: map[string][]string{}}
+func newDurableFixture(t *testing.T, pipeline string) *durableFixture {
+	s := &durableFixture{cluster: newCluster(t, bus.ServerOptions{}), file: writeFile(t, "shop.yaml", pipeline), sums: map[string]int{}, want: map[string][]string{}}
 	var err error
 	s.js, err = jetstream.New(s.client, jetstream.WithDefaultTimeout(timeout))
 	must(t, err)
 	return s
 }
 
-func (s *shop) edit(oldnew ...string) {
+func (s *durableFixture) edit(oldnew ...string) {
 	saveText(s.t, s.file, strings.NewReplacer(oldnew...).Replace(readText(s.t, s.file)))
 }
 
-func (s *shop) worker() *exec.Cmd {
+func (s *durableFixture) worker() *exec.Cmd {
 	cmd := workerCommand(s.file, "--backend", "go", "--server", s.url)
 	cmd.Env = append(cmd.Env, withSums+"=1")
 	return cmd
 }
 
-func (s *shop) command(args ...string) *exec.Cmd {
+func (s *durableFixture) command(args ...string) *exec.Cmd {
 	cmd := exec.Command("worker", append(append([]string{"ctl"}, args...), "--pipeline", s.file, "--server", s.url)...)
 	cmd.Env, cmd.Dir = s.worker().Env, filepath.Dir(s.file)
 	return cmd
 }
 
 // wantRun runs a command, and checks its exit status and some of what it prints.
-func (s *shop) wantRun(cmd *exec.Cmd, status int, parts ...string) {
+func (s *durableFixture) wantRun(cmd *exec.Cmd, status int, parts ...string) {
 	s.t.Helper()
 	p := launch(s.t, cmd)
 	p.wantExit(status)
@@ -93,27 +93,29 @@ func (s *shop) wantRun(cmd *exec.Cmd, status int, parts ...string) {
 	}
 }
 
-func (s *shop) stateFile() string { return filepath.Join(filepath.Dir(s.file), "state.jsonl") }
+func (s *durableFixture) stateFile() string {
+	return filepath.Join(filepath.Dir(s.file), "state.jsonl")
+}
 
-func (s *shop) send(key string, value int) {
+func (s *durableFixture) send(key string, value int) {
 	_, err := s.js.Publish(s.t.Context(), "in."+key, fmt.Appendf(nil, `{"value":%d}`, value))
 	must(s.t, err)
 }
 
-func (s *shop) expect(key string, value int) {
+func (s *durableFixture) expect(key string, value int) {
 	s.sums[key] += value
 	s.want["out."+key] = append(s.want["out."+key], fmt.Sprintf(`{"value":%d}`, s.sums[key]))
 }
 
-// sell sends one value for each of a dozen keys.
-func (s *shop) sell() {
+// sendToEachKey sends one value for each of a dozen keys.
+func (s *durableFixture) sendToEachKey() {
 	for i := range 12 {
 		s.send(fmt.Sprint("k", i), i+1)
 		s.expect(fmt.Sprint("k", i), i+1)
 	}
 }
 
-func (s *shop) stored(filter string) (bySubject map[string][]string, count int) {
+func (s *durableFixture) stored(filter string) (bySubject map[string][]string, count int) {
 	stream, err := s.js.Stream(s.t.Context(), "RING_shop")
 	must(s.t, err)
 	bySubject = map[string][]string{}
@@ -128,10 +130,10 @@ func (s *shop) stored(filter string) (bySubject map[string][]string, count int) 
 }
 
 // runWorker runs a worker until it has stored every result, and checks them once it has stopped.
-func (s *shop) runWorker(meanwhile ...func()) {
+func (s *durableFixture) runWorker(meanwhile ...func()) {
 	s.t.Helper()
 	worker := start(s.t, s.worker())
-	s.sell()
+	s.sendToEachKey()
 	for _, do := range meanwhile {
 		do()
 	}
@@ -150,7 +152,7 @@ func (s *shop) runWorker(meanwhile ...func()) {
 
 func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
 	skipIfShort(t)
-	s := newShop(t, summing)
+	s := newDurableFixture(t, summing)
 	s.wantRun(s.command("export"), 1, "nothing is stored for pipeline shop")
 	s.runWorker(func() { s.wantRun(s.command("partitions"), 1, "is running") })
 	s.wantRun(s.command("export", "early.jsonl"), 0, "Exported 12 keys of 1 kernel.")
@@ -172,7 +174,7 @@ func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
 	s.sums["k2"] += 1000
 	s.wantRun(s.command("import", "state.jsonl", "--check"), 0, "Nothing was changed")
 	s.wantRun(s.worker(), 1, "it is now float64")
-	s.sell() // waits in the log
+	s.sendToEachKey() // waits in the log
 	s.wantRun(s.command("import", "state.jsonl"), 0, "total: 12 keys imported, in place of 12")
 	s.runWorker()
 	s.wantRun(s.command("state", "total", "k2"), 0, `{"Seen":2,"Total":1012.5}`)
@@ -181,14 +183,14 @@ func TestARetypedFieldGoesThroughExportAndImport(t *testing.T) {
 func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 	skipIfShort(t)
 	// Both stages sum, and the second is sent its records by partition.
-	s := newShop(t, strings.NewReplacer("stages: {", "stages: {late: {partitions: 2}, ", "kernels:", "  mid: {}\n  far: {subject: \"far.{key}\"}\nkernels:",
+	s := newDurableFixture(t, strings.NewReplacer("stages: {", "stages: {late: {partitions: 2}, ", "kernels:", "  mid: {}\n  far: {subject: \"far.{key}\"}\nkernels:",
 		"publishes: [out]}", "publishes: [out]}\n  first: {use: earlier_sum, subscribes: [in], publishes: [mid]}\n"+
 			"  second: {use: earlier_sum, stage: late, subscribes: [mid], publishes: [far]}").Replace(summing))
 	caughtUp := func() {
 		eventually.True(t, "the second stage has caught up", func() bool { _, count := s.stored("far.*"); return count >= 12*len(s.want["out.k0"]) })
 	}
 	s.runWorker(caughtUp)
-	s.sell()
+	s.sendToEachKey()
 	s.edit("partitions: 2", "partitions: 3")
 	s.wantRun(s.worker(), 1, "worker ctl partitions")
 	s.wantRun(s.command("partitions"), 0, "stage main: 3 partitions, from 2", "stage late: 3 partitions, from 2", "second: 12 keys kept")
@@ -210,9 +212,9 @@ func TestKeysGoOnInAnotherNumberOfPartitions(t *testing.T) {
 
 func TestStateFollowsARenamedKernelToAStageThatHasNeverRun(t *testing.T) {
 	skipIfShort(t)
-	s := newShop(t, summing)
+	s := newDurableFixture(t, summing)
 	s.runWorker()
-	s.sell()
+	s.sendToEachKey()
 	s.edit("main:", "till:", "total: {", "takings: {stage: till, ttl: 1h, ")
 	s.wantRun(s.worker(), 1, "no longer has stage main")
 	s.wantRun(s.command("export", "state.jsonl"), 0)
@@ -223,9 +225,9 @@ func TestStateFollowsARenamedKernelToAStageThatHasNeverRun(t *testing.T) {
 	s.runWorker()
 }
 
-func TestADeadLetterIsHandledOnceTheKernelIsMended(t *testing.T) {
+func TestADeadLetterIsHandledOnceTheKernelIsFixed(t *testing.T) {
 	skipIfShort(t)
-	s := newShop(t, summing)
+	s := newDurableFixture(t, summing)
 	s.runWorker(func() {
 		s.send("k0", -5)
 		eventually.True(t, "the letter is stored", func() bool { _, count := s.stored("ring.shop.dead"); return count == 1 })
@@ -241,7 +243,7 @@ func TestADeadLetterIsHandledOnceTheKernelIsMended(t *testing.T) {
 }
 
 func TestDeadLettersOnCoreNATSCanOnlyBeFollowed(t *testing.T) {
-	s := newShop(t, strings.Replace(summing, "durable: true\n", "", 1))
+	s := newDurableFixture(t, strings.Replace(summing, "durable: true\n", "", 1))
 	start(t, s.worker())
 	s.wantRun(s.command("dead"), 1, "nothing is stored", "--follow")
 	follower := launch(t, s.command("dead", "--follow", "--limit", "1"))
@@ -254,7 +256,7 @@ func TestDeadLettersOnCoreNATSCanOnlyBeFollowed(t *testing.T) {
 func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 	skipIfShort(t)
 	const letters = 150
-	s := newShop(t, summing)
+	s := newDurableFixture(t, summing)
 	s.runWorker(func() {
 		_, err := s.js.Publish(t.Context(), "in.bad", []byte(strings.Repeat(`{"value":-1}`+"\n", letters)))
 		must(t, err)
@@ -279,7 +281,7 @@ func TestAResendThatIsKilledSendsNoLetterTwice(t *testing.T) {
 func TestTheEmbeddedServersFolderIsUpgradedWithoutIt(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	s, data := &shop{cluster: &cluster{t: t}, file: writeFile(t, "shop.yaml", summing)}, t.TempDir()
+	s, data := &durableFixture{cluster: &cluster{t: t}, file: writeFile(t, "shop.yaml", summing)}, t.TempDir()
 	alone := func(cmd *exec.Cmd) *exec.Cmd { // in place of --server and its value
 		cmd.Args = append(cmd.Args[:len(cmd.Args)-2], "--data", data)
 		return cmd

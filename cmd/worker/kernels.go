@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,15 +31,19 @@ func kernelsCommand(out *output) *cobra.Command {
 			"  worker kernels --cuda rising.go:Rising  the code that runs on cuda and native",
 		Args: arguments(0, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			switch {
-			case len(args) == 0 && cuda:
+			if len(args) == 0 && cuda {
 				return errors.New("--cuda needs a kernel; write --cuda FILE:NAME, or a stock kernel's name")
-			case len(args) == 0:
+			} else if len(args) == 0 {
 				return listKernels(out)
-			case cuda:
-				return printCode(out, args[0])
 			}
-			return describeKernels(out, args[0])
+			s, err := selectKernels(args[0])
+			if err != nil {
+				return err
+			}
+			if cuda {
+				return printCode(out, s)
+			}
+			return printResult(out, s.kernels, s.printDetails)
 		},
 	}
 	command.Flags().BoolVar(&cuda, "cuda", false, "print the kernel's generated CUDA C++")
@@ -48,29 +55,16 @@ func listKernels(out *output) error {
 	if err != nil {
 		return err
 	}
-	return printResult(out, kernels, func(w io.Writer) { printList(w, kernels) })
-}
-
-func describeKernels(out *output, selector string) error {
-	s, err := selectKernels(selector)
-	if err != nil {
-		return err
-	}
-	return printResult(out, s.kernels, func(w io.Writer) {
-		for i, k := range s.kernels {
-			if i > 0 {
-				fmt.Fprintln(w)
-			}
-			printDetails(w, k)
-		}
+	return printResult(out, kernels, func(w io.Writer) {
+		printColumns(w, "", each(kernels, func(k ringkernel.Descriptor) string {
+			summary, _, _ := strings.Cut(k.Doc, "\n\n")
+			return k.Name + "\t" + oneLine(summary)
+		}))
+		fmt.Fprintln(w, "\nFor parameters and ports: worker kernels NAME")
 	})
 }
 
-func printCode(out *output, selector string) error {
-	s, err := selectKernels(selector)
-	if err != nil {
-		return err
-	}
+func printCode(out *output, s selection) error {
 	k, err := s.only()
 	if err != nil {
 		return err
@@ -128,11 +122,9 @@ func selectFile(path string) (selection, error) {
 }
 
 func (s selection) named(name string) (selection, error) {
-	for i, k := range s.kernels {
-		if k.Name == name {
-			s.kernels = s.kernels[i : i+1]
-			return s, nil
-		}
+	if i := slices.Index(s.names(), name); i >= 0 {
+		s.kernels = s.kernels[i : i+1]
+		return s, nil
 	}
 	closest, isClose := suggest.Closest(name, s.names())
 	switch {
@@ -164,3 +156,121 @@ func (s selection) only() (*lang.Kernel, error) {
 	}
 	return file.Kernel(s.kernels[0].Name), nil
 }
+
+func (s selection) printDetails(w io.Writer) {
+	section := func(title string, rows []string) {
+		fmt.Fprintf(w, "\n%s\n", title)
+		printColumns(w, "  ", rows)
+	}
+	for i, k := range s.kernels {
+		if i > 0 {
+			fmt.Fprintln(w)
+		}
+		fmt.Fprintf(w, "%s: %s\n", k.Name, traits(k))
+		if doc := strings.TrimSpace(k.Doc); doc != "" {
+			fmt.Fprintf(w, "\n%s\n", doc)
+		}
+		if rows := optionRows(k.Options); len(rows) > 0 {
+			section("options", rows)
+		}
+		if len(k.Params) > 0 {
+			section("params", each(k.Params, paramRow))
+		}
+		if len(k.Tables) > 0 {
+			section("tables", each(k.Tables, tableRow))
+		}
+		for _, in := range k.Inputs {
+			section("input port "+in.Name, fieldRows(in.Fields))
+		}
+		for _, out := range k.Outputs {
+			section(fmt.Sprintf("output port %s, at most %d for each message", out.Name, out.MaxEmits), fieldRows(out.Fields))
+		}
+	}
+}
+
+func traits(k ringkernel.Descriptor) string {
+	text := "stateless"
+	if k.StateBytes > 0 {
+		text = fmt.Sprintf("%d B of state for each key", k.StateBytes)
+	}
+	if k.Threads > 1 {
+		text += fmt.Sprintf(", %d threads for each message", k.Threads)
+	}
+	if k.Ticks {
+		text += ", needs a tick"
+	}
+	return text
+}
+
+// optionRows leaves out the options that have their defaults.
+func optionRows(o ringkernel.Options) (rows []string) {
+	list := func(items []string) string { return strings.Join(items, ", ") }
+	for _, option := range [][3]string{
+		{"domain", o.Domain, "general"},
+		{"mode", o.Mode, "persistent"},
+		{"max_iterations", strconv.Itoa(o.MaxIterations), "0"},
+		{"processing", o.Processing, "adaptive"},
+		{"max_batch", strconv.Itoa(o.MaxBatch), "0"},
+		{"linger", o.Linger},
+		{"input_queue", strconv.Itoa(o.InputQueue), "0"},
+		{"output_queue", strconv.Itoa(o.OutputQueue), "0"},
+		{"max_input_bytes", strconv.Itoa(o.MaxInputBytes), "0"},
+		{"max_output_bytes", strconv.Itoa(o.MaxOutputBytes), "0"},
+		{"backends", list(o.Backends), list(lang.Backends)},
+		{"messaging", o.Messaging, "auto"},
+		{"consistency", o.Consistency, "release_acquire"},
+		{"timestamps", strconv.FormatBool(o.Timestamps), "false"},
+		{"barriers", list(o.Barriers)},
+		{"subscribes", list(o.Subscribes)},
+		{"publishes", list(o.Publishes)},
+		{"cuda", o.CUDA},
+	} {
+		if key, value, byDefault := option[0], option[1], option[2]; value != byDefault {
+			rows = append(rows, key+"\t"+value)
+		}
+	}
+	return rows
+}
+
+func paramRow(p ringkernel.Param) string {
+	notes := []string{cmp.Or(presence(p.Field), "required")}
+	for _, bound := range [][2]string{{"min", p.Min}, {"min", p.MinParam}, {"max", p.Max}, {"max", p.MaxParam}} {
+		if bound[1] != "" {
+			notes = append(notes, bound[0]+" "+bound[1])
+		}
+	}
+	return p.Name + "\t" + p.Type + "\t" + strings.Join(notes, ", ") + "\t" + oneLine(p.Doc)
+}
+
+func tableRow(t ringkernel.Table) string {
+	if t.MaxCols == 0 {
+		return t.Name + "\t" + t.Type
+	}
+	return fmt.Sprintf("%s\t%s\tup to %d columns", t.Name, t.Type, t.MaxCols)
+}
+
+func fieldRows(fields []ringkernel.Field) (rows []string) {
+	for _, f := range fields {
+		if f.Varying {
+			f.Type = strings.Replace(f.Type, "[", "[up to ", 1)
+		}
+		rows = append(rows, f.Name+"\t"+f.Type+"\t"+presence(f))
+		for _, row := range fieldRows(f.Fields) {
+			rows = append(rows, "  "+row)
+		}
+	}
+	return rows
+}
+
+// presence says what happens if a field is left out; nothing, if it must not be.
+func presence(f ringkernel.Field) string {
+	switch {
+	case f.Default != "":
+		return "default " + f.Default
+	case f.Optional:
+		return "optional"
+	}
+	return ""
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

@@ -60,8 +60,14 @@ func lint(out *output, path string) error {
 		return err
 	}
 	result := lintResult{
-		OK: true, Pipeline: p.Name, Subjects: subjectsOf(p), Stream: summariseStream(p), Stages: each(p.Stages, summarise),
+		OK: true, Pipeline: p.Name, Subjects: subjectsOf(p), Stages: each(p.Stages, summarise),
 		Mappings: append([]plan.Mapping{}, p.Mappings()...), Warnings: problemsOf(p.Warnings),
+	}
+	if s := p.Storage; s != nil {
+		result.Stream = &streamSummary{
+			Name: names.Stream(p.Name), Replicas: s.Replicas, MaxAge: quantity.FormatDuration(s.MaxAge), MaxBytes: s.MaxBytes,
+			Inputs: append([]string{}, s.Captured...), Results: s.Results, Log: names.LogPrefix(p.Name) + ">",
+		}
 	}
 	return printResult(out, result, func(w io.Writer) {
 		for _, warning := range p.Warnings {
@@ -73,7 +79,9 @@ func lint(out *output, path string) error {
 				fmt.Fprintln(w, "  stage", s)
 			}
 		}
-		result.Stream.print(w)
+		if result.Stream != nil {
+			result.Stream.print(w)
+		}
 		printMappings(w, result.Mappings)
 	})
 }
@@ -89,21 +97,7 @@ type streamSummary struct {
 	Log      string   `json:"log"`
 }
 
-func summariseStream(p *plan.Plan) *streamSummary {
-	s := p.Storage
-	if s == nil {
-		return nil
-	}
-	return &streamSummary{
-		Name: names.Stream(p.Name), Replicas: s.Replicas, MaxAge: quantity.FormatDuration(s.MaxAge), MaxBytes: s.MaxBytes,
-		Inputs: append([]string{}, s.Captured...), Results: s.Results, Log: names.LogPrefix(p.Name) + ">",
-	}
-}
-
 func (s *streamSummary) print(w io.Writer) {
-	if s == nil {
-		return
-	}
 	fmt.Fprintf(w, "\nstream %s: replicas %d, max_age %s", s.Name, s.Replicas, s.MaxAge)
 	if s.MaxBytes > 0 {
 		fmt.Fprint(w, ", max_bytes ", quantity.FormatBytes(s.MaxBytes))

@@ -1,13 +1,17 @@
-// Command worker runs Ringbus pipelines. It holds only flags and printing: each subcommand has a file
-// of its name, and calls a package that does the work. With --json, stdout gets exactly one JSON value.
+// Command worker runs Ringbus pipelines. It holds only flags and printing: each subcommand
+// calls a package that does the work. With --json, stdout gets exactly one JSON value.
 package main
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -51,15 +55,10 @@ func rootCommand(out *output) *cobra.Command {
 }
 
 func asksForJSON(args []string) bool {
-	for _, arg := range args {
-		switch arg {
-		case "--":
-			return false
-		case "--json", "--json=true":
-			return true
-		}
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
 	}
-	return false
+	return slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
 }
 
 // arguments accepts from least to most arguments, and otherwise shows the command's form.
@@ -97,4 +96,35 @@ func untilSignal(out *output) context.Context {
 		os.Exit(128 + int(second))
 	}()
 	return ctx
+}
+
+type build struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+// thisBuild reads the version that the go command stamped from the repository's tag or commit.
+func thisBuild() build {
+	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		b.Version = info.Main.Version
+	}
+	return b
+}
+
+func (b build) String() string {
+	return fmt.Sprintf("Ringbus worker %s, %s, %s", b.Version, b.Go, b.Platform)
+}
+
+func versionCommand(out *output) *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			b := thisBuild()
+			return printResult(out, b, func(w io.Writer) { fmt.Fprintln(w, b) })
+		},
+	}
 }

@@ -1,12 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"regexp"
+	"strconv"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/ringbus/ringbus/config"
@@ -45,6 +49,15 @@ func printAligned(w io.Writer, rows func(table io.Writer)) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	rows(table)
 	_ = table.Flush() // there is nowhere left to report a failure to print
+}
+
+// printColumns aligns tab-separated cells, and leaves no padding at the ends of lines.
+func printColumns(w io.Writer, indent string, rows []string) {
+	var aligned bytes.Buffer
+	printAligned(&aligned, func(table io.Writer) { fmt.Fprint(table, strings.Join(rows, "\n")) })
+	for line := range strings.Lines(aligned.String()) {
+		fmt.Fprintln(w, indent+strings.TrimRight(line, " \n"))
+	}
 }
 
 // progress returns where a command writes while it runs.
@@ -111,4 +124,23 @@ func each[From, To any](list []From, convert func(From) To) []To {
 		converted[i] = convert(item)
 	}
 	return converted
+}
+
+// misplacedSecret finds the credentials of a URL, of USER:PASSWORD@HOST or of TOKEN@HOST:PORT.
+var misplacedSecret = regexp.MustCompile(`(?s)://(.+@)|^(?:--[\w-]+=)?(?:([^:/\\]*:[^\\].*@)|(.+@)[^@/]*:\d+$)`)
+
+// redact takes out of a message the secrets in arguments, which are repeated when they stand in the wrong place.
+func redact(message string, args []string) string {
+	for _, arg := range args {
+		if _, rest, isURL := strings.Cut(arg, "://"); isURL {
+			arg = "://" + rest // or its scheme would pass for a user
+		}
+		if match := misplacedSecret.FindStringSubmatch(arg); match != nil {
+			secret := strings.Join(match[1:], "")
+			quoted := strconv.Quote(secret)
+			asPort := secret[strings.LastIndexByte(secret, ':')+1:] // what package net repeats of USER:PASSWORD@HOST
+			message = strings.NewReplacer(secret, "", quoted[1:len(quoted)-1], "", asPort, "").Replace(message)
+		}
+	}
+	return message
 }

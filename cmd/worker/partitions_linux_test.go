@@ -195,7 +195,7 @@ func TestAWorkerReplacesOneExecutorAndAStandbyHasNone(t *testing.T) {
 	}
 }
 
-func TestAThawedWorkerDoesNoHarm(t *testing.T) {
+func TestAWorkerThatResumesAfterItsLeaseDoesNoHarm(t *testing.T) {
 	skipIfShort(t)
 	c := newCluster(t, bus.ServerOptions{})
 	frozen := c.start(meansPipeline + shortLease)

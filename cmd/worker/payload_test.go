@@ -48,7 +48,7 @@ kernels:
 
 const cleanSample = `{"value":21.5,"count":10,"place":"Köln","time":"2023-11-14T22:13:20Z"}`
 
-// devices is a worker on devicesPipeline, saved on Windows, and a client that hears all that it publishes, in order.
+// devices is a worker on devicesPipeline, saved on Windows, and a client that receives all that it publishes, in order.
 type devices struct {
 	*process
 	conn  *nats.Conn
@@ -70,7 +70,7 @@ func startDevices(t *testing.T) devices {
 
 func (d devices) send(subject, payload string) { must(d.t, d.conn.Publish(subject, []byte(payload))) }
 
-func (d devices) hear(after, subject string) *nats.Msg {
+func (d devices) receive(after, subject string) *nats.Msg {
 	d.t.Helper()
 	select {
 	case m := <-d.heard:
@@ -86,7 +86,7 @@ func (d devices) hear(after, subject string) *nats.Msg {
 
 func (d devices) want(after, subject, payload string) *nats.Msg {
 	d.t.Helper()
-	m := d.hear(after, subject)
+	m := d.receive(after, subject)
 	if string(m.Data) != payload {
 		d.t.Errorf("%q gave %s, want %s", after, m.Data, payload)
 	}
@@ -159,7 +159,7 @@ func TestADeadLetterFitsMaxPayload(t *testing.T) {
 	d := startDevices(t)
 	payload := strings.Repeat("x", int(d.conn.MaxPayload()))
 	d.send("plain.a", payload)
-	letter := d.hear(payload, "ring.devices.dead")
+	letter := d.receive(payload, "ring.devices.dead")
 	if reason := letter.Header.Get("Ring-Error"); !strings.Contains(reason, "cut to fit") || !bytes.HasPrefix([]byte(payload), letter.Data) {
 		t.Errorf("got %d bytes with the reason %s", len(letter.Data), reason)
 	}
@@ -168,7 +168,7 @@ func TestADeadLetterFitsMaxPayload(t *testing.T) {
 func TestHeadersAndRequests(t *testing.T) {
 	d := startDevices(t)
 	const parent, state = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", "a=1"
-	_, err := d.conn.ChanSubscribe("answer", d.heard) // hear would fail on one
+	_, err := d.conn.ChanSubscribe("answer", d.heard) // receive would fail on one
 	must(t, err)
 	for _, names := range [][2]string{{"traceparent", "tracestate"}, {"Traceparent", "Tracestate"}, {"TRACEPARENT", "TraceState"}} {
 		header := nats.Header{names[0]: {parent}, names[1]: {state}, "Nats-Msg-Id": {"1"}, "Nats-Expected-Stream": {"S"}, "nats-rollup": {"all"}}

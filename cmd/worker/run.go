@@ -29,8 +29,13 @@ func runCommand(out *output) *cobra.Command {
 			if err := server.apply(&opts); err != nil {
 				return err
 			}
-			if err := checkRunFlags(c, opts); err != nil {
-				return err
+			switch { // these seem to ask for nothing, and would otherwise mean everything
+			case c.Flags().Changed("stage") && len(opts.Stages) == 0:
+				return errors.New("--stage needs a name; leave it out to run every stage")
+			case c.Flags().Changed("max-partitions") && opts.MaxPartitions < 1:
+				return errors.New("--max-partitions must be 1 or more; leave it out for no limit")
+			case opts.Watchdog < time.Millisecond:
+				return errors.New("--watchdog must be 1ms or more; write a long one, such as 24h, for handlers that take their time")
 			}
 			if opts.HTTP == "off" {
 				opts.HTTP = ""
@@ -49,21 +54,9 @@ func runCommand(out *output) *cobra.Command {
 	flags.BoolVar(&opts.AcceptReplay, "accept-replay", false, "after a crash, replay a durable pipeline's log under other code or on another backend")
 	flags.BoolVar(&opts.AcceptLoss, "accept-loss", false, "go on although a durable pipeline has lost something that it had stored")
 	flags.StringVar(&opts.HTTP, "http", "127.0.0.1:4280", "the `ADDRESS` of the status page, /healthz, /ready and /metrics, or off")
-	server = connectionFlags(command)
+	server = clientFlags(flags)
+	flags.BoolVar(&opts.Embedded.ListenWithoutAuth, "listen-without-auth", false, "let --listen go beyond loopback although anyone may connect")
 	return command
-}
-
-// checkRunFlags refuses flags that seem to ask for nothing, and would otherwise mean everything.
-func checkRunFlags(c *cobra.Command, opts worker.Options) error {
-	switch {
-	case c.Flags().Changed("stage") && len(opts.Stages) == 0:
-		return errors.New("--stage needs a name; leave it out to run every stage")
-	case c.Flags().Changed("max-partitions") && opts.MaxPartitions < 1:
-		return errors.New("--max-partitions must be 1 or more; leave it out for no limit")
-	case opts.Watchdog < time.Millisecond:
-		return errors.New("--watchdog must be 1ms or more; write a long one, such as 24h, for handlers that take their time")
-	}
-	return nil
 }
 
 func backendFlag(command *cobra.Command, backend *worker.Backend) {
@@ -88,40 +81,33 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 		opts.Log.Warn(warning.Error())
 	}
 	result := runResult{OK: true, Pipeline: p.Name}
-	switch w, err := worker.Start(ctx, p, opts); {
-	case err == nil:
-		printReady(out.progress(), p, w)
-		if out.json {
-			opts.Log.Info("ready", "nats", w.EmbeddedURL(), "http", w.HTTPURL())
-		}
-		err := w.Wait(ctx)
-		result.Backend, result.Records = w.Backend(), w.Counts()
-		if err != nil {
-			return reportRefusals(out, result, err)
-		}
-	case !errors.Is(err, context.Canceled): // a signal during the start is a clean stop
+	w, err := worker.Start(ctx, p, opts)
+	if errors.Is(err, context.Canceled) { // a signal during the start is a clean stop
+		return printResult(out, result, result.print)
+	} else if err != nil {
 		return err
 	}
-	return printTotals(out, result)
-}
-
-// reportRefusals adds the totals to a failure if they say how much the server refused.
-func reportRefusals(out *output, result runResult, err error) error {
-	if result.Records.Refused == 0 {
-		return err
+	printReady(out.progress(), p, w)
+	if out.json {
+		opts.Log.Info("ready", "nats", w.EmbeddedURL(), "http", w.HTTPURL())
 	}
-	result.OK, result.Errors = false, []problem{{Message: err.Error()}}
-	if printTotals(out, result) == nil && out.json {
-		return errReported
+	err = w.Wait(ctx)
+	result.Backend, result.Records = w.Backend(), w.Counts()
+	if err == nil {
+		return printResult(out, result, result.print)
+	}
+	if result.Records.Refused > 0 { // the totals say how much the server refused
+		result.OK, result.Errors = false, []problem{{Message: err.Error()}}
+		if printResult(out, result, result.print) == nil && out.json {
+			return errReported
+		}
 	}
 	return err
 }
 
-func printTotals(out *output, result runResult) error {
-	return printResult(out, result, func(w io.Writer) {
-		r := result.Records
-		fmt.Fprintf(w, "%s has stopped: %d in, %d out, %d dead, %d dropped, %d refused\n", result.Pipeline, r.In, r.Out, r.Dead, r.Dropped, r.Refused)
-	})
+func (r runResult) print(w io.Writer) {
+	n := r.Records
+	fmt.Fprintf(w, "%s has stopped: %d in, %d out, %d dead, %d dropped, %d refused\n", r.Pipeline, n.In, n.Out, n.Dead, n.Dropped, n.Refused)
 }
 
 func printReady(to io.Writer, p *plan.Plan, w *worker.Worker) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,33 +40,31 @@ func testCommand(out *output) *cobra.Command {
 			"      - expect: {alerts.boiler: {rise: 15}}\n\n" +
 			"  The other steps are advance: 30s, dead: CODE, request, reply, discard and expect: nothing.",
 		Args: arguments(1, 1<<16),
-		RunE: func(c *cobra.Command, paths []string) error {
-			result, err := runCases(c.Context(), out, paths, backend)
-			if err != nil {
-				return err
-			}
-			return printOutcome(out, result.OK, result, func(w io.Writer) { fmt.Fprintf(w, "%d passed, %d failed\n", result.Passed, result.Failed) })
-		},
+		RunE: func(c *cobra.Command, paths []string) error { return runCases(c.Context(), out, paths, backend) },
 	}
 	backendFlag(command, &backend)
 	return command
 }
 
 // runCases checks every file before it runs a case.
-func runCases(ctx context.Context, out *output, paths []string, backend worker.Backend) (result testResult, err error) {
+func runCases(ctx context.Context, out *output, paths []string, backend worker.Backend) (err error) {
 	suites := make([]*rig.Suite, len(paths))
 	for i, path := range paths {
 		if suites[i], err = rig.LoadSuite(path); err != nil {
-			return result, err
+			return err
 		}
 	}
-	log := slog.New(slog.NewTextHandler(out.stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	var result testResult
 	for i, suite := range suites {
-		printHeading(out.progress(), paths[i], rig.BackendFor(suite.Plan, backend))
+		chosen, note := rig.BackendFor(suite.Plan, backend), ""
+		if chosen != worker.Go {
+			note = " (a new kernel takes a few seconds to compile)"
+		}
+		fmt.Fprintf(out.progress(), "%s, on the %s backend%s\n", paths[i], chosen, note)
 		for _, c := range suite.Cases {
-			failure, err := suite.Run(ctx, c, backend, log)
+			failure, err := suite.Run(ctx, c, backend, out.stderr)
 			if err != nil {
-				return result, err
+				return err
 			}
 			result.Cases = append(result.Cases, caseResult{paths[i], c.Name, failure == nil, failure})
 			if failure == nil {
@@ -80,13 +77,5 @@ func runCases(ctx context.Context, out *output, paths []string, backend worker.B
 		}
 	}
 	result.OK = result.Failed == 0
-	return result, nil
-}
-
-func printHeading(w io.Writer, path string, backend worker.Backend) {
-	note := ""
-	if backend != worker.Go {
-		note = " (a new kernel takes a few seconds to compile)"
-	}
-	fmt.Fprintf(w, "%s, on the %s backend%s\n", path, backend, note)
+	return printOutcome(out, result.OK, result, func(w io.Writer) { fmt.Fprintf(w, "%d passed, %d failed\n", result.Passed, result.Failed) })
 }

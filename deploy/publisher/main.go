@@ -69,16 +69,18 @@ func run(address string) error {
 	if _, err := conn.Subscribe("condition.*", printChanges()); err != nil {
 		return err
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- http.ListenAndServe(address, readiness(conn)) }()
+	http.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
+		if !conn.IsConnected() {
+			http.Error(w, "disconnected", http.StatusServiceUnavailable)
+		}
+	})
+	go func() { log.Fatal(http.ListenAndServe(address, nil)) }()
 
 	noise, start := rand.New(rand.NewPCG(1, 1)), time.Now()
 	for ticks := time.Tick(burstPeriod); ; {
 		select {
 		case <-ctx.Done():
 			return nil
-		case err := <-failed:
-			return err
 		case now := <-ticks:
 			if err := publish(conn, noise, now.Sub(start)); err != nil && !errors.Is(err, nats.ErrReconnectBufExceeded) {
 				log.Print("skipped a burst: ", err)
@@ -119,14 +121,4 @@ func printChanges() nats.MsgHandler {
 			fmt.Printf("%-20s %s\n", m.Subject, m.Data)
 		}
 	}
-}
-
-func readiness(conn *nats.Conn) http.Handler {
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
-		if !conn.IsConnected() {
-			http.Error(w, "disconnected", http.StatusServiceUnavailable)
-		}
-	})
-	return routes
 }

@@ -37,7 +37,7 @@ var baselines = map[role]func(context.Context, baseline) error{
 type baseline struct {
 	nc      *nats.Conn
 	batches bool
-	check   func(error) // ends the worker, unless the error is nil
+	failIf  func(error) // ends the worker, unless the error is nil
 }
 
 func (b baseline) subscribe(handle nats.MsgHandler) error {
@@ -71,7 +71,7 @@ func relay(_ context.Context, b baseline) error {
 	all, out := sensors{}, nats.Msg{Header: nats.Header{header.Stamp: {"0123456789abcdef"}}}
 	return b.subscribe(func(m *nats.Msg) {
 		out.Subject, out.Data = all.of(m.Subject).results, m.Data
-		b.check(b.nc.PublishMsg(&out))
+		b.failIf(b.nc.PublishMsg(&out))
 	})
 }
 
@@ -101,7 +101,7 @@ func (a *averager) answer(subject string, payload []byte) (string, []byte) {
 	if a.batches {
 		whole = &a.records
 	}
-	a.check(json.Unmarshal(payload, whole))
+	a.failIf(json.Unmarshal(payload, whole))
 	s := a.sensors.of(subject)
 	for i := range a.records {
 		r := &a.records[i]
@@ -111,13 +111,13 @@ func (a *averager) answer(subject string, payload []byte) (string, []byte) {
 		r.Mean = s.mean
 	}
 	a.payload.Reset()
-	a.check(a.encoder.Encode(whole))
+	a.failIf(a.encoder.Encode(whole))
 	return s.results, a.payload.Bytes()
 }
 
 func byHand(_ context.Context, b baseline) error {
 	a := newAverager(b)
-	return b.subscribe(func(m *nats.Msg) { b.check(b.nc.Publish(a.answer(m.Subject, m.Data))) })
+	return b.subscribe(func(m *nats.Msg) { b.failIf(b.nc.Publish(a.answer(m.Subject, m.Data))) })
 }
 
 // consume averages a stream's messages, and gives store each result with an id that a repeat would share.
@@ -142,7 +142,7 @@ func (b baseline) consume(ctx context.Context, store func(js jetstream.JetStream
 			subject, payload := a.answer(in.Subject(), in.Data())
 			err = store(js, in, &nats.Msg{Subject: subject, Data: payload}, jetstream.WithMsgID(strconv.FormatUint(about.Sequence.Stream, 10)))
 		}
-		b.check(err)
+		b.failIf(err)
 	})
 	return err
 }
@@ -170,9 +170,9 @@ func pipelinedOnJetStream(ctx context.Context, b baseline) error {
 		for s := range waiting {
 			select {
 			case <-s.result.Ok():
-				b.check(s.in.Ack())
+				b.failIf(s.in.Ack())
 			case err := <-s.result.Err():
-				b.check(err)
+				b.failIf(err)
 			}
 		}
 	}()
@@ -196,14 +196,14 @@ func onAllCores[In, Out any](b baseline, newHandler func() func(*In) Out) error 
 			var payload bytes.Buffer
 			handle, encoder := newHandler(), json.NewEncoder(&payload)
 			for m := range messages {
-				b.check(json.Unmarshal(m.Data, &inputs))
+				b.failIf(json.Unmarshal(m.Data, &inputs))
 				outputs = outputs[:0]
 				for i := range inputs {
 					outputs = append(outputs, handle(&inputs[i]))
 				}
 				payload.Reset()
-				b.check(encoder.Encode(outputs))
-				b.check(b.nc.Publish(heavyResults, payload.Bytes()))
+				b.failIf(encoder.Encode(outputs))
+				b.failIf(b.nc.Publish(heavyResults, payload.Bytes()))
 			}
 		}()
 	}

@@ -25,11 +25,14 @@ const (
 	minSize, maxSize = 0.001, 10
 )
 
+// BackendNames lists the backends, in the order in which they are measured.
+var BackendNames = []string{string(worker.Go), string(worker.Native), string(worker.CUDA)}
+
 // Options says what to measure.
 type Options struct {
-	Program  []string         // a command that calls [RunProcess]
-	Rows     []string         // names of rows or of groups; none means all
-	Backends []worker.Backend // none means all
+	Program  []string // a command that calls [RunProcess]
+	Rows     []string // names of rows or of groups; none means all
+	Backends []string // of [BackendNames]; none means all
 	Rounds   int
 	Size     float64 // scales the length of turns, and the data that the recovery rows load
 	Log      *slog.Logger
@@ -47,7 +50,7 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 	}
 	defer bed.close()
 
-	report := &Report{OK: true, Rounds: opts.Rounds, Size: opts.Size, Machine: machine{
+	report := &Report{Rounds: opts.Rounds, Size: opts.Size, Machine: machine{
 		Processor: processor(), Cores: runtime.GOMAXPROCS(0), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}}
 	backends := probeBackends(ctx, opts.Backends, &report.Machine)
@@ -64,6 +67,11 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 
 // check returns the groups that hold a chosen row, with only those rows.
 func (opts Options) check() (chosen []group, _ error) {
+	for _, name := range opts.Backends {
+		if !slices.Contains(BackendNames, name) {
+			return nil, fmt.Errorf("no backend is named %q; %s", name, suggest.Instead(name, BackendNames))
+		}
+	}
 	switch {
 	case opts.Rounds < 1 || opts.Rounds > maxRounds:
 		return nil, fmt.Errorf("--rounds must be from 1 to %d", maxRounds)
@@ -115,13 +123,13 @@ type backend struct {
 	missing error // why it cannot run here
 }
 
-func probeBackends(ctx context.Context, asked []worker.Backend, m *machine) (backends []backend) {
-	for _, name := range []worker.Backend{worker.Go, worker.Native, worker.CUDA} {
+func probeBackends(ctx context.Context, asked []string, m *machine) (backends []backend) {
+	for _, name := range BackendNames {
 		if len(asked) > 0 && !slices.Contains(asked, name) {
 			continue
 		}
-		b := backend{name: name}
-		switch name {
+		b := backend{name: worker.Backend(name)}
+		switch b.name {
 		case worker.Native:
 			_, b.missing = native.FindCompiler()
 		case worker.CUDA:

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) {
 
 func briefly(rows ...string) Options {
 	return Options{
-		Program: []string{os.Args[0], "process"}, Rows: rows, Backends: []worker.Backend{worker.Go},
+		Program: []string{os.Args[0], "process"}, Rows: rows, Backends: []string{"go"},
 		Rounds: 1, Size: minSize, Log: slog.New(slog.DiscardHandler),
 	}
 }
@@ -38,15 +39,15 @@ func TestRowsAreMeasured(t *testing.T) {
 		t.Skip("slow; the script bench.txtar of cmd/worker measures one row")
 	}
 	t.Parallel()
-	report, err := Run(t.Context(), briefly("light", "median", "heavy", "stages", "partitions-time", "bytes-memory", "overload", "durable", "recovery-keys"))
+	report, err := Run(t.Context(), briefly("light", "median", "heavy", "stages", "partitions-time", "bytes-memory", "overload", "durable", "failover", "recovery-keys"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(report.Rows) != 19 || !report.OK {
+	if len(report.Rows) != 20 || !report.OK {
 		t.Errorf("%d rows, and ok is %v", len(report.Rows), report.OK)
 	}
 	for _, r := range report.Rows {
-		if r.Verdict == failed || runtime.GOOS == "linux" && (r.Ringbus.Median <= 0 || r.Ratio.Median <= 0 && r.Row != "recovery-keys") {
+		if r.Verdict == failed || runtime.GOOS == "linux" && (r.Ringbus.Median <= 0 || r.Ratio.Median <= 0 && r.Row != "failover" && r.Row != "recovery-keys") {
 			t.Errorf("%+v", r)
 		}
 	}
@@ -59,12 +60,14 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer bed.close()
-	crash := newTrial(singles.relayed, baselineSpec(roleRelay), func(ctx context.Context, _ *turn, p *process, d *driver) (sample, error) {
-		_ = p.cmd.Process.Kill() // it is running
-		return sample{}, d.results.await(ctx, math.MaxInt32)
+	crash := newTrial(singles.relayed, baselineSpec(roleRelay), func(ctx context.Context, t *turn) sample {
+		_ = t.worker().cmd.Process.Kill() // it is running
+		t.failIf(t.results.await(ctx, math.MaxInt32))
+		return sample{}
 	})
-	twoRounds := newTrial(singles.averaged, altering("alpha: 0.1", "alpha: 0.2"), func(ctx context.Context, _ *turn, _ *process, d *driver) (sample, error) {
-		return sample{}, d.feed(ctx, singles.keys)
+	twoRounds := newTrial(singles.averaged, altering("alpha: 0.1", "alpha: 0.2"), func(ctx context.Context, t *turn) sample {
+		t.feed(ctx, singles.keys)
+		return sample{}
 	})
 	for want, wrong := range map[string]*trial{
 		"wrong result on means.s000: \"{\\\"time":      throughputTrial(singles.averaged, baselineSpec(roleRelay)),
@@ -72,6 +75,7 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		"wrong result on means.s000: a key's record 2": twoRounds,
 		"the relay process ended":                      crash,
 		"has no Ring-Hlc header":                       throughputTrial(singles.averaged, altering("stamp: true", "stamp: false")),
+		"on means.s000: message 0 came back":           latencyTrial(1000, singles.relayed, baselineSpec(roleByHand)),
 		"did you mean ewma":                            throughputTrial(singles.averaged, altering("use: ewma", "use: ewm")),
 	} {
 		if _, err := bed.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {
@@ -95,8 +99,7 @@ func altering(from, to string) processSpec {
 func TestChecksRefuseWrongAndRepeatedResults(t *testing.T) {
 	const first = `{"value":10,"mean":10}`
 	for _, payload := range []string{``, `[]`, first + `,`, first + first, first + `,` + first, `[` + first, `{"value":10,"mean":NaN}`, `{"value":10,"mean":10`, `{"value":11,"mean":10}`} {
-		l, _ := singles.averaged("")
-		if l.check([]byte("means.s000"), []byte(payload), 1) == nil {
+		if singles.averaged().check([]byte("means.s000"), []byte(payload), 1) == nil {
 			t.Errorf("%s passed for a mean", payload)
 		}
 	}
@@ -122,7 +125,7 @@ func TestRecordsHaveTheSizesThatRowsName(t *testing.T) {
 
 // The ratio is taken in each round, so here it is 2 and not 3,000 ÷ 1,000.
 func TestARowIsJudgedByTheMedianOfItsRatios(t *testing.T) {
-	entered := func(rates ...float64) *series {
+	seriesOf := func(rates ...float64) *series {
 		e := &series{trial: &trial{}}
 		for _, r := range rates {
 			e.samples = append(e.samples, sample{rate: r})
@@ -132,9 +135,9 @@ func TestARowIsJudgedByTheMedianOfItsRatios(t *testing.T) {
 	var report Report
 	for _, target := range []target{{AtLeast: 2, Aim: 4}, {AtLeast: 2.5}, {AtMost: 2}, {AtMost: 1.5}, {}} {
 		r := rates("row", "a <b> ÷ c", &trial{}, &trial{}, targets{worker.Go: target})
-		report.Rows = append(report.Rows, comparison{r, backend{name: worker.Go}, entered(999.9, 3000, 4e6), entered(1000, 1500, 1000)}.result())
+		report.Rows = append(report.Rows, comparison{r, backend{name: worker.Go}, seriesOf(999.9, 3000, 4e6), seriesOf(1000, 1500, 1000)}.result(true))
 	}
-	var table, svg bytes.Buffer
+	var table bytes.Buffer
 	report.WriteTable(&table)
 	const figures = "row go 3.00k (1.00k-4.00M) 1.00k records/s 2.00 (1.00-4.00k) "
 	want := figures + strings.Join([]string{">= 2, aim 4 met", ">= 2.5 missed", "<= 2 met", "<= 1.5 missed", "- no target"}, " "+figures)
@@ -147,10 +150,15 @@ func TestARowIsJudgedByTheMedianOfItsRatios(t *testing.T) {
 			Texts []string `xml:"text"`
 		} `xml:"g"`
 	}
-	if err := report.WritePlot(&svg); err != nil {
+	path := filepath.Join(t.TempDir(), "plot.svg")
+	if err := report.SavePlot(path); err != nil {
 		t.Fatal(err)
 	}
-	if err := xml.Unmarshal(svg.Bytes(), &drawn); err != nil || len(drawn.Bars) != 5 || fmt.Sprint(drawn.Bars[0].Texts) != "[a <b> ÷ c 2.00× go]" {
+	svg, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := xml.Unmarshal(svg, &drawn); err != nil || len(drawn.Bars) != 5 || fmt.Sprint(drawn.Bars[0].Texts) != "[a <b> ÷ c 2.00× go]" {
 		t.Errorf("the plot holds %v, %v", drawn, err)
 	}
 }

@@ -44,8 +44,6 @@ type collector struct {
 	arrivals []time.Time // of as many messages as it has room for
 }
 
-func newCollector() *collector { return &collector{progress: make(chan struct{}, 1)} }
-
 func (c *collector) add(subject string, payload []byte) {
 	c.mu.Lock()
 	if len(c.arrivals) < cap(c.arrivals) {

@@ -30,9 +30,11 @@ type load struct {
 
 	// check sees each result in order, and how many messages have been sent.
 	check func(subject, payload []byte, sent int) error
+
+	table []byte // what tableFile must hold, if the kernel has one
 }
 
-// driver sends a load to whichever worker is running.
+// driver sends a load to whichever worker is running. Its methods that return no error pass theirs to failIf.
 type driver struct {
 	load
 	sender, receiver *nats.Conn // separate, so that receiving never waits for the lock that sending holds
@@ -40,10 +42,11 @@ type driver struct {
 	results          *collector
 	stamps           bool // every result must have a stamp header; it is checked on core NATS only
 	unstamped        atomic.Bool
+	failIf           func(error) // fails the turn, unless the error is nil
 }
 
 func (d *driver) connect(ctx context.Context, url string) (err error) {
-	d.results = newCollector()
+	d.results = &collector{progress: make(chan struct{}, 1)}
 	if d.sender, err = nats.Connect(url); err != nil {
 		return err
 	}
@@ -78,7 +81,7 @@ func (d *driver) readStream(ctx context.Context) error {
 	return err
 }
 
-func (d *driver) close() {
+func (d *driver) disconnect() {
 	d.sender.Close()
 	d.receiver.Close()
 }
@@ -104,40 +107,33 @@ func (d *driver) step(ctx context.Context, most int) error {
 }
 
 // sendFor sends as fast as the worker answers, for some time, and at least minWindow messages.
-func (d *driver) sendFor(ctx context.Context, length time.Duration) (err error) {
-	for began, least := time.Now(), d.sent+d.minWindow; err == nil && (d.sent < least || time.Since(began) < length); {
-		err = d.step(ctx, d.maxWindow)
+func (d *driver) sendFor(ctx context.Context, length time.Duration) {
+	for began, least := time.Now(), d.sent+d.minWindow; ctx.Err() == nil && (d.sent < least || time.Since(began) < length); {
+		d.failIf(d.step(ctx, d.maxWindow))
 	}
-	return err
 }
 
 // awaitResults waits for the results of all that was sent.
-func (d *driver) awaitResults(ctx context.Context) error {
-	return d.results.await(ctx, d.sent*d.records)
-}
+func (d *driver) awaitResults(ctx context.Context) { d.failIf(d.results.await(ctx, d.sent*d.records)) }
 
-func (d *driver) flood(ctx context.Context, length time.Duration) error {
-	if err := d.sendFor(ctx, length); err != nil {
-		return err
-	}
-	return d.awaitResults(ctx)
+func (d *driver) flood(ctx context.Context, length time.Duration) {
+	d.sendFor(ctx, length)
+	d.awaitResults(ctx)
 }
 
 // rateOver floods a worker that is idle, and returns the records that it handled a second.
-func (d *driver) rateOver(ctx context.Context, length time.Duration) (float64, error) {
+func (d *driver) rateOver(ctx context.Context, length time.Duration) float64 {
 	began, sent := time.Now(), d.sent
-	err := d.flood(ctx, length)
-	return float64((d.sent-sent)*d.records) / time.Since(began).Seconds(), err
+	d.flood(ctx, length)
+	return float64((d.sent-sent)*d.records) / time.Since(began).Seconds()
 }
 
 // feed sends at least so many records, and waits for their results. It checks them as it goes, since they may be too many to keep.
-func (d *driver) feed(ctx context.Context, records int) error {
-	for end := d.sent + (records+d.records-1)/d.records; d.sent < end; {
-		if err := errors.Join(d.step(ctx, end-d.sent), d.verify()); err != nil {
-			return err
-		}
+func (d *driver) feed(ctx context.Context, records int) {
+	for end := d.sent + (records+d.records-1)/d.records; ctx.Err() == nil && d.sent < end; {
+		d.failIf(errors.Join(d.step(ctx, end-d.sent), d.verify()))
 	}
-	return d.awaitResults(ctx)
+	d.awaitResults(ctx)
 }
 
 // pace sends count bursts of messages, burst i at from + (i+1)×gap, however the worker fares.

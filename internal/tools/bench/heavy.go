@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
@@ -82,20 +80,20 @@ func (m match) fields() (int, [4]float64) { return m.ID, [4]float64{float64(m.In
 
 var errNotSent = errors.New("it answers nothing that was sent")
 
-// heavyWorkload is the work of a stock kernel that has a team.
+// heavyWorkload is the work of a stock kernel that uses many threads for each message.
 type heavyWorkload struct {
 	kernel  string // its settings in a pipeline file
 	records int    // in a message
-	prepare func(dir string, records int) (load, error)
+	prepare func(records int) load
 }
 
 var (
-	options  = heavyWorkload{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, repeated(sync.OnceValue(optionCases))}
-	spectra  = heavyWorkload{"use: spectrum", 1, repeated(sync.OnceValue(spectrumCases))}
-	searches = heavyWorkload{"use: nearest, tables: {vectors: " + tableFile + "}", 10, repeated(sync.OnceValue(nearestCases))}
+	options  = heavyWorkload{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, repeated(optionCases)}
+	spectra  = heavyWorkload{"use: spectrum", 1, repeated(spectrumCases)}
+	searches = heavyWorkload{"use: nearest, tables: {vectors: " + tableFile + "}", 10, repeated(nearestCases)}
 )
 
-func (h heavyWorkload) load(dir string) (load, error) { return h.prepare(dir, h.records) }
+func (h heavyWorkload) load() load { return h.prepare(h.records) }
 
 func (h heavyWorkload) pipeline() string {
 	return fmt.Sprintf(`
@@ -177,12 +175,7 @@ func nearestCases() cases[query, match] {
 func npyOf(rows [][tableCols]float32) []byte {
 	header := fmt.Sprintf("{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d)}\n", len(rows), tableCols)
 	data := append(binary.LittleEndian.AppendUint16([]byte("\x93NUMPY\x01\x00"), uint16(len(header))), header...)
-	data = slices.Grow(data, len(rows)*tableCols*4)
-	for i := range rows {
-		for _, cell := range &rows[i] {
-			data = binary.LittleEndian.AppendUint32(data, math.Float32bits(cell))
-		}
-	}
+	data, _ = binary.Append(data, binary.LittleEndian, rows) // rows have a fixed size, so it cannot fail
 	return data
 }
 
@@ -190,28 +183,21 @@ func npyOf(rows [][tableCols]float32) []byte {
 func heavyWindow() int { return max(256, 4*runtime.GOMAXPROCS(0)) }
 
 // repeated makes loads that send some cases over and over.
-func repeated[In any, Out answer](find func() cases[In, Out]) func(string, int) (load, error) {
-	return func(dir string, records int) (load, error) {
+func repeated[In any, Out answer](find func() cases[In, Out]) func(records int) load {
+	find = sync.OnceValue(find)
+	return func(records int) load {
 		c := find()
-		if c.table != nil {
-			if err := os.WriteFile(filepath.Join(dir, tableFile), c.table, 0o600); err != nil {
-				return load{}, err
-			}
-		}
 		var payloads [][]byte
 		for inputs := range slices.Chunk(c.inputs, records) {
-			payload, err := json.Marshal(inputs)
-			if err != nil {
-				return load{}, err
-			}
+			payload, _ := json.Marshal(inputs) // finite numbers cannot fail
 			payloads = append(payloads, payload)
 		}
 		answered := make([]int, len(c.want))
 		return load{
-			records: records, minWindow: runtime.GOMAXPROCS(0), maxWindow: heavyWindow(), subject: heavyResults,
+			records: records, minWindow: runtime.GOMAXPROCS(0), maxWindow: heavyWindow(), subject: heavyResults, table: c.table,
 			message: func(i int) (string, []byte) { return heavyInputs, payloads[i%len(payloads)] },
 			check:   func(_, payload []byte, sent int) error { return c.check(payload, answered, sent*records) },
-		}, nil
+		}
 	}
 }
 

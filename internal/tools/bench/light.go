@@ -79,18 +79,18 @@ func (r readings) load(payloads [][]byte, check func(key int, payload []byte, se
 }
 
 // relayed is a load whose messages must come back unchanged.
-func (r readings) relayed(string) (load, error) {
+func (r readings) relayed() load {
 	payloads, message := r.payloads(), -1
 	return r.load(payloads, func(key int, payload []byte, _ int) error {
 		if message++; key != message%r.keys || !bytes.Equal(payload, payloads[message%payloadCount]) {
 			return fmt.Errorf("message %d came back as %s", message, payload)
 		}
 		return nil
-	}), nil
+	})
 }
 
 // averaged is a load whose results must be each key's moving average.
-func (r readings) averaged(string) (load, error) {
+func (r readings) averaged() load {
 	averages := make([]average, r.keys)
 	return r.load(r.payloads(), func(key int, payload []byte, sent int) error {
 		return eachMean(payload, func(got valueAndMean) error {
@@ -101,14 +101,14 @@ func (r readings) averaged(string) (load, error) {
 			}
 			return a.check(got, readingAt(message%payloadCount, a.count%r.records))
 		})
-	}), nil
+	})
 }
 
 // stored is averaged, with the results read from a stream.
-func (r readings) stored(dir string) (load, error) {
-	l, err := r.averaged(dir)
+func (r readings) stored() load {
+	l := r.averaged()
 	l.stored = true
-	return l, err
+	return l
 }
 
 // average follows one key's results.
@@ -214,7 +214,7 @@ kernels:
 `, pipelineName, keyedLease, keyedRecords, c.keys, ewmaAlpha)
 }
 
-func (c keyedPipeline) load(string) (load, error) {
+func (c keyedPipeline) load() load {
 	var text []byte
 	averages, checked := make([]average, c.keys), 0
 	return load{
@@ -234,5 +234,5 @@ func (c keyedPipeline) load(string) (load, error) {
 				return averages[n%c.keys].check(got, float64(n%payloadCount))
 			})
 		},
-	}, nil
+	}
 }

@@ -10,10 +10,11 @@ import (
 
 // group is a set of rows that are measured together, so that they can share a trial.
 type group struct {
-	name string
-	rows []row
-	slow bool // it runs on the first backend only
-	once bool // it has one round, however many are asked for
+	name    string
+	rows    []row
+	slow    bool // it runs on the first backend only
+	once    bool // it has one round, however many are asked for
+	plotted bool // its rows compare speeds with those of other workers
 }
 
 // row compares a figure of Ringbus with that of a baseline.
@@ -22,7 +23,6 @@ type row struct {
 	unit           string
 	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
-	plotted        bool
 	measuredBy     string // says what measures it, if this program does not
 }
 
@@ -32,13 +32,6 @@ type targets map[worker.Backend]target
 type operand struct {
 	trial  *trial
 	figure func(sample) float64
-}
-
-// trial is one worker under one load.
-type trial struct {
-	name    string
-	ringbus bool // it runs once on each backend
-	run     func(context.Context, *turn) (sample, error)
 }
 
 // sample is what one turn measured. Any other figure is zero.
@@ -68,7 +61,7 @@ func (all *seriesSet) get(t *trial, on worker.Backend) *series {
 	if t == nil {
 		return &series{}
 	}
-	if !t.ringbus {
+	if t.spec.Role != roleRingbus { // a baseline runs once for all backends
 		on = ""
 	}
 	if i := slices.IndexFunc(*all, func(s *series) bool { return s.trial == t && s.backend == on }); i >= 0 {
@@ -105,7 +98,7 @@ func (g group) measure(ctx context.Context, bed *testbed, backends []backend) (r
 		return nil
 	}
 	for _, p := range comparisons {
-		results = append(results, p.result())
+		results = append(results, p.result(g.plotted))
 	}
 	return results
 }
@@ -129,8 +122,8 @@ func (g group) comparisons(backends []backend) (comparisons []comparison, all se
 	return comparisons, all
 }
 
-func (p comparison) result() result {
-	r := result{Row: p.name, Backend: p.on.name, Measure: p.measure, Unit: p.unit, Target: p.targets[p.on.name], Verdict: notMeasured, plotted: p.plotted}
+func (p comparison) result(plotted bool) result {
+	r := result{Row: p.name, Backend: p.on.name, Measure: p.measure, Unit: p.unit, Target: p.targets[p.on.name], Verdict: notMeasured, plotted: plotted}
 	if p.ours == nil {
 		if r.Note = p.measuredBy; r.Note == "" {
 			r.Note = p.on.missing.Error()

@@ -29,8 +29,13 @@ func groups(size float64) []group {
 	return []group{lightRows(), latencyRows(), heavyRows(), gpuRows(), stageRows(), durableRows(), recoveryRows(size), growthRows(), overloadRows()}
 }
 
+// compare is the row that takes the same figure from two trials, or from one if baseline is nil.
+func compare(name, measure, unit string, figure func(sample) float64, ours, baseline *trial, t targets) row {
+	return row{name: name, measure: measure, unit: unit, ours: operand{ours, figure}, baseline: operand{baseline, figure}, targets: t}
+}
+
 func rates(name, measure string, ours, baseline *trial, t targets) row {
-	return row{name: name, measure: measure, unit: "records/s", ours: operand{ours, rate}, baseline: operand{baseline, rate}, targets: t, plotted: true}
+	return compare(name, measure, "records/s", rate, ours, baseline, t)
 }
 
 var (
@@ -41,13 +46,11 @@ var (
 func lightRows() group {
 	relay, byHand := throughputTrial(singles.relayed, baselineSpec(roleRelay)), throughputTrial(singles.averaged, baselineSpec(roleByHand))
 	unstamped, batched := ewmaPipeline{readings: singles, unstamped: true}.throughputTrial(), ewmaPipeline{readings: batches}.throughputTrial()
-	return group{name: "light", rows: []row{
+	return group{name: "light", plotted: true, rows: []row{
 		rates("ewma", "ewma, a record a message ÷ a relay that adds a header",
 			ewmaPipeline{readings: singles}.throughputTrial(), relay, everywhere(target{AtLeast: 0.9, Aim: 1})),
-		{
-			name: "ewma-cpu", measure: "The same unstamped, by CPU time ÷ a hand-written worker", unit: "records/CPU s", plotted: true,
-			ours: operand{unstamped, perCPUSecond}, baseline: operand{byHand, perCPUSecond}, targets: onCPUs(target{AtLeast: 1.5, Aim: 2.5}),
-		},
+		compare("ewma-cpu", "The same unstamped, by CPU time ÷ a hand-written worker", "records/CPU s",
+			perCPUSecond, unstamped, byHand, onCPUs(target{AtLeast: 1.5, Aim: 2.5})),
 		rates("batch", "100 records a message ÷ hand-written, one a message", batched, byHand, everywhere(target{AtLeast: 6, Aim: 15})),
 		rates("batch-same", "100 records a message ÷ hand-written, the same batches",
 			batched, throughputTrial(batches.averaged, baselineSpec(roleByHand)), everywhere(target{AtLeast: 2, Aim: 4})),
@@ -59,8 +62,8 @@ func latencyRows() group {
 	ours, relay := latencyTrial(offered, singles.averaged, ewmaPipeline{readings: singles}.spec()), latencyTrial(offered, singles.relayed, baselineSpec(roleRelay))
 	t := everywhere(target{AtMost: 1.5, Aim: 1.1})
 	return group{name: "latency", rows: []row{
-		{name: "median", measure: "ewma's median at 10,000 a second ÷ the relay's", unit: "µs", ours: operand{ours, median}, baseline: operand{relay, median}, targets: t},
-		{name: "p99", measure: "The same for the 99th percentile", unit: "µs", ours: operand{ours, p99}, baseline: operand{relay, p99}, targets: t},
+		compare("median", "ewma's median at 10,000 a second ÷ the relay's", "µs", median, ours, relay, t),
+		compare("p99", "The same for the 99th percentile", "µs", p99, ours, relay, t),
 	}}
 }
 
@@ -69,7 +72,7 @@ func heavyRows() group {
 	versusPlain := func(name, what string, j heavyWorkload, plain role, t targets) row {
 		return rates(name, what+" ÷ plain Go on all cores", throughputTrial(j.load, ringbusSpec(j.pipeline())), throughputTrial(j.load, baselineSpec(plain)), t)
 	}
-	return group{name: "heavy", rows: []row{
+	return group{name: "heavy", plotted: true, rows: []row{
 		versusPlain("option", "option, American, 2,048 steps", options, roleOption, targets{worker.Native: native, worker.CUDA: {AtLeast: 30, Aim: 100}}),
 		versusPlain("nearest", "nearest, 50,000 rows of 128", searches, roleNearest, targets{worker.Native: native, worker.CUDA: {AtLeast: 10, Aim: 30}}),
 		versusPlain("spectrum", "spectrum, 4,096 samples", spectra, roleSpectrum, nil),
@@ -85,25 +88,22 @@ func gpuRows() group {
 }
 
 func stageRows() group {
-	boundary := rates("boundary", "Two kernels in two stages ÷ in one, 100 records a message",
-		ewmaPipeline{readings: batches, kernels: 2, stages: "first: {}"}.throughputTrial(), ewmaPipeline{readings: batches, kernels: 2}.throughputTrial(), nil)
-	boundary.plotted = false
-
+	apart, together := ewmaPipeline{readings: batches, kernels: 2, stages: "first: {}"}, ewmaPipeline{readings: batches, kernels: 2}
 	// With one key, one of the first stage's partitions is idle, and a causal merge must hear from it each time.
-	merge := func(causal bool) operand {
+	merge := func(causal bool) *trial {
 		m := ewmaPipeline{readings: readings{keys: 1, records: 1}, kernels: 2, stages: fmt.Sprintf("first: {partitions: 2}, main: {causal: %v}", causal)}
-		return operand{latencyTrial(1000, m.averaged, m.spec()), median}
+		return latencyTrial(1000, m.averaged, m.spec())
 	}
 	return group{name: "stages", slow: true, rows: []row{
-		boundary,
-		{name: "merge", measure: "The median through a merge with an idle sender ÷ causal: false", unit: "µs", ours: merge(true), baseline: merge(false)},
+		rates("boundary", "Two kernels in two stages ÷ in one, 100 records a message", apart.throughputTrial(), together.throughputTrial(), nil),
+		compare("merge", "The median through a merge with an idle sender ÷ causal: false", "µs", median, merge(true), merge(false), nil),
 	}}
 }
 
 func durableRows() group {
 	single, batched := ewmaPipeline{readings: singles, durable: true}.throughputTrial(), ewmaPipeline{readings: batches, durable: true}.throughputTrial()
 	waiting := throughputTrial(singles.stored, baselineSpec(roleJetStream))
-	return group{name: "durable", rows: []row{
+	return group{name: "durable", plotted: true, rows: []row{
 		rates("durable-ewma", "Durable ewma ÷ a synchronous JetStream worker", single, waiting, onCPUs(target{AtLeast: 5})),
 		rates("durable-batch", "Durable, 100 records a message ÷ that worker, one a message", batched, waiting, onCPUs(target{AtLeast: 5, Aim: 50})),
 		rates("durable-pipelined", "Durable ewma ÷ a pipelined JetStream worker", single, throughputTrial(singles.stored, baselineSpec(rolePipelined)), nil),
@@ -112,14 +112,13 @@ func durableRows() group {
 }
 
 func recoveryRows(size float64) group {
-	inTime, keys, short := everywhere(target{AtMost: 10}), max(int(1e6*size), 1), int(shortHistory*size)
+	inTime, keys, records := everywhere(target{AtMost: 10}), max(int(1e6*size), 1), int(1e6*size)
 	return group{name: "recovery", slow: true, rows: []row{
-		{name: "failover", measure: "From a kill to a standby's results, with the default lease", unit: "s", ours: operand{failover(), seconds}, targets: inTime},
-		{name: "recovery-keys", measure: fmt.Sprintf("From a start to results, after a kill with %s keys", rounded(float64(keys))), unit: "s", ours: operand{recovery(keys, keys), seconds}, targets: inTime},
-		{
-			name: "recovery-age", measure: fmt.Sprintf("The same with 1,000 keys, after %s records ÷ after a tenth of them", rounded(10*float64(short))), unit: "s",
-			ours: operand{recovery(1000, 10*short), seconds}, baseline: operand{recovery(1000, short), seconds}, targets: everywhere(target{AtMost: 2}),
-		},
+		compare("failover", "From a kill to a standby's results, with the default lease", "s", seconds, failover(), nil, inTime),
+		compare("recovery-keys", fmt.Sprintf("From a start to results, after a kill with %s keys", rounded(float64(keys))), "s",
+			seconds, recovery(keys, keys), nil, inTime),
+		compare("recovery-age", fmt.Sprintf("The same with 1,000 keys, after %s records ÷ after a tenth of them", rounded(10*float64(records))), "s",
+			seconds, recovery(1000, 10*records), recovery(1000, records), everywhere(target{AtMost: 2})),
 	}}
 }
 
@@ -141,17 +140,12 @@ func growthRows() group {
 		{"bytes", "records of 640 bytes ÷ 64", ewmaPipeline{readings: readings{keys: keys, records: records, bytes: 640}}, 10, 2},
 	} {
 		ours := grown.means.throughputTrial()
-		g.rows = append(g.rows, row{
-			name: grown.name + "-time", measure: "CPU time for each record, " + grown.what, unit: "ns",
-			ours: operand{ours, cpuNanos}, baseline: operand{base, cpuNanos}, targets: onCPUs(target{AtMost: grown.time}),
-		}, row{
-			name: grown.name + "-memory", measure: "Memory, " + grown.what, unit: "MiB",
-			ours: operand{ours, mebibytes}, baseline: operand{base, mebibytes}, targets: onCPUs(target{AtMost: grown.memory}),
-		})
+		g.rows = append(g.rows,
+			compare(grown.name+"-time", "CPU time for each record, "+grown.what, "ns", cpuNanos, ours, base, onCPUs(target{AtMost: grown.time})),
+			compare(grown.name+"-memory", "Memory, "+grown.what, "MiB", mebibytes, ours, base, onCPUs(target{AtMost: grown.memory})))
 	}
-	hot := rates("hot-key", "The rate with one key ÷ with 10,000", ewmaPipeline{readings: readings{keys: 1, records: records}}.throughputTrial(), base, everywhere(target{AtLeast: 0.8}))
-	hot.plotted = false
-	g.rows = append(g.rows, hot)
+	hot := ewmaPipeline{readings: readings{keys: 1, records: records}}.throughputTrial()
+	g.rows = append(g.rows, rates("hot-key", "The rate with one key ÷ with 10,000", hot, base, everywhere(target{AtLeast: 0.8})))
 	return g
 }
 

@@ -41,25 +41,26 @@ func (bed *testbed) close() {
 	}
 }
 
-// turn is one run of a trial. What it starts ends with it.
-type turn struct {
-	*testbed
-	backend  worker.Backend
-	abort    context.CancelCauseFunc
-	cleanups []func()
-}
-
 // runTurn runs a trial once, and leaves the server as it found it.
-func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backend) (sample, error) {
-	running, abort := context.WithCancelCause(ctx)
-	defer abort(nil)
-	t := &turn{testbed: bed, backend: backend, abort: abort}
+func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backend) (s sample, err error) {
+	running, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	runtime.GC() // the last turn's garbage is not this one's cost
-	s, err := tr.run(running, t)
-	for _, cleanup := range t.cleanups {
-		cleanup()
+	t := &turn{testbed: bed, driver: &driver{load: tr.newLoad(), stamps: tr.spec.stamps, failIf: onError(cancel)}, spec: tr.spec}
+	t.spec.URL, t.spec.Dir, t.spec.Backend, t.spec.Batches = bed.server.url, bed.dir, backend, t.records > 1
+	if t.table != nil {
+		t.failIf(os.WriteFile(filepath.Join(bed.dir, tableFile), t.table, 0o600))
 	}
-	if err = errors.Join(err, bed.deleteStreams(ctx)); err != nil {
+	t.startWorker(running)
+	t.failIf(t.connect(running, bed.server.url))
+	if running.Err() == nil {
+		s = tr.run(running, t)
+	}
+	for _, p := range t.workers {
+		p.kill()
+	}
+	t.disconnect()
+	if err = errors.Join(context.Cause(running), bed.deleteStreams(ctx)); err != nil {
 		return s, fmt.Errorf("%s: %w", tr.name, err)
 	}
 	return s, nil
@@ -87,32 +88,36 @@ func (bed *testbed) deleteStreams(ctx context.Context) error {
 	return errors.Join(err, names.Err())
 }
 
+// turn is one run of a trial. Its first failure cancels its context, with that error as the cause.
+// Every later step then returns at once, so a trial does not check each.
+type turn struct {
+	*testbed
+	*driver
+	spec    processSpec
+	workers []*process // in the order of their starts
+}
+
 func (t *turn) scaled(length time.Duration) time.Duration {
 	return time.Duration(float64(length) * t.opts.Size)
 }
 
-// start returns once a worker is ready. If that process then exits by itself, the turn is aborted.
-func (t *turn) start(ctx context.Context, spec processSpec) (*process, error) {
-	spec.URL, spec.Dir, spec.Backend = t.server.url, t.dir, t.backend
-	p, err := startProcess(ctx, t.opts.Program, spec, t.abort)
-	if err == nil {
-		t.cleanups = append(t.cleanups, p.kill)
+// startWorker returns once one more worker is ready. If that process then exits by itself, the turn fails.
+func (t *turn) startWorker(ctx context.Context) {
+	p, err := startProcess(ctx, t.opts.Program, t.spec, t.failIf)
+	if t.failIf(err); err == nil {
+		t.workers = append(t.workers, p)
 	}
-	return p, err
 }
 
-// begin starts a worker, and a driver that listens for its results.
-func (t *turn) begin(ctx context.Context, newLoad loader, spec processSpec) (*process, *driver, error) {
-	l, err := newLoad(t.dir)
-	if err != nil {
-		return nil, nil, err
+// worker returns the one that started last.
+func (t *turn) worker() *process { return t.workers[len(t.workers)-1] }
+
+// stopAndVerify stops the worker, and checks that it has given a right result for each record, and no more.
+func (t *turn) stopAndVerify(ctx context.Context) {
+	counts, err := t.worker().stop(ctx)
+	t.failIf(err)
+	if counts.Dead+counts.Dropped > 0 {
+		t.failIf(fmt.Errorf("%d records became dead letters and %d were dropped", counts.Dead, counts.Dropped))
 	}
-	spec.Batches = l.records > 1
-	p, err := t.start(ctx, spec)
-	if err != nil {
-		return nil, nil, err
-	}
-	d := &driver{load: l, stamps: spec.stamps}
-	t.cleanups = append(t.cleanups, d.close)
-	return p, d, d.connect(ctx, t.server.url)
+	t.failIf(t.verifyAll(ctx, t.sent*t.records))
 }

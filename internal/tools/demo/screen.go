@@ -2,7 +2,6 @@ package demo
 
 import (
 	"fmt"
-	"io"
 	"strconv"
 	"strings"
 )
@@ -22,9 +21,7 @@ const (
 // screen prints lines above a chart of the sensors. On a terminal it redraws
 // the chart in place; elsewhere the chart appears once, when it is complete.
 type screen struct {
-	out     io.Writer
-	animate bool
-	colour  bool
+	Options
 	drawn   int // lines of the chart that the next write replaces
 	plotted int
 	traces  map[string][]summary
@@ -34,14 +31,14 @@ type screen struct {
 const chartWidth = 50
 
 func (s *screen) paint(st style, text string) string {
-	if !s.colour {
+	if !s.Colour {
 		return text
 	}
 	return "\x1b[" + string(st) + "m" + text + "\x1b[0m"
 }
 
 func (s *screen) printf(format string, args ...any) {
-	s.write(fmt.Sprintf(format, args...)+"\n", s.animate)
+	s.write(fmt.Sprintf(format, args...)+"\n", s.Animate)
 }
 
 func (s *screen) printIntro() {
@@ -79,7 +76,7 @@ func withCommas[Count int | uint64](n Count) string {
 func (s *screen) plot(name string, period summary) {
 	older := s.traces[name]
 	s.traces[name] = append(older[max(0, len(older)+1-chartWidth):], period)
-	if s.plotted++; s.animate && s.plotted%len(sensors) == 0 {
+	if s.plotted++; s.Animate && s.plotted%len(sensors) == 0 {
 		s.write("", true)
 	}
 }
@@ -91,7 +88,7 @@ func (s *screen) freeze() {
 	clear(s.traces)
 }
 
-// write makes a single call to out, so that a terminal does not flicker.
+// write makes a single call to Out, so that a terminal does not flicker.
 func (s *screen) write(text string, withChart bool) {
 	if s.drawn > 0 {
 		text = "\x1b[" + strconv.Itoa(s.drawn) + "F\x1b[J" + text
@@ -104,7 +101,7 @@ func (s *screen) write(text string, withChart bool) {
 		}
 		s.drawn = 1 + len(sensors)
 	}
-	fmt.Fprint(s.out, text)
+	fmt.Fprint(s.Out, text)
 }
 
 func (s *screen) row(of sensor) string {

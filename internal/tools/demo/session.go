@@ -26,10 +26,10 @@ const inboxSize = 1 << 14
 // pipeline on it, and a client. Handlers run one at a time, in the order in
 // which their messages arrive. The first error is kept for [Session.Close].
 type Session struct {
-	Conn *nats.Conn
+	Conn   *nats.Conn
+	Worker *worker.Worker
 
 	server  *bus.Server
-	worker  *worker.Worker
 	dead    string // the subject of dead letters
 	inbox   chan *nats.Msg
 	handled chan struct{} // closed once inbox is closed and empty
@@ -56,7 +56,7 @@ func Open(ctx context.Context, p *plan.Plan, backend worker.Backend) (*Session, 
 	s.Conn, err = nats.Connect(server.URL(), nats.NoReconnect(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.Fail(err) }))
 	if err == nil {
-		s.worker, err = worker.Start(ctx, p, worker.Options{Server: server.URL(), Backend: backend, Log: log})
+		s.Worker, err = worker.Start(ctx, p, worker.Options{Server: server.URL(), Backend: backend, Log: log})
 	}
 	if err != nil {
 		s.Conn.Close()
@@ -123,17 +123,11 @@ func Publish[Record any](s *Session, subject string, record Record) {
 	s.Fail(err)
 }
 
-// Backend returns where the kernels run.
-func (s *Session) Backend() worker.Backend { return s.worker.Backend() }
-
-// Counts returns the worker's totals. They are final once Close has returned.
-func (s *Session) Counts() worker.Counts { return s.worker.Counts() }
-
 // Close returns once all that was published has been through the pipeline and
 // every result has been handled.
 func (s *Session) Close() error {
 	sent := s.Conn.Flush()
-	drained := s.worker.Close()
+	drained := s.Worker.Close()
 	received := s.Conn.Flush()
 	s.Conn.Close()
 	close(s.inbox)

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -87,14 +90,14 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	}
 	s := &show{
 		noise:   rand.New(rand.NewPCG(1, 1)),
-		screen:  screen{out: opts.Out, animate: opts.Animate, colour: opts.Colour, traces: map[string][]summary{}},
+		screen:  screen{Options: opts, traces: map[string][]summary{}},
 		pending: map[string][]plantedSpike{},
 	}
 	s.screen.printIntro()
 	if s.session, err = Open(ctx, p, opts.Backend); err != nil {
 		return Report{}, err
 	}
-	s.report.Backend = s.session.Backend()
+	s.report.Backend = s.session.Worker.Backend()
 	s.screen.printf("Kernels run on the %s backend; NATS is embedded at %s.\n",
 		s.screen.paint(bold, string(s.report.Backend)), s.session.Conn.ConnectedUrl())
 	On(s.session, "summaries.*", s.onSummary)
@@ -111,7 +114,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	if err := errors.Join(err, s.session.Close()); err != nil {
 		return Report{}, err
 	}
-	s.report.Records = s.session.Counts()
+	s.report.Records = s.session.Worker.Counts()
 	s.screen.printReport(s.report)
 	return s.report, nil
 }
@@ -119,31 +122,22 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 // replayHistory teaches the pipeline what is normal, as fast as it will learn.
 // The rate counts until the last reading's summary is back.
 func (s *show) replayHistory(ctx context.Context, length time.Duration) error {
-	history, err := s.history()
-	if err != nil {
-		return err
-	}
+	history := s.history()
 	start, sent := time.Now(), 0
 	for sent == 0 || time.Since(start) < length {
 		for _, batch := range history {
-			s.session.Fail(s.session.Conn.Publish(batch.subject, batch.payload))
+			s.session.Fail(s.session.Conn.PublishMsg(batch))
 			sent += historyBatch
 		}
-		if err := await(ctx, func() bool { return int(s.session.Counts().In) >= sent-maxInFlight }); err != nil {
+		if err := await(ctx, func() bool { return int(s.session.Worker.Counts().In) >= sent-maxInFlight }); err != nil {
 			return err
 		}
 	}
 	return await(ctx, func() bool { return s.goLive(sent, start) })
 }
 
-type message struct {
-	subject string
-	payload []byte
-}
-
 // history is encoded ahead, so that the feeder is not what the rate measures.
-func (s *show) history() ([]message, error) {
-	var messages []message
+func (s *show) history() (messages []*nats.Msg) {
 	for _, sensor := range sensors {
 		readings := make([]reading, historyLength)
 		for n := range readings {
@@ -151,13 +145,11 @@ func (s *show) history() ([]message, error) {
 		}
 		for batch := range slices.Chunk(readings, historyBatch) {
 			payload, err := json.Marshal(batch)
-			if err != nil {
-				return nil, err
-			}
-			messages = append(messages, message{sensor.subject(), payload})
+			s.session.Fail(err)
+			messages = append(messages, &nats.Msg{Subject: sensor.subject(), Data: payload})
 		}
 	}
-	return messages, nil
+	return messages
 }
 
 // goLive ends the history if all of it has been summarised.
@@ -251,4 +243,42 @@ func await(ctx context.Context, done func() bool) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// sensor makes readings that drift around a level. Their noise is bounded, so
+// only a planted spike is far enough from the mean to raise an alert.
+type sensor struct {
+	name, unit string
+	level      float64
+	swing      float64 // the amplitude of the drift
+	period     int     // of the drift, in readings; it divides historyLength
+}
+
+var sensors = []sensor{
+	{"boiler", "°C", 182, 3, 125},
+	{"coolant", "l/min", 64, 2.5, 200},
+	{"compressor", "bar", 7.5, 0.2, 50},
+	{"motor", "A", 41, 1.5, 100},
+	{"pump", "mm/s", 2.8, 0.3, 250},
+	{"turbine", "Hz", 50, 0.2, 40},
+}
+
+// spikeSwings is the height of a planted anomaly: about eight standard deviations.
+const spikeSwings = 6
+
+type reading struct {
+	Value float64 `json:"value"`
+}
+
+func (s sensor) subject() string { return "sensors." + s.name }
+
+// reading returns the sensor's nth ordinary reading.
+func (s sensor) reading(n int, noise *rand.Rand) reading {
+	drift := math.Sin(2 * math.Pi * float64(n) / float64(s.period))
+	return s.at(drift + 0.4*(noise.Float64()-0.5))
+}
+
+// at returns a reading that is some swings away from the level, to three decimals.
+func (s sensor) at(swings float64) reading {
+	return reading{math.Round((s.level+s.swing*swings)*1000) / 1000}
 }

@@ -85,7 +85,7 @@ func TestInterruptReportsWhatWasDone(t *testing.T) {
 	}
 }
 
-func TestGrouped(t *testing.T) {
+func TestCountsHaveCommas(t *testing.T) {
 	for n, want := range map[int]string{0: "0", 999: "999", 1000: "1,000", 123456: "123,456", 1234567: "1,234,567"} {
 		if got := withCommas(n); got != want {
 			t.Errorf("got %s, want %s", got, want)

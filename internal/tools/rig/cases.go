@@ -1,7 +1,8 @@
 package rig
 
 import (
-	"encoding/json"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -17,7 +18,57 @@ import (
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker"
 )
+
+// Suite is a file of cases that has passed every check, with its pipeline.
+type Suite struct {
+	Plan  *plan.Plan
+	Cases []Case
+
+	options Options
+}
+
+// Case is a list of steps for a pipeline that has just started.
+type Case struct {
+	Name string
+
+	steps []step
+}
+
+type step struct {
+	pos config.Pos
+	do  func(*Rig) error
+}
+
+// Failure is the step at which a case failed.
+type Failure struct {
+	config.Pos
+	Message string `json:"message"` // may have several lines
+}
+
+func (f *Failure) String() string { return fmt.Sprintf("%s:%d: %s", f.File, f.Line, f.Message) }
+
+// Run runs a case, and returns nil and nil if it passes. An error says that the pipeline could not be run at all.
+func (s *Suite) Run(ctx context.Context, c Case, backend worker.Backend, log io.Writer) (*Failure, error) {
+	opts := s.options
+	opts.Backend, opts.Log = backend, log
+	r, err := Start(ctx, s.Plan, opts)
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range c.steps {
+		if err := step.do(r); err != nil {
+			_ = r.Close() // if the pipeline has failed, err says so
+			return &Failure{step.pos, err.Error()}, nil
+		}
+	}
+	unclaimed := r.expectNone("the case ends, but this came too:", func(Message) bool { return true })
+	if err := cmp.Or(unclaimed, r.Close()); err != nil {
+		return &Failure{c.steps[len(c.steps)-1].pos, err.Error()}, nil
+	}
+	return nil, nil
+}
 
 // suiteParser turns a file of cases into a suite, and collects errors on the way.
 type suiteParser struct {
@@ -142,7 +193,7 @@ func (r *suiteParser) loadPipeline(dir string) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
 	}
-	p, err := plan.Load(path, PlanOptions(r.vars.Lookup))
+	p, err := plan.Load(path, r.vars.PlanOptions())
 	if faults, ok := errors.AsType[config.Errors](err); ok {
 		r.errs = append(r.errs, faults...)
 	} else if err != nil {
@@ -157,7 +208,7 @@ func (r *suiteParser) loadPipeline(dir string) {
 
 func (r *suiteParser) readCases() {
 	for _, e := range r.cases.Entries {
-		c := Case{Name: e.Key.V, Pos: e.Key.Pos}
+		c := Case{Name: e.Key.V}
 		if len(e.Value.Items) == 0 {
 			r.errorf(e.Key.Pos, "case %q has no list of steps; start each step with a dash, as in - publish: {SUBJECT: PAYLOAD}", c.Name)
 		}
@@ -206,7 +257,7 @@ func (r *suiteParser) readSend(c *Case, e config.Entry, send func(*Rig, string, 
 	for _, message := range e.Value.Entries {
 		payload := Payload{Data: []byte(message.Value.Text), Verbatim: true}
 		if message.Value.Kind != config.Null && !message.Value.Quoted {
-			payload = Payload{Data: r.appendJSON(nil, message.Value)}
+			payload = Payload{Data: []byte(r.jsonOf(message.Value))}
 		}
 		if r.topology != nil {
 			_, err := r.topology.encode(message.Key.V, payload)
@@ -231,66 +282,48 @@ func (r *suiteParser) expect(c *Case, e config.Entry, subject string) {
 	if r.topology != nil {
 		r.check(e.Key.Pos, r.topology.checkOutput(subject))
 	}
-	want := r.appendJSON(nil, e.Value)
+	want := []byte(r.jsonOf(e.Value))
 	c.add(e, func(rig *Rig) error { return rig.Expect(subject, want) })
 }
 
 // yamlNumber splits a decimal number into what JSON allows of it. One with a leading zero, such as a postcode, is text.
 var yamlNumber = regexp.MustCompile(`^(?:\+|(-))?(?:(0|[1-9][0-9_]*)(?:(\.[0-9]+)|\.)?|(\.[0-9]+))([eE][-+]?[0-9]+)?$`)
 
-// appendJSON keeps the order of members and the digits of numbers.
-func (r *suiteParser) appendJSON(dst []byte, n *config.Node) []byte {
-	switch n.Kind {
-	case config.List:
-		dst = append(dst, '[')
-		for i, item := range n.Items {
-			dst = r.appendJSON(appendComma(dst, i), item)
-		}
-		return append(dst, ']')
-	case config.Map:
-		dst = append(dst, '{')
-		for i, e := range n.Entries {
-			r.checkMember(e)
-			dst = r.appendJSON(append(appendString(appendComma(dst, i), e.Key.V), ':'), e.Value)
-		}
-		return append(dst, '}')
-	case config.Scalar:
-		return appendScalar(dst, n)
-	}
-	return append(dst, "null"...)
-}
-
 var notAName = regexp.MustCompile(`^[0-9]+$|:`)
 
-// checkMember refuses {a: 1,5} and {a:1}, in which YAML finds a field that has no value.
-func (r *suiteParser) checkMember(e config.Entry) {
-	if e.Value.Kind == config.Null && notAName.MatchString(e.Key.V) {
-		r.errorf(e.Key.Pos, "YAML reads %q as a field with no value; write a space after each colon, and a point in a decimal number", e.Key.V)
+// jsonOf converts YAML to JSON. It keeps the order of members and the digits of numbers.
+func (r *suiteParser) jsonOf(n *config.Node) string {
+	var parts []string
+	switch n.Kind {
+	case config.List:
+		for _, item := range n.Items {
+			parts = append(parts, r.jsonOf(item))
+		}
+		return "[" + strings.Join(parts, ",") + "]"
+	case config.Map:
+		for _, e := range n.Entries {
+			if e.Value.Kind == config.Null && notAName.MatchString(e.Key.V) { // as in {a: 1,5} and {a:1}
+				r.errorf(e.Key.Pos, "YAML reads %q as a field with no value; write a space after each colon, and a point in a decimal number", e.Key.V)
+			}
+			parts = append(parts, jsonText(e.Key.V)+":"+r.jsonOf(e.Value))
+		}
+		return "{" + strings.Join(parts, ",") + "}"
+	case config.Scalar:
+		return scalarJSON(n)
 	}
+	return "null"
 }
 
-func appendScalar(dst []byte, n *config.Node) []byte {
+func scalarJSON(n *config.Node) string {
 	switch parts, lower := yamlNumber.FindStringSubmatch(n.Text), strings.ToLower(n.Text); {
 	case n.Quoted:
 	case lower == "true" || lower == "false":
-		return append(dst, lower...)
+		return lower
 	case parts != nil:
-		if parts[4] != "" {
+		if parts[4] != "" { // as in .5
 			parts[2] = "0"
 		}
-		return append(dst, strings.ReplaceAll(strings.Join(parts[1:], ""), "_", "")...)
+		return strings.ReplaceAll(strings.Join(parts[1:], ""), "_", "")
 	}
-	return appendString(dst, n.Text)
-}
-
-func appendComma(dst []byte, index int) []byte {
-	if index > 0 {
-		return append(dst, ',')
-	}
-	return dst
-}
-
-func appendString(dst []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // a string cannot fail
-	return append(dst, quoted...)
+	return jsonText(n.Text)
 }

@@ -11,8 +11,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"math"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,6 +25,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -45,12 +48,11 @@ type Options struct {
 	Backend   worker.Backend // the default is BackendFor's
 	Start     time.Time      // what the clock reads at first
 	Tolerance float64        // by how much a number may differ from the one expected
-	Log       *slog.Logger
+	Log       io.Writer      // for the errors that the server and the worker log; nil discards
 }
 
 // Rig is a pipeline under test. It serves one goroutine.
 type Rig struct {
-	plan      *plan.Plan
 	tolerance float64
 	now       atomic.Int64
 	topology  topology
@@ -65,11 +67,6 @@ type Rig struct {
 	arrived []*nats.Msg // received, and not yet decoded
 
 	unclaimed []Message // results that the test has yet to check, in order of arrival
-}
-
-// PlanOptions returns those for a pipeline under test, which needs neither JetStream nor a GPU.
-func PlanOptions(lookupEnv func(string) (string, bool)) plan.Options {
-	return plan.Options{LookupEnv: lookupEnv, WithoutJetStream: true, AnyBackend: true}
 }
 
 // BackendFor returns the backend that a test takes if none is asked for: the one that
@@ -88,16 +85,15 @@ func BackendFor(p *plan.Plan, asked worker.Backend) worker.Backend {
 
 // Start starts every partition of every stage. ctx bounds only the start. The caller must close the rig.
 func Start(ctx context.Context, p *plan.Plan, opts Options) (*Rig, error) {
-	start := opts.Start
-	if start.IsZero() {
-		start = defaultStart
+	if opts.Start.IsZero() {
+		opts.Start = defaultStart
 	}
-	if err := cmp.Or(checkTime(start), checkTolerance(opts.Tolerance)); err != nil {
+	if err := cmp.Or(checkTime(opts.Start), checkTolerance(opts.Tolerance)); err != nil {
 		return nil, err
 	}
-	r := &Rig{plan: p, tolerance: opts.Tolerance, topology: topologyOf(p)}
-	r.now.Store(start.UnixNano())
-	if err := r.start(ctx, opts); err != nil {
+	r := &Rig{tolerance: opts.Tolerance, topology: topologyOf(p)}
+	r.now.Store(opts.Start.UnixNano())
+	if err := r.start(ctx, p, opts); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
@@ -118,27 +114,23 @@ func checkTolerance(tolerance float64) error {
 }
 
 // start uses a server without JetStream, so no lease can run out while a test stands at a breakpoint.
-func (r *Rig) start(ctx context.Context, opts Options) (err error) {
-	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: opts.Log, Mappings: worker.ServerMappings(r.plan)}); err != nil {
+func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error) {
+	log := slog.New(slog.NewTextHandler(cmp.Or(opts.Log, io.Discard), &slog.HandlerOptions{Level: slog.LevelError}))
+	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Mappings: worker.ServerMappings(p)}); err != nil {
 		return err
 	}
-	r.worker, err = worker.Start(ctx, r.plan, worker.Options{
-		Server: r.server.URL(), Backend: BackendFor(r.plan, opts.Backend), Now: r.now.Load, Log: opts.Log,
-	})
+	r.worker, err = worker.Start(ctx, p, worker.Options{Server: r.server.URL(), Backend: BackendFor(p, opts.Backend), Now: r.now.Load, Log: log})
 	if err != nil {
 		return err
 	}
 	stopped, end := context.WithCancelCause(context.Background())
 	r.stopped = stopped
 	go func() { end(cmp.Or(r.worker.Wait(context.Background()), errors.New("the pipeline has been stopped"))) }()
-	return r.listen()
-}
 
-// listen takes one subscription for everything, since separate ones would repeat a message that several match.
-func (r *Rig) listen() (err error) {
 	if r.client, err = nats.Connect(r.server.URL(), nats.NoEcho(), nats.NoReconnect()); err != nil {
 		return err
 	}
+	// One subscription takes everything, since separate ones would repeat a message that several match.
 	all, err := r.client.Subscribe(">", func(m *nats.Msg) {
 		if r.topology.isResult(m) {
 			r.mu.Lock()
@@ -255,4 +247,35 @@ func (r *Rig) collect(ctx context.Context) error {
 	}
 	r.arrived = nil
 	return nil
+}
+
+// Variables gives a test's values to a pipeline, and remembers which names it asked for.
+type Variables struct {
+	Values map[string]string
+
+	asked []string
+}
+
+// PlanOptions returns those for a pipeline under test, which needs neither JetStream nor a GPU.
+// A variable is looked up in Values, and then in the environment.
+func (v *Variables) PlanOptions() plan.Options {
+	return plan.Options{WithoutJetStream: true, AnyBackend: true, LookupEnv: func(name string) (string, bool) {
+		v.asked = append(v.asked, name)
+		if value, ok := v.Values[name]; ok {
+			return value, true
+		}
+		return os.LookupEnv(name)
+	}}
+}
+
+// CheckRead fails if the pipeline was loaded without a variable, since the test would then run on a default.
+func (v *Variables) CheckRead(name string) error {
+	if slices.Contains(v.asked, name) {
+		return nil
+	}
+	advice := "remove it"
+	if closest, ok := suggest.Closest(name, v.asked); ok {
+		advice = "did you mean " + closest + "?"
+	}
+	return fmt.Errorf("the pipeline never reads the variable %s; %s", name, advice)
 }

@@ -131,14 +131,6 @@ func subjectsOf(endpoints []endpoint) string {
 	return suggest.Or(subjects)
 }
 
-// checkInput refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
-func (t *topology) checkInput(subject string) error {
-	if !server.IsValidPublishSubject(subject) || find(t.inputs, subject) == nil {
-		return fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(t.inputs))
-	}
-	return nil
-}
-
 // checkOutput refuses a subject on which nothing can arrive.
 func (t *topology) checkOutput(subject string) error {
 	switch {
@@ -164,9 +156,13 @@ func (t *topology) isResult(m *nats.Msg) bool {
 	return !strings.HasPrefix(m.Subject, t.internal) && find(t.outputs, m.Subject) != nil
 }
 
+// encode refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
 func (t *topology) encode(subject string, p Payload) ([]byte, error) {
-	if err := t.checkInput(subject); err != nil || p.Verbatim {
-		return p.Data, err
+	if !server.IsValidPublishSubject(subject) || find(t.inputs, subject) == nil {
+		return nil, fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(t.inputs))
+	}
+	if p.Verbatim {
+		return p.Data, nil
 	}
 	in := find(t.inputs, subject)
 	data, err := in.fromJSON(p.Data)

@@ -52,7 +52,7 @@ func TestYAMLBecomesTheJSONThatItLooksLike(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := new(suiteParser).appendJSON(nil, root); string(got) != want {
+		if got := new(suiteParser).jsonOf(root); got != want {
 			t.Errorf("%s gives\n%s, want\n%s", yaml, got, want)
 		}
 	}
