@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
 // Arg is a function's argument: a *[Buffer], or what [Scalar], [Input], [Output] or [InOut] returns.
@@ -48,7 +49,7 @@ type argument struct {
 
 func newArgument[T any](f form, values []T) argument {
 	element := reflect.TypeFor[T]()
-	return argument{element: element, form: f, length: len(values), host: bytesOf(values), err: accel.CheckPlain(element)}
+	return argument{element: element, form: f, length: len(values), host: shm.BytesOf(values), err: accel.CheckPlain(element)}
 }
 
 func (a argument) argument() argument { return a }

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/accel"
+	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
 // Buffer is device memory that holds values of T. It lasts until it is freed, and stays on the device between calls.
@@ -88,7 +88,7 @@ func (b *Buffer[T]) transfer(ctx context.Context, op accel.Op, values []T) error
 		if b.allocation.freed != nil {
 			return b.allocation.freed
 		}
-		moved, err := b.memory.transfer(j, op, b.at(), bytesOf(values))
+		moved, err := b.memory.transfer(j, op, b.at(), shm.BytesOf(values))
 		a.history.addCopy(op, moved)
 		return err
 	}))
@@ -135,7 +135,3 @@ func (b *Buffer[T]) argument() argument {
 }
 
 func sizeOf[T any]() uint64 { return uint64(reflect.TypeFor[T]().Size()) }
-
-func bytesOf[T any](values []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), uint64(len(values))*sizeOf[T]())
-}

@@ -66,7 +66,7 @@ func (c hostCompiler) start(ctx context.Context, cache *buildcache.Cache) (*Exec
 		return nil, err
 	}
 	return start(func(files ...*os.File) (*child.Process, error) {
-		return child.StartReady(ctx, "cpu", exec.CommandContext(context.WithoutCancel(ctx), program), files...)
+		return child.Start(ctx, "cpu", exec.Command(program), &struct{}{}, files...)
 	})
 }
 

@@ -21,7 +21,7 @@ func StartCUDA(ctx context.Context, device int) (*Executor, error) {
 }
 
 func start(spawn func(files ...*os.File) (*child.Process, error)) (*Executor, error) {
-	output, err := outputFile()
+	output, err := child.MemoryFile("output", 64<<10) // a function that prints for ever takes no more memory than this
 	if err != nil {
 		return nil, fmt.Errorf("making a file for the executor's output: %w", err)
 	}
@@ -37,22 +37,4 @@ func start(spawn func(files ...*os.File) (*child.Process, error)) (*Executor, er
 		return nil, err
 	}
 	return e, nil
-}
-
-// outputFile cannot grow, so a function that prints for ever takes no more memory than this.
-func outputFile() (*os.File, error) {
-	const maxBytes = 64 << 10
-	descriptor, err := unix.MemfdCreate("ringbus-output", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return nil, err
-	}
-	file := os.NewFile(uintptr(descriptor), "output")
-	if err = file.Truncate(maxBytes); err == nil {
-		_, err = unix.FcntlInt(uintptr(descriptor), unix.F_ADD_SEALS, unix.F_SEAL_GROW)
-	}
-	if err != nil {
-		_ = file.Close() // nothing was written
-		return nil, err
-	}
-	return file, nil
 }

@@ -9,8 +9,6 @@ import (
 
 var errNeedsLinux = errors.New("accelerators need Linux")
 
-// CPU says that there are no accelerators on this system.
 func CPU(context.Context) Device { return Device{Info: Info{Problem: errNeedsLinux.Error()}} }
 
-// StartCUDA says that there are no accelerators on this system.
 func StartCUDA(context.Context, int) (*Executor, error) { return nil, errNeedsLinux }

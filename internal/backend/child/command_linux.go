@@ -5,7 +5,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
@@ -64,7 +63,7 @@ func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, erro
 	s.Entries = shm.Allocate(int(header.Used) * int(plan.EntryStride))
 	if err = c.copyOut(ctx, kernel, plan.Entries, s.Entries); err == nil && header.FreeAt < header.FreeEnd {
 		free := make([]uint32, header.FreeEnd)
-		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, plan.Free, listBytes(free))
+		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, plan.Free, shm.BytesOf(free))
 	}
 	return s, err
 }
@@ -77,7 +76,7 @@ func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) 
 	if err := c.copyIn(ctx, kernel, plan.Entries, s.Entries); err != nil {
 		return err
 	}
-	if err := c.copyIn(ctx, kernel, plan.Free, listBytes(s.Free)); err != nil {
+	if err := c.copyIn(ctx, kernel, plan.Free, shm.BytesOf(s.Free)); err != nil {
 		return err
 	}
 	header := shm.StateHeader{
@@ -113,8 +112,4 @@ func (c *conn) copyIn(ctx context.Context, kernel int, to shm.Address, from []by
 // copyCommand rounds up to whole words, for which there is room: everything is placed in whole lines.
 func (c *conn) copyCommand(to, from shm.Address, bytes int) shm.Command {
 	return shm.Command{Kind: shm.CommandCopy, To: to, From: from, Words: uint64(min(bytes, len(c.transfer))+7) / 8}
-}
-
-func listBytes(list []uint32) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(list))), 4*len(list))
 }

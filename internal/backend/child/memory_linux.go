@@ -32,25 +32,32 @@ func LayOut(stages []executor.Stage) (layouts []*executor.Layout, tables *os.Fil
 // WholePages rounds a size up to at least one whole page.
 func WholePages(bytes int) int { return shm.Align(max(bytes, 1), os.Getpagesize()) }
 
-// SharedMemory returns a file of zeros that a child can map, and its mapping here. Either keeps the memory alive.
-func SharedMemory(purpose string, bytes int) (*os.File, shm.Memory, error) {
-	fail := func(err error) (*os.File, shm.Memory, error) {
-		return nil, nil, fmt.Errorf("making %d MiB of memory for %s, to share with the executor: %w", bytes>>20, purpose, err)
-	}
-	descriptor, err := unix.MemfdCreate("ringbus-"+purpose, unix.MFD_CLOEXEC)
+// MemoryFile returns a file of zeros that lives in memory and cannot grow.
+func MemoryFile(purpose string, bytes int) (*os.File, error) {
+	descriptor, err := unix.MemfdCreate("ringbus-"+purpose, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
 	if err != nil {
-		return fail(err)
+		return nil, err
 	}
 	file := os.NewFile(uintptr(descriptor), purpose)
-	var memory shm.Memory
-	if err = file.Truncate(int64(WholePages(bytes))); err == nil {
-		memory, err = unix.Mmap(descriptor, 0, WholePages(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err = file.Truncate(int64(bytes)); err == nil {
+		_, err = unix.FcntlInt(uintptr(descriptor), unix.F_ADD_SEALS, unix.F_SEAL_GROW)
 	}
 	if err != nil {
 		_ = file.Close() // nothing was written
-		return fail(err)
+		return nil, err
 	}
-	return file, memory, nil
+	return file, nil
+}
+
+// SharedMemory returns a file of zeros that a child can map, and its mapping here. Either keeps the memory alive.
+func SharedMemory(purpose string, bytes int) (file *os.File, memory shm.Memory, err error) {
+	if file, err = MemoryFile(purpose, WholePages(bytes)); err == nil {
+		if memory, err = unix.Mmap(int(file.Fd()), 0, WholePages(bytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
+			return file, memory, nil
+		}
+		_ = file.Close() // nothing was written
+	}
+	return nil, nil, fmt.Errorf("making %d MiB of memory for %s, to share with the executor: %w", bytes>>20, purpose, err)
 }
 
 // NewEventFD returns an eventfd, with which one process wakes another.

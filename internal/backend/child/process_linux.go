@@ -32,13 +32,13 @@ type Process struct {
 	exitErr error // how it ended, with what it printed; set before exited is closed
 }
 
-// Start runs cmd, which finds the given files from number 4 on. Errors call it by the backend's name.
-func Start(backend string, cmd *exec.Cmd, files ...*os.File) (*Process, error) {
+// Start runs cmd, which finds the given files from number 4 on, and decodes its first reply into greeting.
+// The context bounds only the wait for that reply. Errors call the child by the backend's name.
+func Start(ctx context.Context, backend string, cmd *exec.Cmd, greeting any, files ...*os.File) (*Process, error) {
 	replies, childEnd, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = childEnd.Close() }() // the child has its own
 	var log Log
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &log, &log, time.Second
 	Isolate(cmd)
@@ -47,6 +47,7 @@ func Start(backend string, cmd *exec.Cmd, files ...*os.File) (*Process, error) {
 	if err == nil {
 		err = cmd.Start()
 	}
+	_ = childEnd.Close() // the child has its own, so its exit ends the replies
 	if err != nil {
 		_ = replies.Close()
 		return nil, fmt.Errorf("starting the %s executor: %w", backend, err)
@@ -57,16 +58,7 @@ func Start(backend string, cmd *exec.Cmd, files ...*os.File) (*Process, error) {
 		p.exitErr = WithLog(fmt.Errorf("the %s executor ended (%s)", backend, cmd.ProcessState), log.String())
 		close(p.exited)
 	}()
-	return p, nil
-}
-
-// StartReady is [Start] for a child whose first reply says only that it is ready. It waits for that reply.
-func StartReady(ctx context.Context, backend string, cmd *exec.Cmd, files ...*os.File) (*Process, error) {
-	p, err := Start(backend, cmd, files...)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.Receive(ctx, &struct{}{}); err != nil {
+	if err := p.receive(ctx, greeting); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -79,8 +71,15 @@ func Isolate(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 }
 
-// Receive decodes the next reply, a line of JSON. The end of ctx kills the child. After an error the child has been reaped.
-func (p *Process) Receive(ctx context.Context, reply any) error {
+// Call sends a request as a line of JSON, and returns once the child has carried it out. The end of ctx kills the child.
+func (p *Process) Call(ctx context.Context, request any) error {
+	defer context.AfterFunc(ctx, p.Kill)()
+	_ = json.NewEncoder(p.requests).Encode(request) // it fails only if the child is gone, and receive says why
+	return p.receive(ctx, &struct{}{})
+}
+
+// receive decodes the next reply, a line of JSON. The end of ctx kills the child. After an error the child has been reaped.
+func (p *Process) receive(ctx context.Context, reply any) error {
 	defer context.AfterFunc(ctx, p.Kill)()
 	if line, err := p.replies.ReadBytes('\n'); err == nil && json.Unmarshal(line, reply) == nil {
 		return nil
@@ -89,13 +88,10 @@ func (p *Process) Receive(ctx context.Context, reply any) error {
 	return cmp.Or(ctx.Err(), p.exitErr)
 }
 
-// Read reads replies as bytes.
-func (p *Process) Read(data []byte) (int, error) { return p.replies.Read(data) }
-
-// Write writes requests.
+// Read and Write carry the replies and requests of a protocol that is not JSON.
+func (p *Process) Read(data []byte) (int, error)  { return p.replies.Read(data) }
 func (p *Process) Write(data []byte) (int, error) { return p.requests.Write(data) }
 
-// ID returns the process's id.
 func (p *Process) ID() int { return p.cmd.Process.Pid }
 
 // Path returns the path of the child's program.

@@ -42,7 +42,7 @@ const TooSmallAdvice = "run fewer partitions here with --max-partitions, or move
 
 const rounding = 1e-9
 
-// maxGrids returns how many launches the device runs at once. Backend's manual gives it, and no call does.
+// maxGrids returns how many launches the device runs at once. CUDA's manual gives it, and no call does.
 func (g GPU) maxGrids() int {
 	if g.Capability == 72 {
 		return 16

@@ -17,7 +17,6 @@ type Backend struct {
 	Device int // as CUDA_VISIBLE_DEVICES numbers them
 }
 
-// Name returns cuda.
 func (Backend) Name() string { return "cuda" }
 
 // The protocol between a worker and worker-cuda is lines of JSON, in this order:

@@ -38,10 +38,9 @@ type deviceProcess struct {
 }
 
 type loadedStage struct {
-	name      string
+	StageLoad
 	layout    *executor.Layout
 	number    int
-	sharedAt  []int        // by slot
 	open      atomic.Int32 // instances that are not yet closed
 	freeSlots chan int     // slots whose kernels have left the device
 }
@@ -76,9 +75,9 @@ func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProc
 	}
 	p.close = sync.OnceValue(func() error {
 		defer p.unref()
-		return p.blameHang(p.Close())
+		return p.explainKill(p.Close())
 	})
-	if err := ask(ctx, p.Process, load); err != nil {
+	if err := p.Call(ctx, load); err != nil {
 		_ = p.close() // err is the cause
 		return nil, err
 	}
@@ -91,17 +90,19 @@ func (p *deviceProcess) addStage(load *LoadRequest, stage executor.Stage, l *exe
 		load.RingBytes += child.WholePages(bytes)
 		return load.RingBytes - child.WholePages(bytes)
 	}
-	s := &loadedStage{name: stage.Name, layout: l, number: len(p.stages), freeSlots: make(chan int, stage.MaxInstances)}
+	s := &loadedStage{layout: l, number: len(p.stages), freeSlots: make(chan int, stage.MaxInstances)}
+	s.Name, s.Program, s.Kernels = stage.Name, devicert.Program(stage.Graph.Code, "device.cu"), blockShapes(l)
+	for i := range l.Graph.Kernels {
+		if l.Graph.Kernels[i].Options.Mode == lang.Event {
+			s.Events = append(s.Events, child.NewKernelMonitor(l, i))
+		}
+	}
 	for slot := range stage.MaxInstances {
-		s.sharedAt = append(s.sharedAt, reserve(l.Shared))
+		s.SharedAt = append(s.SharedAt, reserve(l.Shared))
 		s.freeSlots <- slot
 	}
-	p.stages = append(p.stages, s)
-	described := StageLoad{
-		Name: stage.Name, Program: devicert.Program(stage.Graph.Code, "device.cu"), Kernels: blockShapes(l), Events: eventKernels(l),
-		SharedAt: s.sharedAt, ImageAt: reserve(l.Image), ImageBytes: l.Image, HeapBytes: l.Heap,
-	}
-	load.Stages = append(load.Stages, described)
+	s.ImageAt, s.ImageBytes, s.HeapBytes = reserve(l.Image), l.Image, l.Heap
+	p.stages, load.Stages = append(p.stages, s), append(load.Stages, s.StageLoad)
 }
 
 func (p *deviceProcess) unref() {
@@ -111,10 +112,10 @@ func (p *deviceProcess) unref() {
 }
 
 // exitErr returns how the child ended, or nil if it has not.
-func (p *deviceProcess) exitErr() error { return p.blameHang(p.Ended()) }
+func (p *deviceProcess) exitErr() error { return p.explainKill(p.Ended()) }
 
-// blameHang replaces an exit error by the hang for which the child was killed, if there was one.
-func (p *deviceProcess) blameHang(exitErr error) error {
+// explainKill replaces an exit error by the hang for which the child was killed, if there was one.
+func (p *deviceProcess) explainKill(exitErr error) error {
 	if hang := p.hang.Load(); hang != nil && exitErr != nil {
 		return *hang
 	}
@@ -124,9 +125,9 @@ func (p *deviceProcess) blameHang(exitErr error) error {
 // start runs an instance in a free slot. It first waits for closed instances to leave the device, since one that hangs has
 // the process killed, and would take the new one with it.
 func (p *deviceProcess) start(ctx context.Context, s *loadedStage) (*executor.Instance, error) {
-	if int(s.open.Add(1)) > len(s.sharedAt) {
+	if int(s.open.Add(1)) > len(s.SharedAt) {
 		s.open.Add(-1)
-		return nil, fmt.Errorf("GPU %d was prepared for %d partitions of the stage, and they all run", p.device, len(s.sharedAt))
+		return nil, fmt.Errorf("GPU %d was prepared for %d partitions of the stage, and they all run", p.device, len(s.SharedAt))
 	}
 	if stopsDone := p.stopsDone.Load(); stopsDone != nil {
 		select {
@@ -159,7 +160,7 @@ func (p *deviceProcess) startAt(ctx context.Context, s *loadedStage, slot int, r
 }
 
 func (p *deviceProcess) shared(s *loadedStage, slot int) shm.Memory {
-	return p.memory[s.sharedAt[slot]:][:s.layout.Shared]
+	return p.memory[s.SharedAt[slot]:][:s.layout.Shared]
 }
 
 func (p *deviceProcess) wake() { _, _ = p.eventFD.Write(binary.NativeEndian.AppendUint64(nil, 1)) } // its count cannot fill
@@ -200,7 +201,7 @@ func (p *deviceProcess) killIfHung(s *loadedStage, slot int, stopped <-chan stru
 		}
 		for i := range l.Plans {
 			if m := child.NewKernelMonitor(l, i); m.Running(shared) && m.HasInput(shared) {
-				hang := executor.InStage(s.name, fmt.Errorf("the cuda executor was killed, because kernel %s hung", l.Graph.Kernels[i].Name))
+				hang := executor.InStage(s.Name, fmt.Errorf("the cuda executor was killed, because kernel %s hung", l.Graph.Kernels[i].Name))
 				p.hang.CompareAndSwap(nil, &hang)
 				p.Kill()
 			}
@@ -215,19 +216,9 @@ func (p *deviceProcess) request(ctx context.Context, r RunRequest) error {
 	defer p.requesting.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	err := ask(ctx, p.Process, r)
+	err := p.Call(ctx, r)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return timeoutError(p.Process, requestTimeout)
+		return timeoutError(p.Path(), requestTimeout)
 	}
-	return p.blameHang(err)
-}
-
-// eventKernels returns a monitor for each kernel in event mode.
-func eventKernels(l *executor.Layout) (monitors []child.KernelMonitor) {
-	for i := range l.Graph.Kernels {
-		if l.Graph.Kernels[i].Options.Mode == lang.Event {
-			monitors = append(monitors, child.NewKernelMonitor(l, i))
-		}
-	}
-	return monitors
+	return p.explainKill(err)
 }

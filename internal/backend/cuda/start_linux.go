@@ -40,53 +40,40 @@ func StartChild(ctx context.Context, args []string, files ...*os.File) (*child.P
 	if err != nil {
 		return nil, GPU{}, err
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), path, args...)
+	cmd := exec.Command(path, args...)
 	// The driver reads these before worker-cuda's main. Lazy loading and blocking launches would wait for a
 	// resident kernel, and streams that share a connection may wait for each other.
 	cmd.Env = append(os.Environ(), "CUDA_MODULE_LOADING=EAGER", "CUDA_LAUNCH_BLOCKING=0", "CUDA_DEVICE_MAX_CONNECTIONS=32")
-	process, err := child.Start(Backend{}.Name(), cmd, files...)
-	if err != nil {
-		return nil, GPU{}, err
-	}
-	gpu, err := receiveHello(ctx, process)
-	if err != nil {
-		_ = process.Close() // err is the cause
-		return nil, GPU{}, err
-	}
-	return process, gpu, nil
-}
-
-// ask returns once a request is carried out. The end of ctx kills the child.
-func ask[Request LoadRequest | RunRequest](ctx context.Context, c *child.Process, request Request) error {
-	defer context.AfterFunc(ctx, c.Kill)()
-	_ = json.NewEncoder(c).Encode(request) // it fails only if the child is gone, and Receive says why
-	return c.Receive(ctx, &struct{}{})
-}
-
-func receiveHello(ctx context.Context, c *child.Process) (GPU, error) {
 	bounded, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
 	var hello struct {
 		Version string
 		GPU     json.RawMessage // another version's may have another shape
 	}
-	switch err := c.Receive(bounded, &hello); {
-	case ctx.Err() != nil:
-		return GPU{}, ctx.Err()
-	case errors.Is(err, context.DeadlineExceeded):
-		return GPU{}, timeoutError(c, helloTimeout)
-	case err != nil:
-		return GPU{}, explainDriver(err)
-	case hello.Version != Version():
-		return GPU{}, fmt.Errorf("%s has runtime version %q and this program has %q: build both from the same source", c.Path(), hello.Version, Version())
-	}
+	process, err := child.Start(bounded, Backend{}.Name(), cmd, &hello, files...)
 	var gpu GPU
-	err := json.Unmarshal(hello.GPU, &gpu)
-	return gpu, err
+	switch {
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case errors.Is(err, context.DeadlineExceeded):
+		err = timeoutError(path, helloTimeout)
+	case err != nil:
+		err = explainDriver(err)
+	case hello.Version != Version():
+		err = fmt.Errorf("%s has runtime version %q and this program has %q: build both from the same source", path, hello.Version, Version())
+	default:
+		if err = json.Unmarshal(hello.GPU, &gpu); err == nil {
+			return process, gpu, nil
+		}
+	}
+	if process != nil {
+		_ = process.Close() // err is the cause
+	}
+	return nil, GPU{}, err
 }
 
-func timeoutError(c *child.Process, timeout time.Duration) error {
-	return fmt.Errorf("%s did not answer within %v; see whether nvidia-smi does", c.Path(), timeout)
+func timeoutError(path string, timeout time.Duration) error {
+	return fmt.Errorf("%s did not answer within %v; see whether nvidia-smi does", path, timeout)
 }
 
 // explainDriver rewords the failures that come before worker-cuda's main, which it cannot word itself: the dynamic loader's,

@@ -7,8 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"runtime"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"gorgonia.org/cu"
@@ -34,29 +34,13 @@ func Accelerate(version string, ordinal int) error {
 	if version != accel.Version {
 		return fmt.Errorf("worker-cuda has accelerator protocol %s and its caller has %s: build both from the same source", accel.Version, version)
 	}
-	// A function may never return, so another goroutine watches for the end of the standard input.
-	requests, ended := make(chan accel.Message, 1), make(chan error, 2)
-	go func() {
-		for input := bufio.NewReader(os.Stdin); ; {
-			request, err := accel.Receive(input)
-			if err != nil {
-				ended <- nil
-				return
-			}
-			requests <- request
-		}
-	}()
-	go func() { ended <- (&accelerator{ordinal: ordinal}).serve(requests) }()
-	return <-ended
+	input, a := bufio.NewReader(os.Stdin), &accelerator{ordinal: ordinal}
+	return serveUntilInputEnds(func() (accel.Message, error) { return accel.Receive(input) }, 0, a.serve)
 }
 
-func (a *accelerator) serve(requests <-chan accel.Message) error {
-	runtime.LockOSThread() // a context belongs to a thread
-	replies := os.NewFile(repliesFile, "replies")
-	// A write fails only if the caller is gone, and then the requests end too.
-	_ = json.NewEncoder(replies).Encode(cuda.Hello{Version: cuda.Version()})
-	for {
-		request := <-requests
+func (a *accelerator) serve(requests <-chan accel.Message, replies io.Writer) error {
+	writeJSON(replies, cuda.Hello{Version: cuda.Version()})
+	for request := range requests {
 		reply, err := a.answer(request)
 		switch _, fatal := errors.AsType[faultError](err); {
 		case fatal:
@@ -68,8 +52,9 @@ func (a *accelerator) serve(requests <-chan accel.Message) error {
 		case err != nil:
 			reply = accel.Message{Kind: accel.Refused, Payload: []byte(err.Error())}
 		}
-		_ = reply.Send(replies)
+		_ = reply.Send(replies) // it fails only if the caller is gone
 	}
+	return nil
 }
 
 func (a *accelerator) answer(m accel.Message) (reply accel.Message, err error) {

@@ -4,6 +4,7 @@ package cudadriver
 
 import (
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -75,12 +76,7 @@ func (sc *scheduler) launchEventKernels() (again bool, err error) {
 }
 
 func (p *instanceSlot) pending() bool {
-	for _, monitor := range p.stage.Events {
-		if monitor.Behind(p.memory) || monitor.HasCommand(p.memory) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(p.stage.Events, func(m child.KernelMonitor) bool { return m.Behind(p.memory) || m.HasCommand(p.memory) })
 }
 
 func (sc *scheduler) relaunch(g *grid) error {

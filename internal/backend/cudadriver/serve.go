@@ -8,7 +8,7 @@ package cudadriver
 
 import (
 	"encoding/json"
-	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"time"
@@ -30,70 +30,60 @@ const (
 // the worker closes the standard input or dies, and otherwise the cause of a failure.
 // Either way the process must then exit, which is what frees the device.
 func Serve(ordinal int) error {
-	// The driver and the compiler can block for long, so another goroutine watches for the end of the standard input.
-	s := &session{requests: make(chan json.RawMessage, 1), replies: json.NewEncoder(os.NewFile(repliesFile, "replies"))}
-	inputClosed := make(chan struct{})
-	go func() {
-		s.listen()
-		close(inputClosed)
-	}()
-	ended := make(chan error, 1)
-	go func() { ended <- s.run(ordinal) }()
-	select {
-	case err := <-ended:
-		return err
-	case <-inputClosed:
+	input := json.NewDecoder(os.Stdin)
+	receive := func() (r workerRequest, err error) {
+		err = input.Decode(&r)
+		return r, err
 	}
-	select {
-	case err := <-ended:
-		return err
-	case <-time.After(stopGrace):
-		return nil
-	}
-}
-
-type session struct {
-	requests chan json.RawMessage // the worker has at most one unanswered
-	replies  *json.Encoder
-}
-
-// listen returns when the standard input ends, however it does.
-func (s *session) listen() {
-	defer close(s.requests)
-	for input := json.NewDecoder(os.Stdin); ; {
-		var request json.RawMessage
-		if input.Decode(&request) != nil {
-			return
+	return serveUntilInputEnds(receive, stopGrace, func(requests <-chan workerRequest, replies io.Writer) error {
+		d, err := openDevice(ordinal)
+		if err != nil {
+			return err
 		}
-		s.requests <- request
-	}
+		writeJSON(replies, cuda.Hello{Version: cuda.Version(), GPU: d.GPU})
+		first, open := <-requests
+		if !open {
+			return nil
+		}
+		sc, err := d.load(first.LoadRequest)
+		if err != nil {
+			return err
+		}
+		writeJSON(replies, struct{}{})
+		return sc.serve(requests, replies)
+	})
 }
 
-// run follows the protocol in package cuda until the requests end.
-func (s *session) run(ordinal int) error {
-	runtime.LockOSThread() // a context belongs to a thread
-	d, err := openDevice(ordinal)
-	if err != nil {
-		return err
-	}
-	reply(s, cuda.Hello{Version: cuda.Version(), GPU: d.GPU})
-	request, open := <-s.requests
-	if !open {
-		return nil
-	}
-	var load cuda.LoadRequest
-	if err := json.Unmarshal(request, &load); err != nil {
-		return fmt.Errorf("reading the worker's request: %w", err)
-	}
-	sc, err := d.load(load)
-	if err != nil {
-		return err
-	}
-	reply(s, struct{}{})
-	return s.serveRequests(sc)
+// workerRequest holds either of the worker's requests: its first is a LoadRequest, and the rest are RunRequests.
+type workerRequest struct {
+	cuda.LoadRequest
+	cuda.RunRequest
 }
 
-func (s *session) serveRequests(sc *scheduler) (err error) {
+// serveUntilInputEnds returns what serve does. Once receive fails, it closes the requests and waits only for the grace period.
+// Requests are read on a goroutine of their own, because the driver, the compiler or a user's function can block for ever.
+func serveUntilInputEnds[Request any](receive func() (Request, error), grace time.Duration, serve func(<-chan Request, io.Writer) error) error {
+	requests, ended := make(chan Request, 1), make(chan error, 2) // the caller has at most one request unanswered
+	go func() {
+		for request, err := receive(); err == nil; request, err = receive() {
+			requests <- request
+		}
+		close(requests)
+		time.Sleep(grace)
+		ended <- nil
+	}()
+	go func() {
+		runtime.LockOSThread() // a context belongs to a thread
+		ended <- serve(requests, os.NewFile(repliesFile, "replies"))
+	}()
+	return <-ended
+}
+
+// writeJSON fails only if the caller is gone, and then the requests end too.
+func writeJSON(replies io.Writer, reply any) { _ = json.NewEncoder(replies).Encode(reply) }
+
+// serve starts and stops instances until the requests end. Between requests it launches event kernels and checks for faults.
+func (sc *scheduler) serve(requests <-chan workerRequest, replies io.Writer) (err error) {
 	woken, atOnce := watchEventFD(), make(chan struct{})
 	close(atOnce)
 	for polls := time.Tick(faultPoll); err == nil; {
@@ -109,21 +99,14 @@ func (s *session) serveRequests(sc *scheduler) (err error) {
 		case <-work:
 		case <-polls:
 			err = sc.check()
-		case request, open := <-s.requests:
+		case request, open := <-requests:
 			if !open {
 				return sc.stop(sc.running()...)
 			}
-			var run cuda.RunRequest
-			if err := json.Unmarshal(request, &run); err != nil {
-				return fmt.Errorf("reading the worker's request: %w", err)
-			}
-			if err = sc.handle(run); err == nil {
-				reply(s, struct{}{})
+			if err = sc.handle(request.RunRequest); err == nil {
+				writeJSON(replies, struct{}{})
 			}
 		}
 	}
 	return err
 }
-
-// reply fails only if the worker is gone, and then the requests end too.
-func reply[Reply cuda.Hello | struct{}](s *session, r Reply) { _ = s.replies.Encode(r) }

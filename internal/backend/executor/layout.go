@@ -264,11 +264,11 @@ func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
 func (l *Layout) placeParams(k *Kernel, tables *TableSet) shm.Address {
 	params := slices.Clone(k.Params)
 	for port, out := range k.Def.Outputs {
-		copy(params[out.Offset:], bytesOf([]uint32{uint32(port)}))
+		copy(params[out.Offset:], shm.BytesOf([]uint32{uint32(port)}))
 	}
 	before := tables.Bytes
 	for i, t := range k.Tables {
-		copy(params[k.Def.Tables[i].Offset:], bytesOf([]shm.TableRef{tables.place(t)}))
+		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{tables.place(t)}))
 	}
 	l.Tables += tables.Bytes - before
 	return put(l, params)
@@ -284,18 +284,14 @@ func (l *Layout) reserve(region shm.Region, bytes int) shm.Address {
 
 func (l *Layout) word(region shm.Region, value uint64) shm.Address {
 	at := l.reserve(region, 8)
-	l.patches = append(l.patches, patch{at, bytesOf([]uint64{value})})
+	l.patches = append(l.patches, patch{at, shm.BytesOf([]uint64{value})})
 	return at
 }
 
 // put places values, which hold no pointers, in the image.
 func put[T any](l *Layout, values []T) shm.Address {
-	data := bytesOf(values)
+	data := shm.BytesOf(values)
 	at := l.reserve(shm.Image, len(data))
 	l.patches = append(l.patches, patch{at, data})
 	return at
-}
-
-func bytesOf[T any](values []T) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(values[0])))
 }

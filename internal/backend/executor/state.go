@@ -99,7 +99,7 @@ func (s *KernelState) checkEntries(stride int) error {
 	seen := make([]uint64, CeilPowerOfTwo(2*used)) // part of a hash, and one more than an entry: a map would be several times slower
 	for i := range used {
 		var e shm.Entry
-		head := bytesOf(unsafe.Slice(&e, 1))
+		head := shm.BytesOf(unsafe.Slice(&e, 1))
 		copy(head, s.Entries[i*stride:])
 		if len(free) > 0 && int(free[0]) == i {
 			if free = free[1:]; e.Expires == math.MaxInt64 {

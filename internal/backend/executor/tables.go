@@ -22,7 +22,7 @@ func (s *TableSet) place(t *table.Table) shm.TableRef {
 		s.Bytes += shm.Align(len(data), shm.LineBytes)
 		return uint64(at)
 	}
-	ref = shm.TableRef{Cells: reserve(t.Cells), Norms: reserve(bytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
+	ref = shm.TableRef{Cells: reserve(t.Cells), Norms: reserve(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
 	if s.refs == nil {
 		s.refs = map[*table.Table]shm.TableRef{}
 	}
@@ -34,6 +34,6 @@ func (s *TableSet) place(t *table.Table) shm.TableRef {
 func (s *TableSet) Fill(memory []byte) {
 	for t, ref := range s.refs {
 		copy(memory[ref.Cells:], t.Cells)
-		copy(memory[ref.Norms:], bytesOf(t.Norms))
+		copy(memory[ref.Norms:], shm.BytesOf(t.Norms))
 	}
 }

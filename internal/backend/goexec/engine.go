@@ -26,10 +26,8 @@ const (
 // Backend runs compiled-in kernels in this process.
 type Backend struct{}
 
-// Name returns go.
 func (Backend) Name() string { return "go" }
 
-// Start prepares g's kernels.
 func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
 	for i := range g.Kernels {
 		if k := &g.Kernels[i]; k.Def.Compiled == nil {

@@ -12,5 +12,4 @@ type Backend struct {
 	BlockThreads int // a power of two
 }
 
-// Name returns native.
 func (Backend) Name() string { return "native" }

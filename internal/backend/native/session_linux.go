@@ -72,7 +72,7 @@ func (s *session) Start(ctx context.Context, g *executor.Graph) (*executor.Insta
 		return nil, err
 	}
 	free := func() error { return errors.Join(eventFD.Close(), unix.Munmap(memory)) }
-	process, err := child.StartReady(ctx, s.Name(), cmd, rings, eventFD, s.tables)
+	process, err := child.Start(ctx, s.Name(), cmd, &struct{}{}, rings, eventFD, s.tables)
 	if err != nil {
 		_ = free() // err is the cause
 		return nil, err
@@ -111,7 +111,7 @@ func (s *session) command(ctx context.Context, l *executor.Layout) (*exec.Cmd, e
 	for _, arg := range []int{child.WholePages(l.Shared), l.Image, l.Heap, s.tableBytes, scratch, threads, s.Blocks} {
 		args = append(args, strconv.Itoa(arg))
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
+	cmd := exec.Command(program, args...)
 	cmd.Env = append(os.Environ(), "TSAN_OPTIONS=halt_on_error=1 atexit_sleep_ms=0")
 	return cmd, nil
 }

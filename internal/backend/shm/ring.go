@@ -25,8 +25,12 @@ type Memory []byte
 
 // Allocate returns zeroed memory that only this process sees.
 func Allocate(bytes int) Memory {
-	words := make([]uint64, Align(bytes, 8)/8)
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), bytes)
+	return BytesOf(make([]uint64, Align(bytes, 8)/8))[:bytes:bytes]
+}
+
+// BytesOf returns the memory of values, which must hold no pointers.
+func BytesOf[T any](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(values[0])))
 }
 
 // Control returns the flags at the start of a shared region.
