@@ -34,6 +34,7 @@ type Accelerator struct {
 	memory  *Memory
 	monitor *Monitor
 	history history
+	resets  atomic.Int64
 	queue   *queue
 	close   func()
 
@@ -46,7 +47,6 @@ type session struct {
 	*accel.Executor
 	handle Handle
 	lost   atomic.Pointer[error]
-	close  func()
 }
 
 // Handle identifies an accelerator's context, as a debugger or nvidia-smi shows it. A full reset makes a new one.
@@ -75,11 +75,12 @@ func Open(ctx context.Context, device string, options Options) (*Accelerator, er
 	if err := a.start(ctx); err != nil {
 		return nil, a.wrap(err)
 	}
-	a.memory, a.monitor, a.queue = newMemory(a, cmp.Or(options.MemoryLimit, backend.MemoryBytes)), newMonitor(at), newQueue()
+	a.memory = &Memory{owner: a, live: map[*allocation]bool{}, usage: MemoryUsage{LimitBytes: cmp.Or(options.MemoryLimit, backend.MemoryBytes)}}
+	a.monitor, a.queue = newMonitor(at), newQueue()
 	a.close = sync.OnceFunc(func() {
 		a.queue.end(fmt.Errorf("the accelerator is %w", ErrClosed))
 		<-a.queue.ended
-		a.session.Load().close()
+		a.session.Load().Close()
 		a.memory.markFreed(ErrClosed)
 		_ = a.monitor.Close() // it cannot fail
 	})
@@ -98,7 +99,7 @@ func (a *Accelerator) start(ctx context.Context) error {
 		e.Close()
 		return err
 	}
-	a.session.Store(&session{Executor: e, handle: Handle{e.ID(), reply.A}, close: sync.OnceFunc(e.Close)})
+	a.session.Store(&session{Executor: e, handle: Handle{e.ID(), reply.A}})
 	return nil
 }
 

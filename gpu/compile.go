@@ -1,6 +1,7 @@
 package gpu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -131,9 +132,7 @@ func prepare(d Definition, options CompileOptions) (name string, s accel.Source,
 		}
 		s.Defines = append(s.Defines, macro+" "+value)
 	}
-	if name = d.Name; name == "" {
-		name = s.Entry
-	}
+	name = cmp.Or(d.Name, s.Entry)
 	if err != nil {
 		return "", s, fmt.Errorf("function %q: %w", name, err)
 	}
@@ -165,7 +164,7 @@ func (a *Accelerator) compile(ctx context.Context, name string, s accel.Source) 
 	} else if err != nil {
 		return nil, a.wrap(fmt.Errorf("compiling function %s: %w", name, err))
 	}
-	f := &Function{owner: a, name: name, source: s, module: module, compilation: Compilation{
+	f := &Function{owner: a, name: name, source: s, module: module, variants: map[Optimization]*Function{}, compilation: Compilation{
 		Compiler: a.device.Compiler, Architecture: a.device.Architecture, Optimization: O0 + Optimization(s.Level), Debug: s.Debug,
 		Log: module.Log, CodeBytes: len(module.Image), Cached: found, Time: time.Since(began),
 	}}

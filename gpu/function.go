@@ -92,24 +92,16 @@ func (f *Function) at(ctx context.Context, level Optimization) (*Function, error
 	if err != nil {
 		return nil, err
 	}
-	if !f.keep(variant) {
-		_ = variant.Close() // it never ran
+	f.mu.Lock()
+	first := !f.closing && f.variants[level] == nil
+	if first {
+		f.variants[level] = variant
+	}
+	f.mu.Unlock()
+	if !first {
+		_ = variant.Close() // it never ran: another caller was first, or the function was closed meanwhile
 	}
 	return f.at(ctx, level)
-}
-
-// keep stores a variant. It reports false if another caller was first, or the function was closed meanwhile.
-func (f *Function) keep(variant *Function) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closing || f.variants[variant.compilation.Optimization] != nil {
-		return false
-	}
-	if f.variants == nil {
-		f.variants = map[Optimization]*Function{}
-	}
-	f.variants[variant.compilation.Optimization] = variant
-	return true
 }
 
 func (f *Function) wrap(err error) error {

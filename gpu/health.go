@@ -3,6 +3,7 @@ package gpu
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -30,20 +31,10 @@ type Readings struct {
 // Metrics returns the readings that are present, under their JSON names. Throttling becomes throttled, which is 0 or 1.
 func (r Readings) Metrics() map[string]float64 {
 	metrics := map[string]float64{}
-	for name, value := range map[string]*float64{
-		"temperature_celsius": r.TemperatureCelsius, "slowdown_celsius": r.SlowdownCelsius,
-		"power_watts": r.PowerWatts, "power_limit_watts": r.PowerLimitWatts, "utilization_ratio": r.Utilization,
-	} {
-		if value != nil {
-			metrics[name] = *value
-		}
-	}
-	for name, count := range map[string]*uint64{
-		"memory_used_bytes": r.MemoryUsedBytes, "memory_total_bytes": r.MemoryTotalBytes,
-		"ecc_corrected_total": r.CorrectedErrors, "ecc_uncorrected_total": r.UncorrectedErrors,
-	} {
-		if count != nil {
-			metrics[name] = float64(*count)
+	for field, value := range reflect.ValueOf(r).Fields() {
+		if value.Kind() == reflect.Pointer && !value.IsNil() {
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			metrics[name] = value.Elem().Convert(reflect.TypeFor[float64]()).Float()
 		}
 	}
 	if r.Throttling != nil {

@@ -29,9 +29,9 @@ type sample struct {
 
 // totals cover an accelerator's whole life.
 type totals struct {
-	runs, failures, resets int64
-	function               time.Duration
-	up, down               traffic
+	runs, failures int64
+	function       time.Duration
+	up, down       traffic
 
 	lastFailure  error
 	lastFailedAt time.Time
@@ -76,12 +76,6 @@ func (h *history) add(s sample) {
 	h.totals.up.add(s.up)
 	h.totals.down.add(s.down)
 	h.recent = keepLast(h.recent, s, recentSamples)
-}
-
-func (h *history) addReset() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.totals.resets++
 }
 
 func (h *history) snapshot() (totals, []sample) {

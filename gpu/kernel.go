@@ -9,7 +9,6 @@ import (
 	"math"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/accel"
 	"github.com/ringbus/ringbus/internal/backend/buildcache"
@@ -79,7 +78,7 @@ func (k *Kernel[In, Out]) DisplayName() string { return k.config.DisplayName }
 // Backend returns the kind of device that the kernel runs on.
 func (k *Kernel[In, Out]) Backend() Type { return k.owner.Type() }
 
-// Accelerated reports whether that is a GPU.
+// Accelerated reports whether the kernel runs on a GPU.
 func (k *Kernel[In, Out]) Accelerated() bool { return k.Backend() != CPU }
 
 // MemoryNeeds returns the bytes of device memory that the inputs and outputs of a batch of n take.
@@ -139,7 +138,7 @@ func (k *Kernel[In, Out]) check(ctx context.Context, f *Function) error {
 	if len(f.parameters) < 3 || countFor(f.parameters[2], 0) == nil {
 		return errors.New("its function must start with the parameters (const In* in, Out* out, int n)")
 	}
-	in, _, _ := k.config.Input.convert(nil) // nothing cannot fail
+	in, _, _ := k.config.Input.convert(nil) // an empty batch cannot fail
 	out, _ := k.config.Output.receive(0)
 	e, err := k.execution(f, in, out, 0)
 	if err == nil {
@@ -231,16 +230,12 @@ func (k *Kernel[In, Out]) run(ctx context.Context, inputs []In) ([]Out, error) {
 	if err != nil {
 		return nil, err
 	}
-	k.measure(len(inputs), result.Elapsed)
-	return collect()
-}
-
-func (k *Kernel[In, Out]) measure(n int, elapsed time.Duration) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if n > 0 {
-		k.measured = keepLast(k.measured, measurement{k.copied(n), float64(elapsed)}, maxMeasurements)
+	if len(inputs) > 0 {
+		k.mu.Lock()
+		k.measured = keepLast(k.measured, measurement{k.copied(len(inputs)), float64(result.Elapsed)}, maxMeasurements)
+		k.mu.Unlock()
 	}
+	return collect()
 }
 
 // Close unloads the kernel's function. The accelerator stays open.

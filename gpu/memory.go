@@ -48,10 +48,6 @@ type allocation struct {
 	freed     error  // why it is no longer there
 }
 
-func newMemory(owner *Accelerator, limit int64) *Memory {
-	return &Memory{owner: owner, live: map[*allocation]bool{}, usage: MemoryUsage{LimitBytes: limit}}
-}
-
 // Usage returns the present figures.
 func (m *Memory) Usage() MemoryUsage {
 	m.mu.Lock()

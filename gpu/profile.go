@@ -173,7 +173,7 @@ func (a *Accelerator) Metrics(ctx context.Context) map[string]float64 {
 	t, _ := a.history.snapshot()
 	u, metrics := a.memory.Usage(), r.Metrics()
 	maps.Copy(metrics, map[string]float64{
-		"runs_total": float64(t.runs), "failures_total": float64(t.failures), "resets_total": float64(t.resets),
+		"runs_total": float64(t.runs), "failures_total": float64(t.failures), "resets_total": float64(a.resets.Load()),
 		"function_seconds_total": t.function.Seconds(), "queued_calls": float64(len(a.queue.jobs)),
 		"upload_bytes_total": float64(t.up.bytes), "upload_seconds_total": t.up.time.Seconds(),
 		"download_bytes_total": float64(t.down.bytes), "download_seconds_total": t.down.time.Seconds(),

@@ -89,7 +89,7 @@ func (a *Accelerator) Reset(ctx context.Context, options ResetOptions) (ResetRes
 
 func (a *Accelerator) reset(ctx context.Context, j *job, result *ResetResult) error {
 	result.Failure = a.wrap(a.queue.takeUnreported())
-	a.history.addReset()
+	a.resets.Add(1)
 	functions, usage := len(a.loaded), a.memory.Usage()
 	if result.Level == FullReset || a.clear(j, result.Level) != nil {
 		result.Level = FullReset
@@ -109,7 +109,7 @@ func (a *Accelerator) reset(ctx context.Context, j *job, result *ResetResult) er
 		return err
 	}
 	old := a.session.Load()
-	old.close()
+	old.Close()
 	if err := a.start(ctx); err != nil {
 		err = lost(fmt.Errorf("starting a new executor: %w", err))
 		old.lost.Store(&err)

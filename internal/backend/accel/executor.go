@@ -71,7 +71,7 @@ func (e *Executor) Printed() string {
 	return string(text[:n])
 }
 
-// Close ends the child and frees the window. It may be called once.
+// Close ends the child and frees the window. Later calls do nothing.
 func (e *Executor) Close() {
 	_ = e.process.Close() // Call has reported any exit that mattered
 	e.release()

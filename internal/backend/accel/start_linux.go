@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +32,7 @@ func start(spawn func(files ...*os.File) (*child.Process, error)) (*Executor, er
 		return nil, err
 	}
 	defer func() { _ = file.Close() }() // the mappings outlast it
-	e := &Executor{Window: window, output: output, release: func() { _, _ = output.Close(), unix.Munmap(window) }}
+	e := &Executor{Window: window, output: output, release: sync.OnceFunc(func() { _, _ = output.Close(), unix.Munmap(window) })}
 	if e.process, err = spawn(file, output); err != nil {
 		e.release()
 		return nil, err

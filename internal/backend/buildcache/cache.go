@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,10 +28,15 @@ type Options struct {
 // Cache is safe for concurrent use.
 type Cache struct {
 	Options
-	memory memory
 
 	mu       sync.Mutex
-	unstored Counters // of a cache that is off
+	memory   []memoryEntry // the last used at the end
+	unstored Counters      // of a cache that is off
+}
+
+type memoryEntry struct {
+	name string
+	data []byte
 }
 
 // Entry is what was built for a key.
@@ -50,7 +56,7 @@ func New(o Options) (*Cache, error) {
 	if o.Dir, err = findDir(o.Dir, !o.Off); err != nil {
 		return nil, fmt.Errorf("no folder for compiled kernels; set RINGBUS_CACHE_DIR to one that can be written: %w", err)
 	}
-	return &Cache{Options: o, memory: memory{maxBytes: o.MaxMemoryBytes}}, nil
+	return &Cache{Options: o}, nil
 }
 
 var shared struct {
@@ -136,20 +142,50 @@ func (c *Cache) Load(ctx context.Context, key []string, build func(folder string
 	if err != nil {
 		return Entry{}, err
 	}
-	c.memory.put(name, data)
+	c.keepInMemory(name, data)
 	return Entry{Data: data, Path: c.store(name, data)}, nil
 }
 
 func (c *Cache) find(name string) (Entry, bool) {
-	e := Entry{Data: c.memory.get(name), Path: c.touch(name), Cached: true}
+	e := Entry{Data: c.readMemory(name), Path: c.touch(name), Cached: true}
 	if e.Data == nil {
-		if e.Data = c.fetch(name); e.Data == nil {
+		if e.Data = c.readFile(name); e.Data == nil {
 			return Entry{}, false
 		}
-		c.memory.put(name, e.Data)
 	}
+	c.keepInMemory(name, e.Data)
 	c.count(Counters{Hits: 1})
 	return e, true
+}
+
+func (c *Cache) readMemory(name string) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.IndexFunc(c.memory, func(e memoryEntry) bool { return e.name == name }); i >= 0 {
+		return c.memory[i].data
+	}
+	return nil
+}
+
+// keepInMemory makes an entry the last used, and drops the least recently used until the rest fit.
+func (c *Cache) keepInMemory(name string, data []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.memory = slices.DeleteFunc(c.memory, func(e memoryEntry) bool { return e.name == name })
+	if len(data) > 0 && int64(len(data)) <= c.MaxMemoryBytes {
+		c.memory = append(c.memory, memoryEntry{name, data})
+	}
+	for c.memoryBytes() > c.MaxMemoryBytes {
+		c.memory = slices.Delete(c.memory, 0, 1)
+	}
+}
+
+// memoryBytes needs c.mu held.
+func (c *Cache) memoryBytes() (total int64) {
+	for _, e := range c.memory {
+		total += int64(len(e.data))
+	}
+	return total
 }
 
 // workFolder makes a folder to build in: in the cache if it can, so that a read-only cache still works.

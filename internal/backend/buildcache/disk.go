@@ -51,7 +51,8 @@ func (c *Cache) touch(name string) string {
 	return c.path(name)
 }
 
-func (c *Cache) fetch(name string) []byte {
+// readFile returns an entry's data, or nil if its file is missing or damaged.
+func (c *Cache) readFile(name string) []byte {
 	stored, err := os.ReadFile(c.path(name))
 	if err != nil || len(stored) < sha256.Size {
 		return nil

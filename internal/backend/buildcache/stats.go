@@ -62,7 +62,7 @@ func (c *Cache) Stats() (Stats, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := Stats{Counters: c.unstored, Entries: len(entries), MemoryBytes: c.memory.size()}
+	s := Stats{Counters: c.unstored, Entries: len(entries), MemoryBytes: c.memoryBytes()}
 	if !c.Off {
 		s.Counters = c.stored()
 	}
@@ -85,10 +85,9 @@ func (c *Cache) UsedSince(since time.Time) (paths []string, err error) {
 
 // Clear removes every entry and the counters. Builds in progress and code that is running go on.
 func (c *Cache) Clear() error {
-	c.memory.clear()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.unstored = Counters{}
+	c.memory, c.unstored = nil, Counters{}
 	entries, abandoned, err := c.list()
 	err = errors.Join(err, c.remove(append(entries, abandoned...)))
 	if c.Dir != "" {

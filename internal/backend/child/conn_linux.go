@@ -78,13 +78,12 @@ func (c *conn) wakeFor(offered uint32) {
 // RequestProgress does nothing, since a child's kernels report without being asked.
 func (*conn) RequestProgress() {}
 
-// Stop asks the kernels to return.
 func (c *conn) Stop() { c.stop() }
 
 // Close gives up the instance's memory, and reports a child that ended badly.
 func (c *conn) Close() error {
 	c.goroutines.Wait()
-	c.untrack()
+	c.untrackForDump()
 	return c.Release()
 }
 

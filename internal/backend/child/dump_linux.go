@@ -46,7 +46,7 @@ func (c *conn) trackForDump() {
 	}
 }
 
-func (c *conn) untrack() {
+func (c *conn) untrackForDump() {
 	openConns.Lock()
 	defer openConns.Unlock()
 	delete(openConns.set, c)

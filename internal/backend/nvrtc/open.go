@@ -25,9 +25,8 @@ func Open(majors ...int) (*Compiler, error) {
 	var broken []error
 	for _, folder := range searchPath() {
 		for _, name := range names {
-			c, err := load(filepath.Join(folder, name))
+			c, err := load(folder, name)
 			if err == nil {
-				c.loadBuiltins(folder)
 				return c, nil
 			}
 			if !strings.Contains(err.Error(), name+": cannot open shared object file") {
@@ -51,13 +50,13 @@ func searchPath() []string {
 	return append(folders, "", filepath.Join(defaultToolkit, "lib64"))
 }
 
-func load(path string) (*Compiler, error) {
+func load(folder, name string) (*Compiler, error) {
 	runtime.LockOSThread() // for dlerror's text
 	defer runtime.UnlockOSThread()
 	var texts cStrings
 	defer texts.free()
 	c := &Compiler{library: new(C.library)}
-	if reason := C.load(c.library, texts.add(path)); reason != nil {
+	if reason := C.load(c.library, texts.add(filepath.Join(folder, name))); reason != nil {
 		return nil, errors.New(C.GoString(reason))
 	}
 
@@ -73,13 +72,7 @@ func load(path string) (*Compiler, error) {
 	for _, architecture := range all {
 		c.architectures = append(c.architectures, int(architecture))
 	}
-	return c, nil
-}
-
-// loadBuiltins loads NVRTC's companion from beside it. NVRTC asks for it by bare name, and
-// not every build looks in its own folder. If this fails, NVRTC looks and reports for itself.
-func (c *Compiler) loadBuiltins(folder string) {
-	var texts cStrings
-	defer texts.free()
+	// NVRTC asks for its companion by bare name, and not every build looks in its own folder. If this fails, NVRTC looks and reports for itself.
 	C.dlopen(texts.add(filepath.Join(folder, "libnvrtc-builtins.so."+c.version)), C.RTLD_NOW|C.RTLD_LOCAL)
+	return c, nil
 }

@@ -21,7 +21,7 @@ import (
 //go:embed flow/flow.go
 var flowSource []byte
 
-type flowKernels struct{ fan, fold, join, crew, relay, toil *lang.Kernel }
+type flowKernels struct{ fan, fold, join, teamFold, relay, spin *lang.Kernel }
 
 func loadFlow(tb testing.TB) flowKernels {
 	tb.Helper()
@@ -37,12 +37,12 @@ func loadFlow(tb testing.TB) flowKernels {
 		return k
 	}
 	return flowKernels{
-		fan:   bind("fan", lang.Stateless((*flow.Fan).OnEvent)),
-		fold:  bind("fold", lang.Stateful((*flow.Fold).OnEvent), lang.Tick((*flow.Fold).Tick)),
-		join:  bind("join", lang.Stateful((*flow.Join).OnLeft), lang.Stateful((*flow.Join).OnRight)),
-		crew:  bind("crew", lang.Stateful((*flow.Crew).OnTrace)),
-		relay: bind("relay", lang.Stateless((*flow.Relay).OnLine)),
-		toil:  bind("toil", lang.Stateless((*flow.Toil).OnLine)),
+		fan:      bind("fan", lang.Stateless((*flow.Fan).OnEvent)),
+		fold:     bind("fold", lang.Stateful((*flow.Fold).OnEvent), lang.Tick((*flow.Fold).Tick)),
+		join:     bind("join", lang.Stateful((*flow.Join).OnLeft), lang.Stateful((*flow.Join).OnRight)),
+		teamFold: bind("team_fold", lang.Stateful((*flow.TeamFold).OnTrace)),
+		relay:    bind("relay", lang.Stateless((*flow.Relay).OnLine)),
+		spin:     bind("spin", lang.Stateless((*flow.Spin).OnLine)),
 	}
 }
 
@@ -64,7 +64,7 @@ func diamond(tb testing.TB, s shape) *executor.Graph {
 	join := Add(tb, g, k.join, nil,
 		Link{Port: "left", Ring: fold[0]}, Link{Port: "right", Ring: fan[0]},
 		Link{Port: "left", Ring: fan[0]}, Link{Port: "right", Ring: first}).Outputs
-	Add(tb, g, k.crew, nil, Link{Port: "trace", Ring: join[0]})
+	Add(tb, g, k.teamFold, nil, Link{Port: "trace", Ring: join[0]})
 	for _, inner := range slices.Concat(fan, join) {
 		g.Rings[inner].Egress = false
 	}

@@ -137,9 +137,9 @@ func TestStatsCountWhatKernelsAndRingsDid(t *testing.T) {
 			for _, o := range emitted {
 				keys[o.Key] = true
 			}
-			crew, ring := got.Kernels[3], got.Rings[last]
-			if int(crew.Messages) != len(emitted) || crew.Keys != len(keys) || int(ring.Written) != len(emitted) || ring.Depth != 0 || ring.Capacity != 4096 {
-				t.Errorf("%d results of %d keys came from %+v through %+v", len(emitted), len(keys), crew, ring)
+			teamFold, ring := got.Kernels[3], got.Rings[last]
+			if int(teamFold.Messages) != len(emitted) || teamFold.Keys != len(keys) || int(ring.Written) != len(emitted) || ring.Depth != 0 || ring.Capacity != 4096 {
+				t.Errorf("%d results of %d keys came from %+v through %+v", len(emitted), len(keys), teamFold, ring)
 			}
 		}
 		if !slices.Equal(got.Kernels, want.Kernels) || !slices.Equal(got.Rings, want.Rings) {
@@ -160,7 +160,7 @@ func TestHostMessagingMovesAKernelsRingsToTheHost(t *testing.T) {
 		}
 		return text.String()
 	}
-	// Two sources, Fan's two ports, and then those of Fold, Join and Crew. Only Join asks.
+	// Two sources, Fan's two ports, and then those of Fold, Join and TeamFold. Only Join asks.
 	if usual, asked := places(), places(lang.Options{}, lang.Options{}, onHost, lang.Options{}); usual != "HHddHdH" || asked != "HHHdHHH" {
 		t.Errorf("the rings lie at %s, and with host messaging at %s", usual, asked)
 	}

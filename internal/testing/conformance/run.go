@@ -77,15 +77,12 @@ func Drive(p *executor.Instance, g *executor.Graph, inputs []Input, from int) ([
 	defer time.AfterFunc(eventually.Timeout, p.Stop).Stop()
 
 	inputOf := make([]int, p.Inlet.Window())
-	abandoned, fed := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(fed)
-		push(p.Inlet, inputs, from, inputOf, abandoned)
-	}()
-	outputs, err := collect(p.Outlet, g, inputOf)
-	close(abandoned)
-	<-fed
-	return outputs, err
+	abandoned := make(chan struct{})
+	var pushing sync.WaitGroup
+	pushing.Go(func() { push(p.Inlet, inputs, from, inputOf, abandoned) })
+	defer pushing.Wait()
+	defer close(abandoned)
+	return collect(p.Outlet, g, inputOf)
 }
 
 func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abandoned <-chan struct{}) {

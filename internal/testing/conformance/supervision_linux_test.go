@@ -19,7 +19,7 @@ import (
 func slowGraph(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
-	AddWithSources(t, g, loadFlow(t).toil, nil)
+	AddWithSources(t, g, loadFlow(t).spin, nil)
 	var err error
 	if g.Code, err = cppgen.Graph(g); err != nil {
 		t.Fatal(err)

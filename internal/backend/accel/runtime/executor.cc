@@ -103,8 +103,8 @@ void answer(const Message& m, char* payload) {
 }
 
 // A function may never return, so another thread watches for the end of the standard input.
-void* watch_lifeline(void*) {
-  for (pollfd lifeline = {0, 0, 0}; poll(&lifeline, 1, -1) <= 0;) {}
+void* watch_input(void*) {
+  for (pollfd input = {0, 0, 0}; poll(&input, 1, -1) <= 0;) {}
   _Exit(0);
 }
 
@@ -115,7 +115,7 @@ int main() {
   using namespace ringbus;
   pthread_t watcher;
   window = (char*)mmap(nullptr, lseek(kWindowFile, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, kWindowFile, 0);
-  if (window == MAP_FAILED || dup2(kOutputFile, 1) < 0 || pthread_create(&watcher, nullptr, watch_lifeline, nullptr)) fail("starting");
+  if (window == MAP_FAILED || dup2(kOutputFile, 1) < 0 || pthread_create(&watcher, nullptr, watch_input, nullptr)) fail("starting");
   setvbuf(stdout, nullptr, _IOLBF, 0);  // or a crash would take along the lines that explain it
   program_invocation_short_name = (char*)"function";  // for a failed assertion, in place of the cache's name for this program
   dprintf(kRepliesFile, "{}\n");

@@ -98,15 +98,15 @@ func (k *Join) OnRight(c *ring.Context, s *Trace, in *Sample) {
 	s.add(c, ^in.Value)
 }
 
-// Crew traces each key's messages with a team.
+// TeamFold traces each key's messages with a team.
 //
 //ring:kernel threads=2
-type Crew struct {
+type TeamFold struct {
 	Traces ring.Out[Trace]
 }
 
 // OnTrace adds a sum that the team computes.
-func (k *Crew) OnTrace(c *ring.Context, s *Trace, in *Trace) {
+func (k *TeamFold) OnTrace(c *ring.Context, s *Trace, in *Trace) {
 	sum := c.Sum(int(in.Count%7), func(i int) float64 { return float64((in.Value >> i) % 1000) })
 	s.add(c, uint64(sum))
 	k.Traces.Emit(c, *s)
@@ -127,15 +127,15 @@ type Relay struct {
 // OnLine passes a line on.
 func (k *Relay) OnLine(c *ring.Context, in *Line) { k.Lines.Emit(c, *in) }
 
-// Toil takes as long over a line as its first word says.
+// Spin takes as long over a line as its first word says.
 //
 //ring:kernel
-type Toil struct {
+type Spin struct {
 	Lines ring.Out[Line]
 }
 
-// OnLine stirs the second word that many times.
-func (k *Toil) OnLine(c *ring.Context, in *Line) {
+// OnLine hashes the second word that many times.
+func (k *Spin) OnLine(c *ring.Context, in *Line) {
 	for range in.Words[0] {
 		in.Words[1] = (in.Words[1]^in.Words[1]>>29)*0x9e3779b97f4a7c15 + 1
 	}

@@ -103,16 +103,12 @@ func tests(program, match, except string) action {
 				failures = append(failures, errors.New(names[i]))
 			}
 		}
-		return errors.Join(context.Cause(ctx), errors.Join(failures...), r.countPasses())
+		passed := strings.Count(r.printed(), "\n--- PASS")
+		if r.note = fmt.Sprint(passed, " passed"); passed == 0 {
+			failures = append(failures, errors.New("no test passed"))
+		}
+		return errors.Join(context.Cause(ctx), errors.Join(failures...))
 	}
-}
-
-func (r *stepRun) countPasses() error {
-	passed := strings.Count(r.printed(), "\n--- PASS")
-	if r.note = fmt.Sprint(passed, " passed"); passed == 0 {
-		return errors.New("no test passed")
-	}
-	return nil
 }
 
 // printed returns the log so far. If that cannot be read, whatever is sought in it is reported missing.
