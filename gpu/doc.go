@@ -10,27 +10,3 @@
 // Everything here is safe for concurrent use. An accelerator does one thing at a time, in the order asked.
 // Accelerators need Linux.
 package gpu
-
-import (
-	"errors"
-
-	"github.com/ringbus/ringbus/internal/backend/accel"
-)
-
-// Errors that [errors.Is] finds.
-var (
-	// ErrUnavailable is for a device that is absent, or lacks a driver or a compiler.
-	ErrUnavailable = errors.New("not available")
-	// ErrLost is for every call from the executor's end until a reset.
-	ErrLost = errors.New("the executor is lost until the accelerator is reset")
-	// ErrTimeout is for a function that ran too long, or a reset that waited too long.
-	ErrTimeout = errors.New("timed out")
-	// ErrCanceled is for work that a reset dropped or stopped.
-	ErrCanceled = errors.New("cancelled by a reset")
-	// ErrFreed is for a buffer that was freed, by its owner or by a reset.
-	ErrFreed = errors.New("the buffer was freed")
-	// ErrOutOfMemory is for an allocation that the device or the accelerator's limit refuses.
-	ErrOutOfMemory = accel.ErrOutOfMemory
-	// ErrClosed is for an accelerator, function or kernel that was closed.
-	ErrClosed = errors.New("closed")
-)

@@ -1,11 +1,12 @@
 package gpu
 
 import (
-	"context"
-	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
+
+	"github.com/ringbus/ringbus/internal/backend/accel"
 )
 
 // Profile describes an accelerator's last 1,024 runs and copies. What those do not show is nil or empty.
@@ -154,30 +155,83 @@ func trend(from, to time.Duration) Trend {
 	return Steady
 }
 
-// Health is a [Monitor]'s, and also counts a lost executor and a run that failed in the last five minutes.
-// It does not wait for running work.
-func (a *Accelerator) Health(ctx context.Context) Health {
-	var found []finding
-	if err := a.unusable(); err != nil {
-		found = append(found, finding{100, err.Error()})
-	} else if t, _ := a.history.snapshot(); time.Since(t.lastFailedAt) < 5*time.Minute {
-		found = append(found, finding{15, fmt.Sprintf("a run failed at %s: %v", t.lastFailedAt.Format(time.TimeOnly), t.lastFailure)})
-	}
-	r, err := a.monitor.readings(ctx)
-	return assess(a.device.Name, r, err, found...)
+// recentSamples is how many runs and copies a profile covers.
+const recentSamples = 1024
+
+// traffic is bytes that were copied one way, and the time that took.
+type traffic struct {
+	bytes int64
+	time  time.Duration
 }
 
-// Metrics returns raw figures by name: those of [Readings.Metrics], and the accelerator's own since it was opened.
-func (a *Accelerator) Metrics(ctx context.Context) map[string]float64 {
-	r, _ := a.monitor.readings(ctx) // Health gives the reason
-	t, _ := a.history.snapshot()
-	u, metrics := a.memory.Usage(), r.Metrics()
-	maps.Copy(metrics, map[string]float64{
-		"runs_total": float64(t.runs), "failures_total": float64(t.failures), "resets_total": float64(a.resets.Load()),
-		"function_seconds_total": t.function.Seconds(), "queued_calls": float64(len(a.queue.jobs)),
-		"upload_bytes_total": float64(t.up.bytes), "upload_seconds_total": t.up.time.Seconds(),
-		"download_bytes_total": float64(t.down.bytes), "download_seconds_total": t.down.time.Seconds(),
-		"buffers": float64(u.Buffers), "buffer_bytes": float64(u.Bytes), "pooled_bytes": float64(u.PooledBytes),
-	})
-	return metrics
+func (t *traffic) add(more traffic) { t.bytes, t.time = t.bytes+more.bytes, t.time+more.time }
+
+// sample is a run, or a buffer's copy to or from the host.
+type sample struct {
+	began                     time.Time
+	queued, elapsed, function time.Duration
+	up, down                  traffic
+	ran, failed               bool
+}
+
+// totals cover an accelerator's whole life.
+type totals struct {
+	runs, failures int64
+	function       time.Duration
+	up, down       traffic
+
+	lastFailure  error
+	lastFailedAt time.Time
+}
+
+type history struct {
+	mu     sync.Mutex
+	totals totals
+	recent []sample // those that succeeded, the oldest first
+}
+
+// addRun leaves out one that never reached the device.
+func (h *history) addRun(s sample, err error) {
+	if !s.ran {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.totals.runs++; s.failed {
+		h.totals.failures++
+		h.totals.lastFailure, h.totals.lastFailedAt = err, time.Now()
+	} else if err == nil {
+		h.add(s)
+	}
+}
+
+func (h *history) addCopy(op accel.Op, moved traffic) {
+	if moved.bytes == 0 {
+		return
+	}
+	s := sample{began: time.Now().Add(-moved.time), elapsed: moved.time, up: moved}
+	if op == accel.Read {
+		s.up, s.down = traffic{}, moved
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.add(s)
+}
+
+func (h *history) add(s sample) {
+	h.totals.function += s.function
+	h.totals.up.add(s.up)
+	h.totals.down.add(s.down)
+	h.recent = keepLast(h.recent, s, recentSamples)
+}
+
+func (h *history) snapshot() (totals, []sample) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.totals, slices.Clone(h.recent)
+}
+
+// keepLast appends a value, and drops the oldest of more than most.
+func keepLast[T any](values []T, value T, most int) []T {
+	return append(values[max(len(values)+1-most, 0):], value)
 }

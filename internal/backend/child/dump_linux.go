@@ -38,18 +38,14 @@ func init() {
 	}()
 }
 
-func (c *conn) trackForDump() {
-	if dumpDir != "" {
-		openConns.Lock()
-		defer openConns.Unlock()
-		openConns.set[c] = true
-	}
-}
-
-func (c *conn) untrackForDump() {
+func (c *conn) setOpen(open bool) {
 	openConns.Lock()
 	defer openConns.Unlock()
-	delete(openConns.set, c)
+	if dumpDir != "" && open {
+		openConns.set[c] = true
+	} else {
+		delete(openConns.set, c)
+	}
 }
 
 // dumpPath names one of this process's files. A failure to write it has nowhere to be reported.

@@ -1,14 +1,13 @@
 package executor
 
 import (
-	"cmp"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // Footprint is the most memory that a graph's instance uses, in bytes.
@@ -115,6 +114,14 @@ func (l *Layout) Fill(region shm.Region, memory []byte) {
 	}
 }
 
+// FlushTimes returns the table at KernelPlan.Flushed, or nil if no kernel takes timestamps.
+func (l *Layout) FlushTimes(shared shm.Memory) []int64 {
+	if l.Flushed == 0 {
+		return nil
+	}
+	return unsafe.Slice((*int64)(unsafe.Pointer(&shared[l.Flushed.Offset()])), l.Window)
+}
+
 func (l *Layout) placeGraphRings(bursts []int) {
 	g := l.Graph
 	ingress := slices.Repeat([]bool{true}, len(g.Rings))
@@ -135,6 +142,22 @@ func (l *Layout) placeGraphRings(bursts []int) {
 			onHost: onHost[i], spans: r.Spans(shm.SlotBytes),
 		}, r.slots(bursts[i]))
 	}
+}
+
+// ringsOnHost marks the rings that a kernel with host messaging reads or writes.
+func (g *Graph) ringsOnHost() []bool {
+	onHost := make([]bool, len(g.Rings))
+	for i := range g.Kernels {
+		if k := &g.Kernels[i]; k.Options.Messaging == lang.MessagingHost {
+			for _, in := range k.Inputs {
+				onHost[in.Ring] = true
+			}
+			for _, r := range k.Outputs {
+				onHost[r] = true
+			}
+		}
+	}
+	return onHost
 }
 
 func (l *Layout) placeRing(r PlacedRing, slots int) int {
@@ -166,114 +189,6 @@ func (l *Layout) placeRing(r PlacedRing, slots int) int {
 	return len(l.Rings) - 1
 }
 
-func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
-	var inputs []shm.InputPlan
-	var gauges []shm.Address
-	for i, in := range k.Inputs {
-		inputs = append(inputs, l.subscribe(in.Ring, k.readsDirectly(&in, l.Rings[in.Ring].RecordBytes)))
-		gauges = append(gauges, inputs[i].Gauge)
-	}
-	l.Gauges = append(l.Gauges, gauges)
-	ticks := -1
-	if k.Tick > 0 {
-		ticks = l.placeRing(PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Tick{})), Burst: 1, Ingress: true}, l.Window)
-		inputs = append(inputs, l.subscribe(ticks, false))
-	}
-	plan.Inputs, plan.Period = put(l, inputs), int64(k.Tick)
-
-	batch := l.batch(k)
-	plan.MaxBatch = uint32(batch)
-	faults := PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Fault{})), Burst: burst, Egress: true}
-	l.Ticks, l.Faults = append(l.Ticks, ticks), append(l.Faults, l.placeRing(faults, CeilPowerOfTwo(max(burst, batch))))
-}
-
-func (l *Layout) subscribe(ring int, direct bool) shm.InputPlan {
-	r := &l.Rings[ring]
-	in := shm.InputPlan{Ring: r.RingPlan, Cursor: l.word(shm.Image, uint64(shm.Start)), Gauge: l.word(shm.Shared, uint64(shm.Start))}
-	if direct {
-		in.Direct, in.Copy = 1, shm.CopyPlan{LeadingWords: uint32(shm.SlotBytes / 8)}
-	} else {
-		in.Copy = l.planCopy(r.spans)
-	}
-	if r.Slots.Region() == shm.Shared {
-		in.Mirror = l.reserve(shm.Heap, int(r.Mask+1)*int(r.Stride))
-	}
-	r.cursors, r.CursorGauges = append(r.cursors, in.Cursor), append(r.CursorGauges, in.Gauge)
-	return in
-}
-
-// batch returns the most messages in one of k's rounds.
-func (l *Layout) batch(k *Kernel) int {
-	if k.Options.Processing == lang.Continuous {
-		return 1
-	}
-	batch := cmp.Or(k.MaxBatch, defaultBatch)
-	if k.Def.Threads > 1 {
-		batch = cmp.Or(k.MaxBatch, defaultTeamBatch)
-	}
-	for port, r := range k.Outputs {
-		if emits := k.Def.Outputs[port].MaxEmits; emits > 0 {
-			batch = min(batch, int(l.Rings[r].Mask+1)/emits)
-		}
-	}
-	return batch
-}
-
-func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
-	batch, maxEmits := int(plan.MaxBatch), 1
-	var outputs []shm.OutputPlan
-	publish := func(r *PlacedRing, emits int) {
-		maxEmits = max(maxEmits, emits)
-		outputs = append(outputs, shm.OutputPlan{
-			Ring:     r.RingPlan,
-			Cursors:  put(l, r.cursors),
-			Staging:  l.reserve(shm.Heap, batch*emits*int(r.Stride)),
-			Copy:     l.planCopy(r.spans),
-			Readers:  uint32(len(r.cursors)),
-			MaxEmits: uint32(emits),
-		})
-		if r.TailGauge != r.Head {
-			outputs[len(outputs)-1].Gauge = r.TailGauge
-		}
-	}
-	for port, r := range k.Outputs {
-		publish(&l.Rings[r], k.Def.Outputs[port].MaxEmits)
-	}
-	publish(&l.Rings[faults], 1)
-	plan.Outputs = put(l, outputs)
-
-	groups := CeilPowerOfTwo(2 * batch)
-	plan.Groups, plan.GroupMask = l.reserve(shm.Heap, groups*int(unsafe.Sizeof(shm.Group{}))), uint32(groups-1)
-	plan.Work = l.reserve(shm.Heap, batch*int(unsafe.Sizeof(shm.Work{})))
-	plan.Emitted = l.reserve(shm.Heap, batch*len(outputs)*4)
-	plan.Sources = l.reserve(shm.Heap, batch*maxEmits*4)
-	plan.TickSlots = l.reserve(shm.Heap, batch*shm.SlotBytes)
-	plan.Claims, plan.Finished = l.reserve(shm.Heap, 8), l.reserve(shm.Heap, 8)
-}
-
-func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
-	keys, before := k.KeyBound(), l.Heap
-	plan.Entries = l.reserve(shm.Heap, keys*k.EntryStride())
-	plan.Index = l.reserve(shm.Heap, CeilPowerOfTwo(2*keys)*4)
-	plan.Free = l.reserve(shm.Heap, keys*4)
-	plan.MaxKeys, plan.EntryStride = uint32(keys), uint32(k.EntryStride())
-	plan.TTL, plan.SweepGap, plan.Seed = int64(k.TTL), int64(k.SweepGap()), rand.Uint64()
-	l.State += l.Heap - before
-}
-
-func (l *Layout) placeParams(k *Kernel, tables *TableSet) shm.Address {
-	params := slices.Clone(k.Params)
-	for port, out := range k.Def.Outputs {
-		copy(params[out.Offset:], shm.BytesOf([]uint32{uint32(port)}))
-	}
-	before := tables.Bytes
-	for i, t := range k.Tables {
-		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{tables.place(t)}))
-	}
-	l.Tables += tables.Bytes - before
-	return put(l, params)
-}
-
 // reserve sets aside whole cache lines of a region.
 func (l *Layout) reserve(region shm.Region, bytes int) shm.Address {
 	size := [...]*int{shm.Shared: &l.Shared, shm.Image: &l.Image, shm.Heap: &l.Heap}[region]
@@ -294,4 +209,52 @@ func put[T any](l *Layout, values []T) shm.Address {
 	at := l.reserve(shm.Image, len(data))
 	l.patches = append(l.patches, patch{at, data})
 	return at
+}
+
+// TeamCopyBytes is the size from which a team's threads copy a value together, and from which an array is worth copying only
+// in part.
+const TeamCopyBytes = 1024
+
+// Spans divides the ring's record into the parts that are copied whole, and then the arrays that are copied
+// only up to their counts. The record starts at an offset, and the first span includes what is before it.
+func (r Ring) Spans(offset int) []shm.Span {
+	var counted, spans []shm.Span
+	if r.Trimmed {
+		counted = countedSpans(r.Record, offset)
+	}
+	next := uint32(0)
+	whole := func(end uint32) {
+		if next < end {
+			spans = append(spans, shm.Span{First: next, Words: end - next})
+		}
+	}
+	for _, s := range counted {
+		whole(s.First)
+		next = s.First + s.Words
+	}
+	whole(uint32(shm.Align(offset+r.Record.Size, 8) / 8))
+	return append(spans, counted...)
+}
+
+// countedSpans returns the whole words of a struct's large arrays that have counts, in order. It does not look inside arrays.
+func countedSpans(t *schema.Type, offset int) (spans []shm.Span) {
+	for _, f := range t.Fields {
+		at := offset + f.Offset
+		if f.Count == nil || f.Type.Size < TeamCopyBytes {
+			spans = append(spans, countedSpans(f.Type, at)...)
+			continue
+		}
+		first := shm.Align(at, 8) / 8
+		spans = append(spans, shm.Span{
+			First: uint32(first), Words: uint32((at+f.Type.Size)/8 - first),
+			ArrayAt: uint32(at), ElemBytes: uint32(f.Type.Elem.Size),
+			CountAt: uint32(offset + f.Count.Offset), CountBytes: uint32(f.Count.Type.Size),
+		})
+	}
+	return spans
+}
+
+// planCopy places the spans of a slot, of which the first is whole because it holds the slot's head.
+func (l *Layout) planCopy(spans []shm.Span) shm.CopyPlan {
+	return shm.CopyPlan{LeadingWords: spans[0].Words, SpanCount: uint32(len(spans) - 1), Spans: put(l, spans[1:])}
 }

@@ -5,6 +5,7 @@
 package goexec
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -181,4 +182,34 @@ func (e *engine) hasRoom() bool {
 		}
 	}
 	return true
+}
+
+// Save needs no lock: the outlet's goroutine touches a kernel's state only for an origin in flight.
+func (e *engine) Save(ctx context.Context, index int) (executor.KernelState, error) {
+	if err := cmp.Or(e.ended(), ctx.Err()); err != nil {
+		return executor.KernelState{}, err
+	}
+	r := e.kernels[index]
+	s := executor.KernelState{Stamp: r.context.stamp}
+	if t := r.keys; t != nil {
+		s.Entries, s.Free = shm.Allocate(int(t.used)*int(t.stride)), append([]uint32(nil), t.free...)
+		s.Limit, s.NextSweep, s.Forgot = t.limit, t.nextSweep, t.forgot
+		rest := s.Entries
+		for _, chunk := range t.chunks {
+			rest = rest[copy(rest, chunk[:t.chunkEntries*t.stride]):]
+		}
+	}
+	return s, nil
+}
+
+func (e *engine) Restore(ctx context.Context, index int, s executor.KernelState) error {
+	if err := cmp.Or(e.ended(), ctx.Err()); err != nil {
+		return err
+	}
+	r := e.kernels[index]
+	if r.context.stamp = s.Stamp; r.keys != nil {
+		r.keys.restore(&s)
+		r.reportKeys()
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package goexec
 import (
 	"hash/maphash"
 	"math"
+	"slices"
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -148,6 +149,23 @@ func (t *keyTable) makeRoom(now ring.Time) {
 	for i := range t.used {
 		if e := t.entry(i); e.Expires > now {
 			t.reindex(e)
+		}
+	}
+}
+
+func (t *keyTable) restore(s *executor.KernelState) {
+	for rest := s.Entries; len(rest) > 0; {
+		rest = rest[copy(t.grow(), rest):]
+	}
+	t.used, t.limit, t.free = uint32(len(s.Entries)/int(t.stride)), s.Limit, slices.Clone(s.Free)
+	t.nextSweep, t.forgot = s.NextSweep, s.Forgot
+	t.index = make([]*shm.Entry, executor.CeilPowerOfTwo(2*int(t.limit)))
+	free := t.free
+	for i := range t.used { // a dead entry that is not yet free is still its key's
+		if len(free) > 0 && free[0] == i {
+			free = free[1:]
+		} else {
+			t.reindex(t.entry(i))
 		}
 	}
 }

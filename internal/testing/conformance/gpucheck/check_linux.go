@@ -1,6 +1,9 @@
 package main
 
 import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -157,4 +160,30 @@ func compilations() int64 {
 	}
 	stats, _ := cache.Stats()
 	return stats.Misses
+}
+
+// A long log keeps only its start and its end, so that a step which floods it leaves a tarball that can be sent.
+const logStartBytes, logEndBytes = 1 << 20, 4 << 20
+
+// packLogs replaces the tarball, in one step, with the summary and the logs so far.
+func (c *check) packLogs() error {
+	if err := os.WriteFile(filepath.Join(c.logs(), "summary.txt"), []byte(c.summary()), 0o600); err != nil {
+		return err
+	}
+	var packed bytes.Buffer
+	zipped := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(zipped)
+	logs, err := os.ReadDir(c.logs())
+	for _, log := range logs {
+		text, readErr := os.ReadFile(filepath.Join(c.logs(), log.Name()))
+		if len(text) > logStartBytes+logEndBytes {
+			text = slices.Concat(text[:logStartBytes], []byte("\n[the middle of this log is left out]\n"), text[len(text)-logEndBytes:])
+		}
+		err = errors.Join(err, readErr, archive.WriteHeader(&tar.Header{Name: log.Name(), Mode: 0o644, Size: int64(len(text)), ModTime: time.Now().Truncate(time.Second)}))
+		_, _ = archive.Write(text) // Close reports a failure
+	}
+	if err := errors.Join(err, archive.Close(), zipped.Close(), os.WriteFile(c.tarball+".part", packed.Bytes(), 0o666)); err != nil {
+		return err
+	}
+	return os.Rename(c.tarball+".part", c.tarball)
 }

@@ -1,17 +1,21 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/ringbus/ringbus/internal/backend/buildcache"
 )
@@ -91,4 +95,30 @@ func copyFile(from, to string) error {
 		return err
 	}
 	return os.WriteFile(to, data, 0o600)
+}
+
+// packKit archives the kit: the programs, data and compiled kernels that the steps need. The compression window spans
+// several programs, because they have most of their code in common.
+func packKit(folder, path string) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	packed, _ := zstd.NewWriter(file, zstd.WithEncoderLevel(zstd.SpeedBestCompression), zstd.WithWindowSize(128<<20)) // only an option can fail
+	cmd := exec.Command("tar", "-C", folder, "--sort=name", "-c", ".")
+	cmd.Stdout, cmd.Stderr = packed, os.Stderr
+	return errors.Join(cmd.Run(), packed.Close(), file.Close())
+}
+
+// unpackKit decompresses in this program, since the machine may have no zstd.
+func unpackKit(path, folder string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	unpacked, _ := zstd.NewReader(bytes.NewReader(data)) // only an option can fail
+	defer unpacked.Close()
+	cmd := exec.Command("tar", "-C", folder, "--no-same-owner", "-x")
+	cmd.Stdin, cmd.Stderr = unpacked, os.Stderr
+	return cmd.Run()
 }

@@ -1,0 +1,186 @@
+package executor
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"unsafe"
+
+	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/record/table"
+)
+
+func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
+	var inputs []shm.InputPlan
+	var gauges []shm.Address
+	for i, in := range k.Inputs {
+		inputs = append(inputs, l.subscribe(in.Ring, k.readsDirectly(&in, l.Rings[in.Ring].RecordBytes)))
+		gauges = append(gauges, inputs[i].Gauge)
+	}
+	l.Gauges = append(l.Gauges, gauges)
+	ticks := -1
+	if k.Tick > 0 {
+		ticks = l.placeRing(PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Tick{})), Burst: 1, Ingress: true}, l.Window)
+		inputs = append(inputs, l.subscribe(ticks, false))
+	}
+	plan.Inputs, plan.Period = put(l, inputs), int64(k.Tick)
+
+	batch := l.batch(k)
+	plan.MaxBatch = uint32(batch)
+	faults := PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Fault{})), Burst: burst, Egress: true}
+	l.Ticks, l.Faults = append(l.Ticks, ticks), append(l.Faults, l.placeRing(faults, CeilPowerOfTwo(max(burst, batch))))
+}
+
+// readsDirectly reports whether k's teams take an input's records straight from a shared ring, and not from its mirror.
+// A team copies a large record to its scratch in any case, and all the teams together read faster than one lead block.
+// A projection of many small copies would make a trip across PCIe for each.
+func (k *Kernel) readsDirectly(in *Input, recordBytes int) bool {
+	return k.Def.Threads > 1 && recordBytes >= TeamCopyBytes && in.Projection.IsIdentity(recordBytes)
+}
+
+func (l *Layout) subscribe(ring int, direct bool) shm.InputPlan {
+	r := &l.Rings[ring]
+	in := shm.InputPlan{Ring: r.RingPlan, Cursor: l.word(shm.Image, uint64(shm.Start)), Gauge: l.word(shm.Shared, uint64(shm.Start))}
+	if direct {
+		in.Direct, in.Copy = 1, shm.CopyPlan{LeadingWords: uint32(shm.SlotBytes / 8)}
+	} else {
+		in.Copy = l.planCopy(r.spans)
+	}
+	if r.Slots.Region() == shm.Shared {
+		in.Mirror = l.reserve(shm.Heap, int(r.Mask+1)*int(r.Stride))
+	}
+	r.cursors, r.CursorGauges = append(r.cursors, in.Cursor), append(r.CursorGauges, in.Gauge)
+	return in
+}
+
+// batch returns the most messages in one of k's rounds.
+func (l *Layout) batch(k *Kernel) int {
+	if k.Options.Processing == lang.Continuous {
+		return 1
+	}
+	batch := cmp.Or(k.MaxBatch, defaultBatch)
+	if k.Def.Threads > 1 {
+		batch = cmp.Or(k.MaxBatch, defaultTeamBatch)
+	}
+	for port, r := range k.Outputs {
+		if emits := k.Def.Outputs[port].MaxEmits; emits > 0 {
+			batch = min(batch, int(l.Rings[r].Mask+1)/emits)
+		}
+	}
+	return batch
+}
+
+func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
+	batch, maxEmits := int(plan.MaxBatch), 1
+	var outputs []shm.OutputPlan
+	publish := func(r *PlacedRing, emits int) {
+		maxEmits = max(maxEmits, emits)
+		outputs = append(outputs, shm.OutputPlan{
+			Ring:     r.RingPlan,
+			Cursors:  put(l, r.cursors),
+			Staging:  l.reserve(shm.Heap, batch*emits*int(r.Stride)),
+			Copy:     l.planCopy(r.spans),
+			Readers:  uint32(len(r.cursors)),
+			MaxEmits: uint32(emits),
+		})
+		if r.TailGauge != r.Head {
+			outputs[len(outputs)-1].Gauge = r.TailGauge
+		}
+	}
+	for port, r := range k.Outputs {
+		publish(&l.Rings[r], k.Def.Outputs[port].MaxEmits)
+	}
+	publish(&l.Rings[faults], 1)
+	plan.Outputs = put(l, outputs)
+
+	groups := CeilPowerOfTwo(2 * batch)
+	plan.Groups, plan.GroupMask = l.reserve(shm.Heap, groups*int(unsafe.Sizeof(shm.Group{}))), uint32(groups-1)
+	plan.Work = l.reserve(shm.Heap, batch*int(unsafe.Sizeof(shm.Work{})))
+	plan.Emitted = l.reserve(shm.Heap, batch*len(outputs)*4)
+	plan.Sources = l.reserve(shm.Heap, batch*maxEmits*4)
+	plan.TickSlots = l.reserve(shm.Heap, batch*shm.SlotBytes)
+	plan.Claims, plan.Finished = l.reserve(shm.Heap, 8), l.reserve(shm.Heap, 8)
+}
+
+func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
+	keys, before := k.KeyBound(), l.Heap
+	plan.Entries = l.reserve(shm.Heap, keys*k.EntryStride())
+	plan.Index = l.reserve(shm.Heap, CeilPowerOfTwo(2*keys)*4)
+	plan.Free = l.reserve(shm.Heap, keys*4)
+	plan.MaxKeys, plan.EntryStride = uint32(keys), uint32(k.EntryStride())
+	plan.TTL, plan.SweepGap, plan.Seed = int64(k.TTL), int64(k.SweepGap()), rand.Uint64()
+	l.State += l.Heap - before
+}
+
+func (l *Layout) placeParams(k *Kernel, tables *TableSet) shm.Address {
+	params := slices.Clone(k.Params)
+	for port, out := range k.Def.Outputs {
+		copy(params[out.Offset:], shm.BytesOf([]uint32{uint32(port)}))
+	}
+	before := tables.Bytes
+	for i, t := range k.Tables {
+		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{tables.place(t)}))
+	}
+	l.Tables += tables.Bytes - before
+	return put(l, params)
+}
+
+// placeOptions puts k's options in its plan. They are data, so changing one compiles nothing.
+func (l *Layout) placeOptions(k *Kernel, plan *shm.KernelPlan) {
+	o := &k.Options
+	if o.Mode == lang.Event {
+		plan.Parked = l.reserve(shm.Heap, shm.ParkedBytes*(1+len(k.Inputs)+len(k.Outputs)))
+		plan.MaxIterations = uint32(min(o.MaxIterations, math.MaxInt32))
+	}
+	if o.Processing == lang.Batch {
+		plan.Linger, plan.FullRound = int64(o.Linger), plan.MaxBatch
+		for _, in := range k.Inputs { // it does not wait for more than a ring can bring
+			r := &l.Rings[in.Ring]
+			plan.FullRound = uint32(min(int(plan.FullRound), int(r.Mask)+1, l.Window*max(r.Burst, 1)))
+		}
+	}
+	if o.Sequential {
+		plan.Sequential = 1
+	}
+	if o.Timestamps {
+		if l.Flushed == 0 {
+			l.Flushed = l.reserve(shm.Shared, l.Window*8)
+		}
+		plan.Flushed, plan.OriginMask = l.Flushed, uint32(l.Window-1)
+	}
+}
+
+// TableSet is the tables region of some graphs. Each table is in it once, however many kernels,
+// stages and instances read it. The zero value is empty, and [TableSet.Layout] adds to it.
+type TableSet struct {
+	Bytes int
+	refs  map[*table.Table]shm.TableRef
+}
+
+func (s *TableSet) place(t *table.Table) shm.TableRef {
+	ref, placed := s.refs[t]
+	if placed {
+		return ref
+	}
+	reserve := func(data []byte) uint64 {
+		at := s.Bytes
+		s.Bytes += shm.Align(len(data), shm.LineBytes)
+		return uint64(at)
+	}
+	ref = shm.TableRef{Cells: reserve(t.Cells), Norms: reserve(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
+	if s.refs == nil {
+		s.refs = map[*table.Table]shm.TableRef{}
+	}
+	s.refs[t] = ref
+	return ref
+}
+
+// Fill writes the tables into memory of at least the set's size.
+func (s *TableSet) Fill(memory []byte) {
+	for t, ref := range s.refs {
+		copy(memory[ref.Cells:], t.Cells)
+		copy(memory[ref.Norms:], shm.BytesOf(t.Norms))
+	}
+}
