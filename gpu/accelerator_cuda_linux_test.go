@@ -167,7 +167,7 @@ func TestNVRTCsLogShowsAFaultyEntryPoint(t *testing.T) {
 		source := accel.Source{Text: text, Entry: "f"}
 		program := nvrtc.Program{Name: accel.MainFile, Source: source.Main(), Headers: source.Headers()}
 		_, _, log, err := compiler.CompileEntry(program, source.Entry, must(compiler.Options(90)))
-		if expectIs(t, err, nvrtc.ErrRefused); accel.BlamesEntry(log) != want {
+		if expectIs(t, err, nvrtc.ErrRefused); accel.IsEntryError(log) != want {
 			t.Errorf("%s gives %s", text, log)
 		}
 	}

@@ -78,7 +78,7 @@ func (e *CompileError) Error() string {
 		return fmt.Sprintf("function %s uses %s, which the CPU accelerator cannot run: use a GPU, or keep that under #ifdef __CUDA_ARCH__\n%s",
 			e.Name, strings.Join(e.Unsupported, ", "), e.Log)
 	}
-	if accel.BlamesEntry(e.Log) {
+	if accel.IsEntryError(e.Log) {
 		return fmt.Sprintf("function %s: the entry point must name one __global__ function that returns void and is not overloaded, "+
 			"with its namespaces and template arguments, as in ops::scale<float>; %s says:\n%s", e.Name, e.Compiler, e.Log)
 	}

@@ -88,8 +88,8 @@ func TestEmulatedOptionsAndStateAgreeWithGo(t *testing.T) {
 	}
 }
 
-// awaitVacant returns the emulator's calls up to the point where no grid is left on the device.
-func awaitVacant(t *testing.T, calls func() []string) (seen []string) {
+// awaitIdleDevice returns the emulator's calls up to the point where no grid is left on the device.
+func awaitIdleDevice(t *testing.T, calls func() []string) (seen []string) {
 	t.Helper()
 	eventually.True(t, "the device is vacant", func() bool {
 		seen = append(seen, calls()...)
@@ -111,7 +111,7 @@ func TestAKernelInEventModeLeavesTheDeviceWithItsHelpers(t *testing.T) {
 		if !n.agrees(t) || bursts > 1000 {
 			t.Fatalf("after %d bursts the calls are %v", bursts, seen)
 		}
-		seen = append(seen, awaitVacant(t, calls)...)
+		seen = append(seen, awaitIdleDevice(t, calls)...)
 		if bursts > 0 && n.tested.Stats().Kernels[0].Launches == launches {
 			t.Error("a burst was answered with no launch")
 		}
@@ -127,8 +127,8 @@ func TestHelpersMakeWayForAKernelInEventMode(t *testing.T) {
 	g.Code = must(cppgen.Graph(g))
 	session := open(t, cuda.Backend{}, stages)
 	n := startChecked(t, session, g)
-	// Once it has left, the other stage's blocks are spread over both.
-	awaitVacant(t, calls)
+	// Once the event kernel has left the device, the other stage's blocks are spread over both multiprocessors.
+	awaitIdleDevice(t, calls)
 	other := startChecked(t, session, stages[1].Graph)
 	other.agrees(t)
 	calls()

@@ -129,7 +129,7 @@ func TestCancellingSparesAFunctionThatEndsInTime(t *testing.T) {
 	expectError(t, failure(a.Reset(t.Context(), gpu.ResetOptions{Level: 4})), "a reset cannot be level 4")
 }
 
-func TestAFullResetDoesNotWaitForAMorePatientOne(t *testing.T) {
+func TestAFullResetDoesNotWaitForOneWithALongerTimeout(t *testing.T) {
 	a := accelerator(t)
 	hang(t, a, compiled(t, a, "probe"))
 	patient := make(chan gpu.ResetResult)

@@ -75,7 +75,7 @@ func scaling(values, out []float32, factor float32) gpu.Execution {
 	return gpu.Execution{Args: []gpu.Arg{gpu.Input(values), gpu.Output(out), gpu.Scalar(int32(len(values))), gpu.Scalar(factor)}}
 }
 
-// For probing.
+// Arguments of probing: rounds that never end, and an index far outside any buffer.
 const forEver, farAway = -1, 1 << 44
 
 func probing(out gpu.Arg, at, rounds int64) gpu.Execution {

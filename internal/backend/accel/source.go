@@ -94,7 +94,7 @@ func Unsupported(log string) (names []string) {
 
 var sourceError = regexp.MustCompile(`(?m)^\S*` + regexp.QuoteMeta(sourceFile) + `[:(]\d.*error`)
 
-// BlamesEntry reports whether a log finds fault with the entry point's name, and none with the source.
-func BlamesEntry(log string) bool {
+// IsEntryError reports whether a log finds fault with the entry point's name, and none with the source.
+func IsEntryError(log string) bool {
 	return strings.Contains(log, SignatureSymbol) && !sourceError.MatchString(log)
 }

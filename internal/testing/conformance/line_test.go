@@ -11,7 +11,7 @@ import (
 
 func TestAFaultInATeamNamesItsOwnLine(t *testing.T) {
 	SkipIfShort(t)
-	outputs := agreeWithGo(t, crewOf(t, 256, 37), asked(
+	outputs := agreeWithGo(t, teamGraph(t, 256, 37), asked(
 		teams.Task{Case: teams.Faults, N: 8, A: 6, B: 1}, teams.Task{Case: teams.Faults, N: 8, A: 1, B: 6}))
 	for i, culprit := range []string{"in.Terms[i+Size]", "100 / (i - in.A)"} {
 		before, _, _ := bytes.Cut(teamsSource, []byte(culprit))

@@ -21,8 +21,8 @@ import (
 //go:embed testdata/teams/teams.go
 var teamsSource []byte
 
-// crewOf returns a stage of the team kernel, whose float tables have the given number of columns.
-func crewOf(t *testing.T, threads, cols int) *executor.Graph {
+// teamGraph returns a stage of the team kernel, whose float tables have the given number of columns.
+func teamGraph(t *testing.T, threads, cols int) *executor.Graph {
 	t.Helper()
 	r, g := rand.New(rand.NewPCG(2, uint64(cols))), &executor.Graph{}
 	def := compileIn(t, "teams.go", teamsSource, lang.Stateful((*teams.Crew).OnTask))
@@ -36,7 +36,7 @@ func crewOf(t *testing.T, threads, cols int) *executor.Graph {
 	return g
 }
 
-// asked follows each task with one that shows what it left.
+// asked returns the tasks as inputs, each followed by a task that reports the state which it left.
 func asked(tasks ...teams.Task) []Input {
 	var inputs []Input
 	for i, task := range tasks {
@@ -85,13 +85,13 @@ func TestTeamsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, agreeWithGo(t, crewOf(t, 256, 37), asked(tasks...)), "index", "zero", "shift")
+	expectFaults(t, agreeWithGo(t, teamGraph(t, 256, 37), asked(tasks...)), "index", "zero", "shift")
 }
 
 func TestATeamsSizeNeverChangesAResult(t *testing.T) {
 	SkipIfShort(t)
 	inputs := asked(fewTasks(rand.New(rand.NewPCG(4, 0)))...)
-	want := Run(t, goexec.Backend{}, crewOf(t, 1, 37), inputs)
+	want := Run(t, goexec.Backend{}, teamGraph(t, 1, 37), inputs)
 	expect := func(backend executor.Backend, g *executor.Graph, threads int) {
 		if difference := Differ(want, Run(t, backend, g, inputs)); difference != "" {
 			t.Errorf("a team of %d on %s differs from go: %s", threads, backend.Name(), difference)
@@ -102,18 +102,18 @@ func TestATeamsSizeNeverChangesAResult(t *testing.T) {
 		case "go":
 		case "native": // one build runs a team as large as its block
 			for threads := 1; threads <= 256; threads *= 2 {
-				expect(native.Backend{Blocks: 1, BlockThreads: threads}, crewOf(t, 256, 37), threads)
+				expect(native.Backend{Blocks: 1, BlockThreads: threads}, teamGraph(t, 256, 37), threads)
 			}
 		default:
 			for _, threads := range []int{32, lang.MaxThreads} {
-				expect(backend, crewOf(t, threads, 37), threads)
+				expect(backend, teamGraph(t, threads, 37), threads)
 			}
 		}
 	}
 }
 
 func TestAFaultEndsOnlyItsIndexAndTheLowestGivesTheReason(t *testing.T) {
-	outputs := agreeWithGo(t, crewOf(t, 256, 37), asked(
+	outputs := agreeWithGo(t, teamGraph(t, 256, 37), asked(
 		teams.Task{Case: teams.Faults, N: 8, A: 6, B: 1}, teams.Task{Case: teams.Faults, N: 8, A: 1, B: 6}))
 	if len(outputs) != 4 || !strings.Contains(outputs[0].Fault, "index") || !strings.Contains(outputs[2].Fault, "zero") {
 		t.Fatalf("want an index fault, an answer, a division fault and an answer; got %+v", outputs)
@@ -129,6 +129,6 @@ func TestDotAddsInOneOrderAtEveryWidth(t *testing.T) {
 	r := rand.New(rand.NewPCG(5, 0))
 	inputs := asked(uneven(r, teams.Search, 200, 4, 0), uneven(r, teams.Search, 201, 0, 0), uneven(r, teams.Search, 1, 5, 0))
 	for _, cols := range []int{1, 15, 16, 17, 36, 128, teams.Size} {
-		expectFaults(t, agreeWithGo(t, crewOf(t, 256, cols), inputs), "index")
+		expectFaults(t, agreeWithGo(t, teamGraph(t, 256, cols), inputs), "index")
 	}
 }
