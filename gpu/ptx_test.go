@@ -62,7 +62,7 @@ func TestNVRTCOptimisesTheTestKernelsThatHaveTeams(t *testing.T) {
 func TestNVRTCKeepsATeamsLoopsInSharedMemory(t *testing.T) {
 	for name, threads := range map[string]string{"option": "128", "spectrum": "256"} {
 		t.Run(name, func(t *testing.T) {
-			loops := regexp.MustCompile(`(?s)Crew4work\w*\(\n.*?\n}\n`).FindString(ptxOf(t, must(catalog.Lookup(name))))
+			loops := regexp.MustCompile(`(?s)TeamJobs4work\w*\(\n.*?\n}\n`).FindString(ptxOf(t, must(catalog.Lookup(name))))
 			expectInstructions(t, loops, `ld\.shared(\.v2)?\.f64`, `\b(ld|st)(\.v2)?\.f64`)
 			// A thread steps by a constant, and the team's size is not read from the function's first parameter.
 			expectInstructions(t, loops, `add\.s64\s.*, `+threads+`;`, `\b(div|rem)\.[su]\d\d|ld\.param.*work\w*param_0`)

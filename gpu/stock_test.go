@@ -35,7 +35,7 @@ func TestStockKernelsAreLeanOnADevice(t *testing.T) {
 			atMost(t, log, `Used (\d+) registers`, 128) // or else fewer than 512 threads fit on a multiprocessor
 			atMost(t, log, `(\d+) bytes stack frame`, 512)
 			if def.Threads > 1 { // a leader saves registers around each loop, but the loops must not
-				atMost(t, log, `Crew4work.*\n.* (\d+) bytes spill stores`, 0)
+				atMost(t, log, `TeamJobs4work.*\n.* (\d+) bytes spill stores`, 0)
 			} else {
 				atMost(t, log, `(\d+) bytes spill stores`, 0)
 			}

@@ -129,14 +129,14 @@ func (u *unit) write(out *strings.Builder) {
 		u.handwritten.write(out)
 	}
 	fmt.Fprintf(out, "\nnamespace rb::go::%s {\n", u.namespace)
-	fmt.Fprintf(out, "\nstruct Crew {\n  static constexpr u32 kThreads = %d;\n", u.def.Threads)
+	fmt.Fprintf(out, "\nstruct TeamJobs {\n  static constexpr u32 kThreads = %d;\n", u.def.Threads)
 	out.WriteString("  static RB_OUTLINE bool work(Team team, u8* scratch, const u8* tables);\n};\n")
 	out.WriteString(u.typeCode.String())
 	out.WriteString(u.functionCode.String())
 	out.WriteString("\n#line 1 \"generated\"\n")
-	out.WriteString("RB_OUTLINE bool Crew::work(Team given, u8* scratch, const u8* tables) {\n")
+	out.WriteString("RB_OUTLINE bool TeamJobs::work(Team given, u8* scratch, const u8* tables) {\n")
 	out.WriteString("  const Team team = Team::of_size(kThreads, given);\n")
-	out.WriteString("  return serve(team, scratch, [&](Job& job, u32 loop) {\n")
+	out.WriteString("  return run_next_job(team, scratch, [&](Job& job, u32 loop) {\n")
 	for number, job := range u.jobs {
 		fmt.Fprintf(out, "    if (loop == %d) return %s(team, job, tables);\n", number, job)
 	}

@@ -54,8 +54,8 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	}
 	w.close("}")
 
-	w.line("static RB_FN void follow(Context& c, const u8*) { follow_leader<Crew>(c); }")
-	w.line("static RB_FN void dismiss(Context& c) { dismiss_team<Crew>(c); }")
+	w.line("static RB_FN void follow(Context& c, const u8*) { follow_leader<TeamJobs>(c); }")
+	w.line("static RB_FN void release_followers(Context& c) { release_team_followers<TeamJobs>(c); }")
 	w.close("};")
 	u.entryCode.WriteString("\n" + w.code.String())
 	return alignUp(w.frameBytes, frameAlign)
@@ -64,9 +64,9 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 // openEntry opens the function handle or tick. The runtime calls it from several places, so a large one is not inlined.
 func (w *writer) openEntry(name, params string, weight int) {
 	if weight > largeNodes {
-		w.open("static RB_LARGE void %s(Context& lent, %s) {", name, params)
-		w.line("Borrowed borrowed(lent);")
-		w.line("Context& c = borrowed.c;")
+		w.open("static RB_LARGE void %s(Context& original, %s) {", name, params)
+		w.line("ContextCopy own(original);")
+		w.line("Context& c = own.c;")
 	} else {
 		w.open("static RB_FN void %s(Context& c, %s) {", name, params)
 	}
@@ -125,7 +125,7 @@ func (w *writer) copySpans(spans []shm.Span) {
 			w.move(fmt.Sprintf("(u64*)&in + %d", s.First), fmt.Sprintf("(const u64*)record + %d", s.First), 8*int(s.Words), 8)
 			continue
 		}
-		w.line("team_move_used<Crew>(c, (u64*)&in, (const u64*)record, {%d, %d, %d, %d, %d, %d});",
+		w.line("team_move_used<TeamJobs>(c, (u64*)&in, (const u64*)record, {%d, %d, %d, %d, %d, %d});",
 			s.First, s.Words, s.ArrayAt, s.ElemBytes, s.CountAt, s.CountBytes)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
-// summonsBytes is the scratch that a Summons of by_hand.h takes.
-const summonsBytes = 64
+// handlerCallBytes is the scratch that a HandlerCall of by_hand.h takes.
+const handlerCallBytes = 64
 
 // handwritten is a kernel's hand-written device handler, with the C++ declarations of the Go types that it uses.
 type handwritten struct {
@@ -44,16 +44,16 @@ func (w *writer) callHandwritten(method *types.Func, in string) {
 		args += fmt.Sprintf(", *(const %s*)s.in", h.typeName(lang.Indirect(params.At(params.Len()-1).Type())))
 	}
 	name := w.name("Hand", "")
-	fmt.Fprintf(&h.handlers, "struct %s {\n  static RB_INLINE void run(const rb::Team& team, const rb::go::Summons& s, const rb::u8* tables) {\n", name)
+	fmt.Fprintf(&h.handlers, "struct %s {\n  static RB_INLINE void run(const rb::Team& team, const rb::go::HandlerCall& s, const rb::u8* tables) {\n", name)
 	fmt.Fprintf(&h.handlers, "    ring::Context c(team, s, tables, %s, %d);\n", reasonsLiteral(w.Reasons), len(w.Reasons))
 	fmt.Fprintf(&h.handlers, "    %s(%s);\n  }\n};\n", identifier(method.Name()), args)
 
 	room := 0
 	if w.def.Threads > 1 {
-		room = w.reserve(summonsBytes)
+		room = w.reserve(handlerCallBytes)
 	}
 	name = h.qualify(name)
-	w.line("summon<Crew, %s>(c, %d, params, state, %s, frame + %d);", name, w.addJob("run_by_hand", name), in, room)
+	w.line("call_handler<TeamJobs, %s>(c, %d, params, state, %s, frame + %d);", name, w.addJob("run_handler_job", name), in, room)
 }
 
 // qualify returns the full name of something in the hand-written file's namespace.

@@ -123,7 +123,7 @@ func (w *writer) initialise(to, x operand) {
 // move copies bytes between two addresses, or clears them if from is nullptr.
 func (w *writer) move(to, from string, size, align int) {
 	if w.role == leader && w.def.Threads > 1 && size >= executor.TeamCopyBytes {
-		w.line("team_move<Crew, %d>(c, %s, %s, %d);", align, to, from, size)
+		w.line("team_move<TeamJobs, %d>(c, %s, %s, %d);", align, to, from, size)
 	} else {
 		w.line("move<%d>(%s, %s, %d);", align, to, from, size)
 	}

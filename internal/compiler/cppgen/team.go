@@ -54,7 +54,7 @@ func (w *writer) teamLoop(e *ast.CallExpr, method string) operand {
 	if w.def.Threads > 1 {
 		room = w.reserve(b.bytes)
 	}
-	call := fmt.Sprintf("loop<Crew>(c, %d, %s, %s{%s}, frame + %d)", w.addJob("run_together", name), n, name, strings.Join(b.captures, ", "), room)
+	call := fmt.Sprintf("loop<TeamJobs>(c, %d, %s, %s{%s}, frame + %d)", w.addJob("run_loop_job", name), n, name, strings.Join(b.captures, ", "), room)
 
 	var result operand
 	switch {

@@ -118,7 +118,7 @@ func (w *writer) uniformLoop(s ast.Stmt) {
 		w.fileDirective(s.Pos()), name, strings.Join(fields, ""), &inner.code)
 	w.block("", func() {
 		w.line("%s %s{%s};", name, variables, strings.Join(values, ", "))
-		w.line("uniform_loop<Crew>(c, %d, %s, frame + %d);", w.addJob("run_uniform", name), variables, w.reserve(bytes))
+		w.line("uniform_loop<TeamJobs>(c, %d, %s, frame + %d);", w.addJob("run_uniform_job", name), variables, w.reserve(bytes))
 		w.unwindIf(inner.faults)
 		for _, result := range results {
 			w.line("%s", result)

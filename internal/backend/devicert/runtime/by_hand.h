@@ -1,4 +1,4 @@
-// What a hand-written device handler sees. Namespace ring is promised for good; docs/guides/device-handlers.md describes it.
+// What a hand-written device handler sees. Namespace ring is a stable interface; docs/guides/device-handlers.md describes it.
 #pragma once
 
 #include "table.h"
@@ -6,9 +6,9 @@
 
 namespace rb::go {
 
-// Summons is a message for a hand-written handler, where its whole team can read it.
-struct Summons {
-  Context* leader;  // on that thread's stack, so for it alone
+// HandlerCall is the arguments of one call of a hand-written handler. The leader puts it in scratch, where its team can read it.
+struct HandlerCall {
+  Context* leader;  // on the leader's stack, so no other thread may use it
   const Slot* message;
   u64 stamp;
   i64 period;
@@ -16,25 +16,26 @@ struct Summons {
   void* state;
   const void* in;
 };
-static_assert(sizeof(Summons) <= 64, "the translator reserves this much");
+static_assert(sizeof(HandlerCall) <= 64, "cppgen reserves handlerCallBytes for it");
 
-// summon has the team run a handler. It is one more kind of job, so all its threads are in one copy of the code.
-template <class Crew, class Handler>
-RB_INLINE void summon(Context& c, u32 number, const void* params, void* state, const void* in, u8* room) {
-  const Summons call{&c, c.message, c.stamp, c.period, params, state, in};
-  retype();
-  if constexpr (Crew::kThreads == 1) {
+// call_handler makes the whole team run a hand-written handler. It posts the call as a job, like a team loop,
+// so that every thread runs the same copy of the code. Storage is scratch for the HandlerCall.
+template <class TeamJobs, class Handler>
+RB_INLINE void call_handler(Context& c, u32 number, const void* params, void* state, const void* in, u8* storage) {
+  const HandlerCall call{&c, c.message, c.stamp, c.period, params, state, in};
+  aliasing_barrier();
+  if constexpr (TeamJobs::kThreads == 1) {
     Handler::run({0, 1}, call, c.tables);
   } else {
-    place<Summons>(room) = call;
-    post<Crew>(c, kJobFirstLoop + number, 0, room);
+    place<HandlerCall>(storage) = call;
+    post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage);
   }
-  retype();
+  aliasing_barrier();
 }
 
 template <class Handler>
-RB_INLINE void run_by_hand(const Team& team, const Job& job, const u8* tables) {
-  Handler::run(team, *(const Summons*)job.target, tables);
+RB_INLINE void run_handler_job(const Team& team, const Job& job, const u8* tables) {
+  Handler::run(team, *(const HandlerCall*)job.target, tables);
   team.sync();
 }
 
@@ -72,7 +73,7 @@ using Table = rb::go::Table<T>;
 class Context {
  public:
   // The reasons are those of the kernel's Go file, each ended by a zero.
-  RB_INLINE Context(const rb::Team& team, const rb::go::Summons& call, const rb::u8* tables, const char* reasons, unsigned reason_count)
+  RB_INLINE Context(const rb::Team& team, const rb::go::HandlerCall& call, const rb::u8* tables, const char* reasons, unsigned reason_count)
       : team_(team), call_(call), tables_(tables), reasons_(reasons), reason_count_(reason_count) {}
 
   RB_INLINE unsigned rank() const { return team_.rank; }
@@ -96,7 +97,7 @@ class Context {
   template <class T>
   RB_INLINE void emit_key(Out<T> out, const Text& key, const typename Out<T>::Record& record) const {
     if (!may_act()) return;
-    rb::go::retype();
+    rb::go::aliasing_barrier();
     rb::u8* slot = call_.leader->emit(out.port, (const rb::Text&)key, 0);
     if (slot && !__is_empty(T)) rb::go::place<T>(slot) = record;
   }
@@ -118,11 +119,11 @@ class Context {
   }
 
  private:
-  // After one emit too many, Go would have stopped.
+  // Only the leader emits, forgets or fails, and not after one emit too many, at which a Go handler would have stopped.
   RB_INLINE bool may_act() const { return team_.rank == 0 && !call_.leader->unwinding; }
 
   const rb::Team team_;
-  const rb::go::Summons& call_;
+  const rb::go::HandlerCall& call_;
   const rb::u8* tables_;
   const char* reasons_;
   unsigned reason_count_;

@@ -13,10 +13,10 @@
 //     static RB_FN void handle(Context&, const u8* params, u8* state, u32 input, const u8* record);
 //     static RB_FN void tick(Context&, const u8* params, u8* state);
 //
-//     // The rest of a team stays in follow, joining its leader's loops, until the leader calls dismiss.
+//     // The rest of a team stays in follow, joining its leader's loops, until the leader calls release_followers.
 //     // Only the context's team, scratch and tables are set. Neither is called for a team of one.
 //     static RB_FN void follow(Context&, const u8* params);
-//     static RB_FN void dismiss(Context&);
+//     static RB_FN void release_followers(Context&);
 //   };
 //
 // and ends with: #define RB_KERNELS(X) X(0, Kernel0) X(1, Kernel1) ...

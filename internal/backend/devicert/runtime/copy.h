@@ -67,8 +67,8 @@ struct Copier {
   u32 leading_words, span_count;
   const Span* spans;
 
-  // fetch is for slots that come from the host. It reads the counts from its own copy, which is nearer
-  // and has them already, because whole spans come first.
+  // fetch is for slots that come from the host. It reads each array's count from the destination, which is faster
+  // to read and has the count already, because spans of fixed length are copied first.
   template <class To, class From>
   RB_INLINE void fetch(const Block& block, u32 n, To to, From from) const {
     RB_ROLLED

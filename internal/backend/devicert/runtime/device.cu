@@ -57,7 +57,7 @@ RB_INLINE void run(u32 index, Role role, const Memory& memory, u8* grid_scratch,
   else kernel.run_lead_block(block, scratch, K::kThreads > 1 && role == Role::kLead);
 }
 
-// A team's speed rests on how many of its blocks fit, so the compiler must leave registers for 512 threads. Zero asks for nothing.
+// A team's speed depends on how many of its blocks fit, so the compiler must leave registers for 512 threads. Zero asks for nothing.
 template <class K>
 constexpr u32 kMinBlocks = K::kThreads > 1 ? 512 / Resident<K>::kBlockThreads : 0;
 

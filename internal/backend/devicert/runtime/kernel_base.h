@@ -30,9 +30,9 @@ struct KernelBase {
 
   u64 stamp;
   u32 frontier;     // every message of an earlier origin has been handled
-  bool backlogged;        // some message of the frontier's origin is still waiting
+  bool backlogged;  // some message of the frontier's origin is still waiting
   u32 tick_offset;  // entries of the waiting tick that are done
-  u32 last_command;       // the number of the last command that it accepted
+  u32 last_command;  // the number of the last command that it accepted
 
   // Batch processing.
   i64 linger, due;  // due is when the waiting messages have lingered enough, or 0
@@ -104,7 +104,7 @@ struct KernelBase {
     bool wanted = room != 0;
     for (u32 i = 0; i < kWriters; i++) room = writers[i].room(memory, room);
     if (wanted && room == 0 && backlogged) return Readiness::kNoRoom;
-    for (u32 i = 0; i < kReaders; i++) {  // one more than it can take shows where the frontier ends up
+    for (u32 i = 0; i < kReaders; i++) {  // look at one message more than fits, since its origin is the next frontier
       readers[i].visible = ticking ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
       readers[i].taken = 0;
     }
@@ -246,7 +246,7 @@ struct KernelBase {
     }
     body(c);
     if constexpr (K::kThreads > 1) {
-      if (c.team.size > 1) K::dismiss(c);
+      if (c.team.size > 1) K::release_followers(c);
     }
   }
 

@@ -49,7 +49,7 @@ struct Keys {
     next_sweep = state_header.next_sweep, forgot = u32(state_header.forgot);
   }
 
-  // link_all indexes every entry that is not free. A dead one is still its key's.
+  // link_all indexes every entry that is not free. An expired or forgotten entry still belongs to its key.
   RB_INLINE void link_all(const Block& block) const {
     for (u32 i = block.rank, next_free = freed_at; i < used; i += block.size) {
       for (u32 high = lesser(freed_end, next_free + block.size); next_free < high;) {
@@ -89,7 +89,7 @@ struct Keys {
 
   RB_INLINE u32 spare() const { return freed_end - freed_at + limit - used; }
 
-  // admit gives a key the nth spare entry. Threads may admit side by side; one then calls spend.
+  // admit gives a key the nth spare entry. Threads may admit side by side; one then calls take_spares.
   RB_INLINE u32 admit(u32 nth, const Text& key) const {
     u32 reusable = freed_end - freed_at;
     u32 i = nth < reusable ? freed[freed_at + nth] : used + nth - reusable;
@@ -98,13 +98,13 @@ struct Keys {
     return i;
   }
 
-  RB_INLINE void spend(u32 count) {
+  RB_INLINE void take_spares(u32 count) {
     u32 reused = lesser(count, freed_end - freed_at);
     freed_at += reused;
     used += count - reused;
   }
 
-  // refresh is for each input: it revives a dead entry with the zero state, and extends its life.
+  // refresh is called for each message. It resets the state of an expired or forgotten entry, and extends its life.
   template <u64 kStateBytes>
   RB_INLINE void refresh(Entry* e, i64 now) const {
     if (e->expires <= now && e->expires != 0)  // zero is an entry that was never used
@@ -114,12 +114,12 @@ struct Keys {
 
   RB_INLINE bool can_make_room(i64 now) const { return limit < max_keys || forgot || (ttl != 0 && now >= next_sweep); }
 
-  // make_room frees dead entries, and doubles the limit unless that gained a quarter of it.
+  // make_room frees expired and forgotten entries, and doubles the limit unless that gained a quarter of it.
   // The whole block calls it, when no entry is spare.
   template <class Scan>
   RB_FN void make_room(const Block& block, Scan& scanner, i64 now) {
     bool can_grow = limit < max_keys;
-    u32 dead = scanner.number(
+    u32 dead = scanner.prefix_sum(
         block, used, [&](u32 i) { return entry(i)->expires <= now; },
         [&](u32 i, u64 nth, u64 is_dead) {
           if (is_dead) freed[nth] = i;

@@ -4,7 +4,7 @@
 
 #include "context.h"
 
-// RB_CHECK is one of Go's run-time checks, and RB_UNWIND follows a call that holds one.
+// RB_CHECK is one of Go's run-time checks, and RB_UNWIND follows a call of a function that contains one.
 // Both expect the context in c, and a function that returns nothing.
 #define RB_CHECK(holds, code, line)  \
   if (RB_UNLIKELY(!(holds))) {       \
@@ -27,8 +27,7 @@
 #define RB_OFFSET(T, field) __builtin_offsetof(T, field)
 #endif
 
-namespace rb {
-namespace go {
+namespace rb::go {
 
 template <class T, i64 N>
 struct Array {
@@ -64,8 +63,8 @@ RB_INLINE u32 to_bits(float x) { return __float_as_uint(x); }
 RB_INLINE double from_bits(u64 x) { return __longlong_as_double(x); }
 RB_INLINE float from_bits(u32 x) { return __uint_as_float(x); }
 
-// NVRTC has no -fno-strict-aliasing, so this stands wherever the same bytes change their type.
-RB_INLINE void retype() { asm volatile("" ::: "memory"); }
+// NVRTC has no -fno-strict-aliasing, so this compiler barrier goes wherever the same bytes are used as another type.
+RB_INLINE void aliasing_barrier() { asm volatile("" ::: "memory"); }
 
 #else
 
@@ -80,28 +79,28 @@ RB_INLINE u32 to_bits(float x) { return same_bits<u32>(x); }
 RB_INLINE double from_bits(u64 x) { return same_bits<double>(x); }
 RB_INLINE float from_bits(u32 x) { return same_bits<float>(x); }
 
-RB_INLINE void retype() {}
+RB_INLINE void aliasing_barrier() {}
 
 #endif
 
 // place starts the life of a variable in scratch or in an output slot.
 template <class T>
 RB_INLINE T& place(u8* at) {
-  retype();
+  aliasing_barrier();
   return *(T*)at;
 }
 
-// move_words copies this thread's share of some words, or clears it if from is null.
+// move_words copies this thread's part of some words, or clears that part if from is null.
 template <class Word>
 RB_INLINE void move_words(const Team& team, Word* to, const Word* from, u64 words) {
-  retype();
+  aliasing_barrier();
   if (from) {
     copy_words(team, to, from, words);
   } else {
     RB_ROLLED
     for (u64 i = team.rank; i < words; i += team.size) to[i] = 0;
   }
-  retype();
+  aliasing_barrier();
 }
 
 // move copies bytes, or clears them if from is null. Both addresses and the count are multiples of kAlign.
@@ -110,21 +109,21 @@ RB_INLINE void move(void* to, const void* from, u64 bytes) {
 #if RB_DEVICE
   using Word = typename Words<kAlign>::Exact;
   if (bytes > 256) return move_words(Team{0, 1}, (Word*)to, (const Word*)from, bytes / kAlign);
-  retype();
-  for (u64 i = 0; i < bytes / kAlign; i++) ((Word*)to)[i] = from ? ((const Word*)from)[i] : Word(0);  // to may be registers
-  retype();
+  aliasing_barrier();
+  for (u64 i = 0; i < bytes / kAlign; i++) ((Word*)to)[i] = from ? ((const Word*)from)[i] : Word(0);  // a plain loop, so that to can stay in registers
+  aliasing_barrier();
 #else
   if (from) __builtin_memmove(to, from, bytes);
   else __builtin_memset(to, 0, bytes);
 #endif
 }
 
-// Borrowed is a large handler's own copy of its context, which can stay in registers.
-struct Borrowed {
-  Context& lender;
+// ContextCopy is a large handler's own copy of its context, which can stay in registers. It writes the results back when it ends.
+struct ContextCopy {
+  Context& original;
   Context c;
-  RB_INLINE explicit Borrowed(Context& from) : lender(from), c(from) {}
-  RB_INLINE ~Borrowed() { lender.fault = c.fault, lender.unwinding = c.unwinding, lender.forget = c.forget; }
+  RB_INLINE explicit ContextCopy(Context& from) : original(from), c(from) {}
+  RB_INLINE ~ContextCopy() { original.fault = c.fault, original.unwinding = c.unwinding, original.forget = c.forget; }
 };
 
 // ---- Operators
@@ -198,8 +197,8 @@ RB_INLINE T max(T a, T b) { return a < b ? b : a; }
 #define RB_ROUNDED(x) (x)
 #endif
 
-// The two selections differ only for a NaN or for zeros of both signs, and then the
-// union of their bits is the NaN or the -0 that Go wants. There is no branch, so loops vectorise.
+// In min, the two selections differ only for a NaN or for zeros of both signs, and then the
+// bitwise or of them is the NaN or the -0 that Go wants. There is no branch, so loops vectorise.
 #define RB_FLOAT_OPERATORS(T)                                                                                \
   RB_INLINE T add(T a, T b) { return a + b; }                                                                \
   RB_INLINE T sub(T a, T b) { return a - b; }                                                                \
@@ -230,7 +229,7 @@ RB_FN bool equal(const Array<T, N>& a, const Array<T, N>& b) {
 
 // ---- Floats to integers
 //
-// Go leaves the result open when it does not fit, and C++ leaves the whole program open.
+// When the value does not fit, the result depends on the processor in Go, and the behaviour is undefined in C++.
 // These give what Go's compiler does on the worker's processor, so that every backend agrees.
 
 template <class T>
@@ -238,7 +237,7 @@ constexpr T kLeast = kSigned<T> ? T(u64(1) << (kBits<T> - 1)) : T(0);
 
 // On amd64, what does not fit the instruction's width becomes that width's least integer.
 template <class T, class F>
-RB_INLINE T or_least(F x) {
+RB_INLINE T convert_or_least(F x) {
   return T(opaque(x) >= F(kLeast<T>) && opaque(x) < -F(kLeast<T>) ? x : F(kLeast<T>));
 }
 
@@ -246,17 +245,17 @@ template <class T, class F>
 RB_INLINE T truncate_amd64(F x) {
   constexpr F kHalf = -F(kLeast<i64>);
   if constexpr (sizeof(T) == 8 && !kSigned<T>) {
-    return x < kHalf ? u64(or_least<i64>(x)) : u64(or_least<i64>(x - kHalf)) | u64(kLeast<i64>);
+    return x < kHalf ? u64(convert_or_least<i64>(x)) : u64(convert_or_least<i64>(x - kHalf)) | u64(kLeast<i64>);
   } else if constexpr (sizeof(T) == 8 || (sizeof(T) == 4 && !kSigned<T>)) {
-    return T(or_least<i64>(x));
+    return T(convert_or_least<i64>(x));
   } else {
-    return T(or_least<i32>(x));
+    return T(convert_or_least<i32>(x));
   }
 }
 
-// On arm64 it becomes the nearest that does, and NaN becomes zero.
+// On arm64, what does not fit becomes the nearest integer that does, and NaN becomes zero.
 template <class T, class F>
-RB_INLINE T or_nearest(F x) {
+RB_INLINE T convert_saturating(F x) {
   constexpr T kMost = T(~kLeast<T>);
   constexpr F kBeyond = 2 * F(kMost / 2 + 1);
   return x >= kBeyond ? kMost : x > F(kLeast<T>) ? T(x) : x == x ? kLeast<T> : T(0);
@@ -264,9 +263,9 @@ RB_INLINE T or_nearest(F x) {
 
 template <class T, class F>
 RB_INLINE T truncate_arm64(F x) {
-  if constexpr (sizeof(T) == 8) return or_nearest<T>(x);
-  else if constexpr (sizeof(T) == 4 && !kSigned<T>) return T(or_nearest<i64>(x));
-  else return T(or_nearest<i32>(x));
+  if constexpr (sizeof(T) == 8) return convert_saturating<T>(x);
+  else if constexpr (sizeof(T) == 4 && !kSigned<T>) return T(convert_saturating<i64>(x));
+  else return T(convert_saturating<i32>(x));
 }
 
 // ---- Package ring's plain methods
@@ -275,5 +274,4 @@ RB_INLINE i64 text_len(const Text& t) { return i64(t.words[0] & 0xff); }
 RB_INLINE u8 text_at(const Text& t, i64 i) { return u8(t.words[(i + 1) >> 3] >> (8 * ((i + 1) & 7))); }
 RB_INLINE double seconds(i64 duration) { return double(duration) / 1e9; }
 
-}  // namespace go
-}  // namespace rb
+}  // namespace rb::go

@@ -9,9 +9,7 @@
 #define RB_LIBM(name) __builtin_##name
 #endif
 
-namespace rb {
-namespace go {
-namespace math {
+namespace rb::go::math {
 
 #define RB_UNARY(Name, name) \
   RB_INLINE double Name(double x) { return RB_LIBM(name)(x); }
@@ -87,8 +85,6 @@ RB_INLINE void Sincos(double& sine, double& cosine, double x) {
 #undef RB_UNARY
 #undef RB_BINARY
 
-}  // namespace math
-}  // namespace go
-}  // namespace rb
+}  // namespace rb::go::math
 
 #undef RB_LIBM

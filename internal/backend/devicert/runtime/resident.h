@@ -24,8 +24,8 @@ struct Resident : Rounds<K> {
 
   Action action;
   u32 polls, rounds;  // of this launch; here they take no registers from the handlers
-  u32 doorbell_polled_at;         // the coarse_time at which it last read the doorbell
-  u32 eager_doorbell_polls;      // polls left that all read the doorbell, so that a clock sample's round trip is short
+  u32 doorbell_polled_at;  // the coarse_time at which it last read the doorbell
+  u32 eager_doorbell_polls;  // polls left that all read the doorbell, so that a clock sample's round trip is short
 
   // A poll loads each reader's head and, if polls_doorbell is set, the doorbell too.
   const u64* watched[S::kReaders + 1];

@@ -95,7 +95,7 @@ struct Reader {
 
   // release follows a release fence, and pairs with Writer::room.
   RB_INLINE void release() {
-    const u32 in_mirror = view.base == mirror ? visible : taken;  // none that a buffer held and the round left
+    const u32 in_mirror = view.base == mirror ? visible : taken;  // slots that were viewed in a buffer never reached the mirror
     if (before(viewed, next + in_mirror)) viewed = next + in_mirror;
     view.base = mirror, view.mask = ring.slots.mask;
     if (taken == 0) return;

@@ -24,13 +24,13 @@ struct Rounds : KernelBase<K> {
   u64 offered;    // what finished reaches once all the rounds so far are done
   u32 group_mask;
 
-  // A lone message and its results pass through these, which on a device are in shared memory.
-  // One thread can then read and write them at once, and the whole block moves them across PCIe.
+  // A lone message, the only one of its round, and its results pass through these. On a device they are in shared memory,
+  // so one thread can read and write them quickly, and the whole block moves them across PCIe.
   static constexpr u32 kLoneInputBytes = 512, kLoneOutputBytes = 1024;
   alignas(8) u8 lone_input[kLoneInputBytes], lone_outputs[kLoneOutputBytes];
   u8* lone_outboxes[kWriters];  // null where run_serial writes straight to the ring
 
-  u32 count, cut, has_new_keys;
+  u32 count, cutoff, has_new_keys;
   Scanner<S::kBlockThreads> scanner;
 
   RB_FN void open(const Memory& memory, const KernelPlan& plan, u32 index, u32 block_threads) {
@@ -44,7 +44,7 @@ struct Rounds : KernelBase<K> {
     finished = memory.at<u64>(plan.finished);
     group_mask = plan.group_mask;
     offered = count = has_new_keys = 0;
-    cut = kNone;
+    cutoff = kNone;
     for (u32 w = 0, used = 0; w < kWriters; w++) {
       const u64 bytes = u64(writers[w].max_emits) * writers[w].ring.slots.stride;
       if (block_threads == 1 || writers[w].ring.scope != Scope::kSystem) lone_outboxes[w] = nullptr;
@@ -100,7 +100,7 @@ struct Rounds : KernelBase<K> {
       u32 entry = K::kKeyed ? keys.find(message->key, keys.hash(message->key)) : 0;
       if (entry == kNone && keys.spare() > 0) {
         entry = keys.admit(0, message->key);
-        keys.spend(1);
+        keys.take_spares(1);
       } else if (entry == kNone && keys.can_make_room(message->now)) {
         stop_for_room(message);
         break;
@@ -132,7 +132,7 @@ struct Rounds : KernelBase<K> {
 
   RB_INLINE u32 list_ticks(const Block& block) {
     u32 from = S::tick_slice.first + S::tick_offset;
-    return scanner.number(
+    return scanner.prefix_sum(
         block, room, [&](u32 i) { return keys.entry(from + i)->expires > S::tick_cause.now; },
         [&](u32 i, u64 place, u64 live) {
           if (!live) return;
@@ -156,7 +156,7 @@ struct Rounds : KernelBase<K> {
         listed = greater(listed, place + 1);
       }
     }
-    if (listed != 0) raise_to(&count, listed);
+    if (listed != 0) atomic_max(&count, listed);
     block.sync();
     u32 n = count;
     if constexpr (K::kKeyed) n = find_keys(block, n);
@@ -164,7 +164,7 @@ struct Rounds : KernelBase<K> {
       u32 taken = 0;
       for (u32 i = block.rank; i < n; i += block.size)
         if (work[i].input == input) taken = work[i].position + 1;
-      if (taken != 0) raise_to(&readers[input].taken, taken);
+      if (taken != 0) atomic_max(&readers[input].taken, taken);
     }
     return n;
   }
@@ -175,7 +175,7 @@ struct Rounds : KernelBase<K> {
       u32 hash = keys.hash(slot_of(i)->key);
       work[i].group = join_group(i, hash);
       work[i].entry = keys.find(slot_of(i)->key, hash);
-      if (work[i].entry == kNone) raise_to(&has_new_keys, 1);
+      if (work[i].entry == kNone) atomic_max(&has_new_keys, 1);
     }
     block.sync();
     for (u32 i = block.rank; i < n; i += block.size) {
@@ -192,7 +192,7 @@ struct Rounds : KernelBase<K> {
     for (u32 cell = hash & group_mask;; cell = (cell + 1) & group_mask) {
       u32 member = compare_swap(&groups[cell].first, 0, i + 1);
       if (member != 0 && !same_key(slot_of(i)->key, slot_of(member - 1)->key)) continue;
-      if (member > i + 1) lower_to(&groups[cell].first, i + 1);
+      if (member > i + 1) atomic_min(&groups[cell].first, i + 1);
       work[i].sibling = exchange(&groups[cell].newest, i + 1) - 1;
       return cell;
     }
@@ -213,19 +213,19 @@ struct Rounds : KernelBase<K> {
   // depends on every message before it, so the round is cut short there.
   RB_INLINE u32 admit_keys(const Block& block, u32 n) {
     u32 spare = keys.spare();
-    u32 wanted = scanner.number(
+    u32 wanted = scanner.prefix_sum(
         block, n, [&](u32 i) { return work[i].first == i && work[i].entry == kNone; },
         [&](u32 i, u64 nth, u64 is_new) {
           if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key);
         });
-    if (block.rank == 0) keys.spend(lesser(wanted, spare));
+    if (block.rank == 0) keys.take_spares(lesser(wanted, spare));
     if (wanted <= spare) return n;
     for (u32 i = block.rank; i < n; i += block.size)
-      if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (K::kForgets && i > 0))) lower_to(&cut, i);
+      if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (K::kForgets && i > 0))) atomic_min(&cutoff, i);
     block.sync();
-    if (cut == kNone) return n;
-    if (block.rank == 0) stop_for_room(slot_of(cut));
-    return cut;
+    if (cutoff == kNone) return n;
+    if (block.rank == 0) stop_for_room(slot_of(cutoff));
+    return cutoff;
   }
 
   template <class WakeHelpers>
@@ -233,7 +233,7 @@ struct Rounds : KernelBase<K> {
     stamp_work(block, n);
     if (block.rank == 0) {
       count = has_new_keys = 0;
-      cut = kNone;
+      cutoff = kNone;
       if (n > 0) S::stamp = work[n - 1].stamp;
       S::handled = n;
       meter.start_handlers();
@@ -258,7 +258,7 @@ struct Rounds : KernelBase<K> {
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
     for (u32 i = block.rank; K::kForgets && i < n; i += block.size)
-      if (work[i].forgot) raise_to(&keys.forgot, 1);
+      if (work[i].forgot) atomic_max(&keys.forgot, 1);
   }
 
   RB_INLINE void await_helpers() const {
@@ -278,7 +278,7 @@ struct Rounds : KernelBase<K> {
   RB_INLINE bool claim_chains(Context& c) const {
     auto open = [](u64 word) { return u32(word) < u32(word >> 32); };
     u32 claimed = 0;
-    // A claim is on the round that the add itself finds, so one that comes late is still right.
+    // The add returns both the message and its round's count, so a claim is valid even if a new round began after the load.
     for (u64 word; open(load_relaxed(claims)) && open(word = add_acq_rel(claims, 1)); claimed++)
       run_chain(c, u32(word), u32(word >> 32));
     if (claimed != 0) add_acq_rel(finished, claimed);
@@ -302,7 +302,7 @@ struct Rounds : KernelBase<K> {
   // write_out packs a writer's staged slots into its ring.
   RB_INLINE void write_out(const Block& block, u32 w, u32 n) {
     Writer& writer = writers[w];
-    u32 total = scanner.number(
+    u32 total = scanner.prefix_sum(
         block, n, [&](u32 i) { return emitted[w * S::max_batch + i]; },
         [&](u32 i, u64 place, u64 emits) {
           for (u32 e = 0; e < emits; e++) sources[place + e] = i * writer.max_emits + e;

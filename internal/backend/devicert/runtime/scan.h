@@ -40,9 +40,9 @@ struct Scanner {
     return block.size > 1 ? total : prefix;
   }
 
-  // number is a scan that adds counts up.
+  // prefix_sum is a scan that adds.
   template <class Count, class Visit>
-  RB_INLINE u32 number(const Block& block, u32 n, Count count, Visit visit) {
+  RB_INLINE u32 prefix_sum(const Block& block, u32 n, Count count, Visit visit) {
     return u32(scan(block, n, count, [](u64 a, u64 b) { return a + b; }, visit));
   }
 };

@@ -3,8 +3,7 @@
 
 #include "language.h"
 
-namespace rb {
-namespace go {
+namespace rb::go {
 
 constexpr u32 kDotLanes = 16;
 
@@ -45,7 +44,7 @@ template <class T>
 RB_INLINE double dot(const T* cells, const T* vector, i64 cols) {
   T lanes[kDotLanes] = {};
   i64 at = 0;
-  retype();
+  aliasing_barrier();
   if ((u64(cells) | u64(vector)) % sizeof(Chunk<T>) == 0) {
 #pragma unroll 1
     for (; at + kDotLanes <= cols; at += kDotLanes) {
@@ -57,7 +56,7 @@ RB_INLINE double dot(const T* cells, const T* vector, i64 cols) {
       }
     }
   }
-  retype();
+  aliasing_barrier();
   for (; at < cols; at += kDotLanes) {
 #pragma unroll
     for (u32 j = 0; j < kDotLanes; j++) {
@@ -131,5 +130,4 @@ RB_INLINE double dot(const T* cells, const T* vector, i64 cols) {
 
 #endif
 
-}  // namespace go
-}  // namespace rb
+}  // namespace rb::go

@@ -10,16 +10,15 @@
 //     bool proves(i64 n) const;            // on a host: no check that kChecked guards can fail
 //   };
 //
-// and gives each kernel a Crew, whose work calls serve with a way to run each of those.
-// The leader posts a Job in scratch, and then the whole team calls work: a warp whose
-// threads were in different copies of the code would run those copies one after another.
+// It also gives each kernel a struct TeamJobs, whose function work runs whichever of those loops a Job names.
+// The leader writes a Job to scratch, and then the whole team, leader included, calls work. They share that one
+// function because a warp whose threads were in different copies of the code would run the copies one after another.
 #pragma once
 
 #include "language.h"
 #include "team_range.h"
 
-namespace rb {
-namespace go {
+namespace rb::go {
 
 enum class Loop { kFor, kSum, kMin, kMax, kArgMin, kArgMax };
 
@@ -49,8 +48,8 @@ RB_INLINE void rethrow(Caller& c, LoopFault fault) {
   if (fault != kNoFault) c.panic(u32(fault >> 24) & 0xf, u32(fault) & 0xffffff);
 }
 
-// Outcome is what a reduction has found so far. Only ArgMin and ArgMax use the index.
-struct Outcome {
+// Reduction is the result of Sum, Min or the like over some of its terms. Only ArgMin and ArgMax use the index.
+struct Reduction {
   double value;
   i64 index;
 };
@@ -62,19 +61,20 @@ template <Loop kLoop>
 constexpr bool kFindsIndex = kLoop == Loop::kArgMin || kLoop == Loop::kArgMax;
 
 template <Loop kLoop>
-RB_INLINE Outcome no_terms() {
+RB_INLINE Reduction no_terms() {
   const double infinity = from_bits(u64(0x7ff) << 52);
   return {kLoop == Loop::kSum ? 0 : kFindsIndex<kLoop> ? -infinity : infinity, -1};
 }
 
-// merge joins the outcomes of two sets of terms. An index of -1 is the greatest as a u64, so it loses ties.
+// merge joins the results over two sets of terms. An index of -1 is the greatest as a u64, so it loses ties.
 template <Loop kLoop>
-RB_INLINE Outcome merge(Outcome a, Outcome b) {
+RB_INLINE Reduction merge(Reduction a, Reduction b) {
   if (kLoop == Loop::kSum) return {a.value + b.value, -1};
   if (!kFindsIndex<kLoop>) return {min(a.value, b.value), -1};
   return less(a.value, b.value) || (opaque(b.value) == opaque(a.value) && u64(b.index) < u64(a.index)) ? b : a;
 }
 
+// term runs index i of a loop and returns its value. It keeps in fault the fault of the lowest index.
 template <bool kChecked, class Body>
 RB_INLINE double term(const Body& body, const u8* tables, i64 i, LoopFault& fault) {
   Lane lane = {tables, false, 0, 0};
@@ -92,7 +92,7 @@ RB_INLINE double term(const Body& body, const u8* tables, i64 i, LoopFault& faul
 #endif
 
 // sum_own_lanes sums the lanes that equal rank modulo threads, folded in halves.
-// Taken in bit-reversed order, those pair up as the digits of a counter carry.
+// It takes them in bit-reversed order, so the folds happen like the carries of a binary counter, with one partial sum for each level.
 template <class Body>
 RB_INLINE double sum_own_lanes(u32 rank, u32 threads, const Body& body, const u8* tables, i64 n, LoopFault& fault) {
   double carried[8], sum = 0;
@@ -109,11 +109,11 @@ RB_INLINE double sum_own_lanes(u32 rank, u32 threads, const Body& body, const u8
   return sum;
 }
 
-// share runs the indexes that equal rank modulo threads.
+// run_own_indexes runs the indexes that equal rank modulo threads.
 template <class Body>
-RB_DEVICE_INLINE Outcome share(u32 rank, u32 threads, const Body& captured, const u8* tables, i64 n, LoopFault& fault) {
+RB_DEVICE_INLINE Reduction run_own_indexes(u32 rank, u32 threads, const Body& captured, const u8* tables, i64 n, LoopFault& fault) {
   const Body body = captured;  // a copy that no store can touch stays in registers
-  Outcome own = no_terms<Body::kLoop>();
+  Reduction own = no_terms<Body::kLoop>();
   if constexpr (Body::kLoop == Loop::kSum) {
     own.value = sum_own_lanes(rank, threads, body, tables, n, fault);
   } else {
@@ -137,7 +137,7 @@ RB_OUTLINE LoopFault run_terms(const void* captured, const u8* tables, i64 first
     if (Body::kLoop != Loop::kFor) terms[j] = value;
   };
   if constexpr (Body::kIndependent) {
-#ifndef __clang__  // which tests for overlap as it runs
+#ifndef __clang__  // clang needs no hint: it checks for overlap at run time
 #pragma GCC ivdep
 #endif
     for (i64 j = 0; j < count; j++) run(j);
@@ -149,21 +149,21 @@ RB_OUTLINE LoopFault run_terms(const void* captured, const u8* tables, i64 first
 
 using RunTerms = LoopFault (*)(const void* body, const u8* tables, i64 first, i64 count, double* terms);
 
-// reduce takes terms a row of lanes at a time. It is not a template of the body, to keep compiling quick.
+// reduce computes kSumLanes terms at a time and merges them. It is not a template of the body, to keep compiling quick.
 template <Loop kLoop>
-RB_OUTLINE Outcome reduce(RunTerms run, const void* body, const u8* tables, i64 n, LoopFault& fault) {
-  Outcome outcome = no_terms<kLoop>();
+RB_OUTLINE Reduction reduce(RunTerms run, const void* body, const u8* tables, i64 n, LoopFault& fault) {
+  Reduction result = no_terms<kLoop>();
   alignas(64) double terms[kSumLanes], lanes[kSumLanes];
-  for (double& lane : lanes) lane = outcome.value;
+  for (double& lane : lanes) lane = result.value;
   for (i64 first = 0; first < n; first += kSumLanes) {
     const i64 count = lesser<i64>(n - first, kSumLanes);
     fault = lesser(fault, run(body, tables, first, count, terms));
     for (i64 j = 0; j < count; j++) {
       if (!kFindsIndex<kLoop>) lanes[j] = merge<kLoop>({lanes[j], -1}, {terms[j], -1}).value;
-      else if (RB_UNLIKELY(terms[j] >= outcome.value)) outcome = merge<kLoop>(outcome, {terms[j], first + j});
+      else if (RB_UNLIKELY(terms[j] >= result.value)) result = merge<kLoop>(result, {terms[j], first + j});
     }
   }
-  if (kFindsIndex<kLoop>) return outcome;
+  if (kFindsIndex<kLoop>) return result;
 #pragma GCC unroll 8
   for (u32 half = kSumLanes / 2; half > 0; half /= 2) {
     for (u32 j = 0; j < half; j++) lanes[j] = merge<kLoop>({lanes[j], -1}, {lanes[j + half], -1}).value;
@@ -174,7 +174,7 @@ RB_OUTLINE Outcome reduce(RunTerms run, const void* body, const u8* tables, i64 
 #endif
 
 template <class Body>
-RB_INLINE Outcome run_alone(const Body& body, const u8* tables, i64 n, LoopFault& fault) {
+RB_INLINE Reduction run_on_one_thread(const Body& body, const u8* tables, i64 n, LoopFault& fault) {
 #if !RB_DEVICE
   if (body.proves(n)) {
     if constexpr (Body::kLoop != Loop::kFor) return reduce<Body::kLoop>(run_terms<Body>, &body, tables, n, fault);
@@ -182,7 +182,7 @@ RB_INLINE Outcome run_alone(const Body& body, const u8* tables, i64 n, LoopFault
     return {};
   }
 #endif
-  return share(0, 1, body, tables, n, fault);
+  return run_own_indexes(0, 1, body, tables, n, fault);
 }
 
 // ---- A team of many
@@ -200,7 +200,7 @@ RB_INLINE T* in_scratch(T* pointer) {
 #endif
 }
 
-enum : u32 { kJobDismiss, kJobMove, kJobFirstLoop };
+enum : u32 { kJobReleaseFollowers, kJobMove, kJobFirstLoop };
 
 // Job starts a team's scratch. The leader writes it before work's first barrier, and the others
 // read it before the last. In a kernel of more than kWarp threads, kSumLanes doubles follow it.
@@ -210,17 +210,17 @@ struct alignas(64) Job {
   void* target;      // a loop's Body, or where to move n bytes
   const void* from;  // where to move them from
   LoopFault fault;
-  Outcome outcome;
+  Reduction result;
   u64* exchange;  // on a host, a word for each thread
 };
-static_assert(sizeof(Job) == 64, "the translator reserves this much");
+static_assert(sizeof(Job) == 64, "cppgen's jobBytes reserves this much");
 
 #if RB_DEVICE
 
 // shuffle swaps a word with the thread whose rank differs in one bit, below kWarp.
 RB_INLINE u64 shuffle(const Team& team, const Job&, u64 word, u32 bit) { return __shfl_xor_sync(team.mask(), word, bit); }
 
-RB_INLINE void report(Job& job, LoopFault fault) { atomicMin(&job.fault, fault); }
+RB_INLINE void report_fault(Job& job, LoopFault fault) { atomicMin(&job.fault, fault); }
 
 #else
 
@@ -232,7 +232,7 @@ RB_INLINE u64 shuffle(const Team& team, const Job& job, u64 word, u32 bit) {
   return word;
 }
 
-RB_INLINE void report(Job& job, LoopFault fault) {
+RB_INLINE void report_fault(Job& job, LoopFault fault) {
   LoopFault seen = kNoFault;
   while (fault < seen && !__atomic_compare_exchange_n(&job.fault, &seen, fault, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
@@ -240,25 +240,25 @@ RB_INLINE void report(Job& job, LoopFault fault) {
 
 #endif
 
-// fold_warp folds the outcomes of up to kWarp neighbouring threads in halves.
+// fold_warp folds the results of up to kWarp neighbouring threads in halves.
 template <Loop kLoop>
-RB_INLINE Outcome fold_warp(const Team& team, const Job& job, Outcome own) {
+RB_INLINE Reduction fold_warp(const Team& team, const Job& job, Reduction own) {
   RB_ROLLED
   for (u32 bit = lesser(team.size, kWarp) / 2; bit > 0; bit /= 2) {
-    Outcome other = {from_bits(shuffle(team, job, to_bits(own.value), bit)), -1};
+    Reduction other = {from_bits(shuffle(team, job, to_bits(own.value), bit)), -1};
     if (kFindsIndex<kLoop>) other.index = i64(shuffle(team, job, u64(own.index), bit));
     own = merge<kLoop>(own, other);
   }
   return own;
 }
 
-// run_together is one thread's part in a loop. It ends with the barrier that hands the results to the leader.
+// run_loop_job is one thread's part in a loop. It ends with the barrier that hands the results to the leader.
 template <class Body>
-RB_INLINE void run_together(const Team& team, Job& job, const u8* tables) {
+RB_INLINE void run_loop_job(const Team& team, Job& job, const u8* tables) {
   constexpr Loop kLoop = Body::kLoop;
   LoopFault fault = kNoFault;
-  Outcome own = share(team.rank, team.size, *in_scratch((const Body*)job.target), tables, job.n, fault);
-  if (Body::kFaults && fault != kNoFault) report(job, fault);
+  Reduction own = run_own_indexes(team.rank, team.size, *in_scratch((const Body*)job.target), tables, job.n, fault);
+  if (Body::kFaults && fault != kNoFault) report_fault(job, fault);
 
   if constexpr (kLoop == Loop::kFor) {
     team.sync();
@@ -274,25 +274,25 @@ RB_INLINE void run_together(const Team& team, Job& job, const u8* tables) {
                                        : (lanes[0] + lanes[2 * kWarp]) + (lanes[kWarp] + lanes[3 * kWarp]);
     own = fold_warp<kLoop>(team, job, own);
   } else {
-    Outcome* warps = (Outcome*)(&job + 1);
+    Reduction* warps = (Reduction*)(&job + 1);
     own = fold_warp<kLoop>(team, job, own);
     if (team.rank % kWarp == 0) warps[team.rank / kWarp] = own;
     team.sync();
     for (u32 warp = 1; team.rank == 0 && warp < team.size / kWarp; warp++) own = merge<kLoop>(own, warps[warp]);
   }
-  if (kLoop != Loop::kFor && team.rank == 0) job.outcome = own;
+  if (kLoop != Loop::kFor && team.rank == 0) job.result = own;
 }
 
-RB_INLINE void move_together(const Team& team, const Job& job) {
+RB_INLINE void run_move_job(const Team& team, const Job& job) {
   const u64 low_bits = u64(job.target) | u64(job.from) | u64(job.n);
   if (low_bits % 8 == 0) move_words(team, (u64*)job.target, (const u64*)job.from, job.n / 8);
   else if (low_bits % 4 == 0) move_words(team, (u32*)job.target, (const u32*)job.from, job.n / 4);
   else move_words(team, (u8*)job.target, (const u8*)job.from, job.n);
 }
 
-// serve does this thread's part of the next job, and reports whether more will come.
+// run_next_job does this thread's part of the next job, and reports whether more will come.
 template <class RunLoop>
-RB_INLINE bool serve(const Team& team, u8* scratch, RunLoop run_loop) {
+RB_INLINE bool run_next_job(const Team& team, u8* scratch, RunLoop run_loop) {
   team.sync();
   Job& job = *in_scratch((Job*)scratch);
   const u32 id = job.id;
@@ -300,76 +300,76 @@ RB_INLINE bool serve(const Team& team, u8* scratch, RunLoop run_loop) {
     run_loop(job, id - kJobFirstLoop);
     return true;
   }
-  if (id == kJobMove) move_together(team, job);
+  if (id == kJobMove) run_move_job(team, job);
   team.sync();
-  return id != kJobDismiss;
+  return id != kJobReleaseFollowers;
 }
 
 // ---- The leader's side
 
-template <class Crew>
-RB_INLINE bool alone(const Context& c) { return Crew::kThreads == 1 || (!RB_DEVICE && c.team.size == 1); }
+template <class TeamJobs>
+RB_INLINE bool is_team_of_one(const Context& c) { return TeamJobs::kThreads == 1 || (!RB_DEVICE && c.team.size == 1); }
 
-template <class Crew>
-RB_DEVICE_INLINE Job& post(Context& c, u32 id, i64 n, void* target) {
+// post_job hands a job to the team, does the leader's part of it, and returns it with its results.
+template <class TeamJobs>
+RB_DEVICE_INLINE Job& post_job(Context& c, u32 id, i64 n, void* target) {
   Job& job = *(Job*)c.scratch;
   job.id = id, job.n = n, job.target = target;
 #if !RB_DEVICE
   u64 exchange[kMostThreads];
   job.exchange = exchange;
 #endif
-  Crew::work(c.team, c.scratch, c.tables);
+  TeamJobs::work(c.team, c.scratch, c.tables);
   return job;
 }
 
-// loop runs a kernel's loop of the given number. Room is scratch for the body.
-template <class Crew, class Body>
-RB_INLINE Outcome loop(Context& c, u32 number, i64 n, const Body& body, u8* room) {
-  Outcome outcome;
-  if (alone<Crew>(c)) {
+// loop runs a kernel's loop of the given number. Storage is scratch for the body.
+template <class TeamJobs, class Body>
+RB_INLINE Reduction loop(Context& c, u32 number, i64 n, const Body& body, u8* storage) {
+  Reduction result;
+  if (is_team_of_one<TeamJobs>(c)) {
     LoopFault fault = kNoFault;
-    outcome = run_alone(body, c.tables, n, fault);
+    result = run_on_one_thread(body, c.tables, n, fault);
     if (Body::kFaults) rethrow(c, fault);
   } else {
-    place<Body>(room) = body;
+    place<Body>(storage) = body;
     if (Body::kFaults) ((Job*)c.scratch)->fault = kNoFault;
-    const Job& job = post<Crew>(c, kJobFirstLoop + number, n, room);
+    const Job& job = post_job<TeamJobs>(c, kJobFirstLoop + number, n, storage);
     if (Body::kFaults) rethrow(c, job.fault);
-    outcome = job.outcome;
+    result = job.result;
   }
-  if (kNegates<Body::kLoop>) outcome.value = -outcome.value;
-  return outcome;
+  if (kNegates<Body::kLoop>) result.value = -result.value;
+  return result;
 }
 
-// team_move is move for so many bytes that the team should share the work. None are on a thread's stack.
-template <class Crew, u32 kAlign>
+// team_move is like move, for a copy large enough to split over the team. Neither address may be on a thread's stack.
+template <class TeamJobs, u32 kAlign>
 RB_INLINE void team_move(Context& c, void* to, const void* from, u64 bytes) {
-  if (alone<Crew>(c)) return move<kAlign>(to, from, bytes);
+  if (is_team_of_one<TeamJobs>(c)) return move<kAlign>(to, from, bytes);
   ((Job*)c.scratch)->from = from;
-  post<Crew>(c, kJobMove, i64(bytes), to);
+  post_job<TeamJobs>(c, kJobMove, i64(bytes), to);
 }
 
-// team_move_used copies the words of a span that are in use, and clears the others. The count has been copied.
-template <class Crew>
+// team_move_used copies the words of a span that are in use, and clears the others. The span's count must already be in to.
+template <class TeamJobs>
 RB_INLINE void team_move_used(Context& c, u64* to, const u64* from, const Span& span) {
-  retype();
+  aliasing_barrier();
   const u32 used = used_words(span, to);
-  if (used > 0) team_move<Crew, 8>(c, to + span.first, from + span.first, 8 * used);
-  if (used < span.words) team_move<Crew, 8>(c, to + span.first + used, nullptr, 8 * (span.words - used));
+  if (used > 0) team_move<TeamJobs, 8>(c, to + span.first, from + span.first, 8 * used);
+  if (used < span.words) team_move<TeamJobs, 8>(c, to + span.first + used, nullptr, 8 * (span.words - used));
 }
 
-template <class Crew>
+template <class TeamJobs>
 RB_INLINE void follow_leader(Context& c) {
-  if constexpr (Crew::kThreads > 1) {
-    while (Crew::work(c.team, c.scratch, c.tables)) {
+  if constexpr (TeamJobs::kThreads > 1) {
+    while (TeamJobs::work(c.team, c.scratch, c.tables)) {
     }
   }
 }
 
-template <class Crew>
-RB_INLINE void dismiss_team(Context& c) {
-  if constexpr (Crew::kThreads > 1) post<Crew>(c, kJobDismiss, 0, nullptr);
+template <class TeamJobs>
+RB_INLINE void release_team_followers(Context& c) {
+  if constexpr (TeamJobs::kThreads > 1) post_job<TeamJobs>(c, kJobReleaseFollowers, 0, nullptr);
 }
 
-}  // namespace go
-}  // namespace rb
+}  // namespace rb::go

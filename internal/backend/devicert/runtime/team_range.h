@@ -8,9 +8,7 @@
 
 #if !RB_DEVICE
 
-namespace rb {
-namespace go {
-namespace range {
+namespace rb::go::range {
 
 using Bound = __int128;
 
@@ -35,16 +33,16 @@ RB_INLINE Range fit(Range r) {
   return r.none() ? kNone : r.lo < whole<T>().lo || r.hi > whole<T>().hi ? whole<T>() : r;
 }
 
-// hull spans an operation's values at the four corners of its operands.
+// hull returns the least range that holds four values: an operator's results for each pair of its operands' bounds.
 RB_INLINE Range hull(Bound a, Bound b, Bound c, Bound d) {
   return {lesser(lesser(a, b), lesser(c, d)), greater(greater(a, b), greater(c, d))};
 }
 
-RB_INLINE bool natural(Range a) { return a.lo >= 0; }
+RB_INLINE bool nonnegative(Range a) { return a.lo >= 0; }
 RB_INLINE bool multipliable(Range a) { return a.hi <= whole<i64>().hi; }
 
-// ones is the least 2^n-1 that is at least x.
-RB_INLINE Bound ones(Bound x) { return x == 0 ? 0 : Bound(~u64(0) >> __builtin_clzll(u64(x))); }
+// all_ones is the least 2^n-1 that is at least x.
+RB_INLINE Bound all_ones(Bound x) { return x == 0 ? 0 : Bound(~u64(0) >> __builtin_clzll(u64(x))); }
 
 #define RB_RANGE_OPERATOR(name, ...)           \
   RB_INLINE Range name(Range a, Range b) {     \
@@ -55,14 +53,14 @@ RB_RANGE_OPERATOR(add, {a.lo + b.lo, a.hi + b.hi})
 RB_RANGE_OPERATOR(sub, {a.lo - b.hi, a.hi - b.lo})
 RB_RANGE_OPERATOR(mul, multipliable(a) && multipliable(b) ? hull(a.lo * b.lo, a.lo * b.hi, a.hi * b.lo, a.hi * b.hi) : kAny)
 RB_RANGE_OPERATOR(quo, b.lo > 0 ? hull(a.lo / b.lo, a.lo / b.hi, a.hi / b.lo, a.hi / b.hi) : kAny)
-RB_RANGE_OPERATOR(rem, b.lo > 0 ? Range{natural(a) ? 0 : 1 - b.hi, lesser(greater(a.hi, Bound(0)), b.hi - 1)} : kAny)
-RB_RANGE_OPERATOR(bit_and, natural(a) && natural(b) ? Range{0, lesser(a.hi, b.hi)}
-                           : natural(a) || natural(b) ? Range{0, natural(a) ? a.hi : b.hi} : kAny)
-RB_RANGE_OPERATOR(bit_or, natural(a) && natural(b) ? Range{0, lesser(a.hi + b.hi, ones(a.hi | b.hi))} : kAny)
+RB_RANGE_OPERATOR(rem, b.lo > 0 ? Range{nonnegative(a) ? 0 : 1 - b.hi, lesser(greater(a.hi, Bound(0)), b.hi - 1)} : kAny)
+RB_RANGE_OPERATOR(bit_and, nonnegative(a) && nonnegative(b) ? Range{0, lesser(a.hi, b.hi)}
+                           : nonnegative(a) || nonnegative(b) ? Range{0, nonnegative(a) ? a.hi : b.hi} : kAny)
+RB_RANGE_OPERATOR(bit_or, nonnegative(a) && nonnegative(b) ? Range{0, lesser(a.hi + b.hi, all_ones(a.hi | b.hi))} : kAny)
 RB_RANGE_OPERATOR(bit_xor, bit_or(a, b))
-RB_RANGE_OPERATOR(bit_clear, natural(a) ? Range{0, a.hi} : kAny)
-RB_RANGE_OPERATOR(shl, natural(b) && b.hi < 63 ? mul(a, {Bound(1) << b.lo, Bound(1) << b.hi}) : kAny)
-RB_RANGE_OPERATOR(shr, natural(b) && b.hi < 64 ? hull(a.lo >> b.lo, a.lo >> b.hi, a.hi >> b.lo, a.hi >> b.hi) : kAny)
+RB_RANGE_OPERATOR(bit_clear, nonnegative(a) ? Range{0, a.hi} : kAny)
+RB_RANGE_OPERATOR(shl, nonnegative(b) && b.hi < 63 ? mul(a, {Bound(1) << b.lo, Bound(1) << b.hi}) : kAny)
+RB_RANGE_OPERATOR(shr, nonnegative(b) && b.hi < 64 ? hull(a.lo >> b.lo, a.lo >> b.hi, a.hi >> b.lo, a.hi >> b.hi) : kAny)
 RB_RANGE_OPERATOR(min, {lesser(a.lo, b.lo), lesser(a.hi, b.hi)})
 RB_RANGE_OPERATOR(max, {greater(a.lo, b.lo), greater(a.hi, b.hi)})
 
@@ -77,10 +75,8 @@ RB_RANGE_OPERATOR(if_unequal, b.lo == b.hi ? Range{a.lo + (a.lo == b.lo), a.hi -
 
 RB_INLINE bool can_index(Range a, Bound length) { return a.none() || (a.lo >= 0 && a.hi < length); }
 RB_INLINE bool can_divide(Range a) { return a.none() || a.lo > 0 || a.hi < 0; }
-RB_INLINE bool can_shift(Range a) { return a.none() || natural(a); }
+RB_INLINE bool can_shift(Range a) { return a.none() || nonnegative(a); }
 
-}  // namespace range
-}  // namespace go
-}  // namespace rb
+}  // namespace rb::go::range
 
 #endif

@@ -17,7 +17,7 @@ struct OneThread : Lane {
   template <class Body>
   RB_INLINE void each(i64 n, const Body& body) {
     LoopFault fault = kNoFault;
-    run_alone(body, tables, n, fault);
+    run_on_one_thread(body, tables, n, fault);
     if (Body::kFaults) rethrow(*this, fault);
   }
 };
@@ -29,17 +29,17 @@ struct WholeTeam : Lane {
   template <class Body>
   RB_INLINE void each(i64 n, const Body& body) {
     LoopFault fault = kNoFault;
-    share(team.rank, team.size, body, tables, n, fault);
+    run_own_indexes(team.rank, team.size, body, tables, n, fault);
     if (!Body::kFaults) return team.sync();
-    if (fault != kNoFault) report(job, fault);
-    // The barrier itself must tell: after it, a thread that is ahead could report a fault of the next c.For.
+    if (fault != kNoFault) report_fault(job, fault);
+    // Vote in the barrier, and do not just read job.fault after it: a faster thread may by then have reported a fault of the next c.For.
     if (team.any(fault != kNoFault)) rethrow(*this, job.fault);
   }
 };
 
-// run_uniform is one thread's part. The leader's copy of the variables becomes the result.
+// run_uniform_job is one thread's part. The leader's copy of the variables becomes the result.
 template <class Uniform>
-RB_INLINE void run_uniform(const Team& team, Job& job, const u8* tables) {
+RB_INLINE void run_uniform_job(const Team& team, Job& job, const u8* tables) {
   Uniform& posted = *in_scratch((Uniform*)job.target);
   Uniform own = posted;
   WholeTeam c{{tables}, team, job};
@@ -49,18 +49,18 @@ RB_INLINE void run_uniform(const Team& team, Job& job, const u8* tables) {
 }
 
 // uniform_loop is the leader's side, as loop is for one c.For.
-template <class Crew, class Uniform>
-RB_INLINE void uniform_loop(Context& c, u32 number, Uniform& variables, u8* room) {
-  if (alone<Crew>(c)) {
+template <class TeamJobs, class Uniform>
+RB_INLINE void uniform_loop(Context& c, u32 number, Uniform& variables, u8* storage) {
+  if (is_team_of_one<TeamJobs>(c)) {
     OneThread lane{{c.tables}};
     variables.run(lane);
     if (lane.unwinding) c.panic(lane.code, lane.line);
     return;
   }
-  place<Uniform>(room) = variables;
+  place<Uniform>(storage) = variables;
   ((Job*)c.scratch)->fault = kNoFault;
-  rethrow(c, post<Crew>(c, kJobFirstLoop + number, 0, room).fault);
-  variables = place<Uniform>(room);
+  rethrow(c, post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage).fault);
+  variables = place<Uniform>(storage);
 }
 
 }  // namespace rb::go
