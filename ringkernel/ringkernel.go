@@ -93,7 +93,7 @@ func Registered() ([]Descriptor, error) {
 }
 
 // Discover checks a kernel file and describes its //ring:kernel types, in source order.
-// An error lists each fault on a line of its own, as filename:line:column: cause.
+// An error lists each mistake on a line of its own, as filename:line:column: cause.
 func Discover(filename string, source []byte) ([]Descriptor, error) {
 	file, err := lang.Load(filename, source)
 	if err != nil {

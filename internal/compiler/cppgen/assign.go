@@ -23,13 +23,13 @@ func (w *writer) targetsOf(list []ast.Expr) []target {
 	for i, e := range list {
 		name, _ := ast.Unparen(e).(*ast.Ident)
 		switch v, _ := w.Info.Defs[name].(*types.Var); {
-		case name != nil && name.Name == "_":
+		case lang.IsBlank(ast.Unparen(e)):
 		case v != nil:
 			w.predeclare(v)
 			targets[i].newVar = v
 		default:
 			place := w.expr(e)
-			targets[i] = target{place: &place, owner: w.usage.owner(e)}
+			targets[i] = target{place: &place, owner: w.Owner(e)}
 		}
 	}
 	return targets
@@ -40,9 +40,8 @@ func (w *writer) assignment(s *ast.AssignStmt) {
 		w.assign(s.Lhs, s.Rhs)
 		return
 	}
-	place := w.expr(s.Lhs[0])
 	op := s.Tok - token.ADD_ASSIGN + token.ADD // the two lists of tokens have one order
-	w.update(place, op, s.TokPos, w.expr(s.Rhs[0]), w.Info.Types[s.Rhs[0]].Value != nil)
+	w.update(w.expr(s.Lhs[0]), op, s.TokPos, w.expr(s.Rhs[0]), w.Info.Types[s.Rhs[0]].Value != nil)
 }
 
 func (w *writer) increment(s *ast.IncDecStmt) {
@@ -53,6 +52,7 @@ func (w *writer) increment(s *ast.IncDecStmt) {
 	w.update(place, op, s.TokPos, w.constantOperand(constant.MakeInt64(1), place.typ), true)
 }
 
+// update translates place op= y.
 func (w *writer) update(place operand, op token.Token, pos token.Pos, y operand, constantY bool) {
 	w.flush(&place)
 	w.store(place, w.binary(op, pos, place.typ, place, y, constantY))
@@ -108,7 +108,7 @@ func (w *writer) evaluateIndexes(to target) {
 // Go's compiler evaluates such a value only after those stores, which shows if it then faults.
 func (w *writer) unaffected(e ast.Expr, earlier []target) bool {
 	stored := slices.ContainsFunc(earlier, func(to target) bool {
-		return to.place != nil && (to.owner == nil || w.usage.addressed[to.owner])
+		return to.place != nil && (to.owner == nil || w.Addressed[to.owner])
 	})
 	affected := false
 	ast.Inspect(e, func(node ast.Node) bool {
@@ -118,8 +118,8 @@ func (w *writer) unaffected(e ast.Expr, earlier []target) bool {
 		}
 		switch x := x.(type) {
 		case *ast.Ident:
-			v := w.usage.variable(x)
-			affected = affected || v != nil && (stored && (w.usage.addressed[v] || isPointer(v.Type())) ||
+			v := w.Variable(x)
+			affected = affected || v != nil && (stored && (w.Addressed[v] || lang.IsPointer(v.Type())) ||
 				slices.ContainsFunc(earlier, func(to target) bool { return to.owner == v }))
 		case *ast.CallExpr:
 			return w.Info.Types[x.Fun].IsType() // any other call has been evaluated already

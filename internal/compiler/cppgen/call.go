@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"go/ast"
 	"go/constant"
+	"go/token"
 	"go/types"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,7 +21,7 @@ func (w *writer) call(e *ast.CallExpr) []operand {
 		return []operand{w.convert(w.value(e.Args[0]), fun.Type)}
 	case fun.IsBuiltin():
 		return []operand{w.snapshot(w.builtin(e))}
-	case w.Decl(fn) != nil && w.body != nil && w.usage.inlinedSize(fn) <= inlineNodes:
+	case w.Decl(fn) != nil && w.body != nil && w.inlinedSize(fn) <= inlineNodes:
 		return w.inline(e, fn)
 	case w.Decl(fn) != nil:
 		return w.callFunction(e, fn)
@@ -52,11 +54,7 @@ func (w *writer) builtin(e *ast.CallExpr) operand {
 }
 
 func (w *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
-	var args []operand
-	if x := w.Receiver(e); x != nil {
-		args = append(args, w.receiver(x, fn))
-	}
-	args = append(args, w.values(e.Args)...)
+	args := w.receiverAndArgs(e)
 	results, codes := w.resultsOf(fn)
 	for _, arg := range args {
 		if w.sizeof(arg.typ) > stackBytes {
@@ -71,9 +69,9 @@ func (w *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
 // receiver takes x's address or follows it, as the method needs.
 func (w *writer) receiver(x ast.Expr, method *types.Func) operand {
 	switch {
-	case !isPointer(method.Signature().Recv().Type()):
+	case !lang.IsPointer(method.Signature().Recv().Type()):
 		return dereference(w.value(x))
-	case isPointer(w.Info.TypeOf(x)):
+	case lang.IsPointer(w.Info.TypeOf(x)):
 		return w.expr(x)
 	}
 	return w.address(x)
@@ -108,14 +106,8 @@ func (w *writer) callMath(e *ast.CallExpr, fn *types.Func) []operand {
 	return results
 }
 
-// ringExpressions gives the C++ for those of package ring's methods that only compute,
-// from the receiver and then the arguments.
-var ringExpressions = map[string]string{
-	"Time.Add":         "add(%s, %s)",
-	"Time.Sub":         "sub(%s, %s)",
-	"Duration.Seconds": "seconds(%s)",
-	"Text.Len":         "text_len(%s)",
-}
+// ringFunctions names the C++ function for each of package ring's methods that only computes. Its first argument is the receiver.
+var ringFunctions = map[string]string{"Time.Add": "add", "Time.Sub": "sub", "Duration.Seconds": "seconds", "Text.Len": "text_len"}
 
 var contextExpressions = map[string]string{
 	"Context.Key":    "c.message->key",
@@ -130,12 +122,8 @@ func (w *writer) callRing(e *ast.CallExpr, name string) operand {
 	if code, ok := contextExpressions[name]; ok {
 		return operand{typ: t, code: code}
 	}
-	if format, ok := ringExpressions[name]; ok {
-		args := []any{}
-		for _, code := range w.useAll(w.receiverAndArgs(e)) {
-			args = append(args, code)
-		}
-		return operand{typ: t, code: fmt.Sprintf(format, args...)}
+	if function, ok := ringFunctions[name]; ok {
+		return operand{typ: t, code: function + "(" + strings.Join(w.useAll(w.receiverAndArgs(e)), ", ") + ")"}
 	}
 	switch owner, method, _ := strings.Cut(name, "."); {
 	case name == "TextOf":
@@ -162,7 +150,10 @@ func (w *writer) callRing(e *ast.CallExpr, name string) operand {
 }
 
 func (w *writer) receiverAndArgs(e *ast.CallExpr) []operand {
-	return append([]operand{w.receiver(w.Receiver(e), w.Callee(e))}, w.values(e.Args)...)
+	if x := w.Receiver(e); x != nil {
+		return append([]operand{w.receiver(x, w.Callee(e))}, w.values(e.Args)...)
+	}
+	return w.values(e.Args)
 }
 
 func (w *writer) stringOf(e ast.Expr) string { return constant.StringVal(w.Info.Types[e].Value) }
@@ -223,4 +214,92 @@ func (w *writer) callTable(e *ast.CallExpr, method string) operand {
 		return derive(t, fmt.Sprintf("dot(%s, %s->at, %s.cols)", cells, args[1].code, table), row)
 	}
 	return derive(t, fmt.Sprintf("table_norm(c.tables, %s, %s)", table, row.code), row)
+}
+
+// inlineNodes is the largest inlinedSize of a function that is inlined into a team loop.
+const inlineNodes = 4000
+
+// inlining is a call whose function is being written in its place.
+type inlining struct {
+	done    gotoLabel
+	returns int
+}
+
+// inline writes a function's code into the team loop's body that calls it, so that capturing
+// and range analysis see it as if the user had written it there.
+func (w *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
+	b, signature := w.body, fn.Signature()
+	aliases, inScratch := map[*types.Var]string{}, map[*types.Var]bool{}
+	var params []*types.Var
+	var args []operand
+	if x := w.Receiver(e); x != nil && b.canAlias(signature.Recv(), x) {
+		aliases[signature.Recv()] = b.outer.receiver(x, fn).code
+		inScratch[signature.Recv()] = b.outer.liesInScratch(x)
+	} else if x != nil {
+		params, args = append(params, signature.Recv()), append(args, w.receiver(x, fn))
+	}
+	for i := range signature.Params().Len() {
+		if param := signature.Params().At(i); len(e.Args) == signature.Params().Len() && b.canAlias(param, e.Args[i]) {
+			aliases[param] = b.outer.expr(e.Args[i]).code
+			inScratch[param] = b.outer.liesInScratch(e.Args[i])
+		} else if params = append(params, param); i < len(e.Args) {
+			args = append(args, w.values(e.Args[i:i+1])...)
+		}
+	}
+
+	results, _ := w.resultsOf(fn)
+	caller, call := w.scope, &inlining{}
+	w.scope = scope{vars: map[*types.Var]string{}, results: results, inlining: call}
+	maps.Copy(b.outer.vars, aliases) // only now, since an argument may call the same function
+	maps.Copy(b.outer.scratchVars, inScratch)
+	w.block("", func() {
+		for i, param := range params {
+			w.assignTo(target{newVar: param}, args[i])
+		}
+		w.declareNamedResults(signature)
+		w.statements(w.Decl(fn).Body.List)
+	})
+	w.placeLabel(&call.done)
+	for v := range aliases {
+		delete(b.outer.vars, v)
+	}
+	w.scope = caller
+	return results
+}
+
+// canAlias reports whether an inlined function's parameter can simply name its argument, a variable of the leader.
+// A body never writes an aggregate that it reads whole, so even an argument that is passed by value needs no copy.
+func (b *teamBody) canAlias(param *types.Var, arg ast.Expr) bool {
+	if address, ok := ast.Unparen(arg).(*ast.UnaryExpr); ok && address.Op == token.AND {
+		arg = address.X
+	}
+	return (lang.IsPointer(param.Type()) || isAggregate(param.Type())) && b.IsImmutable(param) && b.outside(arg)
+}
+
+// inlineReturn jumps to the end of an inlined function. Its results keep their ranges only if it has one return statement.
+func (w *writer) inlineReturn(values []operand) {
+	w.inlining.returns++
+	for i, value := range values {
+		if w.inlining.returns > 1 {
+			value.bounds = ""
+		}
+		w.results[i].bounds = value.bounds
+	}
+	w.line("%s", w.goTo(&w.inlining.done, "returned"))
+}
+
+// inlinedSize counts the syntax nodes of fn with every call inlined. It stops counting just above inlineNodes.
+func (u *unit) inlinedSize(fn *types.Func) int {
+	nodes, known := u.inlinedSizes[fn]
+	if known || u.Decl(fn) == nil {
+		return nodes
+	}
+	for node := range ast.Preorder(u.Decl(fn).Body) {
+		if call, ok := node.(*ast.CallExpr); ok {
+			nodes += u.inlinedSize(u.Callee(call))
+		}
+		nodes = min(nodes, inlineNodes) + 1
+	}
+	u.inlinedSizes[fn] = nodes
+	return nodes
 }

@@ -99,28 +99,28 @@ type unit struct {
 	def         *lang.Kernel
 	namespace   string
 	arch        string
-	usage       *usage
 	handwritten *handwritten // nil unless hand-written code stands in for the handlers
 
-	names     int               // how many C++ names have been made
-	structs   map[string]string // C++ names, by the text of their fields
-	compared  map[string]bool   // the structs that have an overload of equal
-	functions map[functionKey]*function
-	jobs      []string // the runtime calls that the leader can hand to its team, by number
+	names        int               // how many C++ names have been made
+	structs      map[string]string // C++ names, by the text of their fields
+	compared     map[string]bool   // the structs that have an overload of equal
+	functions    map[functionKey]*function
+	inlinedSizes map[*types.Func]int
+	jobs         []string // the runtime calls that the leader can hand to its team, by number
 
 	typeCode, functionCode, entryCode strings.Builder
 }
 
 func newUnit(def *lang.Kernel, number int, arch string) *unit {
 	return &unit{
-		File:      def.File,
-		def:       def,
-		namespace: fmt.Sprintf("k%d_%s", number, alphanumeric(def.Type.Obj().Name())),
-		arch:      arch,
-		usage:     usageOf(def.File),
-		structs:   map[string]string{},
-		compared:  map[string]bool{},
-		functions: map[functionKey]*function{},
+		File:         def.File,
+		def:          def,
+		namespace:    fmt.Sprintf("k%d_%s", number, alphanumeric(def.Type.Obj().Name())),
+		arch:         arch,
+		inlinedSizes: map[*types.Func]int{},
+		structs:      map[string]string{},
+		compared:     map[string]bool{},
+		functions:    map[functionKey]*function{},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"go/types"
 	"math/bits"
+	"slices"
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -31,11 +32,11 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	w.line("static constexpr u64 kStateBytes = %d;", stateBytes)
 	w.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
 
-	weight := 0
+	nodes := 0
 	for _, input := range inputs {
-		weight += u.usage.inlinedSize(u.def.Handlers[input.Port].Method)
+		nodes += u.inlinedSize(u.def.Handlers[input.Port].Method)
 	}
-	w.openEntry("handle", "const u8* params, u8* state, u32 input, const u8* record", weight)
+	w.openEntry("handle", "const u8* params, u8* state, u32 input, const u8* record", nodes)
 	for i := range inputs {
 		if i < len(inputs)-1 {
 			w.open("if (input == %d) {", i)
@@ -48,7 +49,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	}
 	w.close("}")
 
-	w.openEntry("tick", "const u8* params, u8* state", u.usage.inlinedSize(u.def.Tick))
+	w.openEntry("tick", "const u8* params, u8* state", u.inlinedSize(u.def.Tick))
 	if u.def.Ticks {
 		w.callHandler(u.def.Tick, "")
 	}
@@ -62,8 +63,8 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 }
 
 // openEntry opens the function handle or tick. The runtime calls it from several places, so a large one is not inlined.
-func (w *writer) openEntry(name, params string, weight int) {
-	if weight > largeNodes {
+func (w *writer) openEntry(name, params string, nodes int) {
+	if nodes > largeNodes {
 		w.open("static RB_LARGE void %s(Context& original, %s) {", name, params)
 		w.line("ContextCopy own(original);")
 		w.line("Context& c = own.c;")
@@ -101,20 +102,19 @@ func (w *writer) callHandler(method *types.Func, in string) {
 		w.callHandwritten(method, in)
 		return
 	}
-	signature := method.Signature()
-	addresses := []string{"&c", "state", in}
-	if in != "" {
-		addresses[signature.Params().Len()-1] = in
+	addresses := []string{"params", "&c", "state", in}
+	if w.def.State == nil {
+		addresses = slices.Delete(addresses, 2, 3)
 	}
-	args := []string{fmt.Sprintf("(%s)params", w.typeName(signature.Recv().Type()))}
-	for i := range signature.Params().Len() {
-		args = append(args, fmt.Sprintf("(%s)%s", w.typeName(signature.Params().At(i).Type()), addresses[i]))
+	var args []string
+	for i, param := range lang.Parameters(method) {
+		args = append(args, fmt.Sprintf("(%s)%s", w.typeName(param.Type()), addresses[i]))
 	}
-	var scratched scratchParams
+	var inScratch scratchParams
 	if in == "&in" && w.def.Threads > 1 {
-		scratched = 1 << signature.Params().Len()
+		inScratch = 1 << (len(args) - 1)
 	}
-	w.invoke(w.function(method, leader, scratched), args)
+	w.invoke(w.function(method, leader, inScratch), args)
 }
 
 // copySpans copies the used parts of a record into the C++ variable "in", which has the same type.

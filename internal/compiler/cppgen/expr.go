@@ -40,8 +40,8 @@ func (w *writer) evaluate(e ast.Expr) operand {
 	}
 	switch e := e.(type) {
 	case *ast.Ident:
-		v := w.usage.variable(e)
-		return operand{typ: typ, code: w.vars[v], stable: !isAggregate(typ) && w.usage.isImmutable(v)}
+		v := w.Variable(e)
+		return operand{typ: typ, code: w.vars[v], stable: !isAggregate(typ) && w.IsImmutable(v)}
 	case *ast.SelectorExpr:
 		return w.field(e)
 	case *ast.IndexExpr:
@@ -103,7 +103,7 @@ func (w *writer) constantOperand(v constant.Value, t types.Type) operand {
 
 // dereference follows x if it is a pointer.
 func dereference(x operand) operand {
-	if isPointer(x.typ) {
+	if lang.IsPointer(x.typ) {
 		x.typ, x.code, x.stable = lang.Indirect(x.typ), "(*"+x.code+")", false
 	}
 	return x
@@ -122,7 +122,7 @@ func (w *writer) address(e ast.Expr) operand {
 func (w *writer) field(e *ast.SelectorExpr) operand {
 	x := w.expr(e.X)
 	fields, dot := lang.Indirect(x.typ).Underlying().(*types.Struct), "."
-	if isPointer(x.typ) {
+	if lang.IsPointer(x.typ) {
 		dot = "->"
 	}
 	i := w.Info.Selections[e].Index()[0]

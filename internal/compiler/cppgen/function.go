@@ -7,6 +7,8 @@ import (
 	"go/types"
 	"path/filepath"
 	"strings"
+
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 )
 
 const (
@@ -77,8 +79,8 @@ func (u *unit) newWriter(r role) *writer {
 }
 
 // function translates fn, once for each role and each set of arguments in scratch that it is called with.
-func (u *unit) function(fn *types.Func, r role, scratched scratchParams) *function {
-	key := functionKey{fn, r, scratched}
+func (u *unit) function(fn *types.Func, r role, inScratch scratchParams) *function {
+	key := functionKey{fn, r, inScratch}
 	if done := u.functions[key]; done != nil {
 		return done
 	}
@@ -86,12 +88,14 @@ func (u *unit) function(fn *types.Func, r role, scratched scratchParams) *functi
 	w.hasTeam = u.def.Threads > 1 && u.UsesTeam(fn)
 	w.depth = 1
 	decl := u.Decl(fn)
-	w.noteScratchParams(fn.Signature(), scratched)
+	for i, param := range lang.Parameters(fn) {
+		w.scratchVars[param] = inScratch&(1<<i) != 0
+	}
 	params := w.signature(fn.Signature())
 	w.statements(decl.Body.List)
 
 	linkage := "RB_FN"
-	if u.usage.calls[fn] > 1 && u.usage.inlinedSize(fn) > largeNodes {
+	if u.CallSites[fn] > 1 && u.inlinedSize(fn) > largeNodes {
 		linkage = "RB_LARGE"
 	}
 	done := &function{name: u.name("fn", fn.Name()), effects: w.effects}
@@ -132,7 +136,7 @@ func (w *writer) declareNamedResults(s *types.Signature) {
 
 func (w *writer) parameter(v *types.Var) string {
 	name, typ := w.name("v", v.Name()), w.typeName(v.Type())
-	w.body.markDependentIf(w.usage.addressed[v])
+	w.body.markDependentIf(w.Addressed[v])
 	switch {
 	case w.sizeof(v.Type()) > stackBytes:
 		w.vars[v], typ = name, typ+"&"
@@ -166,7 +170,7 @@ func (w *writer) unwindIf(faults bool) {
 
 // shared reports whether the rest of the team may reach v through a pointer. Scalars are captured by value.
 func (w *writer) shared(v *types.Var) bool {
-	return w.hasTeam && (w.usage.addressed[v] || w.usage.captured[v] && isAggregate(v.Type()))
+	return w.hasTeam && (w.Addressed[v] || w.Captured[v] && isAggregate(v.Type()))
 }
 
 func (w *writer) inScratch(t types.Type, shared bool) bool {
@@ -175,7 +179,7 @@ func (w *writer) inScratch(t types.Type, shared bool) bool {
 
 // declare makes a C++ variable with no value yet.
 func (w *writer) declare(name string, t types.Type, shared bool) operand {
-	w.body.markDependentIf(containsArray(t))
+	w.body.markDependentIf(hasPart(t, isArray))
 	if w.inScratch(t, shared) {
 		w.line("auto& %s = place<%s>(frame + %d);", name, w.typeName(t), w.reserve(w.sizeof(t)))
 	} else {
@@ -206,14 +210,14 @@ func (w *writer) scoped(write func()) {
 func (w *writer) predeclare(v *types.Var) {
 	if w.vars[v] == "" && w.inScratch(v.Type(), w.shared(v)) {
 		w.vars[v] = w.declare(w.name("v", v.Name()), v.Type(), true).code
-		w.scratchVars[v] = !isPointer(v.Type())
+		w.scratchVars[v] = !lang.IsPointer(v.Type())
 	}
 }
 
 // define gives a new Go variable its first value.
 func (w *writer) define(v *types.Var, value operand) {
 	w.predeclare(v)
-	w.body.markDependentIf(w.usage.addressed[v])
+	w.body.markDependentIf(w.Addressed[v])
 	if name := w.vars[v]; name != "" {
 		w.initialise(operand{typ: v.Type(), code: name}, value)
 		return
@@ -229,7 +233,7 @@ func (w *writer) evaluateInto(name string, x operand) operand {
 		w.initialise(to, x)
 		return to
 	}
-	w.body.markDependentIf(containsArray(x.typ))
+	w.body.markDependentIf(hasPart(x.typ, isArray))
 	w.line("%s %s = %s;", w.typeName(x.typ), name, w.use(x))
 	return operand{typ: x.typ, code: name}
 }

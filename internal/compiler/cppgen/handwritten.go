@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
@@ -48,12 +47,12 @@ func (w *writer) callHandwritten(method *types.Func, in string) {
 	fmt.Fprintf(&h.handlers, "    ring::Context c(team, s, tables, %s, %d);\n", reasonsLiteral(w.Reasons), len(w.Reasons))
 	fmt.Fprintf(&h.handlers, "    %s(%s);\n  }\n};\n", identifier(method.Name()), args)
 
-	room := 0
+	storage := 0
 	if w.def.Threads > 1 {
-		room = w.reserve(handlerCallBytes)
+		storage = w.reserve(handlerCallBytes)
 	}
 	name = h.qualify(name)
-	w.line("call_handler<TeamJobs, %s>(c, %d, params, state, %s, frame + %d);", name, w.addJob("run_handler_job", name), in, room)
+	w.line("call_handler<TeamJobs, %s>(c, %d, params, state, %s, frame + %d);", name, w.addJob("run_handler_job", name), in, storage)
 }
 
 // qualify returns the full name of something in the hand-written file's namespace.
@@ -135,12 +134,7 @@ func identifier(name string) string {
 	if slices.Contains(reserved, name) {
 		return name + "_"
 	}
-	return strings.Map(func(r rune) rune {
-		if r > unicode.MaxASCII {
-			return '_'
-		}
-		return r
-	}, name)
+	return lang.ASCIIName(name)
 }
 
 // reasonsLiteral prints every byte as a number, and a zero after each reason.

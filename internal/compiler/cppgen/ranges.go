@@ -63,7 +63,7 @@ func proofOf(predicate string, x operand) string {
 }
 
 func (b *teamBody) bind(v *types.Var, bounds string) {
-	if b != nil && b.usage.isImmutable(v) {
+	if b != nil && b.IsImmutable(v) {
 		b.known[b.vars[v]] = bounds
 	}
 }

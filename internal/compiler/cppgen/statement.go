@@ -242,14 +242,14 @@ func (w *writer) rangeOperands(s *ast.RangeStmt) (count, array operand) {
 		return w.snapshot(w.expr(s.X)), operand{}
 	}
 	count = w.constantOperand(constant.MakeInt64(over.Len()), types.Typ[types.Int])
-	if name, _ := s.Value.(*ast.Ident); s.Value == nil || name != nil && name.Name == "_" {
+	if lang.IsBlank(s.Value) {
 		if w.containsCall(s.X) {
 			w.use(w.expr(s.X))
 		}
 		return count, operand{}
 	}
 	array = w.value(s.X)
-	if array.literal != nil || !isPointer(array.typ) && w.usage.writesAggregates(s) {
+	if array.literal != nil || !lang.IsPointer(array.typ) && w.writesAggregates(s) {
 		return count, w.snapshot(array)
 	}
 	w.flush(&array)
@@ -261,6 +261,22 @@ func (w *writer) containsCall(e ast.Expr) bool {
 	for node := range ast.Preorder(e) {
 		if call, ok := node.(*ast.CallExpr); ok && w.Info.Types[call].Value == nil && !w.Info.Types[call.Fun].IsType() {
 			return true
+		}
+	}
+	return false
+}
+
+// writesAggregates reports whether node might change an array or a struct.
+func (u *unit) writesAggregates(node ast.Node) bool {
+	for node := range ast.Preorder(node) {
+		if call, ok := node.(*ast.CallExpr); ok && u.Decl(u.Callee(call)) != nil {
+			return true
+		}
+		for _, target := range lang.Targets(node) {
+			_, named := ast.Unparen(target).(*ast.Ident)
+			if v := u.Variable(target); !named || v != nil && isAggregate(v.Type()) {
+				return true
+			}
 		}
 	}
 	return false

@@ -50,17 +50,17 @@ func (w *writer) teamLoop(e *ast.CallExpr, method string) operand {
 		return operand{}
 	}
 
-	room := 0
+	storage := 0
 	if w.def.Threads > 1 {
-		room = w.reserve(b.bytes)
+		storage = w.reserve(b.bytes)
 	}
-	call := fmt.Sprintf("loop<TeamJobs>(c, %d, %s, %s{%s}, frame + %d)", w.addJob("run_loop_job", name), n, name, strings.Join(b.captures, ", "), room)
+	call := fmt.Sprintf("loop<TeamJobs>(c, %d, %s, %s{%s}, frame + %d)", w.addJob("run_loop_job", name), n, name, strings.Join(b.captures, ", "), storage)
 
 	var result operand
-	switch {
-	case method == "For":
+	switch method {
+	case "For":
 		w.line("%s;", call)
-	case isInteger(w.Info.TypeOf(e)):
+	case "ArgMin", "ArgMax":
 		result = w.snapshot(operand{typ: w.Info.TypeOf(e), code: call + ".index"})
 	default:
 		result = w.snapshot(operand{typ: w.Info.TypeOf(e), code: call + ".value"})
@@ -103,8 +103,8 @@ func (b *teamBody) translate(method string) (name string, faults bool) {
 // markDependentIf notes code that GCC may reorder wrongly if it is told that iterations are independent.
 // That is a variable in memory, which all iterations would share, or a store to a part of an element,
 // since GCC merges stores to neighbouring parts across whatever stands between them.
-func (b *teamBody) markDependentIf(entangles bool) {
-	if b != nil && entangles {
+func (b *teamBody) markDependentIf(dependent bool) {
+	if b != nil && dependent {
 		b.dependent = true
 	}
 }
@@ -116,7 +116,7 @@ func (b *teamBody) noteStores(s ast.Stmt) {
 		case *ast.IndexExpr:
 			b.markDependentIf(!b.outside(e.X) || isAggregate(b.Info.TypeOf(e)))
 		default:
-			b.markDependentIf(b.vars[b.usage.owner(e)] == "")
+			b.markDependentIf(b.vars[b.Owner(e)] == "")
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (b *teamBody) outside(e ast.Expr) bool {
 	case *ast.StarExpr:
 		return b.outside(e.X)
 	}
-	return b.outer.vars[b.usage.variable(e)] != ""
+	return b.outer.vars[b.Variable(e)] != ""
 }
 
 // capture makes e, which is outside, a member of the struct: a pointer to it or else a copy.
@@ -146,7 +146,7 @@ func (b *teamBody) capture(e ast.Expr, byPointer bool) operand {
 		b.captures = append(b.captures, x.code)
 		b.bytes += alignUp(b.sizeof(x.typ), 8)
 	}
-	captured := operand{typ: x.typ, code: b.inScratchIf(isPointer(x.typ) && b.outer.liesInScratch(e), member), stable: true}
+	captured := operand{typ: x.typ, code: b.inScratchIf(lang.IsPointer(x.typ) && b.outer.liesInScratch(e), member), stable: true}
 	if byPointer {
 		return dereference(captured)
 	}
@@ -154,4 +154,48 @@ func (b *teamBody) capture(e ast.Expr, byPointer bool) operand {
 		captured.bounds = "range::only(" + member + ")"
 	}
 	return captured
+}
+
+// A team's scratch is mostly in a GPU's shared memory, which has loads and stores of its own that are faster than
+// the generic ones. NVRTC loses sight of that when a pointer passes from a leader to its team, so the functions below track such pointers and mark them.
+
+// liesInScratch reports whether e is known to be in scratch or, if it is a pointer, to point there.
+// No struct or array holds a pointer, so that depends only on the variable that e starts from.
+func (w *writer) liesInScratch(e ast.Expr) bool {
+	switch e := ast.Unparen(e).(type) {
+	case *ast.SelectorExpr:
+		return w.liesInScratch(e.X)
+	case *ast.IndexExpr:
+		return w.liesInScratch(e.X)
+	case *ast.StarExpr:
+		return w.liesInScratch(e.X)
+	case *ast.UnaryExpr:
+		return w.liesInScratch(e.X)
+	}
+	return w.scratchVars[w.Variable(e)]
+}
+
+// inScratchIf returns the code of a pointer, with the hint that it points to scratch if it is known to.
+func (u *unit) inScratchIf(known bool, pointer string) string {
+	if known && u.def.Threads > 1 {
+		return "in_scratch(" + pointer + ")"
+	}
+	return pointer
+}
+
+// scratchParams has a bit for each of a function's first parameters that points to scratch. They are counted as by [lang.Parameters].
+type scratchParams uint64
+
+// scratchParamsOf returns the arguments of a call that point to scratch. A function is translated once
+// for each such set, so the set is left empty unless the function runs a team loop.
+func (w *writer) scratchParamsOf(e *ast.CallExpr, fn *types.Func) (params scratchParams) {
+	if w.def.Threads == 1 || !w.UsesTeam(fn) {
+		return 0
+	}
+	for i, x := range w.Operands(e) {
+		if lang.IsPointer(lang.Parameters(fn)[i].Type()) && w.liesInScratch(x) {
+			params |= 1 << i
+		}
+	}
+	return params
 }

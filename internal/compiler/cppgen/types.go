@@ -152,26 +152,26 @@ func hasInfo(t types.Type, info types.BasicInfo) bool {
 
 func isInteger(t types.Type) bool { return hasInfo(t, types.IsInteger) }
 
-func isPointer(t types.Type) bool {
-	_, ok := t.Underlying().(*types.Pointer)
-	return ok
-}
-
 // isAggregate reports whether t is an array or a struct.
 func isAggregate(t types.Type) bool {
 	_, basic := t.Underlying().(*types.Basic)
-	return !basic && !isPointer(t)
+	return !basic && !lang.IsPointer(t)
 }
 
-// containsArray reports whether some part of a t can be chosen by an index.
-func containsArray(t types.Type) bool {
+// hasPart reports whether t, or an element or a field of it at any depth, has an underlying type that matches.
+func hasPart(t types.Type, matches func(types.Type) bool) bool {
 	switch under := t.Underlying().(type) {
 	case *types.Array:
-		return true
+		return matches(under) || hasPart(under.Elem(), matches)
 	case *types.Struct:
-		return slices.ContainsFunc(slices.Collect(under.Fields()), func(f *types.Var) bool { return containsArray(f.Type()) })
+		return matches(under) || slices.ContainsFunc(slices.Collect(under.Fields()), func(f *types.Var) bool { return hasPart(f.Type(), matches) })
 	}
-	return false
+	return matches(t.Underlying())
+}
+
+func isArray(t types.Type) bool {
+	_, ok := t.(*types.Array)
+	return ok
 }
 
 // unsupported returns the error for a construct that package lang should have refused.

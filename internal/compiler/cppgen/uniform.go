@@ -42,7 +42,7 @@ func (w *writer) isUniform(s ast.Stmt) bool {
 		case *ast.BranchStmt:
 			uniform = uniform && n.Label == nil
 		case *ast.Ident:
-			if v, ok := w.Info.ObjectOf(n).(*types.Var); ok && (isPointer(v.Type()) || isAggregate(v.Type()) || w.usage.addressed[v]) {
+			if v, ok := w.Info.ObjectOf(n).(*types.Var); ok && (lang.IsPointer(v.Type()) || isAggregate(v.Type()) || w.Addressed[v]) {
 				uniform = false
 			}
 		case *ast.CallExpr:
@@ -67,23 +67,13 @@ func (w *writer) isInvariantField(e *ast.SelectorExpr) bool {
 	for outer, ok := whole.(*ast.SelectorExpr); ok; outer, ok = whole.(*ast.SelectorExpr) {
 		whole = ast.Unparen(outer.X)
 	}
-	v := w.usage.variable(whole)
+	v := w.Variable(whole)
 	if v == nil || !hasInfo(w.Info.TypeOf(e), types.IsNumeric|types.IsBoolean) {
 		return false
 	}
-	return !isPointer(v.Type()) || !slices.ContainsFunc(w.usage.arrays, func(array *types.Array) bool { return mayContain(array, lang.Indirect(v.Type())) })
-}
-
-// mayContain reports whether a value of type outer is, or contains, a struct that a *inner could point to.
-func mayContain(outer, inner types.Type) bool {
-	switch outer := outer.Underlying().(type) {
-	case *types.Array:
-		return mayContain(outer.Elem(), inner)
-	case *types.Struct:
-		return types.IdenticalIgnoreTags(outer, inner.Underlying()) ||
-			slices.ContainsFunc(slices.Collect(outer.Fields()), func(field *types.Var) bool { return mayContain(field.Type(), inner) })
-	}
-	return false
+	// A pointer may point into an array if the file has one that contains its struct.
+	isTarget := func(t types.Type) bool { return types.IdenticalIgnoreTags(t, lang.Indirect(v.Type()).Underlying()) }
+	return !lang.IsPointer(v.Type()) || !slices.ContainsFunc(w.Arrays, func(array *types.Array) bool { return hasPart(array, isTarget) })
 }
 
 // uniformLoop writes the statement's struct, and the leader's call of it.
@@ -95,7 +85,7 @@ func (w *writer) uniformLoop(s ast.Stmt) {
 	bytes := 0 // at least the struct's size
 	for node := range ast.Preorder(s) {
 		e, _ := node.(*ast.Ident)
-		v := w.usage.variable(e)
+		v := w.Variable(e)
 		if w.vars[v] == "" || inner.vars[v] != "" {
 			continue
 		}
@@ -104,9 +94,9 @@ func (w *writer) uniformLoop(s ast.Stmt) {
 		switch {
 		case w.inScratch(typ, w.shared(v)): // shared by address; a variable on the leader's stack is copied instead
 			typ, value, inner.vars[v] = types.NewPointer(typ), "&"+value, "(*"+w.inScratchIf(w.scratchVars[v], member)+")"
-		case isPointer(typ):
+		case lang.IsPointer(typ):
 			inner.vars[v] = w.inScratchIf(w.scratchVars[v], member)
-		case w.usage.assigned[v]:
+		case w.Assigned[v]:
 			results = append(results, fmt.Sprintf("%s = %s.%s;", value, variables, member))
 		}
 		fields, values = append(fields, fmt.Sprintf("  %s %s;\n", w.typeName(typ), member)), append(values, value)

@@ -5,6 +5,7 @@ import (
 	"go/constant"
 	"go/token"
 	"go/types"
+	"slices"
 
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -14,44 +15,25 @@ import (
 // A pointer gets its target where it is declared, keeps it, and is never stored or returned.
 // So it is never nil, it cannot outlive its target, and lint knows what each one points to.
 
-func (c *checker) allowStmts(stmts ...ast.Stmt) {
-	for _, s := range stmts {
-		c.allowStmt(s)
-	}
-}
-
-func (c *checker) allowStmt(s ast.Stmt) {
-	switch s := s.(type) {
-	case nil, *ast.EmptyStmt:
-	case *ast.BlockStmt:
-		c.allowStmts(s.List...)
-	case *ast.LabeledStmt:
-		c.allowStmt(s.Stmt)
-	case *ast.DeclStmt:
-		c.allowSpecs(s.Decl.(*ast.GenDecl))
-	case *ast.ExprStmt:
-		c.allowExpr(s.X)
-	case *ast.IncDecStmt:
-		c.allowExpr(s.X)
+// allowNode checks a statement or a part of one. As a visitor of [ast.Inspect], it reports whether the node's children are still to be checked.
+func (c *checker) allowNode(node ast.Node) bool {
+	switch s := node.(type) {
+	case nil, *ast.EmptyStmt, *ast.BlockStmt, *ast.LabeledStmt, *ast.DeclStmt, *ast.ExprStmt, *ast.IncDecStmt,
+		*ast.ReturnStmt, *ast.IfStmt, *ast.ForStmt, *ast.RangeStmt, *ast.CaseClause:
+		return true
+	case ast.Expr:
+		c.allowExpr(s)
+	case *ast.GenDecl:
+		c.allowSpecs(s)
 	case *ast.AssignStmt:
-		c.allowAssignment(s)
-	case *ast.ReturnStmt:
-		c.allowExprs(s.Results...)
-	case *ast.IfStmt:
-		c.allowExpr(s.Cond)
-		c.allowStmts(s.Init, s.Body, s.Else)
-	case *ast.ForStmt:
-		c.allowExpr(s.Cond)
-		c.allowStmts(s.Init, s.Post, s.Body)
-	case *ast.RangeStmt:
-		c.allowExprs(s.Key, s.Value, s.X)
-		c.allowStmt(s.Body)
+		c.allowTargets(s.Lhs)
+		return true
 	case *ast.SwitchStmt:
+		if s.Init != nil {
+			ast.Inspect(s.Init, c.allowNode)
+		}
 		c.allowComparands(s.Tag)
-		c.allowStmts(s.Init, s.Body)
-	case *ast.CaseClause:
-		c.allowExprs(s.List...)
-		c.allowStmts(s.Body...)
+		ast.Inspect(s.Body, c.allowNode)
 	case *ast.BranchStmt:
 		if s.Tok == token.GOTO {
 			c.errorf(s.Pos(), "kernels have no goto; use a loop with break or continue, which may have a label")
@@ -65,17 +47,17 @@ func (c *checker) allowStmt(s ast.Stmt) {
 	default: // select and send
 		c.errorf(s.Pos(), noChannels)
 	}
+	return false
 }
 
-func (c *checker) allowAssignment(s *ast.AssignStmt) {
-	for _, target := range s.Lhs {
-		// Uses lacks the blank identifier, and a variable that this statement declares.
-		if name, ok := ast.Unparen(target).(*ast.Ident); ok && c.Info.Uses[name] != nil && c.isPointer(name) {
-			c.errorf(name.Pos(), "the pointer %s keeps the target that it was declared with; declare another, or pass each target to a function", name.Name)
+// allowTargets refuses an assignment to a pointer that is already declared.
+func (c *checker) allowTargets(targets []ast.Expr) {
+	for _, target := range targets {
+		if v := c.Variable(target); v != nil && IsPointer(v.Type()) {
+			c.errorf(ast.Unparen(target).Pos(),
+				"the pointer %s keeps the target that it was declared with; declare another, or pass each target to a function", v.Name())
 		}
 	}
-	c.allowExprs(s.Lhs...)
-	c.allowExprs(s.Rhs...)
 }
 
 func (c *checker) allowExprs(exprs ...ast.Expr) {
@@ -176,11 +158,7 @@ func (c *checker) allowComparands(operands ...ast.Expr) {
 }
 
 func (c *checker) allowLiteral(e *ast.CompositeLit) {
-	before := len(c.errors)
-	if e.Type != nil {
-		c.allowType(e.Type, asValue)
-	}
-	if len(c.errors) > before {
+	if e.Type != nil && !c.allowType(e.Type, asValue) {
 		return
 	}
 	for _, element := range e.Elts {
@@ -245,18 +223,12 @@ func (c *checker) allowReceiver(e *ast.CallExpr) {
 	c.allowExpr(receiver)
 }
 
-// isTeamCall reports whether a function of ring, named as by [RingFunc], takes a team body.
-func isTeamCall(ringFunc string) bool {
-	switch ringFunc {
-	case "Context.For", "Context.Sum", "Context.Min", "Context.Max", "Context.ArgMin", "Context.ArgMax":
-		return true
-	}
-	return false
-}
+// teamCalls is the functions of ring that take a team body, named as by [RingFunc].
+var teamCalls = []string{"Context.For", "Context.Sum", "Context.Min", "Context.Max", "Context.ArgMin", "Context.ArgMax"}
 
 func (c *checker) allowArguments(e *ast.CallExpr, ringFunc string) {
 	switch {
-	case isTeamCall(ringFunc):
+	case slices.Contains(teamCalls, ringFunc):
 		c.allowTeamCall(e)
 	case ringFunc == "Table.Dot":
 		c.allowDot(e)
@@ -285,7 +257,7 @@ func (c *checker) allowTeamCall(e *ast.CallExpr) {
 		return
 	}
 	c.allowExpr(e.Args[0])
-	c.allowStmt(body.Body)
+	ast.Inspect(body.Body, c.allowNode)
 }
 
 func (c *checker) allowDot(e *ast.CallExpr) {

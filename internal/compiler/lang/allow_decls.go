@@ -97,7 +97,7 @@ func (c *checker) allowFunction(decl *ast.FuncDecl) {
 		c.allowParameters(decl.Recv, asVariable)
 		c.allowParameters(decl.Type.Params, asVariable)
 		c.allowParameters(decl.Type.Results, asValue)
-		c.allowStmt(decl.Body)
+		ast.Inspect(decl.Body, c.allowNode)
 	}
 }
 
@@ -119,12 +119,12 @@ func (c *checker) allowFields(syntax *ast.StructType, use typeUse) {
 	}
 }
 
-func (c *checker) allowType(e ast.Expr, use typeUse) {
+// allowType checks a type as it is written, and reports whether it is allowed.
+func (c *checker) allowType(e ast.Expr, use typeUse) bool {
 	before := len(c.errors)
 	switch e := e.(type) {
 	case *ast.ParenExpr:
-		c.allowType(e.X, use)
-		return
+		return c.allowType(e.X, use)
 	case *ast.Ident, *ast.SelectorExpr, *ast.IndexExpr, *ast.IndexListExpr:
 		c.allowNamedType(e, use)
 	case *ast.StarExpr:
@@ -141,26 +141,21 @@ func (c *checker) allowType(e ast.Expr, use typeUse) {
 		}
 	case *ast.StructType:
 		c.allowFields(e, asValue)
+	case *ast.Ellipsis:
+		c.errorf(e.Pos(), "kernels have no variadic functions; pass a pointer to an array and a count")
+	case *ast.MapType:
+		c.errorf(e.Pos(), "kernels have no maps; let the message's key select the state, or search an array")
+	case *ast.ChanType:
+		c.errorf(e.Pos(), noChannels)
+	case *ast.FuncType:
+		c.errorf(e.Pos(), noFunctions)
 	default:
-		c.errorf(e.Pos(), "%s", refusedType(e))
+		c.errorf(e.Pos(), noInterface)
 	}
 	if len(c.errors) == before {
 		c.allowSize(e, use)
 	}
-}
-
-func refusedType(e ast.Expr) string {
-	switch e.(type) {
-	case *ast.Ellipsis:
-		return "kernels have no variadic functions; pass a pointer to an array and a count"
-	case *ast.MapType:
-		return "kernels have no maps; let the message's key select the state, or search an array"
-	case *ast.ChanType:
-		return noChannels
-	case *ast.FuncType:
-		return noFunctions
-	}
-	return noInterface
+	return len(c.errors) == before
 }
 
 // allowNamedType checks a use of a type's name. The file's own types are checked where they are declared.
@@ -227,5 +222,5 @@ func (c *checker) allowSize(e ast.Expr, use typeUse) {
 
 func (c *checker) isPointer(e ast.Expr) bool {
 	t := c.Info.TypeOf(e)
-	return t != nil && pointee(t) != nil
+	return t != nil && IsPointer(t)
 }

@@ -43,16 +43,6 @@ type dotCall struct {
 	length int
 }
 
-// receiverField returns the Field of a call k.Field.Method().
-func (c *checker) receiverField(call *ast.CallExpr) *types.Var {
-	selector, ok := ast.Unparen(c.Receiver(call)).(*ast.SelectorExpr)
-	if !ok {
-		return nil
-	}
-	field, _ := c.Info.Uses[selector.Sel].(*types.Var)
-	return field
-}
-
 // linkCalls builds the call graph and refuses its cycles.
 func (c *checker) linkCalls() {
 	c.functions = map[*types.Func]*function{}
@@ -92,9 +82,7 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 	case "Context.Sum", "Context.Min", "Context.Max", "Context.ArgMin", "Context.ArgMax":
 		f.UsesTeam, f.Reduces = true, true
 	case "Context.Fail":
-		if reason := constant.StringVal(c.Info.Types[e.Args[0]].Value); !slices.Contains(c.Reasons, reason) {
-			c.Reasons = append(c.Reasons, reason)
-		}
+		c.Reasons = appendNew(c.Reasons, constant.StringVal(c.Info.Types[e.Args[0]].Value))
 	case "Out.EmitKey":
 		f.rekeys = append(f.rekeys, c.receiverField(e))
 	case "Table.Dot":
@@ -139,4 +127,42 @@ func reachable(roots []*function) []*function {
 		}
 	}
 	return found
+}
+
+// checkLocals limits the memory that a handler's variables take. There is no recursion, so the deepest stack is known.
+func (c *checker) checkLocals() {
+	depth := map[*function]int64{}
+	for _, f := range c.ordered {
+		own, below := c.localBytes(f.decl, depth)
+		depth[f] = own + below
+		if depth[f] > maxLocalBytes && below <= maxLocalBytes {
+			c.errorf(f.decl.Name.Pos(), "the variables of %s and of what it calls take %d bytes, over the limit of %s; pass pointers, and share arrays between steps",
+				f.obj.Name(), depth[f], mebibytes(maxLocalBytes))
+		}
+		for node := range ast.Preorder(f.decl.Body) {
+			body, ok := node.(*ast.FuncLit)
+			if !ok {
+				continue
+			}
+			if own, below := c.localBytes(body, depth); own+below > maxBodyBytes {
+				c.errorf(body.Pos(), "the variables of this team body and of what it calls take %d bytes in every thread, over the limit of %d KiB; declare large arrays outside it, and pass pointers",
+					own+below, maxBodyBytes>>10)
+			}
+		}
+	}
+}
+
+// localBytes returns the size of the variables that code declares, and the deepest stack among its callees.
+func (c *checker) localBytes(code ast.Node, depth map[*function]int64) (own, below int64) {
+	for node := range ast.Preorder(code) {
+		switch node := node.(type) {
+		case *ast.Ident:
+			if v, ok := c.Info.Defs[node].(*types.Var); ok && !v.IsField() {
+				own += sizes.Sizeof(v.Type())
+			}
+		case *ast.CallExpr:
+			below = max(below, depth[c.functions[c.Callee(node)]])
+		}
+	}
+	return own, below
 }

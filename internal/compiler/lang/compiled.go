@@ -125,7 +125,7 @@ func indexMethods(methods []Method) (map[string]Method, error) {
 
 // takeHandler removes the compiled method of the same name as source from byName and returns it. It fails if their types differ.
 func takeHandler(byName map[string]Method, source *types.Func) (Handler, error) {
-	params := parameters(source)
+	params := Parameters(source)
 	binder := "Stateful"
 	if source.Name() == "Tick" {
 		binder = "Tick"
@@ -154,7 +154,7 @@ func findMismatch(source types.Type, compiled reflect.Type, path string) string 
 	if sizes.Sizeof(source) != int64(compiled.Size()) {
 		return path
 	}
-	if name := RingType(source); name != "" || compiled.PkgPath() == RingPath {
+	if RingType(source) != "" || compiled.PkgPath() == RingPath {
 		return findRingMismatch(source, compiled, path)
 	}
 	switch source := source.Underlying().(type) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"go/ast"
+	"go/token"
+	"go/types"
 	"maps"
 	"math/bits"
 	"regexp"
@@ -15,6 +17,70 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
+const directive = "//ring:kernel"
+
+// nearDirective matches the directive, and comments that were surely meant as it.
+var nearDirective = regexp.MustCompile(`(?i)^(//ring:\w|/[/*]\s*ring\s*:\s*kernel\s*(threads.*|\w+=.*|\*/)?$)`)
+
+// findKernels adds a Kernel for each type that has the directive, with only what the comment above the type says.
+func (c *checker) findKernels() {
+	attached := map[*ast.Comment]bool{}
+	for _, decl := range c.Syntax.Decls {
+		group, ok := decl.(*ast.GenDecl)
+		if !ok || group.Tok != token.TYPE {
+			continue
+		}
+		for _, spec := range group.Specs {
+			spec := spec.(*ast.TypeSpec)
+			doc := spec.Doc
+			if doc == nil && len(group.Specs) == 1 {
+				doc = group.Doc
+			}
+			if doc == nil {
+				continue
+			}
+			if at := slices.IndexFunc(doc.List, isDirective); at >= 0 {
+				attached[doc.List[at]] = true
+				c.addKernel(spec, doc, doc.List[at])
+			}
+		}
+	}
+	c.checkStrayDirectives(attached)
+	if len(c.Kernels) == 0 && len(c.errors) == 0 {
+		c.errorf(c.Syntax.Package, "the file has no kernel; write %s on the line above the kernel's struct type", directive)
+	}
+}
+
+func isDirective(line *ast.Comment) bool { return strings.Fields(line.Text)[0] == directive }
+
+func (c *checker) checkStrayDirectives(attached map[*ast.Comment]bool) {
+	for _, group := range c.Syntax.Comments {
+		for _, line := range group.List {
+			switch {
+			case attached[line]:
+			case isDirective(line):
+				c.errorf(line.Pos(), "%s marks nothing here; write it once, directly above a top-level struct type, with no blank line between", directive)
+			case nearDirective.MatchString(line.Text):
+				c.errorf(line.Pos(), "this is not the kernel directive; write exactly %s, in lower case and with no space in it", directive)
+			}
+		}
+	}
+}
+
+func (c *checker) addKernel(spec *ast.TypeSpec, doc *ast.CommentGroup, line *ast.Comment) {
+	syntax, isStruct := spec.Type.(*ast.StructType)
+	named, isNamed := c.Info.Defs[spec.Name].Type().(*types.Named)
+	if !isStruct || !isNamed {
+		c.errorf(spec.Pos(), "a kernel is a struct type; write type %s struct { ... }", spec.Name.Name)
+		return
+	}
+	k := &Kernel{File: c.File, Type: named, syntax: syntax}
+	k.Signature = Signature{Name: spec.Name.Name, Doc: strings.TrimSpace(doc.Text()), Threads: 1, Settings: Settings{}}
+	c.readDirective(k, line)
+	c.Kernels = append(c.Kernels, k)
+	c.kernelTypes[named] = k
+}
+
 // LinkPrefix goes before a kernel's name, where a topic's would stand, to make a direct link.
 const LinkPrefix = "kernel:"
 
@@ -22,7 +88,7 @@ const LinkPrefix = "kernel:"
 var directiveWord = regexp.MustCompile(`([\w-]+)=(?:"([^"]*)"|\[([^\]]*)\]|(\S*))|[^\s,]+`)
 
 // readDirective reads the options after //ring:kernel. It stops at the first that is wrong.
-func (c *checker) readDirective(decl *kernelDecl, line *ast.Comment) {
+func (c *checker) readDirective(k *Kernel, line *ast.Comment) {
 	text, _, _ := strings.Cut(strings.TrimPrefix(line.Text, directive), "//")
 	var seen []string
 	for _, word := range directiveWord.FindAllStringSubmatch(text, -1) {
@@ -31,7 +97,7 @@ func (c *checker) readDirective(decl *kernelDecl, line *ast.Comment) {
 			value = "true"
 		}
 		key = cmp.Or(key, strings.TrimSuffix(word[0], ":"))
-		err := decl.set(key, value)
+		err := k.setOption(key, value)
 		if err == nil && slices.Contains(seen, key) {
 			err = fmt.Errorf("%s is set twice; keep one", key)
 		}
@@ -41,13 +107,13 @@ func (c *checker) readDirective(decl *kernelDecl, line *ast.Comment) {
 		}
 	}
 	var conflicts []Conflict
-	decl.Options, conflicts = Resolve(decl.Settings)
+	k.Options, conflicts = Resolve(k.Settings)
 	for _, conflict := range conflicts {
 		c.errorf(line.Pos(), "%s", conflict.Message)
 	}
 }
 
-func (decl *kernelDecl) set(key, value string) error {
+func (s *Signature) setOption(key, value string) error {
 	known := append([]string{"threads", "subscribes", "publishes"}, slices.Sorted(maps.Keys(optionReaders))...)
 	items := strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
 	switch {
@@ -60,16 +126,16 @@ func (decl *kernelDecl) set(key, value string) error {
 		if err != nil || n < 1 || n > MaxThreads {
 			return fmt.Errorf("threads=%s: write a number from 1 to %d", value, MaxThreads)
 		}
-		decl.Threads = 1 << bits.Len(uint(n-1))
+		s.Threads = 1 << bits.Len(uint(n-1))
 		return nil
 	case key == "subscribes":
-		return readLinks(&decl.Subscribes, items)
+		return readLinks(&s.Subscribes, items)
 	case key == "publishes":
-		return readLinks(&decl.Publishes, items)
+		return readLinks(&s.Publishes, items)
 	case isList(key):
-		return decl.Settings.Set(key, items...)
+		return s.Settings.Set(key, items...)
 	}
-	return decl.Settings.Set(key, value)
+	return s.Settings.Set(key, value)
 }
 
 func readLinks(kernels *[]string, items []string) error {

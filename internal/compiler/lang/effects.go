@@ -1,6 +1,7 @@
 package lang
 
 import (
+	"fmt"
 	"go/ast"
 	"go/constant"
 	"go/token"
@@ -24,18 +25,13 @@ type access struct {
 	pos   token.Pos // of expr, or of the call that leads to it
 }
 
-func (a access) key() string {
-	if a.write {
-		return "w" + a.place.key()
-	}
-	return a.place.key()
-}
+func (a access) key() string { return fmt.Sprint(a.write, a.place.key()) }
 
 // checkEffects refuses writes to a kernel's struct, and team bodies that could race.
 func (c *checker) checkEffects() {
 	for _, f := range c.ordered {
-		w := &effectWalk{checker: c, changed: c.changedIn(f.decl.Body), known: arguments{map[*types.Var]place{}, map[*types.Var]selector{}}}
-		for _, param := range parameters(f.obj) {
+		w := &effectWalk{checker: c, known: arguments{map[*types.Var]place{}, map[*types.Var]selector{}}}
+		for _, param := range Parameters(f.obj) {
 			w.bind(param, selector{kind: paramIndex, param: param})
 		}
 		w.statements(f.decl.Body)
@@ -50,15 +46,6 @@ func (f *function) writesTo(param *types.Var) bool {
 	return slices.ContainsFunc(f.accesses, func(a access) bool { return a.write && a.root == param })
 }
 
-// parameters returns fn's receiver, if it has one, and then its parameters.
-func parameters(fn *types.Func) []*types.Var {
-	params := slices.Collect(fn.Signature().Params().Variables())
-	if recv := fn.Signature().Recv(); recv != nil {
-		return slices.Insert(params, 0, recv)
-	}
-	return params
-}
-
 func distinct[T any](list []T, key func(T) string) []T {
 	seen := map[string]bool{}
 	return slices.DeleteFunc(list, func(item T) bool {
@@ -69,44 +56,17 @@ func distinct[T any](list []T, key func(T) string) []T {
 	})
 }
 
-// changedIn returns the integer variables that body may change after their declaration, and perhaps other variables too.
-func (c *checker) changedIn(body *ast.BlockStmt) map[types.Object]bool {
-	changed := map[types.Object]bool{}
-	mark := func(targets ...ast.Expr) {
-		for _, e := range targets {
-			if name, ok := ast.Unparen(e).(*ast.Ident); ok {
-				changed[c.Info.Uses[name]] = true
-			}
-		}
-	}
-	for node := range ast.Preorder(body) {
-		mark(Targets(node)...)
-		switch node := node.(type) {
-		case *ast.UnaryExpr:
-			if node.Op == token.AND {
-				mark(node.X)
-			}
-		case *ast.CallExpr:
-			if receiver := c.Receiver(node); receiver != nil && pointee(parameters(c.Callee(node))[0].Type()) != nil {
-				mark(receiver)
-			}
-		}
-	}
-	return changed
-}
-
 // effectWalk gathers the effects of one function, or of one team body in it.
 type effectWalk struct {
 	*checker
 	effects
-	changed map[types.Object]bool
-	known   arguments    // the targets of local pointers, and the values of variables that never change
-	body    *ast.FuncLit // nil outside a team body
+	known arguments    // the targets of local pointers, and the values of variables that never change
+	body  *ast.FuncLit // nil outside a team body
 }
 
 // bind notes the value that v is declared with.
 func (w *effectWalk) bind(v *types.Var, value selector) {
-	if !w.changed[v] {
+	if w.IsImmutable(v) {
 		w.known.values[v] = value
 	}
 }
@@ -118,9 +78,7 @@ func (w *effectWalk) value(e ast.Expr) selector {
 			return selector{kind: constIndex, n: n}
 		}
 	}
-	name, _ := ast.Unparen(e).(*ast.Ident)
-	v, _ := w.Info.Uses[name].(*types.Var)
-	return w.known.values[v]
+	return w.known.values[w.Variable(e)]
 }
 
 // statements walks code in source order, in which a pointer's declaration comes before its uses.
@@ -165,8 +123,7 @@ func (w *effectWalk) assign(targets, values []ast.Expr) {
 }
 
 func (w *effectWalk) rangeClause(s *ast.RangeStmt) {
-	_, overArray := Indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array)
-	if value, _ := s.Value.(*ast.Ident); overArray && (s.Value == nil || value != nil && value.Name == "_") {
+	if _, overArray := Indirect(w.Info.TypeOf(s.X)).Underlying().(*types.Array); overArray && IsBlank(s.Value) {
 		w.locate(s.X) // only its length is used
 	} else {
 		w.read(s.X)
@@ -200,7 +157,7 @@ func (w *effectWalk) locate(e ast.Expr) place {
 	}
 	switch e := e.(type) {
 	case *ast.Ident:
-		v, _ := w.Info.Uses[e].(*types.Var) // nil at a declaration: no other code can reach the variable yet
+		v := w.Variable(e) // nil at a declaration: no other code can reach the variable yet
 		if v != nil && w.known.targets[v].root != nil {
 			return w.known.targets[v]
 		}
@@ -235,13 +192,9 @@ func (w *effectWalk) locate(e ast.Expr) place {
 }
 
 func (w *effectWalk) call(e *ast.CallExpr) {
-	operands := e.Args
-	if receiver := w.Receiver(e); receiver != nil {
-		operands = slices.Concat([]ast.Expr{receiver}, operands)
-	}
-	fn := w.Callee(e)
+	fn, operands := w.Callee(e), w.Operands(e)
 	if callee := w.functions[fn]; callee != nil {
-		w.applyCallee(e, callee, w.pass(parameters(fn), operands))
+		w.applyCallee(e, callee, w.pass(Parameters(fn), operands))
 		return
 	}
 	for _, operand := range operands {
@@ -262,7 +215,7 @@ func (w *effectWalk) call(e *ast.CallExpr) {
 func (w *effectWalk) pass(params []*types.Var, operands []ast.Expr) arguments {
 	args := arguments{map[*types.Var]place{}, map[*types.Var]selector{}}
 	for i, operand := range operands {
-		if pointee(params[i].Type()) != nil {
+		if IsPointer(params[i].Type()) {
 			args.targets[params[i]] = w.locate(operand)
 		} else {
 			w.read(operand)

@@ -74,13 +74,9 @@ func MathFunctions() []*types.Func {
 	return functions
 }
 
-func declaredIn(obj types.Object, path string) bool {
-	return obj.Pkg() == library()[path]
-}
-
 // RingType returns the name of t if package ring declares it, as "Out" for ring.Out[T], and else "".
 func RingType(t types.Type) string {
-	if named, ok := types.Unalias(t).(*types.Named); ok && declaredIn(named.Obj(), RingPath) {
+	if named, ok := types.Unalias(t).(*types.Named); ok && named.Obj().Pkg() == library()[RingPath] {
 		return named.Obj().Name()
 	}
 	return ""
@@ -88,7 +84,7 @@ func RingType(t types.Type) string {
 
 // RingFunc returns the name of fn if package ring declares it, as "TextOf" or "Context.Fail", and else "".
 func RingFunc(fn *types.Func) string {
-	if fn == nil || !declaredIn(fn, RingPath) {
+	if fn == nil || fn.Pkg() != library()[RingPath] {
 		return ""
 	}
 	recv := fn.Signature().Recv()

@@ -23,8 +23,9 @@ type File struct {
 	Package *types.Package
 	Info    *types.Info
 	Sizes   types.Sizes
-	Kernels []*Kernel
-	Reasons []string // the distinct arguments of c.Fail; a fault names one by its index
+	Kernels []*Kernel // in source order
+	Reasons []string  // the distinct arguments of c.Fail; a fault names one by its index
+	Usage
 
 	functions map[*types.Func]*function
 	digest    func() string // of the file's tokens, computed at the first call
@@ -36,6 +37,7 @@ type Kernel struct {
 
 	File     *File
 	Type     *types.Named
+	syntax   *ast.StructType
 	Handlers []InputHandler // one for each of Inputs
 	Tick     *types.Func    // nil unless Ticks is set
 	Features                // of all handlers together

@@ -1,6 +1,7 @@
 package lang
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -8,6 +9,7 @@ import (
 	"go/scanner"
 	"go/token"
 	"go/types"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -34,7 +36,7 @@ const (
 func Load(path string, src []byte) (*File, error) {
 	c := &checker{
 		File:        &File{Path: path, Fset: token.NewFileSet(), Sizes: sizes},
-		kernelTypes: map[types.Type]*kernelDecl{},
+		kernelTypes: map[types.Type]*Kernel{},
 		layouts:     map[types.Type]*schema.Type{},
 	}
 	// Each pass may assume that those before it found no error.
@@ -45,6 +47,7 @@ func Load(path string, src []byte) (*File, error) {
 		c.findKernels,
 		c.checkLanguage,
 		c.linkCalls,
+		c.findUsage,
 		func() { c.checkLocals(); c.checkEffects(); c.describeKernels() },
 	} {
 		if pass(); len(c.errors) > 0 {
@@ -70,8 +73,7 @@ func (f *File) Kernel(typeName string) *Kernel {
 type checker struct {
 	*File
 	errors      Errors
-	kernelDecls []*kernelDecl // in source order
-	kernelTypes map[types.Type]*kernelDecl
+	kernelTypes map[types.Type]*Kernel
 	ordered     []*function // each callee before its callers
 	layouts     map[types.Type]*schema.Type
 }
@@ -82,7 +84,7 @@ func (c *checker) errorf(pos token.Pos, format string, args ...any) {
 
 func (c *checker) position(pos token.Pos) token.Position { return c.Fset.PositionFor(pos, false) }
 
-// fileError reports a fault that has no line.
+// fileError reports an error that has no line.
 func (c *checker) fileError(message string) {
 	c.errors = append(c.errors, Error{token.Position{Filename: c.Path}, message})
 }
@@ -106,8 +108,7 @@ func (c *checker) parse(src []byte) {
 	if err == nil {
 		c.Syntax, err = parser.ParseFile(c.Fset, c.Path, text, parser.ParseComments|parser.SkipObjectResolution)
 	}
-	var list scanner.ErrorList
-	if errors.As(err, &list) {
+	if list, ok := errors.AsType[scanner.ErrorList](err); ok {
 		for _, e := range list {
 			c.errors = append(c.errors, Error{e.Pos, e.Msg})
 		}
@@ -135,9 +136,8 @@ func (c *checker) checkTypes() {
 		Selections: map[*ast.SelectorExpr]*types.Selection{},
 	}
 	config := types.Config{Sizes: sizes, Importer: library(), Error: func(err error) {
-		var e types.Error
 		// A message that starts with a tab only continues the one before.
-		if errors.As(err, &e) && !strings.HasPrefix(e.Msg, "\t") {
+		if e, ok := errors.AsType[types.Error](err); ok && !strings.HasPrefix(e.Msg, "\t") {
 			c.errorf(e.Pos, "%s", explainTypeError(e.Msg))
 		}
 	}}
@@ -164,3 +164,41 @@ func explainTypeError(message string) string {
 }
 
 func mebibytes(n int) string { return strconv.Itoa(n>>20) + " MiB" }
+
+// maxErrors is the most errors reported for one file.
+const maxErrors = 50
+
+// Error is one mistake in a kernel file.
+type Error struct {
+	Pos     token.Position
+	Message string
+}
+
+func (e Error) Error() string { return e.Pos.String() + ": " + e.Message }
+
+// Errors is a file's errors in the order of their positions. It prints one to a line.
+type Errors []Error
+
+func (list Errors) Error() string {
+	lines := make([]string, len(list))
+	for i, e := range list {
+		lines[i] = e.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// normalize sorts the list, drops messages that repeat on a line, and cuts it to maxErrors.
+func (list Errors) normalize() Errors {
+	slices.SortStableFunc(list, func(a, b Error) int { return cmp.Compare(a.Pos.Offset, b.Pos.Offset) })
+	var kept Errors
+	for i, e := range list {
+		if slices.ContainsFunc(kept, func(k Error) bool { return k.Pos.Line == e.Pos.Line && k.Message == e.Message }) {
+			continue
+		}
+		if len(kept) == maxErrors {
+			return append(kept, Error{e.Pos, fmt.Sprintf("too many errors; up to %d more start here", len(list)-i)})
+		}
+		kept = append(kept, e)
+	}
+	return kept
+}

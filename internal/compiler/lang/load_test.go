@@ -101,7 +101,7 @@ func TestBoundsOnInputAndMessages(t *testing.T) {
 	_, err = Load("k.go", []byte("package p\n"+strings.Repeat("var _ int = 0.5\n", 200)))
 	var list Errors
 	if !errors.As(err, &list) || len(list) != maxErrors+1 || !strings.Contains(list[maxErrors].Message, "too many errors") {
-		t.Errorf("200 faults gave %d messages", len(list))
+		t.Errorf("200 mistakes gave %d messages", len(list))
 	}
 }
 

@@ -5,7 +5,79 @@ import (
 	"go/ast"
 	"go/token"
 	"go/types"
+	"slices"
 )
+
+// place is a part of a variable, or of what a pointer parameter points to.
+type place struct {
+	root *types.Var // nil for a temporary, which nothing else can reach
+	path []selector
+}
+
+// selector is a field or an element in a place's path. For an element it holds what is known of the index.
+type selector struct {
+	kind  selectorKind
+	n     int64      // of a constIndex
+	param *types.Var // of a paramIndex
+}
+
+type selectorKind uint8
+
+const (
+	unknownIndex selectorKind = iota
+	constIndex                // field n, or the constant index n
+	teamIndex                 // the i of a team body, which differs in each of its iterations
+	paramIndex                // an integer parameter that its function never changes, so each call site knows more
+)
+
+func (p place) at(s selector) place { return place{p.root, append(slices.Clip(p.path), s)} }
+
+func (p place) has(kind selectorKind) bool {
+	return slices.ContainsFunc(p.path, func(s selector) bool { return s.kind == kind })
+}
+
+// belongsToCaller reports whether p is reached through a pointer parameter.
+func (p place) belongsToCaller() bool { return p.root != nil && IsPointer(p.root.Type()) }
+
+// key is equal for equal places.
+func (p place) key() string {
+	key := fmt.Appendf(nil, "%p", p.root)
+	for _, s := range p.path {
+		key = fmt.Appendf(key, ".%d %d %p", s.kind, s.n, s.param)
+	}
+	return string(key)
+}
+
+// disjoint reports whether two paths from one root can never overlap when different iterations of a team body follow them.
+func disjoint(a, b []selector) bool {
+	for i := range min(len(a), len(b)) {
+		if a[i].kind == teamIndex && b[i].kind == teamIndex || a[i].kind == constIndex && b[i].kind == constIndex && a[i].n != b[i].n {
+			return true
+		}
+	}
+	return false
+}
+
+// arguments is what one call passes to a function's parameters.
+type arguments struct {
+	targets map[*types.Var]place    // of pointer parameters
+	values  map[*types.Var]selector // of the other parameters, as far as they are known
+}
+
+// resolve restates a callee's place in its caller's terms.
+func (args arguments) resolve(p place) place {
+	resolved, ok := args.targets[p.root]
+	if !ok {
+		resolved = place{root: p.root}
+	}
+	for _, s := range p.path {
+		if s.kind == paramIndex {
+			s = args.values[s.param]
+		}
+		resolved = resolved.at(s)
+	}
+	return resolved
+}
 
 // possibleRace is a write and another access in one team body. They race if different iterations can make them overlap.
 type possibleRace struct{ write, other access }
@@ -17,7 +89,7 @@ func (w *effectWalk) teamBody(body *ast.FuncLit) {
 	if w.body != nil {
 		return // noteLeaderCall refuses the nested call
 	}
-	inner := &effectWalk{checker: w.checker, changed: w.changed, known: w.known, body: body}
+	inner := &effectWalk{checker: w.checker, known: w.known, body: body}
 	index := w.Info.TypeOf(body).(*types.Signature).Params().At(0)
 	inner.bind(index, selector{kind: teamIndex})
 	inner.statements(body.Body)
@@ -43,7 +115,7 @@ func (w *effectWalk) teamBody(body *ast.FuncLit) {
 }
 
 func (w *effectWalk) refuseWrite(a access, index *types.Var) {
-	if w.changed[index] {
+	if !w.IsImmutable(index) {
 		w.errorf(a.pos, "this team body writes %s, but also changes %s or takes its address; leave the index as it is, and change a copy", w.accessString(a), index.Name())
 		return
 	}
@@ -88,7 +160,7 @@ func (w *effectWalk) noteLeaderCall(pos token.Pos, call *ast.CallExpr) {
 	case w.body == nil && w.leaderCall == nil:
 		w.leaderCall = call
 	case w.body == nil:
-	case isTeamCall(RingFunc(w.Callee(call))):
+	case slices.Contains(teamCalls, RingFunc(w.Callee(call))):
 		w.errorf(pos, "team calls do not nest, and this body calls %s; write a plain for loop inside a body", what)
 	default:
 		w.errorf(pos, "a team body cannot call a method of the context or of a port, and this calls %s; call it before or after, and pass values in variables", what)

@@ -76,14 +76,6 @@ type Table struct {
 	MaxCols int // the length of the shortest array passed to Dot; 0 if there is none
 }
 
-// Param returns the parameter that has a wire name, or nil.
-func (s *Signature) Param(name string) *Param {
-	if at := slices.IndexFunc(s.Params, func(p Param) bool { return p.Name == name }); at >= 0 {
-		return &s.Params[at]
-	}
-	return nil
-}
-
 // CheckBounds says how p is out of bounds in values, which is the kernel's struct with every parameter set.
 // It returns nil if p is not.
 func (s *Signature) CheckBounds(p *Param, values []byte) error {
@@ -91,18 +83,21 @@ func (s *Signature) CheckBounds(p *Param, values []byte) error {
 	outside := func(relation, bound string) error {
 		return fmt.Errorf("%s is %s, but must be at %s %s", p.Name, schema.Format(p.Type, value), relation, bound)
 	}
-	named := func(other *Param) string {
-		return fmt.Sprintf("%s, which is %s", other.Name, schema.Format(other.Type, values[other.Offset:]))
+	valueOf := func(name string) []byte { // of another parameter, which has p's kind; nil if the name is empty
+		if at := slices.IndexFunc(s.Params, func(other Param) bool { return other.Name == name }); at >= 0 {
+			return values[s.Params[at].Offset:]
+		}
+		return nil
 	}
-	switch least, most := s.Param(p.MinParam), s.Param(p.MaxParam); {
+	switch least, most := valueOf(p.MinParam), valueOf(p.MaxParam); {
 	case p.above(p.literal(p.Min), value):
 		return outside("least", p.Min)
 	case p.above(value, p.literal(p.Max)):
 		return outside("most", p.Max)
-	case least != nil && p.above(values[least.Offset:], value):
-		return outside("least", named(least))
-	case most != nil && p.above(value, values[most.Offset:]):
-		return outside("most", named(most))
+	case p.above(least, value):
+		return outside("least", p.MinParam+", which is "+schema.Format(p.Type, least))
+	case p.above(value, most):
+		return outside("most", p.MaxParam+", which is "+schema.Format(p.Type, most))
 	}
 	return nil
 }

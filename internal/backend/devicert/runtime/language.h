@@ -110,7 +110,7 @@ RB_INLINE void move(void* to, const void* from, u64 bytes) {
   using Word = typename Words<kAlign>::Exact;
   if (bytes > 256) return move_words(Team{0, 1}, (Word*)to, (const Word*)from, bytes / kAlign);
   aliasing_barrier();
-  for (u64 i = 0; i < bytes / kAlign; i++) ((Word*)to)[i] = from ? ((const Word*)from)[i] : Word(0);  // a plain loop, so that to can stay in registers
+  for (u64 i = 0; i < bytes / kAlign; i++) ((Word*)to)[i] = from ? ((const Word*)from)[i] : Word(0);  // to may be in registers
   aliasing_barrier();
 #else
   if (from) __builtin_memmove(to, from, bytes);
