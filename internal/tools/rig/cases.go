@@ -57,17 +57,22 @@ func (s *Suite) Run(ctx context.Context, c Case, backend worker.Backend, log io.
 	if err != nil {
 		return nil, err
 	}
+	return c.run(r), nil
+}
+
+// run takes the steps, and closes the rig.
+func (c Case) run(r *Rig) *Failure {
 	for _, step := range c.steps {
 		if err := step.do(r); err != nil {
 			_ = r.Close() // if the pipeline has failed, err says so
-			return &Failure{step.pos, err.Error()}, nil
+			return &Failure{step.pos, err.Error()}
 		}
 	}
 	unclaimed := r.expectNone("the case ends, but this came too:", func(Message) bool { return true })
 	if err := cmp.Or(unclaimed, r.Close()); err != nil {
-		return &Failure{c.steps[len(c.steps)-1].pos, err.Error()}, nil
+		return &Failure{c.steps[len(c.steps)-1].pos, err.Error()}
 	}
-	return nil, nil
+	return nil
 }
 
 // suiteParser turns a file of cases into a suite, and collects errors on the way.
