@@ -74,7 +74,7 @@ linters:
         linters: [gocritic]
         text: dupSubExpr
       # Kernels have no slices, so they cannot follow this advice.
-      - path: (ringkernel/stock|examples|internal/testing/conformance/kernels)/
+      - path: (ringkernel/stock|examples)/
         linters: [modernize]
 
 formatters:

@@ -59,14 +59,14 @@ var mayImport = map[string]string{
 	"internal/natsx/names":        "",
 	"internal/natsx/header":       "hlc",
 	"internal/natsx/jsapi":        "bus",
-	"internal/natsx/streamreader": "internal/natsx/jsapi",
+	"internal/natsx/streamreader": "internal/natsx/jsapi internal/worker/lifecycle",
 	"internal/natsx/auth":         "bus internal/text/suggest",
 
 	"internal/plan":             "config topics internal/backend/executor internal/compiler/catalog internal/natsx/names internal/record/codec",
 	"internal/state/snapshot":   "internal/backend/executor internal/natsx/jsapi internal/natsx/names",
 	"internal/worker/lifecycle": "",
 
-	"internal/transport/causal":  "hlc ringkernel/ring",
+	"internal/transport/causal":  "hlc ringkernel/ring internal/worker/lifecycle",
 	"internal/transport/stream":  "internal/natsx/streamreader internal/plan",
 	"internal/transport":         "internal/plan internal/state/snapshot internal/transport/causal",
 	"internal/transport/core":    "internal/transport internal/transport/stream internal/worker/lifecycle",

@@ -110,7 +110,7 @@ func TestNoAllocationForARecordOnALink(t *testing.T) {
 	payload := strings.Repeat(`{"id":"a","value":1}`, count)
 	pass := func() {
 		f.sendTraced(payload, "")
-		f.settled()
+		f.quiesced()
 	}
 	for range 4 { // each entry of the origin table is used once
 		pass()

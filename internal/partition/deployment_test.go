@@ -123,8 +123,8 @@ func (f *deployment) startAll(at memberOptions) {
 	}
 }
 
-// settled returns all that users get of what was sent so far, and have not read.
-func (f *deployment) settled() []*nats.Msg {
+// quiesced returns all that users get of what was sent so far, and have not read.
+func (f *deployment) quiesced() []*nats.Msg {
 	f.t.Helper()
 	f.check(f.client.Flush())
 	var stages []*Runner
@@ -158,7 +158,7 @@ func (f *deployment) totals() (sum stats.Counters) {
 // finish checks that nothing more is published, and the counts of all members together.
 func (f *deployment) finish(want stats.Counters) {
 	f.t.Helper()
-	for _, m := range f.settled() {
+	for _, m := range f.quiesced() {
 		f.t.Fatalf("got %s %v %s, want nothing more", m.Subject, m.Header, m.Data)
 	}
 	if got := f.totals(); got != want {

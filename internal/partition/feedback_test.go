@@ -30,7 +30,7 @@ func TestFeedbackEndsAtItsHopLimit(t *testing.T) {
 	f := newDeployment(t, looping("max_hops: 5", "subscribes: [in, again]")+"stages: {main: {partitions: 2}}", nil)
 	f.startAll(memberOptions{})
 	f.send("in.a", `{"value":5,"id":1}`)
-	if got := f.settled(); len(got) != 1 || string(got[0].Data) != `{"value":0,"id":1}` {
+	if got := f.quiesced(); len(got) != 1 || string(got[0].Data) != `{"value":0,"id":1}` {
 		t.Fatalf("five hops gave %v", got)
 	}
 	f.send("in.a", `{"value":6,"id":2}`)
@@ -60,7 +60,7 @@ func TestRunawayFeedbackNeverBlocks(t *testing.T) {
 	f := newDeployment(t, looping("max_hops: 16", "subscribes: [in, again], params: {twice: true}"), nil)
 	f.startAll(memberOptions{limits: limits{windowBytes: 2048}})
 	f.send("in.a", `{"value":12}`)
-	results, full := f.settled(), uint64(0)
+	results, full := f.quiesced(), uint64(0)
 	for _, m := range results {
 		if strings.HasPrefix(m.Header.Get(deadletter.HeaderError), "feedback_full: ") {
 			full++
@@ -99,7 +99,7 @@ kernels:
 `+longMaxWait, nil)
 	a, b := f.start("a", memberOptions{}), f.start("b", memberOptions{})
 	f.send("in.a", `{"value":9}`)
-	if got := f.settled(); len(got) != 1 {
+	if got := f.quiesced(); len(got) != 1 {
 		t.Fatalf("nine rounds through two stages gave %v", got)
 	}
 	resume := b.stalling.stall()

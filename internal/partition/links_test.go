@@ -105,7 +105,7 @@ func TestAKilledReceiverIsReplaced(t *testing.T) {
 	<-b.life.Done()
 
 	f.start("b", memberOptions{})
-	f.settled()
+	f.quiesced()
 	f.sendRounds(1, 10, 20)
 	f.expectRounds(1, 10, 20)
 	f.finish(stats.Counters{In: 20, Sent: 20, Received: 20, Out: 10, Dropped: 10})
@@ -124,7 +124,7 @@ func TestStagesOutlastTheServer(t *testing.T) {
 		if echo := f.expectEcho("out.a", 1); echo.Count != int64(i+1) {
 			t.Errorf("the count is %d after %d restarts", echo.Count, i)
 		}
-		f.settled()
+		f.quiesced()
 		f.server.Shutdown()
 		if eventually.True(f.t, "both are disconnected", connected(false)); i == 0 {
 			f.startServer()
@@ -148,7 +148,7 @@ func TestASlowStagePushesBack(t *testing.T) {
 	eventually.True(f.t, "the first stage drops", func() bool { return a.Counters().Dropped > count-3000 })
 	resume()
 
-	results, last := f.settled(), int64(-1)
+	results, last := f.quiesced(), int64(-1)
 	for _, m := range results {
 		value := decode[Echo](f.harness, m).Value
 		if value <= last {
@@ -196,13 +196,13 @@ func TestAPartitionThatLostItsLeasePublishesNothing(t *testing.T) {
 		f.start(map[string]string{"a": "b", "b": "a"}[stage], memberOptions{})
 		f.send("in.a", `{"value":1}`)
 		f.expectEcho("out.a", 1)
-		f.settled()
+		f.quiesced()
 		lost.Store(true)
 		f.send("in.a", `{"value":2}`)
 		if !errors.Is(fenced.life.Wait(), errTaken) {
 			t.Errorf("Run returned %v", fenced.life.Wait())
 		}
-		if rest := f.settled(); len(rest) > 0 {
+		if rest := f.quiesced(); len(rest) > 0 {
 			t.Errorf("stage %s let %s through", stage, rest[0].Data)
 		}
 	}
@@ -261,11 +261,11 @@ stages: {a: {partitions: 3}}
 	f.startAll(memberOptions{Now: clock.Load})
 	for hour := range 3 {
 		f.sendRounds(1, hour, hour+2)
-		if early := f.settled(); len(early) > 0 {
+		if early := f.quiesced(); len(early) > 0 {
 			t.Fatalf("got %s before the hour was over", early[0].Data)
 		}
 		clock.Add(int64(time.Hour))
-		if got := f.settled(); len(got) != 1 || decode[summary](f.harness, got[0]) != (summary{2, float64(2*hour + 1)}) {
+		if got := f.quiesced(); len(got) != 1 || decode[summary](f.harness, got[0]) != (summary{2, float64(2*hour + 1)}) {
 			t.Fatalf("hour %d gave %v", hour, got)
 		}
 	}

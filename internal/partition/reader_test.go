@@ -72,7 +72,7 @@ func TestPartitionsShareABatchByItsKeys(t *testing.T) {
 	f.send("in", "{")
 	f.send("in", "[]")
 	got := map[string]int{}
-	for _, m := range f.settled() {
+	for _, m := range f.quiesced() {
 		if m.Subject == deadSubject {
 			m.Subject += " " + string(m.Data)
 		}
@@ -99,7 +99,7 @@ func TestPartitionsThatDisagreeOnAStampLoseNoRecord(t *testing.T) {
 	}
 	stamp := hlc.Stamp(ahead(time.Hour)()).String()
 	f.check(f.client.PublishMsg(&nats.Msg{Subject: "in", Header: nats.Header{header.Stamp: {stamp}}, Data: []byte(strings.Join(records, "\n"))}))
-	for _, m := range f.settled() {
+	for _, m := range f.quiesced() {
 		if m.Subject == deadSubject && string(m.Data) != records[1] {
 			t.Errorf("got the dead letter %s", m.Data)
 		}
@@ -121,7 +121,7 @@ func TestARequestToPartitionsGetsOneAnswer(t *testing.T) {
 			} {
 				f.check(f.client.PublishRequest(fmt.Sprint("in.", i), "answer", []byte(payload)))
 				var answers []string
-				for _, m := range f.settled() {
+				for _, m := range f.quiesced() {
 					if m.Subject == "answer" {
 						answers = append(answers, string(m.Data)+m.Header.Get(micro.ErrorHeader))
 					}
@@ -164,6 +164,6 @@ func TestAPartitionCountsOnlyItsOwnDrops(t *testing.T) {
 	f.sendRounds(30, 0, 100)
 	eventually.True(f.t, "some are dropped", func() bool { return f.members[0].Counters().Dropped > 0 })
 	resume()
-	kept := uint64(len(f.settled()))
+	kept := uint64(len(f.quiesced()))
 	f.finish(stats.Counters{In: kept, Out: kept, Dropped: 3000 - kept})
 }

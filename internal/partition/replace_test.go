@@ -87,7 +87,7 @@ func TestReplaceKeepsStateOnlyIfAsked(t *testing.T) {
 		if echo := f.expectEcho("out.a", 7); echo.Count != step.count || lost != (transport.Loss{State: !step.keep}) {
 			t.Errorf("after %+v, %+v was lost, and the count is %d", step, lost, echo.Count)
 		}
-		f.settled()
+		f.quiesced()
 	}
 	f.finish(stats.Counters{In: 3, Out: 3})
 }
@@ -174,7 +174,7 @@ func TestMaxOutputBytesBoundsRecordsAndBatches(t *testing.T) {
 		large := fmt.Sprintf(`{"value":1,"id":%q}`, strings.Repeat("x", most))
 		f.send("in.a", large+strings.Repeat(`{"value":1,"id":1}`, 5))
 		wantText(t, f.expectDead("too_large", "in.a", large), "max_output_bytes of 200")
-		for _, m := range f.settled() {
+		for _, m := range f.quiesced() {
 			if len(m.Data) > most {
 				t.Errorf("a message has %d bytes", len(m.Data))
 			}

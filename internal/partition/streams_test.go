@@ -93,7 +93,7 @@ func TestPartitionsJoinAStreamWithTheirShareOfABucket(t *testing.T) {
 	s.store("stored.", keys, 0, items)
 	s.store("$KV.prices.", keys, 0, 2*keys)
 	s.startAll(memberOptions{})
-	bills := s.settled()
+	bills := s.quiesced()
 	for _, m := range bills {
 		if bill := decode[Bill](s.harness, m); bill.Price != keys+bill.Value%keys {
 			t.Fatalf("got %+v on %s", bill, m.Subject)
@@ -144,11 +144,11 @@ func TestADeleteIsTheZeroRecordWithItsMark(t *testing.T) {
 	s.startAll(memberOptions{})
 	for _, remove := range []func(context.Context, string, ...jetstream.KVDeleteOpt) error{s.prices.Delete, s.prices.Purge} {
 		s.store("$KV.prices.", 1, 5, 6)
-		s.settled()
+		s.quiesced()
 		s.send("in.k0", `{"value":1}`)
 		s.expectBill("k0", Bill{Value: 1, Price: 5})
 		s.check(remove(t.Context(), "k0"))
-		s.settled()
+		s.quiesced()
 		s.send("in.k0", `{"value":2}`)
 		s.expectBill("k0", Bill{Value: 2, Gone: true})
 	}
@@ -188,7 +188,7 @@ func TestKernelsThatStartEmptyGetTheReferenceDataAgain(t *testing.T) {
 		return startKernels(t, s.plan.Stages[0], nil), nil
 	}}})
 	s.expectBill("k99", Bill{Value: 99, Price: 99})
-	s.settled()
+	s.quiesced()
 	m.Pause()
 	s.store("stored.", 100, 199, 200)
 	must(m.Replace(t.Context(), false))

@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -142,7 +144,7 @@ func (r *Reader) Take() []Message {
 	r.taken, r.waiting, r.bytes = r.waiting, r.taken[:0], 0
 	r.mu.Unlock()
 	if full {
-		signal(r.room)
+		lifecycle.Signal(r.room)
 	}
 	return r.taken
 }
@@ -188,7 +190,7 @@ func (r *Reader) put(messages []Message, bytes int) {
 	r.bytes += bytes
 	r.mu.Unlock()
 	if first {
-		signal(r.ready)
+		lifecycle.Signal(r.ready)
 	}
 }
 
@@ -196,14 +198,7 @@ func (r *Reader) fail(err error, notify func(error)) {
 	r.mu.Lock()
 	r.err = err
 	r.mu.Unlock()
-	if signal(r.ready); notify != nil {
+	if lifecycle.Signal(r.ready); notify != nil {
 		notify(err)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/stats"
 )
 
-// Under a backlog the kernels are fed after about flushWork of decoding, counted in bytes of payload. That waits
-// for the end of a message, up to mostWork, since each feed may cut an output's batch short.
+// Under a backlog the ingress flushes after about flushWork of decoding, counted in bytes of payload. That waits
+// for the end of a message, up to mostWork, since each flush may cut an output's batch short.
 const (
 	flushWork  = 64 << 10
 	mostWork   = 4 * flushWork

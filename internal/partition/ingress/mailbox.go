@@ -44,10 +44,7 @@ func NewMailbox(life *lifecycle.Lifecycle) *Mailbox {
 
 func (m *Mailbox) notify() {
 	m.changed.Store(true)
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	lifecycle.Signal(m.wake)
 }
 
 // SetPaused starts or ends a pause, in which the ingress takes no input.

@@ -272,10 +272,3 @@ func (e *Endpoint) send(to *peer, m *message, payload []byte) {
 	m.appendHead(payload[:0], e.config.Self.Stage)
 	e.config.Send(to.Address, payload)
 }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

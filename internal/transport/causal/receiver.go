@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/ringbus/ringbus/hlc"
 )
 
@@ -145,7 +147,7 @@ func (e *Endpoint) Stop() {
 	if !e.stopping && !e.ended {
 		e.stopping = true
 		e.announceCeiling()
-		signal(e.readable)
+		lifecycle.Signal(e.readable)
 	}
 }
 
@@ -187,7 +189,7 @@ func (e *Endpoint) Readable() <-chan struct{} { return e.readable }
 
 func (e *Endpoint) wakeIngress() {
 	if e.stopping || slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
-		signal(e.readable)
+		lifecycle.Signal(e.readable)
 	}
 }
 
@@ -219,7 +221,7 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 		e.grant(c, 0)
 	}
 	if e.stopping {
-		signal(e.readable) // this may have been the last
+		lifecycle.Signal(e.readable) // this may have been the last
 	}
 	f.Stamp = e.config.Clock.Follow(f.Stamp)
 	return f, true

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/ringbus/ringbus/hlc"
 )
 
@@ -173,7 +175,7 @@ func (e *Endpoint) receiveGrant(c *outbound, m *message) {
 	if !c.absent() {
 		c.absentTicks = 0
 	}
-	defer signal(e.writable)
+	defer lifecycle.Signal(e.writable)
 	if m.to != e.config.Incarnation {
 		if replaced || m.has(flagAsk) {
 			e.heartbeat(c, flagAsk)
@@ -221,7 +223,7 @@ func (e *Endpoint) tickOutbound(c *outbound) {
 	}
 	if c.absent() {
 		c.absentTicks++
-		signal(e.writable)
+		lifecycle.Signal(e.writable)
 	}
 	if !c.gone || c.backlog.len() > 0 {
 		e.reportSilence(&c.peer, SilentReceiver)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -223,10 +225,7 @@ func (s *streams) reloadReference() {
 		if in.isReference() {
 			inputs++
 			in.handled.Store(0)
-			select {
-			case in.reload <- struct{}{}:
-			default:
-			}
+			lifecycle.Signal(in.reload)
 		}
 	}
 	s.unloaded.Store(inputs)

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
@@ -111,7 +113,7 @@ func (cp *checkpointer) advanceIdle(ctx context.Context, c *storedCommit) error 
 func (cp *checkpointer) drain(ctx context.Context) error {
 	entries := cp.entries
 	stop := entries.stop.choose(ctx, cp.reader)
-	signal(entries.limitMoved)
+	lifecycle.Signal(entries.limitMoved)
 	last, err := cp.reader.lastSeq(ctx, cp.filters)
 	for began := time.Now(); err == nil && entries.delivered.Load() < last && !entries.atLimit.Load() && time.Since(began) < drainReadTimeout; {
 		err = jsapi.Sleep(ctx, drainPoll)
@@ -123,7 +125,7 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 	for ; err == nil; err = jsapi.Sleep(ctx, jsapi.RetryDelay) {
 		cut := cp.commits.lastCut()
 		entries.limit.Store(max(entries.delivered.Load(), lastEntryOf(cut)))
-		signal(entries.limitMoved)
+		lifecycle.Signal(entries.limitMoved)
 		state, failed := cp.runner.Checkpoint(ctx)
 		if failed != nil {
 			continue // the executor is being replaced

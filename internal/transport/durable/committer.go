@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+
 	"github.com/ringbus/ringbus/internal/transport"
 )
 
@@ -49,7 +51,7 @@ func (c *committer) add(ctx context.Context, piece *batch, at transport.Position
 			c.next.Position, c.next.Stamp = at, max(c.next.Stamp, stamp)
 			c.edits++
 			c.broadcast()
-			signal(c.wake)
+			lifecycle.Signal(c.wake)
 		}
 		return true
 	})
@@ -76,7 +78,7 @@ func (c *committer) amend(ctx context.Context, change func(next *Commit)) error 
 	wanted := c.edits
 	c.urgent = wanted > c.storedEdits
 	c.mu.Unlock()
-	signal(c.wake)
+	lifecycle.Signal(c.wake)
 	return c.await(ctx, func() bool { return c.storedEdits >= wanted })
 }
 
@@ -172,12 +174,4 @@ func (c *committer) store(ctx context.Context, b *batch, commit storedCommit, ed
 	c.stored, c.storedEdits = commit, edits
 	c.broadcast()
 	return nil
-}
-
-// signal wakes the receiver of a channel of capacity 1, and never waits.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

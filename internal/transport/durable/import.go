@@ -25,6 +25,7 @@ type importCommit struct {
 }
 
 // imports copies the inputs that lie in users' streams into the log, with one importer for each topic.
+// A stream source on the server would pass over expired messages without a word, and cannot start from the last message of each subject.
 type imports struct {
 	Options
 	reader *logReader

@@ -147,7 +147,7 @@ func (s *logSource) Await(ctx context.Context, tickDue ring.Time, wake <-chan st
 	if tickDue != transport.TickNever && tickDue != transport.TickUnknown {
 		wait := max(time.Until(time.Unix(0, int64(tickDue))), time.Until(s.askAgain))
 		if wait <= 0 {
-			signal(s.journal.ticks.wanted)
+			lifecycle.Signal(s.journal.ticks.wanted)
 			s.askAgain, wait = time.Now().Add(tickRetry), tickRetry
 		}
 		s.timer.Reset(wait)
