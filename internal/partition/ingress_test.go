@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 
 	"github.com/nats-io/nats.go"
 
@@ -184,6 +185,15 @@ func TestTicksComeBeforeLaterRecords(t *testing.T) {
 			t.Errorf("the drain gave %v, want the second hour", rest)
 		}
 	})
+}
+
+func TestTickPeriodsStartThoughTheClockStandsAtZero(t *testing.T) {
+	var clock testClock
+	r := start(t, setup{pipeline: windowing("1h"), physical: clock.Load})
+	r.finish(stats.Counters{})
+	if _, due := r.current.Load().ingress.Checkpoint(); due != ring.Time(time.Hour) {
+		t.Errorf("the first tick is due at %d", due)
+	}
 }
 
 func TestTicksComeWhenIdle(t *testing.T) {

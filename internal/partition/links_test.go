@@ -163,6 +163,26 @@ func TestASlowStagePushesBack(t *testing.T) {
 	}
 }
 
+func TestQuiesceRefusesAPausedPartitionThatWaitsForCredit(t *testing.T) {
+	t.Parallel()
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	f.startAll(memberOptions{limits: limits{windowBytes: 1024}})
+	a, b := f.members[0], f.members[1]
+	f.quiesced()
+	b.Pause()
+	f.check(b.mailbox.Do(t.Context(), func(context.Context) error { return nil })) // so the ingress has seen the pause
+	for sent := uint64(1); a.source.Stats().Frames == a.Counters().Sent; sent++ {  // until a frame is held back
+		f.send("in.a", `{"value":1}`)
+		eventually.True(t, "the record is forwarded", func() bool { return a.Counters().Sent == sent })
+	}
+	a.Pause()
+	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
+	defer cancel()
+	if err := Quiesce(ctx, a.Runner); !errors.Is(err, ErrPaused) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestADrainWithNoReceiverMakesDeadLetters(t *testing.T) {
 	t.Parallel()
 	f := newDeployment(t, chain(keyedOut, "max_wait: 10ms\nlease: 1s"), nil)
@@ -201,6 +221,9 @@ func TestAPartitionThatLostItsLeasePublishesNothing(t *testing.T) {
 		f.send("in.a", `{"value":2}`)
 		if !errors.Is(fenced.life.Wait(), errTaken) {
 			t.Errorf("Run returned %v", fenced.life.Wait())
+		}
+		if c := fenced.Counters(); c.Out+c.Sent != 1 || c.Dropped != 1 {
+			t.Errorf("stage %s counted %+v, want one record passed on and one dropped", stage, c)
 		}
 		if rest := f.quiesced(); len(rest) > 0 {
 			t.Errorf("stage %s let %s through", stage, rest[0].Data)

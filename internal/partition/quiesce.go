@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ringbus/ringbus/internal/partition/ingress"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
@@ -17,6 +18,14 @@ var ErrPaused = errors.New("the stage is paused; resume it first")
 func (r *Runner) Barrier(ctx context.Context) error {
 	if r.Paused() {
 		return ErrPaused
+	}
+	select {
+	case <-r.opened:
+	case <-r.life.Done():
+	case <-ctx.Done():
+	}
+	if !lifecycle.Reached(r.opened) {
+		return cmp.Or(context.Cause(ctx), ingress.ErrEnded)
 	}
 	return r.source.CatchUp(ctx)
 }
@@ -54,7 +63,7 @@ func (r *Runner) barrierAndFlush(ctx context.Context) error {
 	if err := r.Barrier(ctx); err != nil {
 		return err
 	}
-	return r.flush(ctx)
+	return r.sink.FlushFrames(ctx)
 }
 
 // maxHops returns the highest hop limit of the feedback that starts here.

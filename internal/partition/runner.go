@@ -54,6 +54,7 @@ type Runner struct {
 	sink     transport.Sink
 	recovery transport.Recovery
 	life     *lifecycle.Lifecycle
+	opened   chan struct{} // closed once the source is open
 	mailbox  *ingress.Mailbox
 	stats    stats.Live
 	current  atomic.Pointer[executorRun]
@@ -64,7 +65,7 @@ func New(opts Options) *Runner {
 	opts.Log, opts.Watchdog = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)), cmp.Or(opts.Watchdog, 10*time.Second)
 	opts.flightBytes, opts.parallelism = cmp.Or(opts.flightBytes, 32<<20), cmp.Or(opts.parallelism, inflight.SpareCores())
 	r := &Runner{opts: opts, source: opts.Transport.Source, sink: opts.Transport.Sink, recovery: opts.Transport.Recovery, life: lifecycle.New()}
-	r.mailbox = ingress.NewMailbox(r.life)
+	r.mailbox, r.opened = ingress.NewMailbox(r.life), make(chan struct{})
 	r.current.Store(newExecutorRun(opts.Executor))
 	return r
 }
@@ -88,6 +89,7 @@ func (r *Runner) run(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	close(r.opened)
 
 	working, stopWorking := context.WithCancel(ctx)
 	var stopper sync.WaitGroup

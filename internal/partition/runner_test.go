@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/partition/egress"
+	"github.com/ringbus/ringbus/internal/partition/ingress"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -198,6 +199,9 @@ func TestARefusedSubscriptionEndsRun(t *testing.T) {
 	case <-r.Ready():
 		t.Error("the stage is ready")
 	default:
+	}
+	if err := r.Barrier(t.Context()); !errors.Is(err, ingress.ErrEnded) {
+		t.Errorf("a barrier gives %v", err)
 	}
 }
 

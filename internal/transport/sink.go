@@ -43,6 +43,8 @@ type Sink interface {
 
 	// BeginDrain says that a drain has begun, which must end by ctx's deadline. Any goroutine may call it.
 	BeginDrain(ctx context.Context)
-	// Flush returns once the server has all that was cut. Any goroutine may call it.
+	// Flush makes a round trip to the server, which then has all that has left this partition. Any goroutine may call it.
 	Flush(ctx context.Context) error
+	// FlushFrames returns once the server also has the frames that are waiting for credit. Any goroutine may call it.
+	FlushFrames(ctx context.Context) error
 }

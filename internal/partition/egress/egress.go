@@ -48,9 +48,9 @@ type Egress struct {
 	Options
 
 	routes  [][]route      // by ring
-	links   [][]*plan.Link // by ring
+	links   [][]*plan.Link // by ring; each takes the ring's records to another stage
 	sender  *sender
-	baggage baggageCodec
+	baggage baggageCodec // for the trace context and kept fields that go with a record to another stage
 	ahead   aheadEncoder
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
 
@@ -127,9 +127,9 @@ func (e *Egress) Run(ctx context.Context) error {
 // await waits for the sink, and makes dead letters of the frames that it gives back.
 func (e *Egress) await(ctx context.Context, wait func(transport.Sink, context.Context) ([]causal.Frame, error)) error {
 	for e.sender.err == nil {
-		undeliverable, err := wait(e.Sink, ctx)
-		if len(undeliverable) == 0 {
-			return err
+		var undeliverable []causal.Frame
+		if undeliverable, e.sender.err = wait(e.Sink, ctx); len(undeliverable) == 0 {
+			break
 		}
 		e.abandon(ctx, inflight.OriginsOf(undeliverable...), undelivered())
 	}
@@ -163,7 +163,8 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	return nil
 }
 
-// publishOrigin takes every step of an origin of which only a part is stored, since a dead letter depends on the steps before it.
+// publishOrigin sends all of one origin's results. A sink that stores results is told before each, so that it can end a
+// commit there. In a replay an origin that is partly stored repeats them all, since its dead letter depends on each.
 func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
 	if !e.Sink.Begin(*e.Table.ID(e.next)) || o.IsMarker() {
 		for e.nextResult() != nil {
@@ -179,7 +180,7 @@ func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
 	e.finishOrigin(ctx, o)
 }
 
-// cut sends the batches that are open, and ends the sink's piece.
+// cut sends the batches that are open, and tells the sink that it may now send or store all that it was given.
 func (e *Egress) cut(ctx context.Context) {
 	if e.sendBatches(ctx); e.Sink.Replaying() {
 		e.out, e.sent = 0, 0

@@ -99,7 +99,7 @@ func (g *Ingress) Run(ctx context.Context) {
 // pushWaiting pushes deliveries until none waits, or the mailbox has changed.
 func (g *Ingress) pushWaiting(ctx context.Context) error {
 	for d := &g.delivery; ctx.Err() == nil; {
-		if !d.More && g.Mailbox.changed.Load() { // never inside an entry, since a checkpoint may follow
+		if !d.More && g.Mailbox.changed.Load() { // never between the deliveries of one stored message, since a checkpoint may follow
 			return errMail
 		}
 		first := !d.More
@@ -142,7 +142,7 @@ func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
 
 // idle does what is due when no input waits.
 func (g *Ingress) idle(ctx context.Context) error {
-	err := g.pushMarker(ctx)
+	err := g.pushMarker(ctx) // lets a sink that stores results commit the input so far
 	if err == nil && g.time.TickDue() != transport.TickNever {
 		if now := g.Source.Now(); now != 0 {
 			err = g.pushTicks(ctx, now)
@@ -189,7 +189,7 @@ func (g *Ingress) pushRecord(first bool) {
 		o.Failure = g.replay.skip
 	}
 	switch {
-	case o.Blank && first && !o.Answers: // the egress need never hear of this message
+	case o.Blank && first && !o.Answers: // the message holds no record for this partition, so the egress need never hear of it
 		*o = inflight.Origin{}
 		g.room++
 		g.work += recordWork

@@ -24,7 +24,7 @@ const (
 type codec interface {
 	// newReader compiles spec. A format whose payloads name their fields can leave that to [Input.compileFields].
 	newReader(in *Input, spec InputSpec) (reader, error)
-	// newWriter compiles spec. A format whose payloads name their fields can leave that to [compileSources].
+	// newWriter compiles spec. A format whose payloads name their fields can leave that to [compileOutputFields].
 	newWriter(spec OutputSpec) (writer, error)
 	// appendBatchHeader writes what stands before the records of a batch: at most maxBatchHeader bytes.
 	appendBatchHeader(dst []byte, records int) []byte

@@ -20,7 +20,7 @@ type Decoder struct {
 	buf     []byte // the text or bytes to parse
 	cursor
 
-	slots        [][]byte // one for each view, then the key's
+	slots        [][]byte // one for each kernel's record type (InputSpec.Views), then the key's
 	kept         [][]byte // the value of each of Input.keep; nil if absent
 	memberStates []memberState
 	scratch      []byte // a string without its escapes
@@ -69,7 +69,7 @@ func (d *Decoder) Reset(payload []byte) {
 // An empty payload is one bad record; only an empty array holds none.
 func (d *Decoder) More() bool { return d.more }
 
-// Next decodes one record into slots, one for each view and at least as long as its type.
+// Next decodes one record into slots, one for each of InputSpec.Views and at least as long as its type.
 // It sets every byte of each record. After a failure the slots hold rubbish, and the decoder is at the next record.
 func (d *Decoder) Next(slots [][]byte) *Error {
 	if d.ahead.taken < len(d.ahead.outcomes) {

@@ -14,10 +14,10 @@ import (
 
 func (*jsonCodec) appendBatchHeader(dst []byte, _ int) []byte { return append(dst, '[') }
 
-type jsonWriter struct{ root source }
+type jsonWriter struct{ root outputField }
 
 func (*jsonCodec) newWriter(spec OutputSpec) (writer, error) {
-	root, err := compileSources(spec)
+	root, err := compileOutputFields(spec)
 	return &jsonWriter{root}, err
 }
 
@@ -26,12 +26,12 @@ func (w *jsonWriter) write(_ *Encoder, dst, record []byte, kept *Kept) ([]byte, 
 }
 
 // appendJSONObject writes the struct that starts at record[0].
-func appendJSONObject(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
+func appendJSONObject(dst []byte, s *outputField, record []byte, kept *Kept) (_ []byte, err *Error) {
 	start := len(dst)
 	for i := range s.entries {
 		e := &s.entries[i]
 		if e.kind != keepKind {
-			dst, err = appendJSONValue(append(dst, e.jsonToken...), &e.source, record, kept)
+			dst, err = appendJSONValue(append(dst, e.jsonToken...), &e.outputField, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
 			dst, err = kept.append(nil, append(dst, e.jsonToken...), k, JSON)
 		}
@@ -52,7 +52,7 @@ func enclose(dst []byte, start int, opener, closer byte) []byte {
 }
 
 // appendJSONValue writes s, of the struct or element that starts at parent[0].
-func appendJSONValue(dst []byte, s *source, parent []byte, kept *Kept) ([]byte, *Error) {
+func appendJSONValue(dst []byte, s *outputField, parent []byte, kept *Kept) ([]byte, *Error) {
 	switch src := parent[s.offset:]; s.kind {
 	case schema.Float64:
 		return appendJSONFloat(dst, math.Float64frombits(le.Uint64(src)), 64), nil
@@ -74,7 +74,7 @@ func appendJSONValue(dst []byte, s *source, parent []byte, kept *Kept) ([]byte, 
 	}
 }
 
-func appendJSONArray(dst []byte, s *source, parent []byte) ([]byte, *Error) {
+func appendJSONArray(dst []byte, s *outputField, parent []byte) ([]byte, *Error) {
 	data, length, err := s.elements(parent)
 	if err != nil {
 		return nil, err

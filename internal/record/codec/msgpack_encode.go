@@ -15,10 +15,10 @@ func (*msgpackCodec) appendBatchHeader(dst []byte, records int) []byte {
 	return appendArrayHead(dst, records)
 }
 
-type msgpackWriter struct{ root source }
+type msgpackWriter struct{ root outputField }
 
 func (*msgpackCodec) newWriter(spec OutputSpec) (writer, error) {
-	root, err := compileSources(spec)
+	root, err := compileOutputFields(spec)
 	return &msgpackWriter{root}, err
 }
 
@@ -27,7 +27,7 @@ func (w *msgpackWriter) write(enc *Encoder, dst, record []byte, kept *Kept) ([]b
 }
 
 // appendMsgPackMap writes the struct that starts at record[0].
-func (enc *Encoder) appendMsgPackMap(dst []byte, s *source, record []byte, kept *Kept) (_ []byte, err *Error) {
+func (enc *Encoder) appendMsgPackMap(dst []byte, s *outputField, record []byte, kept *Kept) (_ []byte, err *Error) {
 	present := len(s.entries)
 	for _, field := range s.kept {
 		if kept.find(field) < 0 {
@@ -38,7 +38,7 @@ func (enc *Encoder) appendMsgPackMap(dst []byte, s *source, record []byte, kept 
 	for i := range s.entries {
 		e := &s.entries[i]
 		if e.kind != keepKind {
-			dst, err = enc.appendMsgPackValue(append(dst, e.msgpackToken...), &e.source, record, kept)
+			dst, err = enc.appendMsgPackValue(append(dst, e.msgpackToken...), &e.outputField, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
 			dst, err = kept.append(enc, append(dst, e.msgpackToken...), k, MsgPack)
 		}
@@ -50,7 +50,7 @@ func (enc *Encoder) appendMsgPackMap(dst []byte, s *source, record []byte, kept 
 }
 
 // appendMsgPackValue writes s, of the struct or element that starts at parent[0].
-func (enc *Encoder) appendMsgPackValue(dst []byte, s *source, parent []byte, kept *Kept) ([]byte, *Error) {
+func (enc *Encoder) appendMsgPackValue(dst []byte, s *outputField, parent []byte, kept *Kept) ([]byte, *Error) {
 	switch src := parent[s.offset:]; s.kind {
 	case schema.Float64:
 		return appendMsgPackFloat64(dst, le.Uint64(src)), nil
@@ -72,7 +72,7 @@ func (enc *Encoder) appendMsgPackValue(dst []byte, s *source, parent []byte, kep
 	}
 }
 
-func (enc *Encoder) appendMsgPackArray(dst []byte, s *source, parent []byte) ([]byte, *Error) {
+func (enc *Encoder) appendMsgPackArray(dst []byte, s *outputField, parent []byte) ([]byte, *Error) {
 	data, length, err := s.elements(parent)
 	if err != nil {
 		return nil, err

@@ -18,8 +18,8 @@ type OutputSpec struct {
 // Output is a compiled OutputSpec. It is immutable.
 type Output struct{ writer writer }
 
-// source says where in a record the encoder finds a value to write.
-type source struct {
+// outputField says where in a record the encoder finds a value to write.
+type outputField struct {
 	kind   schema.Kind
 	offset int          // from the enclosing struct or element
 	typ    *schema.Type // nil for a kept field, or an object that paths merely pass through
@@ -27,7 +27,7 @@ type source struct {
 
 	entries []entry       // of a Struct
 	kept    []string      // of a Struct: the kept fields among its entries
-	elem    *source       // of an Array
+	elem    *outputField  // of an Array
 	count   *schema.Field // of an Array, if its length varies
 }
 
@@ -35,7 +35,7 @@ type source struct {
 type entry struct {
 	name                    string
 	jsonToken, msgpackToken string // what goes before the value; in JSON it starts with a comma
-	source
+	outputField
 }
 
 // NewOutput compiles spec. Its errors are of type [*SpecError].
@@ -47,14 +47,14 @@ func NewOutput(spec OutputSpec) (*Output, error) {
 	return &Output{w}, nil
 }
 
-// compileSources returns the tree of the members to write, for a format whose payloads name their fields.
-func compileSources(spec OutputSpec) (source, error) {
-	root, fields, keep := source{kind: schema.Struct}, paths{spec.Fields, spec.Type.WireNames()}, distinct(spec.Keep)
+// compileOutputFields returns the tree of the members to write, for a format whose payloads name their fields.
+func compileOutputFields(spec OutputSpec) (outputField, error) {
+	root, fields, keep := outputField{kind: schema.Struct}, paths{spec.Fields, spec.Type.WireNames()}, distinct(spec.Keep)
 	if err := fields.check(slices.Concat(fields.declared, keep)); err != nil {
 		return root, err
 	}
 	for _, f := range spec.Type.WireFields() {
-		if err := root.place(fields, fieldSource(f)); err != nil {
+		if err := root.place(fields, outputFieldOf(f)); err != nil {
 			return root, err
 		}
 	}
@@ -62,7 +62,7 @@ func compileSources(spec OutputSpec) (source, error) {
 		if spec.Type.Field(name) != nil {
 			return root, badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
 		}
-		if err := root.place(fields, source{kind: keepKind, field: name}); err != nil {
+		if err := root.place(fields, outputField{kind: keepKind, field: name}); err != nil {
 			return root, err
 		}
 	}
@@ -70,7 +70,7 @@ func compileSources(spec OutputSpec) (source, error) {
 }
 
 // place puts value at its path below s, unless another field is there or on the way.
-func (s *source) place(fields paths, value source) error {
+func (s *outputField) place(fields paths, value outputField) error {
 	path, err := fields.of("keep", value.field)
 	if err != nil {
 		return err
@@ -83,11 +83,11 @@ func (s *source) place(fields paths, value source) error {
 		case i < 0 && last:
 			parent.add(name, value)
 		case i < 0:
-			parent = parent.add(name, source{kind: schema.Struct, field: value.field})
+			parent = parent.add(name, outputField{kind: schema.Struct, field: value.field})
 		case last || parent.entries[i].typ != nil || parent.entries[i].kind == keepKind:
 			return collision(fields, parent.entries[i].field, value.field, path[:depth+1])
 		default:
-			parent = &parent.entries[i].source
+			parent = &parent.entries[i].outputField
 		}
 	}
 	return nil
@@ -103,53 +103,34 @@ func collision(fields paths, first, second string, path []string) error {
 	return badSpec(option, name, "fields %q and %q would both be written at %q; give one another path", first, second, strings.Join(path, "."))
 }
 
-func (s *source) add(name string, value source) *source {
+func (s *outputField) add(name string, value outputField) *outputField {
 	if value.kind == keepKind {
 		s.kept = append(s.kept, value.field)
 	}
-	s.entries = append(s.entries, entry{name: name, jsonToken: "," + jsonToken(name), msgpackToken: msgpackToken(name), source: value})
-	return &s.entries[len(s.entries)-1].source
+	s.entries = append(s.entries, entry{name: name, jsonToken: "," + jsonToken(name), msgpackToken: msgpackToken(name), outputField: value})
+	return &s.entries[len(s.entries)-1].outputField
 }
 
 func jsonToken(name string) string    { return string(appendJSONText(nil, []byte(name))) + ":" }
 func msgpackToken(name string) string { return string(appendMsgPackText(nil, []byte(name))) }
 
-// fieldSource returns the source for f. An array's element is a field with no name at offset 0.
-func fieldSource(f *schema.Field) source {
-	s := source{kind: f.Type.Kind, offset: f.Offset, typ: f.Type, field: f.Name, count: f.Count}
+// outputFieldOf describes f. An array's element is a field with no name at offset 0.
+func outputFieldOf(f *schema.Field) outputField {
+	s := outputField{kind: f.Type.Kind, offset: f.Offset, typ: f.Type, field: f.Name, count: f.Count}
 	if s.kind == schema.Array {
-		s.elem = new(fieldSource(&schema.Field{Type: f.Type.Elem}))
+		s.elem = new(outputFieldOf(&schema.Field{Type: f.Type.Elem}))
 	}
 	for _, inner := range f.Type.WireFields() {
-		s.add(inner.Name, fieldSource(inner))
+		s.add(inner.Name, outputFieldOf(inner))
 	}
 	return s
 }
 
 // elements returns the bytes in use of the array s, in the struct or element that starts at parent[0].
-func (s *source) elements(parent []byte) (data []byte, length int, err *Error) {
+func (s *outputField) elements(parent []byte) (data []byte, length int, err *Error) {
 	length = s.typ.Len
 	if s.count != nil {
 		length, err = lengthIn(parent[s.count.Offset:], s.count, length)
 	}
 	return parent[s.offset:][:length*s.elem.typ.Size], length, err
-}
-
-// Encoder writes records as payloads. It serves one goroutine.
-type Encoder struct {
-	writer  writer
-	scratch []byte // a kept string without its escapes
-}
-
-// NewEncoder returns an encoder of o's records.
-func (o *Output) NewEncoder() *Encoder { return &Encoder{writer: o.writer} }
-
-// Append adds the encoding of record to dst, with the fields of kept, which may be nil.
-// If a kernel left an array's count out of range, it fails and returns dst as it was.
-func (e *Encoder) Append(dst, record []byte, kept *Kept) ([]byte, *Error) {
-	out, err := e.writer.write(e, dst, record, kept)
-	if err != nil {
-		return dst, err
-	}
-	return out, nil
 }

@@ -170,7 +170,7 @@ type rawReader struct {
 	size   int
 	layout rawLayout
 	key    *schema.Field
-	keep   []source // for each of Input.keep
+	keep   []outputField // for each of Input.keep
 }
 
 func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
@@ -201,7 +201,7 @@ func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.keep = append(r.keep, fieldSource(f))
+		r.keep = append(r.keep, outputFieldOf(f))
 	}
 	return r, nil
 }

@@ -51,6 +51,15 @@ func parseName(name string) (epoch, seq uint64) {
 	return epoch, seq
 }
 
+// CheckpointStore is all that a running partition needs to save and load its state, whatever its transport.
+// [Store] implements it, and describes the methods.
+type CheckpointStore interface {
+	Save(ctx context.Context, id ID, snap *Snapshot) (Ref, error)
+	Load(ctx context.Context, ref *Ref) (*Snapshot, error)
+	Has(ctx context.Context, ref Ref) (bool, error)
+	Prune(ctx context.Context, id ID, keep *Ref)
+}
+
 // Store saves and loads a pipeline's snapshots, in a JetStream object store. It is safe for concurrent use,
 // by any number of processes. Save, Load, Has and Latest outlast an outage. Prune and Sweep
 // try once, since the next call removes what they leave.

@@ -49,7 +49,7 @@ var (
 	valueTypes   = slices.Concat(numberTypes, []string{"int", "int", "float64", "bool", "Small", "Small", "Row", "Large"})
 )
 
-// shapes gives the parts of the composite types in randomPrelude. A name that is a number is an array's length.
+// shapes gives the parts of the composite types that random kernels use. A name that is a number is an array's length.
 var shapes = map[string][]variable{
 	"Small": {{name: "B", typ: "int8"}, {name: "F", typ: "float64"}, {name: "U", typ: "uint16"}, {name: "T", typ: "bool"}},
 	"Row":   {{name: "8", typ: "int"}},

@@ -26,7 +26,7 @@ func (r *recovery) Resume(context.Context) (start transport.Start, _ error) {
 	start, r.next = r.next, start
 	start.Inputs, start.Outputs = r.clock, r.clock
 	if start.TicksFrom == 0 {
-		start.TicksFrom = r.source.Now()
+		start.TicksFrom = cmp.Or(r.source.Now(), 1) // a test's clock may stand at zero, which here would mean unknown
 	}
 	return start, nil
 }

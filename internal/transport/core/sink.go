@@ -14,15 +14,27 @@ import (
 // messagesPerLeaseCheck bounds what a worker publishes after it has lost its lease, as in a freeze or an outage.
 const messagesPerLeaseCheck = 32
 
-// sink publishes each message at once, and sends a stage its records as one frame for each cut.
+// sink publishes each message at once. Records for another stage wait until Cut, and then go together in frames.
 type sink struct {
 	*common
 	links   *links // nil if the stage has none
 	allowed int    // messages that may go before the next check of the lease
 }
 
+// AwaitRoom checks the lease, so that no record is forwarded, and counted as sent, once that is lost.
 func (s *sink) AwaitRoom(ctx context.Context) ([]causal.Frame, error) {
-	return s.await(ctx, (*causal.Endpoint).Room)
+	if undeliverable, err := s.await(ctx, (*causal.Endpoint).Room); err != nil || len(undeliverable) > 0 {
+		return undeliverable, err
+	}
+	return nil, s.checkLease(ctx)
+}
+
+func (s *sink) checkLease(ctx context.Context) error {
+	err := s.AwaitLease(ctx)
+	if err == nil {
+		s.allowed = messagesPerLeaseCheck
+	}
+	return err
 }
 
 func (s *sink) AwaitDelivery(ctx context.Context) ([]causal.Frame, error) {
@@ -37,7 +49,7 @@ func (s *sink) await(ctx context.Context, done func(*causal.Endpoint) bool) ([]c
 	return s.links.await(ctx, done)
 }
 
-// Nothing is stored, so every step is new and any piece fits.
+// These serve a sink that stores results. Here nothing is stored, so every result is new and there is no limit on a group of them.
 func (*sink) Begin(transport.RecordID) bool                         { return true }
 func (*sink) Step(context.Context, int, int, func(context.Context)) {}
 func (*sink) Replaying() bool                                       { return false }
@@ -52,10 +64,9 @@ func (s *sink) Cut(context.Context) error {
 
 func (s *sink) Publish(ctx context.Context, m *nats.Msg) error {
 	if s.allowed == 0 {
-		if err := s.AwaitLease(ctx); err != nil {
+		if err := s.checkLease(ctx); err != nil {
 			return err
 		}
-		s.allowed = messagesPerLeaseCheck
 	}
 	s.allowed--
 	return s.Bus.Publish(ctx, m)
@@ -73,12 +84,15 @@ func (s *sink) BeginDrain(ctx context.Context) {
 	}
 }
 
-// Flush first waits for the frames that lack credit from a receiver which is there.
-func (s *sink) Flush(ctx context.Context) error {
-	if s.links != nil {
-		if err := poll(ctx, func() bool { _, unsent := s.links.Queued(); return unsent == 0 }); err != nil {
-			return err
-		}
+func (s *sink) Flush(ctx context.Context) error { return s.Bus.Flush(ctx) }
+
+// FlushFrames does not wait for a receiver that is absent.
+func (s *sink) FlushFrames(ctx context.Context) error {
+	if s.links == nil {
+		return nil
+	}
+	if err := poll(ctx, func() bool { _, unsent := s.links.Queued(); return unsent == 0 }); err != nil {
+		return err
 	}
 	return s.Bus.Flush(ctx)
 }

@@ -20,7 +20,7 @@ type source struct {
 	*common
 	subs    *subscriptions
 	streams *streams
-	links   *links // nil if the stage has none
+	links   *links // its connections to other stages; nil if it has none
 
 	run       context.Context // set by Open
 	partition transport.Controls

@@ -234,7 +234,7 @@ func (s *streams) reloadReference() {
 // catchUp returns once the ingress has had all that the streams hold now, or will have no more.
 func (s *streams) catchUp(ctx context.Context) error {
 	for _, in := range s.inputs {
-		if s.life.Err() != nil {
+		if lifecycle.Reached(s.life.Done()) {
 			break
 		}
 		info, err := streamreader.Describe(ctx, s.Bus, in.Input.Stream, s.Log)

@@ -24,7 +24,7 @@ type Admin struct {
 	reader      *logReader
 	writer      *batchWriter
 	provisioner *provisioner
-	snapshots   *snapshot.Store
+	snapshots   snapshot.CheckpointStore
 }
 
 // Attach opens what a pipeline has stored, and changes nothing.

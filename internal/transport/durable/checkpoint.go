@@ -41,7 +41,7 @@ func snapshotPeriod(p *plan.Plan) time.Duration {
 // It stores a snapshot periodically and at the end of a drain, and then commits it.
 type checkpointer struct {
 	reader    *logReader
-	snapshots *snapshot.Store
+	snapshots snapshot.CheckpointStore
 	losses    *lossDetector
 	commits   *committer
 	entries   *entryReader
@@ -179,7 +179,7 @@ func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, 
 }
 
 // saveSnapshot stores a snapshot that is as of a commit's base, and says what to do about a failure.
-func saveSnapshot(ctx context.Context, store *snapshot.Store, pipeline string, c *storedCommit, snap *snapshot.Snapshot) (*snapshot.Ref, error) {
+func saveSnapshot(ctx context.Context, store snapshot.CheckpointStore, pipeline string, c *storedCommit, snap *snapshot.Snapshot) (*snapshot.Ref, error) {
 	switch ref, err := store.Save(ctx, c.snapshotID(), snap); {
 	case err == nil || ctx.Err() != nil:
 		return &ref, err

@@ -372,3 +372,20 @@ func TestACapturedRequestIsAcknowledged(t *testing.T) {
 		t.Errorf("the answer is %+v", ack)
 	}
 }
+
+func TestQuiesceFailsWhenACommitCannotBeConfirmed(t *testing.T) {
+	r := newRig(t)
+	w := r.start(tallyPipeline("", ""), shortDrain)
+	r.add("a", 1)
+	r.wantSums("a", 1, 1)
+	broken := w.link.breakAfter("out.a", true)
+	r.add("a", 1)
+	eventually.True(t, "the link breaks with a commit on its way", broken)
+	ctx, cancel := context.WithTimeout(t.Context(), eventually.Timeout)
+	defer cancel()
+	if err := w.Quiesce(ctx); err == nil || ctx.Err() != nil {
+		t.Errorf("got %v, with the context's error %v", err, ctx.Err())
+	}
+	w.stop()
+	_ = w.wait() // the drain cannot finish
+}

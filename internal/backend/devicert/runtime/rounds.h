@@ -3,6 +3,10 @@
 // One block leads. For each round it merges the inputs, finds each key's state, stamps the messages
 // and chains those of equal key. Teams then run whole chains side by side, into a staging area,
 // from which the lead block copies the outputs in input order. Other blocks may help with the chains.
+//
+// Here a message is one record in a ring's slot, and a reader's view is the copy of its slots that the block works on.
+// KernelBase provides three steps: plan_round waits for input and room, call runs the handler on one message,
+// and publish moves the frontiers, which lets the next kernel or the egress see the outputs.
 #pragma once
 
 #include "kernel_base.h"
@@ -60,7 +64,7 @@ struct Rounds : KernelBase<K> {
       if (readers[i].visible != 0 && readers[i].view.stride <= kLoneInputBytes) readers[i].view_in(lone_input);
   }
 
-  // round carries out what was planned. With spread, wake_helpers is called once helpers can claim chains.
+  // round handles the messages that plan_round found. With spread, wake_helpers is called once helpers can claim chains.
   template <class WakeHelpers>
   RB_INLINE void round(const Block& block, u8* scratch, bool spread, WakeHelpers wake_helpers) {
     RB_ROLLED

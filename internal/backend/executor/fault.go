@@ -1,0 +1,53 @@
+package executor
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// Fault is a kernel's failure to handle one message.
+type Fault struct {
+	Kernel *Kernel
+	shm.Fault
+}
+
+// Describe returns the stable code and the cause in words, for a dead letter.
+func (f *Fault) Describe() (code, cause string) {
+	def := f.Kernel.Def
+	switch f.Code {
+	case shm.FaultFailed:
+		if int(f.Detail) >= len(def.File.Reasons) {
+			return "failed", fmt.Sprintf("kernel %s: its device handler gave a reason that is not in %s", f.Kernel.Name, filepath.Base(def.File.Path))
+		}
+		return "failed", fmt.Sprintf("kernel %s: %s", f.Kernel.Name, def.File.Reasons[f.Detail])
+	case shm.FaultKeys:
+		return "too_many_keys", fmt.Sprintf("kernel %s: the state table is full at %d keys; %s", f.Kernel.Name, f.Kernel.KeyBound(), f.Kernel.roomAdvice())
+	case shm.FaultIndex:
+		code, cause = "index_out_of_range", "index out of range"
+	case shm.FaultDivide:
+		code, cause = "division_by_zero", "integer division by zero"
+	case shm.FaultShift:
+		code, cause = "negative_shift", "negative shift amount"
+	case shm.FaultEmits:
+		port := def.Outputs[f.Detail]
+		code, cause = "too_many_emits", fmt.Sprintf("more than %d emits on port %s", port.MaxEmits, port.Name)
+	}
+	if f.Line > 0 {
+		cause = fmt.Sprintf("%s at %s:%d", cause, filepath.Base(def.File.Path), f.Line)
+	}
+	return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
+}
+
+// roomAdvice says how to make room for more keys. Lint allows only a ttl that is longer than the tick.
+func (k *Kernel) roomAdvice() string {
+	advice := "raise max_keys or set a ttl"
+	if k.TTL > 0 {
+		advice = fmt.Sprintf("raise max_keys or shorten its ttl of %v", k.TTL)
+	}
+	if k.Tick > 0 {
+		advice += fmt.Sprintf(", which must be longer than its tick of %v", k.Tick)
+	}
+	return advice
+}
