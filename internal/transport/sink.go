@@ -11,7 +11,7 @@ import (
 )
 
 // Sink takes a partition's results, in order. For each group of origins that the kernels have finished,
-// the egress calls AwaitRoom, then Begin and Step as it goes through them, and then Cut.
+// the egress calls AwaitRoom, then Begin and Step for each that has a [RecordID], and then Cut.
 //
 // An error ends the run, unless the method says that it refuses one message.
 type Sink interface {

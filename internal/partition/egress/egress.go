@@ -163,21 +163,29 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	return nil
 }
 
-// publishOrigin sends all of one origin's results. A sink that stores results is told before each, so that it can end a
-// commit there. In a replay an origin that is partly stored repeats them all, since its dead letter depends on each.
+// publishOrigin sends all of one origin's results. If the origin can be replayed, the sink is told before each, so that it can
+// end a commit there. In a replay an origin that is partly stored repeats them all, since its dead letter depends on each.
 func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
-	if !e.Sink.Begin(*e.Table.ID(e.next)) || o.IsMarker() {
+	id := e.Table.ID(e.next)
+	replayable := id.Seq != 0
+	if replayable && (!e.Sink.Begin(*id) || o.IsMarker()) {
 		for e.nextResult() != nil {
 			continue
 		}
 		return
 	}
 	for r := e.nextResult(); r != nil; r = e.nextResult() {
-		e.Sink.Step(ctx, e.batches.open, len(r.Record), e.cutFunc)
+		if replayable {
+			e.Sink.Step(ctx, e.batches.open, len(r.Record), e.cutFunc)
+		}
 		e.route(ctx, o, r)
 	}
-	e.Sink.Step(ctx, e.batches.open, 0, e.cutFunc)
-	e.finishOrigin(ctx, o)
+	if replayable {
+		e.Sink.Step(ctx, e.batches.open, 0, e.cutFunc)
+	}
+	if o.Failure != nil || o.Last {
+		e.finishOrigin(ctx, o)
+	}
 }
 
 // cut sends the batches that are open, and tells the sink that it may now send or store all that it was given.

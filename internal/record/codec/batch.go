@@ -34,6 +34,13 @@ func (b *Batch) SizeWith(encoded []byte) int {
 	return size
 }
 
+// Fits reports whether the payload would be at most limit bytes with one more record.
+// Only near the limit does it ask the format for the exact size.
+func (b *Batch) Fits(encoded []byte, limit int) bool {
+	const separatorAndCloser = 2
+	return len(b.buf)+len(encoded)+separatorAndCloser <= limit || b.SizeWith(encoded) <= limit
+}
+
 // Add copies in one record, as [Encoder.Append] wrote it.
 func (b *Batch) Add(encoded []byte) {
 	if b.format.separator != 0 && b.count > 0 {

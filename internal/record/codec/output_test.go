@@ -178,6 +178,9 @@ func TestBatch(t *testing.T) {
 				all = append(all, reading{float64(len(all)) + 0.5})
 				encoded := encode(t, e, &all[len(all)-1], nil)
 				size = b.SizeWith(encoded)
+				if !b.Fits(encoded, size) || !b.Fits(encoded, size+10) || b.Fits(encoded, size-1) {
+					t.Errorf("Fits disagrees with a size of %d", size)
+				}
 				b.Add(encoded)
 			}
 		}

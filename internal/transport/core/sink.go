@@ -49,7 +49,7 @@ func (s *sink) await(ctx context.Context, done func(*causal.Endpoint) bool) ([]c
 	return s.links.await(ctx, done)
 }
 
-// These serve a sink that stores results. Here nothing is stored, so every result is new and there is no limit on a group of them.
+// These serve a sink that stores results. Here nothing is stored, so every result is new.
 func (*sink) Begin(transport.RecordID) bool                         { return true }
 func (*sink) Step(context.Context, int, int, func(context.Context)) {}
 func (*sink) Replaying() bool                                       { return false }
