@@ -157,6 +157,19 @@ func TestABatchThatNoLongerFitsIsDeadLetters(t *testing.T) {
 	r.finish(stats.Counters{In: 20, Dead: 20})
 }
 
+func TestLaterBatchesFitALowerMaxPayload(t *testing.T) {
+	r := start(t, setup{pipeline: probing(keyedIn, keyedOut+", batch: 1000"), server: server.Options{MaxPayload: 2000}})
+	resume := r.stalling.stall()
+	r.send("in.a", valueLines(100))
+	eventually.True(t, "the first batch is on its way", r.stalling.stalled.Load)
+	r.restart(func() { r.options.MaxPayload = 500 })
+	resume()
+	r.drained()
+	if c := r.Counters(); c.Out+c.Dead != 100 || c.Dead > 2000/uint64(len(`{"value":0,"count":1,"stamp":0,"now":0}`)) {
+		t.Errorf("counted %+v, want dead letters of the first batch alone", c)
+	}
+}
+
 func TestDrainInAnOutage(t *testing.T) {
 	r := start(t, setup{})
 	r.stopServer()

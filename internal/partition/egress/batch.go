@@ -26,7 +26,6 @@ type batch struct {
 	records *codec.Batch
 	origins []uint32 // of each record; all are still in flight
 	env     envelope // its cause is the greatest of their stamps, and its trace is that of them all
-	limit   int      // the longest payload that it may have, as of its first record
 	peak    int      // the longest payload that records has held
 }
 
@@ -56,11 +55,7 @@ func (e *Egress) addToBatch(ctx context.Context, to *plan.Output, r *executor.Re
 		e.sendBatch(ctx, b)
 		b.env.trace = t
 	}
-	most := cmp.Or(to.MaxBytes, math.MaxInt)
-	if len(b.origins) == 0 {
-		b.limit = min(e.sender.room(&b.env), most)
-	}
-	if !b.records.Fits(e.encoded, b.limit) {
+	if most := cmp.Or(to.MaxBytes, math.MaxInt); !b.records.Fits(e.encoded, min(e.sender.room(&b.env), most)) {
 		e.sendBatch(ctx, b)
 		switch size := b.records.SizeWith(e.encoded); {
 		case size > most:

@@ -7,7 +7,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/names"
@@ -24,7 +23,6 @@ const storedFrameBytes = 128 << 10
 // are stored already give again, and cuts the rest into pieces that each fit one commit.
 // A piece ends only between two steps, so all copies of a result are stored together.
 type commitTracker struct {
-	conn        *bus.Conn
 	writer      *batchWriter
 	commits     *committer
 	results     []string // the filters of all that the stream stores for outputs
@@ -47,8 +45,8 @@ type pendingFrame struct {
 	subject, wiring string
 }
 
-func newCommitTracker(conn *bus.Conn, commits *committer, p *plan.Plan, stage *plan.Stage) *commitTracker {
-	t := &commitTracker{conn: conn, writer: commits.writer, commits: commits, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
+func newCommitTracker(commits *committer, p *plan.Plan, stage *plan.Stage) *commitTracker {
+	t := &commitTracker{writer: commits.writer, commits: commits, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
 	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
 	// The end of an origin adds its dead letter and those of its message's overflow.
 	for _, routes := range stage.Routes {
@@ -166,7 +164,7 @@ func (t *commitTracker) CheckSubject(subject []byte) error {
 }
 
 func (t *commitTracker) MaxPayload() int                 { return t.writer.maxPayload() }
-func (t *commitTracker) Flush(ctx context.Context) error { return t.conn.Flush(ctx) }
+func (t *commitTracker) Flush(ctx context.Context) error { return t.writer.conn.Flush(ctx) }
 
 // The log takes frames whether or not their receiver runs, so only Cut ever waits.
 func (*commitTracker) AwaitRoom(context.Context) ([]causal.Frame, error)     { return nil, nil }
