@@ -14,10 +14,9 @@ import (
 	"log/slog"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/stats"
@@ -54,7 +53,7 @@ type Egress struct {
 	ahead   aheadEncoder
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
 
-	warnings       rate.Sometimes            // of dead letters
+	warnings       jsapi.Throttle            // of dead letters
 	letterEncoders map[uint16]*codec.Encoder // by link, for the dead letters of records from other stages
 
 	wait      waitState
@@ -85,7 +84,7 @@ func New(opts Options) *Egress {
 	e := &Egress{
 		Options: opts, next: opts.Table.Flushed.Load(), routes: make([][]route, len(stage.Routes)), links: make([][]*plan.Link, len(stage.Routes)),
 		sender: newSender(opts.Sink, opts.Clock), baggage: newBaggageCodec(opts.Plan, stage),
-		warnings: rate.Sometimes{Interval: 10 * time.Second}, letterEncoders: map[uint16]*codec.Encoder{},
+		warnings: jsapi.Throttle{Log: opts.Log}, letterEncoders: map[uint16]*codec.Encoder{},
 	}
 	for _, link := range stage.LinksOut {
 		e.links[link.FromRing] = append(e.links[link.FromRing], link)

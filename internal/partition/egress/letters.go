@@ -93,13 +93,11 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 			reason, subject := h.Get(deadletter.HeaderError), h.Get(deadletter.HeaderSubject)
 			e.Stats.NoteLetter(reason, subject, payload)
 			total := e.Stats.Dead.Add(records)
-			e.warnings.Do(func() {
-				e.Log.Warn("dead letter", "reason", reason, "subject", subject, "total", total, "sent_to", e.Plan.DeadSubject)
-			})
+			e.warnings.Warn("dead letter", "reason", reason, "subject", subject, "total", total, "sent_to", e.Plan.DeadSubject)
 		case e.Sink.MaxPayload() != limit:
 			continue // another server has taken over
 		default:
-			e.warnings.Do(func() { e.Log.Warn("dropping a dead letter that cannot be sent", "reason", refused.String()) })
+			e.warnings.Warn("dropping a dead letter that cannot be sent", "reason", refused.String())
 			e.Stats.Dropped.Add(records)
 		}
 		return

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/time/rate"
 
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -23,7 +23,7 @@ const arrivalSlots = 1 << 18
 // it waits. That needs no lock and no goroutine in between.
 type subscriptions struct {
 	*common
-	warnings rate.Sometimes
+	warnings jsapi.Throttle
 
 	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
 	arrivals chan *nats.Msg
@@ -39,7 +39,7 @@ type subscriptions struct {
 func newSubscriptions(c *common) *subscriptions {
 	inputs := len(c.Stage.Inputs)
 	return &subscriptions{
-		common: c, warnings: rate.Sometimes{Interval: warningInterval},
+		common: c, warnings: jsapi.Throttle{Log: c.Log},
 		subs: make([]*nats.Subscription, inputs), arrivals: make(chan *nats.Msg, arrivalSlots*min(inputs, 1)), missed: make([]int, inputs),
 	}
 }
@@ -93,7 +93,7 @@ func (s *subscriptions) enqueueAll(first *nats.Msg) {
 	}
 	if dropped > 0 {
 		total := s.dropped.Add(uint64(dropped))
-		s.warnings.Do(func() { s.Log.Warn("dropping messages that arrive faster than they are handled", "total", total) })
+		s.warnings.Warn("dropping messages that arrive faster than they are handled", "total", total)
 	}
 }
 
