@@ -240,9 +240,15 @@ func (c *Conn) MaxPayload() int { return int(c.maxPayload.Load()) }
 //
 // If the server later withdraws the permission, nothing more would arrive, so the connection ends.
 func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg) (*nats.Subscription, error) {
+	return c.QueueSubscribe(ctx, subject, "", to)
+}
+
+// QueueSubscribe is [Conn.Subscribe] as a member of a queue group: each message goes to
+// one member of the group. An empty queue makes a plain subscription.
+func (c *Conn) QueueSubscribe(ctx context.Context, subject, queue string, to chan *nats.Msg) (*nats.Subscription, error) {
 	ctx, cancel := c.Guard(ctx, func(refused string) bool { return refused == subject })
 	defer cancel()
-	sub, err := c.nc.ChanSubscribe(subject, to)
+	sub, err := c.nc.ChanQueueSubscribe(subject, queue, to)
 	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to %q: %w", subject, err)
 	}
