@@ -12,7 +12,7 @@
 // Only the loss of the table restarts the timers.
 //
 // A message on [names.Lease] wakes every worker to renew at once. That only
-// saves time: a handover is immediate, and a new worker soon knows who is alive.
+// saves time: a released partition is taken at once, and a new worker soon knows who is alive.
 package lease
 
 import (
@@ -50,6 +50,7 @@ type Lease struct {
 	manager *Manager
 	life    context.Context
 	end     context.CancelCauseFunc
+	offer   *offer // nil unless it is to have a successor; the manager's lock guards it
 }
 
 // validity is how long a worker may trust its latest renewal.
@@ -208,6 +209,20 @@ func (m *Manager) revoke(p Partition) {
 	}
 }
 
+// claim returns what the worker brings to a renewal.
+func (m *Manager) claim(heartbeat uint64, version plan.Version) claim {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c := claim{
+		worker: m.worker, member: member{Heartbeat: heartbeat, Leaving: m.leaving}, version: version, lease: m.opts.Duration,
+		stages: m.opts.Stages, held: make(map[Partition]uint64, len(m.held)), offers: map[Partition]*offer{},
+	}
+	for p, l := range m.held {
+		c.held[p], c.offers[p] = l.Incarnation, l.offer
+	}
+	return c
+}
+
 // Worker returns the name by which the other workers know this one.
 func (m *Manager) Worker() string { return m.worker }
 
@@ -255,12 +270,8 @@ func (m *Manager) Reissue(ctx context.Context, stage string) error {
 	}
 	m.mu.Unlock()
 	for renewals := 0; m.shared && renewals < 2; renewals++ { // the first may have begun with the old leases
-		current := m.validity.Load()
-		lifecycle.Signal(m.renewNow)
-		select {
-		case <-current.renewed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := m.renewOnce(ctx); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/plan"
@@ -24,6 +25,9 @@ type table struct {
 type member struct {
 	Heartbeat uint64 `json:"beat"` // rises with each of the worker's writes
 	Leaving   bool   `json:"leaving,omitempty"`
+
+	Joined   uint64         `json:"joined,omitempty"`   // greater than that of each member that came before
+	Capacity map[string]int `json:"capacity,omitempty"` // by stage, how many partitions it may own
 }
 
 // grant is a partition's latest acquisition. It stays when its owner goes, so that
@@ -32,6 +36,7 @@ type grant struct {
 	Worker      string `json:"worker"`
 	Incarnation uint64 `json:"incarnation"`
 	Free        bool   `json:"free,omitempty"`
+	Successor   string `json:"successor,omitempty"` // the only worker that may take it next; a member that is not leaving
 }
 
 // Partition names one running copy of a stage.
@@ -41,6 +46,12 @@ type Partition struct {
 }
 
 func (p Partition) String() string { return p.Stage + "/" + strconv.Itoa(p.Index) }
+
+// stageOf returns the stage in a partition's name.
+func stageOf(partition string) string {
+	stage, _, _ := strings.Cut(partition, "/")
+	return stage
+}
 
 // Capacity says how much of one stage a worker can run.
 type Capacity struct {
@@ -57,6 +68,23 @@ type claim struct {
 	lease   time.Duration
 	stages  []Capacity
 	held    map[Partition]uint64 // the incarnations that it runs
+	offers  map[Partition]*offer // those of them that are to have a successor
+}
+
+// entryIn returns the worker's entry in the table that follows t.
+func (c claim) entryIn(t table) member {
+	m := c.member
+	if m.Joined = t.Workers[c.worker].Joined; m.Joined == 0 {
+		for _, other := range t.Workers {
+			m.Joined = max(m.Joined, other.Joined)
+		}
+		m.Joined++
+	}
+	m.Capacity = map[string]int{}
+	for _, capacity := range c.stages {
+		m.Capacity[capacity.Stage] = capacity.MaxOwned
+	}
+	return m
 }
 
 // outcome is the result of a renewal. It holds only if its table is stored.
@@ -79,29 +107,35 @@ func (t table) renew(c claim, others *failureDetector) outcome {
 			next.Workers[name] = m
 		}
 	}
+	next.Workers[c.worker] = c.entryIn(t)
 	// This frees the worker's own partitions too. Below, it gets back those that it still runs.
 	for name, g := range next.Partitions {
-		if _, present := next.Workers[g.Worker]; !present {
+		if _, present := next.Workers[g.Worker]; !present || g.Worker == c.worker {
 			g.Free = true
-			next.Partitions[name] = g
 		}
+		if !next.canSucceed(g.Successor) {
+			g.Successor = ""
+		}
+		next.Partitions[name] = g
 	}
-	next.Workers[c.worker] = c.member
 
 	out := outcome{assigned: true}
-	owned := map[string]int{}
 	for p, incarnation := range c.held {
-		if next.Partitions[p.String()].Incarnation > incarnation {
+		stored := next.Partitions[p.String()]
+		if stored.Incarnation > incarnation {
 			out.lost = append(out.lost, p)
 			continue
 		}
 		next.Partitions[p.String()] = grant{Worker: c.worker, Incarnation: incarnation}
 		next.Latest = max(next.Latest, incarnation)
-		owned[p.Stage]++
+		if o := c.offers[p]; o != nil {
+			next.Partitions[p.String()] = grant{Worker: c.worker, Incarnation: incarnation, Successor: stored.Successor}
+			next.nameSuccessor(p, o)
+		}
 	}
 	for _, capacity := range c.stages {
 		if !c.member.Leaving {
-			taken, assigned := next.take(c.worker, capacity, capacity.MaxOwned-owned[capacity.Stage], others)
+			taken, assigned := next.take(c.worker, capacity, others)
 			out.taken, out.assigned = append(out.taken, taken...), out.assigned && assigned
 		}
 	}
@@ -109,21 +143,27 @@ func (t table) renew(c claim, others *failureDetector) outcome {
 	return out
 }
 
-// take grants a worker the lowest free partitions of a stage, as many as it has room for.
-func (t *table) take(worker string, capacity Capacity, room int, others *failureDetector) (taken []Partition, assigned bool) {
-	assigned = true
-	for index := 0; index < capacity.Partitions && len(taken) < room; index++ {
+// take grants a worker the free partitions of a stage that are reserved for it, and the lowest others that it has room for.
+func (t *table) take(worker string, capacity Capacity, others *failureDetector) (taken []Partition, assigned bool) {
+	room, inDoubt, awaited := t.room(worker, capacity.Stage), false, false
+	for index := range capacity.Partitions {
 		p := Partition{capacity.Stage, index}
-		switch g, granted := t.Partitions[p.String()]; {
-		case !granted || g.Free:
+		g, granted := t.Partitions[p.String()]
+		switch reserved := g.Successor == worker; {
+		case g.Free && reserved, room > 0 && (!granted || g.Free && g.Successor == ""):
+			if !reserved {
+				room--
+			}
 			t.Latest++
 			t.Partitions[p.String()] = grant{Worker: worker, Incarnation: t.Latest}
 			taken = append(taken, p)
-		case g.Worker != worker && (!others.alive(g.Worker) || t.Workers[g.Worker].Leaving):
-			assigned = false
+		case reserved:
+			awaited = true
+		case g.Free, g.Worker != worker && (!others.alive(g.Worker) || t.Workers[g.Worker].Leaving):
+			inDoubt = true
 		}
 	}
-	return taken, assigned || len(taken) == room
+	return taken, !awaited && (!inDoubt || room <= 0)
 }
 
 // replacement returns what stands in for a table that the server has lost. t is the latest that this worker saw.
