@@ -65,8 +65,8 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 	return nil
 }
 
-// checkpoint copies the state. No origin may be in flight.
-func (run *executorRun) checkpoint(ctx context.Context) (c snapshot.Checkpoint, err error) {
+// Checkpoint copies the state. No origin may be in flight.
+func (run *executorRun) Checkpoint(ctx context.Context) (c snapshot.Checkpoint, err error) {
 	c, _ = run.ingress.Checkpoint()
 	c.Kernels, err = run.executor.Save(ctx)
 	return c, err

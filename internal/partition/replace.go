@@ -54,7 +54,7 @@ func (r *Runner) saveAndStop(ctx context.Context) (*executorRun, error) {
 	stopped := make(chan *executorRun, 1)
 	if err := r.mailbox.Do(ctx, func(ctx context.Context) error {
 		run := r.current.Load()
-		c, err := run.checkpoint(ctx)
+		c, err := run.Checkpoint(ctx)
 		if err == nil {
 			run.saved = &c
 			run.stop(errReplaced)
@@ -94,10 +94,13 @@ func (r *Runner) runExecutors(ctx context.Context) error {
 func (r *Runner) runExecutor(ctx context.Context, run *executorRun) error {
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer context.AfterFunc(run.stopped, stopFeeding)()
-	context.AfterFunc(feeding, run.executor.Stop)
+	keepRunning := context.AfterFunc(feeding, run.executor.Stop)
 	var feeder sync.WaitGroup
 	feeder.Go(func() { run.ingress.Run(feeding) })
 	err := r.watchEgress(ctx, run, feeding.Done())
+	if err == nil {
+		keepRunning() // a drain is complete, and the recovery may want the state
+	}
 	stopFeeding()
 	feeder.Wait()
 	if _, ended := errors.AsType[egress.ExecutorError](err); ended && run.stopped.Err() != nil {

@@ -137,7 +137,7 @@ func (r *Runner) Paused() bool { return r.mailbox.Paused() }
 func (r *Runner) Checkpoint(ctx context.Context) (snapshot.Checkpoint, error) {
 	taken := make(chan snapshot.Checkpoint, 1) // the command may still run after ctx has ended
 	if err := r.mailbox.Do(ctx, func(ctx context.Context) error {
-		c, err := r.current.Load().checkpoint(ctx)
+		c, err := r.current.Load().Checkpoint(ctx)
 		taken <- c
 		return err
 	}); err != nil {

@@ -28,6 +28,8 @@ type Start struct {
 	Resumption
 	// TicksFrom is a time in the kernels' open tick periods, or zero to leave that to the first delivery.
 	TicksFrom ring.Time
+	// RepeatedUntil is the time up to which an earlier owner may have run the ticks. They change state again, but publish nothing.
+	RepeatedUntil ring.Time
 	// Inputs and Outputs stamp what comes in and what goes out. They may be one clock.
 	Inputs, Outputs *hlc.Clock
 }
@@ -64,12 +66,14 @@ type Unfinished interface {
 	// Abandon makes dead letters of some frames that never left and, unless cause is nil, of them and of all
 	// that the source still gives. It returns how many records it had to drop instead, and why the sink failed.
 	Abandon(ctx context.Context, unsent []causal.Frame, cause error) (dropped uint64, _ error)
+	// Checkpoint returns the state that a whole drain has left. Only Close may call it, and only if its cause is nil.
+	Checkpoint(ctx context.Context) (snapshot.Checkpoint, error)
 }
 
 // Loss is what the replacement of an executor has cost.
 type Loss struct {
 	Records uint64 // that were in flight, and became dead letters
-	State   bool   // the kernels started empty
+	State   bool   // the kernels started empty, or from an older state
 }
 
 // Position is how far a partition's results have got: through every entry up to Seq, and some steps into the next.

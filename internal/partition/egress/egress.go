@@ -167,7 +167,7 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
 	id := e.Table.ID(e.next)
 	replayable := id.Seq != 0
-	if replayable && (!e.Sink.Begin(*id) || o.IsMarker()) {
+	if replayable && !e.Sink.Begin(*id) || o.IsMarker() {
 		for e.nextResult() != nil {
 			continue
 		}

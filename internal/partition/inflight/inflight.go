@@ -39,7 +39,8 @@ type Origin struct {
 // IsTick is also true of a marker.
 func (o *Origin) IsTick() bool { return o.Msg == nil && o.Linked == nil }
 
-// IsMarker reports an origin with no results, which only tells the sink that the entries before its ID are complete.
+// IsMarker reports an origin of which nothing is published. It tells the sink that the entries before
+// its ID are complete, or it is a tick that an earlier owner may have run already.
 func (o *Origin) IsMarker() bool { return o.Blank && o.Msg == nil }
 
 // LinkedBytes is what a record from another stage counts for while it is in flight.

@@ -2,6 +2,7 @@ package ingress
 
 import (
 	"context"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/partition/stats"
 )
@@ -37,14 +38,19 @@ func (g *Ingress) awaitRoom(ctx context.Context) error {
 	return nil
 }
 
-// awaitFlightBytes returns once the payloads in flight are within their bound.
-func (g *Ingress) awaitFlightBytes(ctx context.Context) error {
-	for g.FlightBytes() > g.MaxFlightBytes {
+// awaitFlightRoom comes before each message or frame. It returns once the payloads and the origins in flight are within their bounds.
+func (g *Ingress) awaitFlightRoom(ctx context.Context) error {
+	for g.FlightBytes() > g.MaxFlightBytes || g.Inlet.Window()-g.room >= g.limit.origins && g.atFlightLimit() {
 		if err := g.awaitRelease(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (g *Ingress) atFlightLimit() bool {
+	g.room = g.Inlet.Ready()
+	return g.limit.reached(g.Inlet.Origin(), g.Inlet.Window()-g.room, time.Now)
 }
 
 // FlightBytes returns the size of the payloads in flight.

@@ -51,6 +51,7 @@ type Ingress struct {
 	tickStamp uint64 // of the last tick
 	replay    replay
 
+	limit        flightLimit
 	room         int    // origins that are known to be free: room ≤ inlet.Ready()
 	pushedBytes  int64  // of all messages and linked records so far
 	work         int    // since the last flush
@@ -72,7 +73,7 @@ func New(opts Options) *Ingress {
 	start := &opts.Start
 	return &Ingress{
 		Options: opts, reader: newReader(opts), time: eventtime.New(start.Now, start.TicksFrom, nextTick), tickStamp: start.TickStamp,
-		replay: replay{seq: start.Seq, marked: start.Seq},
+		replay: replay{seq: start.Seq, marked: start.Seq}, limit: newFlightLimit(opts.Stage.Graph, opts.Inlet.Window()),
 	}
 }
 
@@ -142,6 +143,7 @@ func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
 
 // idle does what is due when no input waits.
 func (g *Ingress) idle(ctx context.Context) error {
+	g.limit.cancelTiming()
 	err := g.pushMarker(ctx) // lets a sink that stores results commit the input so far
 	if err == nil && g.time.TickDue() != transport.TickNever {
 		if now := g.Source.Now(); now != 0 {
@@ -161,7 +163,7 @@ func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
 	if err := g.advance(ctx, m.At); err != nil {
 		return err
 	}
-	if err := g.awaitFlightBytes(ctx); err != nil {
+	if err := g.awaitFlightRoom(ctx); err != nil {
 		return err
 	}
 	if g.work >= flushWork {
@@ -211,7 +213,7 @@ func (g *Ingress) pushRecord(first bool) {
 
 // pushFrame copies the records of a frame from another stage into their rings.
 func (g *Ingress) pushFrame(ctx context.Context) error {
-	if err := g.awaitFlightBytes(ctx); err != nil {
+	if err := g.awaitFlightRoom(ctx); err != nil {
 		return err
 	}
 	var late *deadletter.Failure
@@ -273,6 +275,7 @@ func (g *Ingress) pushTicks(ctx context.Context, until ring.Time) error {
 }
 
 func (g *Ingress) pushTick(until ring.Time) {
+	g.Table.At(g.Inlet.Origin()).Blank = g.time.TickDue() <= g.Start.RepeatedUntil
 	if g.tickStamp = uint64(g.Start.Inputs.NowAt(int64(until))); g.replay.skip == nil {
 		g.Inlet.PushTick(g.tickStamp, until)
 	} else {
