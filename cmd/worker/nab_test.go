@@ -18,7 +18,7 @@ topics:
   readings: {subject: "nab.{key}.reading"}
   scores:   {subject: "scores.{key}"}
 kernels:
-  score: {use: gaussian, subscribes: [readings], publishes: [scores]}
+  score: {use: gaussian, subscribes: [readings], publishes: [scores], params: {warmup: 0}}
 `
 
 // nabRow keeps the value's own spelling, so that the worker does the parsing.

@@ -11,12 +11,13 @@ const (
 	blockSize     = 64
 	maxMagnitude  = 1e150 // a full window of such squares is still finite
 	zeroDeviation = 1e-6  // stands in for the deviation of a constant window
+	maxClipped    = 10    // a longer run of outliers is a change of level
 )
 
 // Gaussian scores how unusual each value is among its key's recent ones, from 0.5 to 1.
 //
 // It is the windowed Gaussian detector of the Numenta Anomaly Benchmark.
-// A key's first value scores 0.
+// A key's first values score 0, since too few tell little of its spread.
 //
 //ring:kernel
 type Gaussian struct {
@@ -24,6 +25,10 @@ type Gaussian struct {
 	Window int `json:"window" ring:"default=6400,min=step,max=8192"`
 	// Step is the number of values by which a full window moves at a time.
 	Step int `json:"step" ring:"default=100,min=1,max=1024"`
+	// Warmup is the number of a key's first values that score 0.
+	Warmup int `json:"warmup" ring:"default=30,min=0"`
+	// Clip, unless 0, is how many deviations from the mean an outlier counts as, so that it hides no later one.
+	Clip float64 `json:"clip" ring:"default=0,min=0"`
 
 	Out ring.Out[gaussianOutput]
 }
@@ -52,6 +57,8 @@ type gaussianState struct {
 	Count   int // of values in Fit; Count <= Size
 	Next    int // where the next value goes; Next < Size
 	Pending int // values written since Fit was made
+	Warming int // values that are still to score 0
+	Clipped int // outliers in a row, up to maxClipped
 	Fit     moments
 	Blocks  [maxWindow / blockSize]moments
 	Values  [maxWindow]float64
@@ -65,18 +72,32 @@ func (k *Gaussian) OnValue(c *ring.Context, s *gaussianState, in *gaussianInput)
 	}
 	if s.Size != k.Window { // a new key, or state stored under another window
 		s.Size, s.Count, s.Next, s.Pending = k.Window, 0, 0, 0
+		s.Warming, s.Clipped = k.Warmup, 0
 	}
-	k.Out.Emit(c, gaussianOutput{Value: in.Value, Score: s.score(in.Value)})
+	score, value := 0.0, in.Value
+	if s.warm(k.Warmup) {
+		deviation := s.deviation()
+		distance := value - s.Fit.Origin - s.Fit.Shift
+		score = 1 - 0.5*math.Erfc(math.Abs(distance)/(deviation*math.Sqrt2))
+		if limit := k.Clip * deviation; limit == 0 || math.Abs(distance) <= limit {
+			s.Clipped = 0
+		} else if s.Clipped < maxClipped {
+			s.Clipped++
+			value = s.Fit.Origin + s.Fit.Shift + math.Copysign(limit, distance)
+		}
+	}
+	s.Warming = max(min(s.Warming, k.Warmup)-1, 0)
+	k.Out.Emit(c, gaussianOutput{Value: in.Value, Score: score})
 
 	block := s.Next / blockSize
-	s.Values[s.Next] = in.Value
+	s.Values[s.Next] = value
 	s.Next++
 	if s.Next == s.Size {
 		s.Next = 0
 	}
 	moves := false
 	if s.Count < s.Size {
-		s.grow(in.Value)
+		s.grow(value)
 	} else {
 		s.Pending++
 		moves = s.Pending >= k.Step
@@ -89,16 +110,17 @@ func (k *Gaussian) OnValue(c *ring.Context, s *gaussianState, in *gaussianInput)
 	}
 }
 
-func (s *gaussianState) score(value float64) float64 {
-	if s.Count == 0 {
-		return 0
+// warm reports whether the key has had enough values for a score. Count stops at the size of the window,
+// so it cannot time a longer warm-up. Warming can, but knows nothing of a warm-up that was lengthened since.
+func (s *gaussianState) warm(warmup int) bool {
+	return s.Count > 0 && s.Count >= min(warmup, s.Size) && (warmup <= s.Size || s.Warming == 0)
+}
+
+func (s *gaussianState) deviation() float64 {
+	if deviation := math.Sqrt(s.Fit.Squares / float64(s.Count)); deviation > 0 {
+		return deviation
 	}
-	deviation := math.Sqrt(s.Fit.Squares / float64(s.Count))
-	if deviation == 0 {
-		deviation = zeroDeviation
-	}
-	distance := math.Abs(value - s.Fit.Origin - s.Fit.Shift)
-	return 1 - 0.5*math.Erfc(distance/(deviation*math.Sqrt2))
+	return zeroDeviation
 }
 
 // grow adds a value to Fit by Welford's method.

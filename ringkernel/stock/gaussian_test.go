@@ -51,7 +51,7 @@ func TestGaussianGivesPublishedNABScores(t *testing.T) {
 		values, scores := readNAB(t, name)
 		inputs, want = append(inputs, series(name, values...)...), append(want, scores...)
 	}
-	onEachBackend(t, func(t tester) { wantScores(t, "use: gaussian", inputs, want, 1e-9) })
+	onEachBackend(t, func(t tester) { wantScores(t, "use: gaussian, params: {warmup: 0}", inputs, want, 1e-9) })
 }
 
 // naiveScores follows the definition, with a buffer and two passes over the window for every value.
@@ -91,7 +91,7 @@ func TestGaussianMatchesItsDefinitionAtAnyOffset(t *testing.T) {
 				offset = append(offset, values[i]+1e15)
 			}
 			want := naiveScores(values, c[0], c[1])
-			wantScores(t, fmt.Sprintf("use: gaussian, params: {window: %d, step: %d}", c[0], c[1]),
+			wantScores(t, fmt.Sprintf("use: gaussian, params: {window: %d, step: %d, warmup: 0}", c[0], c[1]),
 				append(series("plain", values...), series("offset", offset...)...), slices.Concat(want, want), 1e-12)
 		}
 	})
@@ -101,7 +101,7 @@ func TestGaussianConstantHasNoDeviationEvenAfterAnOutlier(t *testing.T) {
 	onEachBackend(t, func(t tester) {
 		constant := slices.Repeat([]float64{0.1}, 8192+2048)
 		values := slices.Concat(constant, []float64{1e150}, constant, []float64{0.1 + 1e-6})
-		got := run[stock.GaussianOutput](t, "use: gaussian, params: {window: 8192, step: 1024}", series("a", values...))
+		got := run[stock.GaussianOutput](t, "use: gaussian, params: {window: 8192, step: 1024, warmup: 0}", series("a", values...))
 		for _, r := range got[1:len(constant)] {
 			t.near("score", r.one(t).Score, 0.5, 0)
 		}
@@ -111,7 +111,7 @@ func TestGaussianConstantHasNoDeviationEvenAfterAnOutlier(t *testing.T) {
 
 func TestGaussianIsNotPoisoned(t *testing.T) {
 	onEachBackend(t, func(t tester) {
-		got := run[stock.GaussianOutput](t, "use: gaussian", series("a", 1, math.NaN(), 3, math.Inf(-1), 1e200, 3))
+		got := run[stock.GaussianOutput](t, "use: gaussian, params: {warmup: 2}", series("a", 1, math.NaN(), 3, math.Inf(-1), 1e200, 3))
 		for _, i := range []int{1, 3, 4} {
 			got[i].failed(t, "value")
 		}

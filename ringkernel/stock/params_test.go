@@ -12,6 +12,8 @@ func TestLintBoundsTheParameters(t *testing.T) {
 		"use: gaussian, params: {window: 99}":             "step",
 		"use: gaussian, params: {step: 1025}":             "step",
 		"use: gaussian, params: {step: 0}":                "step",
+		"use: gaussian, params: {warmup: -1}":             "warmup",
+		"use: gaussian, params: {clip: -1}":               "clip",
 		"use: threshold, params: {above: 1, clear: 1.01}": "clear",
 		"use: threshold, params: {above: 1}":              "clear",
 		"use: option, params: {steps: 0}":                 "steps",
