@@ -59,11 +59,12 @@ var mayImport = map[string]string{
 	"internal/natsx/names":        "",
 	"internal/natsx/header":       "hlc",
 	"internal/natsx/jsapi":        "bus",
+	"internal/natsx/provision":    "internal/natsx/jsapi internal/natsx/names internal/text/quantity",
 	"internal/natsx/streamreader": "internal/natsx/jsapi internal/worker/lifecycle",
 	"internal/natsx/auth":         "bus internal/text/suggest",
 
 	"internal/plan":             "config topics internal/backend/executor internal/compiler/catalog internal/natsx/names internal/record/codec",
-	"internal/state/snapshot":   "internal/backend/executor internal/natsx/jsapi internal/natsx/names",
+	"internal/state/snapshot":   "internal/backend/executor internal/natsx/provision",
 	"internal/worker/lifecycle": "",
 
 	"internal/transport/causal":  "hlc ringkernel/ring internal/worker/lifecycle",
@@ -81,7 +82,7 @@ var mayImport = map[string]string{
 	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 
-	"internal/worker/lease":   "internal/natsx/jsapi internal/plan internal/worker/lifecycle",
+	"internal/worker/lease":   "internal/natsx/provision internal/plan internal/worker/lifecycle",
 	"internal/worker/control": "bus internal/natsx/names internal/partition/stats",
 	"internal/worker/status":  "internal/partition/stats",
 	"internal/worker":         "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/control internal/worker/lease internal/worker/status",
