@@ -118,7 +118,7 @@ func ownSubjects(plan *Plan) (dead *topics.Template, private []*topics.Template)
 	if !safeName.MatchString(plan.Name) {
 		return nil, nil
 	}
-	filters := []string{names.Lease(plan.Name), names.Control(plan.Name, "*")}
+	filters := []string{names.Lease(plan.Name), names.Control(plan.Name, "*"), names.Handover(plan.Name, "*")}
 	for _, s := range plan.Stages {
 		if len(s.LinksIn)+len(s.LinksOut) > 0 {
 			filters = append(filters, names.LinkFilter(plan.Name, s.Name))

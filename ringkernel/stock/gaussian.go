@@ -89,8 +89,8 @@ func (k *Gaussian) OnValue(c *ring.Context, s *gaussianState, in *gaussianInput)
 	s.Warming = max(min(s.Warming, k.Warmup)-1, 0)
 	k.Out.Emit(c, gaussianOutput{Value: in.Value, Score: score})
 
-	block := s.Next / blockSize
 	s.Values[s.Next] = value
+	block := s.Next / blockSize
 	s.Next++
 	if s.Next == s.Size {
 		s.Next = 0
