@@ -33,7 +33,11 @@ const (
 )
 
 // KeyBound returns the most keys that k holds state for.
-func (k *Kernel) KeyBound() int {
+func (k *Kernel) KeyBound() int { return max(k.ReservedKeys(), k.GrowTo) }
+
+// ReservedKeys returns how many keys the layout has room for. A table that grows beyond them allocates the rest.
+// Before tables grew, this was the bound. Stored digests and the slices of ticks follow from it, so it must not change.
+func (k *Kernel) ReservedKeys() int {
 	if k.Def.State == nil {
 		return 0
 	}

@@ -40,7 +40,8 @@ type Kernel struct {
 	Inputs  []Input        // messages of equal origin and stamp are taken in this order
 	Outputs []int          // the ring of each of Def.Outputs
 
-	MaxKeys  int           // 0 picks a bound from the state's size
+	MaxKeys  int           // the keys for which memory is reserved; 0 picks a number from the state's size
+	GrowTo   int           // if it is more than that, the most keys
 	MaxBatch int           // the most messages in a round; 0 picks one from their size
 	TTL      time.Duration // 0 keeps keys for ever
 	Tick     time.Duration // set exactly when Def has a Tick method

@@ -80,24 +80,38 @@ func (t *keyTable) reindex(e *shm.Entry) {
 
 // admit returns a key's entry, refreshed, or nil if the table is full.
 func (t *keyTable) admit(key *ring.Text, now ring.Time) *shm.Entry {
-	e := t.recent
+	e, _ := t.findOrAdd(key, now)
+	if e != nil {
+		t.refresh(e, now)
+	}
+	return e
+}
+
+// findOrAdd returns a key's entry, or nil if the table is full.
+func (t *keyTable) findOrAdd(key *ring.Text, now ring.Time) (e *shm.Entry, isNew bool) {
+	e = t.recent
 	if e == nil || e.Key != *key {
 		e = *t.cell(key)
 	}
-	if e == nil {
+	if isNew = e == nil; isNew {
 		if e = t.allocate(now); e == nil {
-			return nil
+			return nil, false
 		}
 		e.Key, *t.cell(key) = *key, e
 	}
-	if t.recent = e; e.Expires <= now && e.Expires != 0 { // zero is an entry that was never used
+	t.recent = e
+	return e, isNew
+}
+
+// refresh resets the state of an expired or forgotten entry, and extends its life.
+func (t *keyTable) refresh(e *shm.Entry, now ring.Time) {
+	if e.Expires <= now && e.Expires != 0 { // zero is an entry that was never used
 		clear(unsafe.Slice((*byte)(stateOf(e)), uintptr(t.stride)-entryBytes))
 	}
 	e.Expires = math.MaxInt64
 	if t.ttl > 0 {
 		e.Expires = now + min(t.ttl, math.MaxInt64-now)
 	}
-	return e
 }
 
 func (t *keyTable) forget(e *shm.Entry) { e.Expires, t.forgot = math.MinInt64, true }
