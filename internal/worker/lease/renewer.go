@@ -201,7 +201,8 @@ func (r *renewer) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := r.newClaim()
+	r.heartbeat++
+	c := r.claim(r.heartbeat, r.version)
 	if wait, err := r.checkVersion(ctx, read.table, c); wait {
 		return err
 	}
@@ -238,20 +239,6 @@ func (r *renewer) read(ctx context.Context) (storedTable, error) {
 	r.last = read.table
 	r.detector.observe(read.table, time.Now(), 2*r.period())
 	return read, nil
-}
-
-func (r *renewer) newClaim() claim {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.heartbeat++
-	c := claim{
-		worker: r.worker, member: member{Heartbeat: r.heartbeat, Leaving: r.leaving},
-		version: r.version, lease: r.opts.Duration, stages: r.opts.Stages, held: make(map[Partition]uint64, len(r.held)),
-	}
-	for p, l := range r.held {
-		c.held[p] = l.Incarnation
-	}
-	return c
 }
 
 // checkVersion reports whether workers of another version keep this one out, for now or, with an error, for good.
