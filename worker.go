@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -49,8 +50,8 @@ type Options struct {
 	MaxPartitions int      // own at most this many of each stage; the default is no limit
 
 	Watchdog     time.Duration // how long a handler may take before its executor counts as hung; the default is 10 s
-	AcceptReplay bool          // like --accept-replay
-	AcceptLoss   bool          // like --accept-loss
+	AcceptReplay []string      // IDs that errors have printed, as for --accept-replay
+	AcceptLoss   []string      // likewise, as for --accept-loss
 
 	HTTP       string        // the address of the status page, /healthz, /ready and /metrics; the default is none
 	DrainLimit time.Duration // bounds [Worker.Close]; the default is 25 s
@@ -63,7 +64,10 @@ func (o Options) internal() (worker.Options, error) {
 		Conn: o.Conn, Server: o.URL, Listen: cmp.Or(o.Listen, "127.0.0.1:0"),
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
 		Stages: o.Stages, MaxPartitions: o.MaxPartitions, HTTP: o.HTTP, DrainLimit: o.DrainLimit, Log: o.Log,
-		Embedded: bus.ServerOptions{Data: o.Data}, Watchdog: o.Watchdog, AcceptReplay: o.AcceptReplay, AcceptLoss: o.AcceptLoss,
+		Embedded: bus.ServerOptions{Data: o.Data}, Watchdog: o.Watchdog,
+	}
+	if err := cmp.Or(accept(&opts.AcceptReplay, "AcceptReplay", o.AcceptReplay), accept(&opts.AcceptLoss, "AcceptLoss", o.AcceptLoss)); err != nil {
+		return opts, err
 	}
 	switch err := opts.Backend.Set(string(cmp.Or(o.Backend, Auto))); {
 	case err != nil:
@@ -80,6 +84,15 @@ func (o Options) internal() (worker.Options, error) {
 		return opts, errors.New("MaxPartitions, DrainLimit and Watchdog cannot be negative; leave them zero for the defaults")
 	}
 	return opts, nil
+}
+
+func accept(into *halt.Accepted, option string, ids []string) error {
+	for _, id := range ids {
+		if err := into.Set(id); err != nil {
+			return fmt.Errorf("the option %s cannot hold %q: %w", option, id, err)
+		}
+	}
+	return nil
 }
 
 // Counts are a worker's totals of records since it started.

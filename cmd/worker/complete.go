@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/tools/bench"
 	"github.com/ringbus/ringbus/internal/worker"
 )
@@ -68,6 +69,9 @@ func flagError(c *cobra.Command, err error) error {
 	}
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		return unknownFlag(c, unknown)
+	}
+	if bare, ok := errors.AsType[*pflag.ValueRequiredError](err); ok && bare.GetFlag().Value.Type() == halt.FlagType {
+		err = fmt.Errorf("--%s needs a value: %w", bare.GetFlag().Name, halt.ErrNoID)
 	}
 	if errors.As(err, new(*pflag.InvalidSyntaxError)) { // it would repeat the flag's value
 		err = errors.New("bad flag syntax: write --NAME or --NAME=VALUE")

@@ -20,6 +20,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/internal/worker/status"
@@ -43,8 +44,8 @@ type Options struct {
 	Backend       Backend  // one other than Auto, the default, overrides the stages' own
 
 	Watchdog     time.Duration // how long a handler may take before its executor counts as hung; the default is 10 s
-	AcceptReplay bool          // see [durable.Options]
-	AcceptLoss   bool
+	AcceptReplay halt.Accepted // the replays that may compute other results than the stored ones
+	AcceptLoss   halt.Accepted // the losses after which the pipeline goes on from what remains
 
 	HTTP       string        // the address of /healthz, /ready, /metrics and the status page; empty for none
 	DrainLimit time.Duration // the default is 25 s

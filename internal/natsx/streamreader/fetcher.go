@@ -138,9 +138,9 @@ func (f *fetcher) check(ctx context.Context) (*jetstream.StreamInfo, error) {
 	}
 	switch {
 	case !info.Created.Equal(f.Created):
-		return nil, fmt.Errorf("the stream %s %w at %s", f.Stream, ErrRecreated, info.Created.UTC().Format(time.RFC3339))
+		return nil, &ChangedError{info, fmt.Errorf("the stream %s %w at %s", f.Stream, ErrRecreated, info.Created.UTC().Format(time.RFC3339))}
 	case info.State.LastSeq+1 < f.next:
-		return nil, fmt.Errorf("the stream %s %w: it had reached sequence %d, and now ends at %d", f.Stream, ErrRewound, f.next-1, info.State.LastSeq)
+		return nil, &ChangedError{info, fmt.Errorf("the stream %s %w: it had reached sequence %d, and now ends at %d", f.Stream, ErrRewound, f.next-1, info.State.LastSeq)}
 	}
 	return info, nil
 }

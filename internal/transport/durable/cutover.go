@@ -156,7 +156,7 @@ func (cut *cutover) unlessAccepted(err error) error {
 	switch unread, ok := errors.AsType[unreadError](err); {
 	case !ok:
 		return err
-	case !cut.AcceptLoss:
+	case len(cut.AcceptLoss) == 0:
 		return fmt.Errorf("what stage %s reads has changed, but %w. First %s; or run once with --accept-loss, which passes over them", unread.Stage, err, stopAdvice)
 	}
 	cut.Log.Warn("accepting a loss", "cause", err)

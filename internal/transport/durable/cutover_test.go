@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/internal/state/admin"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/worker"
 )
@@ -91,7 +92,7 @@ func TestFramesMustBeReadBeforeTheirFormChanges(t *testing.T) {
 	front.drain()
 	keeping := edited(twoInputs, `"far.{key}"`, `"far.{key}", keep: [id]`)
 	r.wantText(r.refusal(keeping), "stage back", "left to handle")
-	w := r.start(keeping, worker.Options{AcceptLoss: true})
+	w := r.start(keeping, worker.Options{AcceptLoss: halt.Accepted{{}}})
 	r.add("b", 1)
 	w.drain()
 	if far := r.stored("far.*"); len(far) != 1 || far[0].Subject != "far.b" {

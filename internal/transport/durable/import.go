@@ -49,7 +49,7 @@ func (s *imports) all(yield func(*plan.Input, *plan.Stage) bool) {
 func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Options {
 	return stream.Options{
 		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.Log,
-		AcceptLoss: s.AcceptLoss, LossAdvice: "run once with --accept-loss to go on from what remains",
+		AcceptLoss: s.AcceptLoss,
 	}
 }
 
@@ -86,7 +86,7 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 	}
 	if importedBefore && c.seq == 0 {
 		loss := importCommitLost(s.reader.stream, in.Topic)
-		if !s.AcceptLoss {
+		if len(s.AcceptLoss) == 0 {
 			return loss
 		}
 		s.Log.Warn("accepting a loss", "cause", loss)

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -213,7 +214,7 @@ func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
 			if r.wantText(err, says, "--accept-loss"); !errors.Is(err, durable.ErrLoss) {
 				t.Errorf("%v is no ErrLoss", err)
 			}
-			lenient := r.start(pipeline, worker.Options{AcceptLoss: true})
+			lenient := r.start(pipeline, worker.Options{AcceptLoss: halt.Accepted{{}}})
 			lenient.quiesce()
 			lenient.drain()
 			r.wantText(lenient.log.String(), "accepting a loss")
@@ -235,7 +236,7 @@ func TestALostImportCommitHaltsAndRepeatsNothing(t *testing.T) {
 	first.drain()
 	r.check(r.stream().Purge(t.Context(), jetstream.WithPurgeSubject("ring.test.log.import.in")))
 	r.wantText(r.haltOf(pipeline), "how far topic in was read", "--accept-loss")
-	w := r.start(pipeline, worker.Options{AcceptLoss: true})
+	w := r.start(pipeline, worker.Options{AcceptLoss: halt.Accepted{{}}})
 	r.add("a", 1)
 	w.quiesce()
 	r.wantSums("a", 1, 3)

@@ -159,7 +159,7 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 	switch err := cl.checkVersion(c, cl.Stage); {
 	case err != nil:
 		return err
-	case c.Clean() || cl.opts.AcceptReplay:
+	case c.Clean() || len(cl.opts.AcceptReplay) > 0:
 	case c.Behaviour != cl.Stage.Behaviour:
 		return otherCodeRefused(c)
 	case c.Backend != cl.Backend:
@@ -171,7 +171,7 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 	switch info, err := cl.losses.check(ctx, c); {
 	case !errors.Is(err, ErrLoss):
 		return err
-	case info != nil && cl.opts.AcceptLoss:
+	case info != nil && len(cl.opts.AcceptLoss) > 0:
 		cl.Log.Warn("accepting a loss", "cause", err)
 		c.acceptLoss(info)
 		return nil

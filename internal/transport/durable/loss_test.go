@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -55,7 +56,7 @@ func TestEachLossHaltsAStartUntilItIsAccepted(t *testing.T) {
 				t.Errorf("the refusal is %v", err)
 			}
 
-			w = r.start(tallyPipeline("", ""), worker.Options{AcceptLoss: true})
+			w = r.start(tallyPipeline("", ""), worker.Options{AcceptLoss: halt.Accepted{{}}})
 			r.add("a", 1)
 			w.drain()
 			r.wantText(w.log.String(), "accepting")
@@ -239,7 +240,7 @@ func TestAReplayUnderOtherCodeOrBackendMustBeAccepted(t *testing.T) {
 	r.wantText(r.refusal(tenfold), "other code or parameters", "--accept-replay")
 	r.wantText(r.refusal(tallyPipeline("", ""), worker.Options{Backend: worker.Native}), "made by the go backend", "--accept-replay")
 
-	w := r.start(tenfold, worker.Options{AcceptReplay: true})
+	w := r.start(tenfold, worker.Options{AcceptReplay: halt.Accepted{{}}})
 	r.add("a", 1)
 	w.drain()
 	w = r.start(tallyPipeline("params: {scale: 100}", "")) // after a clean stop there is nothing to replay

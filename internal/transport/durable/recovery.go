@@ -77,7 +77,7 @@ func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snaps
 	if _, laterFormat := errors.AsType[*snapshot.VersionError](err); laterFormat || !snapshot.Lost(err) {
 		return empty, err
 	}
-	if err = lost(err.Error(), "the partition's kernels start with empty state"); !r.store.opts.AcceptLoss {
+	if err = lost(err.Error(), "the partition's kernels start with empty state"); len(r.store.opts.AcceptLoss) == 0 {
 		return empty, err
 	}
 	r.claim.Log.Warn("accepting a loss", "cause", err)

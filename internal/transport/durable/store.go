@@ -12,6 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
@@ -24,8 +25,8 @@ type Options struct {
 	// Current reports that no other version of the pipeline can be running, so this worker may reconfigure the stream.
 	Current func() bool
 
-	AcceptReplay bool // replay even if other code, or another backend, made the stored results
-	AcceptLoss   bool // go on from what remains after stored data was lost
+	AcceptReplay halt.Accepted // replay even if other code, or another backend, made the stored results
+	AcceptLoss   halt.Accepted // go on from what remains after stored data was lost
 }
 
 // Store is a durable pipeline's stream and snapshots, as one worker uses them. It holds the parts
@@ -107,7 +108,7 @@ func (s *Store) provision(ctx context.Context) (_ jetstream.Stream, err error) {
 	}
 	s.routing = newRouting(s.opts.Plan, m)
 	s.provisioner.inputs = s.routing.inputSubjects()
-	return s.provisioner.ensureStream(ctx, len(m.Stages) > 0, s.opts.AcceptLoss)
+	return s.provisioner.ensureStream(ctx, len(m.Stages) > 0, len(s.opts.AcceptLoss) > 0)
 }
 
 // Close stops trimming the stream. Every journal must have ended.

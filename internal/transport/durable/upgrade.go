@@ -143,7 +143,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 // rebuild makes a commit from the latest snapshot of a partition that has lost its own, if the loss is accepted.
 // The snapshot's sequence means something only in the stream that it was taken from.
 func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage, sameStream bool) error {
-	if !u.AcceptLoss {
+	if len(u.AcceptLoss) == 0 {
 		return commitLost(u.reader.pipeline, c.Partition)
 	}
 	ref, id, err := u.snapshots.Latest(ctx, c.Stage, c.Index)
@@ -166,7 +166,7 @@ func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage,
 
 // checkNewCode refuses kernels that cannot take a partition's state, or that would have to replay what other code has handled.
 func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executor.Graph) error {
-	if !c.Clean() && !u.AcceptReplay {
+	if !c.Clean() && len(u.AcceptReplay) == 0 {
 		return otherCodeRefused(c)
 	}
 	snap, err := u.snapshots.Load(ctx, c.Snapshot)
@@ -184,7 +184,7 @@ func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executo
 
 // checkRemoval refuses to retire a stage that holds state, or has something to replay.
 func (u *upgrader) checkRemoval(ctx context.Context, commits []storedCommit) error {
-	for i := 0; i < len(commits) && !u.AcceptLoss; i++ {
+	for i := 0; i < len(commits) && len(u.AcceptLoss) == 0; i++ {
 		err := u.checkNewCode(ctx, &commits[i], &executor.Graph{})
 		if _, hasKeys := errors.AsType[*snapshot.RefusedError](err); hasKeys {
 			return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold state. Give the stage its name back, or move the state with worker ctl export "+

@@ -11,6 +11,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
 )
 
 // A stream at its limit drops its oldest messages all the time. For this long after a reader
@@ -24,6 +25,8 @@ type LossError struct {
 	Certain     bool // otherwise they may all have been on other subjects, or replaced by later values
 
 	cause, advice string
+	atFront       bool // they were the stream's oldest
+	byLimit       bool // and a limit removed them, so it goes on removing more
 }
 
 func (e *LossError) Error() string { return e.summary() + "; " + e.advice }
@@ -49,6 +52,10 @@ type lossDetector struct {
 	compacted   bool      // a subject's message is meant to replace its earlier ones, as in a bucket
 	wantsAll    bool      // every message of the stream is wanted
 	startupEnds time.Time // see startupGrace; zero if reading resumes from a saved position
+
+	// After a loss to a limit was accepted, the reader is at the stream's oldest message, and gets the same grace.
+	graceEnds time.Time
+	graceUpTo uint64
 }
 
 func newLossDetector(opts Options, from Position, info *jetstream.StreamInfo) *lossDetector {
@@ -74,19 +81,42 @@ func (d *lossDetector) checkGap(gap streamreader.Gap, describe func() (*jetstrea
 		return err
 	}
 	loss := d.lossIn(gap, info)
-	switch {
-	case loss == nil:
-		return nil
-	case d.AcceptLoss:
-		d.Log.Warn("accepting a loss: "+loss.summary(), "stream", loss.Stream, "first", loss.First, "last", loss.Last)
+	if loss == nil {
 		return nil
 	}
-	return loss
+	met, named := loss.ids(info)
+	switch {
+	case d.AcceptLoss.Covers(met):
+		if loss.byLimit {
+			d.graceEnds, d.graceUpTo = time.Now().Add(startupGrace), info.State.LastSeq
+		}
+	case !loss.byLimit || loss.Last > d.graceUpTo || time.Now().After(d.graceEnds):
+		loss.advice = d.advice(named) + loss.advice
+		return loss
+	}
+	d.Log.Warn("accepting a loss: "+loss.summary(), "stream", loss.Stream, "first", loss.First, "last", loss.Last)
+	return nil
+}
+
+// ids returns the least ID that accepts a loss, and the one to print, which covers the other partitions' part in it too.
+//
+// A limit removes more before any restart, so such a loss is known by where it begins. Messages that were removed
+// from the middle are found one gap at a time, so one name covers the gaps up to the stream's present end.
+func (e *LossError) ids(info *jetstream.StreamInfo) (met, named halt.ID) {
+	if !e.atFront {
+		id := streamHalt("deleted", info)
+		return id.UpTo(e.Last), id.UpTo(max(e.Last, info.State.LastSeq))
+	}
+	id, reach := streamHalt("removed", info), e.Last
+	if e.byLimit {
+		reach = e.First
+	}
+	return id.UpTo(reach), id.UpTo(max(e.Last, info.State.FirstSeq-1))
 }
 
 // lossIn returns what was lost in a gap, with its likeliest cause, or nil.
 func (d *lossDetector) lossIn(gap streamreader.Gap, info *jetstream.StreamInfo) *LossError {
-	loss := &LossError{Stream: d.from.Stream, First: gap.First, Last: gap.Last, Certain: d.wantsAll, advice: d.LossAdvice}
+	loss := &LossError{Stream: d.from.Stream, First: gap.First, Last: gap.Last, Certain: d.wantsAll}
 	oldest := info.State.FirstSeq
 	overtaken := oldest > gap.First && (oldest > d.from.History || time.Now().After(d.startupEnds))
 	if !overtaken {
@@ -96,17 +126,17 @@ func (d *lossDetector) lossIn(gap streamreader.Gap, info *jetstream.StreamInfo) 
 		loss.First, loss.cause = max(gap.First, d.from.History+1), interiorCause(&info.Config)
 		return loss
 	}
-	if !d.wantsAll {
+	if loss.atFront = true; !d.wantsAll {
 		loss.Last = min(gap.Last, oldest-1)
 	}
 	switch limit := limitReached(info, cmp.Or(gap.After, d.from.At)); {
 	case limit != "":
-		loss.cause = "probably by its " + limit
-		loss.advice += ", and have the stream keep messages for longer than the pipeline is ever stopped or behind"
+		loss.cause, loss.byLimit = "probably by its "+limit, true
+		loss.advice = ", and have the stream keep messages for longer than the pipeline is ever stopped or behind"
 	case d.compacted && !d.shrunk(gap, info):
 		return nil
 	case !d.compacted && info.Config.MaxMsgsPerSubject > 0 && info.State.Msgs > 0:
-		loss.cause = interiorCause(&info.Config)
+		loss.cause, loss.atFront = interiorCause(&info.Config), false
 	default:
 		loss.cause = "probably by a purge"
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
 )
 
 // Position is how far a stream has been read. Durable pipelines store it as JSON.
@@ -44,8 +45,8 @@ type Options struct {
 	From   Position     // unless this is in the input's stream, reading begins at the input's Start
 	Log    *slog.Logger // nil discards
 
-	AcceptLoss bool   // log a loss, and go on from what remains
-	LossAdvice string // ends the error for a loss, and says how to go on in spite of it
+	AcceptLoss halt.Accepted // these losses are logged, and reading goes on from what remains
+	LossAdvice string        // if set, it ends the error for a loss in place of the flag, for a caller that stores no position
 }
 
 // Reader reads one input. Give each message that is taken to Advance, once it is dealt with.
@@ -87,7 +88,7 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 	r := &Reader{opts: opts, position: opts.From}
 	if opts.From.Stream != opts.Input.Stream {
 		r.position = startOf(info, opts.Input.Start)
-	} else if opts.AcceptLoss {
+	} else if opts.AcceptLoss.Covers(replacementID(r.position, info, r.position.At)) {
 		r.acceptReplacement(info)
 	}
 	detector := newLossDetector(opts, r.position, info)
@@ -104,6 +105,23 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 		return nil, r.explain(err)
 	}
 	return r, nil
+}
+
+// replacementID names the halt for a stream that was created again or has lost its end, since a position was taken in it.
+// Nothing in a stream tells one loss of its end from the next, so that ID is bounded by a time: it covers the positions from before.
+func replacementID(was Position, info *jetstream.StreamInfo, at time.Time) halt.ID {
+	if !info.Created.Equal(was.Created) {
+		return streamHalt("recreated", info)
+	}
+	return streamHalt("rewound", info).UpTo(uint64(max(at.UnixMilli(), 0)))
+}
+
+func streamHalt(kind string, info *jetstream.StreamInfo) halt.ID {
+	return halt.New(kind, info.Config.Name, info.Created.UTC().Format(time.RFC3339Nano))
+}
+
+func (o *Options) advice(id halt.ID) string {
+	return cmp.Or(o.LossAdvice, "run with "+id.LossFlag()+" to go on from what remains")
 }
 
 // acceptReplacement moves the position to one that exists, if the stream was recreated or has lost its end.
@@ -155,15 +173,19 @@ func (r *Reader) Err() error { return r.explain(r.Reader.Err()) }
 
 // explain adds to an error which topic it concerns and, for a loss, what to do.
 func (r *Reader) explain(err error) error {
+	advice := cmp.Or(r.opts.LossAdvice, "start the worker again, which says how to go on")
+	if changed, ok := errors.AsType[*streamreader.ChangedError](err); ok {
+		advice = r.opts.advice(replacementID(r.position, changed.Info, changed.Info.TimeStamp))
+	}
 	switch topic, read := r.opts.Input.Topic, r.position.Seq; {
 	case err == nil:
 		return nil
 	case errors.Is(err, streamreader.ErrGone):
-		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, r.opts.LossAdvice)
+		return fmt.Errorf("topic %s: %w any more, so whatever followed sequence %d is lost; create it again and %s", topic, err, read, advice)
 	case errors.Is(err, streamreader.ErrRecreated):
-		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, r.opts.LossAdvice)
+		return fmt.Errorf("topic %s: %w, so whatever followed sequence %d in the old one is lost; %s", topic, err, read, advice)
 	case errors.Is(err, streamreader.ErrRewound):
-		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, r.opts.LossAdvice)
+		return fmt.Errorf("topic %s: %w, as after a power failure or a restore from a backup; %s", topic, err, advice)
 	default:
 		return fmt.Errorf("topic %s: %w", topic, err)
 	}

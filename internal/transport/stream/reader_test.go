@@ -14,6 +14,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
@@ -42,7 +43,7 @@ func newRig(t *testing.T, data, stream, filter string, start plan.Start) *rig {
 	r := &rig{t: t, conn: must(s.Connect(bus.Options{}))}
 	t.Cleanup(r.conn.Close)
 	r.js = must(r.conn.JetStream())
-	r.Options = Options{Input: &plan.Input{Topic: "in", Stream: stream, Start: start}, Filter: filter, LossAdvice: "accept it", Log: slog.New(slog.NewTextHandler(&r.log, nil))}
+	r.Options = Options{Input: &plan.Input{Topic: "in", Stream: stream, Start: start}, Filter: filter, Log: slog.New(slog.NewTextHandler(&r.log, nil))}
 	return r
 }
 
@@ -257,7 +258,7 @@ func TestALossHaltsUntilItIsAccepted(t *testing.T) {
 		meanwhile           func(*rig)
 		before, says, after string
 	}{
-		"purge":            {jetstream.StreamConfig{}, "s.*", purge, "", "messages 2 to 3 of the stream S were removed before they were read, probably by a purge; accept it", "a4"},
+		"purge":            {jetstream.StreamConfig{}, "s.*", purge, "", "messages 2 to 3 of the stream S were removed before they were read, probably by a purge; run with --accept-loss removed-", "a4"},
 		"purge, in part":   {jetstream.StreamConfig{}, "s.a", purge, "", "nothing shows that the pipeline had no need of them", "a4"},
 		"count":            {jetstream.StreamConfig{MaxMsgs: 2}, "s.a", func(r *rig) { r.store("a2 a3 b1 a4") }, "", "2 to 3 of the stream S were removed before they were read, probably by its max_msgs of 2", "a4"},
 		"count by subject": {jetstream.StreamConfig{MaxMsgsPerSubject: 1}, "s.*", func(r *rig) { r.store("b1 c1 c2") }, "b1", "start: last_per_subject", "c2"},
@@ -281,7 +282,7 @@ func TestALossHaltsUntilItIsAccepted(t *testing.T) {
 				t.Errorf("got %+v", loss)
 			}
 			r.stop()
-			r.AcceptLoss = true
+			r.AcceptLoss = halt.NamedIn(loss.Error())
 			r.open()
 			r.expect(c.after)
 			r.stop()
@@ -389,11 +390,11 @@ func TestARecreatedStreamHaltsUntilItIsAccepted(t *testing.T) {
 	r.check(r.js.DeleteStream(t.Context(), "S"))
 	must(r.js.CreateStream(t.Context(), r.stream.CachedInfo().Config))
 	r.store("b1 b2")
-	_ = r.expectHalt("", "deleted and created again", "sequence 1 in the old one is lost; accept it")
+	halted := r.expectHalt("", "deleted and created again", "sequence 1 in the old one is lost; run with --accept-loss recreated-")
 	r.stop()
 	_, err := Open(t.Context(), r.conn, r.Options)
 	wantText(t, err, "deleted and created again")
-	r.AcceptLoss = true
+	r.AcceptLoss = halt.NamedIn(halted.Error())
 	r.open()
 	r.expect("b1 b2")
 }
