@@ -169,17 +169,18 @@ func fieldDocs(syntax *ast.StructType) map[string]string {
 
 // emitBound returns the most emits on a port for one message: the max in its tag, or else the most on any path through the handlers.
 func (c *checker) emitBound(port member, handlers []*function) int {
+	most := 1 // so that even a port that never emits has a ring with room
+	counter := &emitCounter{checker: c, port: port.Var, known: map[*function]int{}}
+	for _, handler := range handlers {
+		most = max(most, counter.function(handler))
+	}
 	if stated, ok := port.tags.ring["max"]; ok {
 		n, err := strconv.Atoi(stated)
 		if err != nil || n < 1 || n > maxEmits {
 			c.errorf(port.Pos(), "max=%s: write the most that one message emits on %s, from 1 to %d", stated, port.Name(), maxEmits)
 		}
+		c.overrun[port.Var] = counter.loop.IsValid() || most > n
 		return n
-	}
-	most := 1 // so that even a port that never emits has a ring with room
-	counter := &emitCounter{checker: c, port: port.Var, known: map[*function]int{}}
-	for _, handler := range handlers {
-		most = max(most, counter.function(handler))
 	}
 	if counter.loop.IsValid() {
 		c.errorf(counter.loop, "this loop emits on %s; state the most emits for one message by tagging that field `ring:\"max=N\"`", port.Name())

@@ -3,7 +3,8 @@
 //
 // A kernel has a [Signature], which is all that a pipeline is checked against, and an implementation, which
 // only backends read. Backends rely on what Load proves of that: every value has a fixed size, there is no heap,
-// recursion or nil pointer, a handler's emits are bounded, and the threads of a team cannot race.
+// recursion or nil pointer, a handler's emits are bounded, the threads of a team cannot race, and a call that fails
+// has written no state outside its handler's [Undo].
 package lang
 
 import (
@@ -41,6 +42,9 @@ type Kernel struct {
 	Handlers []InputHandler // one for each of Inputs
 	Tick     *types.Func    // nil unless Ticks is set
 	Features                // of all handlers together
+
+	Undo         map[*types.Func]Undo // for each handler, and Tick
+	LoggedStores map[ast.Expr]bool    // the left sides of the stores that Undo.Unlogged leaves out; only a team's leader logs
 
 	Compiled   *Compiled // nil unless the kernel is compiled into this program
 	CUDASource string    // the text of Options.CUDA, if that is compiled in too

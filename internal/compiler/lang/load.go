@@ -38,6 +38,7 @@ func Load(path string, src []byte) (*File, error) {
 		File:        &File{Path: path, Fset: token.NewFileSet(), Sizes: sizes},
 		kernelTypes: map[types.Type]*Kernel{},
 		layouts:     map[types.Type]*schema.Type{},
+		overrun:     map[*types.Var]bool{},
 	}
 	// Each pass may assume that those before it found no error.
 	for _, pass := range []func(){
@@ -49,6 +50,7 @@ func Load(path string, src []byte) (*File, error) {
 		c.linkCalls,
 		c.findUsage,
 		func() { c.checkLocals(); c.checkEffects(); c.describeKernels() },
+		c.planUndo,
 	} {
 		if pass(); len(c.errors) > 0 {
 			return nil, c.errors.normalize()
@@ -76,6 +78,7 @@ type checker struct {
 	kernelTypes map[types.Type]*Kernel
 	ordered     []*function // each callee before its callers
 	layouts     map[types.Type]*schema.Type
+	overrun     map[*types.Var]bool // the ports on which a handler can emit more than their max
 }
 
 func (c *checker) errorf(pos token.Pos, format string, args ...any) {

@@ -27,6 +27,8 @@ type Signature struct {
 
 	State *schema.Type // of one key; nil if the kernel is stateless
 	Ticks bool         // the kernel handles ticks, so a pipeline must give it a period
+
+	Failure FailureTraits
 }
 
 // Implementation is all that a plan asks of the code behind a [Signature].
