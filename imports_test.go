@@ -64,11 +64,12 @@ var mayImport = map[string]string{
 	"internal/natsx/auth":         "bus internal/text/suggest",
 
 	"internal/plan":             "config topics internal/backend/executor internal/compiler/catalog internal/natsx/names internal/record/codec",
-	"internal/state/snapshot":   "internal/backend/executor internal/natsx/provision",
+	"internal/state/halt":       "",
+	"internal/state/snapshot":   "internal/state/halt internal/backend/executor internal/natsx/provision",
 	"internal/worker/lifecycle": "",
 
 	"internal/transport/causal":  "hlc ringkernel/ring internal/worker/lifecycle",
-	"internal/transport/stream":  "internal/natsx/streamreader internal/plan",
+	"internal/transport/stream":  "internal/state/halt internal/natsx/streamreader internal/plan",
 	"internal/transport":         "internal/plan internal/state/snapshot internal/transport/causal",
 	"internal/transport/core":    "internal/transport internal/transport/stream internal/worker/lifecycle",
 	"internal/transport/durable": "internal/transport internal/transport/stream internal/partition/deadletter internal/worker/lifecycle",
