@@ -63,6 +63,7 @@ type Worker struct {
 	log    *slog.Logger
 	stages []*localStage // in the plan's order
 	store  lazyStore
+	core   coreState
 
 	embeddedURL string
 	httpURL     string
