@@ -26,6 +26,7 @@ func (c *conn) runCommand(ctx context.Context, kernel int, command shm.Command) 
 	}
 	shared := &c.control.Command
 	shared.Kind, shared.From, shared.To, shared.Words, shared.StateHeader = command.Kind, command.From, command.To, command.Words, command.StateHeader
+	shared.Growth = command.Growth
 	c.commands.number++
 	doorbell := shm.DoorbellFor(c.commands.number, kernel)
 	// Adding keeps DoorbellStop. It pairs with the load before KernelBase::accept_command.
@@ -62,9 +63,11 @@ func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, erro
 	}
 	s.Limit, s.NextSweep, s.Forgot = header.Limit, header.NextSweep, header.Forgot != 0
 	s.Entries = shm.Allocate(int(header.Used) * int(plan.EntryStride))
-	if err = c.copyOut(ctx, kernel, plan.Entries, s.Entries); err == nil && header.FreeAt < header.FreeEnd {
+	table := &c.tables[kernel]
+	err = table.copyEntries(s.Entries, func(at shm.Address, part []byte) error { return c.copyOut(ctx, kernel, at, part) })
+	if err == nil && header.FreeAt < header.FreeEnd {
 		free := make([]uint32, header.FreeEnd)
-		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, plan.Free, shm.BytesOf(free))
+		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, table.free, shm.BytesOf(free))
 	}
 	return s, err
 }
@@ -73,11 +76,16 @@ func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, erro
 func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) error {
 	c.commands.Lock()
 	defer c.commands.Unlock()
-	plan := &c.Layout.Plans[kernel]
-	if err := c.copyIn(ctx, kernel, plan.Entries, s.Entries); err != nil {
+	plan, table := &c.Layout.Plans[kernel], &c.tables[kernel]
+	for table.capacity*int(plan.EntryStride) < len(s.Entries) { // with no room kept for a copy: s is one
+		if err := c.grow(ctx, kernel); err != nil {
+			return err
+		}
+	}
+	if err := table.copyEntries(s.Entries, func(at shm.Address, part []byte) error { return c.copyIn(ctx, kernel, at, part) }); err != nil {
 		return err
 	}
-	if err := c.copyIn(ctx, kernel, plan.Free, shm.BytesOf(s.Free)); err != nil {
+	if err := c.copyIn(ctx, kernel, table.free, shm.BytesOf(s.Free)); err != nil {
 		return err
 	}
 	header := shm.StateHeader{

@@ -27,6 +27,10 @@ type Kernels struct {
 	Wake    func()          // wakes an executor that sleeps
 	OnStop  func()          // called when the instance is first stopped
 	Release func() error    // called when the instance is first closed
+
+	// Allocate returns memory that a state table grows into, which lasts until Release. A refusal matches
+	// [executor.ErrNoMemory]. If it is nil, the kernel maps the memory itself.
+	Allocate func(ctx context.Context, bytes int) (shm.Address, error)
 }
 
 var _ executor.Inspector = (*conn)(nil)
@@ -40,6 +44,8 @@ type conn struct {
 
 	commands commands
 	clock    clock
+	tables   []tableMemory // by kernel
+	answered []uint64      // each kernel's requests for memory; only the outlet's goroutine uses it
 
 	stopped    chan struct{}
 	stop       func()
@@ -51,6 +57,10 @@ func newConn(k Kernels) *conn {
 	c := &conn{
 		Kernels: k, control: k.Shared.Control(),
 		transfer: k.Shared[k.Layout.Transfer.Offset():][:k.Layout.TransferBytes], stopped: make(chan struct{}),
+		answered: make([]uint64, len(k.Layout.Plans)),
+	}
+	for i := range k.Layout.Plans {
+		c.tables = append(c.tables, newTableMemory(&k.Layout.Plans[i]))
 	}
 	c.stop = sync.OnceFunc(func() {
 		c.dumpIfBehind()
@@ -132,6 +142,9 @@ func (b *blockingEngine) Await(outlet executor.OutletStatus) error {
 		if outlet.Ready() {
 			return nil
 		}
+		if err := b.grantMemory(); err != nil {
+			return err
+		}
 		_, err := b.eventFD.Read(b.count[:])
 		switch {
 		case outlet.Ready():
@@ -180,6 +193,9 @@ func (p *pollingEngine) Await(outlet executor.OutletStatus) error {
 			return err
 		}
 		if outlet.InFlight() {
+			if err := p.grantMemory(); err != nil {
+				return err
+			}
 			pause(began)
 			continue
 		}

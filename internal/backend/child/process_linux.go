@@ -73,9 +73,14 @@ func Isolate(cmd *exec.Cmd) {
 
 // Call sends a request as a line of JSON, and returns once the child has carried it out. The end of ctx kills the child.
 func (p *Process) Call(ctx context.Context, request any) error {
+	return p.Ask(ctx, request, &struct{}{})
+}
+
+// Ask is Call for a request whose reply says something.
+func (p *Process) Ask(ctx context.Context, request, reply any) error {
 	defer context.AfterFunc(ctx, p.Kill)()
 	_ = json.NewEncoder(p.requests).Encode(request) // it fails only if the child is gone, and receive says why
-	return p.receive(ctx, &struct{}{})
+	return p.receive(ctx, reply)
 }
 
 // receive decodes the next reply, a line of JSON. The end of ctx kills the child. After an error the child has been reaped.

@@ -2,7 +2,7 @@
 //
 // It defines their protocol and how a device is divided between kernels. It links no CUDA library, so the worker runs
 // without a driver; package cudadriver is the other side. One child serves every instance on its device, and takes all of
-// its memory before the first kernel starts.
+// its memory before the first kernel starts, but for what state tables need beyond their reserved keys.
 package cuda
 
 import (
@@ -25,12 +25,12 @@ func (Backend) Name() string { return "cuda" }
 //	worker       LoadRequest
 //	worker-cuda  {}, once it has seen that the device holds every instance at once
 //	worker       RunRequest, and then any number more, one at a time
-//	worker-cuda  {}, once each is carried out
+//	worker-cuda  Reply, once each is carried out
 //
 // A failure at any time is worker-cuda's exit, with the cause on its standard error.
 
 // protocolVersion changes with these messages.
-const protocolVersion = "3"
+const protocolVersion = "4"
 
 // Version identifies the messages and the C++ runtime, on both of which the two programs must agree.
 func Version() string { return devicert.Digest([]string{protocolVersion})[:12] }
@@ -78,6 +78,13 @@ type StageLoad struct {
 type RunRequest struct {
 	Stage, Slot int
 	Run         bool
+	GrowBytes   int // if it is not 0, the instance runs on, and gets this much memory until it stops
+}
+
+// Reply answers a [RunRequest]. Only one that asks for memory gets a field set.
+type Reply struct {
+	Address uint64 // on the device
+	Refusal string
 }
 
 // BlockShape is what each block of a kernel needs.

@@ -244,11 +244,18 @@ func (p *deviceProcess) startAt(ctx context.Context, s *loadedStage, slot int, r
 	shared := p.shared(s, slot)
 	clear(shared)
 	s.layout.Fill(shm.Shared, shared)
-	if err := p.request(ctx, RunRequest{Stage: s.number, Slot: slot, Run: true}); err != nil {
+	if _, err := p.request(ctx, RunRequest{Stage: s.number, Slot: slot, Run: true}); err != nil {
 		_ = release() // err is the cause
 		return nil, err
 	}
 	kernels := child.Kernels{Layout: s.layout, Shared: shared, Exited: p.Exited(), Ended: p.exitErr, Wake: p.wake, OnStop: func() {}, Release: release}
+	kernels.Allocate = func(ctx context.Context, bytes int) (shm.Address, error) {
+		reply, err := p.request(ctx, RunRequest{Stage: s.number, Slot: slot, GrowBytes: bytes})
+		if reply.Refusal != "" {
+			err = fmt.Errorf("%w: %s", executor.ErrNoMemory, reply.Refusal)
+		}
+		return shm.Grown.At(int(reply.Address)), err
+	}
 	return kernels.PollingInstance(ctx)
 }
 
@@ -264,7 +271,7 @@ func (p *deviceProcess) stopAsync(ctx context.Context, s *loadedStage, slot int)
 	stopsDone, stopped := make(chan struct{}), make(chan struct{})
 	earlier := p.stopsDone.Swap(&stopsDone)
 	go func() {
-		_ = p.request(ctx, RunRequest{Stage: s.number, Slot: slot}) // a failure ends the child, which each partition sees
+		_, _ = p.request(ctx, RunRequest{Stage: s.number, Slot: slot}) // a failure ends the child, which each partition sees
 		close(stopped)
 	}()
 	go func() {
@@ -302,16 +309,16 @@ func (p *deviceProcess) killIfHung(s *loadedStage, slot int, stopped <-chan stru
 	}
 }
 
-// request has worker-cuda start or stop an instance. It ignores the end of ctx, because giving up kills the child and with
-// it every instance on the device.
-func (p *deviceProcess) request(ctx context.Context, r RunRequest) error {
+// request has worker-cuda start, stop or grow an instance. It ignores the end of ctx, because giving up kills the child and
+// with it every instance on the device.
+func (p *deviceProcess) request(ctx context.Context, r RunRequest) (reply Reply, err error) {
 	p.requesting.Lock()
 	defer p.requesting.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	err := p.Call(ctx, r)
+	err = p.Ask(ctx, r, &reply)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return timeoutError(p.Path(), requestTimeout)
+		return reply, timeoutError(p.Path(), requestTimeout)
 	}
-	return p.explainKill(err)
+	return reply, p.explainKill(err)
 }

@@ -49,7 +49,7 @@ func (d *device) load(request cuda.LoadRequest) (*scheduler, error) {
 	if _, err := d.id.MakeContext(cu.SchedBlockingSync | cu.MapHost); err != nil {
 		return nil, failed("opening "+d.Name, err)
 	}
-	sc := &scheduler{device: d}
+	sc := &scheduler{device: d, unused: map[int][]cu.DevicePtr{}}
 	if err := sc.loadStages(request.Stages, modules); err != nil {
 		return nil, err
 	}

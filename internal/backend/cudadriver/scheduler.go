@@ -24,6 +24,7 @@ type scheduler struct {
 
 	rings  shm.Memory // the worker's file, pinned
 	tables cu.DevicePtr
+	unused map[int][]cu.DevicePtr // by size: memory that the state tables of stopped instances had grown into
 
 	copies   cu.Stream
 	recalled cu.DevicePtr // Signals::recalled in device.cu
@@ -36,6 +37,7 @@ type instanceSlot struct {
 	memory                 shm.Memory // it begins with the shared region
 	shared, image, heap    cu.DevicePtr
 	leadGrids, helperGrids []*grid // only a kernel with a team has a helper grid
+	grown                  []allocation
 	running                bool
 }
 
@@ -55,16 +57,20 @@ func leadGridsOf(slots []*instanceSlot) (leadGrids []*grid) {
 	return leadGrids
 }
 
-func (sc *scheduler) handle(request cuda.RunRequest) (err error) {
-	if p := sc.stages[request.Stage].slots[request.Slot]; request.Run {
+func (sc *scheduler) handle(request cuda.RunRequest) (reply cuda.Reply, err error) {
+	switch p := sc.stages[request.Stage].slots[request.Slot]; {
+	case request.GrowBytes > 0:
+		return sc.grow(p, request.GrowBytes), nil
+	case request.Run:
 		err = sc.start(p)
-	} else {
+	default:
 		err = sc.stop(p)
+		sc.reclaim(p)
 	}
 	if err != nil {
-		return err
+		return reply, err
 	}
-	return sc.launchHelpers()
+	return reply, sc.launchHelpers()
 }
 
 // start launches the lead blocks of a slot. It leaves the helpers recalled.

@@ -103,8 +103,9 @@ func (sc *scheduler) serve(requests <-chan workerRequest, replies io.Writer) (er
 			if !open {
 				return sc.stop(sc.running()...)
 			}
-			if err = sc.handle(request.RunRequest); err == nil {
-				writeJSON(replies, struct{}{})
+			var reply cuda.Reply
+			if reply, err = sc.handle(request.RunRequest); err == nil {
+				writeJSON(replies, reply)
 			}
 		}
 	}

@@ -57,7 +57,7 @@ func (k *Kernel) EntryStride() int {
 func (k *Kernel) SweepGap() time.Duration { return min(k.TTL/16+1, 100*time.Millisecond) }
 
 func (k *Kernel) tickSlice() int {
-	keys := k.KeyBound()
+	keys := k.ReservedKeys()
 	return min(keys, max(minTickSlice, (keys+maxTickSlices-1)/maxTickSlices))
 }
 

@@ -23,7 +23,9 @@ func (f *Fault) Describe() (code, cause string) {
 		}
 		return "failed", fmt.Sprintf("kernel %s: %s", f.Kernel.Name, def.File.Reasons[f.Detail])
 	case shm.FaultKeys:
-		return "too_many_keys", fmt.Sprintf("kernel %s: the state table is full at %d keys; %s", f.Kernel.Name, f.Kernel.KeyBound(), f.Kernel.roomAdvice())
+		return "too_many_keys", fmt.Sprintf("kernel %s: the state table is full at %d keys%s", f.Kernel.Name, f.Kernel.KeyBound(), f.Kernel.boundAdvice())
+	case shm.FaultMemory:
+		return "out_of_memory", f.Kernel.GrowthError(ErrNoMemory).Error()
 	case shm.FaultIndex:
 		code, cause = "index_out_of_range", "index out of range"
 	case shm.FaultDivide:
@@ -40,11 +42,18 @@ func (f *Fault) Describe() (code, cause string) {
 	return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
 }
 
-// roomAdvice says how to make room for more keys. Lint allows only a ttl that is longer than the tick.
-func (k *Kernel) roomAdvice() string {
-	advice := "raise max_keys or set a ttl"
+func (k *Kernel) boundAdvice() string {
+	if k.MaxKeys == 0 {
+		return ", its share of the partition's memory budget; " + k.roomAdvice("use more partitions")
+	}
+	return "; " + k.roomAdvice("raise max_keys")
+}
+
+// roomAdvice says how to make room for more keys: in a given way, or with a ttl. Lint allows only one that is longer than the tick.
+func (k *Kernel) roomAdvice(way string) string {
+	advice := way + " or set a ttl"
 	if k.TTL > 0 {
-		advice = fmt.Sprintf("raise max_keys or shorten its ttl of %v", k.TTL)
+		advice = fmt.Sprintf("%s or shorten its ttl of %v", way, k.TTL)
 	}
 	if k.Tick > 0 {
 		advice += fmt.Sprintf(", which must be longer than its tick of %v", k.Tick)

@@ -18,6 +18,12 @@ type Graph struct {
 	Kernels []Kernel // a publisher stands before its subscribers
 	Rings   []Ring   // one that no kernel writes is written by the inlet
 	Code    Code     // needed by every backend but go
+
+	// Replayable says that a replay must repeat every result, so none may depend on the machine.
+	// A table that is refused memory then ends the executor, where otherwise it refuses the key.
+	Replayable bool
+	// AvailableMemory returns the bytes that state tables may still take. If it is nil, the operating system is asked.
+	AvailableMemory func() int64
 }
 
 // Ring is a queue with one writer.

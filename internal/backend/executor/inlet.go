@@ -2,6 +2,7 @@ package executor
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -42,8 +43,13 @@ type ticker struct {
 	writer      *writer
 	period      ring.Time
 	boundary    ring.Time // the end of the open period
-	keys, slice uint32
-	first       uint32 // of the next slice
+	slice       uint32
+	first, keys uint32 // the entry at which the next slice starts, and how many the tick in hand covers
+
+	// A tick covers the reserved entries, and any more that the table has used by then.
+	reserved uint64
+	report   *shm.Report
+	newKeys  uint64 // the most that one origin can add; 0 if the table does not grow
 }
 
 func newInlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Inlet {
@@ -57,9 +63,16 @@ func newInlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Inlet {
 	}
 	for i := range l.Graph.Kernels {
 		if k := &l.Graph.Kernels[i]; k.Tick > 0 {
-			in.tickers = append(in.tickers, ticker{
-				writer: &in.writers[l.Ticks[i]], period: ring.Time(k.Tick), keys: uint32(k.KeyBound()), slice: uint32(k.tickSlice()),
-			})
+			t := ticker{
+				writer: &in.writers[l.Ticks[i]], period: ring.Time(k.Tick), slice: uint32(k.tickSlice()),
+				reserved: uint64(k.ReservedKeys()), report: shared.Report(l.Plans[i].Report),
+			}
+			if k.Grows() {
+				for _, input := range k.Inputs {
+					t.newKeys += uint64(l.Rings[input.Ring].Burst)
+				}
+			}
+			in.tickers = append(in.tickers, t)
 		}
 	}
 	return in
@@ -117,7 +130,20 @@ func (in *Inlet) NextTick(now ring.Time) ring.Time {
 	return in.due.boundary
 }
 
-// PushTick adds one slice of the tick that is due as an origin, and returns it. Ready must be above zero.
+// TickReady reports whether the tick that is due can be pushed now. If not, it can once every origin is released.
+//
+// A replay must cut a tick into the same slices. So where the origins in flight could take a table beyond its reserved
+// entries, the tick waits to learn the table's size.
+func (in *Inlet) TickReady() bool {
+	t := in.due
+	if t.first > 0 || t.newKeys == 0 {
+		return true
+	}
+	inFlight := uint64(in.origin - in.progress.released.Load()) // first, so that the report covers all that is released
+	return inFlight == 0 || atomic.LoadUint64(&t.report.Entries)+inFlight*t.newKeys <= t.reserved
+}
+
+// PushTick adds one slice of the tick that is due as an origin, and returns it. Ready must be above zero, and TickReady true.
 func (in *Inlet) PushTick(stamp uint64, now ring.Time) uint32 {
 	return in.tick(stamp, now, in.due.slice)
 }
@@ -127,6 +153,9 @@ func (in *Inlet) SkipTick(stamp uint64, now ring.Time) uint32 { return in.tick(s
 
 func (in *Inlet) tick(stamp uint64, now ring.Time, entries uint32) uint32 {
 	t := in.due
+	if t.first == 0 {
+		t.keys = uint32(max(t.reserved, atomic.LoadUint64(&t.report.Entries)))
+	}
 	slot := t.writer.Slot(t.writer.tail)
 	slot.Origin, slot.Stamp, slot.Now = in.origin, stamp, t.boundary
 	*shm.RecordOf[shm.Tick](slot) = shm.Tick{First: t.first, Count: entries}

@@ -10,7 +10,7 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
-// Footprint is the most memory that a graph's instance uses, in bytes.
+// Footprint is the most memory that a graph's instance uses, in bytes, until a state table outgrows its reserved keys.
 type Footprint struct {
 	Shared int // rings that the worker reads or writes
 	Image  int // parameters, and the places of everything else
@@ -99,7 +99,7 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.placeOptions(k, &plans[i])
 		plans[i].Params = l.placeParams(k, s)
 		plans[i].Report = l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Report{})))
-		l.TransferBytes = max(l.TransferBytes, min(k.KeyBound()*k.EntryStride(), maxTransferBytes))
+		l.TransferBytes = max(l.TransferBytes, min(k.ReservedKeys()*k.EntryStride(), maxTransferBytes))
 	}
 	l.Transfer = l.reserve(shm.Shared, l.TransferBytes)
 	return l, nil

@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"unsafe"
@@ -105,11 +106,15 @@ func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
 }
 
 func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
-	keys, before := k.KeyBound(), l.Heap
+	keys, before := k.ReservedKeys(), l.Heap
 	plan.Entries = l.reserve(shm.Heap, keys*k.EntryStride())
 	plan.Index = l.reserve(shm.Heap, CeilPowerOfTwo(2*keys)*4)
 	plan.Free = l.reserve(shm.Heap, keys*4)
-	plan.MaxKeys, plan.EntryStride = uint32(keys), uint32(k.EntryStride())
+	if keys > 0 { // whether or not it grows, since the footprint decides that
+		plan.Segments, plan.Starved = l.reserve(shm.Heap, shm.MaxSegments*8), l.reserve(shm.Heap, 8)
+	}
+	plan.MaxKeys, plan.EntryStride = uint32(k.KeyBound()), uint32(k.EntryStride())
+	plan.ReservedKeys, plan.Capacity, plan.SegmentShift = uint32(keys), uint32(k.NextCapacity(0)), uint64(bits.Len(uint(k.SegmentKeys()-1)))
 	plan.TTL, plan.SweepGap, plan.Seed = int64(k.TTL), int64(k.SweepGap()), rand.Uint64()
 	l.State += l.Heap - before
 }

@@ -19,6 +19,7 @@ type Stats struct {
 // KernelStats is one kernel's part of [Stats]. All but Keys only grow.
 type KernelStats struct {
 	Keys     int           // entries taken, of Kernel.KeyBound; a forgotten or expired key keeps its own until a sweep
+	Entries  int           // used, which is the most that Keys has been
 	Messages uint64        // handled, with each key's tick as one
 	Rounds   uint64        // that handled a message; on go, the runs of origins between two turns of the outlet
 	Busy     time.Duration // in those rounds; on go, an estimate from samples
@@ -50,7 +51,8 @@ func (inst *Instance) Stats() Stats {
 	for i := range s.Kernels {
 		r := inst.shared.Report(l.Plans[i].Report)
 		s.Kernels[i] = KernelStats{
-			Keys: int(load(&r.Keys)), Messages: load(&r.Messages), Rounds: load(&r.Rounds), Busy: time.Duration(load(&r.Busy)),
+			Keys: int(load(&r.Keys)), Entries: int(load(&r.Entries)),
+			Messages: load(&r.Messages), Rounds: load(&r.Rounds), Busy: time.Duration(load(&r.Busy)),
 			Launches: load(&r.Launches), Fences: load(&r.Fences), Queue: time.Duration(load(&r.Queue)), Handler: time.Duration(load(&r.Handler)),
 		}
 	}

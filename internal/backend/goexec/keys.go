@@ -31,6 +31,12 @@ type keyTable struct {
 
 	ttl, sweepGap, nextSweep ring.Time
 	forgot                   bool // since the last sweep
+
+	kernel   *executor.Kernel
+	report   *shm.Report
+	capacity uint32    // the entries that it has been granted memory for; at least those used
+	askAt    ring.Time // it asks for no more before a message of this time
+	mayGrow  func() bool
 }
 
 func newKeyTable(k *executor.Kernel) *keyTable {
@@ -40,6 +46,7 @@ func newKeyTable(k *executor.Kernel) *keyTable {
 		limit: min(keys, shm.FirstKeyLimit), maxKeys: keys,
 		stride: stride, chunkEntries: min(keys, max(chunkBytes/stride, 1)),
 		ttl: ring.Time(k.TTL), sweepGap: ring.Time(k.SweepGap()),
+		kernel: k, capacity: uint32(k.NextCapacity(0)), askAt: math.MinInt64,
 	}
 }
 
@@ -117,16 +124,21 @@ func (t *keyTable) refresh(e *shm.Entry, now ring.Time) {
 func (t *keyTable) forget(e *shm.Entry) { e.Expires, t.forgot = math.MinInt64, true }
 
 func (t *keyTable) allocate(now ring.Time) *shm.Entry {
-	if len(t.free) == 0 && t.used == t.limit && (t.limit < t.maxKeys || t.forgot || t.ttl > 0 && now >= t.nextSweep) {
-		t.makeRoom(now)
+	for len(t.free) == 0 && t.used == min(t.limit, t.capacity) {
+		switch {
+		case t.used < t.limit && now >= t.askAt:
+			t.askForMemory(now)
+		case t.used == t.limit && t.limit < t.maxKeys || t.forgot || t.ttl > 0 && now >= t.nextSweep:
+			t.sweep(now)
+		default:
+			return nil
+		}
 	}
 	switch {
 	case len(t.free) > 0:
 		e := t.entry(t.free[0])
 		t.free = t.free[1:]
 		return e
-	case t.used == t.limit:
-		return nil
 	case t.used%t.chunkEntries == 0:
 		t.grow()
 	}
@@ -141,15 +153,15 @@ func (t *keyTable) grow() []byte {
 	return t.chunks[len(t.chunks)-1][:bytes]
 }
 
-// makeRoom frees dead entries, and doubles the limit unless that gained a quarter of it.
-func (t *keyTable) makeRoom(now ring.Time) {
+// sweep frees dead entries, and doubles a limit that is used up unless that gained a quarter of it.
+func (t *keyTable) sweep(now ring.Time) {
 	t.forgot, t.nextSweep, t.recent = false, now+t.sweepGap, nil
 	for i := range t.used {
-		if t.entry(i).Expires <= now {
+		if t.beat(i); t.entry(i).Expires <= now {
 			t.free = append(t.free, i)
 		}
 	}
-	if uint32(len(t.free)) < t.limit/4 {
+	if t.used == t.limit && uint32(len(t.free)) < max(t.limit/4, 1) {
 		t.limit = min(2*t.limit, t.maxKeys)
 	}
 	switch cells := executor.CeilPowerOfTwo(2 * int(t.limit)); {
@@ -161,6 +173,7 @@ func (t *keyTable) makeRoom(now ring.Time) {
 		return
 	}
 	for i := range t.used {
+		t.beat(i)
 		if e := t.entry(i); e.Expires > now {
 			t.reindex(e)
 		}
@@ -172,6 +185,9 @@ func (t *keyTable) restore(s *executor.KernelState) {
 		rest = rest[copy(t.grow(), rest):]
 	}
 	t.used, t.limit, t.free = uint32(len(s.Entries)/int(t.stride)), s.Limit, slices.Clone(s.Free)
+	for t.capacity < t.used {
+		t.capacity = uint32(t.kernel.NextCapacity(int(t.capacity)))
+	}
 	t.nextSweep, t.forgot = s.NextSweep, s.Forgot
 	t.index = make([]*shm.Entry, executor.CeilPowerOfTwo(2*int(t.limit)))
 	free := t.free

@@ -32,6 +32,9 @@ type gauge struct {
 func (r *kernel) newMeter(l *executor.Layout, index int, shared shm.Memory) meter {
 	m := meter{report: shared.Report(l.Plans[index].Report)}
 	m.report.Launches = 1
+	if r.keys != nil {
+		r.keys.report = m.report
+	}
 	if l.Plans[index].Flushed != 0 {
 		m.flushed = l.FlushTimes(shared)
 	}
@@ -98,4 +101,6 @@ func (r *kernel) writeReport() {
 }
 
 //go:norace
-func (r *kernel) reportKeys() { r.meter.report.Keys = uint64(r.keys.used) - uint64(len(r.keys.free)) }
+func (r *kernel) reportKeys() {
+	r.meter.report.Keys, r.meter.report.Entries = uint64(r.keys.used)-uint64(len(r.keys.free)), uint64(r.keys.used)
+}

@@ -10,7 +10,7 @@ import "github.com/ringbus/ringbus/ringkernel/ring"
 // LineBytes keeps words that different threads write off each other's cache lines.
 const LineBytes = 128
 
-// Region is one of an instance's four blocks of memory.
+// Region is a kind of memory that an instance has.
 type Region uint64
 
 // The regions.
@@ -19,10 +19,11 @@ const (
 	Image                // kernels only, filled in by the worker; it begins with a KernelPlan for each
 	Heap                 // kernels only, zero at the start
 	Tables               // kernels only read it, so partitions and stages share one
+	Grown                // kernels only: what state tables have grown into; an offset in it is the executor's own pointer
 )
 
 // regionShift is where an Address keeps its region.
-const regionShift = 62
+const regionShift = 61
 
 // Address is a region and an offset in it, so it means the same in every process and on a device.
 type Address uint64
@@ -58,8 +59,9 @@ const (
 	FaultIndex
 	FaultDivide
 	FaultShift
-	FaultEmits // Detail is the port
-	FaultKeys
+	FaultEmits  // Detail is the port
+	FaultKeys   // the table is at its bound
+	FaultMemory // the table was refused memory
 )
 
 // Fault is the record of a kernel's fault ring.
@@ -104,6 +106,8 @@ const (
 	CommandDescribe CommandKind = iota // fill in the state header and the clock
 	CommandCopy                        // copy whole words
 	CommandRestore                     // apply the state header, and index the entries that were copied in
+	CommandAllocate                    // on a CPU: map Words of memory, and set To, whose offset is 0 if that fails
+	CommandGrow                        // apply the growth
 )
 
 // Command is what one kernel does for the worker between two rounds. The worker owns it until it stores Control.Doorbell,
@@ -115,6 +119,15 @@ type Command struct {
 	Words       uint64
 	Clock       int64 // the executor's, in nanoseconds
 	StateHeader StateHeader
+	Growth      Growth
+}
+
+// Growth grants a state table the memory for more keys. The zero value refuses it.
+type Growth struct {
+	Capacity    uint32  // the entries that it may use from now on
+	Indexed     uint32  // 0, or the keys for which Index and Free have room; they replace the table's
+	Entries     Address // for the added entries, if they lie beyond the reserved ones
+	Index, Free Address
 }
 
 // StateHeader is a kernel's state, apart from its table's entries and its list of free entries.
@@ -133,6 +146,8 @@ type Report struct {
 	Launches, Fences       uint64
 	Heartbeat              uint64 // it changes as a long round goes on
 	Resident               uint64 // 1 from a launch until its lead block returns
+	Entries                uint64 // used, free ones included. With ticks, it is written before the round's frontier, since the inlet relies on it.
+	MemoryRequests         uint64 // after each, the kernel takes no input until a CommandGrow
 }
 
 // RingPlan places a ring. It has one writer, which stores the head with release
@@ -182,7 +197,9 @@ type KernelPlan struct {
 	Inputs  Address // an InputPlan for each subscription, then one for ticks
 	Outputs Address // an OutputPlan for each port, then one for faults
 
-	Entries, Index, Free Address // the state table
+	Entries, Index, Free Address // the state table, for its reserved keys
+	Segments             Address // a pointer to each segment of entries beyond those
+	Starved              Address // a word that is 1 while the table's last request for memory stands refused
 
 	// A round's working memory.
 	Work, Groups, Emitted, Sources, TickSlots Address
@@ -202,6 +219,8 @@ type KernelPlan struct {
 	Seed                           uint64 // of the key hash, so that no sender can aim keys at one bucket
 	MaxKeys, EntryStride, MaxBatch uint32
 	GroupMask                      uint32
+	ReservedKeys, Capacity         uint32 // the capacity is the first
+	SegmentShift                   uint64 // a segment has 1 << SegmentShift entries
 }
 
 // ParkedBytes is room for a kernel that has left its device: this much for itself, and for each ring that it uses.
@@ -215,6 +234,15 @@ type Entry struct {
 
 // FirstKeyLimit is how many entries a state table uses before it first looks for ones to free.
 const FirstKeyLimit = 1024
+
+// MaxSegments is the most segments that a state table has beyond its reserved keys.
+const MaxSegments = 4096
+
+// MemoryRetryGap is the time, by its messages and in nanoseconds, for which a table that was refused memory does not ask again.
+const MemoryRetryGap = 1_000_000_000
+
+// EntriesPerHeartbeat is how often a pass over a whole state table changes Report.Heartbeat.
+const EntriesPerHeartbeat = 1 << 16
 
 // Work is one message's entry in a round's work list.
 type Work struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -45,7 +46,12 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]
-		for _, reason := range stored.migrateTo(migrated.Kernel(stored.Name), s.Now) {
+		to := migrated.Kernel(stored.Name)
+		if to != nil && stored.fits(to, g) {
+			to.State = stored.State
+			continue
+		}
+		for _, reason := range stored.migrateTo(to, s.Now) {
 			reasons = append(reasons, "kernel "+stored.Name+" "+reason)
 		}
 	}
@@ -55,12 +61,15 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	return migrated, nil
 }
 
+// fits reports whether a kernel of g can carry on from k's table as it is. A table that was bounded by the keys that are
+// now reserved has only gained room.
+func (k *Kernel) fits(to *Kernel, g *executor.Graph) bool {
+	planned := &g.Kernels[slices.IndexFunc(g.Kernels, func(p executor.Kernel) bool { return p.Name == to.Name })]
+	return (k.MaxKeys == to.MaxKeys || k.MaxKeys == planned.ReservedKeys()) && k.TTL == to.TTL && reflect.DeepEqual(k.Layout, to.Layout)
+}
+
 // migrateTo copies k's state into an empty kernel of the new code, which is nil if that has none of k's name, or says why it cannot.
 func (k *Kernel) migrateTo(to *Kernel, now ring.Time) (reasons []string) {
-	if to != nil && k.MaxKeys == to.MaxKeys && k.TTL == to.TTL && reflect.DeepEqual(k.Layout, to.Layout) {
-		to.State = k.State
-		return nil
-	}
 	live := 0
 	for range k.Live(now) {
 		live++

@@ -89,8 +89,8 @@ func Drive(p *executor.Instance, g *executor.Graph, inputs []Input, from int) ([
 }
 
 func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abandoned <-chan struct{}) {
-	claim := func(input int) bool {
-		for inlet.Ready() == 0 {
+	claim := func(input int, tick bool) bool {
+		for inlet.Ready() == 0 || tick && !inlet.TickReady() {
 			inlet.Flush()
 			select {
 			case <-inlet.Freed():
@@ -110,10 +110,10 @@ func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abando
 			}
 			continue
 		}
-		for inlet.NextTick(now) <= now && claim(i) {
+		for inlet.NextTick(now) <= now && claim(i, true) {
 			inlet.PushTick(stamp, now)
 		}
-		if !claim(i) {
+		if !claim(i, false) {
 			return
 		}
 		key := ring.TextOf(in.Key)

@@ -1,4 +1,4 @@
-// The commands that a kernel runs for the worker between two rounds: report its clock, and copy its state out or in.
+// The commands that a kernel runs for the worker between two rounds: report its clock, copy its state out or in, and grow its table.
 #pragma once
 
 #include "keys.h"
@@ -12,11 +12,19 @@ RB_INLINE void run_command(const Block& block, const Memory& memory, Keys& keys,
   load_acquire(&command.done, Scope::kSystem);  // the worker has ordered this command after the last, which ThreadSanitizer cannot see
   const u64 kind = command.kind;
   if (kind == kCommandCopy) {
-    copy_words(block, memory.at<u64>(command.to), memory.at<u64>(command.from), command.words);
+    auto words_at = [&](Address a) { return a >> kRegionShift == kGrown ? Memory::grown<u64>(a) : memory.at<u64>(a); };
+    copy_words(block, words_at(command.to), words_at(command.from), command.words);
   } else if (kind == kCommandRestore) {
-    if (block.rank == 0) stamp = state_header.stamp, keys.restore(state_header);
+    if (block.rank == 0) stamp = state_header.stamp, keys.restore(state_header), keys.report_used();
     block.sync();
+    keys.clear_index(block);
     keys.link_all(block);
+  } else if (kind == kCommandGrow) {
+    keys.grow(block, command.growth);
+#if !RB_DEVICE
+  } else if (kind == kCommandAllocate) {
+    if (block.rank == 0) command.to = u64(kGrown) << kRegionShift | u64(try_allocate(8 * command.words));
+#endif
   } else if (block.rank == 0) {
     state_header = {stamp, keys.next_sweep, keys.used, keys.limit, keys.freed_at, keys.freed_end, keys.forgot};
     command.clock = nanoseconds();

@@ -35,6 +35,12 @@ inline u8* map(u64 bytes, int flags, int fd = -1, u64 offset = 0, int access = P
 // allocate returns zeros that take no memory until they are touched.
 inline u8* allocate(u64 bytes) { return map(bytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE); }
 
+// try_allocate is allocate, but returns null if it is refused.
+u8* try_allocate(u64 bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return memory == MAP_FAILED ? nullptr : (u8*)memory;
+}
+
 // Launch is the executor's command line.
 struct Launch {
   Memory memory;

@@ -16,6 +16,10 @@ RB_INLINE bool same_key(const Text& a, const Text& b) {
 }
 
 // Forgetting and expiry only mark an entry. It is freed when the table next runs out of room.
+//
+// The reserved entries lie side by side, and further ones in segments, so that growing moves and frees nothing:
+// a GPU cannot free memory while kernels are resident. The worker grants the capacity, as executor/growth.go explains.
+// A helper block's copy of this struct is as open left it, so such a block may call only entry, refresh and refusal.
 struct Keys {
   static constexpr i64 kForever = ~0ull >> 1, kForgotten = -kForever - 1;
 
@@ -29,20 +33,37 @@ struct Keys {
   u32 freed_at, freed_end;
   u32 forgot;  // since the last sweep
 
+  u8** segments;
+  u64* starved;
+  Report* report;
+  u64 memory_requests;
+  i64 ask_at;  // it asks for no memory before a message of this time
+  u32 reserved, segment_shift;
+  u32 capacity, indexed;  // used <= capacity <= indexed, the keys for which index and freed have room
+  u32 reported;           // used, as the report has it
+  bool awaits_memory;
+
   RB_INLINE void open(const Memory& memory, const KernelPlan& plan) {
     *this = {memory.at<u8>(plan.entries), memory.at<u32>(plan.index), memory.at<u32>(plan.free), plan.seed, plan.ttl, plan.sweep_gap};
     stride = plan.entry_stride;
     max_keys = plan.max_keys;
+    segments = memory.at<u8*>(plan.segments);
+    starved = memory.at<u64>(plan.starved);
+    report = memory.at<Report>(plan.report);
+    ask_at = kForgotten;
+    reserved = indexed = plan.reserved_keys;
+    segment_shift = u32(plan.segment_shift);
+    capacity = plan.capacity;
     set_limit(kFirstKeyLimit);
   }
 
   RB_INLINE void set_limit(u32 wanted) {
     limit = lesser(wanted, max_keys);
-    while (mask + 1 < 2 * limit) mask = 2 * mask + 1;
+    while (mask + 1 < 2 * lesser(limit, indexed)) mask = 2 * mask + 1;
   }
 
-  // restore applies a saved header to a table that has had no key. Its entries and its free list are in place, and link_all
-  // follows.
+  // restore applies a saved header to a table that has had no key. Its entries and its free list are in place, and
+  // clear_index and link_all follow.
   RB_INLINE void restore(const StateHeader& state_header) {
     set_limit(state_header.limit);
     used = state_header.used, freed_at = state_header.free_at, freed_end = state_header.free_end;
@@ -58,12 +79,29 @@ struct Keys {
         else high = middle;
       }
       if (next_free == freed_end || freed[next_free] != i) link(i);
+      beat(i);
     }
+  }
+
+  // beat shows the watchdog that a pass over a large table, which has come to entry i, is no hang.
+  RB_INLINE void beat(u32 i) const {
+    if (i % kEntriesPerHeartbeat == kEntriesPerHeartbeat - 1) store_relaxed(&report->heartbeat, nanoseconds());
+  }
+
+  // report_used writes Report::entries if that has changed, and reports whether it has.
+  RB_INLINE bool report_used() {
+    if (used == reported) return false;
+    store_relaxed(&report->entries, reported = used);
+    return true;
   }
 
   RB_INLINE u32 taken() const { return used - (freed_end - freed_at); }
 
-  RB_INLINE Entry* entry(u32 i) const { return (Entry*)(entries + u64(i) * stride); }
+  RB_INLINE Entry* entry(u32 i) const {
+    if (i < reserved) return (Entry*)(entries + u64(i) * stride);
+    i -= reserved;
+    return (Entry*)(segments[i >> segment_shift] + u64(i & ((1u << segment_shift) - 1)) * stride);
+  }
 
   RB_INLINE u32 hash(const Text& key) const {
     constexpr u64 kOdd = 0x9e3779b97f4a7c15ull;
@@ -87,7 +125,10 @@ struct Keys {
     for (u32 cell = hash(entry(i)->key); compare_swap(&index[cell & mask], 0, i + 1) != 0;) cell++;
   }
 
-  RB_INLINE u32 spare() const { return freed_end - freed_at + limit - used; }
+  RB_INLINE u32 spare() const { return freed_end - freed_at + lesser(limit, capacity) - used; }
+
+  // refusal returns why the table had no entry for a new key.
+  RB_INLINE u32 refusal() const { return *starved ? kFaultMemory : kFaultKeys; }
 
   // admit gives a key the nth spare entry. Threads may admit side by side; one then calls take_spares.
   RB_INLINE u32 admit(u32 nth, const Text& key) const {
@@ -112,15 +153,28 @@ struct Keys {
     e->expires = ttl == 0 ? kForever : now + lesser(ttl, kForever - now);
   }
 
-  RB_INLINE bool can_make_room(i64 now) const { return limit < max_keys || forgot || (ttl != 0 && now >= next_sweep); }
+  // can_make_room and make_room are for when no entry is spare. If the limit is not used up then, the capacity is.
+  RB_INLINE bool can_make_room(i64 now) const {
+    return (used < limit ? now >= ask_at : limit < max_keys) || forgot || (ttl != 0 && now >= next_sweep);
+  }
 
-  // make_room frees expired and forgotten entries, and doubles the limit unless that gained a quarter of it.
-  // The whole block calls it, when no entry is spare.
+  // make_room asks for memory if that is lacking. Otherwise, or if it was refused, it sweeps. The whole block calls it.
   template <class Scan>
   RB_FN void make_room(const Block& block, Scan& scanner, i64 now) {
-    bool can_grow = limit < max_keys;
+    if (used == limit || now < ask_at) return sweep(block, scanner, now);
+    block.sync();
+    if (block.rank != 0) return;
+    ask_at = now + kMemoryRetryGap;
+    awaits_memory = true;
+    store_relaxed(&report->memory_requests, ++memory_requests);
+  }
+
+  // sweep frees expired and forgotten entries, and doubles a limit that is used up unless that gained a quarter of it.
+  template <class Scan>
+  RB_INLINE void sweep(const Block& block, Scan& scanner, i64 now) {
+    const u32 old_mask = mask;
     u32 dead = scanner.prefix_sum(
-        block, used, [&](u32 i) { return entry(i)->expires <= now; },
+        block, used, [&](u32 i) { return beat(i), entry(i)->expires <= now; },
         [&](u32 i, u64 nth, u64 is_dead) {
           if (is_dead) freed[nth] = i;
         });
@@ -128,14 +182,43 @@ struct Keys {
       forgot = freed_at = 0;
       freed_end = dead;
       next_sweep = now + sweep_gap;
-      if (dead < limit / 4) set_limit(2 * limit);
+      if (used == limit && dead < greater(limit / 4, 1u)) set_limit(2 * limit);
     }
     block.sync();
-    if (dead == 0 && !can_grow) return;
+    if (dead == 0 && mask == old_mask) return;
+    clear_index(block);
+    for (u32 i = block.rank; i < used; i += block.size) {
+      if (entry(i)->expires > now) link(i);
+      beat(i);
+    }
+  }
+
+  RB_INLINE void clear_index(const Block& block) const {
     for (u32 cell = block.rank; cell <= mask; cell += block.size) index[cell] = 0;
     block.sync();
-    for (u32 i = block.rank; i < used; i += block.size)
-      if (entry(i)->expires > now) link(i);
+  }
+
+  // grow applies the worker's answer to a request for memory. The whole block calls it, when no entry is free.
+  RB_FN void grow(const Block& block, const Growth growth) {
+    u8* const added = Memory::grown<u8>(growth.entries);
+    const u32 from = capacity;
+    if (RB_DEVICE && added)  // a host's new pages are zero, and take no memory until they are touched
+      for (u64 i = block.rank, words = u64(growth.capacity - from) * (stride / 8); i < words; i += block.size) ((u64*)added)[i] = 0;
+    block.sync();
+    if (block.rank == 0) {
+      awaits_memory = false;
+      *starved = growth.capacity == 0;
+      if (growth.capacity != 0) capacity = growth.capacity, ask_at = kForgotten;
+      for (u32 i = from; added && i < capacity; i += 1u << segment_shift) segments[(i - reserved) >> segment_shift] = added + u64(i - from) * stride;
+      if (growth.indexed != 0) {
+        index = Memory::grown<u32>(growth.index), freed = Memory::grown<u32>(growth.free), indexed = growth.indexed;
+        set_limit(limit);
+      }
+    }
+    block.sync();
+    if (growth.indexed == 0) return;
+    clear_index(block);
+    link_all(block);
   }
 };
 

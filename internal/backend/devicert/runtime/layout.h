@@ -15,7 +15,10 @@ constexpr u32 kShared = 0u;
 constexpr u32 kImage = 1u;
 constexpr u32 kHeap = 2u;
 constexpr u32 kTables = 3u;
-constexpr u32 kRegionShift = 62u;
+constexpr u32 kGrown = 4u;
+constexpr u32 kRegionShift = 61u;
+constexpr u32 kMemoryRetryGap = 1000000000u;
+constexpr u32 kEntriesPerHeartbeat = 65536u;
 constexpr u32 kStart = 4294967196u;
 constexpr u32 kFirstKeyLimit = 1024u;
 constexpr u32 kWantsInput = 1u;
@@ -25,12 +28,15 @@ constexpr u32 kParkedBytes = 1024u;
 constexpr u32 kCommandDescribe = 0u;
 constexpr u32 kCommandCopy = 1u;
 constexpr u32 kCommandRestore = 2u;
+constexpr u32 kCommandAllocate = 3u;
+constexpr u32 kCommandGrow = 4u;
 constexpr u32 kFaultFailed = 1u;
 constexpr u32 kFaultIndex = 2u;
 constexpr u32 kFaultDivide = 3u;
 constexpr u32 kFaultShift = 4u;
 constexpr u32 kFaultEmits = 5u;
 constexpr u32 kFaultKeys = 6u;
+constexpr u32 kFaultMemory = 7u;
 
 struct Slot {
   u32 origin;
@@ -54,6 +60,15 @@ struct Tick {
 };
 static_assert(sizeof(Tick) == 8, "");
 
+struct Growth {
+  u32 capacity;
+  u32 indexed;
+  Address entries;
+  Address index;
+  Address free;
+};
+static_assert(sizeof(Growth) == 32, "");
+
 struct StateHeader {
   u64 stamp;
   i64 next_sweep;
@@ -73,8 +88,9 @@ struct Command {
   u64 words;
   i64 clock;
   StateHeader state_header;
+  Growth growth;
 };
-static_assert(sizeof(Command) == 88, "");
+static_assert(sizeof(Command) == 120, "");
 
 struct Control {
   u64 doorbell;
@@ -85,7 +101,7 @@ struct Control {
   u8 padding260[124];
   Command command;
 };
-static_assert(sizeof(Control) == 472, "");
+static_assert(sizeof(Control) == 504, "");
 
 struct Report {
   u64 rounds;
@@ -98,8 +114,10 @@ struct Report {
   u64 fences;
   u64 heartbeat;
   u64 resident;
+  u64 entries;
+  u64 memory_requests;
 };
-static_assert(sizeof(Report) == 80, "");
+static_assert(sizeof(Report) == 96, "");
 
 struct RingPlan {
   Address slots;
@@ -154,6 +172,8 @@ struct KernelPlan {
   Address entries;
   Address index;
   Address free;
+  Address segments;
+  Address starved;
   Address work;
   Address groups;
   Address emitted;
@@ -177,8 +197,11 @@ struct KernelPlan {
   u32 entry_stride;
   u32 max_batch;
   u32 group_mask;
+  u32 reserved_keys;
+  u32 capacity;
+  u64 segment_shift;
 };
-static_assert(sizeof(KernelPlan) == 200, "");
+static_assert(sizeof(KernelPlan) == 232, "");
 
 struct Entry {
   Text key;

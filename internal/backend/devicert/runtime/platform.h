@@ -150,6 +150,7 @@ constexpr u32 kEagerPolls = 256;
 // host.h defines these with the operating system's help.
 i64 nanoseconds();
 void relax(u32 nanoseconds);
+u8* try_allocate(u64 bytes);
 struct Barrier;
 void arrive_and_wait(Barrier* barrier);
 bool arrive_and_vote(Barrier* barrier, bool vote);

@@ -10,7 +10,7 @@ constexpr u32 kNone = ~0u;
 // before compares counters that wrap.
 RB_INLINE bool before(u32 a, u32 b) { return i32(a - b) < 0; }
 
-// Memory holds the base of each region.
+// Memory holds the base of each region but kGrown, which needs none.
 struct Memory {
   u8* regions[4];
 
@@ -18,6 +18,8 @@ struct Memory {
   RB_INLINE T* at(Address a) const {
     return (T*)(regions[a >> kRegionShift] + (a & ((1ull << kRegionShift) - 1)));
   }
+  template <class T>
+  static RB_INLINE T* grown(Address a) { return (T*)(a & ((1ull << kRegionShift) - 1)); }
   RB_INLINE Control* control() const { return (Control*)regions[kShared]; }
 };
 
