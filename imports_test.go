@@ -71,9 +71,10 @@ var mayImport = map[string]string{
 	"internal/transport/causal":  "hlc ringkernel/ring internal/worker/lifecycle",
 	"internal/transport/stream":  "internal/state/halt internal/natsx/streamreader internal/plan",
 	"internal/transport":         "internal/plan internal/state/snapshot internal/transport/causal",
-	"internal/transport/core":    "internal/transport internal/transport/stream internal/worker/lifecycle",
-	"internal/transport/durable": "internal/transport internal/transport/stream internal/partition/deadletter internal/worker/lifecycle",
-	"internal/state/admin":       "internal/transport/durable",
+	"internal/state/saved":       "internal/state/snapshot internal/transport/stream",
+	"internal/transport/core":    "internal/state/saved internal/transport internal/transport/stream internal/worker/lifecycle",
+	"internal/transport/durable": "internal/state/saved internal/transport internal/transport/stream internal/partition/deadletter internal/worker/lifecycle",
+	"internal/state/admin":       "internal/transport/durable internal/worker/lease",
 
 	"internal/partition/deadletter": "internal/natsx/header",
 	"internal/partition/stats":      "internal/backend/executor",

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -60,6 +61,8 @@ type refusals struct {
 	when   time.Time
 	guards []*guard
 	subs   []*nats.Subscription // those that the server agreed to
+
+	optional atomic.Pointer[[]func(subject string) bool] // replaced under mu, and read without it, since guards ask
 }
 
 type guard struct {
@@ -84,6 +87,37 @@ func (c *Conn) Guard(ctx context.Context, needs func(subject string) bool) (cont
 	}
 }
 
+// Optional declares subjects that the program can do without. A refusal of one still fails [Conn.Subscribe] and ends the
+// guards that need it, but is neither logged nor counted, and affects neither [Conn.Health] nor the life of the connection.
+// match must be quick, and must not block.
+func (c *Conn) Optional(match func(subject string) bool) {
+	r := &c.refusals
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	all := []func(string) bool{match}
+	if earlier := r.optional.Load(); earlier != nil {
+		all = append(all, *earlier...)
+	}
+	r.optional.Store(&all)
+}
+
+// IsOptional reports whether [Conn.Optional] has declared a subject. A guard may call it.
+func (c *Conn) IsOptional(subject string) bool {
+	all := c.refusals.optional.Load()
+	return all != nil && slices.ContainsFunc(*all, func(match func(string) bool) bool { return match(subject) })
+}
+
+// optionalToAny asks the other borrowers of the connection too, since each hears of the refusals of all.
+func (c *Conn) optionalToAny(subject string) bool {
+	sharedHandlers.Lock()
+	defer sharedHandlers.Unlock()
+	asking := []*Conn{c}
+	if c.borrowed && sharedHandlers.of[c.nc] != nil {
+		asking = append(asking, sharedHandlers.of[c.nc].borrowers...)
+	}
+	return slices.ContainsFunc(asking, func(c *Conn) bool { return c.IsOptional(subject) })
+}
+
 // ServesJetStream reports whether a subject is one that JetStream's requests or answers travel on.
 func (c *Conn) ServesJetStream(subject string) bool {
 	if strings.HasPrefix(subject, cmp.Or(c.nc.Opts.InboxPrefix, nats.InboxPrefix)) {
@@ -103,17 +137,20 @@ func (c *Conn) Refused() (count uint64, latest *RefusedError) {
 }
 
 func (c *Conn) onRefusal(refusal *RefusedError) {
-	c.refusals.note(refusal)
+	optional := c.optionalToAny(refusal.Subject)
+	if c.refusals.note(refusal, optional); optional {
+		return
+	}
 	c.errors.report(refused, refusal)
 	if refusal.subscription && c.refusals.subscribed(refusal.Subject) {
 		c.end(refusal)
 	}
 }
 
-func (r *refusals) note(refusal *RefusedError) {
+func (r *refusals) note(refusal *RefusedError, optional bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !refusal.subscription {
+	if !refusal.subscription && !optional {
 		r.count++
 		r.latest, r.when = refusal, time.Now()
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 )
 
 // requestTimeout is how long to wait for an answer that a change of leader may have lost. It is longer
@@ -80,7 +81,9 @@ func interruptible[T any](ctx context.Context, request func(context.Context) (T,
 }
 
 func (b *bucket) publish(ctx context.Context, m *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
-	return once(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
+	return provision.Growing(ctx, b.js, names.ObjectStreamPrefix+b.name, len(m.Data), func() (*jetstream.PubAck, error) {
+		return once(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
+	})
 }
 
 // replace stores o with a compare-and-set: the latest message for its name must still have o's sequence, or be absent if that is 0.

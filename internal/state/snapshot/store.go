@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -49,6 +50,13 @@ func (id ID) newName() string {
 func parseName(name string) (epoch, seq uint64) {
 	_, _ = fmt.Sscanf(path.Base(name), "%x-%x-", &epoch, &seq)
 	return epoch, seq
+}
+
+// idOf is the inverse of newName. It reports false for an object that is no snapshot.
+func idOf(name string) (id ID, ok bool) {
+	id.Stage, name, _ = strings.Cut(name, "/")
+	_, err := fmt.Sscanf(name, "%d/%x-%x-", &id.Index, &id.Epoch, &id.Seq)
+	return id, err == nil
 }
 
 // CheckpointStore is all that a running partition needs to save and load its state, whatever its transport.
@@ -144,6 +152,24 @@ func (s *Store) Prune(ctx context.Context, id ID, keep *Ref) {
 			err = errors.Join(err, s.remove(ctx, name))
 		}
 	}
+	s.warnOfLeftovers(ctx, err)
+}
+
+// Remove removes one snapshot. A failure is only a warning.
+func (s *Store) Remove(ctx context.Context, ref Ref) { s.warnOfLeftovers(ctx, s.remove(ctx, ref.Name)) }
+
+// RemoveAll removes the snapshots, complete or not, for which unused is true. A failure is only a warning.
+func (s *Store) RemoveAll(ctx context.Context, unused func(name string, id ID) bool) {
+	found, err := s.objectNames(ctx, "")
+	for _, name := range found {
+		if id, ok := idOf(name); ok && err == nil && unused(name, id) {
+			err = s.remove(ctx, name)
+		}
+	}
+	s.warnOfLeftovers(ctx, err)
+}
+
+func (s *Store) warnOfLeftovers(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		s.policy.Warnings.Warn("cannot remove an old snapshot; the next one will", "cause", err)
 	}

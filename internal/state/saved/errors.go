@@ -1,0 +1,45 @@
+package saved
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+)
+
+var (
+	// ErrUnavailable says that the user has no permission for the object store, or that the account has no room for it.
+	ErrUnavailable = errors.New("state cannot be saved")
+	// ErrSuperseded says that another worker has claimed the partition since, or that a command has replaced its state.
+	ErrSuperseded = errors.New("another worker has claimed the partition")
+	// ErrDurable says that the pipeline last ran with durable: true, and so its state is not in the record.
+	ErrDurable = errors.New("the pipeline last ran with durable: true")
+	// ErrNothingSaved is returned by [Attach] for a pipeline that has no saved state.
+	ErrNothingSaved = errors.New("nothing saved")
+)
+
+// dataAdvice follows each command that a message names.
+const dataAdvice = "for an embedded server, add its --data DIR"
+
+func afreshAdvice(pipeline string) string {
+	return fmt.Sprintf("To start afresh, with empty state and each stream at its start, run worker ctl discard --pipeline %s (%s)", pipeline, dataAdvice)
+}
+
+// explain returns why some requests failed: the end of their context if it has ended, and an ErrUnavailable if the server refused them.
+func explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, jetstream.ErrNoStreamResponse) ||
+		jsapi.Code(err) != 0 && !jsapi.Transient(err) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return err
+}
