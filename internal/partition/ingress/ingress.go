@@ -266,6 +266,11 @@ func (g *Ingress) advance(ctx context.Context, at ring.Time) error {
 
 func (g *Ingress) pushTicks(ctx context.Context, until ring.Time) error {
 	for g.time.Due(until) {
+		if !g.Inlet.TickReady() {
+			if err := g.awaitEmpty(ctx); err != nil {
+				return err
+			}
+		}
 		if err := g.reserve(ctx); err != nil {
 			return err
 		}
