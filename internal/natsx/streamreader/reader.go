@@ -38,6 +38,9 @@ const (
 	minPullBytes    = 16 << 10
 )
 
+// ConsumerPrefix begins the name of every consumer that a [Reader] creates.
+const ConsumerPrefix = "ringbus-"
+
 // What [Reader.Err] and [Follow] wrap when the stream is not the one that was being read.
 var (
 	ErrGone      = errors.New("does not exist")
@@ -62,6 +65,8 @@ type Options struct {
 	CheckGap GapCheck
 	// If this is set, it is called when a Reader that has started fails. It must not wait for Close.
 	OnFailure func(error)
+	// If this is set, it is given the name of each consumer that the Reader has created. No name is used twice.
+	OnConsumer func(name string)
 }
 
 // Message is a stored message or, if Msg is nil, a progress marker: nothing more matched up to Seq, as of At.

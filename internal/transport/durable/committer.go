@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -23,7 +24,8 @@ type committer struct {
 	writer     *batchWriter
 	pipeline   string
 	checkLease func(context.Context) error
-	wake       chan struct{} // tells run that there may be something to commit
+	consumer   atomic.Pointer[string] // the name of the consumer through which the partition reads; nil until it has one
+	wake       chan struct{}          // tells run that there may be something to commit
 
 	mu      sync.Mutex
 	pending batch  // the pieces that are cut and not yet sent

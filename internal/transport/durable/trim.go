@@ -40,6 +40,20 @@ type trimmer struct {
 	mu sync.Mutex // held while the stream is trimmed or reconfigured
 }
 
+// newTrimmer returns the trimmer of a store's stream.
+func newTrimmer(s *Store, stream jetstream.Stream) *trimmer {
+	return &trimmer{
+		stream: stream, reader: s.reader, provisioner: s.provisioner, snapshots: s.snapshots, current: s.opts.Current, maxBytes: s.opts.Plan.Storage.MaxBytes,
+		streamID: idOf(stream.CachedInfo()), maxAge: s.opts.Plan.Storage.MaxAge, snapshotPeriod: snapshotPeriod(s.opts.Plan),
+	}
+}
+
+// newWriter returns a writer that has the trimmer make room for it.
+func (t *trimmer) newWriter() *batchWriter {
+	room := capacityOf(t.stream.CachedInfo(), t.maxBytes, math.MaxInt64)
+	return &batchWriter{conn: t.reader.conn, api: t.reader.api, reader: t.reader, makeRoom: t.makeRoom, maxBytes: t.maxBytes, capacity: func() *capacity { return &room }}
+}
+
 func (t *trimmer) run(ctx context.Context) {
 	period := min(max(t.maxAge/4, minTrimPeriod), maxTrimPeriod)
 	if t.maxBytes > 0 {

@@ -45,6 +45,7 @@ type batchWriter struct {
 	conn     *bus.Conn
 	api      *client
 	reader   *logReader
+	capacity func() *capacity
 	maxBytes int64 // storage.max_bytes; zero for no limit
 
 	// makeRoom returns once a batch that the full stream has been refusing is worth another try.
