@@ -40,14 +40,14 @@ func (c *Context) Now() Time { return c.now }
 func (c *Context) Period() Duration { return c.period }
 
 // Fail makes the message a dead letter. The reason must be a constant, and the first one counts.
-// Fail does not unwind, so write return after it. What the handler writes and emits stands.
+// Fail does not unwind, so write return after it. A call that fails changes no state and emits nothing.
 func (c *Context) Fail(reason string) {
 	if !c.failed {
 		c.failed, c.reason = true, reason
 	}
 }
 
-// Forget frees the key once the handler returns. Its next message finds the zero state.
+// Forget frees the key once the handler returns, unless it fails. Its next message finds the zero state.
 func (c *Context) Forget() { c.forget = true }
 
 // Out is an output port for messages of type T.

@@ -40,6 +40,7 @@ type kernel struct {
 	context handlerContext // its stamp is the kernel's clock
 	origin  uint32
 	keys    *keyTable // nil if the kernel is stateless
+	old     []byte    // the current call's undo ranges as they were before it, each at its offset in the state
 
 	inputs  []input
 	ticks   *input // nil if it has none
@@ -54,6 +55,7 @@ type input struct {
 	*queue
 	next       uint32
 	handler    lang.Handler
+	undo       []lang.Range // what a failed call can have written
 	projection *schema.Projection
 	record     shm.Memory // a copy, since a handler may write to its input
 }
@@ -69,17 +71,17 @@ func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 	r := &kernel{def: k.Def, self: instantiate(k), faults: queues[l.Faults[index]]}
 	r.context = handlerContext{period: ring.Duration(k.Tick), reserve: r.reserve}
 	if k.Def.State != nil {
-		r.keys = newKeyTable(k)
+		r.keys, r.old = newKeyTable(k), make([]byte, shm.Align(k.Def.State.Size, 8))
 	}
 	for i := range k.Inputs {
 		in := &k.Inputs[i]
 		r.inputs = append(r.inputs, input{
-			queue: queues[in.Ring], next: shm.Start, handler: k.Def.Compiled.Handlers[in.Port],
+			queue: queues[in.Ring], next: shm.Start, handler: k.Def.Compiled.Handlers[in.Port], undo: k.Def.Undo[k.Def.Handlers[in.Port].Method].All,
 			projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size),
 		})
 	}
 	if k.Tick > 0 {
-		r.ticks = &input{queue: queues[l.Ticks[index]], next: shm.Start, handler: k.Def.Compiled.Tick}
+		r.ticks = &input{queue: queues[l.Ticks[index]], next: shm.Start, handler: k.Def.Compiled.Tick, undo: k.Def.Undo[k.Def.Tick].All}
 	}
 	for port, index := range k.Outputs {
 		r.outputs = append(r.outputs, output{queue: queues[index], maxEmits: uint32(k.Def.Outputs[port].MaxEmits)})
@@ -137,15 +139,25 @@ func (r *kernel) run(origin uint32) {
 
 func (r *kernel) handle(in *input, slot *shm.Slot) {
 	r.begin(&slot.Key, slot)
-	var e *shm.Entry
-	if r.keys != nil {
-		if e = r.keys.admit(&slot.Key, slot.Now); e == nil {
-			r.report(shm.Fault{Code: shm.FaultKeys})
-			return
-		}
-	}
 	in.projection.Apply(in.record, slot.Record(in.recordBytes))
-	r.call(in.handler, e, unsafe.Pointer(unsafe.SliceData(in.record)))
+	if r.keys == nil {
+		r.call(in, nil)
+		return
+	}
+	e, isNew := r.keys.findOrAdd(&slot.Key, slot.Now)
+	if e == nil {
+		r.report(shm.Fault{Code: shm.FaultKeys})
+		return
+	}
+	expires := e.Expires
+	r.keys.refresh(e, slot.Now)
+	switch {
+	case r.call(in, e):
+	case isNew:
+		r.keys.forget(e)
+	default:
+		e.Expires = expires
+	}
 }
 
 func (r *kernel) tick(slot *shm.Slot) {
@@ -153,7 +165,7 @@ func (r *kernel) tick(slot *shm.Slot) {
 	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
 		if e := r.keys.entry(i); e.Expires > slot.Now {
 			r.begin(&e.Key, slot)
-			r.call(r.ticks.handler, e, nil)
+			r.call(r.ticks, e)
 		}
 	}
 }
@@ -169,16 +181,34 @@ func (r *kernel) begin(key *ring.Text, cause *shm.Slot) {
 	}
 }
 
-func (r *kernel) call(handler lang.Handler, e *shm.Entry, record unsafe.Pointer) {
-	fault := r.recoverFault(handler, stateOf(e), record)
+// call runs an input's handler, and reports whether it succeeded. If not, its fault is all that remains of it.
+//
+// Compiled-in code cannot log its stores, so every range that it could write before a failure is copied first.
+func (r *kernel) call(in *input, e *shm.Entry) (succeeded bool) {
+	state := unsafe.Slice((*byte)(stateOf(e)), len(r.old))
+	copyRanges(r.old, state, in.undo)
+	fault := r.recoverFault(in.handler, stateOf(e), unsafe.Pointer(unsafe.SliceData(in.record)))
 	if r.context.failed { // it came first, since nothing runs after a panic
 		fault = shm.Fault{Code: shm.FaultFailed, Detail: uint32(slices.Index(r.def.File.Reasons, r.context.reason))}
 	}
 	if fault.Code != 0 {
+		copyRanges(state, r.old, in.undo)
+		for i := range r.outputs {
+			out := &r.outputs[i]
+			out.tail = out.limit - out.maxEmits
+		}
 		r.report(fault)
+		return false
 	}
 	if r.context.forget && e != nil {
 		r.keys.forget(e)
+	}
+	return true
+}
+
+func copyRanges(to, from []byte, ranges []lang.Range) {
+	for _, r := range ranges {
+		copy(to[r.From:r.To], from[r.From:r.To])
 	}
 }
 

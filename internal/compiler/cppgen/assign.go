@@ -14,6 +14,7 @@ import (
 type target struct {
 	newVar *types.Var
 	place  *operand
+	syntax ast.Expr   // of the place
 	owner  *types.Var // the variable that the place is in; nil if it is behind a pointer
 }
 
@@ -29,7 +30,7 @@ func (w *writer) targetsOf(list []ast.Expr) []target {
 			targets[i].newVar = v
 		default:
 			place := w.expr(e)
-			targets[i] = target{place: &place, owner: w.Owner(e)}
+			targets[i] = target{place: &place, syntax: e, owner: w.Owner(e)}
 		}
 	}
 	return targets
@@ -41,7 +42,7 @@ func (w *writer) assignment(s *ast.AssignStmt) {
 		return
 	}
 	op := s.Tok - token.ADD_ASSIGN + token.ADD // the two lists of tokens have one order
-	w.update(w.expr(s.Lhs[0]), op, s.TokPos, w.expr(s.Rhs[0]), w.Info.Types[s.Rhs[0]].Value != nil)
+	w.update(s.Lhs[0], w.expr(s.Lhs[0]), op, s.TokPos, w.expr(s.Rhs[0]), w.Info.Types[s.Rhs[0]].Value != nil)
 }
 
 func (w *writer) increment(s *ast.IncDecStmt) {
@@ -49,12 +50,13 @@ func (w *writer) increment(s *ast.IncDecStmt) {
 	if s.Tok == token.DEC {
 		op = token.SUB
 	}
-	w.update(place, op, s.TokPos, w.constantOperand(constant.MakeInt64(1), place.typ), true)
+	w.update(s.X, place, op, s.TokPos, w.constantOperand(constant.MakeInt64(1), place.typ), true)
 }
 
 // update translates place op= y.
-func (w *writer) update(place operand, op token.Token, pos token.Pos, y operand, constantY bool) {
+func (w *writer) update(target ast.Expr, place operand, op token.Token, pos token.Pos, y operand, constantY bool) {
 	w.flush(&place)
+	w.logStore(target, place)
 	w.store(place, w.binary(op, pos, place.typ, place, y, constantY))
 }
 
@@ -148,6 +150,7 @@ func (w *writer) assignTo(to target, x operand) {
 		w.body.bind(to.newVar, x.bounds)
 	case to.place != nil:
 		w.flush(to.place)
+		w.logStore(to.syntax, *to.place)
 		w.store(*to.place, x)
 	}
 }

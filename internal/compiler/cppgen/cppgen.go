@@ -84,7 +84,7 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 	}
 
 	var out strings.Builder
-	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n")
+	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n#include \"undo.h\"\n")
 	for _, u := range units {
 		u.write(&out)
 	}

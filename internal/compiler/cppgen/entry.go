@@ -24,13 +24,14 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 		stateBytes = u.def.State.Size
 	}
 	w := u.newWriter(leader)
-	w.top = jobBytes(u.def.Threads)
+	w.top = u.reservedScratch()
 	w.frameBytes = w.top
 
 	w.open("struct %s {", name)
 	w.line("static constexpr u32 kInputs = %d, kPorts = %d, kThreads = %d;", len(inputs), len(u.def.Outputs), u.def.Threads)
 	w.line("static constexpr u64 kStateBytes = %d;", stateBytes)
 	w.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
+	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || u.handwritten != nil)
 
 	nodes := 0
 	for _, input := range inputs {
@@ -99,7 +100,7 @@ func (w *writer) handle(input *executor.Input, from executor.Ring) {
 // callHandler calls an OnX method with the record at in, or Tick with in empty.
 func (w *writer) callHandler(method *types.Func, in string) {
 	if w.handwritten != nil {
-		w.callHandwritten(method, in)
+		w.undoable(method, func() { w.callHandwritten(method, in) })
 		return
 	}
 	addresses := []string{"params", "&c", "state", in}
@@ -114,7 +115,7 @@ func (w *writer) callHandler(method *types.Func, in string) {
 	if in == "&in" && w.def.Threads > 1 {
 		inScratch = 1 << (len(args) - 1)
 	}
-	w.invoke(w.function(method, leader, inScratch), args)
+	w.undoable(method, func() { w.writeCall(w.function(method, leader, inScratch), args) })
 }
 
 // copySpans copies the used parts of a record into the C++ variable "in", which has the same type.

@@ -148,8 +148,15 @@ func (w *writer) parameter(v *types.Var) string {
 	return typ + " " + name
 }
 
-// invoke calls a translated function. Its frame starts above the part of the caller's frame that is in use.
+// invoke calls a translated function, and returns at once if that faults.
 func (w *writer) invoke(callee *function, args []string) {
+	w.writeCall(callee, args)
+	w.body.markDependentIf(true)
+	w.unwindIf(callee.faults)
+}
+
+// writeCall writes a call. Its frame starts above the part of the caller's frame that is in use.
+func (w *writer) writeCall(callee *function, args []string) {
 	context := "c"
 	if w.role == leader {
 		base := alignUp(w.top, frameAlign)
@@ -157,8 +164,6 @@ func (w *writer) invoke(callee *function, args []string) {
 		w.frameBytes = max(w.frameBytes, base+callee.frameBytes)
 	}
 	w.line("%s(%s);", callee.name, strings.Join(append([]string{context}, args...), ", "))
-	w.body.markDependentIf(true)
-	w.unwindIf(callee.faults)
 }
 
 func (w *writer) unwindIf(faults bool) {

@@ -8,8 +8,10 @@
 //     static constexpr u32 kThreads;     // the team size that the kernel asks for
 //     static constexpr u64 kStateBytes;  // 0 if stateless or the state is an empty struct
 //     static constexpr bool kKeyed, kTicks, kForgets;
+//     static constexpr bool kFails;      // some call can fail
 //
 //     // A team's leader calls these. The record is the publisher's, is shared and is aligned to 8 bytes.
+//     // One that fails puts the state back as it was; the runtime undoes the rest.
 //     static RB_FN void handle(Context&, const u8* params, u8* state, u32 input, const u8* record);
 //     static RB_FN void tick(Context&, const u8* params, u8* state);
 //

@@ -16,6 +16,7 @@ struct KernelBase {
   static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
   static constexpr u32 kWriters = K::kPorts + 1;           // faults come last
   static constexpr u32 kTickInput = K::kInputs;
+  static constexpr bool kFreesKeys = K::kKeyed && (K::kForgets || K::kFails);  // a key whose first call fails is forgotten
   static constexpr u32 kBlockThreads = K::kThreads > 32 ? K::kThreads : 256;  // on a GPU; the most on a host
 
   Memory memory;
@@ -214,14 +215,15 @@ struct KernelBase {
   }
 
   // call hands one message to its handler, and reports whether that forgot the key.
-  // A keyed kernel's entry is kNone if the table refused the key.
-  RB_INLINE bool call(Context& c, const Slot* message, u32 input, u32 entry_index, u64 message_stamp) const {
+  // A keyed kernel's entry is kNone if the table refused the key, and is_new if the table admitted the key for this message.
+  RB_INLINE bool call(Context& c, const Slot* message, u32 input, u32 entry_index, bool is_new, u64 message_stamp) const {
     c.message = message;
     c.stamp = message_stamp;
     c.fault = {};
     c.unwinding = c.forget = false;
     Entry* entry = K::kKeyed && entry_index != kNone ? keys.entry(entry_index) : nullptr;
     u8* state = entry ? (u8*)(entry + 1) : nullptr;
+    const i64 expires = entry ? entry->expires : 0;
     if (K::kKeyed && !entry) {
       c.fail(kFaultKeys, 0);
     } else if (input != kTickInput) {
@@ -230,8 +232,13 @@ struct KernelBase {
     } else if constexpr (K::kTicks) {
       K::tick(c, params, state);
     }
-    if (c.fault.code != 0) *(Fault*)c.emit(K::kPorts, message->key, 0) = c.fault;
-    if (!K::kForgets || !c.forget || !entry) return false;
+    if (c.fault.code != 0) {  // the fault is all that remains of the call
+      for (u32 w = 0; w + 1 < kWriters; w++) c.outboxes[w].at = c.outboxes[w].limit - writers[w].max_emits;
+      *(Fault*)c.emit(K::kPorts, message->key, 0) = c.fault;
+      if (entry) entry->expires = expires;
+      c.forget = is_new;
+    }
+    if (!kFreesKeys || !c.forget || !entry) return false;
     entry->expires = Keys::kForgotten;
     return true;
   }

@@ -102,16 +102,17 @@ struct Rounds : KernelBase<K> {
       }
       if (!message || !before(message->origin, until)) break;
       u32 entry = K::kKeyed ? keys.find(message->key, keys.hash(message->key)) : 0;
-      if (entry == kNone && keys.spare() > 0) {
+      const bool is_new = entry == kNone;
+      if (is_new && keys.spare() > 0) {
         entry = keys.admit(0, message->key);
         keys.take_spares(1);
-      } else if (entry == kNone && keys.can_make_room(message->now)) {
+      } else if (is_new && keys.can_make_room(message->now)) {
         stop_for_room(message);
         break;
       }
       for (u32 w = 0; w < kWriters; w++) c.outboxes[w].limit = c.outboxes[w].at + writers[w].max_emits;
       stamp = greater(stamp, message->stamp) + 1;
-      if (S::call(c, message, input, entry, stamp)) keys.forgot = 1;
+      if (S::call(c, message, input, entry, is_new, stamp)) keys.forgot = 1;
       readers[input].taken++;
     }
     meter.end_handlers();
@@ -214,18 +215,19 @@ struct Rounds : KernelBase<K> {
   }
 
   // admit_keys admits new keys in input order. Whether room can be made for one more
-  // depends on every message before it, so the round is cut short there.
+  // depends on every message before it, so the round is cut short there. A new key counts as forgotten until its call has run.
   RB_INLINE u32 admit_keys(const Block& block, u32 n) {
     u32 spare = keys.spare();
     u32 wanted = scanner.prefix_sum(
         block, n, [&](u32 i) { return work[i].first == i && work[i].entry == kNone; },
         [&](u32 i, u64 nth, u64 is_new) {
-          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key);
+          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key), work[i].forgot = 1;
         });
     if (block.rank == 0) keys.take_spares(lesser(wanted, spare));
     if (wanted <= spare) return n;
+    const bool may_free = K::kForgets || (K::kFails && spare > 0);
     for (u32 i = block.rank; i < n; i += block.size)
-      if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (K::kForgets && i > 0))) atomic_min(&cutoff, i);
+      if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (may_free && i > 0))) atomic_min(&cutoff, i);
     block.sync();
     if (cutoff == kNone) return n;
     if (block.rank == 0) stop_for_room(slot_of(cutoff));
@@ -261,7 +263,7 @@ struct Rounds : KernelBase<K> {
     if (block.rank == 0) meter.end_handlers();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
-    for (u32 i = block.rank; K::kForgets && i < n; i += block.size)
+    for (u32 i = block.rank; S::kFreesKeys && i < n; i += block.size)
       if (work[i].forgot) atomic_max(&keys.forgot, 1);
   }
 
@@ -297,7 +299,7 @@ struct Rounds : KernelBase<K> {
         c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
       }
       const u32 began = coarse_time();
-      work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].stamp);
+      work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].forgot, work[i].stamp);
       if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
       for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
     }
