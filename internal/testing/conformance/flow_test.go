@@ -207,7 +207,7 @@ func at(ms ring.Time, key string, e flow.Event) Input {
 }
 
 func TestKeysLiveAndDieAsPromised(t *testing.T) {
-	var plain flow.Event
+	plain, fail := flow.Event{}, flow.Event{Fail: true}
 	for _, c := range []struct {
 		name    string
 		maxKeys int
@@ -236,9 +236,24 @@ func TestKeysLiveAndDieAsPromised(t *testing.T) {
 			"a:1@700 a:2@1000 b:1@1000 a:3@2000 b:2@2000",
 		},
 		{
-			"what a failed handler did stands", 1, 0,
-			[]Input{at(1, "a", flow.Event{Fail: true}), at(2, "a", plain)},
-			"a:1@1 a!failed a:2@2",
+			"a failed call changes no state and emits nothing", 1, 0,
+			[]Input{at(1, "a", plain), at(2, "a", fail), at(3, "a", plain)},
+			"a:1@1 a!failed a:2@3",
+		},
+		{
+			"a failed call does not forget", 1, 0,
+			[]Input{at(1, "a", plain), at(2, "a", flow.Event{Fail: true, Forget: true}), at(3, "b", plain), at(4, "a", plain)},
+			"a:1@1 a!failed b!too_many_keys a:2@4",
+		},
+		{
+			"a failed first call takes no room and gets no tick", 2, 0,
+			[]Input{at(1, "a", fail), at(2, "b", fail), at(3, "c", fail), at(4, "d", plain), at(5, "e", fail), {Now: 1e9}, at(1001, "f", plain)},
+			"a!failed b!failed c!failed d:1@4 e!failed d:2@1000 f:1@1001",
+		},
+		{
+			"a failed call neither refreshes a ttl nor revives a key", 1, 100 * time.Millisecond,
+			[]Input{at(1, "a", plain), at(90, "a", fail), at(110, "a", plain), at(300, "a", fail), at(310, "b", plain)},
+			"a:1@1 a!failed a:1@110 a!failed b:1@310",
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -112,15 +111,14 @@ func TestATeamsSizeNeverChangesAResult(t *testing.T) {
 	}
 }
 
-func TestAFaultEndsOnlyItsIndexAndTheLowestGivesTheReason(t *testing.T) {
+func TestAFaultUndoesEveryIndexAndTheLowestGivesTheReason(t *testing.T) {
 	outputs := agreeWithGo(t, teamGraph(t, 256, 37), asked(
 		teams.Task{Case: teams.Faults, N: 8, A: 6, B: 1}, teams.Task{Case: teams.Faults, N: 8, A: 1, B: 6}))
 	if len(outputs) != 4 || !strings.Contains(outputs[0].Fault, "index") || !strings.Contains(outputs[2].Fault, "zero") {
 		t.Fatalf("want an index fault, an answer, a division fault and an answer; got %+v", outputs)
 	}
-	left := As[teams.Answer](outputs[1].Record)
-	if want := []float64{-14.5, -19, -23.5, -31.5, -48.5, -98.5, 1, 101.5, 0}; !slices.Equal(left.Cells[:9], want) || left.Values[0] != 0 {
-		t.Errorf("the loop left %v, want %v; the handler went on: %t", left.Cells[:9], want, left.Values[0] != 0)
+	if left := As[teams.Answer](outputs[1].Record); left != (teams.Answer{}) {
+		t.Errorf("the failed call left the cells %v and the values %v, want zeros", left.Cells[:9], left.Values)
 	}
 }
 
