@@ -58,6 +58,7 @@ type engine struct {
 	inputReady     chan struct{}
 	stopped        chan struct{}
 	stop           func()
+	failure        error // why it stopped itself; set before stopped is closed
 }
 
 // queue is a ring with its tail. One between two kernels only ever holds one origin.
@@ -94,6 +95,9 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 	for i := range l.Graph.Kernels {
 		r := newKernel(l, i, queues)
 		r.meter = r.newMeter(l, i, shared)
+		if r.keys != nil {
+			r.keys.guardMemory(l.Graph, e.fail)
+		}
 		e.kernels = append(e.kernels, r)
 	}
 	return e
@@ -127,10 +131,16 @@ func (e *engine) Await(outlet executor.OutletStatus) error {
 	}
 }
 
+// fail ends the engine while it handles an origin, whose results the outlet then never gets.
+func (e *engine) fail(cause error) {
+	e.failure = cause
+	e.stop()
+}
+
 func (e *engine) ended() error {
 	select {
 	case <-e.stopped:
-		return executor.ErrStopped
+		return cmp.Or(e.failure, executor.ErrStopped)
 	default:
 		return nil
 	}
@@ -163,7 +173,9 @@ func (e *engine) advance() {
 			}
 		}
 		if e.origin++; e.progressWanted.Load() {
-			e.progressWanted.Store(false)
+			if e.progressWanted.Store(false); e.failure != nil {
+				e.origin--
+			}
 			break
 		}
 	}

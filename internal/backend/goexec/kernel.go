@@ -146,7 +146,7 @@ func (r *kernel) handle(in *input, slot *shm.Slot) {
 	}
 	e, isNew := r.keys.findOrAdd(&slot.Key, slot.Now)
 	if e == nil {
-		r.report(shm.Fault{Code: shm.FaultKeys})
+		r.report(shm.Fault{Code: r.keys.refusal()})
 		return
 	}
 	expires := e.Expires

@@ -96,7 +96,7 @@ struct KernelBase {
   RB_INLINE Readiness plan_round(u32 max_messages) {
     for (u32 i = 0; i < kReaders; i++)
       if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
-    if (bound == frontier) return Readiness::kNoInput;
+    if (bound == frontier || (K::kKeyed && keys.awaits_memory)) return Readiness::kNoInput;
     look_for_tick();
     waiting = 0;
     for (u32 i = 0; i < K::kInputs; i++) waiting += readers[i].tail - readers[i].next;
@@ -160,6 +160,7 @@ struct KernelBase {
     Scope scope = Scope::kDevice;
     for (u32 i = 0; i < kWriters; i++)
       if (writers[i].written != 0 && writers[i].ring.scope == Scope::kSystem) scope = Scope::kSystem;
+    if (K::kKeyed && keys.report_used() && K::kTicks) scope = Scope::kSystem;  // pairs with Inlet.TickReady
     release_fence(scope);
     for (u32 i = 0; i < kWriters; i++) writers[i].publish(frontier);
     for (u32 i = 0; i < kReaders; i++) readers[i].release();
@@ -225,7 +226,7 @@ struct KernelBase {
     u8* state = entry ? (u8*)(entry + 1) : nullptr;
     const i64 expires = entry ? entry->expires : 0;
     if (K::kKeyed && !entry) {
-      c.fail(kFaultKeys, 0);
+      c.fail(keys.refusal(), 0);
     } else if (input != kTickInput) {
       if constexpr (K::kKeyed) keys.template refresh<K::kStateBytes>(entry, message->now);
       K::handle(c, params, state, input, readers[input].record_of(message));
