@@ -235,7 +235,10 @@ stages: {main: {partitions: 3}}`, nil)
 
 func TestADeleteCannotNameAKeyInItsPayload(t *testing.T) {
 	t.Parallel()
-	r := start(t, setup{pipeline: probing(`subject: "in.*", key: to`, keyedOut)})
+	r := start(t, setup{pipeline: `
+name: test
+topics: {in: {subject: "in.*", key: to}}
+kernels: {pricing: {use: pricing, subscribes: {price: in, item: []}, publishes: {bills: []}}}`})
 	r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: nats.Header{"KV-Operation": {"DEL"}}}))
 	wantText(t, r.expectDead("bad_key", "in.a", ""), "a delete has no payload")
 	r.finish(stats.Counters{In: 1, Dead: 1})

@@ -115,6 +115,9 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 	}
 	for _, v := range s.views {
 		in.Rings = append(in.Rings, v.ring)
+		if v.Type.HasDeleted() {
+			in.DeleteRings = append(in.DeleteRings, v.ring)
+		}
 	}
 	in.Keeps = len(spec.Keep) > 0
 }

@@ -124,6 +124,8 @@ type Input struct {
 	Codec   *codec.Input
 	Rings   []int // the ring of each of the codec's views
 
+	DeleteRings []int // those of Rings whose record has a ring:"deleted" field; a delete goes to no other
+
 	Stream   string // the user's JetStream stream that holds Subject; empty for none
 	Start    Start  // if Stream is set
 	MaxBytes int    // of a message's payload; 0 leaves it to the server

@@ -40,15 +40,21 @@ type input struct {
 	decoder  *codec.Decoder
 	slots    [][]byte // where next decodes to, one for each of Rings
 	byRecord bool     // keys are in the payload, so each partition decodes every message to find its own records
+
+	forDeletes *input // the same input with only its DeleteRings
+}
+
+func newInput(in *plan.Input, stage *plan.Stage) input {
+	return input{Input: in, decoder: in.Codec.NewDecoder(), slots: make([][]byte, len(in.Rings)), byRecord: stage.Partitions > 1 && in.KeyInPayload}
 }
 
 func newReader(opts Options) reader {
 	r := reader{stage: opts.Stage, index: opts.Index, clock: opts.Start.Inputs}
 	for i := range opts.Stage.Inputs {
-		in := &opts.Stage.Inputs[i]
-		r.inputs = append(r.inputs, input{
-			Input: in, decoder: in.Codec.NewDecoder(), slots: make([][]byte, len(in.Rings)), byRecord: opts.Stage.Partitions > 1 && in.KeyInPayload,
-		})
+		in, deletes := newInput(&opts.Stage.Inputs[i], opts.Stage), opts.Stage.Inputs[i]
+		deletes.Rings = deletes.DeleteRings
+		in.forDeletes = new(newInput(&deletes, opts.Stage))
+		r.inputs = append(r.inputs, in)
 	}
 	r.prefetcher = newPrefetcher(opts.Parallelism, r.inputs, opts.Stats)
 	return r
@@ -57,8 +63,10 @@ func newReader(opts Options) reader {
 // decodeToScratch is for when the rings are gone, and decoding only finds where records end.
 func (r *reader) decodeToScratch() {
 	for _, in := range r.inputs {
-		for i, ring := range in.Rings {
-			in.slots[i] = make([]byte, r.stage.Graph.Rings[ring].Record.Size)
+		for _, in := range []*input{&in, in.forDeletes} {
+			for i, ring := range in.Rings {
+				in.slots[i] = make([]byte, r.stage.Graph.Rings[ring].Record.Size)
+			}
 		}
 	}
 }
@@ -67,7 +75,9 @@ func (r *reader) decodeToScratch() {
 func (r *reader) start(m transport.Message) {
 	r.in, r.more, r.answerer = &r.inputs[m.Input], true, -1
 	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.Replies && m.Msg.Reply != ""}
-	r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg)
+	if r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg); r.deletes {
+		r.in = r.in.forDeletes
+	}
 	r.tooLarge = r.in.MaxBytes > 0 && len(m.Msg.Data) > r.in.MaxBytes
 	switch {
 	case r.tooLarge:
@@ -81,7 +91,7 @@ func (r *reader) start(m transport.Message) {
 		r.message.Failure = r.readHeader(m)
 	}
 	// Partitions' clocks may disagree about a stamp, so where they share a message, each refuses only its own records.
-	if r.whole = r.message.Failure != nil && !r.in.byRecord; !r.whole && !r.tooLarge && !r.prefetcher.claim(m) {
+	if r.whole = r.message.Failure != nil && !r.in.byRecord; !r.whole && !r.tooLarge && (r.deletes || !r.prefetcher.claim(m)) {
 		r.in.decoder.Reset(m.Msg.Data)
 	}
 }
@@ -129,6 +139,8 @@ func (r *reader) readHeader(m transport.Message) *deadletter.Failure {
 func (r *reader) next(o *inflight.Origin) {
 	*o = r.message
 	switch {
+	case r.deletes && len(r.in.Rings) == 0: // no port takes it, so nothing can be wrong with it
+		o.Blank, o.Failure, r.more = true, nil, false
 	case r.whole, r.tooLarge && r.index == transport.KeylessPartition:
 		o.Record, r.more = o.Msg.Data, false
 	case r.deletes && o.Failure == nil:

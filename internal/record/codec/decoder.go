@@ -94,7 +94,8 @@ func (d *Decoder) decode(slots [][]byte) *Error {
 	return d.in.reader.next(d)
 }
 
-// Delete fills slots as Next does, for a message that says that its key was deleted. Keep then finds no fields.
+// Delete is Next for a message that says that its key was deleted. It takes a slot only
+// for each view that has a Deleted field. Keep then finds no fields.
 func (d *Decoder) Delete(slots [][]byte) {
 	for i, record := range d.in.deletions {
 		copy(slots[i], record)

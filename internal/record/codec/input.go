@@ -38,7 +38,7 @@ type Input struct {
 	sizes  []int    // of each view's record
 	keep   []string // distinct
 
-	deletions [][]byte // each view's record for a delete
+	deletions [][]byte // the record for a delete, of each view that has a Deleted field
 
 	// The members that are read from a payload, if the format calls compileFields.
 	root    *object
@@ -57,7 +57,9 @@ func NewInput(spec InputSpec) (*Input, error) {
 			}
 		}
 		in.sizes = append(in.sizes, view.Type.Size)
-		in.deletions = append(in.deletions, markDeleted(make([]byte, view.Type.Size), view.Type))
+		if view.Type.HasDeleted() {
+			in.deletions = append(in.deletions, markDeleted(make([]byte, view.Type.Size), view.Type))
+		}
 	}
 	var err error
 	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
