@@ -102,6 +102,7 @@ func (v Value[T]) Set() bool { return v.Pos.Line > 0 }
 type Pair struct{ Key, Value Value[string] }
 
 // Binding joins a port to a topic. Port is not set if the file has a list in place of a map.
+// Topic is not set if the file gives the port an empty list, to say that it has no topic on purpose.
 type Binding struct{ Port, Topic Value[string] }
 
 // Parse reads the pipeline file src, which positions call path. lookupEnv gives the

@@ -326,6 +326,9 @@ func bindings(r *reader, key string, n *Node) ([]Binding, bool) {
 	}
 	var list []Binding
 	for _, port := range ports {
+		if n.Kind == Map && port.Value.Kind == List && len(port.Value.Items) == 0 {
+			list = append(list, Binding{Port: port.Key})
+		}
 		topics, _ := names(r, key, joinLinks(port.Value))
 		for _, topic := range topics {
 			list = append(list, Binding{port.Key, topic})

@@ -27,7 +27,7 @@ func TestADeviceHandlerIsCompiledInWithItsKernel(t *testing.T) {
 	if err := registerCopies(); err != nil {
 		t.Fatal(err)
 	}
-	const pipeline = "{name: p, topics: {in: {subject: in}}, kernels: {k: {use: %s, subscribes: in}}}"
+	const pipeline = "{name: p, topics: {in: {subject: in}}, kernels: {k: {use: %s, subscribes: in, publishes: {out: []}}}}"
 	p, err := plan.Parse("p.yaml", fmt.Appendf(nil, pipeline, "copy"), plan.Options{})
 	if err != nil {
 		t.Fatal(err)

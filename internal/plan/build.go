@@ -146,7 +146,7 @@ func (b *builder) checkTopLevel() bool {
 	case len(file.Topics) == 0:
 		b.errorf(file.Pos, `the pipeline has no topics; add some, such as topics: {readings: {subject: "sensors.{key}"}}`)
 	default:
-		b.errorf(file.Pos, "the pipeline has no kernels; add one, such as kernels: {smooth: {use: ewma, subscribes: [%s]}}", file.Topics[0].Name.V)
+		b.errorf(file.Pos, "the pipeline has no kernels; add one, such as kernels: {smooth: {use: ewma, subscribes: [%s], publishes: [TOPIC]}}", file.Topics[0].Name.V)
 	}
 	return false
 }

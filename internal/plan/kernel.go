@@ -38,7 +38,6 @@ const noPort = -1
 type portSide struct {
 	key, direction string
 	ports          []string
-	unwired        string // what happens to a port with no topic, for the warning
 }
 
 // bindingList is the subscribes or the publishes of a kernel's entry.
@@ -55,7 +54,7 @@ func (b *builder) newKernel(entry *config.Kernel) *kernelNode {
 }
 
 func (k *kernelNode) inputs() portSide {
-	s := portSide{key: "subscribes", direction: "input", unwired: "its handler never runs"}
+	s := portSide{key: "subscribes", direction: "input"}
 	if k.signature != nil {
 		s.ports = namesOf(k.signature.Inputs, func(p lang.Input) string { return p.Name })
 	}
@@ -63,7 +62,7 @@ func (k *kernelNode) inputs() portSide {
 }
 
 func (k *kernelNode) outputs() portSide {
-	s := portSide{key: "publishes", direction: "output", unwired: "its records are discarded"}
+	s := portSide{key: "publishes", direction: "output"}
 	if k.signature != nil {
 		s.ports = namesOf(k.signature.Outputs, func(p lang.Output) string { return p.Name })
 	}
@@ -72,17 +71,38 @@ func (k *kernelNode) outputs() portSide {
 
 // bind joins a kernel to its topics.
 func (b *builder) bind(k *kernelNode) {
-	if len(k.Subscribes.V) == 0 && !k.Faulty && !b.linkRefused {
+	if !slices.ContainsFunc(k.Subscribes.V, hasTopic) && !k.Faulty && !b.linkRefused {
 		b.errorf(k.Name.Pos, "kernel %q subscribes to nothing; add subscribes: [TOPIC]", k.Name.V)
 		b.wiringBroken = true
 	}
-	k.in, k.out = b.wire(k, k.inputs(), k.Subscribes), b.wire(k, k.outputs(), k.Publishes)
+	var unfed, unread []string
+	k.in, unfed = b.wire(k, k.inputs(), k.Subscribes)
+	k.out, unread = b.wire(k, k.outputs(), k.Publishes)
+	for _, port := range unfed {
+		b.warnf(k.Name.Pos, "input port %s of kernel %q has no topic, so its handler never runs; add one under subscribes, or %[1]s: [] if that is meant", port, k.Name.V)
+	}
+	if len(unread) > 0 && !k.Faulty && !b.linkRefused {
+		b.refuseUnread(k, unread)
+	}
 	for _, bind := range k.in {
 		bind.topic.subscribers = append(bind.topic.subscribers, bind)
 	}
 	for _, bind := range k.out {
 		bind.topic.publishers = append(bind.topic.publishers, bind)
 	}
+}
+
+func hasTopic(w config.Binding) bool { return w.Topic.Set() }
+
+// refuseUnread refuses the output ports that the file does not mention.
+func (b *builder) refuseUnread(k *kernelNode, ports []string) {
+	listed := strings.Join(ports, ": [TOPIC], ") + ": [TOPIC]"
+	advice := "write publishes: {" + listed + "}"
+	if len(k.Publishes.V) > 0 {
+		advice = "add " + listed + " under publishes"
+	}
+	b.errorf(k.Name.Pos, "kernel %q has no topic for output port %s, whose records would be lost; %s, with [] in place of [TOPIC] to discard them",
+		k.Name.V, suggest.Or(ports), advice)
 }
 
 // configure checks an entry's parameters, tables, options and timers against its kernel's signature.
@@ -109,11 +129,16 @@ func (b *builder) configure(k *kernelNode) {
 	}
 }
 
-// wire resolves a kernel's subscribes or publishes to bindings, and warns of ports that are left without a topic.
-func (b *builder) wire(k *kernelNode, s portSide, written bindingList) []*binding {
-	var bindings []*binding
+// wire resolves a kernel's subscribes or publishes to bindings. It also returns the ports that they leave out, unless one is unknown.
+func (b *builder) wire(k *kernelNode, s portSide, written bindingList) (bindings []*binding, omitted []string) {
+	omitted = slices.Clone(s.ports)
 	for _, w := range written.V {
-		bind := &binding{kernel: k, port: b.findPort(k, s, w, written.Pos), topic: b.findTopic(w.Topic), pos: w.Topic.Pos}
+		port := b.findPort(k, s, w, written.Pos)
+		omitted = slices.DeleteFunc(omitted, func(name string) bool { return port == noPort || name == s.ports[port] })
+		if !hasTopic(w) {
+			continue
+		}
+		bind := &binding{kernel: k, port: port, topic: b.findTopic(w.Topic), pos: w.Topic.Pos}
 		switch {
 		case bind.topic == nil:
 			b.wiringBroken = true
@@ -123,12 +148,7 @@ func (b *builder) wire(k *kernelNode, s portSide, written bindingList) []*bindin
 			bindings = append(bindings, bind)
 		}
 	}
-	for i, port := range s.ports {
-		if !slices.ContainsFunc(bindings, func(bind *binding) bool { return bind.port == i }) {
-			b.warnf(k.Name.Pos, "%s port %s of kernel %q has no topic, so %s; add one under %s", s.direction, port, k.Name.V, s.unwired, s.key)
-		}
-	}
-	return bindings
+	return bindings, omitted
 }
 
 func (b *builder) findPort(k *kernelNode, s portSide, w config.Binding, list config.Pos) int {

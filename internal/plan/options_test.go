@@ -46,7 +46,7 @@ func TestAPipelineOverridesADirectiveAndBothADomain(t *testing.T) {
 
 func TestQueuesSizeTheRings(t *testing.T) {
 	s := mustParse(t, inAndOut+`
-  a: {use: ewma, subscribes: in, input_queue: 50000, output_queue: 16}
+  a: {use: ewma, subscribes: in, publishes: {out: []}, input_queue: 50000, output_queue: 16}
   b: {use: ewma, subscribes: kernel:a, publishes: out, input_queue: 100, output_queue: 4, max_output_bytes: 1KB}
   c: {use: ewma, subscribes: in, publishes: out, rename: {value: other}, queue: 32, max_input_bytes: 1KiB}
 `).Stages[0]

@@ -49,8 +49,8 @@ topics:
   fleet:   {subject: "{partition}.fleet.{tenant}.*.{vehicle}.>"}
   plain:   {subject: "plain.{key}"}
 kernels:
-  a: {use: ewma, stage: a, subscribes: [sensors, fleet, plain]}
-  b: {use: ewma, stage: b, subscribes: sensors}
+  a: {use: ewma, stage: a, subscribes: [sensors, fleet, plain], publishes: {out: []}}
+  b: {use: ewma, stage: b, subscribes: sensors, publishes: {out: []}}
 stages: {a: {partitions: 5}, b: {partitions: 5}}
 `)
 	stage := p.Stages[0]

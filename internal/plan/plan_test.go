@@ -282,7 +282,7 @@ kernels:
 }
 
 func TestMemoryBudgetIsExact(t *testing.T) {
-	const src = "name: p\ntopics: {in: {subject: in}}\nkernels: {k: {use: ewma, subscribes: [in]}}"
+	const src = "name: p\ntopics: {in: {subject: in}}\nkernels: {k: {use: ewma, subscribes: [in], publishes: {out: []}}}"
 	need, err := mustParse(t, src).Stages[0].Graph.Footprint()
 	if err != nil {
 		t.Fatal(err)

@@ -163,7 +163,7 @@ func TestAnyGraphIsOrderedOrACycle(t *testing.T) {
 		}
 		var topics, entries []string
 		for i := range kernels {
-			topics = append(topics, fmt.Sprintf("  t%d: {feedback: %v}\n  in%[1]d: {subject: in%[1]d}\n", i, feedback[i]))
+			topics = append(topics, fmt.Sprintf("  t%d: {subject: t%[1]d, feedback: %v}\n  in%[1]d: {subject: in%[1]d}\n", i, feedback[i]))
 			entries = append(entries, fmt.Sprintf("  k%d: {use: ewma, stage: s%d, publishes: t%[1]d, subscribes: [in%[1]d%[3]s]}\n", i, stage[i], subscribes[i]))
 		}
 		file := func(topics, entries []string) string {

@@ -97,6 +97,8 @@ func (b *builder) bindSubjects(plan *Plan) {
 		case t.template == nil:
 		case strings.HasPrefix(t.Subject.V, internal):
 			b.errorf(t.Subject.Pos, "subjects under %s> belong to the pipeline itself; start this one with another token", internal)
+		case t.output != nil && strings.HasPrefix(t.Subject.V, "{"):
+			b.errorf(t.Subject.Pos, "%s starts with the key, so a sender would choose where results go; start it with a fixed token, as in %s", t.template, b.prefixedSubject(t))
 		case t.role == roleInput && dead != nil && t.overlapsSubject(dead):
 			b.errorf(t.Subject.Pos, "%s also matches the pipeline's dead letters on %s, which would be read again; start it with a fixed token other than ring", t.template, dead)
 		case dead != nil && t.overlapsSubject(dead):
@@ -141,10 +143,30 @@ func (t *topic) overlapsSubject(filter *topics.Template) bool {
 	return t.output != nil && t.canPublishTo(filter)
 }
 
-func (b *builder) checkOutputSubject(out *topic) {
-	if strings.HasPrefix(out.Subject.V, "{") {
-		b.warnf(out.Subject.Pos, "%s starts with the key, so a sender chooses where results go; start it with a fixed token", out.template)
+// prefixedSubject suggests a subject for an output that starts with the key: the same after the topic's name,
+// and with more fixed tokens if an input would read that.
+func (b *builder) prefixedSubject(out *topic) string {
+	first := out.Name.V + "."
+	starts := func(subject string) bool { return strings.HasPrefix(subject, first) }
+	for starts(names.Prefix(b.file.Name.V)) || slices.ContainsFunc(b.topics, func(t *topic) bool { return starts(t.Subject.V) }) {
+		first = "out_" + first
 	}
+	trial := *out
+	isRead := func(in *topic) bool {
+		return in.role == roleInput && in.template != nil && slices.ContainsFunc(in.filters(), trial.canPublishTo)
+	}
+	for subject := out.Subject.V; ; subject = "out." + subject {
+		var err error
+		if trial.template, err = topics.Parse(first + subject); err != nil { // it has grown too long
+			return first + out.Subject.V
+		}
+		if trial.output = b.outputSubject(&trial); trial.output == nil || !slices.ContainsFunc(b.topics, isRead) {
+			return first + subject
+		}
+	}
+}
+
+func (b *builder) checkOutputSubject(out *topic) {
 	for _, in := range b.topics {
 		switch {
 		case in.role != roleInput || in.template == nil || !slices.ContainsFunc(in.filters(), out.canPublishTo):

@@ -78,8 +78,9 @@ func (b *builder) checkRole(t *topic) {
 	case t.Faulty:
 	case published:
 		t.role = roleInner
-		if !subscribed {
-			b.warnf(t.Name.Pos, "topic %q has no subject and no subscriber, so its records are discarded; give it a subject to publish them", t.Name.V)
+		if from := t.publishers[0]; !subscribed && !b.wiringBroken && from.port != noPort {
+			b.errorf(t.Name.Pos, "topic %q has no subject and no subscriber, so its records would be lost; give it either, or remove it here and under publishes, where {%s: []} discards a port's records",
+				t.Name.V, from.kernel.outputs().ports[from.port])
 		}
 	case b.wiringBroken:
 	case subscribed:
@@ -180,7 +181,7 @@ func (b *builder) checkStream(t *topic) {
 		b.errorf(t.Subject.Pos, "{partition} cannot share out a stream, whose history may have been numbered for another count; write * in its place, and each partition keeps its own keys")
 	case isBucket && !strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix):
 		b.warnf(t.Subject.Pos, "stream %s is named like a bucket, which has no subject that %s matches; did you mean $KV.%s.%[2]s?", name, t.template, bucket)
-	case isBucket && t.Key.Set():
+	case isBucket && t.Key.Set() && slices.ContainsFunc(t.subscribers, (*binding).takesDeletes):
 		b.warnf(t.Key.Pos, "a delete from bucket %s has no payload, so it has no key either; name the key in the subject, as in $KV.%[1]s.{key}", bucket)
 	case !isBucket && strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix+name+"."):
 		b.errorf(t.Stream.Pos, "%s names the bucket; write its stream, %s%[1]s", name, names.KVStreamPrefix)
