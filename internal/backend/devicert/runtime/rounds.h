@@ -225,6 +225,7 @@ struct Rounds : KernelBase<K> {
         });
     if (block.rank == 0) keys.take_spares(lesser(wanted, spare));
     if (wanted <= spare) return n;
+    block.sync();  // can_make_room reads what take_spares wrote
     const bool may_free = K::kForgets || (K::kFails && spare > 0);
     for (u32 i = block.rank; i < n; i += block.size)
       if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (may_free && i > 0))) atomic_min(&cutoff, i);
