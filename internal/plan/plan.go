@@ -79,9 +79,9 @@ type Port struct {
 
 // Storage sizes the stream of a durable pipeline.
 type Storage struct {
-	Replicas int
+	Replicas int // 0 if the file states none
 	MaxAge   time.Duration
-	MaxBytes int64 // 0 is no limit
+	MaxBytes int64 // 0 if the file states none
 
 	// The subjects that the stream stores besides its own log. No two filters overlap, within a list or across them.
 	Results  []string // filters that cover the subjects of outputs and of dead letters
