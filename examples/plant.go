@@ -3,29 +3,28 @@ package main
 import (
 	"fmt"
 	"io"
-	"math"
+	"math/rand/v2"
 
 	"github.com/ringbus/ringbus/internal/tools/demo"
 )
 
-// plant sends the sway of three shafts, in metres. Two of them take knocks.
+// plant sends the sway of three shafts, in microns. Two of them take knocks.
 func plant(s *demo.Session, out io.Writer) {
 	type alert struct{ Peak float64 }
 	demo.On(s, "alerts.*", func(sensor string, a alert) {
-		fmt.Fprintf(out, "alerts.%-8s new record score %.9f\n", sensor, a.Peak)
+		fmt.Fprintf(out, "alerts.%-8s spike with the score %.12f\n", sensor, a.Peak)
 	})
 
-	const micron = 1e-6
 	knocks := map[string]map[int]float64{
-		"pump":    {400: 90 * micron, 600: 120 * micron, 800: 105 * micron}, // the last is no record
-		"turbine": {700: 150 * micron},
+		"pump":    {50: 900, 600: 900, 800: 70},
+		"turbine": {700: -65},
 	}
+	noise := rand.New(rand.NewPCG(1, 1))
 	for n := range 1000 {
 		for _, sensor := range []string{"fan", "pump", "turbine"} {
 			sway, knocked := knocks[sensor][n]
 			if !knocked {
-				spinUp := min(1+float64(n)/5, 40) * micron
-				sway = spinUp * math.Sin(2*float64(n))
+				sway = 10 * noise.NormFloat64()
 			}
 			demo.Publish(s, "sensors."+sensor+".reading", map[string]float64{"value": sway})
 		}

@@ -209,10 +209,10 @@ func TestPlantNeedsOnlyACompiler(t *testing.T) {
 	client := worker.client()
 	alerts := subscribe(t, client, "alerts.*")
 	for _, sensor := range []string{"boiler", "pump"} {
-		must(t, client.Publish("sensors."+sensor+".reading", []byte(`[{"value":20},{"value":20},{"value":90},{"value":500}]`)))
+		must(t, client.Publish("sensors."+sensor+".reading", []byte(strings.Repeat("19\n21\n", 15)+"90\n")))
 		wantNext(t, alerts, "alerts."+sensor, `{"peak":1}`)
 	}
-	worker.awaitRecords(8, 2, 0)
+	worker.awaitRecords(62, 2, 0)
 }
 
 // BenchmarkIdle reports what a worker and its executor cost while nothing

@@ -14,7 +14,7 @@ kernels:
     stage: heavy
     subscribes: [bursts]
     publishes: [spectra]
-    params: {envelope: true, min_hz: 50, max_hz: 400}
+    params: {envelope: true, min_hz: 50, max_hz: 200}   # below 214 Hz, twice the outer race's rate, which can be the stronger line
   smooth:                      # how sharp have the strikes been lately?
     use: ewma
     stage: trend

@@ -8,7 +8,8 @@ import (
 )
 
 type Spectrum struct {
-	PeakHz float64 `json:"peak_hz"`
+	PeakHz   float64 `json:"peak_hz"`
+	Kurtosis float64 `json:"kurtosis"`
 }
 
 type Trend struct {
@@ -28,7 +29,10 @@ type Condition struct {
 	Bursts   int64     `json:"bursts"`
 }
 
-type bearing struct{ PeakHz, Kurtosis float64 }
+type bearing struct {
+	PeakHz, Kurtosis float64
+	Quiet            bool // the last burst had no strikes, so its PeakHz is that of noise, whatever the trend
+}
 
 // Diagnose reports a bearing's condition with each summary. A ball strikes a damaged spot
 // at a rate that the bearing's geometry sets, so the rate says where the damage is.
@@ -42,7 +46,9 @@ type Diagnose struct {
 	Conditions  ring.Out[Condition]
 }
 
-func (k *Diagnose) OnSpectrum(_ *ring.Context, b *bearing, in *Spectrum) { b.PeakHz = in.PeakHz }
+func (k *Diagnose) OnSpectrum(_ *ring.Context, b *bearing, in *Spectrum) {
+	b.PeakHz, b.Quiet = in.PeakHz, in.Kurtosis <= k.MaxKurtosis
+}
 
 func (k *Diagnose) OnTrend(_ *ring.Context, b *bearing, in *Trend) { b.Kurtosis = in.Kurtosis }
 
@@ -56,7 +62,7 @@ func (k *Diagnose) OnSummary(c *ring.Context, b *bearing, in *Summary) {
 
 func (k *Diagnose) fault(b *bearing) ring.Text {
 	switch {
-	case b.Kurtosis <= k.MaxKurtosis:
+	case b.Quiet || b.Kurtosis <= k.MaxKurtosis:
 		return ring.TextOf("none")
 	case math.Abs(b.PeakHz-k.OuterRaceHz) <= k.WithinHz:
 		return ring.TextOf("outer race")

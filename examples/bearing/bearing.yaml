@@ -10,4 +10,4 @@ kernels:
     use: spectrum
     subscribes: [bursts]
     publishes: [findings]
-    params: {envelope: true, min_hz: 50, max_hz: 400}
+    params: {envelope: true, min_hz: 50, max_hz: 200}   # below 214 Hz, twice the outer race's rate, which can be the stronger line

@@ -208,11 +208,10 @@ func (s *show) onSummary(name string, period summary) {
 	}
 }
 
-// onAlert ignores the history: against a window that is still nearly empty, any reading is an outlier.
 func (s *show) onAlert(name string, a alert) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.live || !a.Active {
+	if !a.Active {
 		return
 	}
 	label := s.screen.paint(red, "▲ alert")

@@ -20,7 +20,7 @@ type history struct {
 	Seen bool
 }
 
-// Jump reports a sudden change of temperature.
+// Jump reports a sudden rise of temperature.
 //
 //ring:kernel
 type Jump struct {
