@@ -73,7 +73,7 @@ func (b *builder) describe(p *Plan) Version {
 	}
 	if s := p.Storage; s != nil {
 		v["durable"] = "true"
-		v["storage: replicas"], v["storage: max_age"] = strconv.Itoa(s.Replicas), quantity.FormatDuration(s.MaxAge)
+		v["storage: replicas"], v["storage: max_age"] = strconv.Itoa(max(s.Replicas, 1)), quantity.FormatDuration(s.MaxAge)
 		if s.MaxBytes > 0 {
 			v["storage: max_bytes"] = quantity.FormatBytes(s.MaxBytes)
 		}

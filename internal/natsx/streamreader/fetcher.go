@@ -152,7 +152,7 @@ func (f *fetcher) open(ctx context.Context) (*consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &consumer{fetcher: f, name: "ringbus-" + rand.Text(), inbox: f.js.Conn().NewInbox() + ".", inbound: make(chan *nats.Msg, pullMessages+64)}
+	c := &consumer{fetcher: f, name: ConsumerPrefix + rand.Text(), inbox: f.js.Conn().NewInbox() + ".", inbound: make(chan *nats.Msg, pullMessages+64)}
 	config := jetstream.ConsumerConfig{
 		Name: c.name, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: cmp.Or(f.last.Seq, f.next),
 		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1,
@@ -175,6 +175,9 @@ func (f *fetcher) open(ctx context.Context) (*consumer, error) {
 	if err != nil {
 		c.close(ctx)
 		return nil, err
+	}
+	if f.OnConsumer != nil {
+		f.OnConsumer(c.name)
 	}
 	return c, nil
 }

@@ -25,9 +25,10 @@ func (p Partition) String() string { return fmt.Sprintf("stage %s, partition %d"
 // Commit is the message that ends each batch of a partition's results. The latest is all that recovery needs to know.
 type Commit struct {
 	Version int    `json:"v"`
-	Epoch   uint64 `json:"epoch"`           // rises with each owner
-	Owner   string `json:"owner,omitempty"` // random, so that two workers who race for an epoch write different bytes
-	Count   uint64 `json:"n"`               // how many commits this owner has made
+	Epoch   uint64 `json:"epoch"`            // rises with each owner
+	Owner   string `json:"owner,omitempty"`  // random, so that two workers who race for an epoch write different bytes
+	Reader  string `json:"reader,omitempty"` // the consumer through which the owner reads, which trimming need not wait for
+	Count   uint64 `json:"n"`                // how many commits this owner has made
 
 	Position transport.Position `json:"at"`              // how far the stored results reach
 	Stamp    uint64             `json:"stamp,omitempty"` // ≥ that of every stored result

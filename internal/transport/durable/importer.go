@@ -12,6 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -201,8 +202,8 @@ func (im *importer) commit(ctx context.Context, copies *batch, reached stream.Po
 
 // awaitRoom leaves the last quarter of max_bytes to results. The user's stream holds the backlog meanwhile.
 func (im *importer) awaitRoom(ctx context.Context) error {
-	s, maxBytes := im.imports, im.imports.Plan.Storage.MaxBytes
-	if maxBytes == 0 || im.copies.len() == 0 {
+	s, maxBytes := im.imports, im.imports.writer.capacity().bytes()
+	if maxBytes == provision.Unbounded || im.copies.len() == 0 {
 		return nil
 	}
 	im.uncheckedBytes += int64(im.copies.bytes() + im.copies.len()*batchHeaderBytes)
@@ -211,7 +212,7 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 		switch {
 		case err != nil:
 			return err
-		case hasRoom(info, maxBytes):
+		case s.writer.capacity().hasRoom(info):
 			im.roomCheckedAt, im.uncheckedBytes = time.Now(), 0
 			return nil
 		case im.loadOnly:

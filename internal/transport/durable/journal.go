@@ -70,6 +70,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 		writer: s.writer, pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
+	j.entries.options.OnConsumer = func(name string) { j.commits.consumer.Store(&name) }
 	j.ticks = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
 	j.checkpoints = &checkpointer{
 		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.commits, entries: j.entries,

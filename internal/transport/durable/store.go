@@ -64,11 +64,8 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		return nil, err
 	}
 	streamID := idOf(logStream.CachedInfo())
-	trim := &trimmer{
-		stream: logStream, reader: reader, provisioner: s.provisioner, snapshots: s.snapshots,
-		streamID: streamID, maxAge: storage.MaxAge, maxBytes: storage.MaxBytes, snapshotPeriod: snapshotPeriod(opts.Plan), current: opts.Current,
-	}
-	s.writer = &batchWriter{conn: opts.Bus, api: reader.api, reader: reader, maxBytes: storage.MaxBytes, makeRoom: trim.makeRoom}
+	trim := newTrimmer(s, logStream)
+	s.writer = trim.newWriter()
 	s.losses = &lossDetector{api: reader.api, reader: reader, streamID: streamID}
 	s.imports = &imports{Options: opts, reader: reader, writer: s.writer}
 	s.watermarks, s.stops.byStage = newWatermarks(reader, s.routing), map[string]*stopSequence{}
