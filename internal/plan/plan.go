@@ -61,6 +61,8 @@ type Stage struct {
 	// Behaviour and Wiring are digests, set if the pipeline is durable. Behaviour covers all that decides
 	// the stage's results for a given log. Wiring covers the layout of the records of LinksIn in a frame.
 	Behaviour, Wiring string
+
+	Earlier Earlier // set if the pipeline is durable
 }
 
 // Topic is a topic with the ports that it joins, for commands and pages that show a pipeline.
