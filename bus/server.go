@@ -23,6 +23,9 @@ type ServerOptions struct {
 	Log *slog.Logger // hears the server's warnings; nil discards
 
 	Data string // turns JetStream on, stored in this folder, which one server uses at a time
+	// NoSync lets JetStream acknowledge a write before it is on the disk. That is faster, but
+	// a power failure or a crash of the system can then lose the last two minutes.
+	NoSync bool
 
 	// Mappings rewrite the subjects of what clients publish, as in a server's configuration.
 	Mappings map[string]string
@@ -121,7 +124,7 @@ func (o *ServerOptions) config(address string) (*server.Options, error) {
 	return &server.Options{
 		Host: host, Port: cmp.Or(int(port), server.RANDOM_PORT), NoSigs: true,
 		Username: o.User, Password: o.Password, Authorization: o.Token,
-		JetStream: o.Data != "", StoreDir: o.Data, DisableJetStreamBanner: true,
+		JetStream: o.Data != "", StoreDir: o.Data, SyncAlways: !o.NoSync, DisableJetStreamBanner: true,
 	}, nil
 }
 

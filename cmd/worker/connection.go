@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
@@ -95,20 +96,38 @@ func (c *connection) dial(name string) (*bus.Conn, error) {
 	return conn, s.Explain(err)
 }
 
+var errDataWithServer = errors.New("--data is the embedded server's folder, but --server, NATS_URL, --context or NATS_CONTEXT names another server; leave out one of the two")
+
+// namesServer reports whether a flag or a variable names a server or a context.
+func (c *connection) namesServer() bool {
+	return slices.ContainsFunc(c.table(), func(f connectionFlag) bool {
+		value := *f.value
+		if !c.flags.Changed(f.name) {
+			value = os.Getenv(f.variable)
+		}
+		return value != "" && (f.name == "server" || f.name == "context" && !c.settings.NoContext)
+	})
+}
+
 // apply sets where a worker finds NATS.
 func (c *connection) apply(opts *worker.Options) (err error) {
 	s := &c.settings
 	if err := c.resolve(); err != nil {
 		return err
 	}
-	if s.Embedded() {
+	switch data := opts.Embedded.Data; {
+	case data != "" && !s.Embedded():
+		return errDataWithServer
+	case data == "" && opts.Embedded.NoSync:
+		return errors.New("--no-sync is for the embedded server's JetStream; add --data DIR, or leave it out")
+	case s.Embedded():
 		opts.Embedded.User, opts.Embedded.Password, opts.Embedded.Token = s.User, s.Password, s.Token
 		return c.checkEmbedded(opts.Log)
 	}
 	if s.Context != "" {
 		opts.Log.Info("using a nats context", "name", s.Context)
 	}
-	for _, name := range []string{"listen", "data", "listen-without-auth"} {
+	for _, name := range []string{"listen", "listen-without-auth"} {
 		if c.flags.Changed(name) {
 			opts.Log.Warn("--" + name + " has no effect, since --server, NATS_URL or a context names a server")
 		}
