@@ -102,6 +102,7 @@ func (h *sharedHandler) onError(nc *nats.Conn, sub *nats.Subscription, err error
 func shareErrorHandler(c *Conn) (restore func()) {
 	sharedHandlers.Lock()
 	defer sharedHandlers.Unlock()
+	c.dialer = newServerDialer(c.nc) // under the lock, since it copies the options in which borrowers set the handler
 	h := sharedHandlers.of[c.nc]
 	if h == nil {
 		h = &sharedHandler{owner: c.nc.ErrorHandler()}

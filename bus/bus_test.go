@@ -175,7 +175,7 @@ func TestPublishWaitsThroughAnOutage(t *testing.T) {
 	}
 
 	s.Close()
-	log.await(t, "possibly_lost=0")
+	log.await(t, "incoming_lost=unknown outgoing_lost_at_most=0")
 	if c.Connected() {
 		t.Error("connected to a server that is gone")
 	}

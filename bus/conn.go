@@ -4,7 +4,11 @@
 // While a connection is down, [Conn.Publish] waits instead of buffering, so
 // results stay in the rings, which are bounded, and leave in order once it is
 // back. Core NATS acknowledges nothing, so what was sent just before the break
-// may be lost; the log says how many messages that can be at most.
+// may be lost; the log says how many messages that can be at most. How many were on
+// their way to the connection nobody can know, so [Conn.Breaks] counts only the breaks.
+//
+// When its server announces lame-duck mode, a connection moves to another with no break.
+// A borrowed one is left to its owner.
 //
 // Nor does NATS fail a publish that it has no permission for: it sends an error later.
 // Each refusal is counted, logged and shown by [Conn.Health], and ends the
@@ -58,7 +62,10 @@ type Conn struct {
 	maxPayload  atomic.Int64
 	up          atomic.Bool           // the server has answered on the present connection
 	lastRefusal atomic.Pointer[error] // the last refusal that the error handler was given
+	breaks      atomic.Uint64
 	borrowed    bool
+	dialer      serverDialer
+	mover       mover
 
 	largeReplies chan struct{} // holds one value for each reservation; borrowers of one nats.Conn share it
 
@@ -67,13 +74,14 @@ type Conn struct {
 	release func() // closes nc, or gives it back; no callback follows
 
 	mu          sync.Mutex
-	reconnected chan struct{} // closed and replaced at each reconnect
+	reconnected chan struct{} // closed and replaced at each reconnect, and when a move frees its locks
 }
 
 func newConn(opts Options) *Conn {
 	log := cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	c := &Conn{opts: opts, log: log, errors: &errorLog{log: log}, reconnected: make(chan struct{}), largeReplies: make(chan struct{}, maxLargeReplies)}
 	c.life, c.end = context.WithCancelCause(context.Background())
+	c.mover.notices = make(chan struct{}, 1)
 	c.up.Store(true) // before any callback can say otherwise
 	return c
 }
@@ -91,7 +99,10 @@ func Connect(urls string, opts Options) (*Conn, error) {
 	if c.nc, err = nats.Connect(urls, append(c.options(), onClose)...); err != nil {
 		return nil, fmt.Errorf("cannot connect to NATS at %s: %w", hosts, likeliestCause(err, urls, opts))
 	}
-	c.release = func() { c.nc.Close(); <-closed }
+	c.dialer = newServerDialer(c.nc)
+	var mover sync.WaitGroup
+	mover.Go(c.followNotices)
+	c.release = func() { c.nc.Close(); <-closed; mover.Wait() }
 	c.maxPayload.Store(c.nc.MaxPayload())
 	if !c.nc.HeadersSupported() {
 		c.Close()
@@ -137,18 +148,36 @@ func (c *Conn) options() []nats.Option {
 		nats.ReconnectHandler(c.onReconnect),
 		nats.ReconnectErrHandler(c.onFailedReconnect),
 		nats.ErrorHandler(c.onError),
+		c.mover.sockets.install,
+		func(o *nats.Options) error {
+			theirs := o.LameDuckModeHandler
+			o.LameDuckModeHandler = func(nc *nats.Conn) {
+				if c.onLameDuck(nc); theirs != nil {
+					theirs(nc)
+				}
+			}
+			return nil
+		},
 		func(o *nats.Options) error { o.NoCallbacksAfterClientClose = false; return nil }, // Close waits for one
 	)
 }
 
 func (c *Conn) onDisconnect(nc *nats.Conn, err error) {
 	c.up.Store(false)
-	if c.life.Err() != nil {
-		return
+	if c.life.Err() == nil && !c.mover.leaving.Swap(false) {
+		c.noteBreak(nc, err)
 	}
-	c.log.Warn("lost the connection to NATS; holding results back until it returns",
-		"cause", err, "possibly_lost", c.flushes.account(nc.Stats().OutMsgs))
 }
+
+func (c *Conn) noteBreak(nc *nats.Conn, cause error) {
+	c.breaks.Add(1)
+	c.log.Warn("lost the connection to NATS; holding results back until it returns",
+		"cause", cause, "incoming_lost", "unknown", "outgoing_lost_at_most", c.flushes.account(nc.Stats().OutMsgs))
+}
+
+// Breaks returns how often the connection has broken, as when the server cuts off a slow consumer.
+// Each time, an unknown number of core NATS messages did not arrive.
+func (c *Conn) Breaks() uint64 { return c.breaks.Load() }
 
 // onFailedReconnect keeps refused credentials apart from servers that are down, which would hide them in the log.
 func (c *Conn) onFailedReconnect(_ *nats.Conn, err error) {
@@ -167,6 +196,17 @@ func (c *Conn) onReconnect(nc *nats.Conn) {
 	}
 	c.up.Store(true)
 	c.log.Info("reconnected to NATS", "server", nc.ConnectedAddr())
+	c.wakeWaiters()
+}
+
+// nextWake returns a channel that the next wakeWaiters closes.
+func (c *Conn) nextWake() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reconnected
+}
+
+func (c *Conn) wakeWaiters() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(c.reconnected)
@@ -245,12 +285,22 @@ func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg)
 
 // QueueSubscribe is [Conn.Subscribe] as a member of a queue group: each message goes to
 // one member of the group. An empty queue makes a plain subscription.
+//
+// A member misses nothing when the connection leaves a server in lame-duck mode. For about 0.2 s
+// its messages then come over two connections, so one may overtake another that is on its way.
 func (c *Conn) QueueSubscribe(ctx context.Context, subject, queue string, to chan *nats.Msg) (*nats.Subscription, error) {
+	return c.subscribe(ctx, subject, queue, to, queue != "")
+}
+
+func (c *Conn) subscribe(ctx context.Context, subject, queue string, to chan *nats.Msg, gapless bool) (*nats.Subscription, error) {
 	ctx, cancel := c.Guard(ctx, func(refused string) bool { return refused == subject })
 	defer cancel()
 	sub, err := c.nc.ChanQueueSubscribe(subject, queue, to)
 	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to %q: %w", subject, err)
+	}
+	if gapless {
+		c.mover.cover(sub, to)
 	}
 	if err = c.confirmSubscription(ctx, subject); err == nil {
 		err = c.refusals.track(ctx, sub)

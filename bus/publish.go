@@ -20,8 +20,9 @@ func (c *Conn) Publish(ctx context.Context, m *nats.Msg) error {
 	}
 	for {
 		err := nats.ErrDisconnected
-		if c.up.Load() { // a borrowed connection would buffer
+		if c.up.Load() && c.mover.publishing.TryRLock() { // a borrowed connection would buffer
 			err = c.nc.PublishMsg(m)
+			c.mover.publishing.RUnlock()
 		}
 		if err == nil {
 			c.flushes.schedule(c.nc)
@@ -44,6 +45,12 @@ func (c *Conn) Publish(ctx context.Context, m *nats.Msg) error {
 // Flush returns once the server has handled all that was sent, and has delivered what it
 // held for this connection by then. If the connection is down, it fails with [nats.ErrDisconnected].
 func (c *Conn) Flush(ctx context.Context) error {
+	for !c.mover.flushing.TryRLock() {
+		if err := c.awaitRetry(ctx); err != nil {
+			return err
+		}
+	}
+	defer c.mover.flushing.RUnlock()
 	err := c.flush(ctx, c.nc)
 	if err != nil && c.nc.IsClosed() {
 		return c.Err()
@@ -68,11 +75,8 @@ func (c *Conn) flush(ctx context.Context, nc *nats.Conn) error {
 // awaitRetry waits until a send that failed is worth another try.
 // The timer covers a reconnect that came between the failure and this call.
 func (c *Conn) awaitRetry(ctx context.Context) error {
-	c.mu.Lock()
-	reconnected := c.reconnected
-	c.mu.Unlock()
 	select {
-	case <-reconnected:
+	case <-c.nextWake():
 	case <-time.After(reconnectWait):
 	case <-c.Done():
 		return c.Err()

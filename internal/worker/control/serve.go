@@ -14,6 +14,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
+
+	"github.com/ringbus/ringbus/bus"
 )
 
 const (
@@ -47,7 +49,7 @@ func (service Service) Serve(like *nats.Conn) (stop func()) {
 	s.life, s.end = context.WithCancelCause(context.Background())
 	defer close(s.started)
 	var err error
-	if s.conn, err = s.options(like.Opts).Connect(); err != nil {
+	if s.conn, err = s.options(bus.OptionsLike(like)).Connect(); err != nil {
 		s.warnOnce(err)
 		return func() {}
 	}
@@ -72,13 +74,11 @@ type server struct {
 	warned   sync.Once
 }
 
-// options leaves out the handlers, which belong to the other connection's owner.
 func (s *server) options(opts nats.Options) nats.Options {
 	opts.Name += " control"
 	opts.AllowReconnect, opts.RetryOnFailedConnect, opts.MaxReconnect = true, true, -1
 	opts.CustomReconnectDelayCB = func(attempts int) time.Duration { return min(time.Duration(attempts)*reconnectStep, longestReconnect) }
-	opts.ConnectedCB, opts.ReconnectedCB, opts.DiscoveredServersCB, opts.LameDuckModeHandler = nil, nil, nil, nil
-	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ReconnectErrCB = nil, nil, nil, nil
+	opts.LameDuckModeHandler = bus.ReconnectElsewhere
 	opts.NoCallbacksAfterClientClose = false // package micro stops the service in such a callback
 	opts.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		<-s.started // so that Serve reports a refusal at the start first: it is the more serious

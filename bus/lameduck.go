@@ -1,0 +1,285 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// A server in lame-duck mode takes no new clients, and cuts off the ones that it has after a grace period.
+// A nats.Conn can only close one socket and then open the next, and core NATS discards what is published in between.
+// So a second connection, the standby, holds the subscriptions meanwhile:
+//
+//  1. The standby connects to another server and subscribes.
+//  2. Publishing pauses, and the old server confirms all that was sent.
+//  3. The old socket is half closed, so that all which the server had for it is still read.
+//  4. The client reconnects and subscribes, and publishing goes on.
+//  5. The standby leaves.
+
+const (
+	// interestDelay is the time that a subscription is given to reach every server. NATS confirms only the first.
+	interestDelay = 100 * time.Millisecond
+	// hangUpTimeout bounds the wait for the old server to hang up, which a proxy may keep it from.
+	hangUpTimeout = 2 * time.Second
+)
+
+// mover is the state with which a Conn changes servers. Other users of its locks never wait for them, since a move holds them for long.
+type mover struct {
+	sockets socketDialer
+	notices chan struct{} // holds a token from a lame-duck notice until the move begins
+
+	flushing   sync.RWMutex // held for a whole move, since a flush would not cover what the standby has received
+	publishing sync.RWMutex // held from step 2 to step 4
+	leaving    atomic.Bool  // the next disconnect is step 3
+
+	mu      sync.Mutex
+	gapless []coveredSubscription
+	latest  *standby
+}
+
+// coveredSubscription is one that the standby holds too. Other plain subscriptions miss what is published
+// in step 4: with two of them some messages would come twice, and nothing tells those from new ones.
+type coveredSubscription struct {
+	*nats.Subscription
+	to chan *nats.Msg
+}
+
+func (m *mover) cover(sub *nats.Subscription, to chan *nats.Msg) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.gapless = append(slices.DeleteFunc(m.gapless, coveredSubscription.ended), coveredSubscription{sub, to})
+}
+
+func (s coveredSubscription) ended() bool { return !s.IsValid() || s.IsDraining() }
+
+// SubscribeAtLeastOnce is [Conn.Subscribe] for a reader that ignores repeats, and that misses nothing when
+// the connection leaves a server in lame-duck mode. Give each message from the channel to [Conn.Deliver].
+func (c *Conn) SubscribeAtLeastOnce(ctx context.Context, subject string, to chan *nats.Msg) (*nats.Subscription, error) {
+	return c.subscribe(ctx, subject, "", to, true)
+}
+
+// Deliver calls handle with the payload of a message of [Conn.SubscribeAtLeastOnce]. A change of servers puts a marker
+// in the channel. For that one it waits until the change is over, and gives the messages that were published during it.
+func (c *Conn) Deliver(m *nats.Msg, handle func(payload []byte)) {
+	if m.Subject != "" {
+		handle(m.Data)
+		return
+	}
+	c.mover.mu.Lock()
+	s := c.mover.latest
+	c.mover.mu.Unlock()
+	<-s.done
+	for _, payload := range s.takeCopies(m.Sub) {
+		handle(payload)
+	}
+}
+
+func (c *Conn) onLameDuck(*nats.Conn) {
+	select {
+	case c.mover.notices <- struct{}{}:
+	default:
+	}
+}
+
+// followNotices leaves each server that announces its end. While no other answers, the connection stays, and asks again.
+func (c *Conn) followNotices() {
+	for {
+		select {
+		case <-c.mover.notices:
+		case <-c.Done():
+			return
+		}
+		old, warned := c.mover.sockets.latest.Load(), false
+		for old != nil && old == c.mover.sockets.latest.Load() && c.Connected() {
+			nc, err := c.dialer.dialAny("standby")
+			if err == nil {
+				if err = c.move(old, nc); err == nil {
+					break
+				}
+			}
+			if !warned {
+				c.log.Warn("the NATS server is shutting down; staying until another answers or it cuts the connection", "cause", err)
+				warned = true
+			}
+			if c.awaitRetry(c.life) != nil {
+				return
+			}
+		}
+	}
+}
+
+// ReconnectElsewhere is a lame-duck handler for a plain connection that can bear a short gap, as one that only answers requests can.
+// It reconnects once another server answers.
+func ReconnectElsewhere(nc *nats.Conn) {
+	leaving := nc.ConnectedServerId()
+	go func() {
+		for d := newServerDialer(nc); nc.IsConnected() && nc.ConnectedServerId() == leaving; time.Sleep(reconnectWait) {
+			if probe, err := d.dialAny("standby"); err == nil {
+				probe.Close()
+				_ = nc.ForceReconnect() // fails only on a closed connection
+				return
+			}
+		}
+	}()
+}
+
+// move returns an error only if the connection has stayed where it was.
+func (c *Conn) move(old *socket, to *nats.Conn) error {
+	m, s := &c.mover, &standby{nc: to, done: make(chan struct{}), copies: map[*nats.Subscription][][]byte{}}
+	m.flushing.Lock()
+	defer c.wakeWaiters()
+	defer m.flushing.Unlock()
+	m.mu.Lock()
+	subs := slices.DeleteFunc(slices.Clone(m.gapless), coveredSubscription.ended)
+	m.latest = s
+	m.mu.Unlock()
+
+	err, from, reconnected := s.subscribe(subs), c.nc.ConnectedAddr(), false
+	if err == nil {
+		c.awaitInterest(subs)
+		reconnected, err = c.leave(old, func() { s.mark(subs) })
+	}
+	if reconnected {
+		c.awaitInterest(subs)
+	}
+	whole := s.close()
+	switch {
+	case c.life.Err() != nil:
+	case err == nil && reconnected && whole:
+		c.log.Info("left a NATS server that is shutting down", "from", from, "to", c.nc.ConnectedAddr())
+	case err == nil:
+		c.noteBreak(c.nc, errors.New("the server is shutting down, and the change to another was not complete"))
+	case s.overflowed.Load():
+		c.breaks.Add(1)
+	}
+	return err
+}
+
+func (c *Conn) awaitInterest(subs []coveredSubscription) {
+	if len(subs) > 0 {
+		select {
+		case <-time.After(interestDelay):
+		case <-c.Done():
+		}
+	}
+}
+
+// leave does steps 2 to 4, and calls between once the old socket has been read to its end.
+// It reports whether that socket ended in good order, and the next is in use.
+func (c *Conn) leave(old *socket, between func()) (clean bool, _ error) {
+	m := &c.mover
+	m.publishing.Lock()
+	defer c.wakeWaiters()
+	defer m.publishing.Unlock()
+	if err := c.flush(c.life, c.nc); err != nil || old != m.sockets.latest.Load() {
+		return false, cmp.Or(err, nats.ErrDisconnected)
+	}
+	reconnected, hungUp := c.nextWake(), make(chan struct{})
+	m.sockets.beforeNext.Store(new(func() { between(); close(hungUp) }))
+	m.leaving.Store(true)
+	if old.closeWrite() != nil || !c.await(hungUp, hangUpTimeout) {
+		_ = old.Close() // what is on its way is lost
+		c.await(reconnected, flushTimeout)
+		return false, nil
+	}
+	return c.await(reconnected, flushTimeout), nil
+}
+
+// await reports whether a channel was closed in time.
+func (c *Conn) await(event <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-event:
+		return true
+	case <-time.After(limit):
+	case <-c.Done():
+	}
+	return false
+}
+
+// standby is the second connection of one move.
+type standby struct {
+	nc         *nats.Conn
+	subs       []*nats.Subscription
+	overflowed atomic.Bool   // a message found no room
+	done       chan struct{} // closed once it has delivered all that it received
+
+	mu     sync.Mutex
+	copies map[*nats.Subscription][][]byte // for each plain subscription, at most as many as its channel holds
+}
+
+// subscribe joins each queue group, whose messages it passes on at once, and keeps copies for each plain subscription.
+func (s *standby) subscribe(subs []coveredSubscription) error {
+	for _, own := range subs {
+		sub, err := s.nc.QueueSubscribe(own.Subject, own.Queue, func(m *nats.Msg) {
+			if m.Sub = own.Subscription; own.Queue == "" {
+				s.keep(own, m.Data)
+			} else {
+				s.send(own, m)
+			}
+		})
+		if err != nil {
+			return err
+		}
+		s.subs = append(s.subs, sub)
+	}
+	if err := cmp.Or(s.nc.FlushTimeout(flushTimeout), s.nc.LastError()); err != nil {
+		return fmt.Errorf("cannot subscribe at %s: %w", s.nc.ConnectedAddr(), err)
+	}
+	return nil
+}
+
+func (s *standby) send(own coveredSubscription, m *nats.Msg) {
+	select {
+	case own.to <- m:
+	default:
+		s.overflowed.Store(true)
+	}
+}
+
+func (s *standby) keep(own coveredSubscription, payload []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if kept := s.copies[own.Subscription]; len(kept) < cap(own.to) {
+		s.copies[own.Subscription] = append(kept, payload)
+	} else {
+		s.overflowed.Store(true)
+	}
+}
+
+// mark puts the marker for [Conn.Deliver], a message with no subject, between the old socket's messages and the new one's.
+func (s *standby) mark(subs []coveredSubscription) {
+	for _, own := range subs {
+		if own.Queue == "" {
+			s.send(own, &nats.Msg{Sub: own.Subscription})
+		}
+	}
+}
+
+func (s *standby) takeCopies(of *nats.Subscription) [][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer delete(s.copies, of)
+	return s.copies[of]
+}
+
+// close delivers what is on its way, and reports whether the standby has missed nothing.
+func (s *standby) close() (whole bool) {
+	defer close(s.done)
+	defer s.nc.Close()
+	for _, sub := range s.subs {
+		_ = sub.Drain() // fails only if the connection has ended, and then so does the flush
+	}
+	delivered := make(chan struct{})
+	if s.nc.FlushTimeout(flushTimeout) != nil || s.nc.Barrier(func() { close(delivered) }) != nil {
+		return false
+	}
+	<-delivered
+	return s.nc.LastError() == nil && !s.overflowed.Load()
+}
