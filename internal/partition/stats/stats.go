@@ -30,13 +30,14 @@ type Counters struct {
 type Observation struct {
 	// Latency is from a record's arrival in the pipeline until its results are handed to NATS.
 	// Records that leave together all count as the oldest of them. It leaves out a replay.
-	Latency   Histogram
-	MergeWait time.Duration  // in which frames waited for their possible causes
-	Queued    uint64         // messages that wait in the worker
-	Lag       uint64         // entries of a durable pipeline's log, or messages of users' streams, that are unread
-	Restarts  uint64         // of the executor
-	Letters   []DeadLetter   // the latest, oldest first
-	Executor  executor.Stats // since the last restart
+	Latency    Histogram
+	MergeWait  time.Duration  // in which frames waited for their possible causes
+	Queued     uint64         // messages that wait in the worker
+	Lag        uint64         // entries of a durable pipeline's log, or messages of users' streams, that are unread
+	LagUnknown bool           // a stream cannot be read at present, so Lag may be too low
+	Restarts   uint64         // of the executor
+	Letters    []DeadLetter   // the latest, oldest first
+	Executor   executor.Stats // since the last restart
 }
 
 // LatencyBounds are the upper bounds of a [Histogram]'s buckets, from 25 µs to 13 s.
