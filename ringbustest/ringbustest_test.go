@@ -138,7 +138,7 @@ topics: {in: {subject: "in.{key}"}, causes: {}, effects: {}, out: {subject: "out
 stages: {b: {partitions: 2}, c: {partitions: 3}}
 kernels:
   a: {use: ewma, stage: a, subscribes: [in], publishes: [causes]}
-  b: {use: halver, stage: b, subscribes: [causes], publishes: {halves: effects}}
+  b: {use: halver, stage: b, subscribes: [causes], publishes: {halves: effects, rest: []}}
   c: {use: ewma, stage: c, subscribes: [causes, effects], publishes: [out]}`)
 	for i := range 20 {
 		p.Publish(fmt.Sprint("in.", i), Value{8})

@@ -38,6 +38,7 @@ type csvTable struct {
 	commaIsDecimal bool  // a cell has a comma that can only be a decimal mark
 	firstLine      int   // the line that set Cols
 	emptyLine      int   // the first line of empty cells; only more of them may follow it
+	lastLine       int   // the last line that was not blank
 	numbered       bool  // the file starts with 0, 1, 2 and so on
 }
 
@@ -98,6 +99,10 @@ func isComment(start string) bool {
 }
 
 func (t *csvTable) addLine(record []string, line int) error {
+	if t.Cols == 1 && t.emptyLine == 0 && line > t.lastLine+1 { // the reader skips blank lines, but here one is an empty cell
+		t.emptyLine = t.lastLine + 1
+	}
+	t.lastLine = line
 	for i := range record {
 		record[i] = strings.TrimSpace(record[i])
 	}
