@@ -25,7 +25,7 @@ func ctlCommand(out *output) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "ctl",
 		Short: "See and steer a pipeline, over NATS",
-		Long: "Talks to the workers of a pipeline, and reads what a durable one has stored.\n" +
+		Long: "Talks to the workers of a pipeline, and reads what it has stored.\n" +
 			"With no server named, it tries 127.0.0.1:4222, where worker run embeds one.",
 		Example: "  worker ctl status\n" +
 			"  worker ctl pause scoring --pipeline plant --server nats://hub:4222",
@@ -34,7 +34,7 @@ func ctlCommand(out *output) *cobra.Command {
 	flags.StringVar(&c.pipeline, "pipeline", "", "the pipeline's `FILE`, or its name (default the only one whose workers answer)")
 	c.server = clientFlags(flags)
 	command.AddCommand(liveCommands(c)...)
-	for _, stored := range []*cobra.Command{stateCommand(c), exportCommand(c), importCommand(c), partitionsCommand(c), deadCommand(c)} {
+	for _, stored := range []*cobra.Command{stateCommand(c), exportCommand(c), importCommand(c), partitionsCommand(c), discardCommand(c), deadCommand(c)} {
 		c.withData(stored)
 		command.AddCommand(stored)
 	}

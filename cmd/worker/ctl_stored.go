@@ -41,10 +41,13 @@ func stateCommand(c *ctl) *cobra.Command {
 
 func describeSource(s admin.SnapshotInfo) string {
 	since := "where it stopped"
+	if !s.SavedAt.IsZero() {
+		since = "when it stopped"
+	}
 	if !s.Stopped {
 		since = "and later inputs may have changed it: it is running, or was not stopped cleanly"
 	}
-	return fmt.Sprintf("The state of %s/%d is as of log position %d, %s.", s.Stage, s.Partition, s.AsOf, since)
+	return fmt.Sprintf("The state of %s/%d is as of %s, %s.", s.Stage, s.Partition, s.Age(), since)
 }
 
 func exportCommand(c *ctl) *cobra.Command {
@@ -84,10 +87,16 @@ func printExported(w io.Writer, done admin.Exported) {
 		keys += n
 	}
 	fmt.Fprintf(w, "Exported %s of %s.\n", counted(keys, "key"), counted(len(done.Keys), "kernel"))
+	var oldest *admin.SnapshotInfo // of a core pipeline's stopped partitions
 	for _, source := range done.Partitions {
 		if !source.Stopped {
 			fmt.Fprintln(w, describeSource(source))
+		} else if !source.SavedAt.IsZero() && (oldest == nil || source.SavedAt.Before(oldest.SavedAt)) {
+			oldest = &source
 		}
+	}
+	if oldest != nil {
+		fmt.Fprintln(w, describeSource(*oldest))
 	}
 }
 
@@ -153,12 +162,33 @@ func partitionsCommand(c *ctl) *cobra.Command {
 	return command
 }
 
-func rewriteState(ctx context.Context, out *output, t *target, edit admin.Edit) error {
-	if t.plan.Storage == nil {
-		return fmt.Errorf("pipeline %s is not durable, so it stores no state; its workers start empty", t.name)
+func discardCommand(c *ctl) *cobra.Command {
+	return &cobra.Command{
+		Use: "discard", Short: "Make a stopped core pipeline start afresh", Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
+		Long: "Discards the state and the stream positions that the pipeline has saved.\nIts kernels then start empty, and it reads each stream from that topic's start.",
+		RunE: c.byName(func(ctx context.Context, t *target, _ []string) error {
+			changed, err := admin.Discard(ctx, t.conn, t.name)
+			if err != nil {
+				return err
+			}
+			result := struct {
+				OK      bool `json:"ok"`
+				Changed bool `json:"changed"`
+			}{true, changed}
+			return printResult(c.out, result, func(w io.Writer) {
+				if changed {
+					fmt.Fprintf(w, "Discarded the saved state and stream positions of pipeline %s.\n", t.name)
+				} else {
+					fmt.Fprintf(w, "Pipeline %s has saved nothing on this server.\n", t.name)
+				}
+			})
+		}),
 	}
-	stored, err := admin.Open(ctx, t.conn, t.name)
-	if errors.Is(err, admin.ErrNotStored) && edit.File != nil {
+}
+
+func rewriteState(ctx context.Context, out *output, t *target, edit admin.Edit) error {
+	stored, err := admin.OpenFor(ctx, t.conn, t.plan)
+	if errors.Is(err, admin.ErrNotStored) && edit.File != nil && t.plan.Storage != nil {
 		return fmt.Errorf("%w; start it once, stop it with SIGTERM, and import with --stale", err)
 	} else if err != nil {
 		return err
@@ -213,7 +243,7 @@ func (c *ctl) withData(command *cobra.Command) {
 		if folder == "" {
 			return run(command, args)
 		}
-		server, token, err := c.serveData(command, folder)
+		server, token, err := c.serveData(folder)
 		if err != nil {
 			return err
 		}
@@ -233,10 +263,10 @@ func (c *ctl) withData(command *cobra.Command) {
 	}
 }
 
-func (c *ctl) serveData(command *cobra.Command, folder string) (_ *bus.Server, token string, _ error) {
+func (c *ctl) serveData(folder string) (_ *bus.Server, token string, _ error) {
 	switch _, err := os.Stat(filepath.Join(folder, "jetstream")); {
-	case command.Flags().Changed("server") || command.Flags().Changed("context"):
-		return nil, "", errors.New("--data is for a server that is not running, so it does not go with --server or --context")
+	case c.server.namesServer():
+		return nil, "", errDataWithServer
 	case c.pipeline == "":
 		return nil, "", errors.New("with --data no worker can name the pipeline; add --pipeline")
 	case err != nil:

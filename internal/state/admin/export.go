@@ -1,4 +1,4 @@
-// Package admin is behind the `worker ctl` commands that read and change what a durable pipeline has stored.
+// Package admin is behind the `worker ctl` commands that read and change what a pipeline has stored.
 // It exports and imports state as JSON Lines, moves keys to another number of partitions, and lists and resends dead letters.
 //
 // It needs no running worker. An export that is imported again gives the same bits. A rewrite changes
@@ -8,6 +8,7 @@ package admin
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
@@ -21,77 +22,62 @@ import (
 	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/text/suggest"
-	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// A read waits up to snapshotTimeout for running partitions to snapshot what they had committed when Open was called.
-const snapshotTimeout, snapshotPoll = 5 * time.Second, 200 * time.Millisecond
-
-// State is a durable pipeline's stored state.
+// State is a pipeline's stored state.
 type State struct {
-	admin      *durable.Admin
-	pipeline   string
-	partitions []durable.Status // as they were when it was opened
-	waitUntil  time.Time        // until when a snapshot is waited for
+	store      store
+	partitions []SnapshotInfo // as they were when it was opened
 }
 
 // Open finds a pipeline's stored state, and changes nothing.
 func Open(ctx context.Context, conn *bus.Conn, pipeline string) (*State, error) {
-	attached, err := durable.Attach(ctx, conn, pipeline)
-	if errors.Is(err, durable.ErrNothingStored) {
-		return nil, notStored(pipeline)
-	} else if err != nil {
+	return open(ctx, conn, pipeline, false)
+}
+
+// OpenFor is Open for a rewrite to a plan. A core pipeline need not have run.
+func OpenFor(ctx context.Context, conn *bus.Conn, p *plan.Plan) (*State, error) {
+	return open(ctx, conn, p.Name, p.Storage == nil)
+}
+
+func open(ctx context.Context, conn *bus.Conn, pipeline string, orEmpty bool) (*State, error) {
+	attached, err := attach(ctx, conn, pipeline, orEmpty)
+	if err != nil {
 		return nil, err
 	}
-	partitions, err := attached.Commits(ctx)
-	return &State{admin: attached, pipeline: pipeline, partitions: partitions, waitUntil: time.Now().Add(snapshotTimeout)}, err
+	partitions, err := attached.list(ctx)
+	return &State{store: attached, partitions: partitions}, err
 }
 
-// SnapshotInfo says which snapshot some state was read from.
-type SnapshotInfo struct {
-	Stage     string `json:"stage"`
-	Partition int    `json:"partition"`
-	AsOf      uint64 `json:"as_of"`
-	Stopped   bool   `json:"stopped"` // cleanly, so no input has changed the state since
-}
-
-// read returns a partition's latest snapshot, after waiting for one that covers p's position.
-func (s *State) read(ctx context.Context, p durable.Status) (*snapshot.Snapshot, SnapshotInfo, error) {
-	for base := p.Commit.Base; base < p.Commit.Position.Seq && time.Now().Before(s.waitUntil); {
-		if err := jsapi.Sleep(ctx, snapshotPoll); err != nil {
-			return nil, SnapshotInfo{}, err
-		}
-		latest, err := s.admin.Commits(ctx)
-		if err != nil {
-			return nil, SnapshotInfo{}, err
-		}
-		if i := slices.IndexFunc(latest, func(l durable.Status) bool { return l.Partition == p.Partition }); i >= 0 {
-			base = latest[i].Commit.Base
-		}
-	}
-	snap, commit, err := s.admin.State(ctx, p.Partition)
-	if err == nil && commit.Partitions != p.Commit.Partitions {
+// read returns a partition's latest snapshot.
+func (s *State) read(ctx context.Context, p SnapshotInfo) (*snapshot.Snapshot, SnapshotInfo, error) {
+	snap, source, err := s.store.read(ctx, p)
+	if err == nil && source.partitions != p.partitions {
 		err = errors.New("its keys were moved meanwhile; try again")
 	}
 	if err != nil {
-		return nil, SnapshotInfo{}, fmt.Errorf("%s: %w", p.Partition, err)
+		return nil, SnapshotInfo{}, fmt.Errorf("stage %s, partition %d: %w", p.Stage, p.Partition, err)
 	}
-	return snap, SnapshotInfo{Stage: p.Stage, Partition: p.Index, AsOf: commit.Base, Stopped: commit.Stopped}, nil
+	return snap, source, nil
 }
 
 // kernelNames lists the kernels that have state in the snapshots read so far.
 type kernelNames []string
 
-func (n *kernelNames) add(snap *snapshot.Snapshot) {
+func (n *kernelNames) add(snap *snapshot.Snapshot, more ...string) {
 	for _, k := range snap.Kernels {
 		if k.Layout != nil && !slices.Contains(*n, k.Name) {
 			*n = append(*n, k.Name)
+		}
+	}
+	for _, name := range more {
+		if !slices.Contains(*n, name) {
+			*n = append(*n, name)
 		}
 	}
 }
@@ -113,23 +99,23 @@ func (n kernelNames) check(wanted ...string) error {
 func (s *State) Key(ctx context.Context, kernel string, key []byte) (json.RawMessage, SnapshotInfo, error) {
 	var seen kernelNames
 	for _, p := range s.partitions {
-		if (&plan.Stage{Partitions: p.Commit.Partitions}).PartitionOf(key) != p.Index {
+		if (&plan.Stage{Partitions: p.partitions}).PartitionOf(key) != p.Partition {
 			continue
 		}
 		snap, source, err := s.read(ctx, p)
 		if err != nil {
 			return nil, source, err
 		}
-		if seen.add(snap); !slices.Contains(seen, kernel) {
+		if seen.add(snap, source.kernels...); !slices.Contains(seen, kernel) {
 			continue
 		}
-		k := snap.Kernel(kernel)
+		k := cmp.Or(snap.Kernel(kernel), &snapshot.Kernel{})
 		for e := range k.Live(snap.Now) {
 			if bytes.Equal(e.Key(), key) {
 				return appendLine(nil, k, e, source.AsOf), source, nil
 			}
 		}
-		return nil, source, fmt.Errorf("kernel %s has no state for the key %q as of log position %d: the key has not come, has expired or was forgotten", kernel, key, source.AsOf)
+		return nil, source, fmt.Errorf("kernel %s has no state for the key %q as of %s: the key has not come, has expired or was forgotten", kernel, key, source.Age())
 	}
 	return nil, SnapshotInfo{}, seen.check(kernel)
 }
@@ -149,7 +135,7 @@ func (s *State) Export(ctx context.Context, w io.Writer, kernels []string) (Expo
 		if err != nil {
 			return done, err
 		}
-		seen.add(snap)
+		seen.add(snap, source.kernels...)
 		done.Partitions = append(done.Partitions, source)
 		for _, k := range snap.Kernels {
 			if len(kernels) > 0 && !slices.Contains(kernels, k.Name) {

@@ -137,7 +137,7 @@ func (f *File) kernel(name string) (*fileKernel, error) {
 func (f *File) checkFresh(stored []uint64) error {
 	for _, position := range slices.Sorted(maps.Keys(f.positions)) {
 		if !slices.Contains(stored, position) {
-			return config.Errors{f.errorAt(f.positions[position], fmt.Sprintf("this state is as of log position %d, which is not where the pipeline stopped, "+
+			return config.Errors{f.errorAt(f.positions[position], fmt.Sprintf("this state has as_of %d, which is not where the pipeline stopped, "+
 				"so what it has done since would be lost; export again, or add --stale to load it all the same", position))}
 		}
 	}

@@ -54,7 +54,7 @@ func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritt
 	var changing []*plan.Stage
 	changes := []Rewritten{}
 	for _, st := range s.stages(p) {
-		err := s.admin.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 			next, err := r.change(st, old)
 			if err != nil {
 				return nil, err
@@ -72,7 +72,7 @@ func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritt
 		return changes, err
 	}
 	for i, st := range changing {
-		err := s.admin.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
+		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
 		if err != nil {
 			return nil, fmt.Errorf("stopped at stage %s, with %d of %d stages done: %w; repeat the command", st.Name, i, len(changing), err)
 		}
@@ -84,8 +84,8 @@ func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritt
 func (s *State) stages(p *plan.Plan) []*plan.Stage {
 	stages := slices.Clone(p.Stages)
 	for _, stored := range s.partitions {
-		if stored.Index == 0 && p.Stage(stored.Stage) == nil {
-			stages = append(stages, &plan.Stage{Name: stored.Stage, Partitions: stored.Commit.Partitions, Graph: &executor.Graph{}})
+		if stored.Partition == 0 && p.Stage(stored.Stage) == nil {
+			stages = append(stages, &plan.Stage{Name: stored.Stage, Partitions: stored.partitions, Graph: &executor.Graph{}})
 		}
 	}
 	return stages
@@ -95,12 +95,13 @@ func (s *State) checkEdit(r *rewriter) error {
 	if err := r.seen.check(r.Drop...); err != nil {
 		return fmt.Errorf("nothing was changed, since --drop has a wrong name, or one that was dropped before: %w", err)
 	}
-	if r.AllowStale {
+	hasRun := slices.ContainsFunc(s.partitions, func(p SnapshotInfo) bool { return p.durable || p.AsOf > 0 })
+	if r.AllowStale || !hasRun {
 		return nil
 	}
 	var positions []uint64
 	for _, p := range s.partitions {
-		positions = append(positions, p.Commit.Base)
+		positions = append(positions, p.AsOf)
 	}
 	return r.File.checkFresh(positions)
 }

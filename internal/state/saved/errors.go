@@ -18,8 +18,6 @@ var (
 	ErrSuperseded = errors.New("another worker has claimed the partition")
 	// ErrDurable says that the pipeline last ran with durable: true, and so its state is not in the record.
 	ErrDurable = errors.New("the pipeline last ran with durable: true")
-	// ErrNothingSaved is returned by [Attach] for a pipeline that has no saved state.
-	ErrNothingSaved = errors.New("nothing saved")
 )
 
 // dataAdvice follows each command that a message names.
@@ -29,14 +27,17 @@ func afreshAdvice(pipeline string) string {
 	return fmt.Sprintf("To start afresh, with empty state and each stream at its start, run worker ctl discard --pipeline %s (%s)", pipeline, dataAdvice)
 }
 
-// explain returns why some requests failed: the end of their context if it has ended, and an ErrUnavailable if the server refused them.
+// causeOf returns why some requests failed, which is the end of their context if that has ended.
+func causeOf(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// explain is causeOf, with an ErrUnavailable if the server refused the requests.
 func explain(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
-	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
+	err = causeOf(ctx, err)
 	if errors.Is(err, nats.ErrPermissionViolation) || errors.Is(err, nats.ErrMaxPayload) || errors.Is(err, jetstream.ErrNoStreamResponse) ||
 		jsapi.Code(err) != 0 && !jsapi.Transient(err) {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
@@ -28,7 +27,11 @@ func (u *upgrader) commonPosition(ctx context.Context, in *plan.Input, stages []
 			return furthest, err
 		}
 	}
-	id := halt.New("unread", u.pipeline, in.Topic, u.stored.lastSavedAt().String())
+	id := u.haltID("unread", in.Topic)
+	orAccept := "; or run with " + id.LossFlag() + ", which passes over them"
+	if u.opts.Plan == nil {
+		orAccept = ""
+	}
 	type reading struct {
 		filter string
 		seq    uint64
@@ -48,8 +51,8 @@ func (u *upgrader) commonPosition(ctx context.Context, in *plan.Input, stages []
 				u.log.Warn("accepting a loss: messages that a partition had left are passed over", "topic", in.Topic, "first", from.Seq+1, "last", until.Seq)
 			case left:
 				return furthest, fmt.Errorf("partition %d stopped at sequence %d of stream %s, and has messages left to handle up to %d. First stop the publishers, "+
-					"run the earlier version until worker ctl status shows no lag, and stop it with SIGTERM; or run with %s, which passes over them. %s",
-					index, from.Seq, in.Stream, until.Seq, id.LossFlag(), afreshAdvice(u.pipeline))
+					"run the earlier version until worker ctl status shows no lag, and stop it with SIGTERM%s. %s",
+					index, from.Seq, in.Stream, until.Seq, orAccept, u.afreshAdvice())
 			}
 		}
 	}

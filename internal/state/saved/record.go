@@ -36,7 +36,8 @@ type record struct {
 
 	Stages map[string]*stageRecord `json:"stages,omitempty"` // those that have state or read a stream
 	Unread map[string]topicRecord  `json:"unread,omitempty"` // topics that no stage reads now, so that a rollback repeats nothing
-	Sealed *Seal                   `json:"sealed,omitempty"` // a durable pipeline has taken the state over
+	Sealed *Seal                   `json:"sealed,omitempty"` // a durable pipeline is taking the state over
+	Spent  bool                    `json:"spent,omitempty"`  // it has done so, and the record is empty
 }
 
 // stageRecord is one stage, as the latest version of the pipeline to run had it.
@@ -87,6 +88,12 @@ func (p *partitionRecord) setState(snap *snapshot.Snapshot, ref *snapshot.Ref) {
 	if ref != nil {
 		p.Layout = layoutDigest(snap)
 	}
+}
+
+func (s *stageRecord) addKernels(names ...string) {
+	s.Kernels = append(s.Kernels, names...)
+	slices.Sort(s.Kernels)
+	s.Kernels = slices.Compact(s.Kernels)
 }
 
 func (s *stageRecord) hasKeys() bool {
@@ -185,7 +192,7 @@ func newStageRecord(st *plan.Stage) *stageRecord {
 	s := &stageRecord{Inputs: map[string]source{}, Partitions: make([]partitionRecord, st.Partitions)}
 	for _, k := range st.Graph.Kernels {
 		if k.Def.State != nil {
-			s.Kernels = append(s.Kernels, k.Name)
+			s.addKernels(k.Name)
 		}
 	}
 	for _, in := range st.Inputs {

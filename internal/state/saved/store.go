@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
@@ -79,8 +80,12 @@ func (s *Store) upgrade(ctx context.Context) (*record, error) {
 		if err != nil {
 			return nil, err
 		}
+		if stored.Spent {
+			return nil, fmt.Errorf("the pipeline has run with durable: true since it last saved its state, but the object store %s has lost that run's manifest. "+
+				"Start it with durable: true once, and stop it with SIGTERM. %s", s.name(), afreshAdvice(s.pipeline))
+		}
 		if stored.Sealed != nil {
-			return nil, ErrDurable
+			s.log.Warn("a change to durable was cut short, and is undone; the stream that it made still stores results, so delete it", "stream", names.Stream(s.pipeline))
 		}
 		next, err := (&upgrader{bucket: s.bucket, opts: s.opts, stored: stored}).run(ctx)
 		if err != nil || next.encode() == stored.encode() {

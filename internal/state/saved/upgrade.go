@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
@@ -15,8 +16,22 @@ import (
 // upgrader works out the record that a plan goes on from, and refuses a plan that would lose state or repeat results. It stores nothing.
 type upgrader struct {
 	*bucket
-	opts   Options
+	opts   Options // zero for an [Admin], which accepts no loss
 	stored *record
+
+	wasDurable bool // stored describes a durable pipeline's commits, and has no times
+}
+
+func (u *upgrader) afreshAdvice() string {
+	if u.wasDurable {
+		return "To start afresh, delete both the stream and the object store " + u.name()
+	}
+	return afreshAdvice(u.pipeline)
+}
+
+// haltID names a halt that the stored record leads to. Each run of the pipeline changes those names.
+func (u *upgrader) haltID(kind, subject string) halt.ID {
+	return halt.New(kind, u.pipeline, subject, strconv.FormatUint(u.stored.Epoch, 10), strconv.FormatInt(u.stored.lastSavedAt().UnixMicro(), 10))
 }
 
 func (u *upgrader) run(ctx context.Context) (*record, error) {
@@ -46,7 +61,7 @@ func (u *upgrader) run(ctx context.Context) (*record, error) {
 // checkState refuses a stored stage whose keys the plan has no place for.
 func (u *upgrader) checkState(ctx context.Context, name string) error {
 	old, st := u.stored.Stages[name], u.opts.Plan.Stage(name)
-	removal := halt.New("stage", u.pipeline, name, u.stored.lastSavedAt().String())
+	removal := u.haltID("stage", name)
 	switch {
 	case !old.hasKeys():
 		return nil
@@ -55,10 +70,10 @@ func (u *upgrader) checkState(ctx context.Context, name string) error {
 		return nil
 	case st == nil:
 		return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold saved state. Give the stage its name back, or move the state with worker ctl export "+
-			"and worker ctl import, or run with %s, which discards it. %s", name, removal.LossFlag(), afreshAdvice(u.pipeline))
+			"and worker ctl import, or run with %s, which discards it. %s", name, removal.LossFlag(), u.afreshAdvice())
 	case len(old.Partitions) != st.Partitions:
 		return fmt.Errorf("stage %s was saved with %d partitions, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE. %s",
-			name, len(old.Partitions), st.Partitions, afreshAdvice(u.pipeline))
+			name, len(old.Partitions), st.Partitions, u.afreshAdvice())
 	}
 	layout := layoutDigest(snapshot.Empty(st.Graph))
 	for index, p := range old.Partitions {
@@ -73,7 +88,7 @@ func (u *upgrader) checkState(ctx context.Context, name string) error {
 			_, err = snap.Migrate(st.Graph)
 		}
 		if err != nil {
-			return fmt.Errorf("stage %s, partition %d: %w. %s", name, index, err, afreshAdvice(u.pipeline))
+			return fmt.Errorf("stage %s, partition %d: %w. %s", name, index, err, u.afreshAdvice())
 		}
 	}
 	return nil

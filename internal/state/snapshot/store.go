@@ -106,7 +106,14 @@ func retry[T any](ctx context.Context, s *Store, operation func() (T, error)) (T
 
 // Save stores a snapshot. If the object store has been deleted, the error matches [jetstream.ErrStreamNotFound].
 func (s *Store) Save(ctx context.Context, id ID, snap *Snapshot) (Ref, error) {
-	return retry(ctx, s, func() (Ref, error) { return s.put(ctx, id.newName(), snap) })
+	return retry(ctx, s, func() (Ref, error) {
+		name := id.newName()
+		ref, err := s.put(ctx, name, snap)
+		if jsapi.Code(err) != 0 && !jsapi.Transient(err) {
+			_ = s.remove(ctx, name) // its chunks would keep a full account full; or else Sweep removes them
+		}
+		return ref, err
+	})
 }
 
 // Load returns a stored snapshot, or one with no kernels if ref is nil. See [Lost] for its errors.
