@@ -130,7 +130,7 @@ func (r *harness) restart(meanwhile func()) {
 func TestResultsWaitThroughAnOutage(t *testing.T) {
 	r := start(t, setup{})
 	resume := r.stalling.stall()
-	r.sendValues(100)
+	r.send("in.a", valueLines(100))
 	r.received()
 	r.restart(func() {
 		resume()

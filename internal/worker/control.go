@@ -132,7 +132,7 @@ var errStopped = errors.New("the stage is stopped; launch it first")
 func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Verb, r control.Request) ([]control.Outcome, error) {
 	s.log.Info("obeying an order", "order", string(verb))
 	if verb == control.Stop {
-		return w.stopStage(ctx, s, func(p *partitionRun) error { p.life.Abort(errAborted); return nil }), nil
+		return w.stopStage(ctx, s, func(p *partitionRun) error { p.stop(ctx); return nil }), nil
 	}
 	select {
 	case s.commandLock <- struct{}{}:
@@ -219,7 +219,8 @@ func (w *Worker) stopStage(ctx context.Context, s *localStage, end func(*partiti
 			return fmt.Errorf("it has not ended yet: %w", err)
 		}
 		after := p.stats()
-		o.Dropped, o.Dead, o.StateLost = after.Dropped-before.Dropped, after.Dead-before.Dead, w.plan.Storage == nil && s.stateful()
+		o.Dropped, o.Dead = after.Dropped-before.Dropped, after.Dead-before.Dead
+		o.StateLost = w.plan.Storage == nil && s.stateful() && p.runner.Load() != nil && !p.wasSaved.Load()
 		return failure
 	})
 }

@@ -90,7 +90,7 @@ func TestAStoppedStageIsNotTakenOver(t *testing.T) {
 	owner, standby := o.worker(twoStages, onlyB), o.worker(twoStages, onlyB)
 	o.send(10)
 	o.wantMean(10)
-	wantSame(t, "drain", o.command(o.members(3), control.Drain, stageB), "b/0 stopped empty, b/1 stopped empty")
+	wantSame(t, "drain", o.command(o.members(3), control.Drain, stageB), "b/0 stopped, b/1 stopped")
 	o.send(20) // stage a keeps it
 
 	newcomer := o.worker(twoStages, onlyB)
@@ -102,13 +102,13 @@ func TestAStoppedStageIsNotTakenOver(t *testing.T) {
 	wantSame(t, "results", o.results(), 0)
 
 	wantSame(t, "launch", o.command(o.members(2), control.Launch, stageB), "b/0 running, b/1 running")
-	o.wantMean(20)
+	o.wantMean(15)
 }
 
 func TestAStandbyTakesOverPaused(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	for pipeline, mean := range map[string]float64{oneStage: 20, oneStage + "durable: true": 15} {
+	for _, pipeline := range []string{oneStage, oneStage + "durable: true"} {
 		o := newOperator(t, true)
 		owner, standby := o.worker(pipeline, worker.Options{}), o.worker(pipeline, worker.Options{})
 		o.send(10)
@@ -120,7 +120,7 @@ func TestAStandbyTakesOverPaused(t *testing.T) {
 		o.send(20)
 		awaitSample(t, standby, `ringbus_lag_messages{partition="0",pipeline="two",stage="main"} 1`)
 		wantSame(t, "resume", o.command(o.members(1), control.Resume, control.Request{}), "main/0 running")
-		o.wantMean(mean)
+		o.wantMean(15)
 	}
 }
 

@@ -7,11 +7,12 @@ import (
 	"io"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/transport/core"
+	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -32,7 +33,10 @@ type partitionRun struct {
 
 	runner    atomic.Pointer[partition.Runner] // nil while the executor starts
 	pausedLag *pausedLag                       // set before runner, if the pipeline is durable
+	saved     *saved.Partition                 // set before runner, if a core pipeline's state can be saved
 
+	wasSaved      atomic.Bool            // its drain has saved the state
+	discards      atomic.Bool            // an operator wants it ended at once
 	stopRequested atomic.Bool            // by an operator, so the worker goes on and keeps the lease
 	stopErr       error                  // why the runner did not drain after that request
 	beforeRestart atomic.Pointer[func()] // runs once, between the present executor and the next
@@ -45,10 +49,8 @@ func (w *Worker) startPartition(s *localStage, l *lease.Lease) {
 		p.log = w.log.With("stage", l.Stage, "partition", l.Index)
 	}
 	switch moved := l.Previous != "" && l.Previous != w.leases.Worker(); {
-	case moved && w.plan.Storage != nil:
-		p.log.Info("taking over a partition", "from", l.Previous)
 	case moved:
-		p.log.Warn("taking over a partition; its kernels start with empty state", "from", l.Previous)
+		p.log.Info("taking over a partition", "from", l.Previous)
 	case w.leases.Shared():
 		p.log.Info("starting a partition")
 	}
@@ -83,16 +85,13 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	}
 	var journal *durable.Journal
 	if w.plan.Storage == nil {
-		opts.Transport = core.New(core.Options{
-			Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
-			Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
-		})
-	} else {
-		if journal, err = w.claimJournal(ctx, p); err != nil {
-			defer closeExecutor(instance, p.log)
-			return w.endPartition(ctx, p, err)
-		}
+		opts.Transport, err = w.coreTransport(ctx, p)
+	} else if journal, err = w.claimJournal(ctx, p); err == nil {
 		opts.Transport, p.pausedLag = journal.Transport(), &pausedLag{life: ctx, journal: journal}
+	}
+	if err != nil {
+		defer closeExecutor(instance, p.log)
+		return w.endPartition(ctx, p, err)
 	}
 	runner := partition.New(opts)
 	p.stage.attachRunner(p, runner)
@@ -126,7 +125,7 @@ func (w *Worker) endPartition(ctx context.Context, p *partitionRun, err error) e
 	}
 	defer p.lease.Release()
 	switch cause := context.Cause(ctx); {
-	case errors.Is(cause, lease.ErrLost) || errors.Is(err, lease.ErrLost) || errors.Is(err, durable.ErrSuperseded):
+	case errors.Is(cause, lease.ErrLost) || errors.Is(err, lease.ErrLost) || errors.Is(err, durable.ErrSuperseded) || errors.Is(err, saved.ErrSuperseded):
 		p.log.Warn("lost a partition to another worker; its state here is discarded", "dropped", p.stats().Dropped)
 		return nil
 	case errors.Is(cause, errAborted):
@@ -142,6 +141,21 @@ func (p *partitionRun) ready() bool {
 }
 
 func (p *partitionRun) ended() bool { return lifecycle.Reached(p.life.Done()) }
+
+// saveTimeout is how long an order to stop waits for the records in flight, and for the state to be saved.
+const saveTimeout = 3 * time.Second
+
+// stop ends a partition at once. Where only a drain would keep the state, it makes one that handles no more input.
+func (p *partitionRun) stop(ctx context.Context) {
+	if !p.ready() || p.saved == nil {
+		p.life.Abort(errAborted)
+		return
+	}
+	p.discards.Store(true)
+	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	defer cancel()
+	_ = p.runner.Load().Drain(ctx) // the outcome counts what was dropped
+}
 
 // drain returns once the partition has ended. One that is still starting is aborted.
 func (p *partitionRun) drain(ctx context.Context) {

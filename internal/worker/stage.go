@@ -110,6 +110,13 @@ func (s *localStage) remove(p *partitionRun) {
 	*at = partitionSlot{past: p.stats().plus(at.past)}
 }
 
+// countDropped adds to a partition's totals what was dropped before it could run.
+func (s *localStage) countDropped(index int, dropped uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.slots[index].past.Dropped += dropped
+}
+
 func (s *localStage) currentMode() control.Mode {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -16,23 +16,38 @@ import (
 
 // supervise keeps the running partitions in step with the leases until a drain begins or something fails, and then drains.
 func (w *Worker) supervise(ctx context.Context) error {
+	if err := w.prepareCore(ctx); err != nil {
+		return err
+	}
+	defer w.finishCore()
+	// If the server refused a message from one worker to another, the pipeline would stall with no error.
+	guarded, release := w.conn.Guard(ctx, func(subject string) bool {
+		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject && !w.conn.IsOptional(subject)
+	})
+	defer release()
 	limit := w.opts.DrainLimit
-	failure := w.followLeases(ctx)
+	failure := w.followLeases(guarded, w.life.Draining(), func() bool { return false })
+	w.life.BeginDrain()
+	if standby := w.core.standby; standby != nil {
+		// A partition that this worker has joined has input queued here, so it runs before it is passed on.
+		if standby.Leave(); failure == nil && standby.Pending() {
+			began := time.Now()
+			waiting, cancel := context.WithTimeout(ctx, limit/2)
+			defer cancel()
+			failure = w.followLeases(guarded, waiting.Done(), func() bool { return !standby.Pending() })
+			limit -= time.Since(began)
+		}
+	}
 	if failure != nil { // the other partitions may be waiting for the one that has failed
 		limit = min(limit, w.plan.Lease)
 	}
-	w.life.BeginDrain()
 	w.leases.Leave()
 	return cmp.Or(failure, w.drain(ctx, limit))
 }
 
-func (w *Worker) followLeases(ctx context.Context) error {
-	// If the server refused a message from one worker to another, the pipeline would stall with no error.
-	guarded, release := w.conn.Guard(ctx, func(subject string) bool {
-		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject
-	})
-	defer release()
-	for assigned := w.leases.Assigned(); ; {
+// followLeases starts and clears away partitions, until stop is closed, done is true or something fails.
+func (w *Worker) followLeases(guarded context.Context, stop <-chan struct{}, done func() bool) error {
+	for assigned := w.leases.Assigned(); !done(); {
 		if err := w.reconcile(); err != nil {
 			return err
 		}
@@ -51,10 +66,11 @@ func (w *Worker) followLeases(ctx context.Context) error {
 			return w.conn.Err()
 		case <-guarded.Done():
 			return context.Cause(guarded)
-		case <-w.life.Draining():
+		case <-stop:
 			return nil
 		}
 	}
+	return nil
 }
 
 // reconcile clears away the partitions that have ended, and starts those that have a lease.

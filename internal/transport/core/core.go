@@ -1,9 +1,10 @@
 // Package core is the transport of a pipeline that is not durable. A partition reads core NATS subscriptions and
 // users' streams, publishes its results on core NATS, and exchanges frames with other stages over causal channels.
 //
-// Nothing is stored, so nothing is replayed. A record that a failure cuts off becomes a dead letter, and one that
-// cannot even be that is counted as dropped. Messages that arrive faster than they are handled wait in a bounded
-// queue, beyond which they are dropped and counted. Streams and other stages are made to wait instead.
+// Where there is JetStream, a drain saves the state and the positions in streams, and hands the subscriptions over
+// to a standby. No input is stored, so nothing is replayed. A record that a failure cuts off becomes a dead letter,
+// and one that cannot even be that is counted as dropped. Messages that arrive faster than they are handled wait
+// in a bounded queue, beyond which they are dropped and counted. Streams and other stages are made to wait instead.
 package core
 
 import (
@@ -17,6 +18,8 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/halt"
+	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport"
 )
 
@@ -39,6 +42,18 @@ type Options struct {
 	// Now is the physical clock, in Unix nanoseconds. After moving it, quiesce the partition. Nil means the system's.
 	Now func() int64
 
+	Saved      *saved.Partition // where the state is loaded from and saved; nil if it is not kept
+	OnSaved    func()           // hears that a drain has saved it; set if Saved is
+	AcceptLoss halt.Accepted    // of messages in streams
+
+	// Standby is nil unless partitions can be handed over. Previous is the worker that owned this one last.
+	Standby    *Standby
+	Succession Succession
+	Previous   string
+
+	// Discards reports that a drain is to save the state at once, and drop the input that waits. Nil means never.
+	Discards func() bool
+
 	QueuedMessages, QueuedBytes int // bound what waits for the ingress; zero means 524,288 and 128 MiB
 	WindowBytes                 int // bounds what is queued on each channel; zero leaves that to package causal
 }
@@ -48,18 +63,31 @@ type common struct {
 	Options
 	clock   *hlc.Clock    // stamps inputs, frames and outputs alike
 	dropped atomic.Uint64 // records
+	cutoff  cutoff
 }
 
-// New returns a transport that does nothing until its source is opened.
-func New(opts Options) transport.Transport {
+func newCommon(opts Options) *common {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	opts.Incarnation = cmp.Or(opts.Incarnation, uint64(time.Now().UnixNano()))
 	opts.QueuedMessages, opts.QueuedBytes = cmp.Or(opts.QueuedMessages, 1<<19), cmp.Or(opts.QueuedBytes, 128<<20)
 	if opts.AwaitLease == nil {
 		opts.AwaitLease = func(context.Context) error { return nil }
 	}
+	if opts.Discards == nil {
+		opts.Discards = func() bool { return false }
+	}
 	c := &common{Options: opts, clock: hlc.New(opts.Now, opts.Plan.MaxDrift)}
-	in := &source{common: c, subs: newSubscriptions(c), streams: newStreams(c), links: newLinks(c), stopped: make(chan struct{}), timer: time.NewTimer(0)}
+	c.cutoff.before, c.cutoff.end = context.WithCancel(context.Background())
+	return c
+}
+
+// New returns a transport that does nothing until its source is opened.
+func New(opts Options) transport.Transport {
+	c := newCommon(opts)
+	in := &source{
+		common: c, subs: newSubscriptions(c), streams: newStreams(c), links: newLinks(c), handover: handover{common: c},
+		stopped: make(chan struct{}), timer: time.NewTimer(0),
+	}
 	out := &sink{common: c, links: in.links}
 	return transport.Transport{Source: in, Sink: out, Recovery: &recovery{common: c, source: in, sink: out}}
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -187,20 +188,26 @@ func (l *links) beginDrain(ctx context.Context) {
 	if deadline, ok := ctx.Deadline(); ok {
 		timeout = min(timeout, time.Until(deadline)/2)
 	}
-	l.drainTimeout.Store(int64(timeout))
+	l.drainTimeout.Store(int64(max(timeout, 0)))
 	l.draining.Store(true)
 }
 
-// await returns once done is true of the endpoint or, in a drain, with the frames whose receiver stays absent.
+// await returns once done is true of the endpoint or, in a drain, with the frames
+// whose receiver stays absent. After the cutoff it waits for no receiver's credit.
 func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (undeliverable []causal.Frame, _ error) {
-	for !done(l.Endpoint) {
-		if timeout := time.Duration(l.drainTimeout.Load()); timeout > 0 {
+	for cutoff := l.cutoff.before.Done(); !done(l.Endpoint); {
+		timeout := time.Duration(l.drainTimeout.Load())
+		if l.cutoff.reached() {
+			timeout, cutoff = math.MinInt64, nil
+		}
+		if timeout != 0 {
 			if undeliverable = l.Reclaim(timeout); len(undeliverable) > 0 {
 				return undeliverable, nil
 			}
 		}
 		select {
 		case <-l.Writable():
+		case <-cutoff:
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}

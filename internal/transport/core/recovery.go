@@ -6,27 +6,73 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// recovery has no copy of anything. State passes from one executor to the next only in a planned
-// replacement; otherwise the kernels start empty, and the records in flight become dead letters.
+// errOutOfTime is why a drain leaves records behind at its cutoff.
+var errOutOfTime = errors.New("the drain ran out of time")
+
+// recovery has at most the state of the last clean stop. Each executor starts from that, unless a planned
+// replacement gives it the present state or none. The records that a failed one held become dead letters.
 type recovery struct {
 	*common
 	source *source
 	sink   *sink
-	next   transport.Start // what Recover has left for Resume
+	next   *transport.Start // what Recover has left for Resume; nil at first
 }
 
-func (r *recovery) Resume(context.Context) (start transport.Start, _ error) {
-	start, r.next = r.next, start
+func (r *recovery) Resume(ctx context.Context) (start transport.Start, err error) {
+	if r.next != nil {
+		start, *r.next = *r.next, transport.Start{}
+	} else if start, err = r.load(ctx, false); err != nil {
+		return start, err
+	}
 	start.Inputs, start.Outputs = r.clock, r.clock
 	if start.TicksFrom == 0 {
-		start.TicksFrom = cmp.Or(r.source.Now(), 1) // a test's clock may stand at zero, which here would mean unknown
+		start.TicksFrom = cmp.Or(ring.Time(r.clock.Physical()), 1) // a test's clock may stand at zero, which here would mean unknown
+	}
+	return start, nil
+}
+
+// load returns the state of the last clean stop, and has the streams read on from there.
+// failed says that an executor of this run has moved on from that state, and was lost.
+func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start, err error) {
+	var state saved.State
+	if r.Saved != nil {
+		if state, err = r.Saved.Load(ctx); err != nil {
+			return start, err
+		}
+	}
+	r.source.streams.from.Store(&state.Streams)
+	now := ring.Time(r.clock.Physical())
+	start.Checkpoint = state.Checkpoint
+	if ahead := time.Duration(start.Now - now); ahead > r.Plan.MaxDrift { // or time would stand still until the clock had caught up
+		r.Log.Warn("the state was saved under a clock that was ahead of this one; time and stamps go back", "by", ahead.Round(time.Second).String())
+		start.Now, start.Clock, start.TickStamp = now, 0, 0
+		for i := range start.Kernels {
+			start.Kernels[i].Stamp = 0
+		}
+	}
+	r.clock.Follow(hlc.Stamp(start.Clock))
+	if start.TicksFrom = start.Now; state.Crashed || failed {
+		start.RepeatedUntil = now
+	}
+	switch age := time.Since(state.SavedAt).Round(time.Millisecond).String(); {
+	case state.SavedAt.IsZero() && state.Crashed && !failed:
+		r.Log.Warn("the last owner did not stop cleanly, and none ever has; the kernels start with empty state")
+	case state.SavedAt.IsZero():
+	case state.Crashed || failed:
+		r.Log.Warn("resuming from the last clean stop; later changes of state are lost", "saved", state.SavedAt.UTC().Format(time.RFC3339), "age", age)
+	default:
+		r.Log.Info("resuming from the last clean stop", "age", age)
 	}
 	return start, nil
 }
@@ -35,31 +81,46 @@ func (*recovery) Preserve(ctx context.Context, save func(context.Context) error)
 	return save(ctx)
 }
 
-func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) (transport.Loss, error) {
-	if r.next.Checkpoint = stopped.State; stopped.Saved {
+func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) (_ transport.Loss, err error) {
+	r.next = &transport.Start{Resumption: transport.Resumption{Checkpoint: stopped.State}}
+	if stopped.Saved {
 		r.next.TicksFrom = stopped.TickDue - 1
 		r.Log.Info("replacing the executor; its state is kept")
 		return transport.Loss{}, nil
 	}
 	r.sink.allowed = 0
 	lost := transport.Loss{Records: stopped.DeadLetter(ctx, stopped.Cause), State: true}
-	r.source.streams.reloadReference()
-	level := slog.LevelError
+	level, outcome := slog.LevelError, "its kernels start with empty state"
 	if stopped.Planned {
 		level = slog.LevelWarn
+	} else if r.Saved != nil {
+		outcome = "its kernels go back to the last clean stop"
 	}
-	r.Log.Log(ctx, level, "replacing the executor; its kernels start with empty state", "cause", stopped.Cause, "dead_letters", lost.Records)
+	r.Log.Log(ctx, level, "replacing the executor; "+outcome, "cause", stopped.Cause, "dead_letters", lost.Records)
+	if stopped.Planned || r.Saved == nil {
+		r.source.streams.from.Store(&positions{})
+	} else if *r.next, err = r.load(ctx, true); err != nil {
+		return lost, err
+	}
+	r.source.streams.reloadReference()
 	return lost, nil
 }
 
-// Close finds only feedback left after a whole drain.
+// Close finds only feedback left after a whole drain, unless that reached its cutoff.
 func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause error) error {
 	var unsent []causal.Frame
 	if l := r.source.links; l != nil {
 		defer l.stop()
 		r.source.unread, unsent = l.Close()
 	}
-	r.sink.allowed = 0
+	r.sink.allowed, r.source.closing = 0, true
+	reached := r.source.streams.leave()
+	var unsaved, notHandedOver error
+	if cause == nil {
+		unsaved = r.save(ctx, left, reached)
+		notHandedOver = r.finishHandover(ctx)
+		unsent, r.source.unread = append(unsent, r.source.unread...), nil
+	}
 	dropped, err := left.Abandon(ctx, unsent, cause)
 	if err == nil {
 		// After a break nothing is left to send, and the bus has reported what was in doubt.
@@ -67,8 +128,44 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 			err = nil
 		}
 	}
-	if err = cmp.Or(cause, err); dropped > 0 {
-		return fmt.Errorf("%w; %d records were dropped", err, dropped)
+	if r.source.subs.queueArrivals(); cause == nil && len(r.source.subs.queued()) > 0 {
+		queued, _ := left.Abandon(oneTry, nil, errOutOfTime) // its sink has no try left, so it counts them as dropped
+		dropped, err = dropped+queued, cmp.Or(err, notHandedOver, errOutOfTime)
 	}
-	return cmp.Or(err, r.source.streams.err())
+	if err = cmp.Or(cause, err); dropped > 0 {
+		err = fmt.Errorf("%w; %d records were dropped", err, dropped)
+	}
+	if cause != nil && r.Saved != nil {
+		r.Log.Warn("the partition has ended without saving its state, so its next owner resumes from the last clean stop")
+	}
+	return errors.Join(cmp.Or(err, r.source.streams.err()), unsaved)
+}
+
+func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached positions) error {
+	if r.Saved == nil {
+		return nil
+	}
+	checkpoint, err := left.Checkpoint(ctx)
+	if err == nil {
+		err = r.Saved.Save(ctx, checkpoint, reached)
+	}
+	if err != nil {
+		return fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
+	}
+	r.OnSaved()
+	return nil
+}
+
+// finishHandover gives the successor, if there is one, the messages that are still queued. They stay queued if that fails.
+func (r *recovery) finishHandover(ctx context.Context) error {
+	if r.source.handover.successor == "" {
+		return nil
+	}
+	backlog := r.source.subs.takeAll()
+	err := r.source.handover.finish(ctx, backlog)
+	if err != nil {
+		r.source.subs.prepend(backlog)
+		r.Log.Warn("what is published until the partition has a new owner may be lost", "cause", err)
+	}
+	return err
 }

@@ -79,7 +79,7 @@ func (s *sink) Forward(_ context.Context, link *plan.Link, cause hlc.Stamp, r *c
 func (s *sink) MaxPayload() int { return s.Bus.MaxPayload() }
 
 func (s *sink) BeginDrain(ctx context.Context) {
-	if s.links != nil {
+	if s.scheduleCutoff(ctx); s.links != nil {
 		s.links.beginDrain(ctx)
 	}
 }

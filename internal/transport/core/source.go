@@ -2,10 +2,11 @@ package core
 
 import (
 	"context"
+	"crypto/rand"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -22,9 +23,14 @@ type source struct {
 	streams *streams
 	links   *links // its connections to other stages; nil if it has none
 
+	handover handover
+
 	run       context.Context // set by Open
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
+
+	handedOver atomic.Bool // a successor is queueing the input
+	closing    bool        // the ingress has ended, so Next gives what a cutoff has left
 
 	// Only the ingress uses these.
 	sawStop    bool // Await has returned for stopped, and need not again
@@ -44,7 +50,7 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 	partition.AbortOnClose(ctx, s.Bus)
 	err := s.streams.findStarts(ctx)
 	if err == nil {
-		err = s.subs.open(ctx)
+		err = s.subscribe(ctx)
 	}
 	if err == nil && s.links != nil {
 		err = s.links.open(ctx, partition.Abort)
@@ -53,9 +59,29 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 		s.subs.unsubscribe()
 		return err
 	}
-	s.streams.start(partition.Ready)
+	s.streams.start(func() {
+		if partition.Ready(); s.Standby != nil {
+			s.Standby.started(partitionID{s.Stage.Name, s.Index})
+		}
+	})
 	context.AfterFunc(s.streams.life, s.endAfterStreamFailure)
 	return nil
+}
+
+// subscribe goes on with the subscriptions of a hand-over, or makes new ones.
+func (s *source) subscribe(ctx context.Context) error {
+	if s.Standby == nil {
+		return s.subs.open(ctx, "")
+	}
+	if joined, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
+		if s.subs.adopt(joined); alone {
+			return nil
+		}
+		s.Log.Warn("the previous owner did not finish its hand-over, so some input may be lost", "from", s.Previous)
+		s.subs.drain(ctx)
+		s.subs.queueArrivals()
+	}
+	return s.subs.open(ctx, "ringbus-"+rand.Text()[:12])
 }
 
 // endAfterStreamFailure ends the run if a stream cannot be read on. What came before still gets its results,
@@ -78,7 +104,9 @@ func (s *source) loading() bool {
 }
 
 func (s *source) Next(d *transport.Delivery, _, _ ring.Time) bool {
-	s.subs.queueArrivals()
+	if s.subs.queueArrivals(); s.cutoff.reached() && !s.closing {
+		return false
+	}
 	if s.sinceFrame >= messagesPerFrame && s.nextFrame(d) {
 		d.At = s.lastAt
 		return true
@@ -138,10 +166,14 @@ func (s *source) Peek() []transport.Message {
 
 // hasMessage reports that Next has one without receiving from a channel.
 func (s *source) hasMessage() bool {
-	return len(s.streams.reference.open.messages) > 0 || !s.loading() && (len(s.streams.others.open.messages) > 0 || len(s.subs.queued()) > 0)
+	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0)
 }
 
 func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{}) {
+	if s.cutoff.reached() {
+		s.awaitStopped(ctx, wake)
+		return
+	}
 	others, stopped := s.streams.others.batches, s.stopped // a nil channel is left out of the select
 	if s.loading() {
 		others = nil
@@ -170,8 +202,17 @@ func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struc
 		s.streams.accept(&s.streams.others, b)
 	case <-stopped:
 		s.sawStop = true
+	case <-s.cutoff.before.Done():
 	case <-frames:
 	case <-tick:
+	case <-wake:
+	case <-ctx.Done():
+	}
+}
+
+func (s *source) awaitStopped(ctx context.Context, wake <-chan struct{}) {
+	select {
+	case <-s.stopped:
 	case <-wake:
 	case <-ctx.Done():
 	}
@@ -186,7 +227,13 @@ func (s *source) Buffer(ctx context.Context, wake <-chan struct{}) {
 	}
 }
 
-func (s *source) Now() ring.Time { return ring.Time(s.clock.Physical()) }
+// Now fires no tick once input that has arrived may be left to the next owner, where it belongs before that tick.
+func (s *source) Now() ring.Time {
+	if s.handedOver.Load() || s.cutoff.reached() {
+		return 0
+	}
+	return ring.Time(s.clock.Physical())
+}
 
 // CatchUp follows the input from the server to the ingress, and the results back.
 func (s *source) CatchUp(ctx context.Context) error {
@@ -200,38 +247,6 @@ func (s *source) CatchUp(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// streamDrainTime is how long a drain goes on reading what the streams held when it began.
-const streamDrainTime = 2 * time.Second
-
-func (s *source) Stop(ctx context.Context) {
-	// Reference data loads first, since what is queued must not be handled without it.
-	if poll(ctx, func() bool { return !s.loading() }) == nil {
-		limited, cancel := context.WithTimeout(ctx, streamDrainTime)
-		if s.streams.catchUp(limited) != nil && ctx.Err() == nil {
-			s.Log.Warn("stopping before the end of a stream; a pipeline that is not durable does not go on from there", "unread", s.streams.lag())
-		}
-		cancel()
-	}
-	s.streams.stop()
-	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
-	close(s.stopped)
-	if !s.receives() {
-		return
-	}
-	// Senders now keep the rest for this partition's successor. That would strand
-	// feedback within the stage, so it first gets some time to run out.
-	if slices.ContainsFunc(s.Stage.LinksIn, func(link *plan.Link) bool { return link.From == s.Stage }) {
-		limited, cancel := context.WithTimeout(ctx, s.Plan.Lease)
-		defer cancel()
-		_ = s.partition.Quiesce(limited) // what is left becomes dead letters
-	}
-	s.links.Stop()
-}
-
-func (s *source) Ended() bool {
-	return lifecycle.Reached(s.stopped) && len(s.subs.arrivals) == 0 && !s.hasMessage() && (!s.receives() || s.links.Ended())
 }
 
 func (s *source) Stats() transport.Stats {

@@ -25,13 +25,18 @@ type streams struct {
 	inputs []*streamInput
 
 	reference, others batchQueue
-	load              atomic.Uint64 // counts the times that reference data had to be loaded again
-	unloaded          atomic.Int64  // the reference inputs that the ingress has not had whole in this load
+	from              atomic.Pointer[positions] // where the kernels' state was saved, and so where reading begins
+	load              atomic.Uint64             // counts the times that reference data had to be loaded again
+	unloaded          atomic.Int64              // the reference inputs that the ingress has not had whole in this load
+	postponed         atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
 
 	life    context.Context
 	end     context.CancelCauseFunc // with the cause, if a stream fails
 	readers sync.WaitGroup
 }
+
+// positions says, by topic, how far each stream has been handled.
+type positions = map[string]stream.Position
 
 type streamInput struct {
 	stream.Options
@@ -39,6 +44,9 @@ type streamInput struct {
 	reload  chan struct{} // has reference data loaded again
 	handled atomic.Uint64 // the ingress has had all up to this sequence
 	pending atomic.Uint64 // about how many follow it
+
+	start    stream.Position // where the input's start lay when the partition started
+	position stream.Position // the end of the last batch that the ingress has had whole; zero if there is none
 }
 
 func (in *streamInput) isReference() bool { return in.Input.Start == plan.StartLastPerSubject }
@@ -51,11 +59,13 @@ type batchQueue struct {
 
 // batch is this partition's messages among some of one stream.
 type batch struct {
-	messages         []transport.Message
-	from             *streamInput
-	through, pending uint64 // the last sequence that it covers, and how many follow
-	load             uint64 // which load it belongs to,
-	completes        bool   // and whether it ends its input's part of that
+	messages   []transport.Message
+	seqs       []uint64 // of those
+	from       *streamInput
+	begin, end stream.Position
+	pending    uint64 // how many messages follow it
+	load       uint64 // which load it belongs to,
+	completes  bool   // and whether it ends its input's part of that
 }
 
 func newStreams(c *common) *streams {
@@ -64,10 +74,11 @@ func newStreams(c *common) *streams {
 	for i := range c.Stage.Inputs {
 		if in := &c.Stage.Inputs[i]; in.Stream != "" {
 			s.reference.batches, s.others.batches = make(chan batch), make(chan batch)
-			s.inputs = append(s.inputs, &streamInput{index: i, reload: make(chan struct{}, 1), Options: stream.Options{
-				Input: in, Filter: in.Filter(c.Index), Log: c.Log,
-				LossAdvice: "start the worker again to begin anew at start: " + string(in.Start),
-			}})
+			opts := stream.Options{Input: in, Filter: in.Filter(c.Index), Log: c.Log, AcceptLoss: c.AcceptLoss}
+			if c.Saved == nil {
+				opts.LossAdvice = "start the worker again to begin anew at start: " + string(in.Start)
+			}
+			s.inputs = append(s.inputs, &streamInput{index: i, reload: make(chan struct{}, 1), Options: opts})
 			if in.Start == plan.StartLastPerSubject {
 				s.unloaded.Add(1)
 			}
@@ -77,17 +88,25 @@ func newStreams(c *common) *streams {
 }
 
 // findStarts checks every stream, and fixes what counts as new before any time goes into loading.
-func (s *streams) findStarts(ctx context.Context) error {
+func (s *streams) findStarts(ctx context.Context) (err error) {
 	for _, in := range s.inputs {
-		start, err := stream.StartPosition(ctx, s.Bus, in.Options)
-		if err != nil {
+		if in.start, err = stream.StartPosition(ctx, s.Bus, s.optionsOf(in)); err != nil {
 			return err
 		}
-		if in.Input.Start == plan.StartNew {
-			in.From = start
-		}
+		in.position = s.optionsOf(in).From
 	}
 	return nil
+}
+
+// optionsOf has an input read on from its saved position or, if it has none, from its start.
+func (s *streams) optionsOf(in *streamInput) stream.Options {
+	opts := in.Options
+	if saved := (*s.from.Load())[in.Input.Topic]; saved.Stream == in.Input.Stream {
+		opts.From = saved
+	} else if in.Input.Start == plan.StartNew {
+		opts.From = in.start
+	}
+	return opts
 }
 
 // start calls ready once every stream is being read and the reference data is loaded. It does not wait for that.
@@ -125,10 +144,10 @@ func (s *streams) startReaders(to *batchQueue) bool {
 	return s.life.Err() == nil
 }
 
-// read reads a stream from its start, until it fails, the source stops or it is to be loaded again.
+// read reads a stream until it fails, the source stops or it is to be loaded again.
 func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 	load, loading := s.load.Load(), in.isReference()
-	r, err := stream.Open(s.life, s.Bus, in.Options)
+	r, err := stream.Open(s.life, s.Bus, s.optionsOf(in))
 	if err != nil {
 		return err
 	}
@@ -139,8 +158,8 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 		}
 		failed := r.Err() != nil // before the Take, which then leaves nothing behind
 		b := s.take(in, r)
-		b.load, b.completes = load, loading && !r.Position().Loading
-		if len(b.messages) > 0 || b.completes || b.through != in.handled.Load() {
+		b.load, b.completes = load, loading && !b.end.Loading && b.end.Seq >= in.start.History
+		if len(b.messages) > 0 || b.completes || b.end.Seq != in.handled.Load() {
 			select {
 			case to.batches <- b:
 			case <-s.life.Done():
@@ -169,19 +188,26 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 // take makes a batch of what waits in a reader.
 func (s *streams) take(in *streamInput, r *stream.Reader) batch {
 	taken, now := r.Take(), ring.Time(s.clock.Physical())
-	b := batch{from: in, messages: make([]transport.Message, 0, len(taken))}
+	b := batch{from: in, begin: r.Position(), messages: make([]transport.Message, 0, len(taken))}
 	for _, m := range taken {
 		if r.Advance(m); m.Msg != nil && transport.Takes(s.Stage, s.Index, in.index, m.Msg.Subject) {
 			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now})
+			b.seqs = append(b.seqs, m.Seq)
 		}
 		b.pending = m.Pending
 	}
-	b.through = r.Position().Seq
+	b.end = r.Position()
 	return b
 }
 
+// holds reports that next has a message without receiving from a channel.
+func (s *streams) holds(q *batchQueue) bool { return len(q.open.messages) > 0 && !s.postponed.Load() }
+
 // next gives the ingress a queue's next message, if one waits.
 func (s *streams) next(q *batchQueue) (m transport.Message, found bool) {
+	if s.postponed.Load() {
+		return m, false
+	}
 	b := &q.open
 	for len(b.messages) == 0 {
 		select {
@@ -192,6 +218,7 @@ func (s *streams) next(q *batchQueue) (m transport.Message, found bool) {
 		}
 	}
 	m, b.messages[0], b.messages = b.messages[0], m, b.messages[1:]
+	b.seqs = b.seqs[1:]
 	if len(b.messages) == 0 {
 		s.finish(b)
 	}
@@ -209,14 +236,33 @@ func (s *streams) accept(q *batchQueue, b batch) {
 }
 
 func (s *streams) finish(b *batch) {
-	b.from.handled.Store(b.through)
+	b.from.position = b.end
+	b.from.handled.Store(b.end.Seq)
 	b.from.pending.Store(b.pending)
 	if b.completes {
 		s.unloaded.Add(-1)
 	}
 }
 
-// reloadReference starts the reference data again, for kernels that have lost their state. The ingress must not be running.
+// leave returns how far the ingress has got, and leaves the rest in the streams. The ingress must have ended.
+func (s *streams) leave() positions {
+	for _, q := range []*batchQueue{&s.reference, &s.others} {
+		if b := q.open; len(b.messages) > 0 {
+			b.from.position = b.begin
+			b.from.position.Seq = b.seqs[0] - 1
+		}
+		q.open = batch{}
+	}
+	reached := positions{}
+	for _, in := range s.inputs {
+		if in.position.Stream != "" {
+			reached[in.Input.Topic] = in.position
+		}
+	}
+	return reached
+}
+
+// reloadReference starts the reference data again, for kernels that have gone back to an older state. The ingress must not be running.
 func (s *streams) reloadReference() {
 	s.load.Add(1)
 	s.reference.open = batch{}
@@ -224,6 +270,7 @@ func (s *streams) reloadReference() {
 	for _, in := range s.inputs {
 		if in.isReference() {
 			inputs++
+			in.position = s.optionsOf(in).From
 			in.handled.Store(0)
 			lifecycle.Signal(in.reload)
 		}

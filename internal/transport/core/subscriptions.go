@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -25,6 +26,7 @@ type subscriptions struct {
 	*common
 	warnings jsapi.Throttle
 
+	group    string               // begins the name of each input's queue group; "" for plain subscriptions
 	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
 	arrivals chan *nats.Msg
 	missed   []int // by input, the messages known to have found arrivals full
@@ -44,13 +46,62 @@ func newSubscriptions(c *common) *subscriptions {
 	}
 }
 
-func (s *subscriptions) open(ctx context.Context) (err error) {
+// open subscribes. Each input has a queue group of its own, since two inputs may match one message.
+func (s *subscriptions) open(ctx context.Context, group string) (err error) {
+	s.group = group
 	for i, in := range s.Stage.Inputs {
-		if in.Stream == "" && err == nil {
-			s.subs[i], err = s.Bus.Subscribe(ctx, in.Filter(s.Index), s.arrivals)
+		if in.Stream != "" || err != nil {
+			continue
 		}
+		if group != "" {
+			group = s.group + "-" + strconv.Itoa(i)
+		}
+		s.missed[i] = 0
+		s.subs[i], err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group, s.arrivals)
 	}
 	return err
+}
+
+// adopt takes the place of subscriptions that a [Standby] made, with all that they have queued.
+func (s *subscriptions) adopt(from *subscriptions) {
+	s.group, s.subs, s.arrivals, s.missed = from.group, from.subs, from.arrivals, from.missed
+	s.prepend(from.queued())
+	s.dropped.Add(from.dropped.Load())
+}
+
+// prepend puts messages ahead of the queue. They were within the bounds of another, so none is dropped.
+func (s *subscriptions) prepend(messages []transport.Message) {
+	for _, m := range messages {
+		s.bytes += m.Msg.Size()
+	}
+	s.queue, s.head = slices.Concat(messages, s.queued()), 0
+	s.length.Store(uint64(len(s.queue)))
+}
+
+// takeAll empties the queue.
+func (s *subscriptions) takeAll() []transport.Message {
+	s.queueArrivals()
+	taken := s.queued()
+	s.queue, s.head, s.bytes = nil, 0, 0
+	s.length.Store(0)
+	return taken
+}
+
+// keepQueueing stands in for an ingress that has not started.
+func (s *subscriptions) keepQueueing() (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case m := <-s.arrivals:
+				s.enqueueAll(m)
+			case <-stopping:
+				return
+			}
+		}
+	}()
+	return func() { close(stopping); <-stopped }
 }
 
 func (s *subscriptions) queued() []transport.Message { return s.queue[s.head:] }

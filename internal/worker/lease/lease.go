@@ -121,12 +121,13 @@ type Manager struct {
 	worker string
 	shared bool // there is JetStream
 
-	validity atomic.Pointer[validity]
-	changed  chan struct{}
-	renewNow chan struct{}
-	assigned chan struct{}
-	failed   chan error
-	close    func()
+	validity  atomic.Pointer[validity]
+	noStorage atomic.Bool // the latest renewal was refused because the account or the server is full
+	changed   chan struct{}
+	renewNow  chan struct{}
+	assigned  chan struct{}
+	failed    chan error
+	close     func()
 
 	mu       sync.Mutex
 	held     map[Partition]*Lease

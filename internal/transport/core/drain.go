@@ -1,0 +1,88 @@
+package core
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+)
+
+// streamDrainTime is how long a drain goes on reading what the streams held when it began.
+const streamDrainTime = 2 * time.Second
+
+// cutoff is the moment at which a drain stops handling input, so that the state can be saved in the time that is left.
+type cutoff struct {
+	passed atomic.Bool
+	before context.Context // ends once passed is set
+	end    func()
+}
+
+func (c *cutoff) reached() bool { return c.passed.Load() }
+
+func (c *cutoff) pass() {
+	c.passed.Store(true)
+	c.end()
+}
+
+// scheduleCutoff keeps the last quarter of a drain for the records in flight, the state and the backlog.
+func (c *common) scheduleCutoff(drain context.Context) {
+	if c.Discards() {
+		c.cutoff.pass()
+	} else if deadline, ok := drain.Deadline(); ok && (c.Saved != nil || c.Standby != nil) {
+		timer := time.AfterFunc(time.Until(deadline)/4*3, c.cutoff.pass)
+		context.AfterFunc(drain, func() { timer.Stop() })
+	}
+}
+
+func (s *source) Stop(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.cutoff.before, cancel)()
+
+	s.stopStreams(ctx)
+	subscribed := slices.ContainsFunc(s.Stage.Inputs, func(in plan.Input) bool { return in.Stream == "" })
+	if subscribed && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
+		s.handover.begin(ctx, s.subs.group)
+		s.handedOver.Store(s.handover.successor != "")
+	}
+	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
+	close(s.stopped)
+	if s.receives() {
+		s.stopLinks(ctx)
+	}
+}
+
+func (s *source) stopStreams(ctx context.Context) {
+	defer s.streams.stop()
+	// Reference data loads first, since what is queued must not be handled without it.
+	if poll(ctx, func() bool { return !s.loading() }) != nil {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, streamDrainTime)
+	defer cancel()
+	switch {
+	case s.streams.catchUp(limited) == nil || ctx.Err() != nil:
+	case s.Saved != nil:
+		s.streams.postponed.Store(true)
+	default:
+		s.Log.Warn("stopping before the end of a stream, and the position in it cannot be saved", "unread", s.streams.lag())
+	}
+}
+
+// stopLinks has the senders keep the rest for this partition's next owner. That would strand
+// feedback within the stage, so it first gets some time to run out.
+func (s *source) stopLinks(ctx context.Context) {
+	if slices.ContainsFunc(s.Stage.LinksIn, func(link *plan.Link) bool { return link.From == s.Stage }) {
+		limited, cancel := context.WithTimeout(ctx, s.Plan.Lease)
+		defer cancel()
+		_ = s.partition.Quiesce(limited) // what is left becomes dead letters
+	}
+	s.links.Stop()
+}
+
+func (s *source) Ended() bool {
+	return lifecycle.Reached(s.stopped) && (s.cutoff.reached() || len(s.subs.arrivals) == 0 && !s.hasMessage() && (!s.receives() || s.links.Ended()))
+}

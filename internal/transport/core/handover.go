@@ -1,0 +1,161 @@
+package core
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/gob"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// A hand-over moves a partition's subscriptions to its next owner, with no message lost or delivered to both:
+//
+//  1. The owner has a successor named in the lease table, and asks it to join its queue groups. The server
+//     gives each message to one member of a group, and the successor queues what it gets.
+//  2. On the answer, the owner leaves the groups. It handles what it has, and saves its state.
+//  3. It sends the messages that it had no time for, which go ahead of the successor's queue, and releases its lease.
+//
+// Order ends only while both are members: of the messages that come then, the owner's are handled before the successor's.
+//
+// A frozen member would take its part of the messages for as long as the server keeps its connection.
+// So only a hand-over that is complete passes a group on, and every other owner makes up a new one.
+
+// answerTimeout is how long an owner waits for each answer of its successor.
+const answerTimeout = 3 * time.Second
+
+// errDeclined is the answer of a worker that has not joined, and will not.
+var errDeclined = errors.New("the worker does not take the partition")
+
+// handoverRequest is what an owner sends to its successor, encoded with gob. The answer is empty, or says why it is declined.
+type handoverRequest struct {
+	Owner, Stage string
+	Index        int
+
+	Group   string // if set, this is the first request, and asks to join
+	Backlog []byte // the next part of a gob of []backlogMessage
+	Last    bool   // the owner has left the groups, and has sent its whole backlog
+}
+
+// backlogMessage is a [transport.Message] that its owner has not handled.
+type backlogMessage struct {
+	Subject, Reply string
+	Header         nats.Header
+	Data           []byte
+	Input          int
+	At             ring.Time
+}
+
+// subjectOf returns where a worker takes requests. Its name holds a host's, which may have any character.
+func subjectOf(pipeline, worker string) string {
+	sum := sha256.Sum256([]byte(worker))
+	return names.Handover(pipeline, hex.EncodeToString(sum[:8]))
+}
+
+func encodeGob[T handoverRequest | []backlogMessage](value T) []byte {
+	var encoded bytes.Buffer
+	_ = gob.NewEncoder(&encoded).Encode(value) // nothing in these can fail to encode
+	return encoded.Bytes()
+}
+
+// Succession finds a partition's successor. A [*lease.Lease] is one.
+type Succession interface {
+	// NameSuccessor reserves the partition for a worker that has not declined it. It returns "" if there is none.
+	NameSuccessor(ctx context.Context, declined []string) string
+	WithdrawSuccessor()
+}
+
+// handover is an owner's end of a hand-over.
+type handover struct {
+	*common
+	successor string // a worker that has joined or may have; "" if there is none
+}
+
+// begin returns once a successor has joined a queue group, or is not to be waited for.
+func (h *handover) begin(ctx context.Context, group string) {
+	for declined := []string(nil); ; declined = append(declined, h.successor) {
+		naming, cancel := context.WithTimeout(ctx, answerTimeout)
+		h.successor = h.Succession.NameSuccessor(naming, declined)
+		if cancel(); h.successor == "" {
+			return
+		}
+		switch err := h.ask(ctx, handoverRequest{Group: group}); {
+		case err == nil:
+			h.Log.Info("handing the partition over", "to", h.successor)
+			return
+		case errors.Is(err, nats.ErrPermissionViolation):
+			h.Log.Warn("cannot hand the partition over, so what is published until it has a new owner is lost", "cause", err)
+			h.successor = ""
+			return
+		case !errors.Is(err, errDeclined): // it may join yet, so no other worker is asked
+			h.Log.Warn("the successor has not answered, so what is published until the partition has a new owner may be lost", "to", h.successor, "cause", err)
+			return
+		}
+	}
+}
+
+// finish sends the successor a backlog, and tells it that the queue groups are its own.
+func (h *handover) finish(ctx context.Context, messages []transport.Message) error {
+	backlog := make([]backlogMessage, len(messages))
+	for i, m := range messages {
+		backlog[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Input: m.Input, At: m.At}
+	}
+	var requests []handoverRequest
+	for part := range slices.Chunk(encodeGob(backlog), h.Bus.MaxPayload()/2) {
+		requests = append(requests, handoverRequest{Backlog: part})
+	}
+	requests[len(requests)-1].Last = true
+	err := h.ask(ctx, requests...)
+	if err != nil {
+		h.Succession.WithdrawSuccessor()
+		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
+	}
+	if len(messages) > 0 {
+		h.Log.Info("the successor takes the messages that are left", "to", h.successor, "messages", len(messages))
+	}
+	return nil
+}
+
+// ask sends requests to the successor, each once the one before has its answer.
+func (h *handover) ask(ctx context.Context, requests ...handoverRequest) error {
+	to, reply, answers := subjectOf(h.Plan.Name, h.successor), names.Handover(h.Plan.Name, rand.Text()), make(chan *nats.Msg, 1)
+	ctx, release := h.Bus.Guard(ctx, func(subject string) bool { return subject == to })
+	defer release()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timeout := time.AfterFunc(answerTimeout, func() { cancel(fmt.Errorf("no answer came in %s", answerTimeout)) })
+	defer timeout.Stop()
+	sub, err := h.Bus.Subscribe(ctx, reply, answers)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = sub.Unsubscribe() }() // fails only if it has ended already
+	for _, r := range requests {
+		r.Owner, r.Stage, r.Index = h.Standby.Worker, h.Stage.Name, h.Index
+		if err := h.Bus.Publish(ctx, &nats.Msg{Subject: to, Reply: reply, Data: encodeGob(r)}); err != nil {
+			return err
+		}
+		select {
+		case answer := <-answers:
+			if answer.Header.Get("Status") != "" { // from the server: nobody is subscribed
+				return errDeclined
+			} else if len(answer.Data) > 0 {
+				return fmt.Errorf("%w: %s", errDeclined, answer.Data)
+			}
+			timeout.Reset(answerTimeout)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}

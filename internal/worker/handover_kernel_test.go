@@ -1,0 +1,25 @@
+package worker_test
+
+import "github.com/ringbus/ringbus/ringkernel/ring"
+
+// Numbered is a record that its publisher has numbered.
+type Numbered struct {
+	ID      int64 `json:"id"`
+	Traffic int64 `json:"traffic" ring:"default=0"`
+	Count   int64 `json:"count" ring:"default=0"`
+}
+
+type tally struct{ Count int64 }
+
+// Tally gives each record with the number of records that its key has had.
+//
+//ring:kernel
+type Tally struct {
+	Out ring.Out[Numbered]
+}
+
+func (k *Tally) OnNumbered(c *ring.Context, s *tally, in *Numbered) {
+	delay(in.Traffic)
+	s.Count++
+	k.Out.Emit(c, Numbered{ID: in.ID, Count: s.Count})
+}

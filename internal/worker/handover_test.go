@@ -1,0 +1,312 @@
+package worker_test
+
+import (
+	"bytes"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/ringkernel"
+)
+
+//go:embed handover_kernel_test.go
+var tallySource []byte
+
+// slowed holds the numbers of the traffics whose records take a millisecond each, however quick the machine is.
+var (
+	slowed   sync.Map
+	traffics atomic.Int64
+)
+
+func delay(traffic int64) {
+	if _, slow := slowed.Load(traffic); slow {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func init() {
+	source := bytes.Replace(tallySource, []byte("delay(in.Traffic)"), nil, 1) // which the kernel language does not allow
+	if err := ringkernel.Register("tally", "tally.go", source, ringkernel.Stateful((*Tally).OnNumbered)); err != nil {
+		panic(err)
+	}
+}
+
+func tallies(partitions int) string {
+	return fmt.Sprintf(`
+name: two
+topics:
+  values: {subject: "values.{key}"}
+  counts: {subject: "counts.{key}"}
+stages:
+  main: {partitions: %d}
+kernels:
+  tally: {use: tally, subscribes: [values], publishes: [counts]}
+`, partitions)
+}
+
+const talliesInTwoStages = `
+name: two
+topics:
+  values: {subject: "values.{key}"}
+  middle: {}
+  counts: {subject: "counts.{key}"}
+stages:
+  a: {partitions: 2}
+  b: {partitions: 3}
+kernels:
+  first:  {use: tally, stage: a, subscribes: [values], publishes: [middle]}
+  second: {use: tally, stage: b, subscribes: [middle], publishes: [counts]}
+`
+
+// jetStreamServers starts one server, or a cluster, and returns their URLs.
+func jetStreamServers(t *testing.T, count int) (urls []string) {
+	var routes []*url.URL
+	var spares []net.Listener
+	for range count {
+		spare, err := net.Listen("tcp", freePort)
+		must(t, err)
+		spares, routes = append(spares, spare), append(routes, &url.URL{Scheme: "nats", Host: spare.Addr().String()})
+	}
+	var servers []*server.Server
+	for i, spare := range spares {
+		opts := &server.Options{ServerName: fmt.Sprint("s", i), Host: "127.0.0.1", Port: -1, JetStream: true, StoreDir: t.TempDir(), NoSigs: true}
+		if count > 1 {
+			opts.Cluster, opts.Routes = server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: spare.Addr().(*net.TCPAddr).Port}, routes
+		}
+		s, err := server.NewServer(opts)
+		must(t, err)
+		must(t, spare.Close())
+		s.Start()
+		t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+		servers = append(servers, s)
+	}
+	for _, s := range servers {
+		eventually.True(t, "JetStream is up", func() bool { return s.ReadyForConnections(time.Second) && (count == 1 || s.JetStreamIsCurrent()) })
+		urls = append(urls, s.ClientURL())
+	}
+	return urls
+}
+
+// traffic publishes numbered records, and collects their results.
+type traffic struct {
+	t        *testing.T
+	number   int64
+	client   *nats.Conn
+	sent     int64
+	received atomic.Int64
+
+	mu    sync.Mutex
+	byKey map[string][]Numbered
+}
+
+const trafficKeys = 16
+
+func newTraffic(t *testing.T, url string) *traffic {
+	tr := &traffic{t: t, number: traffics.Add(1), client: connect(t, url), byKey: map[string][]Numbered{}}
+	sub, err := tr.client.Subscribe("counts.*", func(m *nats.Msg) {
+		var result Numbered
+		if err := json.Unmarshal(m.Data, &result); err != nil {
+			t.Error(err)
+		}
+		tr.mu.Lock()
+		defer tr.mu.Unlock()
+		tr.byKey[m.Subject] = append(tr.byKey[m.Subject], result)
+		tr.received.Add(1)
+	})
+	must(t, err)
+	must(t, sub.SetPendingLimits(-1, -1))
+	must(t, tr.client.Flush())
+	return tr
+}
+
+func (tr *traffic) send(records int) {
+	for range records {
+		if err := tr.client.Publish(fmt.Sprint("values.", tr.sent%trafficKeys), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)); err != nil {
+			tr.t.Error(err)
+		}
+		tr.sent++
+	}
+	if err := tr.client.Flush(); err != nil {
+		tr.t.Error(err)
+	}
+}
+
+// slow makes each record take a millisecond, until restore is called.
+func (tr *traffic) slow() (restore func()) {
+	slowed.Store(tr.number, true)
+	return func() { slowed.Delete(tr.number) }
+}
+
+// keepSending publishes without a pause, whether or not results come, until stop is called.
+func (tr *traffic) keepSending() (stop func()) {
+	var stopping atomic.Bool
+	var sender sync.WaitGroup
+	sender.Go(func() {
+		for !stopping.Load() {
+			tr.send(4)
+		}
+	})
+	stop = func() { stopping.Store(true); sender.Wait() }
+	tr.t.Cleanup(stop)
+	return stop
+}
+
+// verify requires one result for each record, and counts that rise by one. It returns the most
+// times that a key's records went back in the order of their publication.
+func (tr *traffic) verify() (reversals int) {
+	tr.t.Helper()
+	eventually.True(tr.t, fmt.Sprint("each of ", tr.sent, " records has a result"), func() bool { return tr.received.Load() >= tr.sent })
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	seen := map[int64]bool{}
+	for subject, results := range tr.byKey {
+		byCount := map[int64]int64{} // on a cluster, the results of two workers may pass each other
+		for _, r := range results {
+			if _, repeated := byCount[r.Count]; repeated || seen[r.ID] || r.Count > int64(len(results)) {
+				tr.t.Fatalf("%s: the result %+v repeats a record or a count, or skips one", subject, r)
+			}
+			seen[r.ID], byCount[r.Count] = true, r.ID
+		}
+		back := 0
+		for count := int64(2); count <= int64(len(results)); count++ {
+			if byCount[count] < byCount[count-1] {
+				back++
+			}
+		}
+		reversals = max(reversals, back)
+	}
+	return reversals
+}
+
+func TestRollingRestartsLoseNoInputAndNoState(t *testing.T) {
+	const restarts = 20
+	for name, c := range map[string]struct {
+		pipeline         string
+		servers, workers int
+		maxPartitions    int
+	}{
+		"one partition":                 {tallies(1), 1, 1, 0},
+		"several partitions":            {tallies(4), 1, 1, 0},
+		"two stages on several workers": {talliesInTwoStages, 1, 3, 1},
+		"a cluster":                     {tallies(4), 3, 2, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if name != "one partition" {
+				skipIfShort(t)
+			}
+			urls, started := jetStreamServers(t, c.servers), 0
+			next := func() *worker.Worker {
+				started++
+				return run(t, c.pipeline, worker.Options{Server: urls[started%len(urls)], MaxPartitions: c.maxPartitions})
+			}
+			var workers []*worker.Worker
+			for range c.workers {
+				workers = append(workers, next())
+			}
+			tr := newTraffic(t, urls[0])
+			stop := tr.keepSending()
+			for range restarts {
+				workers = append(workers, next())
+				before := tr.received.Load()
+				eventually.True(t, "results come", func() bool { return tr.received.Load() > before+100 })
+				must(t, workers[0].Close())
+				if counts := workers[0].Counts(); counts.Dead+counts.Dropped > 0 {
+					t.Errorf("a worker ended with %+v", counts)
+				}
+				workers = workers[1:]
+			}
+			stop()
+			if reversals := tr.verify(); reversals > restarts && c.servers == 1 {
+				t.Errorf("a key's order was reversed %d times in %d hand-overs", reversals, restarts)
+			}
+		})
+	}
+}
+
+func TestABacklogThatOutlastsTheDrainGoesToTheSuccessor(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, tallies(1), worker.Options{Server: url, DrainLimit: 16 * time.Second})
+	successor := run(t, tallies(1), worker.Options{Server: url})
+	tr := newTraffic(t, url)
+	restore := tr.slow()
+	tr.send(40_000)
+	must(t, owner.Close())
+	restore()
+	tr.send(trafficKeys)
+	if reversals := tr.verify(); reversals > 0 {
+		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
+	}
+	must(t, successor.Close())
+	if handled, rest := owner.Counts().In, successor.Counts().In; handled >= 40_000 || handled+rest != uint64(tr.sent) {
+		t.Errorf("the owner counted %d and its successor %d, want some of the backlog each, and %d in all", handled, rest, tr.sent)
+	}
+}
+
+func TestASuccessorThatIsStoppedHandlesWhatItHasQueued(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	url, log := jetStreamServers(t, 1)[0], &logBuffer{}
+	owner := run(t, tallies(1), worker.Options{Server: url, Log: log.logger()})
+	successor := run(t, tallies(1), worker.Options{Server: url})
+	tr := newTraffic(t, url)
+	defer tr.slow()()
+	tr.send(1000)
+	closed := make(chan error)
+	go func() { closed <- owner.Close() }()
+	log.await(t, "handing the partition over")
+	tr.send(100)
+	must(t, successor.Close())
+	must(t, <-closed)
+	tr.verify()
+}
+
+func TestAStandbyThatHasGoneIsPassedOver(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, tallies(1)+"lease: 1h", worker.Options{Server: url})
+	run(t, tallies(1)+"lease: 1h", worker.Options{Server: url})
+	_, crash := runUntilCrash(t, url, tallies(1)+"lease: 1h", worker.Options{}) // the newest, and so the first to be asked
+	crash()
+	tr := newTraffic(t, url)
+	stop := tr.keepSending()
+	eventually.True(t, "results come", func() bool { return tr.received.Load() > 0 })
+	must(t, owner.Close())
+	stop()
+	tr.verify()
+}
+
+func TestAFrozenOwnerTakesNoMessageFromTheNext(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	server, err := bus.Serve(freePort, &bus.ServerOptions{Data: t.TempDir()})
+	must(t, err)
+	t.Cleanup(server.Close)
+	address, freeze := relay(t, server)
+	link, err := nats.Connect(address, nats.NoReconnect()) // it stays subscribed, and hears nothing more
+	must(t, err)
+	frozen, err := worker.Start(t.Context(), parse(t, tallies(1)+"lease: 1s"), worker.Options{Backend: worker.Go, Conn: link})
+	must(t, err)
+	t.Cleanup(func() { link.Close(); _ = frozen.Close() }) // it reports the closed connection
+	next := run(t, tallies(1)+"lease: 1s", worker.Options{Server: server.URL(), HTTP: freePort})
+	freeze()
+	awaitSample(t, next, `ringbus_partition_owned{partition="0",pipeline="two",stage="main"} 1`)
+	eventually.True(t, "the next owner is ready", func() bool { return readiness(next) == "ready" })
+	tr := newTraffic(t, server.URL())
+	tr.send(100)
+	tr.verify()
+}

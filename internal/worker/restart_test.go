@@ -1,0 +1,183 @@
+package worker_test
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/control"
+)
+
+func parse(t *testing.T, pipeline string) *plan.Plan {
+	t.Helper()
+	p, err := plan.Parse("pipeline.yaml", []byte(pipeline), plan.Options{})
+	must(t, err)
+	return p
+}
+
+func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
+
+func (b *logBuffer) await(t *testing.T, text string) {
+	t.Helper()
+	eventually.True(t, "the log has "+text, func() bool { return b.count(text) > 0 })
+}
+
+// runUntilCrash starts a worker. After crash, nothing more of it reaches the server, as after a kill.
+func runUntilCrash(t *testing.T, url, pipeline string, opts worker.Options) (_ *worker.Worker, crash func()) {
+	t.Helper()
+	opts.Backend, opts.Conn = worker.Go, connect(t, url)
+	w, err := worker.Start(t.Context(), parse(t, pipeline), opts)
+	must(t, err)
+	return w, func() {
+		opts.Conn.Close()
+		_ = w.Close() // it reports the closed connection
+	}
+}
+
+func TestACleanStopKeepsStateAndACrashGoesBackToIt(t *testing.T) {
+	t.Parallel()
+	const pipeline = oneStage + "lease: 1s"
+	o := newOperator(t, true)
+	first := o.worker(pipeline, worker.Options{})
+	o.send(8)
+	o.wantMean(8)
+	must(t, first.Close())
+
+	_, crash := runUntilCrash(t, o.url, pipeline, worker.Options{})
+	o.send(4)
+	o.wantMean(6)
+	crash()
+
+	log := &logBuffer{}
+	o.worker(pipeline, worker.Options{Log: log.logger()})
+	o.send(0)
+	o.wantMean(4)
+	log.await(t, `later changes of state are lost" stage=main partition=0 saved=`)
+	log.await(t, " age=")
+}
+
+func TestOrdersToDrainAndToStopKeepState(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, true)
+	o.worker(oneStage, worker.Options{})
+	members := o.members(1)
+	o.send(16)
+	o.wantMean(16)
+	wantSame(t, "drain", o.command(members, control.Drain, control.Request{}), "main/0 stopped")
+	wantSame(t, "launch", o.command(members, control.Launch, control.Request{}), "main/0 running")
+	o.send(0)
+	o.wantMean(8)
+	o.command(members, control.Pause, control.Request{})
+	o.send(100)
+	wantSame(t, "stop", o.command(members, control.Stop, control.Request{}), "main/0 stopped less 1")
+	o.command(members, control.Launch, control.Request{})
+	o.send(0)
+	o.wantMean(4)
+}
+
+func TestWithoutJetStreamAWorkerSaysWhatItCannotKeep(t *testing.T) {
+	t.Parallel()
+	o, log := newOperator(t, false), &logBuffer{}
+	w := o.worker(oneStage, worker.Options{Log: log.logger()})
+	log.await(t, `a stop will lose the kernels' state" cause="the server has no JetStream"`)
+	must(t, w.Close())
+	log.await(t, "this stop loses the kernels' state")
+}
+
+func TestAnOpenWindowIsPublishedOnce(t *testing.T) {
+	t.Parallel()
+	const pipeline = `
+name: two
+lease: 1s
+topics:
+  values: {subject: "values.{key}"}
+  means:  {subject: "means.{key}"}
+kernels:
+  minutes: {use: window, subscribes: [values], publishes: [means], tick: 1m}
+`
+	var now atomic.Int64
+	now.Store(int64(time.Hour))
+	o, opts := newOperator(t, true), worker.Options{Now: now.Load}
+	nextMinute := func(w *worker.Worker) {
+		must(t, w.Quiesce(t.Context()))
+		now.Add(int64(time.Minute))
+		must(t, w.Quiesce(t.Context()))
+	}
+	first := o.worker(pipeline, opts)
+	o.send(2)
+	must(t, first.Close())
+
+	second, crash := runUntilCrash(t, o.url, pipeline, opts)
+	o.send(4)
+	nextMinute(second)
+	o.wantMean(3)
+	crash()
+
+	third := o.worker(pipeline, opts) // its state has the first window open, with only the 2 in it
+	o.send(10)
+	nextMinute(third)
+	o.wantMean(10)
+}
+
+func TestAStreamIsReadOnFromWhereTheStateWasSaved(t *testing.T) {
+	t.Parallel()
+	for name, history := range map[string]int{"at its end": 100, "behind a long backlog": 40_000} {
+		t.Run(name, func(t *testing.T) {
+			if history > 100 {
+				skipIfShort(t)
+			}
+			t.Parallel()
+			opts := worker.Options{Server: jetStreamServers(t, 1)[0], DrainLimit: 16 * time.Second}
+			tr := newTraffic(t, opts.Server)
+			js, err := jetstream.New(tr.client)
+			must(t, err)
+			_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "VALUES", Subjects: []string{"values.*"}, Storage: jetstream.MemoryStorage})
+			must(t, err)
+			pipeline := strings.Replace(tallies(2), `"values.{key}"`, `"values.{key}", stream: VALUES`, 1)
+			restore := tr.slow()
+			tr.send(history)
+			first := run(t, pipeline, opts)
+			eventually.True(t, "results come", func() bool { return tr.received.Load() > 0 })
+			must(t, first.Close())
+			restore()
+			tr.send(100)
+			second := run(t, pipeline, opts)
+			eventually.True(t, "the last record is handled", func() bool { return tr.received.Load() >= tr.sent })
+			must(t, second.Close())
+			if reversals, in := tr.verify(), first.Counts().In+second.Counts().In; reversals > 0 || in != uint64(tr.sent) {
+				t.Errorf("%d records were handled with %d reversals of order, want %d with none", in, reversals, tr.sent)
+			}
+		})
+	}
+}
+
+func TestReferenceDataCatchesUpBeforeOtherInputs(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, true)
+	js, err := jetstream.New(o.client)
+	must(t, err)
+	bucket, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "base"})
+	must(t, err)
+	put := func(value int) {
+		_, err := bucket.Put(t.Context(), "k", fmt.Appendf(nil, `{"value":%d}`, value))
+		must(t, err)
+	}
+	pipeline := strings.NewReplacer("topics:", "topics:\n  base: {subject: \"$KV.base.{key}\", stream: KV_base}", "[values]", "[base, values]").Replace(oneStage)
+	put(8)
+	must(t, o.worker(pipeline, worker.Options{}).Close())
+	o.wantMean(8)
+	must(t, o.worker(pipeline, worker.Options{}).Close()) // it has nothing to read
+	put(4)
+	o.worker(pipeline, worker.Options{})
+	o.send(0)
+	o.wantMean(6)
+	o.wantMean(3)
+}
