@@ -239,7 +239,7 @@ topics:
   mid: {}
   out: {subject: "out.{key}", keep: [id]}
 kernels:
-  first: {use: countdown, stage: a, subscribes: [in], publishes: {again: mid}}
+  first: {use: countdown, stage: a, subscribes: [in], publishes: {again: mid, done: []}}
   second: {use: probe, stage: b, subscribes: [mid], publishes: [out], max_keys: 1}
 `+longMaxWait, nil)
 	f.startAll(memberOptions{})
