@@ -65,7 +65,8 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	plan := b.build()
 	if b.errs == nil {
 		for _, stage := range b.stages {
-			b.checkMemory(stage, cmp.Or(opts.MemoryBudget, defaultMemoryBudget))
+			stage.Graph.Replayable = plan.Storage != nil && !opts.WithoutJetStream
+			b.budgetMemory(stage, cmp.Or(opts.MemoryBudget, defaultMemoryBudget))
 		}
 	}
 	if b.errs != nil {

@@ -8,15 +8,16 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
-// checkMemory refuses a stage if one partition needs more than the budget. Call it only if there
-// were no errors: it takes the graph's kernels to be the stage's, in the same order.
-func (b *builder) checkMemory(stage *stageNode, budget int64) {
+// budgetMemory refuses a stage if one partition needs more than the budget, and otherwise lets its state tables grow into
+// the rest. Call it only if there were no errors: it takes the graph's kernels to be the stage's, in the same order.
+func (b *builder) budgetMemory(stage *stageNode, budget int64) {
 	need, err := stage.Graph.Footprint()
 	switch {
 	case err != nil:
 		b.errorf(stage.kernels[firstOversized(stage.Graph)].Name.Pos, "%v", err)
 		return
 	case int64(need.Total()) <= budget:
+		divideSpare(stage, budget-int64(need.Total()), budget)
 		return
 	}
 	who, pos := "the pipeline", b.file.Name.Pos
@@ -38,6 +39,27 @@ func (b *builder) checkMemory(stage *stageNode, budget int64) {
 			advice += ", or ask for a shorter queue than the kernels' options or domains do"
 		}
 		b.errorf(pos, "%s; rings take %s, since each holds all that one input or tick can cause, so %s", cause, sizeText(int64(rings)), advice)
+	}
+}
+
+// budgetParts is how many parts of the budget there are. Only whole parts are divided, so that a longer queue, or a
+// release that lays out rings otherwise, seldom moves a table's bound, which is part of the stored digests.
+const budgetParts = 16
+
+// divideSpare gives each stateful kernel with no max_keys an equal share of the bytes that the budget has to spare.
+// The shares are fixed, so the first key that is refused does not depend on how kernels are scheduled, or on the machine.
+func divideSpare(stage *stageNode, spare, budget int64) {
+	var growing []int
+	for i, k := range stage.kernels {
+		if k.signature.State != nil && k.planned.MaxKeys == 0 {
+			growing = append(growing, i)
+		}
+	}
+	spare -= spare % max(budget/budgetParts, 1)
+	for _, i := range growing {
+		k := &stage.kernels[i].planned
+		k.GrowBy(spare / int64(len(growing)))
+		stage.Graph.Kernels[i].GrowTo = k.GrowTo
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 // A state table's capacity is how many of its entries have been granted memory. It rises in steps as keys come, up to
 // Kernel.KeyBound. It changes no result, and is not saved, unless a step is refused because the machine's memory is spent.
 const (
-	minStepBytes = 1 << 40
+	minStepBytes = 4 << 20
 	maxStepBytes = 64 << 20
 
 	// indexBytesPerKey covers the index and the free list of a table that has just outgrown them, with all their earlier copies.

@@ -10,7 +10,7 @@ import (
 
 // askForMemory raises the table's capacity, unless the machine's memory is spent.
 func (t *keyTable) askForMemory(now ring.Time) {
-	if t.mayGrow != nil && !t.mayGrow() {
+	if !t.mayGrow() {
 		t.askAt = now + shm.MemoryRetryGap
 		return
 	}

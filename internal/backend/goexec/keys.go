@@ -85,15 +85,6 @@ func (t *keyTable) reindex(e *shm.Entry) {
 	t.index[at&mask] = e
 }
 
-// admit returns a key's entry, refreshed, or nil if the table is full.
-func (t *keyTable) admit(key *ring.Text, now ring.Time) *shm.Entry {
-	e, _ := t.findOrAdd(key, now)
-	if e != nil {
-		t.refresh(e, now)
-	}
-	return e
-}
-
 // findOrAdd returns a key's entry, or nil if the table is full.
 func (t *keyTable) findOrAdd(key *ring.Text, now ring.Time) (e *shm.Entry, isNew bool) {
 	e = t.recent

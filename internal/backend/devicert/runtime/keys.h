@@ -153,15 +153,15 @@ struct Keys {
     e->expires = ttl == 0 ? kForever : now + lesser(ttl, kForever - now);
   }
 
-  // can_make_room and make_room are for when no entry is spare. If the limit is not used up then, the capacity is.
+  // can_make_room and make_room are for when no entry is spare. Threads call the first while one takes the last spares.
   RB_INLINE bool can_make_room(i64 now) const {
-    return (used < limit ? now >= ask_at : limit < max_keys) || forgot || (ttl != 0 && now >= next_sweep);
+    return (capacity < limit ? now >= ask_at : limit < max_keys) || forgot || (ttl != 0 && now >= next_sweep);
   }
 
   // make_room asks for memory if that is lacking. Otherwise, or if it was refused, it sweeps. The whole block calls it.
   template <class Scan>
   RB_FN void make_room(const Block& block, Scan& scanner, i64 now) {
-    if (used == limit || now < ask_at) return sweep(block, scanner, now);
+    if (capacity >= limit || now < ask_at) return sweep(block, scanner, now);
     block.sync();
     if (block.rank != 0) return;
     ask_at = now + kMemoryRetryGap;
