@@ -30,7 +30,8 @@ type keyTable struct {
 	stride, chunkEntries uint32
 
 	ttl, sweepGap, nextSweep ring.Time
-	forgot                   bool // since the last sweep
+	forgot                   bool   // since the last sweep
+	forgotten                uint32 // the entries that are marked so and not yet free
 
 	kernel   *executor.Kernel
 	report   *shm.Report
@@ -146,7 +147,7 @@ func (t *keyTable) grow() []byte {
 
 // sweep frees dead entries, and doubles a limit that is used up unless that gained a quarter of it.
 func (t *keyTable) sweep(now ring.Time) {
-	t.forgot, t.nextSweep, t.recent = false, now+t.sweepGap, nil
+	t.forgot, t.forgotten, t.nextSweep, t.recent = false, 0, now+t.sweepGap, nil
 	for i := range t.used {
 		if t.beat(i); t.entry(i).Expires <= now {
 			t.free = append(t.free, i)
@@ -185,8 +186,8 @@ func (t *keyTable) restore(s *executor.KernelState) {
 	for i := range t.used { // a dead entry that is not yet free is still its key's
 		if len(free) > 0 && free[0] == i {
 			free = free[1:]
-		} else {
-			t.reindex(t.entry(i))
+		} else if t.reindex(t.entry(i)); t.entry(i).Expires == math.MinInt64 {
+			t.forgotten++
 		}
 	}
 }

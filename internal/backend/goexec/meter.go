@@ -102,5 +102,5 @@ func (r *kernel) writeReport() {
 
 //go:norace
 func (r *kernel) reportKeys() {
-	r.meter.report.Keys, r.meter.report.Entries = uint64(r.keys.used)-uint64(len(r.keys.free)), uint64(r.keys.used)
+	r.meter.report.Keys, r.meter.report.Entries = uint64(r.keys.used-r.keys.forgotten)-uint64(len(r.keys.free)), uint64(r.keys.used)
 }

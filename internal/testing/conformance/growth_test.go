@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/conformance/flow"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -112,5 +113,30 @@ func TestAReplayableGraphStopsWhenTheMachineHasNoMemory(t *testing.T) {
 			t.Errorf("%s %+v gave %s and %v", backend.Name(), backend, summarise(outputs), err)
 		}
 		stop()
+	}
+}
+
+func TestWithNoMaxKeysATableOutgrowsItsReservedKeys(t *testing.T) {
+	SkipIfShort(t)
+	for kernel, keys := range map[string]int{"gaussian": 4000, "ewma": 1<<20 + 100} {
+		p, err := plan.Parse("p.yaml", []byte(`
+name: p
+topics: {in: {subject: in}, out: {subject: out}}
+kernels: {k: {use: `+kernel+`, subscribes: [in], publishes: [out]}}`), plan.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		inputs, record := make([]Input, keys), Bytes(stock.Value{Value: 1})
+		for i := range inputs {
+			inputs[i] = Input{Ring: p.Stages[0].Inputs[0].Rings[0], Key: strconv.Itoa(i), Record: record}
+		}
+		for _, backend := range Backends(t) {
+			outputs := Run(t, backend, p.Stages[0].Graph, inputs)
+			if i := slices.IndexFunc(outputs, func(o Output) bool { return o.Fault != "" }); i >= 0 {
+				t.Errorf("%s refused key %d: %s", backend.Name(), i+1, outputs[i].Fault)
+			} else if len(outputs) != keys {
+				t.Errorf("%s on %s gave %d results for %d keys", kernel, backend.Name(), len(outputs), keys)
+			}
+		}
 	}
 }

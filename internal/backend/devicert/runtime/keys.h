@@ -31,7 +31,8 @@ struct Keys {
   u32 stride, mask;
   u32 used, limit, max_keys;  // used <= limit <= max_keys
   u32 freed_at, freed_end;
-  u32 forgot;  // since the last sweep
+  u32 forgot;     // since the last sweep
+  u32 forgotten;  // the entries that are marked so and not yet free
 
   u8** segments;
   u64* starved;
@@ -71,14 +72,17 @@ struct Keys {
   }
 
   // link_all indexes every entry that is not free. An expired or forgotten entry still belongs to its key.
-  RB_INLINE void link_all(const Block& block) const {
+  RB_INLINE void link_all(const Block& block) {
     for (u32 i = block.rank, next_free = freed_at; i < used; i += block.size) {
       for (u32 high = lesser(freed_end, next_free + block.size); next_free < high;) {
         u32 middle = (next_free + high) / 2;
         if (freed[middle] < i) next_free = middle + 1;
         else high = middle;
       }
-      if (next_free == freed_end || freed[next_free] != i) link(i);
+      if (next_free == freed_end || freed[next_free] != i) {
+        link(i);
+        if (entry(i)->expires == kForgotten) atomic_add(&forgotten, 1);
+      }
       beat(i);
     }
   }
@@ -95,7 +99,7 @@ struct Keys {
     return true;
   }
 
-  RB_INLINE u32 taken() const { return used - (freed_end - freed_at); }
+  RB_INLINE u32 taken() const { return used - (freed_end - freed_at) - forgotten; }
 
   RB_INLINE Entry* entry(u32 i) const {
     if (i < reserved) return (Entry*)(entries + u64(i) * stride);
@@ -179,7 +183,7 @@ struct Keys {
           if (is_dead) freed[nth] = i;
         });
     if (block.rank == 0) {
-      forgot = freed_at = 0;
+      forgot = forgotten = freed_at = 0;
       freed_end = dead;
       next_sweep = now + sweep_gap;
       if (used == limit && dead < greater(limit / 4, 1u)) set_limit(2 * limit);
@@ -213,6 +217,7 @@ struct Keys {
       if (growth.indexed != 0) {
         index = Memory::grown<u32>(growth.index), freed = Memory::grown<u32>(growth.free), indexed = growth.indexed;
         set_limit(limit);
+        forgotten = 0;  // link_all counts them again
       }
     }
     block.sync();

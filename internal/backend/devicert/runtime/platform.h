@@ -77,6 +77,7 @@ RB_INLINE u64 add_acq_rel(u64* p, u64 v) {
 }
 RB_INLINE u32 compare_swap(u32* p, u32 expected, u32 v) { return atomicCAS(p, expected, v); }
 RB_INLINE u32 exchange(u32* p, u32 v) { return atomicExch(p, v); }
+RB_INLINE void atomic_add(u32* p, u32 v) { atomicAdd(p, v); }
 RB_INLINE void atomic_min(u32* p, u32 v) { atomicMin(p, v); }
 RB_INLINE void atomic_max(u32* p, u32 v) { atomicMax(p, v); }
 
@@ -138,6 +139,7 @@ RB_INLINE u32 compare_swap(u32* p, u32 expected, u32 v) {
   return expected;
 }
 RB_INLINE u32 exchange(u32* p, u32 v) { return __atomic_exchange_n(p, v, __ATOMIC_RELAXED); }
+RB_INLINE void atomic_add(u32* p, u32 v) { __atomic_fetch_add(p, v, __ATOMIC_RELAXED); }
 RB_INLINE void atomic_min(u32* p, u32 v) {
   for (u32 old = __atomic_load_n(p, __ATOMIC_RELAXED); v < old;) old = compare_swap(p, old, v);
 }
