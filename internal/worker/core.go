@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/core"
+	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
@@ -60,7 +61,7 @@ func (w *Worker) openSaved(ctx context.Context) (_ *saved.Store, err error) {
 	if c.store != nil || c.unsaved != nil {
 		return c.store, nil
 	}
-	if c.store, err = saved.Open(ctx, saved.Options{Bus: w.conn, Plan: w.plan, Log: w.log, AcceptLoss: w.opts.AcceptLoss}); err != nil {
+	if c.store, err = durable.OpenSaved(ctx, saved.Options{Bus: w.conn, Plan: w.plan, Log: w.log, AcceptLoss: w.opts.AcceptLoss}); err != nil {
 		return nil, pipelineError{err}
 	}
 	return c.store, nil
