@@ -126,7 +126,7 @@ kernels: {k: {use: `+kernel+`, subscribes: [in], publishes: [out]}}`), plan.Opti
 		if err != nil {
 			t.Fatal(err)
 		}
-		inputs, record := make([]Input, keys), Bytes(stock.Value{Value: 1})
+		inputs, record := make([]Input, keys), Bytes(1.0)
 		for i := range inputs {
 			inputs[i] = Input{Ring: p.Stages[0].Inputs[0].Rings[0], Key: strconv.Itoa(i), Record: record}
 		}
