@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -112,7 +113,7 @@ func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
 			return
 		}
 		if err := r.afterRenewal(ctx, err); err != nil {
-			r.failed <- err
+			r.fail(err)
 			return
 		}
 		delay := r.period()
@@ -131,7 +132,7 @@ func (r *renewer) wait(ctx context.Context, delay time.Duration, wake <-chan *na
 	for r.woken = false; ; {
 		select {
 		case m := <-wake:
-			if string(m.Data) == r.worker {
+			if string(m.Data) == r.worker || bytes.HasPrefix(m.Data, []byte("{")) { // JSON is for package conflict
 				continue
 			}
 			for range len(wake) { // one renewal answers them all
