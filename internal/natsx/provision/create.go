@@ -30,7 +30,6 @@ const (
 	NoLimit = -1
 
 	minBucketBytes, maxBucketBytes = 256 << 10, 64 << 20
-	bucketsPerAccount              = 32 // a bucket's first limit is at most this fraction of the account's room
 )
 
 // Error codes of JetStream.
@@ -127,14 +126,9 @@ func AtMaxBytes(err error) bool {
 	return jsapi.Code(err) == jsapi.CodeStoreFailed && strings.Contains(err.Error(), "maximum bytes")
 }
 
-// Bounded returns the [Request.Limits] of a bucket that needs no limit. If the account requires one, it is small, and at most most.
-func Bounded(most int64) func(context.Context, int, bool) (int64, int64, error) {
-	return func(_ context.Context, _ int, required bool) (first, least int64, _ error) {
-		if !required {
-			return NoLimit, NoLimit, nil
-		}
-		return min(max(most, minBucketBytes), maxBucketBytes), minBucketBytes, nil
-	}
+// BucketLimits returns the first max_bytes to try for a bucket, which is about wanted, and the least that will do.
+func BucketLimits(wanted int64) (first, least int64) {
+	return min(max(wanted, minBucketBytes), maxBucketBytes), minBucketBytes
 }
 
 // Growable returns the metadata of a new stream, with the entry that lets [Growing] raise its limit.
@@ -157,11 +151,11 @@ func Snapshots(ctx context.Context, js jetstream.JetStream, retry jsapi.Policy, 
 		if err := Create(ctx, Request{
 			Retry: retry, Replicas: replicas, Wait: wait,
 			Limits: func(ctx context.Context, replicas int, required bool) (first, least int64, err error) {
-				var room Room
-				if required {
-					room, err = RoomFor(ctx, js, retry, replicas)
+				if !required {
+					return NoLimit, NoLimit, nil
 				}
-				first, least, _ = Bounded(room.Unreserved/bucketsPerAccount)(ctx, replicas, required)
+				room, err := RoomFor(ctx, js, retry, replicas)
+				first, least = BucketLimits(room.BucketShare())
 				return first, least, err
 			},
 			Create: func(ctx context.Context, s Settings) error {

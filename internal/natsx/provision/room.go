@@ -20,6 +20,9 @@ type Room struct {
 	PerStream  int64 // the greatest max_bytes that a stream may have
 }
 
+// BucketShare returns how much of the room a new bucket may reserve: so little that many pipelines fit.
+func (r Room) BucketShare() int64 { return min(r.Unreserved/32, r.PerStream) }
+
 // RoomFor asks how much room the account has for a stream with so many replicas.
 func RoomFor(ctx context.Context, js jetstream.JetStream, retry jsapi.Policy, replicas int) (Room, error) {
 	account, err := jsapi.Do(ctx, retry, js.AccountInfo)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -41,6 +42,9 @@ func WithReplicas(c jetstream.StreamConfig, replicas int) jetstream.StreamConfig
 	}
 	return c
 }
+
+// ReplicateInterval is the pause between two calls of [Replicate] for one stream.
+const ReplicateInterval = 5 * time.Second
 
 // Replicate tries once to give three replicas to a stream that is [UnderReplicated], and reports whether it did.
 func Replicate(ctx context.Context, js jetstream.JetStream, name string) (bool, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 )
 
@@ -27,7 +28,7 @@ type resendLog struct {
 	pipeline       string
 	letters        *jetstream.StreamInfo // the pipeline's stream, which holds its dead letters
 	stream, prefix string
-	exists         bool                   // the log's stream does
+	found          *jetstream.StreamInfo  // the log's stream; nil if there is none
 	entries        map[string]resendEntry // by subject
 }
 
@@ -57,7 +58,7 @@ func readResendLog(ctx context.Context, conn *bus.Conn, pipeline string) (*resen
 		stream: names.ResentStream(pipeline), prefix: names.ResentPrefix(pipeline), entries: map[string]resendEntry{},
 	}
 	info, err := findStream(ctx, conn, rl.stream)
-	if rl.exists = info != nil; !rl.exists {
+	if rl.found = info; info == nil {
 		return rl, err
 	}
 	return rl, scan(ctx, conn, info, rl.prefix+">", 1, func(m streamreader.Message) error {
@@ -83,11 +84,12 @@ func (rl *resendLog) scanLetters(ctx context.Context, pick Selection, visit func
 // prepare creates the log's stream, or purges the oldest entries, as far as the pipeline's stream no longer has their letters.
 func (rl *resendLog) prepare(ctx context.Context) error {
 	err := jsapi.Guarded(ctx, rl.conn, rl.conn.ServesJetStream, func(ctx context.Context, js jetstream.JetStream) error {
-		if !rl.exists {
-			_, err := js.CreateStream(ctx, jetstream.StreamConfig{
-				Name: rl.stream, Description: "Which dead letters of a Ringbus pipeline were sent in again",
-				Subjects: []string{rl.prefix + ">"}, MaxMsgsPerSubject: 1, Replicas: rl.letters.Config.Replicas,
-			})
+		if rl.found == nil {
+			return rl.create(ctx, js)
+		}
+		config := rl.found.Config
+		config.MaxMsgsPerSubject = provision.NoLimit // only the latest entry for a letter counts
+		if err := provision.Check(config); err != nil {
 			return err
 		}
 		keep := rl.firstNeeded()
@@ -104,6 +106,31 @@ func (rl *resendLog) prepare(ctx context.Context) error {
 		return fmt.Errorf("cannot prepare the stream %s, which records what was sent in again: %w", rl.stream, err)
 	}
 	return nil
+}
+
+// create gives the log's stream the replicas of the pipeline's. It needs no limit, since it holds at most one entry for each stored letter.
+func (rl *resendLog) create(ctx context.Context, js jetstream.JetStream) error {
+	replicas := rl.letters.Config.Replicas
+	if provision.UnderReplicated(rl.letters.Config) {
+		replicas = 0
+	}
+	return provision.Create(ctx, provision.Request{
+		Replicas: replicas,
+		Limits: func(_ context.Context, _ int, required bool) (first, least int64, _ error) {
+			if !required {
+				return provision.NoLimit, provision.NoLimit, nil
+			}
+			first, least = provision.BucketLimits(rl.letters.Config.MaxBytes / 8)
+			return first, least, nil
+		},
+		Create: func(ctx context.Context, with provision.Settings) error {
+			_, err := js.CreateStream(ctx, jetstream.StreamConfig{
+				Name: rl.stream, Description: "Which dead letters of a Ringbus pipeline were sent in again", Subjects: []string{rl.prefix + ">"},
+				MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, Replicas: with.Replicas, MaxBytes: with.MaxBytes, Metadata: with.Growable(),
+			})
+			return err
+		},
+	})
 }
 
 // firstNeeded returns the sequence of the first entry whose letter may still be stored.
@@ -124,7 +151,13 @@ func (rl *resendLog) write(ctx context.Context, l DeadLetter, e *resendEntry) er
 	if err != nil {
 		return err
 	}
-	sequence, err := publish(ctx, rl.conn, &nats.Msg{Subject: rl.subject(l), Data: data}, jetstream.WithExpectLastSequencePerSubject(e.sequence))
+	var sequence uint64
+	err = jsapi.Guarded(ctx, rl.conn, rl.conn.ServesJetStream, func(ctx context.Context, js jetstream.JetStream) (err error) {
+		sequence, err = provision.Growing(ctx, js, rl.stream, len(data), func() (uint64, error) {
+			return publish(ctx, rl.conn, &nats.Msg{Subject: rl.subject(l), Data: data}, jetstream.WithExpectLastSequencePerSubject(e.sequence))
+		})
+		return err
+	})
 	if jsapi.Conflict(err) {
 		return errors.New("another command is sending the same letters in")
 	}

@@ -10,14 +10,18 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 )
 
 const (
-	tableKey        = "table"
-	bucketBytes     = 8 << 20 // some accounts refuse a bucket with no bound
-	clusterReplicas = 3
-	hedgeStep       = 50 * time.Millisecond // each wait before hedgedGet asks again is longer by this
+	tableKey    = "table"
+	bucketBytes = 4 << 20               // or less, in a small account; some refuse a bucket with no bound
+	hedgeStep   = 50 * time.Millisecond // each wait before hedgedGet asks again is longer by this
 )
+
+// tryOnce leaves every failure to the next renewal.
+var tryOnce = jsapi.Policy{Classify: func(error) jsapi.Class { return jsapi.Final }}
 
 // errConflict says that another worker wrote the table first.
 var errConflict = errors.New("other workers kept writing the table first")
@@ -28,7 +32,9 @@ type store struct {
 	bucket string
 
 	kv              jetstream.KeyValue // nil until opened, and after a failed read
-	underReplicated bool               // the bucket has one replica in a cluster
+	replicas        int
+	underReplicated bool // the bucket has one replica because its cluster could not place three
+	history         writeHistory
 }
 
 // storedTable is a table as it was read, perhaps from a replica that lags. Writing on top of it proves it current.
@@ -37,11 +43,7 @@ type storedTable struct {
 	revision uint64 // 0 if there is no table; Latest is then the server's time
 }
 
-func (s *store) config(replicas int) jetstream.KeyValueConfig {
-	return jetstream.KeyValueConfig{
-		Bucket: s.bucket, Description: "Which Ringbus worker runs which partition", MaxBytes: bucketBytes, Replicas: replicas,
-	}
-}
+func (s *store) streamName() string { return names.KVStreamPrefix + s.bucket }
 
 func (s *store) open(ctx context.Context) error {
 	kv, err := s.js.KeyValue(ctx, s.bucket)
@@ -55,27 +57,37 @@ func (s *store) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.kv, s.underReplicated = kv, info.Config.Replicas == 1 && info.Cluster != nil && info.Cluster.Name != ""
+	s.kv, s.replicas, s.underReplicated = kv, info.Config.Replicas, provision.UnderReplicated(info.Config)
 	return nil
 }
 
-// create asks for three replicas and settles for one: only the servers know how many they can place.
-// Creating what exists with the same settings succeeds, so workers may all do this at once.
+// create creates the bucket. Workers may all do this at once. It does not wait for a cluster to be whole, since replicate makes up for that.
 func (s *store) create(ctx context.Context) (jetstream.KeyValue, error) {
-	kv, err := s.js.CreateKeyValue(ctx, s.config(clusterReplicas))
-	if code := jsapi.Code(err); code != 0 && code != jsapi.CodeUnavailable && !errors.Is(err, jetstream.ErrBucketExists) {
-		kv, err = s.js.CreateKeyValue(ctx, s.config(1))
+	if err := provision.Create(ctx, provision.Request{
+		Retry: tryOnce,
+		Limits: func(ctx context.Context, replicas int, _ bool) (first, least int64, _ error) {
+			room, err := provision.RoomFor(ctx, s.js, tryOnce, replicas)
+			first, least = provision.BucketLimits(min(room.BucketShare(), bucketBytes))
+			return first, least, err
+		},
+		Create: func(ctx context.Context, with provision.Settings) error {
+			_, err := s.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{
+				Bucket: s.bucket, Description: "Which Ringbus worker runs which partition", MaxBytes: with.MaxBytes, Replicas: with.Replicas, Metadata: with.Metadata,
+			})
+			return err
+		},
+	}); err != nil {
+		return nil, err
 	}
-	if errors.Is(err, jetstream.ErrBucketExists) {
-		return s.js.KeyValue(ctx, s.bucket)
-	}
-	return kv, err
+	return s.js.KeyValue(ctx, s.bucket)
 }
 
 // replicate gives three replicas to a bucket that was made before its cluster was whole.
 func (s *store) replicate(ctx context.Context) error {
-	_, err := s.js.UpdateKeyValue(ctx, s.config(clusterReplicas))
-	s.underReplicated = err != nil
+	done, err := provision.Replicate(ctx, s.js, s.streamName())
+	if s.underReplicated = err != nil; done {
+		s.replicas = provision.ClusterReplicas
+	}
 	return err
 }
 
@@ -152,20 +164,25 @@ func (s *store) emptyTable(ctx context.Context) (storedTable, error) {
 	return storedTable{table: table{Latest: uint64(now.UnixNano())}}, nil
 }
 
-// write stores a table if the stored one still has the revision over, and otherwise returns errConflict.
-func (s *store) write(ctx context.Context, t table, over uint64) error {
+// put stores a table if the stored one still has the revision over, and otherwise returns errConflict.
+func (s *store) put(ctx context.Context, t table, over uint64) (revision uint64, _ error) {
 	value, err := json.Marshal(t)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if over == 0 {
-		_, err = s.kv.Create(ctx, tableKey, value)
+		revision, err = s.kv.Create(ctx, tableKey, value)
 	} else {
-		_, err = s.kv.Update(ctx, tableKey, value, over)
+		revision, err = s.kv.Update(ctx, tableKey, value, over)
 	}
 	if jsapi.Conflict(err) {
-		return errConflict
+		return 0, errConflict
 	}
+	return revision, err
+}
+
+func (s *store) write(ctx context.Context, t table, over uint64) error {
+	_, err := s.put(ctx, t, over)
 	return err
 }
 
