@@ -20,7 +20,7 @@ func statusCommand(c *ctl) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status [PIPELINE]",
 		Short: "Show a pipeline's workers and partitions",
-		Long:  "Shows who runs each partition, and its counts. For a durable pipeline it adds positions and lag, also when no worker runs.",
+		Long:  "Shows who runs each partition, and its counts. For a durable pipeline it adds positions, lag and the consumers that keep the log from being trimmed, also when no worker runs.",
 		Args:  arguments(0, 1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 && c.pipeline != "" {
@@ -45,6 +45,7 @@ type pipelineStatus struct {
 	Durable    bool              `json:"durable"`
 	Workers    []workerStatus    `json:"workers"`
 	Partitions []partitionStatus `json:"partitions"`
+	HeldBy     []durable.Hold    `json:"held_by,omitempty"` // the consumers that keep the log from being trimmed
 	Warnings   []problem         `json:"warnings"`
 }
 
@@ -119,6 +120,9 @@ func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
 		return err
 	}
 	stored, err := store.Partitions(ctx)
+	if err == nil && len(stored) == 0 { // it is no longer durable, or its first start is under way
+		return durable.ErrNothingStored
+	}
 	for _, p := range stored {
 		i := slices.IndexFunc(s.Partitions, func(listed partitionStatus) bool { return listed.Stage == p.Stage && listed.Index == p.Index })
 		if i < 0 {
@@ -126,7 +130,13 @@ func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
 		}
 		s.Durable, s.Partitions[i].Stored = true, &p.Progress
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	if s.HeldBy, err = store.Holds(ctx); err != nil {
+		s.warn("cannot tell which consumers keep the log from being trimmed: " + err.Error())
+	}
+	return nil
 }
 
 func (s *pipelineStatus) warn(message string) {
@@ -162,6 +172,13 @@ func (s *pipelineStatus) addPartition(members *control.Membership, stage string,
 
 func (s *pipelineStatus) print(w io.Writer) {
 	printAligned(w, s.printTables)
+	for _, h := range s.HeldBy {
+		if h.Offline {
+			fmt.Fprintf(w, "consumer %s holds the whole log: it does not answer\n", h.Consumer)
+		} else {
+			fmt.Fprintf(w, "consumer %s holds the log from %d on: %d unacknowledged\n", h.Consumer, h.From, h.Unread)
+		}
+	}
 	for _, warning := range s.Warnings {
 		fmt.Fprintln(w, "warning:", warning.Message)
 	}

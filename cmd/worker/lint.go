@@ -89,7 +89,7 @@ func lint(out *output, path string) error {
 // streamSummary is the stream of a durable pipeline.
 type streamSummary struct {
 	Name     string   `json:"name"`
-	Replicas int      `json:"replicas"`
+	Replicas int      `json:"replicas,omitempty"` // like MaxBytes, zero if the file states none
 	MaxAge   string   `json:"max_age"`
 	MaxBytes int64    `json:"max_bytes,omitempty"`
 	Inputs   []string `json:"inputs"`
@@ -98,7 +98,11 @@ type streamSummary struct {
 }
 
 func (s *streamSummary) print(w io.Writer) {
-	fmt.Fprintf(w, "\nstream %s: replicas %d, max_age %s", s.Name, s.Replicas, s.MaxAge)
+	fmt.Fprintf(w, "\nstream %s: ", s.Name)
+	if s.Replicas > 0 {
+		fmt.Fprintf(w, "replicas %d, ", s.Replicas)
+	}
+	fmt.Fprint(w, "max_age ", s.MaxAge)
 	if s.MaxBytes > 0 {
 		fmt.Fprint(w, ", max_bytes ", quantity.FormatBytes(s.MaxBytes))
 	}

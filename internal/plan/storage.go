@@ -26,7 +26,7 @@ var systemTokens = []string{names.Root, "_INBOX", "$JS", "$JSC", "$KV", "$O", "$
 func (b *builder) newStorage() *Storage {
 	written := b.file.Storage
 	s := &Storage{
-		Replicas: cmp.Or(b.count("replicas", written.V.Replicas, maxReplicas), 1),
+		Replicas: b.count("replicas", written.V.Replicas, maxReplicas),
 		MaxAge:   cmp.Or(b.duration("max_age", written.V.MaxAge, minAge), defaultMaxAge),
 		MaxBytes: written.V.MaxBytes.V,
 	}

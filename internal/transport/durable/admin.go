@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
@@ -34,7 +35,12 @@ func Attach(ctx context.Context, conn *bus.Conn, pipeline string) (*Admin, error
 		return nil, err
 	}
 	a := &Admin{reader: r, provisioner: &provisioner{api: r.api, reader: r}}
-	a.writer = &batchWriter{conn: conn, api: r.api, reader: r, makeRoom: func(context.Context, time.Duration) error { return noRoomForResults(r.stream, 0) }}
+	a.writer = &batchWriter{conn: conn, api: r.api, reader: r, makeRoom: func(_ context.Context, refusal error, _ time.Duration) error {
+		if provision.NoStorage(refusal) {
+			return keepsRefusing(r.stream, refusal)
+		}
+		return noRoomForResults(r.stream, 0)
+	}}
 	ctx, release := r.cancelOnDenial(ctx)
 	defer release()
 	if _, err = r.api.Stream(ctx, r.stream); err == nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -63,7 +64,11 @@ type checkpointer struct {
 
 func (cp *checkpointer) run(ctx context.Context) error {
 	for jsapi.Sleep(ctx, max(cp.period, min(backoffFactor*cp.lastCost, maxBackoff))) == nil {
-		if err := cp.periodic(ctx); err != nil {
+		err := cp.periodic(ctx)
+		if provision.NoStorage(err) { // the next period tries again
+			err = cp.commits.writer.makeRoom(ctx, err, 0)
+		}
+		if err != nil {
 			return err
 		}
 	}

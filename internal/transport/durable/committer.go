@@ -166,6 +166,9 @@ func (c *committer) store(ctx context.Context, b *batch, commit storedCommit, ed
 	if err := c.checkLease(ctx); err != nil {
 		return err
 	}
+	if name := c.consumer.Load(); name != nil {
+		commit.Reader = *name
+	}
 	if commit.seq, err = c.writer.write(ctx, b, commit.message(c.pipeline)); errors.Is(err, errGuardGone) {
 		return commitLost(c.pipeline, commit.Partition)
 	} else if err != nil {

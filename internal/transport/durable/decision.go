@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 )
 
 // refusalTimeout is how long the server may keep refusing a batch before that halts the pipeline.
@@ -51,7 +52,7 @@ func (f failedWrite) decide() decision {
 		return guardGone
 	case f.latestSeq > f.expectedSeq, f.guards > 1 && guardFailed: // in the second case, another subject's guard has failed
 		return superseded
-	case code == jsapi.CodeStoreFailed && strings.Contains(f.err.Error(), "maximum bytes"):
+	case provision.AtMaxBytes(f.err), provision.NoStorage(f.err), code == jsapi.CodeStoreFailed && strings.Contains(f.err.Error(), "maximum messages exceeded"):
 		return makeRoom
 	case f.refusedFor > refusalTimeout:
 		return giveUp

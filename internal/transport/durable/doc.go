@@ -28,7 +28,7 @@
 //	batchWriter     stores guarded batches; failedWrite.decide says what follows a failure
 //	snapshot.Store  saves and loads snapshots
 //	lossDetector    checks that the stream still holds what a partition needs
-//	trimmer         purges old messages, and closes a full stream to inputs
+//	trimmer         purges old messages that no consumer holds, and closes a full stream to inputs
 //	imports         copies users' streams into the log
 //
 // For each partition, a claimer commits the new epoch, and a [Journal] then puts together these:

@@ -50,10 +50,10 @@ func newLogReader(conn *bus.Conn, pipeline string, results []string, log *slog.L
 }
 
 // cancelOnDenial returns a context that ends when the server denies a permission on JetStream's API,
-// the log or the results. A denied request gets no answer, so it would be retried for ever.
+// the log or the results. A denied request gets no answer, so it would be retried for ever. Listing consumers is optional.
 func (r *logReader) cancelOnDenial(ctx context.Context) (context.Context, context.CancelFunc) {
 	return r.conn.Guard(ctx, func(subject string) bool {
-		return r.conn.ServesJetStream(subject) || strings.HasPrefix(subject, names.LogPrefix(r.pipeline)) || matchesAny(r.results, subject)
+		return r.conn.ServesJetStream(subject) && !r.listsConsumers(subject) || strings.HasPrefix(subject, names.LogPrefix(r.pipeline)) || matchesAny(r.results, subject)
 	})
 }
 

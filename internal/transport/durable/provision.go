@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
@@ -29,20 +29,18 @@ const (
 	// atomicBatchLevel is the level of JetStream's API that came with NATS 2.12.
 	atomicBatchLevel = 2
 
-	// placementTimeout is how long creating a stream waits for the last server of a cluster to start.
+	// placementTimeout is how long creating a stream waits for the servers of the replicas that the file states.
 	placementTimeout = 15 * time.Second
+
+	storageAdvice = "raise the limit on JetStream storage, remove other data, or lower storage.max_age"
 )
 
 func idOf(info *jetstream.StreamInfo) string { return info.Config.Metadata[streamIDKey] }
 
-// hasRoom reports that a stream is far enough below max_bytes to take inputs again.
-func hasRoom(info *jetstream.StreamInfo, maxBytes int64) bool {
-	return maxBytes == 0 || int64(info.State.Bytes) < maxBytes/4*3
-}
-
 // provisioner creates the stream and the object store, and makes every change to their configuration.
+// It changes only the subjects, and the settings that the pipeline file states.
 //
-// A stream that reaches max_bytes is reconfigured: it loses its input subjects, and
+// A stream that reaches its [capacity] is closed: it loses its input subjects, and
 // gains a reserve, in which partitions store the results of the inputs that it already holds.
 type provisioner struct {
 	api     *client
@@ -51,7 +49,8 @@ type provisioner struct {
 	storage plan.Storage // zero for an [Admin], which only adds routes
 	inputs  []string     // the subjects on which the stream takes inputs
 
-	full atomic.Bool // the stream was last configured to take none
+	full     atomic.Bool              // the stream was last configured to take none
+	capacity atomic.Pointer[capacity] // as last measured
 }
 
 func (p *provisioner) logFilter() string { return names.LogPrefix(p.reader.pipeline) + ">" }
@@ -67,12 +66,17 @@ func (p *provisioner) checkServer(ctx context.Context) error {
 	return nil
 }
 
-func (p *provisioner) ensureBucket(ctx context.Context) error {
-	if _, err := p.reader.bucket(ctx); !errors.Is(err, jetstream.ErrStreamNotFound) {
-		return err
+// placementWait returns how long a creation waits for enough servers.
+func (p *provisioner) placementWait() time.Duration {
+	if p.storage.Replicas > 0 {
+		return placementTimeout
 	}
-	config := jetstream.ObjectStoreConfig{Bucket: names.SnapshotBucket(p.reader.pipeline), Description: "The state of a Ringbus pipeline", Replicas: p.storage.Replicas}
-	return p.create(ctx, "the object store", func(ctx context.Context) error { _, err := p.api.CreateObjectStore(ctx, config); return err })
+	return jsapi.ConfirmFor
+}
+
+func (p *provisioner) ensureBucket(ctx context.Context) error {
+	_, err := provision.Snapshots(ctx, p.api, p.api.retry, p.reader.pipeline, p.storage.Replicas, p.placementWait())
+	return p.explainRefusal(ctx, "use the object store", err)
 }
 
 // ensureStream returns the stream, which it creates if there is none. If the pipeline has run before, that is a loss.
@@ -83,93 +87,124 @@ func (p *provisioner) ensureStream(ctx context.Context, hasRun, acceptLoss bool)
 		policy = p.api.confirm
 	}
 	found, err := p.api.findStream(ctx, policy, name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) && hasRun && !acceptLoss {
+		return nil, streamLost(name)
+	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if hasRun && !acceptLoss {
-			return nil, streamLost(name)
-		}
-		config := p.streamConfig(jetstream.StreamConfig{Name: name, Description: "The log of a Ringbus pipeline"}, 0, false)
-		if err := p.create(ctx, "stream "+name, func(ctx context.Context) error { _, err := p.api.CreateStream(ctx, config); return err }); err != nil {
-			return nil, err
+		config := p.withSubjects(jetstream.StreamConfig{
+			Name: name, Description: "The log of a Ringbus pipeline", Discard: jetstream.DiscardNew,
+			MaxBytes: p.storage.MaxBytes, Metadata: map[string]string{streamIDKey: rand.Text()},
+		}, false)
+		if err := provision.CreateLog(ctx, p.api, provision.Request{Retry: p.api.retry, Replicas: p.storage.Replicas, Wait: p.placementWait()}, config); err != nil {
+			return nil, p.explainRefusal(ctx, "create stream "+name, err)
 		}
 		found, err = p.api.findStream(ctx, p.api.confirm, name)
 	}
 	if err != nil {
 		return nil, err
 	}
-	switch c := found.CachedInfo().Config; {
-	case c.Retention != jetstream.LimitsPolicy || c.DenyPurge || c.NoAck || c.SubjectTransform != nil:
-		return nil, fmt.Errorf("stream %s exists with settings that Ringbus cannot use: it needs limits retention, acknowledgements, purging, and no transform of subjects. "+
-			"Delete it, or give the pipeline another name", name)
-	case c.AllowDirect || !c.AllowAtomicPublish || c.Metadata[streamIDKey] == "" || !slices.Contains(c.Subjects, p.logFilter()):
-		if err := p.reconfigure(ctx); err != nil {
-			return nil, err
-		}
-		return p.api.findStream(ctx, p.api.confirm, name)
+	if err := p.checkStream(found.CachedInfo().Config); err != nil {
+		return nil, err
 	}
-	return found, nil
+	if provision.Unsized(found.CachedInfo().Config) && p.storage.MaxBytes == 0 {
+		if found, err = provision.SizeLog(ctx, p.api, p.api.confirm, found, names.ObjectSubjectPrefix+names.SnapshotBucket(p.reader.pipeline)+".>"); err != nil {
+			return nil, p.explainRefusal(ctx, "set the limit of stream "+name, err)
+		}
+	}
+	info := found.CachedInfo()
+	_, err = p.measure(ctx, info)
+	switch c := info.Config; {
+	case err != nil:
+	case !c.AllowAtomicPublish || idOf(info) == "" || !slices.Contains(c.Subjects, p.logFilter()):
+		err = p.reconfigure(ctx)
+	default:
+		return found, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.api.findStream(ctx, p.api.confirm, name)
 }
 
-// create makes a request that creates something. It succeeds also if another worker was first.
-func (p *provisioner) create(ctx context.Context, what string, request func(context.Context) error) error {
-	for began := time.Now(); ; {
-		switch err := jsapi.Run(ctx, p.api.retry, request); {
-		case err == nil, errors.Is(err, jetstream.ErrStreamNameAlreadyInUse), errors.Is(err, jetstream.ErrBucketExists):
-			return nil
-		case jsapi.Code(err) != jsapi.CodeNoPeers || time.Since(began) > placementTimeout:
-			return p.explainRefusal(ctx, "create "+what, err)
-		}
-		if err := jsapi.Sleep(ctx, jsapi.RetryDelay); err != nil {
-			return err
-		}
+// checkStream refuses a stream that Ringbus cannot use, or that would lose messages once it has the file's limit.
+func (p *provisioner) checkStream(c jetstream.StreamConfig) error {
+	if c.Retention != jetstream.LimitsPolicy || c.DenyPurge || c.NoAck || c.SubjectTransform != nil {
+		return fmt.Errorf("stream %s exists with settings that Ringbus cannot use: it needs limits retention, acknowledgements, purging, and no transform of subjects. "+
+			"Delete it, or give the pipeline another name", c.Name)
 	}
+	c.MaxBytes = cmp.Or(p.storage.MaxBytes, c.MaxBytes)
+	return provision.Check(adopted(c))
 }
 
-// streamConfig returns c with every setting that Ringbus relies on, for a stream that holds so many bytes. The rest stays the operator's.
-func (p *provisioner) streamConfig(c jetstream.StreamConfig, bytes uint64, takeInputs bool) jetstream.StreamConfig {
-	c.Subjects = append([]string{p.logFilter()}, p.storage.Results...)
-	if takeInputs {
-		c.Subjects = append(c.Subjects, p.inputs...)
-	}
-	limit := p.storage.MaxBytes
-	switch withReserve := limit + limit/4 + 1<<20; {
-	case limit == 0:
-		c.MaxBytes = -1
-	case takeInputs || bytes == 0:
-		c.MaxBytes = limit
-	case int64(bytes) <= limit || c.MaxBytes > 0 && c.MaxBytes < withReserve:
-		c.MaxBytes = withReserve
-	} // or else it stays: the server would meet a lower limit by deleting messages
-	c.Replicas, c.AllowAtomicPublish, c.Discard = p.storage.Replicas, true, jetstream.DiscardNew
-	c.MaxAge, c.MaxMsgs, c.MaxMsgsPerSubject, c.MaxMsgSize, c.DiscardNewPerSubject = 0, -1, -1, -1, false
-	c.AllowDirect = false // a commit must be read from the leader
+// adopted returns the configuration with which a stream that an operator created becomes a log. It leaves that of a log as it is.
+func adopted(c jetstream.StreamConfig) jetstream.StreamConfig {
 	if c.Metadata[streamIDKey] == "" {
-		c.Metadata = withEntry(c.Metadata, streamIDKey, rand.Text())
+		c.Discard, c.Metadata = jetstream.DiscardNew, provision.WithEntry(c.Metadata, streamIDKey, rand.Text())
 	}
 	return c
 }
 
-// reconfigure gives the stream the plan's settings. It takes inputs if it has room, or has been taking them under the same limit.
+// withSubjects returns c with the pipeline's subjects, and with atomic batches.
+func (p *provisioner) withSubjects(c jetstream.StreamConfig, takeInputs bool) jetstream.StreamConfig {
+	c.Subjects, c.AllowAtomicPublish = append([]string{p.logFilter()}, p.storage.Results...), true
+	if takeInputs {
+		c.Subjects = append(c.Subjects, p.inputs...)
+	}
+	return c
+}
+
+// withReplicas returns c with the file's number of replicas, if it states one.
+func (p *provisioner) withReplicas(c jetstream.StreamConfig) jetstream.StreamConfig {
+	if p.storage.Replicas == 0 {
+		return c
+	}
+	return provision.WithReplicas(c, p.storage.Replicas)
+}
+
+// measure returns the stream's capacity, with what is now unused of its account.
+func (p *provisioner) measure(ctx context.Context, info *jetstream.StreamInfo) (capacity, error) {
+	room, err := provision.RoomFor(ctx, p.api, p.api.retry, info.Config.Replicas)
+	if err != nil {
+		return capacity{}, err
+	}
+	c := capacityOf(info, p.storage.MaxBytes, room.Unused)
+	p.capacity.Store(&c)
+	return c, nil
+}
+
+// reconfigure gives the stream the plan's settings.
 func (p *provisioner) reconfigure(ctx context.Context) error {
 	info, err := p.reader.describe(ctx)
 	if err != nil {
 		return err
 	}
-	return p.configure(ctx, info, hasRoom(info, p.storage.MaxBytes) || info.Config.MaxBytes > 0 && info.Config.MaxBytes <= p.storage.MaxBytes)
+	room, err := p.measure(ctx, info)
+	if err != nil {
+		return err
+	}
+	// A limit that the file has raised needs no reserve, however full the stream is.
+	raised := !provision.IsClosed(info.Config) && info.Config.MaxBytes > 0 && info.Config.MaxBytes < room.Bytes && !room.fillsAccount(info)
+	return p.configure(ctx, info, room, raised || room.takesInputs(info))
 }
 
 // configure opens the stream to inputs, or closes it to them and gives it its reserve.
-func (p *provisioner) configure(ctx context.Context, info *jetstream.StreamInfo, takeInputs bool) error {
-	if want := p.streamConfig(info.Config, info.State.Bytes, takeInputs); !reflect.DeepEqual(want, info.Config) {
-		if err := p.update(ctx, want); err != nil {
-			return err
+func (p *provisioner) configure(ctx context.Context, info *jetstream.StreamInfo, room capacity, takeInputs bool) error {
+	if want := p.withReplicas(p.withSubjects(adopted(room.configure(info, takeInputs)), takeInputs)); !reflect.DeepEqual(want, info.Config) {
+		if err := provision.Update(ctx, p.api, p.api.retry, want, max(info.Config.MaxBytes, room.Bytes)); err != nil {
+			return p.explainRefusal(ctx, "change stream "+want.Name, err)
 		}
 	}
+	log := p.log.With("stream", p.reader.stream)
 	switch wasFull := p.full.Swap(!takeInputs); {
-	case !takeInputs && !wasFull:
-		p.log.Error("the stream is full, and takes no inputs until a quarter of it has been trimmed; "+fullAdvice, "stream", p.reader.stream,
-			"max_bytes", quantity.FormatBytes(p.storage.MaxBytes), "max_age", quantity.FormatDuration(p.storage.MaxAge))
 	case takeInputs && wasFull:
-		p.log.Info("the stream has room, and takes inputs again", "stream", p.reader.stream)
+		log.Info("the stream has room, and takes inputs again")
+	case takeInputs || wasFull:
+	case room.bytes() != room.Bytes && room.Msgs <= 0 || room.hasRoom(info):
+		log.Error("the account or the server is running out of JetStream storage, so the stream takes no inputs until there is room; "+storageAdvice,
+			"stored", quantity.FormatBytes(int64(info.State.Bytes)), "max_age", quantity.FormatDuration(p.storage.MaxAge))
+	default:
+		log.Error("the stream is full, and takes no inputs until a quarter of it has been trimmed; "+fullAdvice,
+			"max_bytes", quantity.FormatBytes(max(room.Bytes, 0)), "max_age", quantity.FormatDuration(p.storage.MaxAge))
 	}
 	return nil
 }
@@ -192,27 +227,30 @@ func (p *provisioner) addRoutes(ctx context.Context, l stageLayout) error {
 	return p.update(ctx, config)
 }
 
-// writeManifest stores the manifest, and gives the object store the plan's number of replicas.
+// writeManifest stores the manifest, and gives the object store the file's number of replicas, if it states one.
 func (p *provisioner) writeManifest(ctx context.Context, m manifest) error {
 	text, _ := json.Marshal(m) // nothing in it can fail to encode
 	bucket, err := p.reader.bucket(ctx)
 	if err != nil {
 		return err
 	}
-	config, replicas := bucket.Config, cmp.Or(p.storage.Replicas, bucket.Config.Replicas)
-	if config.Metadata[manifestKey] == string(text) && config.Replicas == replicas {
+	config := p.withReplicas(bucket.Config)
+	if config.Metadata = provision.WithEntry(config.Metadata, manifestKey, string(text)); reflect.DeepEqual(config, bucket.Config) {
 		return nil
 	}
-	config.Metadata, config.Replicas = withEntry(config.Metadata, manifestKey, string(text)), replicas
 	return p.update(ctx, config)
 }
 
-// withEntry returns a copy of metadata with one entry set.
-func withEntry(metadata map[string]string, key, value string) map[string]string {
-	with := map[string]string{}
-	maps.Copy(with, metadata)
-	with[key] = value
-	return with
+// replicate gives three replicas to the stream and the object store, if they were created
+// before their cluster could place them. It reports whether either still lacks them.
+func (p *provisioner) replicate(ctx context.Context) (lacking bool) {
+	for _, name := range []string{p.reader.stream, names.ObjectStreamPrefix + names.SnapshotBucket(p.reader.pipeline)} {
+		done, err := provision.Replicate(ctx, p.api, name)
+		if lacking = lacking || err != nil; done {
+			p.log.Info("the stream now has three replicas", "stream", name)
+		}
+	}
+	return lacking
 }
 
 func (p *provisioner) update(ctx context.Context, config jetstream.StreamConfig) error {
@@ -222,10 +260,12 @@ func (p *provisioner) update(ctx context.Context, config jetstream.StreamConfig)
 
 // explainRefusal adds advice to the server's refusal of a configuration.
 func (p *provisioner) explainRefusal(ctx context.Context, attempt string, err error) error {
-	switch jsapi.Code(err) {
-	case 0:
+	switch code := jsapi.Code(err); {
+	case code == 0:
 		return err
-	case jsapi.CodeSubjectsOverlap:
+	case provision.CannotReserve(err):
+		return fmt.Errorf("cannot %s: the account or its servers have no room for its max_bytes (%w); raise their limit on JetStream storage, remove a stream, or state a lower storage.max_bytes", attempt, err)
+	case code == jsapi.CodeSubjectsOverlap:
 		for _, subject := range slices.Concat(p.storage.Captured, p.storage.Results, []string{p.logFilter()}) {
 			for name := range p.api.StreamNames(ctx, jetstream.WithStreamListSubject(subject)).Name() {
 				if name != p.reader.stream {
@@ -233,7 +273,7 @@ func (p *provisioner) explainRefusal(ctx context.Context, attempt string, err er
 				}
 			}
 		}
-	case jsapi.CodeNoPeers, jsapi.CodeNotClustered:
+	case p.storage.Replicas > 0 && (code == jsapi.CodeNoPeers || code == jsapi.CodeNotClustered):
 		return fmt.Errorf("cannot %s with %d replicas (%w); start more servers, or lower storage.replicas", attempt, p.storage.Replicas, err)
 	}
 	return fmt.Errorf("cannot %s: %w", attempt, err)

@@ -2,21 +2,28 @@ package durable
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
 const (
-	minTrimPeriod, maxTrimPeriod = 250 * time.Millisecond, time.Minute
-	maxTrimPeriodWithLimit       = 2 * time.Second // for a stream that has a max_bytes
+	minTrimPeriod, maxTrimPeriod = 250 * time.Millisecond, 2 * time.Second
 
 	unfinishedSnapshotAge = 10 * time.Minute // after which it is removed
+	heldWarningInterval   = 10 * time.Minute
+	deniedMemory          = time.Minute // after which a permission that was refused is tried again
+
+	// noStorageMemory is how long the stream stays closed after the account or the server has refused a write. A server does not say when it has room.
+	noStorageMemory = 3 * time.Second
 )
 
 // hasExpired reports that a stream holds a message that is older than maxAge.
@@ -24,8 +31,8 @@ func hasExpired(info *jetstream.StreamInfo, maxAge time.Duration) bool {
 	return info.State.Msgs > 0 && info.TimeStamp.Sub(info.State.FirstTime) > maxAge
 }
 
-// trimmer purges the messages that are older than max_age and that no recovery can need, and decides when
-// a full stream stops and starts taking inputs. Every worker runs one: they all come to the same result.
+// trimmer purges the messages that are older than max_age and that no recovery and no user's consumer can need, and decides
+// when a full stream stops and starts taking inputs. Every worker runs one: they all come to the same result.
 type trimmer struct {
 	stream      jetstream.Stream
 	reader      *logReader
@@ -34,33 +41,40 @@ type trimmer struct {
 	current     func() bool // see [Options]
 
 	streamID               string
-	maxBytes               int64
 	maxAge, snapshotPeriod time.Duration
 
-	mu sync.Mutex // held while the stream is trimmed or reconfigured
+	mu          sync.Mutex // held while the stream is trimmed or reconfigured
+	noStorageAt time.Time  // when the account or the server last refused a write
+	heldAt      time.Time  // when a consumer was last reported to delay trimming
+	deniedAt    time.Time  // when the permission to list consumers was last refused
 }
 
 // newTrimmer returns the trimmer of a store's stream.
 func newTrimmer(s *Store, stream jetstream.Stream) *trimmer {
 	return &trimmer{
-		stream: stream, reader: s.reader, provisioner: s.provisioner, snapshots: s.snapshots, current: s.opts.Current, maxBytes: s.opts.Plan.Storage.MaxBytes,
+		stream: stream, reader: s.reader, provisioner: s.provisioner, snapshots: s.snapshots, current: s.opts.Current,
 		streamID: idOf(stream.CachedInfo()), maxAge: s.opts.Plan.Storage.MaxAge, snapshotPeriod: snapshotPeriod(s.opts.Plan),
 	}
 }
 
 // newWriter returns a writer that has the trimmer make room for it.
 func (t *trimmer) newWriter() *batchWriter {
-	room := capacityOf(t.stream.CachedInfo(), t.maxBytes, math.MaxInt64)
-	return &batchWriter{conn: t.reader.conn, api: t.reader.api, reader: t.reader, makeRoom: t.makeRoom, maxBytes: t.maxBytes, capacity: func() *capacity { return &room }}
+	return &batchWriter{
+		conn: t.reader.conn, api: t.reader.api, reader: t.reader, makeRoom: t.makeRoom,
+		capacity: t.provisioner.capacity.Load, maxMsgSize: int(t.stream.CachedInfo().Config.MaxMsgSize),
+	}
 }
 
 func (t *trimmer) run(ctx context.Context) {
 	period := min(max(t.maxAge/4, minTrimPeriod), maxTrimPeriod)
-	if t.maxBytes > 0 {
-		period = min(period, maxTrimPeriodWithLimit)
-	}
+	underReplicated, replicated := true, time.Time{}
 	for swept := time.Now(); jsapi.Sleep(ctx, period) == nil; {
-		err := t.trimAndReopen(ctx)
+		if underReplicated && time.Since(replicated) > provision.ReplicateInterval {
+			t.mu.Lock()
+			underReplicated, replicated = t.provisioner.replicate(ctx), time.Now()
+			t.mu.Unlock()
+		}
+		err := t.trimAndConfigure(ctx)
 		if err == nil && time.Since(swept) > unfinishedSnapshotAge {
 			swept, err = time.Now(), t.snapshots.Sweep(ctx, unfinishedSnapshotAge)
 		}
@@ -70,38 +84,91 @@ func (t *trimmer) run(ctx context.Context) {
 	}
 }
 
-// trimAndReopen trims the stream, and lets a full one take inputs again once it has room.
-func (t *trimmer) trimAndReopen(ctx context.Context) error {
+// trimAndConfigure trims the stream. It closes one that would fill its account, and lets a closed one take inputs again once it has room.
+func (t *trimmer) trimAndConfigure(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	info, err := t.trim(ctx)
-	if err != nil || !t.inReserve(info) && !t.provisioner.full.Load() || !t.current() {
+	info, room, err := t.trimAndMeasure(ctx)
+	if err != nil {
 		return err
 	}
-	return t.provisioner.configure(ctx, info, !t.inReserve(info) || hasRoom(info, t.maxBytes))
+	if err := provision.Check(info.Config); err != nil {
+		t.reader.api.warnings.Warn("the stream was changed, and no worker will start on it", "cause", err)
+	}
+	takeInputs := room.takesInputs(info) && time.Since(t.noStorageAt) > noStorageMemory
+	if takeInputs && !room.isClosed(info) && !t.provisioner.full.Load() || !t.current() {
+		return nil
+	}
+	return t.provisioner.configure(ctx, info, room, takeInputs)
 }
 
-// inReserve reports that some worker has closed the stream to inputs, and given it its reserve.
-func (t *trimmer) inReserve(info *jetstream.StreamInfo) bool {
-	return t.maxBytes > 0 && info.Config.MaxBytes != t.maxBytes
-}
-
-// makeRoom returns once a batch that the full stream has been refusing is worth another try.
+// makeRoom returns once a write that was refused for want of room is worth another try.
 // Publishers would take whatever room is made, so the stream first stops taking inputs.
-func (t *trimmer) makeRoom(ctx context.Context, refusedFor time.Duration) error {
-	if t.maxBytes == 0 || refusedFor > 2*t.snapshotPeriod+jsapi.ConfirmFor {
-		return noRoomForResults(t.reader.stream, t.maxBytes)
+// It gives up on a stream that is at its own limit, but never on a full account or server, where others may make room.
+func (t *trimmer) makeRoom(ctx context.Context, refusal error, refusedFor time.Duration) error {
+	noStorage := provision.NoStorage(refusal)
+	if !noStorage && refusedFor > 2*t.snapshotPeriod+jsapi.ConfirmFor {
+		return noRoomForResults(t.reader.stream, t.provisioner.capacity.Load().Bytes)
 	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	if noStorage {
+		t.noStorageAt = time.Now()
+	}
+	info, room, err := t.trimAndMeasure(ctx)
+	pause := min(refusedFor/4+jsapi.RetryDelay/10, noStorageMemory/2)
+	switch {
+	case err != nil:
+	case !noStorage && room.hasRoom(info) && refusedFor < jsapi.RetryDelay && !room.isClosed(info):
+		pause = 0
+	default:
+		err = t.provisioner.configure(ctx, info, room, false)
+	}
+	if t.mu.Unlock(); err != nil {
+		return err
+	}
+	return jsapi.Sleep(ctx, pause)
+}
+
+func (t *trimmer) trimAndMeasure(ctx context.Context) (*jetstream.StreamInfo, capacity, error) {
 	info, err := t.trim(ctx)
-	if err != nil || hasRoom(info, t.maxBytes) && refusedFor < jsapi.RetryDelay && !t.inReserve(info) {
+	if err != nil {
+		return nil, capacity{}, err
+	}
+	room, err := t.provisioner.measure(ctx, info)
+	return info, room, err
+}
+
+// TrimUnleased trims a pipeline's stream for a worker that can get no lease, because the account or the server is full.
+// It stores nothing. It first closes the stream to the plan's inputs, and leaves it to the worker that gets the lease to open it.
+func TrimUnleased(ctx context.Context, opts Options) error {
+	reader, err := newLogReader(opts.Bus, opts.Plan.Name, nil, opts.Log)
+	if err != nil {
 		return err
 	}
-	if err := t.provisioner.configure(ctx, info, false); err != nil {
+	ctx, release := reader.cancelOnDenial(ctx)
+	defer release()
+	stream, err := reader.api.findStream(ctx, reader.api.retry, reader.stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	return jsapi.Sleep(ctx, refusedFor/4+jsapi.RetryDelay/10)
+	m, err := reader.manifest(ctx)
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	if kept := without(config.Subjects, newRouting(opts.Plan, m).inputSubjects()); len(kept) < len(config.Subjects) {
+		config.Subjects = kept
+		config = provision.Closed(config, provision.LimitsOf(config), provision.Limits{Bytes: config.MaxBytes, Msgs: config.MaxMsgs})
+		if err := provision.Update(ctx, reader.api, reader.api.retry, config, config.MaxBytes); err != nil {
+			return err
+		}
+	}
+	t := newTrimmer(&Store{opts: opts, reader: reader}, stream)
+	t.heldAt = time.Now() // the caller reports the trouble
+	_, err = t.trim(ctx)
+	return err
 }
 
 // trim purges what it can, and returns the stream as it then is.
@@ -110,12 +177,16 @@ func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
 	if err != nil || !hasExpired(info, t.maxAge) {
 		return info, err
 	}
-	needed, err := t.firstNeeded(ctx)
+	needed, readers, err := t.firstNeeded(ctx)
 	if err != nil {
 		return nil, err
 	}
 	keep, err := t.firstSince(ctx, info.TimeStamp.Add(-t.maxAge), info.State.FirstSeq, needed)
-	if err != nil || keep <= max(info.State.FirstSeq, 1) { // a purge up to 0 or 1 may be taken for one of everything
+	first := max(info.State.FirstSeq, 1) // a purge up to 0 or 1 may be taken for one of everything
+	if err == nil && keep > first {
+		keep, err = t.firstUnread(ctx, keep, readers)
+	}
+	if err != nil || keep <= first {
 		return info, err
 	}
 	if err := jsapi.Run(ctx, t.reader.api.retry, func(ctx context.Context) error { return t.stream.Purge(ctx, jetstream.WithPurgeSequence(keep)) }); err != nil {
@@ -124,31 +195,61 @@ func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return t.reader.describe(ctx)
 }
 
-// firstNeeded returns the lowest sequence that a recovery could read. It is zero if a commit is missing.
+// firstUnread returns the lowest sequence that a user's consumer may still need, or limit if that is lower.
+// The stream must have reached limit before the call. own names the consumers through which partitions read.
+func (t *trimmer) firstUnread(ctx context.Context, limit uint64, own []string) (uint64, error) {
+	if time.Since(t.deniedAt) > deniedMemory {
+		holds, err := t.reader.holds(ctx)
+		switch {
+		case errors.Is(err, nats.ErrPermissionViolation):
+			t.deniedAt = time.Now()
+		case err != nil || len(holds) == 0 || holds[0].From >= limit:
+			return limit, err
+		default:
+			t.warnHeld("messages older than max_age stay until a consumer has acknowledged them; read them, or remove the consumer", "consumer", holds[0].Consumer, "from", holds[0].From)
+			return holds[0].From, nil
+		}
+	}
+	if alone, err := t.reader.onlyOwnConsumers(ctx, own); alone || err != nil {
+		return limit, err
+	}
+	t.warnHeld("the stream is not trimmed while it has a consumer whose position this worker may not read; allow it to publish on that subject",
+		"subject", t.reader.conn.JetStreamSubject(listAPI+t.reader.stream))
+	return 0, nil
+}
+
+func (t *trimmer) warnHeld(message string, args ...any) {
+	if time.Since(t.heldAt) > heldWarningInterval {
+		t.heldAt = time.Now()
+		t.reader.log.With("stream", t.reader.stream).Warn(message, args...)
+	}
+}
+
+// firstNeeded returns the lowest sequence that a recovery could read, and the consumers that the commits name. It is zero if a commit is missing.
 // It goes by the manifest and not the plan, so a worker that was frozen through an upgrade knows of the new stages.
-func (t *trimmer) firstNeeded(ctx context.Context) (uint64, error) {
+func (t *trimmer) firstNeeded(ctx context.Context) (needed uint64, readers []string, _ error) {
 	m, err := t.reader.manifest(ctx)
 	if err != nil || m.Stream != t.streamID {
-		return 0, err
+		return 0, nil, err
 	}
-	needed := uint64(math.MaxUint64)
+	needed = math.MaxUint64
 	for _, topic := range m.importedTopics(t.reader.pipeline) {
 		c, err := t.reader.importCommit(ctx, topic, false)
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		}
 		needed = min(needed, c.seq)
 	}
 	for stage := range m.Stages {
 		commits, err := t.reader.stageCommits(ctx, stage, false)
 		if err != nil || len(commits) == 0 {
-			return 0, err
+			return 0, nil, err
 		}
 		for _, c := range commits {
-			needed = min(needed, c.seq, c.Base+1)
+			needed, readers = min(needed, c.seq, c.Base+1), append(readers, c.Reader)
 		}
 	}
-	return needed, nil
+	return needed, readers, nil
 }
 
 // firstSince returns the first sequence from low up to high whose message was stored at a time or later, or else high.

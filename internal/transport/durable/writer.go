@@ -29,6 +29,7 @@ const (
 
 	maxBatchMessages = 999 // the server's bound, less the commit
 	maxBatchBytes    = 4 << 20
+	smallBatchBytes  = 16 << 10 // fits the reserve of any stream
 )
 
 // guardedMsg is a message that the server stores only if the latest on its subject is still the one at expectedSeq.
@@ -42,22 +43,28 @@ type guardedMsg struct {
 
 // batchWriter stores atomic batches in the log, each at most once. It is the only writer of commits.
 type batchWriter struct {
-	conn     *bus.Conn
-	api      *client
-	reader   *logReader
-	capacity func() *capacity
-	maxBytes int64 // storage.max_bytes; zero for no limit
+	conn   *bus.Conn
+	api    *client
+	reader *logReader
 
-	// makeRoom returns once a batch that the full stream has been refusing is worth another try.
-	makeRoom func(ctx context.Context, refusedFor time.Duration) error
+	capacity   func() *capacity // the stream's, as last measured; nil for an [Admin], which writes only commits
+	maxMsgSize int              // the stream's max_msg_size when the worker started, if it is positive
+
+	// makeRoom returns once a write that was refused for want of room is worth another try.
+	makeRoom func(ctx context.Context, refusal error, refusedFor time.Duration) error
 }
 
-// maxPayload returns the most that a message of a batch may count toward the server's max_payload.
-func (w *batchWriter) maxPayload() int { return w.conn.MaxPayload() - batchHeaderBytes }
+// maxPayload returns the most that a message of a batch may count toward the server's max_payload and the stream's max_msg_size.
+func (w *batchWriter) maxPayload() int {
+	if w.maxMsgSize > 0 {
+		return min(w.conn.MaxPayload(), w.maxMsgSize) - batchHeaderBytes
+	}
+	return w.conn.MaxPayload() - batchHeaderBytes
+}
 
 // fits reports whether one batch can hold so much. A small stream gets small batches, so that some fit in its reserve.
 func (w *batchWriter) fits(messages, bytes int) bool {
-	return messages <= maxBatchMessages && bytes <= maxBatchBytes && (w.maxBytes == 0 || int64(bytes) <= w.maxBytes/16)
+	return messages <= maxBatchMessages && bytes <= maxBatchBytes && (bytes <= smallBatchBytes || int64(bytes) <= w.capacity().bytes()/16)
 }
 
 // replaceCommits stores one or more commits in the place of those that they were read from, all or none.
@@ -106,7 +113,7 @@ func (w *batchWriter) write(ctx context.Context, b *batch, guarded ...guardedMsg
 		case giveUp:
 			fatal = keepsRefusing(w.reader.stream, err)
 		case makeRoom:
-			fatal = w.makeRoom(ctx, failed.refusedFor)
+			fatal = w.makeRoom(ctx, err, failed.refusedFor)
 		case resend:
 			w.api.warnings.Warn("a commit was not stored; sending it again", "cause", err)
 			fatal = jsapi.Sleep(ctx, jsapi.RetryDelay+failed.refusedFor/4) // back off, since core subscribers see each try
