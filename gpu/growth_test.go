@@ -8,6 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/ringbus/ringbus/gpu/testdata/teams"
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -41,6 +44,26 @@ func TestTablesGrowUnderResidentKernels(t *testing.T) {
 		if got := allocations(); (len(got) > 0) != wantsMemory {
 			t.Errorf("run %d made the allocations %q", run, got)
 		}
+	}
+}
+
+func TestAGrownTableIsRestoredAndSavedOnTheDevice(t *testing.T) {
+	emulate(t, nil)
+	g, inputs := growingChain(t, 20, 18)
+	states := make([]executor.KernelState, len(g.Kernels))
+	carryOn := func(backend executor.Backend, from, to int) ([]conformance.Output, []executor.KernelState) {
+		p, stop := conformance.Start(t, backend, g)
+		defer stop()
+		if err := p.Restore(t.Context(), states); err != nil {
+			t.Fatal(err)
+		}
+		return must(conformance.Drive(p, g, inputs[:to], from)), must(p.Save(t.Context()))
+	}
+	_, states = carryOn(goexec.Backend{}, 0, 12)
+	want, wantStates := carryOn(goexec.Backend{}, 12, len(inputs))
+	got, gotStates := carryOn(cuda.Backend{}, 12, len(inputs))
+	if difference := conformance.Differ(want, got) + cmp.Diff(wantStates, gotStates, cmpopts.EquateEmpty()); difference != "" {
+		t.Error(difference)
 	}
 }
 

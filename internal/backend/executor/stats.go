@@ -18,7 +18,7 @@ type Stats struct {
 
 // KernelStats is one kernel's part of [Stats]. All but Keys only grow.
 type KernelStats struct {
-	Keys     int           // entries taken, of Kernel.KeyBound; a forgotten or expired key keeps its own until a sweep
+	Keys     int           // entries taken, of Kernel.KeyBound; an expired key counts until a sweep
 	Entries  int           // used, which is the most that Keys has been
 	Messages uint64        // handled, with each key's tick as one
 	Rounds   uint64        // that handled a message; on go, the runs of origins between two turns of the outlet

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/klauspost/compress/s2"
@@ -108,7 +109,7 @@ func decode(data []byte) (*Snapshot, error) {
 	case v < version || crc32.Checksum(data[:end], castagnoli) != binary.LittleEndian.Uint32(data[end:]):
 		return nil, fmt.Errorf("%w: its checksum is wrong", ErrCorrupt)
 	}
-	s, err := body{s2.NewReader(bytes.NewReader(data[front:end]), s2.ReaderAllocBlock(blockBytes)), len(data)}.snapshot()
+	s, err := newBody(data[front:end]).snapshot()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
@@ -118,19 +119,31 @@ func decode(data []byte) (*Snapshot, error) {
 type body struct {
 	io.Reader
 	storedBytes int
+	length      func() int64 // decompressed, which takes a pass to learn
 }
 
-// next reads n bytes. n comes from the header, which may be corrupt, so it allocates
-// ahead only as much as compression could plausibly have saved.
+func newBody(stored []byte) body {
+	open := func() io.Reader { return s2.NewReader(bytes.NewReader(stored), s2.ReaderAllocBlock(blockBytes)) }
+	return body{open(), len(stored), sync.OnceValue(func() int64 {
+		n, _ := io.Copy(io.Discard, open()) // what breaks off is too short
+		return n
+	})}
+}
+
+// next reads n bytes, into one allocation since a table may take much of the machine's memory. n comes
+// from the header, which may be corrupt, so it is checked first if it is more than compression usually saves.
 func (b body) next(n int64) ([]byte, error) {
 	if n == 0 {
 		return nil, nil
 	}
-	part := bytes.NewBuffer(make([]byte, 0, min(n, 64*int64(b.storedBytes))+bytes.MinRead))
-	if _, err := io.CopyN(part, b, n); err != nil {
+	if n > 64*int64(b.storedBytes) && n > b.length() {
+		return nil, fmt.Errorf("its body breaks off: %w", io.ErrUnexpectedEOF)
+	}
+	part := make([]byte, n)
+	if _, err := io.ReadFull(b, part); err != nil {
 		return nil, fmt.Errorf("its body breaks off: %w", err)
 	}
-	return part.Bytes(), nil
+	return part, nil
 }
 
 func (b body) snapshot() (*Snapshot, error) {

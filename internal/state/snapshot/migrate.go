@@ -38,8 +38,8 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 
 // Migrate returns the state in the layout of g's kernels, matched by kernel name and Go field name, or a [*RefusedError].
 //
-// A kernel whose layout, max_keys and ttl are as stored gets its state bit for bit, in the snapshot's
-// own memory. Any other gets its live keys, in their order. What is new starts at zero, a number may
+// A kernel whose layout, max_keys and ttl are as stored gets its state bit for bit, in the snapshot's own memory,
+// even if its table now grows. Any other gets its live keys, in their order. What is new starts at zero, a number may
 // become a wider one, and a new ttl counts from a key's last input, or from now if there was none before.
 func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp})
