@@ -38,6 +38,8 @@ type Options struct {
 	Listen string     // the loopback address of an embedded server; the default is 127.0.0.1:0
 
 	Data string // gives the embedded server JetStream, stored in this folder; a durable pipeline needs that
+	// NoSync lets that JetStream acknowledge writes before they are on disk: faster, but a power failure loses some.
+	NoSync bool
 
 	NATS []nats.Option // credentials and TLS for URL
 
@@ -64,7 +66,7 @@ func (o Options) internal() (worker.Options, error) {
 		Conn: o.Conn, Server: o.URL, Listen: cmp.Or(o.Listen, "127.0.0.1:0"),
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
 		Stages: o.Stages, MaxPartitions: o.MaxPartitions, HTTP: o.HTTP, DrainLimit: o.DrainLimit, Log: o.Log,
-		Embedded: bus.ServerOptions{Data: o.Data}, Watchdog: o.Watchdog,
+		Embedded: bus.ServerOptions{Data: o.Data, NoSync: o.NoSync}, Watchdog: o.Watchdog,
 	}
 	if err := cmp.Or(accept(&opts.AcceptReplay, "AcceptReplay", o.AcceptReplay), accept(&opts.AcceptLoss, "AcceptLoss", o.AcceptLoss)); err != nil {
 		return opts, err
@@ -80,6 +82,8 @@ func (o Options) internal() (worker.Options, error) {
 		return opts, errors.New("set only one of JetStreamDomain and JetStreamPrefix")
 	case o.Data != "" && (o.Conn != nil || o.URL != ""):
 		return opts, errors.New("the option Data has no effect with Conn or URL, since it is the embedded server's; leave it out")
+	case o.NoSync && o.Data == "":
+		return opts, errors.New("the option NoSync has no effect without Data; set that, or leave it out")
 	case o.MaxPartitions < 0 || o.DrainLimit < 0 || o.Watchdog < 0:
 		return opts, errors.New("MaxPartitions, DrainLimit and Watchdog cannot be negative; leave them zero for the defaults")
 	}

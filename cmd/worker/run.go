@@ -47,6 +47,7 @@ func runCommand(out *output) *cobra.Command {
 	flags.SortFlags = false
 	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:4222", "the embedded server's `ADDRESS`; port 0 picks a free one")
 	flags.StringVar(&opts.Embedded.Data, "data", "", "give the embedded server JetStream, stored in `DIR`")
+	flags.BoolVar(&opts.Embedded.NoSync, "no-sync", false, "with --data, acknowledge writes before they are on disk: faster, but a power failure loses some")
 	backendFlag(command, &opts.Backend)
 	flags.StringSliceVar(&opts.Stages, "stage", nil, "run only the stage with this `NAME`; may be repeated")
 	flags.IntVar(&opts.MaxPartitions, "max-partitions", 0, "own at most `N` partitions of each stage (default all)")

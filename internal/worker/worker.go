@@ -92,7 +92,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
-	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.serveControl} {
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchConflicts} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, w.release())
 		}
@@ -239,10 +239,10 @@ func (w *Worker) startLeases(ctx context.Context) (err error) {
 		return errors.New("a durable pipeline needs JetStream, and the server has none for this account; start NATS 2.12.1 or later with -js, or set durable: false")
 	case !whole:
 		w.log.Warn("the server has no JetStream, so there are no leases: this worker runs the lowest partitions " +
-			"that --stage and --max-partitions allow, and cannot tell who else runs them, or who runs the rest")
+			"that --stage and --max-partitions allow, and no other worker of its stages can run the rest")
 	case w.embeddedURL == "":
 		w.log.Warn("the server has no JetStream, so there are no leases: this worker runs the whole pipeline, " +
-			"and a second one would repeat its results")
+			"and a second one cannot stand by")
 	}
 	return nil
 }
