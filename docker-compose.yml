@@ -29,11 +29,10 @@ x-worker: &worker
 x-healthy: &healthy
   condition: service_healthy
 
-# With --accept-replay, a CPU may replay what the GPU began, and the reverse.
-# The heavy stage keeps no state, so at worst a result differs in its last digit.
+# The heavy stage keeps no state, so a CPU may go on from what the GPU began, and the reverse.
 x-heavy: &heavy
   <<: *worker
-  command: run /pipeline/bearings.yaml --http 0.0.0.0:4280 --stage heavy --max-partitions 2 --accept-replay
+  command: run /pipeline/bearings.yaml --http 0.0.0.0:4280 --stage heavy --max-partitions 2
   depends_on:
     light: *healthy
     # With the gpu profile, that worker goes first and takes the whole stage. This one stands by.
@@ -76,7 +75,7 @@ services:
     <<: *worker
     profiles: [gpu]
     build: {context: ., target: worker-cuda}
-    command: run /pipeline/bearings.yaml --http 0.0.0.0:4280 --stage heavy --backend cuda --accept-replay
+    command: run /pipeline/bearings.yaml --http 0.0.0.0:4280 --stage heavy --backend cuda
     depends_on: {light: *healthy}
     deploy:
       resources:
@@ -85,7 +84,7 @@ services:
 
   standby:
     <<: *worker
-    command: run /pipeline/bearings.yaml --http 0.0.0.0:4280 --accept-replay
+    command: run /pipeline/bearings.yaml --http 0.0.0.0:4280
     depends_on: {heavy-1: *healthy, heavy-2: *healthy}
 
   publisher:

@@ -226,10 +226,10 @@ func TestComposeGivesTheGPUTheHeavyStage(t *testing.T) {
 		"have its release's NVRTC":     gpu.image.installs("cuda-nvrtc-" + strings.ReplaceAll(firstGroup(t, `:(\d+\.\d+)`, gpu.image.base), ".", "-")),
 	})
 	for _, c := range running(containers, "worker") {
+		wantEach(t, c.Name, map[string]bool{"accept no halt in advance": !strings.Contains(strings.Join(c.Command, " "), "--accept-")})
 		if rival := c.Name != gpu.Name && (c.option("--stage") == "" || slices.Contains(c.Command, "heavy")); rival {
 			wantEach(t, c.Name, map[string]bool{
 				"let the GPU's worker go first": startsAfter(containers, c.Name, gpu.Name),
-				"replay what that one began":    slices.Contains(c.Command, "--accept-replay"),
 			})
 		}
 	}

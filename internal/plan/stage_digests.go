@@ -69,12 +69,21 @@ func (f *digestInput) links(links []*Link, kept []string) {
 	}
 }
 
-// digestStage sets a stage's Wiring and Behaviour in a complete plan.
+// digestStage sets a stage's digests in a complete plan.
 func (b *builder) digestStage(p *Plan, stage *stageNode) {
-	var f digestInput
-	f.links(stage.LinksIn, p.Kept)
-	stage.Wiring = digest(f)
+	var wiring digestInput
+	wiring.links(stage.LinksIn, p.Kept)
+	stage.Wiring = digest(wiring)
 
+	behaviour := b.describeStage(p, stage, b.describeKernel)
+	behaviour.numbers("rules", rulesRevision)
+	stage.Behaviour = digest(behaviour)
+	stage.Earlier.Behaviour = digest(b.describeStage(p, stage, stage.Earlier.describeKernel(b)))
+}
+
+// describeStage lists all in a pipeline that decides a stage's results.
+func (b *builder) describeStage(p *Plan, stage *stageNode, describeKernel func(*kernelNode, func(part, value string))) (f digestInput) {
+	f.links(stage.LinksIn, p.Kept)
 	f.add("max_drift", strconv.FormatInt(int64(p.MaxDrift), 10))
 	f.numbers("partitions", stage.Partitions)
 	for _, in := range stage.Inputs {
@@ -92,7 +101,7 @@ func (b *builder) digestStage(p *Plan, stage *stageNode) {
 	// The numbers of a kernel's rings count, since they break ties between messages of one origin and stamp.
 	for _, k := range stage.kernels {
 		f.add("kernel", k.Name.V)
-		b.describeKernel(k, f.part)
+		describeKernel(k, f.part)
 		for _, in := range k.planned.Inputs {
 			f.numbers("reads", in.Ring, in.Port)
 		}
@@ -113,7 +122,7 @@ func (b *builder) digestStage(p *Plan, stage *stageNode) {
 		f.add("to", l.To.Name, strconv.FormatBool(l.Keeps))
 		f.numbers("ring, partitions, hops", l.FromRing, l.To.Partitions, l.MaxHops)
 	}
-	stage.Behaviour = digest(f)
+	return f
 }
 
 func (b *builder) topic(name string) *topic {

@@ -55,7 +55,7 @@ func storedWith(t *testing.T, oldnew ...string) *plan.Plan {
 // Commits hold these digests. If they change, no pipeline that crashed under an earlier release can replay.
 func TestStoredDigestsNeverChange(t *testing.T) {
 	p := storedWith(t)
-	got := [4]string{p.Stages[0].Behaviour, p.Stages[0].Wiring, p.Stages[1].Behaviour, p.Stages[1].Wiring}
+	got := [4]string{p.Stages[0].Earlier.Behaviour, p.Stages[0].Wiring, p.Stages[1].Earlier.Behaviour, p.Stages[1].Wiring}
 	if want := [4]string{"e25ec6085844ab0b", "e3b0c44298fc1c14", "0dbf2f04d30a6ab0", "b64327bf0f47bc5a"}; got != want {
 		t.Errorf("the digests are %q, want %q", got, want)
 	}

@@ -64,10 +64,10 @@ func (c *Commit) restartAt(seq uint64) {
 	c.Position = transport.Position{Seq: c.Base}
 }
 
-// acceptLoss makes a commit agree with what is left of the stream.
-func (c *Commit) acceptLoss(info *jetstream.StreamInfo) {
+// acceptLoss makes a commit agree with what is left of the stream, whose highest gap is given.
+func (c *Commit) acceptLoss(info *jetstream.StreamInfo, gap uint64) {
 	c.raiseBase(lastTrimmed(info))
-	c.AcceptedLoss = info.State.LastSeq
+	c.AcceptedLoss = max(c.AcceptedLoss, gap)
 }
 
 // lastTrimmed returns the sequence just before the first that a stream holds.

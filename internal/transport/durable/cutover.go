@@ -12,7 +12,7 @@ import (
 	"github.com/ringbus/ringbus/topics"
 )
 
-// cutover decides at which sequence of the log a new or rewired stage goes on, and refuses one that would pass over unread inputs.
+// cutover decides at which sequence of the log a new or rewired stage goes on, and notes the unread inputs that it would pass over.
 //
 // Stages stop in turn, so while inputs keep coming no two stop at one sequence. Each therefore keeps its own
 // position, unless it takes an input over from another stage: only those two must agree on a sequence.
@@ -85,8 +85,8 @@ func highestPosition(changes []*stageChange) (seq uint64) {
 	return seq
 }
 
-// checkRewiring makes sure that a stage has nothing to replay, passes over nothing on the way to its start, and
-// leaves no frames behind that it could no longer read. If that loss is accepted, it moves the start past those frames.
+// checkRewiring notes a loss unless a stage has nothing to replay, passes over nothing on the way to its start, and
+// leaves no frames behind that it could no longer read. It moves the start past those frames.
 func (cut *cutover) checkRewiring(ctx context.Context, change *stageChange) error {
 	start := change.start
 	for _, c := range change.commits {
@@ -98,7 +98,7 @@ func (cut *cutover) checkRewiring(ctx context.Context, change *stageChange) erro
 		if err == nil {
 			continue
 		}
-		if err := cut.unlessAccepted(err); err != nil {
+		if err := change.noteUnread(err); err != nil {
 			return err
 		}
 		last, err := cut.reader.lastSeq(ctx, frames)
@@ -110,12 +110,12 @@ func (cut *cutover) checkRewiring(ctx context.Context, change *stageChange) erro
 	return nil
 }
 
-// checkHandOver makes sure that a stage has handled all that came on some inputs up to the sequence at which another takes them over.
+// checkHandOver notes a loss unless a stage has handled all that came on some inputs up to the sequence at which another takes them over.
 func (cut *cutover) checkHandOver(ctx context.Context, former *stageChange, inputs []string, seq uint64) error {
 	for _, c := range former.commits {
 		read, err := cut.reader.noMatchUntil(ctx, cut.inputFilters(&c, former.stored.only(inputs...)), c.Base, seq)
 		if err == nil && read < seq {
-			err = cut.unlessAccepted(unreadError{c.Partition, read + 1})
+			err = former.noteUnread(unreadError{c.Partition, read + 1})
 		}
 		if err != nil {
 			return err
@@ -124,7 +124,7 @@ func (cut *cutover) checkHandOver(ctx context.Context, former *stageChange, inpu
 	return nil
 }
 
-// checkAbandoned makes sure that nothing waits on an input that no stage will read, since its publisher was told that it is stored.
+// checkAbandoned notes as a loss what waits on an input that no stage will read, since its publisher was told that it is stored.
 func (cut *cutover) checkAbandoned(ctx context.Context, change *stageChange) error {
 	abandoned := slices.Clone(change.stored.Inputs)
 	for _, other := range cut.changes {
@@ -136,7 +136,7 @@ func (cut *cutover) checkAbandoned(ctx context.Context, change *stageChange) err
 		for _, filter := range cut.inputFilters(&c, change.stored.only(abandoned...)) {
 			m, err := cut.reader.next(ctx, filter, c.Base)
 			if m != nil {
-				err = cut.unlessAccepted(fmt.Errorf("no stage reads %s any more, and %w", filter, unreadError{c.Partition, m.Sequence}))
+				err = change.noteUnread(fmt.Errorf("no stage reads %s any more, and %w", filter, unreadError{c.Partition, m.Sequence}))
 			}
 			if err != nil {
 				return err
@@ -151,15 +151,15 @@ func (cut *cutover) inputFilters(c *storedCommit, l stageLayout) []string {
 	return without(l.readBy(cut.reader.pipeline, c.Partition, c.Partitions), []string{names.Frame(cut.reader.pipeline, c.Stage, c.Index)})
 }
 
-// unlessAccepted adds advice to an unreadError, or only logs it if losses are accepted. Any other error is returned as it is.
-func (cut *cutover) unlessAccepted(err error) error {
-	switch unread, ok := errors.AsType[unreadError](err); {
-	case !ok:
+// noteUnread adds an unreadError to the change's losses, unless it has noted one. Any other error is returned as it is.
+func (c *stageChange) noteUnread(err error) error {
+	unread, ok := errors.AsType[unreadError](err)
+	if !ok {
 		return err
-	case len(cut.AcceptLoss) == 0:
-		return fmt.Errorf("what stage %s reads has changed, but %w. First %s; or run once with --accept-loss, which passes over them", unread.Stage, err, stopAdvice)
 	}
-	cut.Log.Warn("accepting a loss", "cause", err)
+	if !c.unread {
+		c.unread, c.losses = true, append(c.losses, fmt.Sprintf("what stage %s reads has changed, but %v. First %s", unread.Stage, err, stopAdvice))
+	}
 	return nil
 }
 

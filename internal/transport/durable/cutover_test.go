@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/internal/state/admin"
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/worker"
 )
@@ -91,8 +90,9 @@ func TestFramesMustBeReadBeforeTheirFormChanges(t *testing.T) {
 	r.wantSums("a", 1, 1)
 	front.drain()
 	keeping := edited(twoInputs, `"far.{key}"`, `"far.{key}", keep: [id]`)
-	r.wantText(r.refusal(keeping), "stage back", "left to handle")
-	w := r.start(keeping, worker.Options{AcceptLoss: halt.Accepted{{}}})
+	refused := r.refusal(keeping)
+	r.wantText(refused, "stage back", "left to handle")
+	w := r.start(keeping, accepting(refused))
 	r.add("b", 1)
 	w.drain()
 	if far := r.stored("far.*"); len(far) != 1 || far[0].Subject != "far.b" {

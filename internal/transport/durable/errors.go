@@ -34,9 +34,31 @@ const (
 	afreshAdvice = "To start afresh, delete both the stream and the object store "
 )
 
-// lost returns an ErrLoss that says what is gone, and what accepting the loss would do.
-func lost(what, ifAccepted string) error {
-	return fmt.Errorf("%w: %s. Restore it from a backup, or run once with --accept-loss, and %s", ErrLoss, what, ifAccepted)
+// lossError is an ErrLoss. [lossNamer.withFlag] continues its message with the flag that accepts it.
+type lossError struct {
+	what, ifAccepted string
+	ofSnapshot       bool // otherwise it is of the log
+}
+
+func (e *lossError) Error() string {
+	return fmt.Sprintf("%v: %s. Restore it from a backup, or let worker run go on without it", ErrLoss, e.what)
+}
+
+func (*lossError) Unwrap() error { return ErrLoss }
+
+// lost returns an ErrLoss that says what is gone from the log, and what accepting the loss would do.
+func lost(what, ifAccepted string) error { return &lossError{what: what, ifAccepted: ifAccepted} }
+
+// lostPart returns what a loss says is gone, without the advice.
+func lostPart(err error) string {
+	if loss, ok := errors.AsType[*lossError](err); ok {
+		return loss.what
+	}
+	return err.Error()
+}
+
+func snapshotLost(what string) error {
+	return &lossError{what: what, ifAccepted: "each partition that has lost its snapshot starts with empty state", ofSnapshot: true}
 }
 
 func streamLost(stream string) error {
@@ -83,14 +105,4 @@ func laterFormat(did string, version int) error {
 
 func foreignMessage(stream string, seq uint64, subject, want string) error {
 	return fmt.Errorf("message %d of stream %s is no %s; nothing else may publish on %s. Remove that message", seq, stream, want, subject)
-}
-
-func replayRefused(c *storedCommit, madeBy, runInstead string) error {
-	return fmt.Errorf("%s was not stopped cleanly, so the log from %d to %d must be replayed, but its results were made by %s. "+
-		"Run %s and stop it with SIGTERM, or run once with --accept-replay: the state may then differ from the one behind the stored results",
-		c.Partition, c.Base+1, lastEntryOf(c.Position), madeBy, runInstead)
-}
-
-func otherCodeRefused(c *storedCommit) error {
-	return replayRefused(c, "other code or parameters", "the earlier version")
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
@@ -30,6 +32,36 @@ type imports struct {
 	Options
 	reader *logReader
 	writer *batchWriter
+	namer  *lossNamer
+
+	atOpen heldLetters // stored while reference data was loaded, when no partition ran that could count them
+}
+
+// DeadLetterCounter counts the messages of users' streams that were stored as dead letters, in place of their copies.
+type DeadLetterCounter interface {
+	CountDeadLetters(count uint64, latest *nats.Msg)
+}
+
+// heldLetters keeps a count until another counter takes it.
+type heldLetters struct {
+	mu     sync.Mutex
+	count  uint64
+	latest *nats.Msg
+}
+
+func (h *heldLetters) CountDeadLetters(count uint64, latest *nats.Msg) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.count, h.latest = h.count+count, latest
+}
+
+func (h *heldLetters) moveTo(counter DeadLetterCounter) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.count > 0 {
+		counter.CountDeadLetters(h.count, h.latest)
+	}
+	h.count, h.latest = 0, nil
 }
 
 // all yields each input that has a stream once, with the first stage that reads it. That stage's partition 0 copies it.
@@ -70,7 +102,7 @@ func (s *imports) prepare(ctx context.Context) error {
 	}
 	for in := range s.all {
 		if in.Start == plan.StartLastPerSubject {
-			if err := (&importer{imports: s, in: in, checkLease: noLease, loadOnly: true}).run(ctx); err != nil {
+			if err := (&importer{imports: s, in: in, checkLease: noLease, loadOnly: true, counter: &s.atOpen}).run(ctx); err != nil {
 				return err
 			}
 		}
@@ -86,10 +118,10 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 	}
 	if importedBefore && c.seq == 0 {
 		loss := importCommitLost(s.reader.stream, in.Topic)
-		if len(s.AcceptLoss) == 0 {
-			return loss
+		if err := s.namer.requireAccepted(ctx, loss); err != nil {
+			return err
 		}
-		s.Log.Warn("accepting a loss", "cause", loss)
+		s.Log.Warn("accepting a loss", "cause", lostPart(loss))
 		if in.Start == plan.StartAll { // the state may reflect all of it already
 			in = new(*in)
 			in.Start = plan.StartNew
@@ -109,11 +141,14 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 }
 
 // run copies the topics that are one partition's to copy, and returns why the first importer has ended.
-func (s *imports) run(ctx context.Context, claim Claim) error {
+func (s *imports) run(ctx context.Context, claim Claim, counter DeadLetterCounter) error {
+	s.atOpen.moveTo(counter)
 	importers, ctx := errgroup.WithContext(ctx)
 	for in, st := range s.all {
 		if st == claim.Stage && claim.Index == 0 {
-			importers.Go(func() error { return (&importer{imports: s, in: in, checkLease: claim.CheckLease}).run(ctx) })
+			importers.Go(func() error {
+				return (&importer{imports: s, in: in, checkLease: claim.CheckLease, counter: counter}).run(ctx)
+			})
 		}
 	}
 	return importers.Wait()

@@ -12,7 +12,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -165,8 +164,9 @@ func TestReferenceDataIsInTheLogBeforeAnyOtherInput(t *testing.T) {
 
 			r.check(bucket.Purge(t.Context(), "a")) // its Nats-Rollup must not reach the log
 			w.quiesce()
-			if totals, dead := r.totals("out.a"), r.stored("ring.test.dead"); len(totals) != 3 || totals[2].Value != 101 || len(dead) > 0 {
-				t.Errorf("after a delete, got %+v and %d dead letters", totals, len(dead))
+			totals, dead, copies := r.totals("out.a"), r.stored("ring.test.dead"), r.stored("ring.test.log.input.base.$KV.base.a")
+			if len(totals) != 2 || len(dead) > 0 || len(copies) != 2 {
+				t.Errorf("after a delete, got %+v, %d dead letters and %d copies in the log", totals, len(dead), len(copies))
 			}
 		})
 	}
@@ -214,7 +214,7 @@ func TestWhatAUsersStreamLostHaltsUntilItIsAccepted(t *testing.T) {
 			if r.wantText(err, says, "--accept-loss"); !errors.Is(err, durable.ErrLoss) {
 				t.Errorf("%v is no ErrLoss", err)
 			}
-			lenient := r.start(pipeline, worker.Options{AcceptLoss: halt.Accepted{{}}})
+			lenient := r.start(pipeline, accepting(err))
 			lenient.quiesce()
 			lenient.drain()
 			r.wantText(lenient.log.String(), "accepting a loss")
@@ -235,8 +235,9 @@ func TestALostImportCommitHaltsAndRepeatsNothing(t *testing.T) {
 	first.quiesce()
 	first.drain()
 	r.check(r.stream().Purge(t.Context(), jetstream.WithPurgeSubject("ring.test.log.import.in")))
-	r.wantText(r.haltOf(pipeline), "how far topic in was read", "--accept-loss")
-	w := r.start(pipeline, worker.Options{AcceptLoss: halt.Accepted{{}}})
+	halted := r.haltOf(pipeline)
+	r.wantText(halted, "how far topic in was read", "--accept-loss")
+	w := r.start(pipeline, accepting(halted))
 	r.add("a", 1)
 	w.quiesce()
 	r.wantSums("a", 1, 3)

@@ -36,12 +36,14 @@ type importer struct {
 	in         *plan.Input
 	checkLease func(context.Context) error
 	loadOnly   bool // stop once the last_per_subject has been copied
+	counter    DeadLetterCounter
 
 	source      *stream.Reader
 	stored      importCommit
 	committedAt time.Time
 	copies      batch // of all that source has passed beyond stored
 	deadLetters jsapi.Throttle
+	unstored    heldLetters // the dead letters among copies, which count only once they are stored
 
 	roomCheckedAt  time.Time // when the log last had room
 	uncheckedBytes int64     // written since then
@@ -94,6 +96,7 @@ func (im *importer) resume(ctx context.Context) error {
 	}
 	defer im.source.Close()
 	im.copies.reset()
+	im.unstored = heldLetters{}
 	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.Bus.Connected() {
 		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCommitTimeout)
 		defer cancel()
@@ -148,7 +151,9 @@ func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 				return err
 			}
 		}
-		im.copies.add(&copied)
+		if im.copies.add(&copied); dead {
+			im.unstored.CountDeadLetters(1, new(copied))
+		}
 	}
 	im.source.Advance(m)
 	return nil
@@ -177,6 +182,7 @@ func (im *importer) flush(ctx context.Context) error {
 		return err
 	}
 	im.copies.reset()
+	im.unstored.moveTo(im.counter)
 	return nil
 }
 

@@ -23,6 +23,7 @@ import (
 type Runner interface {
 	Run(context.Context) error
 	Checkpoint(context.Context) (snapshot.Checkpoint, error)
+	DeadLetterCounter
 }
 
 // Journal is one partition's view of the log, from a worker's claim until the partition stops or is superseded.
@@ -54,9 +55,9 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	c.Log = cmp.Or(c.Log, s.opts.Log)
 	ctx, release := s.reader.cancelOnDenial(ctx)
 	defer release()
-	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, opts: s.opts}).run(ctx)
+	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, replays: s.replays, opts: s.opts}).run(ctx)
 	if err != nil {
-		return nil, err
+		return nil, s.namer.withFlag(ctx, err)
 	}
 	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitions
 	j := &Journal{store: s, claim: c}
@@ -96,7 +97,7 @@ func (j *Journal) Run(ctx context.Context, runner Runner) error {
 	defer release()
 	defer context.AfterFunc(ctx, func() { j.halt(context.Cause(ctx)) })()
 	j.checkpoints.runner = runner
-	runImports := func(ctx context.Context) error { return j.store.imports.run(ctx, j.claim) }
+	runImports := func(ctx context.Context) error { return j.store.imports.run(ctx, j.claim, runner) }
 	var parts sync.WaitGroup
 	for _, run := range []func(context.Context) error{j.commits.run, j.checkpoints.run, j.ticks.run, runImports} {
 		parts.Go(func() {
@@ -115,7 +116,7 @@ func (j *Journal) Run(ctx context.Context, runner Runner) error {
 			return ErrSuperseded
 		}
 	}
-	return err
+	return j.store.namer.withFlag(ctx, err)
 }
 
 // Unread asks the server how many entries the partition has yet to read. The source's Lag costs no request, but moves only as entries are read.
@@ -126,10 +127,11 @@ func (j *Journal) Unread(ctx context.Context) (uint64, error) {
 // claimer makes a worker the owner of a partition, by committing a higher epoch.
 type claimer struct {
 	Claim
-	opts   Options
-	reader *logReader
-	writer *batchWriter
-	losses *lossDetector
+	opts    Options
+	reader  *logReader
+	writer  *batchWriter
+	losses  *lossDetector
+	replays *replayChecker
 }
 
 // run returns the new owner's first commit. It starts again whenever another commit gets in between.
@@ -157,30 +159,39 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 	if c.missing() {
 		return commitLost(cl.reader.pipeline, c.Partition)
 	}
-	switch err := cl.checkVersion(c, cl.Stage); {
-	case err != nil:
+	if err := cl.checkVersion(c, cl.Stage); err != nil {
 		return err
-	case c.Clean() || len(cl.opts.AcceptReplay) > 0:
-	case c.Behaviour != cl.Stage.Behaviour:
-		return otherCodeRefused(c)
-	case c.Backend != cl.Backend:
-		return replayRefused(c, "the "+c.Backend+" backend", "it with --backend "+c.Backend)
+	}
+	if err := cl.replays.check(ctx, c, cl.Stage, cl.Backend); err != nil {
+		return err
 	}
 	if err := cl.checkReceivers(ctx); err != nil {
 		return err
 	}
-	switch info, err := cl.losses.check(ctx, c); {
-	case !errors.Is(err, ErrLoss):
-		return err
-	case info != nil && len(cl.opts.AcceptLoss) > 0:
-		cl.Log.Warn("accepting a loss", "cause", err)
-		c.acceptLoss(info)
-		return nil
-	case cl.reader.newerCommit(ctx, c) != nil: // a later commit has let the stream be trimmed
+	info, loss := cl.losses.check(ctx, c)
+	if !errors.Is(loss, ErrLoss) {
+		return loss
+	}
+	if cl.reader.newerCommit(ctx, c) != nil { // a later commit has let the stream be trimmed
 		return ErrSuperseded
-	default:
+	}
+	if info == nil || idOf(info) != cl.losses.streamID {
+		return loss
+	}
+	gap, err := cl.losses.highestGap(ctx, info)
+	if err != nil {
 		return err
 	}
+	id := removal(info, gap)
+	if lastTrimmed(info) > c.Base { // or else the trimming since the halt took nothing of this partition's
+		id = id.UpTo(lastTrimmed(info))
+	}
+	if !cl.opts.AcceptLoss.Covers(id) {
+		return loss
+	}
+	cl.Log.Warn("accepting a loss", "cause", lostPart(loss))
+	c.acceptLoss(info, gap)
+	return nil
 }
 
 // checkReceivers keeps a worker that has run since before a change of partitions from sending keys to their former owners.

@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -56,7 +55,7 @@ func TestEachLossHaltsAStartUntilItIsAccepted(t *testing.T) {
 				t.Errorf("the refusal is %v", err)
 			}
 
-			w = r.start(tallyPipeline("", ""), worker.Options{AcceptLoss: halt.Accepted{{}}})
+			w = r.start(tallyPipeline("", ""), accepting(err))
 			r.add("a", 1)
 			w.drain()
 			r.wantText(w.log.String(), "accepting")
@@ -237,10 +236,11 @@ func TestAReplayUnderOtherCodeOrBackendMustBeAccepted(t *testing.T) {
 	eventually.True(r.t, "a result is stored, and no snapshot", func() bool { return broken() && len(r.totals("out.a")) == 1 })
 	crashed.crash()
 	tenfold := tallyPipeline("params: {scale: 10}", "")
-	r.wantText(r.refusal(tenfold), "other code or parameters", "--accept-replay")
+	refused := r.refusal(tenfold)
+	r.wantText(refused, "other code or parameters", "--accept-replay")
 	r.wantText(r.refusal(tallyPipeline("", ""), worker.Options{Backend: worker.Native}), "made by the go backend", "--accept-replay")
 
-	w := r.start(tenfold, worker.Options{AcceptReplay: halt.Accepted{{}}})
+	w := r.start(tenfold, accepting(refused))
 	r.add("a", 1)
 	w.drain()
 	w = r.start(tallyPipeline("params: {scale: 100}", "")) // after a clean stop there is nothing to replay

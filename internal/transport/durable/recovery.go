@@ -2,7 +2,6 @@ package durable
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -44,7 +43,7 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	}
 	// Only now, so that a worker which cannot take the state leaves the partition as it found it.
 	if err := r.commits.amend(ctx, func(next *Commit) {
-		next.Stopped, next.Backend, next.Behaviour, next.Snapshot, next.Base = false, r.claim.Backend, r.claim.Stage.Behaviour, c.Snapshot, c.Base
+		next.Stopped, next.Backend, next.Behaviour = false, r.claim.Backend, r.claim.Stage.Behaviour
 	}); err != nil {
 		return start, err
 	}
@@ -65,24 +64,19 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	return start, nil
 }
 
-// restore returns the state in a commit's snapshot. If that is lost and the loss is accepted, it takes the snapshot out of the commit.
+// restore returns the state in a commit's snapshot.
 func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snapshot.Checkpoint, _ error) {
 	if c.Snapshot == nil {
 		return empty, nil
 	}
-	snap, err := r.store.snapshots.Load(ctx, c.Snapshot)
-	if err == nil {
+	switch snap, err := r.store.snapshots.Load(ctx, c.Snapshot); {
+	case isLost(err):
+		return empty, snapshotLost(err.Error())
+	case err != nil:
+		return empty, err
+	default:
 		return snap.Restore(r.claim.Stage.Graph)
 	}
-	if _, laterFormat := errors.AsType[*snapshot.VersionError](err); laterFormat || !snapshot.Lost(err) {
-		return empty, err
-	}
-	if err = lost(err.Error(), "the partition's kernels start with empty state"); len(r.store.opts.AcceptLoss) == 0 {
-		return empty, err
-	}
-	r.claim.Log.Warn("accepting a loss", "cause", err)
-	c.Snapshot, c.Base = nil, c.Position.Seq
-	return empty, nil
 }
 
 // clockAt returns a clock whose last stamp is the one given.
@@ -127,7 +121,7 @@ func (r *logRecovery) recordCrash(ctx context.Context, held []transport.RecordID
 	case r.sink.hasStored(r.suspect):
 		return fmt.Errorf("the executor fails on message %d of the log, whose results are stored already, so it cannot be skipped; run the code and backend that made them: %w", r.suspect.Seq, cause)
 	case len(r.commits.latest().Skipped) >= maxSkips:
-		return fmt.Errorf("%d inputs in a row have each killed the executor; mend the kernel, and run with --accept-replay: %w", maxSkips, cause)
+		return fmt.Errorf("%d inputs in a row have each killed the executor; mend the kernel, and start the worker again, which then names the replay for --accept-replay: %w", maxSkips, cause)
 	}
 	r.claim.Log.Error("skipping an input that kills the executor; it becomes a dead letter", "seq", r.suspect.Seq, "origin", r.suspect.Index)
 	skip := transport.Skip{RecordID: r.suspect, Cause: fmt.Sprintf("%.*s", maxCauseBytes, cause.Error())}

@@ -163,15 +163,7 @@ func TestMakeAStoredPipeline(t *testing.T) {
 	first.crash()
 	round(4) // is unread
 
-	r.check(must(r.js.Stream(t.Context(), "KV_RING_test_leases")).Purge(t.Context())) // leases name this machine
-	r.stopServer()
-	r.check(os.MkdirAll("testdata", 0o755))
-	file := must(os.OpenFile(name+".zip", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644))
-	archive := zip.NewWriter(file)
-	r.check(archive.AddFS(os.DirFS(r.options.StoreDir)))
-	r.check(archive.Close())
-	r.check(file.Close())
-
+	r.archive(name + ".zip")
 	r.startServer()
 	eventually.True(r.t, "the client is back", func() bool { return r.client.Flush() == nil })
 	r.check(os.WriteFile(name+".txt", []byte(r.resumeMeters()), 0o644))

@@ -25,8 +25,8 @@ type Options struct {
 	// Current reports that no other version of the pipeline can be running, so this worker may reconfigure the stream.
 	Current func() bool
 
-	AcceptReplay halt.Accepted // replay even if other code, or another backend, made the stored results
-	AcceptLoss   halt.Accepted // go on from what remains after stored data was lost
+	AcceptReplay halt.Accepted // these replays go ahead, although other code or another backend made the stored results
+	AcceptLoss   halt.Accepted // after these losses, the pipeline goes on from what remains
 }
 
 // Store is a durable pipeline's stream and snapshots, as one worker uses them. It holds the parts
@@ -39,6 +39,8 @@ type Store struct {
 	provisioner *provisioner
 	snapshots   *snapshot.Store
 	losses      *lossDetector
+	namer       *lossNamer
+	replays     *replayChecker
 	imports     *imports
 	watermarks  map[string]*watermark // by stage; none for a stage that has no earlier ones
 	stops       stopSequences
@@ -59,24 +61,31 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s := &Store{opts: opts, reader: reader, provisioner: &provisioner{api: reader.api, reader: reader, log: opts.Log, storage: *storage}}
 	ctx, release := reader.cancelOnDenial(ctx)
 	defer release()
+	s.losses = &lossDetector{api: reader.api, reader: reader}
+	s.namer = &lossNamer{Options: opts, reader: reader, losses: s.losses}
+	adopt := &adoption{store: s}
+	if err := adopt.check(ctx); err != nil {
+		return nil, err
+	}
 	logStream, err := s.provision(ctx)
 	if err != nil {
-		return nil, err
+		return nil, s.namer.withFlag(ctx, err)
 	}
 	streamID := idOf(logStream.CachedInfo())
 	trim := newTrimmer(s, logStream)
 	s.writer = trim.newWriter()
-	s.losses = &lossDetector{api: reader.api, reader: reader, streamID: streamID}
-	s.imports = &imports{Options: opts, reader: reader, writer: s.writer}
+	s.losses.streamID, s.namer.snapshots = streamID, s.snapshots
+	s.replays = &replayChecker{Options: opts, reader: reader, snapshots: s.snapshots, routing: s.routing}
+	s.imports = &imports{Options: opts, reader: reader, writer: s.writer, namer: s.namer}
 	s.watermarks, s.stops.byStage = newWatermarks(reader, s.routing), map[string]*stopSequence{}
-	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, opened: logStream.CachedInfo()}
+	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, namer: s.namer, replays: s.replays, opened: logStream.CachedInfo()}
 	writeManifest := func(ctx context.Context) error {
 		return s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts})
 	}
 	// The manifest says that every stage has commits, so it is written after them. Inputs are let in last.
-	for _, step := range []func(context.Context) error{upgrade.run, s.imports.prepare, writeManifest, s.provisioner.reconfigure} {
+	for _, step := range []func(context.Context) error{adopt.begin, upgrade.run, s.imports.prepare, writeManifest, adopt.finish, s.provisioner.reconfigure} {
 		if err := step(ctx); err != nil {
-			return nil, err
+			return nil, s.namer.withFlag(ctx, err)
 		}
 	}
 	trimming, cancel := reader.cancelOnDenial(context.WithoutCancel(ctx))
@@ -105,7 +114,7 @@ func (s *Store) provision(ctx context.Context) (_ jetstream.Stream, err error) {
 	}
 	s.routing = newRouting(s.opts.Plan, m)
 	s.provisioner.inputs = s.routing.inputSubjects()
-	return s.provisioner.ensureStream(ctx, len(m.Stages) > 0, len(s.opts.AcceptLoss) > 0)
+	return s.provisioner.ensureStream(ctx, len(m.Stages) > 0, s.opts.AcceptLoss.Covers(streamLoss(m)))
 }
 
 // Close stops trimming the stream. Every journal must have ended.

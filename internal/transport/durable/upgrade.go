@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -21,6 +22,8 @@ type upgrader struct {
 	reader    *logReader
 	writer    *batchWriter
 	snapshots *snapshot.Store
+	namer     *lossNamer
+	replays   *replayChecker
 	opened    *jetstream.StreamInfo // the stream as this worker found it
 }
 
@@ -33,8 +36,11 @@ type stageChange struct {
 
 	isNew   bool   // the stage has never run, though it may have been given state
 	rewired bool   // it reads other things than it did, or nothing
-	rebuilt bool   // a lost commit was made again
+	rebuilt bool   // a commit was made again, or changed, to go on after a loss
 	start   uint64 // if it is new or rewired, no partition goes on from below this sequence
+
+	losses []string // what the change would discard or pass over
+	unread bool     // they include messages
 }
 
 // run starts again whenever another worker's upgrade gets in between.
@@ -64,11 +70,17 @@ func (u *upgrader) try(ctx context.Context) error {
 		}
 		changes = append(changes, change)
 	}
+	if err := u.dropLostSnapshots(ctx, changes); err != nil {
+		return err
+	}
 	cut := &cutover{upgrader: u, changes: changes}
 	for _, change := range changes {
 		if err := cut.setStart(ctx, change); err != nil {
 			return err
 		}
+	}
+	if err := u.checkLosses(changes); err != nil {
+		return err
 	}
 	slices.SortStableFunc(changes, func(a, b *stageChange) int { return a.order() - b.order() })
 	for _, change := range changes {
@@ -100,7 +112,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 	}
 	if st == nil {
 		change.rewired = len(change.commits) > 0
-		return change, u.checkRemoval(ctx, change.commits)
+		return change, u.checkRemoval(ctx, change)
 	}
 	change.inputs = layoutOf(u.Plan.Name, st).Inputs
 	if len(change.commits) == 0 {
@@ -127,7 +139,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 		if c.missing() {
 			change.rebuilt, err = true, u.rebuild(ctx, c, st, m.Stream == idOf(u.opened))
 		} else if c.Behaviour != st.Behaviour {
-			err = u.checkNewCode(ctx, c, st.Graph)
+			err = u.checkNewCode(ctx, c, st)
 		}
 		if err != nil {
 			return nil, err
@@ -143,8 +155,8 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 // rebuild makes a commit from the latest snapshot of a partition that has lost its own, if the loss is accepted.
 // The snapshot's sequence means something only in the stream that it was taken from.
 func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage, sameStream bool) error {
-	if len(u.AcceptLoss) == 0 {
-		return commitLost(u.reader.pipeline, c.Partition)
+	if err := u.namer.requireAccepted(ctx, commitLost(u.reader.pipeline, c.Partition)); err != nil {
+		return err
 	}
 	ref, id, err := u.snapshots.Latest(ctx, c.Stage, c.Index)
 	if err != nil {
@@ -154,21 +166,76 @@ func (u *upgrader) rebuild(ctx context.Context, c *storedCommit, st *plan.Stage,
 	if err != nil {
 		return err
 	}
+	gap, err := u.namer.losses.highestGap(ctx, info)
+	if err != nil {
+		return err
+	}
 	c.Commit = Commit{Epoch: id.Epoch, Snapshot: ref, Partitions: st.Partitions, Shape: shapeOf(u.Plan.Name, st), Stopped: true}
 	if sameStream {
 		c.Base = min(id.Seq, info.State.LastSeq)
 	}
-	c.acceptLoss(info)
+	c.acceptLoss(info, gap)
 	u.Log.Warn("accepting the loss of a commit; inputs that remain above the snapshot are handled again", "stage", c.Stage, "partition", c.Index,
 		"has_snapshot", ref != nil, "from", c.Base+1)
 	return nil
 }
 
-// checkNewCode refuses kernels that cannot take a partition's state, or that would have to replay what other code has handled.
-func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executor.Graph) error {
-	if !c.Clean() && len(u.AcceptReplay) == 0 {
-		return otherCodeRefused(c)
+// dropLostSnapshots takes the lost snapshots out of their commits, if just that loss is accepted.
+// It deals with all partitions at once, since the ID of a smaller set would be another.
+func (u *upgrader) dropLostSnapshots(ctx context.Context, changes []*stageChange) error {
+	if !u.AcceptLoss.HasKind(haltSnapshots) {
+		return nil
 	}
+	var commits []*storedCommit
+	changeOf := map[string]*stageChange{}
+	for _, change := range changes {
+		for i := 0; change.planned != nil && i < len(change.commits); i++ {
+			commits, changeOf[change.planned.Name] = append(commits, &change.commits[i]), change
+		}
+	}
+	lost, id, err := u.namer.lostSnapshots(ctx, commits)
+	if err != nil || !u.AcceptLoss.Covers(id) {
+		return err
+	}
+	for _, c := range lost {
+		u.Log.Warn("accepting the loss of a snapshot; the partition's kernels start with empty state", "stage", c.Stage, "partition", c.Index)
+		c.Snapshot, c.Base, changeOf[c.Stage].rebuilt = nil, c.Position.Seq, true
+	}
+	return nil
+}
+
+// checkLosses refuses an upgrade that would lose something, unless that is accepted. The error lists every loss, under one ID.
+// Its bound is the latest commit of the stages concerned, so the same change has another ID once they have run again.
+func (u *upgrader) checkLosses(changes []*stageChange) error {
+	var losses, shapes []string
+	var latest uint64
+	for _, change := range changes {
+		losses = append(losses, change.losses...)
+		for i := 0; len(change.losses) > 0 && i < len(change.commits); i++ {
+			latest = max(latest, change.commits[i].seq)
+		}
+	}
+	for _, st := range u.Plan.Stages {
+		shapes = append(shapes, st.Name, shapeOf(u.Plan.Name, st))
+	}
+	if id := logHalt(haltUpgrade, u.opened, shapes...).UpTo(latest); len(losses) > 0 && !u.AcceptLoss.Covers(id) {
+		return fmt.Errorf("%s. Or add %s, which gives all of that up", strings.Join(losses, ". Also, "), id.LossFlag())
+	}
+	for _, loss := range losses {
+		u.Log.Warn("accepting a loss", "cause", loss)
+	}
+	return nil
+}
+
+// checkNewCode refuses kernels that would have to replay what other code has handled, or that cannot take a partition's state.
+func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, st *plan.Stage) error {
+	if err := u.replays.check(ctx, c, st, ""); err != nil {
+		return err
+	}
+	return u.checkMigration(ctx, c, st.Graph)
+}
+
+func (u *upgrader) checkMigration(ctx context.Context, c *storedCommit, g *executor.Graph) error {
 	snap, err := u.snapshots.Load(ctx, c.Snapshot)
 	if snapshot.Lost(err) {
 		return nil // its owner may have replaced it just now; if not, the partition's own start halts
@@ -182,16 +249,23 @@ func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, g *executo
 	return nil
 }
 
-// checkRemoval refuses to retire a stage that holds state, or has something to replay.
-func (u *upgrader) checkRemoval(ctx context.Context, commits []storedCommit) error {
-	for i := 0; i < len(commits) && len(u.AcceptLoss) == 0; i++ {
-		err := u.checkNewCode(ctx, &commits[i], &executor.Graph{})
-		if _, hasKeys := errors.AsType[*snapshot.RefusedError](err); hasKeys {
-			return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold state. Give the stage its name back, or move the state with worker ctl export "+
-				"and worker ctl import, or run once with --accept-loss, which discards it", commits[i].Stage)
-		} else if err != nil {
+// checkRemoval notes as a loss the removal of a stage that holds state, or has something to replay.
+func (u *upgrader) checkRemoval(ctx context.Context, change *stageChange) error {
+	for _, c := range change.commits {
+		err := u.checkMigration(ctx, &c, &executor.Graph{})
+		switch _, hasKeys := errors.AsType[*snapshot.RefusedError](err); {
+		case hasKeys:
+			change.losses = append(change.losses, fmt.Sprintf("the pipeline no longer has stage %s, whose kernels hold state. "+
+				"Give the stage its name back, or move the state with worker ctl export and worker ctl import", c.Stage))
+		case err != nil:
 			return err
+		case !c.Clean():
+			change.losses = append(change.losses, fmt.Sprintf("the pipeline no longer has stage %s, which was not stopped cleanly, and so may hold state. "+
+				"Run the earlier version and stop it with SIGTERM", c.Stage))
+		default:
+			continue
 		}
+		return nil
 	}
 	return nil
 }

@@ -1,0 +1,14 @@
+package partition
+
+import (
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+)
+
+// CountDeadLetters counts messages that the transport read and made dead letters of, which so never reached the ingress.
+func (r *Runner) CountDeadLetters(count uint64, latest *nats.Msg) {
+	r.stats.In.Add(count)
+	r.stats.Dead.Add(count)
+	r.stats.NoteLetter(latest.Header.Get(deadletter.HeaderError), latest.Header.Get(deadletter.HeaderSubject), latest.Data)
+}
