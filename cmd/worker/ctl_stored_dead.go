@@ -144,16 +144,18 @@ func printable(text string) string {
 }
 
 func resendCommand(c *ctl, selection *admin.Selection) *cobra.Command {
-	var again bool
+	var opts admin.ResendOptions
 	command := &cobra.Command{
 		Use: "resend [SEQUENCE...]", Short: "Send stored dead letters in again, once each",
 		Long: "Publishes dead letters on the subjects that they came on: all of them, unless sequences or --code pick some.\n" +
-			"It is safe to repeat, also after it was killed. It fails if a letter cannot be sent, and says why.",
+			"It is safe to repeat, also after it was killed. It fails if a letter cannot be sent,\n" +
+			"or a kernel may have handled it already, and says why.",
 		Args: sequences(selection), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	command.Flags().BoolVar(&again, "again", false, "send also those that were sent before")
+	command.Flags().BoolVar(&opts.Again, "again", false, "send also those that were sent before")
+	command.Flags().StringSliceVar(&opts.Rerun, "rerun", nil, "let this `KERNEL` handle a record a second time (repeatable)")
 	command.RunE = c.byFile(func(ctx context.Context, t *target, _ []string) error {
-		resent, err := admin.Resend(ctx, t.conn, t.plan, *selection, again)
+		resent, err := admin.Resend(ctx, t.conn, t.plan, *selection, opts)
 		if err != nil {
 			return err
 		}

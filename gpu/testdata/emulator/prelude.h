@@ -59,6 +59,8 @@ T atomicCAS(T* p, T expected, T v) { return __sync_val_compare_and_swap(p, expec
 template <class T>
 T atomicExch(T* p, T v) { return __atomic_exchange_n(p, v, __ATOMIC_RELAXED); }
 template <class T>
+T atomicAdd(T* p, T v) { return __atomic_fetch_add(p, v, __ATOMIC_RELAXED); }
+template <class T>
 void atomicMin(T* p, T v) {
   for (T old = *p; v < old;) old = atomicCAS(p, old, v);
 }

@@ -44,6 +44,15 @@ type Failure struct {
 	Code, Cause string
 	Status      string // for a reply, as in HTTP
 	Others      int    // further failures of the same record
+
+	// Where these failures happened, with a name for each. Both are empty if the record reached no kernel.
+	Kernels, Topics []string
+}
+
+// Add notes a further failure of the same record.
+func (f *Failure) Add(other *Failure) {
+	f.Others++
+	f.Kernels, f.Topics = append(f.Kernels, other.Kernels...), append(f.Topics, other.Topics...)
 }
 
 // BadInput returns a failure that the sender of the record can mend.
@@ -54,7 +63,7 @@ func Internal(code, cause string) *Failure { return &Failure{Code: code, Cause: 
 
 // At returns a copy that names the output where it happened.
 func (f Failure) At(topic string) *Failure {
-	f.Cause = "topic " + topic + ": " + f.Cause
+	f.Cause, f.Topics = "topic "+topic+": "+f.Cause, []string{topic}
 	return &f
 }
 

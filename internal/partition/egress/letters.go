@@ -11,6 +11,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -22,13 +23,19 @@ type letter struct {
 	reason, subject string
 	payload         []byte
 	trace           header.Trace
+
+	isInput   bool     // the payload is an input's, so it can be sent in again
+	handledBy []string // if so, the kernels that would then have their effect twice
 }
 
 func kernelFailure(f *executor.Fault) *deadletter.Failure {
+	failure := deadletter.Internal
 	if f.Code == shm.FaultFailed {
-		return deadletter.BadInput(f.Describe())
+		failure = deadletter.BadInput
 	}
-	return deadletter.Internal(f.Describe())
+	why := failure(f.Describe())
+	why.Kernels = []string{f.Kernel.Name}
+	return why
 }
 
 // fail notes a failure. A record is one dead letter however often it fails, so that
@@ -41,7 +48,7 @@ func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key *ring.Text, f
 	case o.Failure == nil:
 		o.Failure = f
 	default:
-		o.Failure.Others++
+		o.Failure.Add(f)
 	}
 }
 
@@ -53,10 +60,18 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
 		f, l.subject, l.payload = &keyed, names.Link(e.Plan.Name, e.Stage.Name, e.Index), e.linkedAsJSON(r)
 	} else if o.Msg != nil {
-		l.subject = o.Msg.Subject
+		l.subject, l.isInput, l.handledBy = o.Msg.Subject, true, e.handledBy(o)
 	}
 	l.reason = f.String()
 	e.sendLetter(ctx, l, 1)
+}
+
+// handledBy returns the kernels in which the failed record of an input's message may have had a lasting effect.
+func (e *Egress) handledBy(o *inflight.Origin) []string {
+	if o.Failure.Code == deadletter.BadFrame { // it came by no input
+		return nil
+	}
+	return e.Plan.HandledBy(o.Msg.Subject, &e.Stage.Inputs[o.Input], plan.Failures{Kernels: o.Failure.Kernels, Topics: o.Failure.Topics})
 }
 
 // linkedAsJSON returns a record with the fields kept from its input. One that cannot be encoded is returned as it is.
@@ -86,6 +101,9 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 	for {
 		limit := e.Sink.MaxPayload()
 		h, payload := deadletter.Message(l.reason, l.subject, l.payload, limit)
+		if l.isInput {
+			deadletter.AddHandledBy(h, payload, l.handledBy, limit-l.trace.Bytes())
+		}
 		refused := e.sender.sendTraced(ctx, e.Plan.DeadSubject, h, payload, l.trace)
 		switch {
 		case e.sender.err != nil || e.Sink.Replaying():
@@ -114,6 +132,8 @@ type overflow struct {
 	records uint64
 	first   *deadletter.Failure
 	payload []byte // the records, as a batch that can be sent in again
+
+	handledBy []string // of any of them; sorted
 }
 
 // deadLetterBounded publishes the dead letter of a message's record, or adds the record to the overflow.
@@ -134,6 +154,7 @@ func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
 	if f.records++; f.records == 1 {
 		f.first = o.Failure
 	}
+	f.handledBy = slices.Compact(slices.Sorted(slices.Values(append(f.handledBy, e.handledBy(o)...))))
 	f.payload = append(append(f.payload, o.Record...), e.Stage.Inputs[o.Input].Format.Terminator()...)
 }
 
@@ -145,7 +166,7 @@ func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
 	}
 	why := deadletter.Internal(deadletter.ManyFailures,
 		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
-	if e.sendLetter(ctx, letter{why.String(), o.Msg.Subject, f.payload, e.baggage.traceOf(o)}, f.records); e.sender.err == nil {
+	if e.sendLetter(ctx, letter{why.String(), o.Msg.Subject, f.payload, e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
 		*f = overflow{letters: f.letters}
 	}
 }

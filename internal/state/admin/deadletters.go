@@ -16,6 +16,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
 )
 
 // followQueue is how many dead letters may wait for a reader that follows them live.
@@ -32,12 +33,15 @@ type DeadLetter struct {
 	Binary   []byte    `json:"payload_base64,omitempty"` // in place of a payload that is not UTF-8
 	Resent   bool      `json:"resent"`
 
+	HandledBy []string `json:"handled_by,omitempty"` // the kernels that may have handled it already, as far as the letter says
+
 	msg *nats.Msg
 }
 
 func letterOf(m streamreader.Message) DeadLetter {
 	l := DeadLetter{Sequence: m.Seq, Time: m.At.UTC(), Subject: m.Msg.Header.Get("Ring-Subject"), msg: m.Msg}
 	l.Code, l.Cause, _ = strings.Cut(m.Msg.Header.Get("Ring-Error"), ": ")
+	l.HandledBy, _ = deadletter.ReadHandledBy(m.Msg.Header)
 	if utf8.Valid(m.Msg.Data) {
 		l.Payload = string(m.Msg.Data)
 	} else {

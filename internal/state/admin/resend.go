@@ -47,18 +47,25 @@ func (r *Resent) skip(sequence uint64, reason string) {
 	}
 }
 
+// ResendOptions lets [Resend] send letters that it would otherwise leave.
+type ResendOptions struct {
+	Again bool     // those that were sent before
+	Rerun []string // those that only these kernels may have handled already
+}
+
 // resender is one run of Resend.
 type resender struct {
 	*resendLog
 	Resent
+	ResendOptions
 	plan     *plan.Plan
-	again    bool
 	lastSeqs map[string]uint64 // a sequence that each input's stream has reached
 }
 
 // Resend publishes stored dead letters on the subjects that they came on, oldest first. Each is stored
-// once, however often Resend is repeated or killed, unless again is set. New dead letters that it causes are not resent.
-func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, again bool) (Resent, error) {
+// once, however often Resend is repeated or killed, and none that a kernel may have handled already is sent at all.
+// New dead letters that it causes are not resent.
+func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, opts ResendOptions) (Resent, error) {
 	log, err := readResendLog(ctx, conn, p.Name)
 	if err != nil {
 		return Resent{}, err
@@ -66,7 +73,7 @@ func Resend(ctx context.Context, conn *bus.Conn, p *plan.Plan, pick Selection, a
 	if err := log.prepare(ctx); err != nil {
 		return Resent{}, err
 	}
-	r := &resender{resendLog: log, Resent: Resent{Skipped: []Skip{}}, plan: p, again: again, lastSeqs: map[string]uint64{}}
+	r := &resender{resendLog: log, Resent: Resent{Skipped: []Skip{}}, plan: p, ResendOptions: opts, lastSeqs: map[string]uint64{}}
 	unseen := slices.Clone(pick.Sequences)
 	err = log.scanLetters(ctx, pick, func(l DeadLetter) error {
 		unseen = slices.DeleteFunc(unseen, func(sequence uint64) bool { return sequence == l.Sequence })
@@ -88,11 +95,11 @@ func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 		return nil
 	}
 	e := r.entries[r.subject(l)]
-	if e.Done && !r.again {
+	if e.Done && !r.Again {
 		r.SentBefore++
 		return nil
 	}
-	if e.sequence > 0 && !r.again { // an earlier command was interrupted
+	if e.sequence > 0 && !r.Again { // an earlier command was interrupted
 		switch arrived, sure, err := r.arrived(ctx, in, e); {
 		case err != nil:
 			return err
@@ -104,6 +111,10 @@ func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 			r.skip(l.Sequence, "an earlier command was interrupted, and its stream no longer shows whether it arrived; --again sends it all the same")
 			return nil
 		}
+	}
+	if reason := rerunRefusal(r.plan, l, in, r.Rerun); reason != "" {
+		r.skip(l.Sequence, reason)
+		return nil
 	}
 	if err := r.begin(ctx, l, in, &e); err != nil {
 		return err
@@ -121,7 +132,7 @@ func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 // begin records that a letter is about to be sent.
 // It keeps the ID of an interrupted attempt, so that the server drops one of the two if that is still on its way.
 func (r *resender) begin(ctx context.Context, l DeadLetter, in *plan.Input, e *resendEntry) error {
-	if e.sequence == 0 || r.again {
+	if e.sequence == 0 || r.Again {
 		stream := cmp.Or(in.Stream, names.Stream(r.plan.Name))
 		if _, known := r.lastSeqs[stream]; !known {
 			info, err := findStream(ctx, r.conn, stream)

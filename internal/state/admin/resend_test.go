@@ -69,7 +69,7 @@ func (f *fixture) letters() (all []DeadLetter) {
 
 func (f *fixture) resend(pick Selection, again bool, sent, before int) []Skip {
 	f.Helper()
-	got, err := Resend(f.Context(), f.conn, f.plan, pick, again)
+	got, err := Resend(f.Context(), f.conn, f.plan, pick, ResendOptions{Again: again})
 	if err != nil || got.Sent != sent || got.SentBefore != before {
 		f.Fatalf("got %+v, %v; want %d sent and %d sent before", got, err, sent, before)
 	}
@@ -98,14 +98,14 @@ func (f *fixture) wantInputs(stream string, want ...string) {
 
 func TestEachLetterGoesInOnceOrIsExplained(t *testing.T) {
 	f := newFixture(t)
-	f.deadLetter("in.a", "failed: no", "1")
+	f.deadLetter("in.a", "failed: kernel a: no", "1")
 	f.deadLetter("routed.7.a", "wrong_partition: no", "2")
-	f.deadLetter("orders.a", "failed: no", "3")
+	f.deadLetter("orders.a", "failed: kernel a: no", "3")
 	f.deadLetter("in.a", "malformed: no (cut to fit max_payload; the record had 99 bytes)", "\xff")
 	f.deadLetter("", "failed: in a tick", "")
-	f.deadLetter("ring.p.link.main.0", "failed: no", "6")
-	f.deadLetter("$KV.prices.a", "failed: no", "7")
-	f.deadLetter("out.a", "failed: no", "8")
+	f.deadLetter("ring.p.link.main.0", "failed: kernel a: no", "6")
+	f.deadLetter("$KV.prices.a", "failed: kernel a: no", "7")
+	f.deadLetter("out.a", "failed: kernel a: no", "8")
 
 	if skipped := f.resend(Selection{Codes: []string{"wrong_partition"}, Sequences: []uint64{2, 99}}, false, 1, 0); len(skipped) != 1 || skipped[0].Sequences[0] != 99 {
 		t.Errorf("skipped %v", skipped)
@@ -147,9 +147,9 @@ func TestAKilledResendIsFinishedByTheNext(t *testing.T) {
 	f := newFixture(t)
 	f.resend(Selection{}, false, 0, 0)
 	for _, payload := range []string{"1", "2"} {
-		f.deadLetter("in.a", "failed: no", payload)
+		f.deadLetter("in.a", "failed: kernel a: no", payload)
 	}
-	f.deadLetter("orders.a", "failed: no", "3")
+	f.deadLetter("orders.a", "failed: kernel a: no", "3")
 	for i, l := range f.letters() {
 		f.interrupt(l, i != 1)
 	}
@@ -164,8 +164,8 @@ func TestAKilledResendIsFinishedByTheNext(t *testing.T) {
 
 func TestTheResendLogForgetsOnlyLettersThatAreGone(t *testing.T) {
 	f := newFixture(t)
-	f.deadLetter("in.a", "failed: no", "1")
-	f.deadLetter("in.a", "failed: no", "2")
+	f.deadLetter("in.a", "failed: kernel a: no", "1")
+	f.deadLetter("in.a", "failed: kernel a: no", "2")
 	f.resend(Selection{}, false, 2, 0)
 	stream, err := f.js.Stream(t.Context(), "RING_p")
 	must(t, err)

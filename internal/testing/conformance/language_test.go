@@ -90,7 +90,9 @@ func TestStatementsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, agreeWithGo(t, s.Graph, inputs), "index", "zero", "shift", "emit", `the first reason counts: "*/ \ %d`)
+	outputs := agreeWithGo(t, s.Graph, inputs)
+	expectUndone(t, s.Graph, inputs, outputs)
+	expectFaults(t, outputs, "index", "zero", "shift", "emit", `the first reason counts: "*/ \ %d`)
 }
 
 func TestAChoiceBetweenFloatsKeepsZerosAndNaN(t *testing.T) {

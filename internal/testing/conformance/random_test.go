@@ -86,15 +86,20 @@ func TestTheRandomKernelsAreCurrent(t *testing.T) {
 	}
 }
 
-// TestFreshSeeds runs TestRandomKernelsAgreeWithGo in builds of this package that have other random kernels.
-func TestFreshSeeds(t *testing.T) {
-	var first, end uint64
-	if *freshSeeds == "" {
-		t.Skip("give -seeds FIRST:END")
-	} else if _, err := fmt.Sscanf(*freshSeeds, "%d:%d", &first, &end); err != nil {
+func seedRange(t *testing.T) (first, end uint64) {
+	t.Helper()
+	if _, err := fmt.Sscanf(*freshSeeds, "%d:%d", &first, &end); err != nil {
 		t.Fatalf("-seeds takes FIRST:END: %v", err)
 	}
-	for ; first < end; first += seedsPerBuild {
+	return first, end
+}
+
+// TestFreshSeeds runs TestRandomKernelsAgreeWithGo in builds of this package that have other random kernels.
+func TestFreshSeeds(t *testing.T) {
+	if *freshSeeds == "" {
+		t.Skip("give -seeds FIRST:END")
+	}
+	for first, end := seedRange(t); first < end; first += seedsPerBuild {
 		last, dir := min(first+seedsPerBuild, end), t.TempDir()
 		source, overlay := filepath.Join(dir, "random.go"), filepath.Join(dir, "overlay.json")
 		replacement, err := json.Marshal(map[string]map[string]string{"Replace": {randomPath: source}})
@@ -186,7 +191,9 @@ func TestRandomKernelsAgreeWithGo(t *testing.T) {
 			})
 		}
 	}
-	faults := len(slices.DeleteFunc(agreeWithGo(t, g, inputs), func(o Output) bool { return o.Fault == "" }))
+	outputs := agreeWithGo(t, g, inputs)
+	expectUndone(t, g, inputs, outputs)
+	faults := len(slices.DeleteFunc(outputs, func(o Output) bool { return o.Fault == "" }))
 	if faults == 0 || faults > len(inputs)*3/4 {
 		t.Errorf("%d of %d inputs faulted, which tests too little of one side", faults, len(inputs))
 	}

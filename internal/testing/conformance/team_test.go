@@ -84,7 +84,10 @@ func TestTeamsAgreeWithGo(t *testing.T) {
 			}
 		}
 	}
-	expectFaults(t, agreeWithGo(t, teamGraph(t, 256, 37), asked(tasks...)), "index", "zero", "shift")
+	g, inputs := teamGraph(t, 256, 37), asked(tasks...)
+	outputs := agreeWithGo(t, g, inputs)
+	expectUndone(t, g, inputs, outputs)
+	expectFaults(t, outputs, "index", "zero", "shift")
 }
 
 func TestATeamsSizeNeverChangesAResult(t *testing.T) {
