@@ -142,6 +142,8 @@ func (c *checker) describeFields(k *Kernel, handlers []*function) {
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a port", "max")
 			out := Output{Name: snakeCase(m.Name()), Offset: m.offset, Record: c.record(TypeArgument(m.Type()), m.Pos()), MaxEmits: c.emitBound(m, handlers)}
 			out.Rekeys = slices.ContainsFunc(reached, func(f *function) bool { return slices.Contains(f.rekeys, m.Var) })
+			counter := &emitCounter{checker: c, port: m.Var, known: map[*function]int{}}
+			out.OnTick = k.Ticks && (counter.function(c.functions[k.Tick]) > 0 || counter.loop.IsValid())
 			c.claimName(ports, out.Name, m.Var)
 			k.Outputs = append(k.Outputs, out)
 		case RingType(m.Type()) == "Table":

@@ -68,6 +68,7 @@ type Output struct {
 	Record   *schema.Type
 	MaxEmits int  // for one handled message or one key's tick
 	Rekeys   bool // some handler can reach EmitKey on it
+	OnTick   bool // Tick can emit on it
 }
 
 // Table is a read-only matrix that a pipeline supplies. In Go source it is a ring.Table field.
