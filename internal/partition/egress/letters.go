@@ -68,7 +68,10 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 
 // handledBy returns the kernels in which the failed record of an input's message may have had a lasting effect.
 func (e *Egress) handledBy(o *inflight.Origin) []string {
-	if o.Failure.Code == deadletter.BadFrame { // it came by no input
+	switch {
+	case o.Failure == nil: // only its reply failed
+		return e.Plan.HandledBy(o.Msg.Subject, nil, plan.Failures{})
+	case o.Failure.Code == deadletter.BadFrame: // it came by no input
 		return nil
 	}
 	return e.Plan.HandledBy(o.Msg.Subject, &e.Stage.Inputs[o.Input], plan.Failures{Kernels: o.Failure.Kernels, Topics: o.Failure.Topics})

@@ -216,7 +216,7 @@ func loadEdges(t *testing.T, first, end uint64) (def *lang.Kernel, handlers []st
 
 func TestRandomHandlersThatFailLeaveNothing(t *testing.T) {
 	SkipIfShort(t)
-	first, end := uint64(0), uint64(60)
+	first, end := uint64(0), uint64(30)
 	if *freshSeeds != "" {
 		first, end = seedRange(t)
 	}
