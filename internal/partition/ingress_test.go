@@ -39,19 +39,15 @@ func TestEachRecordOfABatchStandsAlone(t *testing.T) {
 
 		r.expectEcho("out.a", 1)
 		wantText(t, r.expectDead("missing_field", "in.a", `{"other":2}`), `"value"`)
-		r.expectEcho("out.a", 3)
 		wantText(t, r.expectDead("failed", "in.a", `{"value":3,"fail":true}`), "kernel probe: told to")
-		if echo := r.expectEcho("out.a", 4); echo.Count != 3 {
-			t.Errorf("the kernel has seen %d records of the key, want 3", echo.Count)
+		if echo := r.expectEcho("out.a", 4); echo.Count != 2 {
+			t.Errorf("the kernel has counted %d records of the key, want 2", echo.Count)
 		}
 		r.expectEcho("out.b", 5)
 		r.expectDead("wrong_type", "in.b", `{"value":"six"}`)
 		r.expectDead("malformed", "in.a", `{"value":`)
-		for range 3 {
-			r.expectEcho("out.a", 7)
-		}
 		r.expectDead("too_many_emits", "in.a", `{"value":7,"copies":4}`)
-		r.finish(stats.Counters{In: 8, Out: 7, Dead: 5})
+		r.finish(stats.Counters{In: 8, Out: 3, Dead: 5})
 	})
 }
 

@@ -1,6 +1,7 @@
 package goexec
 
 import (
+	"math"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -151,13 +152,19 @@ func (r *kernel) handle(in *input, slot *shm.Slot) {
 	}
 	expires := e.Expires
 	r.keys.refresh(e, slot.Now)
-	switch {
-	case r.call(in, e):
-	case isNew:
-		r.keys.forget(e)
-	default:
+	switch succeeded := r.call(in, e); {
+	case !succeeded && isNew:
+		r.forget(e)
+	case !succeeded:
 		e.Expires = expires
+	case expires == math.MinInt64 && !isNew: // it was forgotten, and not yet freed
+		r.keys.forgotten--
 	}
+}
+
+func (r *kernel) forget(e *shm.Entry) {
+	r.keys.forget(e)
+	r.keys.forgotten++
 }
 
 func (r *kernel) tick(slot *shm.Slot) {
@@ -201,7 +208,7 @@ func (r *kernel) call(in *input, e *shm.Entry) (succeeded bool) {
 		return false
 	}
 	if r.context.forget && e != nil {
-		r.keys.forget(e)
+		r.forget(e)
 	}
 	return true
 }

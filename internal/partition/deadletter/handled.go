@@ -9,7 +9,7 @@ import (
 )
 
 // HeaderHandledBy lists the kernels in which the record may have had a lasting effect, so that it is not sent through them again.
-// A letter without it says nothing of that.
+// A letter lacks it if its record reached no kernel, if it has no room, or if an earlier release made it.
 const HeaderHandledBy = "Ring-Handled-By"
 
 const (

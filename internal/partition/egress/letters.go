@@ -24,8 +24,8 @@ type letter struct {
 	payload         []byte
 	trace           header.Trace
 
-	isInput   bool     // the payload is an input's, so it can be sent in again
-	handledBy []string // if so, the kernels that would then have their effect twice
+	reached   bool     // the payload is an input's, and may have reached a kernel
+	handledBy []string // if so, the kernels that would have their effect twice if it were sent in again
 }
 
 func kernelFailure(f *executor.Fault) *deadletter.Failure {
@@ -60,7 +60,8 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
 		f, l.subject, l.payload = &keyed, names.Link(e.Plan.Name, e.Stage.Name, e.Index), e.linkedAsJSON(r)
 	} else if o.Msg != nil {
-		l.subject, l.isInput, l.handledBy = o.Msg.Subject, true, e.handledBy(o)
+		l.subject, l.handledBy = o.Msg.Subject, e.handledBy(o)
+		l.reached = len(l.handledBy)+len(f.Kernels)+len(f.Topics) > 0
 	}
 	l.reason = f.String()
 	e.sendLetter(ctx, l, 1)
@@ -104,7 +105,7 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 	for {
 		limit := e.Sink.MaxPayload()
 		h, payload := deadletter.Message(l.reason, l.subject, l.payload, limit)
-		if l.isInput {
+		if l.reached {
 			deadletter.AddHandledBy(h, payload, l.handledBy, limit-l.trace.Bytes())
 		}
 		refused := e.sender.sendTraced(ctx, e.Plan.DeadSubject, h, payload, l.trace)

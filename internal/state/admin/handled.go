@@ -31,7 +31,7 @@ func rerunRefusal(p *plan.Plan, l DeadLetter, in *plan.Input, rerun []string) st
 
 var failureSite = regexp.MustCompile(`^(kernel|topic) (\S+): `)
 
-// inferHandledBy is for a letter that does not say who handled it: one of an earlier release, or one with no room for that.
+// inferHandledBy is for a letter that does not say who handled it, such as one of an earlier release.
 // Its cause names only the first failure, and today's file stands in for the one that ran.
 func inferHandledBy(p *plan.Plan, l DeadLetter, in *plan.Input) []string {
 	unknown := p.HandledBy(l.Subject, nil, plan.Failures{})

@@ -16,7 +16,6 @@ struct KernelBase {
   static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
   static constexpr u32 kWriters = K::kPorts + 1;           // faults come last
   static constexpr u32 kTickInput = K::kInputs;
-  static constexpr bool kFreesKeys = K::kKeyed && (K::kForgets || K::kFails);  // a key whose first call fails is forgotten
   static constexpr u32 kBlockThreads = K::kThreads > 32 ? K::kThreads : 256;  // on a GPU; the most on a host
 
   Memory memory;
@@ -215,9 +214,18 @@ struct KernelBase {
     return c;
   }
 
-  // call hands one message to its handler, and reports whether that forgot the key.
+  // The marks that a call can leave on its entry. A key that was forgotten, and is not yet freed, is revived by a call that succeeds.
+  static constexpr u32 kForgot = 1, kRevived = 2;
+
+  // count_marks tells the table of one call's marks. Any thread of the lead block may call it.
+  RB_INLINE void count_marks(u32 marks) {
+    if (marks & kForgot) atomic_max(&keys.forgot, 1), atomic_add(&keys.forgotten, 1);
+    if (marks & kRevived) atomic_add(&keys.forgotten, ~0u);
+  }
+
+  // call hands one message to its handler, and returns its marks.
   // A keyed kernel's entry is kNone if the table refused the key, and is_new if the table admitted the key for this message.
-  RB_INLINE bool call(Context& c, const Slot* message, u32 input, u32 entry_index, bool is_new, u64 message_stamp) const {
+  RB_INLINE u32 call(Context& c, const Slot* message, u32 input, u32 entry_index, bool is_new, u64 message_stamp) const {
     c.message = message;
     c.stamp = message_stamp;
     c.fault = {};
@@ -239,9 +247,11 @@ struct KernelBase {
       if (entry) entry->expires = expires;
       c.forget = is_new;
     }
-    if (!kFreesKeys || !c.forget || !entry) return false;
+    if (!K::kKeyed || !entry) return 0;
+    const u32 marks = expires == Keys::kForgotten && !is_new && c.fault.code == 0 ? kRevived : 0;
+    if (!c.forget) return marks;
     entry->expires = Keys::kForgotten;
-    return true;
+    return marks | kForgot;
   }
 
   // as_team runs body on a team's leader, while the rest of the team follows it into its loops.

@@ -112,7 +112,7 @@ struct Rounds : KernelBase<K> {
       }
       for (u32 w = 0; w < kWriters; w++) c.outboxes[w].limit = c.outboxes[w].at + writers[w].max_emits;
       stamp = greater(stamp, message->stamp) + 1;
-      if (S::call(c, message, input, entry, is_new, stamp)) keys.forgot = 1;
+      S::count_marks(S::call(c, message, input, entry, is_new, stamp));
       readers[input].taken++;
     }
     meter.end_handlers();
@@ -221,11 +221,10 @@ struct Rounds : KernelBase<K> {
     u32 wanted = scanner.prefix_sum(
         block, n, [&](u32 i) { return work[i].first == i && work[i].entry == kNone; },
         [&](u32 i, u64 nth, u64 is_new) {
-          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key), work[i].forgot = 1;
+          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key), work[i].forgot = S::kForgot;
         });
     if (block.rank == 0) keys.take_spares(lesser(wanted, spare));
     if (wanted <= spare) return n;
-    block.sync();  // can_make_room reads what take_spares wrote
     const bool may_free = K::kForgets || (K::kFails && spare > 0);
     for (u32 i = block.rank; i < n; i += block.size)
       if (work[work[i].first].entry == kNone && (keys.can_make_room(slot_of(i)->now) || (may_free && i > 0))) atomic_min(&cutoff, i);
@@ -264,8 +263,7 @@ struct Rounds : KernelBase<K> {
     if (block.rank == 0) meter.end_handlers();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
-    for (u32 i = block.rank; S::kFreesKeys && i < n; i += block.size)
-      if (work[i].forgot) atomic_max(&keys.forgot, 1);
+    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[i].forgot);
   }
 
   RB_INLINE void await_helpers() const {
