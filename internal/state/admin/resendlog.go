@@ -50,7 +50,7 @@ func (rl *resendLog) subject(l DeadLetter) string {
 
 func readResendLog(ctx context.Context, conn *bus.Conn, pipeline string) (*resendLog, error) {
 	letters, err := findStream(ctx, conn, names.Stream(pipeline))
-	if letters == nil {
+	if letters == nil || len(letters.Config.Subjects) == 1 { // with only its log left, the pipeline has stopped being durable
 		return nil, cmp.Or(err, notStored(pipeline))
 	}
 	rl := &resendLog{

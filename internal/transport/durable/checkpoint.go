@@ -189,7 +189,7 @@ func saveSnapshot(ctx context.Context, store snapshot.CheckpointStore, pipeline 
 	case err == nil || ctx.Err() != nil:
 		return &ref, err
 	case errors.Is(err, jetstream.ErrStreamNotFound):
-		return nil, lost(fmt.Sprintf("the object store %s was deleted", names.SnapshotBucket(pipeline)), "the kernels start with empty state")
+		return nil, snapshotLost(fmt.Sprintf("the object store %s was deleted", names.SnapshotBucket(pipeline)))
 	default:
 		return nil, fmt.Errorf("%w; nothing is lost: %s", err, limitsAdvice)
 	}

@@ -37,21 +37,15 @@ func (a *Admin) Holds(ctx context.Context) ([]Hold, error) {
 	ctx, release := a.reader.cancelOnDenial(ctx)
 	defer release()
 	holds, err := a.reader.holds(ctx)
-	if errors.Is(err, nats.ErrPermissionViolation) && a.onlyOwnConsumers(ctx) {
+	if !errors.Is(err, nats.ErrPermissionViolation) {
+		return holds, err
+	}
+	// The refusal is worth reporting only if the log has more consumers than its partitions make.
+	statuses, readErr := a.Commits(ctx)
+	if info, _ := a.reader.describe(ctx); readErr == nil && info != nil && info.State.Consumers <= len(statuses) {
 		return nil, nil
 	}
-	return holds, err
-}
-
-// onlyOwnConsumers reports that the log certainly has no consumer but those of its partitions.
-func (a *Admin) onlyOwnConsumers(ctx context.Context) bool {
-	statuses, err := a.Commits(ctx)
-	var own []string
-	for _, s := range statuses {
-		own = append(own, s.Commit.Reader)
-	}
-	alone, _ := a.reader.onlyOwnConsumers(ctx, own)
-	return alone && err == nil
+	return nil, err
 }
 
 // holds is [Admin.Holds]. Without the permission to list consumers, its error is a [nats.ErrPermissionViolation].

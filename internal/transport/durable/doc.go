@@ -28,6 +28,8 @@
 //	batchWriter     stores guarded batches; failedWrite.decide says what follows a failure
 //	snapshot.Store  saves and loads snapshots
 //	lossDetector    checks that the stream still holds what a partition needs
+//	lossNamer       finds the ID by which an operator accepts a loss
+//	replayChecker   refuses a replay that might compute other results than the stored ones
 //	trimmer         purges old messages that no consumer holds, and closes a full stream to inputs
 //	imports         copies users' streams into the log
 //

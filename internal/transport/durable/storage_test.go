@@ -258,3 +258,15 @@ func TestTrimmingKeepsWhatAConsumerHasNotAcknowledged(t *testing.T) {
 	r.check(second.DoubleAck(t.Context()))
 	eventually.True(t, "the results are trimmed", func() bool { return len(r.stored("out.b")) == 0 })
 }
+
+func TestACorePipelineGoesOnInAFullAccount(t *testing.T) {
+	slow(t)
+	r := newRig(t, inAccount(t, "max_file: 16MB"))
+	r.start(strings.Replace(tallyPipeline("", ""), "durable: true", "", 1))
+	results := must(r.client.SubscribeSync("out.a"))
+	r.fillAccount()
+	filled := r.infoOf("THEIRS").State.LastTime
+	eventually.True(t, "a lease has had time to run out", func() bool { return r.infoOf("THEIRS").TimeStamp.Sub(filled) > 1500*time.Millisecond })
+	r.check(r.client.Publish("in.a", []byte(`{"value":1}`)))
+	r.wantText(string(must(results.NextMsg(timeout)).Data), `"value":1,`)
+}

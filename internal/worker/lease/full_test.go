@@ -73,11 +73,11 @@ func (a smallAccount) joinPadded(duration time.Duration) worker {
 	return w
 }
 
-// awaitHold returns once the worker trusts its leases although the table has not been written for longer than they last.
-func (w worker) awaitHold(duration time.Duration) {
+// awaitHold returns once the worker trusts its leases of one second although the table has not been written for longer than they last.
+func (w worker) awaitHold() {
 	eventually.True(w.t, "the leases outlast the last write", func() bool {
 		info := w.stream()
-		return info.TimeStamp.Sub(info.State.LastTime) > duration*3/2 && w.Confirmed()
+		return info.TimeStamp.Sub(info.State.LastTime) > time.Second*3/2 && w.Confirmed()
 	})
 }
 
@@ -94,18 +94,18 @@ func TestAPlannedRestartWorksInAnAccountThatStaysFull(t *testing.T) {
 	a := newSmallAccount(t, "nothing")
 	owner := a.joinPadded(time.Second)
 	a.keepFull()
-	owner.awaitHold(time.Second)
+	owner.awaitHold()
 	owner.Close()
 	next := join(t, a.url, time.Second, 4)
 	next.await(0, 1, 2, 3)
-	next.awaitHold(time.Second)
+	next.awaitHold()
 }
 
 func TestAnOwnerGoesOnInAFullAccountWithoutPurging(t *testing.T) {
 	a := newSmallAccount(t, "$JS.API.STREAM.PURGE.>")
 	owner := a.joinPadded(time.Second)
 	a.keepFull()
-	owner.awaitHold(time.Second)
+	owner.awaitHold()
 	if refused, latest := owner.conn.Refused(); refused > 0 {
 		t.Errorf("a refusal was counted: %v", latest)
 	}
@@ -115,7 +115,7 @@ func TestAnotherVersionDoesNotReplaceAnOwnerThatCannotWrite(t *testing.T) {
 	a := newSmallAccount(t, "nothing")
 	owner := a.joinPadded(time.Second)
 	a.keepFull()
-	owner.awaitHold(time.Second)
+	owner.awaitHold()
 	if other := launch(t, optionsFor(t, a.url, time.Second, 4, "20")); other.outcome() == nil {
 		t.Errorf("another version has taken %v", other.indexes())
 	}
