@@ -20,12 +20,12 @@ import (
 //  1. The standby connects to another server and subscribes.
 //  2. Publishing pauses, and the old server confirms all that was sent.
 //  3. The old socket is half closed, so that all which the server had for it is still read.
-//  4. The client reconnects and subscribes, and publishing goes on.
+//  4. The client reconnects and subscribes. Publishing goes on once nothing new can overtake what the old server passes on.
 //  5. The standby leaves.
 
 const (
-	// interestDelay is the time that a subscription is given to reach every server. NATS confirms only the first.
-	interestDelay = 100 * time.Millisecond
+	// routeDelay is the time that a subscription or a message is given to reach every server. NATS confirms only the first.
+	routeDelay = 100 * time.Millisecond
 	// hangUpTimeout bounds the wait for the old server to hang up, which a proxy may keep it from.
 	hangUpTimeout = 2 * time.Second
 )
@@ -143,11 +143,8 @@ func (c *Conn) move(old *socket, to *nats.Conn) error {
 
 	err, from, reconnected := s.subscribe(subs), c.nc.ConnectedAddr(), false
 	if err == nil {
-		c.awaitInterest(subs)
+		c.await(nil, routeDelay)
 		reconnected, err = c.leave(old, func() { s.mark(subs) })
-	}
-	if reconnected {
-		c.awaitInterest(subs)
 	}
 	whole := s.close()
 	switch {
@@ -160,15 +157,6 @@ func (c *Conn) move(old *socket, to *nats.Conn) error {
 		c.breaks.Add(1)
 	}
 	return err
-}
-
-func (c *Conn) awaitInterest(subs []coveredSubscription) {
-	if len(subs) > 0 {
-		select {
-		case <-time.After(interestDelay):
-		case <-c.Done():
-		}
-	}
 }
 
 // leave does steps 2 to 4, and calls between once the old socket has been read to its end.
@@ -189,7 +177,9 @@ func (c *Conn) leave(old *socket, between func()) (clean bool, _ error) {
 		c.await(reconnected, flushTimeout)
 		return false, nil
 	}
-	return c.await(reconnected, flushTimeout), nil
+	clean = c.await(reconnected, flushTimeout)
+	c.await(nil, routeDelay)
+	return clean, nil
 }
 
 // await reports whether a channel was closed in time.
