@@ -161,8 +161,8 @@ func describeOutcome(verb control.Verb, o control.Outcome) string {
 
 func printProfile(w io.Writer, worker string, p *control.Profile) {
 	fmt.Fprintf(w, "%s on %s, %s backend, over %s\n", p.Stage, worker, p.Backend, shortDuration(&p.Window))
-	fmt.Fprintf(w, "  records     %.0f/s in, %.0f/s out, %d dropped\n", p.InPerSecond, p.OutPerSecond, p.Dropped)
-	fmt.Fprintf(w, "  lag         %d messages, %+.0f/s\n", p.Lag, p.LagPerSecond)
+	fmt.Fprintf(w, "  records     %.0f/s in, %.0f/s out, %s dropped\n", p.InPerSecond, p.OutPerSecond, atLeast(p.Dropped, p.DroppedUnknown))
+	fmt.Fprintf(w, "  lag         %s messages, %+.0f/s\n", atLeast(p.Lag, p.LagUnknown), p.LagPerSecond)
 	if l := p.Latency; l != nil {
 		fmt.Fprintf(w, "  latency     p50 %s, p90 %s, p99 %s\n", shortDuration(&l.P50), shortDuration(&l.P90), shortDuration(&l.P99))
 	}
@@ -177,6 +177,14 @@ func printProfile(w io.Writer, worker string, p *control.Profile) {
 		}
 		fmt.Fprintln(table)
 	})
+}
+
+// atLeast marks a count that may be too low by any amount.
+func atLeast(count uint64, unknown bool) string {
+	if unknown {
+		return fmt.Sprint(count, "+?")
+	}
+	return fmt.Sprint(count)
 }
 
 // shortDuration gives a duration to three digits, or a dash for none.

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,7 +22,7 @@ var (
 	recordsIn       = perPartition("ringbus_records_in_total", "Records read from input subjects.")
 	recordsOut      = perPartition("ringbus_records_out_total", "Records published to output subjects or as replies.")
 	recordsDead     = perPartition("ringbus_records_dead_total", "Records that became dead letters.")
-	recordsDropped  = perPartition("ringbus_records_dropped_total", "Records lost to overload, to a broken connection or to a stop that could not drain.")
+	recordsDropped  = perPartition("ringbus_records_dropped_total", "Records known to be lost, to overload or to a stop that could not drain. A batch that is lost unread counts as one.")
 	channelReceived = perPartition("ringbus_channel_received_total", "Records that came from other stages, or as feedback.")
 	channelSent     = perPartition("ringbus_channel_sent_total", "Records that left for other stages, or as feedback.")
 	channelEvents   = perPartition("ringbus_channel_events_total", "Trouble on the channels between stages.", "kind", "peer_stage", "peer_partition")
@@ -29,7 +30,7 @@ var (
 	restarts        = perPartition("ringbus_executor_restarts_total", "Executors that were replaced, after a failure or by a reset.")
 	partitionOwned  = perPartition("ringbus_partition_owned", "1 while this worker runs the partition.")
 	partitionPaused = perPartition("ringbus_partition_paused", "1 while the partition is paused.")
-	lag             = perPartition("ringbus_lag_messages", "Messages that the partition has yet to read, in the worker or in its log.")
+	lag             = perPartition("ringbus_lag_messages", "Messages that wait for the partition, in the worker, its log or a stream. NaN while that cannot be known.")
 	latency         = perPartition("ringbus_latency_seconds", "From a record's arrival in the pipeline until this stage has handed its results on.")
 
 	ringDepth    = perPartition("ringbus_ring_depth", "Records that wait in the fullest ring of a topic.", "topic")
@@ -43,7 +44,9 @@ var (
 	kernelQueue    = perPartition("ringbus_kernel_queue_seconds_total", "The wait of each round's oldest message, summed over rounds.", "kernel")
 	kernelHandler  = perPartition("ringbus_kernel_handler_seconds_total", "Time in handlers, by the device's timer.", "kernel")
 
-	refusals = prometheus.NewDesc("ringbus_messages_refused_total", "Messages that the server discarded for want of a permission.", nil, nil)
+	refusals      = prometheus.NewDesc("ringbus_messages_refused_total", "Messages that the server discarded for want of a permission.", nil, nil)
+	unknownLosses = prometheus.NewDesc("ringbus_unknown_losses_total", "Times that an unknown number of messages may have been lost.", nil, nil)
+	ready         = prometheus.NewDesc("ringbus_ready", "1 while /ready succeeds.", nil, nil)
 )
 
 // metrics reads the runners' own counters at each scrape, so the data path takes no lock for them.
@@ -60,7 +63,9 @@ type collector struct{ *Worker }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(to chan<- prometheus.Metric) {
+	to <- prometheus.MustNewConstMetric(ready, prometheus.GaugeValue, oneIf(c.state() == stateReady))
 	if devices := c.devices.Load(); devices != nil {
+		to <- prometheus.MustNewConstMetric(unknownLosses, prometheus.CounterValue, float64(c.unknownLosses()))
 		refused, _ := c.conn.Refused()
 		to <- prometheus.MustNewConstMetric(refusals, prometheus.CounterValue, float64(refused))
 		for _, health := range devices.health() {
@@ -118,7 +123,11 @@ func (s series) totals(r partitionStats) {
 	}
 	if r.owned {
 		s.gauge(partitionPaused, oneIf(r.paused))
-		s.gauge(lag, float64(r.unread()))
+		if r.LagUnknown {
+			s.gauge(lag, math.NaN()) // a missing series would leave a sum too low
+		} else {
+			s.gauge(lag, float64(r.unread()))
+		}
 		s.histogram(latency, r.Latency)
 	}
 }

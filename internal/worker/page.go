@@ -20,7 +20,7 @@ func (w *Worker) statusPage() status.Snapshot {
 	if devices == nil {
 		return page
 	}
-	page.Worker = w.leases.Worker()
+	page.Worker, page.DroppedUnknown = w.leases.Worker(), w.unknownLosses() > 0
 	for _, health := range devices.health() {
 		page.Devices = append(page.Devices, describeDevice(health))
 	}
@@ -62,6 +62,7 @@ func (s *localStage) summary(all []partitionStats) status.Stage {
 	for index, one := range all {
 		total, shown.Waiting = total.plus(one), shown.Waiting+one.unread()
 		if one.owned {
+			shown.WaitingUnknown = shown.WaitingUnknown || one.LagUnknown
 			shown.Owned = append(shown.Owned, index)
 		}
 	}

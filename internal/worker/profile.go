@@ -20,7 +20,7 @@ type window struct{ before, after partitionStats }
 func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duration) ([]control.Outcome, *control.Profile) {
 	var mu sync.Mutex
 	var windows []window
-	began := time.Now()
+	began, lossesBefore := time.Now(), w.unknownLosses()
 	outcomes := w.forRunning(s, func(p *partitionRun, _ *control.Outcome) error {
 		before := p.stats()
 		if err := jsapi.Sleep(ctx, length); err != nil {
@@ -38,7 +38,9 @@ func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duratio
 	if len(windows) == 0 {
 		return outcomes, nil
 	}
-	return outcomes, s.profileOf(windows, time.Since(began).Seconds())
+	p := s.profileOf(windows, time.Since(began).Seconds())
+	p.DroppedUnknown = w.unknownLosses() > lossesBefore
+	return outcomes, p
 }
 
 func (s *localStage) profileOf(windows []window, seconds float64) *control.Profile {
@@ -51,6 +53,7 @@ func (s *localStage) profileOf(windows []window, seconds float64) *control.Profi
 		p.OutPerSecond += float64(after.allOut()-before.allOut()) / seconds
 		p.Dropped += after.Dropped - before.Dropped
 		p.Lag += after.unread()
+		p.LagUnknown = p.LagUnknown || before.LagUnknown || after.LagUnknown
 		p.LagPerSecond += (float64(after.unread()) - float64(before.unread())) / seconds
 		p.MergeWait = max(p.MergeWait, min((after.MergeWait-before.MergeWait).Seconds()/seconds, 1))
 		for i := range latencies.Counts {

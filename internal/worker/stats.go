@@ -9,6 +9,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 // Counts are totals of records since the worker started. The library's Counts is converted from it.
@@ -30,6 +31,28 @@ func (w *Worker) Counts() Counts {
 	}
 	refused, _ := w.conn.Refused()
 	return Counts{total.In, total.Out, total.Dead, total.Dropped, refused}
+}
+
+// unknownLosses counts the times that messages may have been lost which nobody can count, so that Dropped is only a minimum.
+// A durable pipeline's log keeps what is published while the connection is broken.
+func (w *Worker) unknownLosses() uint64 {
+	if w.plan.Storage != nil {
+		return 0
+	}
+	return w.conn.Breaks()
+}
+
+// heldPartition returns what worker ctl status shows of a partition.
+func (w *Worker) heldPartition(s *localStage, index int, r partitionStats) control.Partition {
+	held := control.Partition{
+		Index: index, State: s.modeOf(index), Counters: r.Counters, Restarts: r.Restarts,
+		Queued: r.unread(), QueuedUnknown: r.LagUnknown || !r.owned, DroppedUnknown: w.unknownLosses() > 0,
+	}
+	held.In, held.Out = r.allIn(), r.allOut()
+	for _, k := range r.Executor.Kernels {
+		held.Keys += k.Keys
+	}
+	return held
 }
 
 // partitionStats is a partition's totals and its present state. The metrics, the status page and control all show it.
@@ -63,7 +86,7 @@ func (s partitionStats) plus(other partitionStats) partitionStats {
 func (s partitionStats) allIn() uint64  { return s.In + s.Received }
 func (s partitionStats) allOut() uint64 { return s.Out + s.Sent }
 
-// unread counts the messages that wait in the worker, in the log or in users' streams.
+// unread counts the messages that wait in the worker, in the log or in users' streams, and the records that wait in rings.
 func (s partitionStats) unread() uint64 { return s.Queued + s.Lag }
 
 func (s partitionStats) hasExecutor() bool { return len(s.Executor.Kernels) > 0 }
@@ -72,11 +95,16 @@ func (s partitionStats) hasExecutor() bool { return len(s.Executor.Kernels) > 0 
 func (p *partitionRun) stats() partitionStats {
 	runner := p.runner.Load()
 	if runner == nil {
-		return partitionStats{owned: true}
+		return partitionStats{owned: true, Observation: stats.Observation{LagUnknown: true}}
 	}
 	s := partitionStats{Counters: runner.Counters(), Observation: runner.Observe(), events: runner.ChannelEvents(), owned: true, paused: runner.Paused()}
 	if p.pausedLag != nil {
 		s.Lag = p.pausedLag.lag(s.paused, s.Lag)
+	}
+	if s.hasExecutor() {
+		for _, t := range p.stage.topics {
+			s.Queued += uint64(t.fullest(s.Executor.Rings).Depth)
+		}
 	}
 	return s
 }

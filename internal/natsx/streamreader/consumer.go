@@ -41,11 +41,16 @@ type consumer struct {
 
 	delivered   uint64 // the number of the last delivery
 	scanned     uint64 // how far into the stream the consumer has looked
+	pending     uint64 // how many matches followed, when it last told
 	active      bool   // a message or a status has come
 	silentTicks int    // since anything came: counted, since a clock runs on while this process is frozen
 	idleTicks   int    // since a message came
 
 	staging // what has come and is not yet in the reader's queue
+
+	deliveredAtTick uint64
+	recounted       recount
+	recountedAt     time.Time
 
 	leaderEnd           uint64 // the stream's last sequence at the previous checkProgress,
 	scannedWhenCompared uint64 // and scanned at that time
@@ -65,6 +70,8 @@ func (c *consumer) create(ctx context.Context, config jetstream.ConsumerConfig) 
 		return fmt.Errorf("cannot make a consumer of the stream %s: %w", c.Stream, err)
 	}
 	c.batch = min(c.batch, pullMessages, cmp.Or(made.CachedInfo().Config.MaxRequestBatch, pullMessages))
+	c.pending = made.CachedInfo().NumPending
+	c.reader.unfetched.store(c.pending)
 	return nil
 }
 
@@ -73,6 +80,7 @@ func (c *consumer) close(ctx context.Context) {
 	if c.sub == nil {
 		return
 	}
+	c.reader.unfetched.forget()
 	_ = c.sub.Unsubscribe() // fails only on a closed connection
 	// This must follow the unsubscribe. A message is owed only while a pull is open.
 	c.endLargePull(c.reply == "")
@@ -89,7 +97,7 @@ func (c *consumer) read(ctx context.Context) (err error) {
 	defer cancel()
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
-	described := make(chan *jetstream.StreamInfo, 1)
+	described, recounted := make(chan *jetstream.StreamInfo, 1), make(chan recount)
 	for c.ticked = time.Now(); err == nil; {
 		if err := c.pull(ctx); err != nil {
 			return err
@@ -102,7 +110,12 @@ func (c *consumer) read(ctx context.Context) (err error) {
 			err = cmp.Or(c.flush(ctx), err)
 		case <-c.reader.room:
 		case <-ticker.C:
-			err = c.tick(ctx, described)
+			if err = c.tick(ctx, described); c.reply == "" && c.delivered == c.deliveredAtTick {
+				c.startRecount(ctx, recounted)
+			}
+			c.deliveredAtTick = c.delivered
+		case r := <-recounted:
+			c.applyRecount(r)
 		case info := <-described:
 			err = c.checkProgress(info)
 		case <-c.conn.Done():
@@ -155,7 +168,7 @@ func (c *consumer) receive(m *nats.Msg) error {
 		return fmt.Errorf("delivery %d was due, and %s came", c.delivered, m.Reply)
 	}
 	c.markAlive()
-	c.idleTicks, c.scanned = 0, stored.Seq
+	c.idleTicks, c.scanned, c.pending = 0, stored.Seq, stored.Pending
 	size := m.Size()
 	c.left--
 	if c.leftBytes -= size; c.left == 0 || c.leftBytes == 0 {
@@ -189,6 +202,7 @@ func (c *consumer) status(m *nats.Msg) error {
 			return fmt.Errorf("%s deliveries were sent, and %d came", sent, c.delivered)
 		}
 		c.timeout = minConsumerTimeout
+		c.pending = 0
 		c.scanned, _ = strconv.ParseUint(m.Header.Get("Nats-Last-Stream"), 10, 64)
 		if c.CheckGap != nil && c.scanned+1 >= c.next {
 			c.stage(Message{Seq: c.scanned, At: time.Now()}, 0)
@@ -351,6 +365,7 @@ func (c *consumer) flush(ctx context.Context) (err error) {
 		accepted++
 	}
 	c.reader.put(c.messages[:accepted], c.bytes)
+	c.reader.unfetched.store(c.pending)
 	clear(c.messages)
 	c.messages, c.live, c.bytes = c.messages[:0], c.live[:0], 0
 	if err != nil && describeErr == nil {

@@ -83,6 +83,7 @@ type Reader struct {
 	stop        func()
 	taken       []Message
 	caughtUp    atomic.Pointer[jetstream.StreamInfo]
+	unfetched   unfetched
 
 	mu      sync.Mutex
 	waiting []Message

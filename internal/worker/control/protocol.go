@@ -176,9 +176,13 @@ type Partition struct {
 	State Mode `json:"state"`
 
 	stats.Counters        // here In includes Received, and Out includes Sent
-	Queued         uint64 `json:"queued"` // messages
+	Queued         uint64 `json:"queued"` // messages, in the worker or on the server
 	Keys           int    `json:"keys"`
 	Restarts       uint64 `json:"restarts"`
+
+	// These say that a count may be too low by any amount.
+	DroppedUnknown bool `json:"dropped_unknown,omitempty"`
+	QueuedUnknown  bool `json:"queued_unknown,omitempty"`
 }
 
 // Profile is what one worker's partitions of a stage did in a window of time.
@@ -194,6 +198,10 @@ type Profile struct {
 	Lag          uint64  `json:"lag"`              // messages still unread at the window's end
 	LagPerSecond float64 `json:"lag_per_second"`   // its trend
 	MergeWait    float64 `json:"merge_wait_ratio"` // of the time, for each partition
+
+	// These say that a count may be too low by any amount.
+	DroppedUnknown bool `json:"dropped_unknown,omitempty"`
+	LagUnknown     bool `json:"lag_unknown,omitempty"`
 
 	Latency *Percentiles    `json:"latency,omitempty"` // nil if nothing was timed
 	Kernels []KernelProfile `json:"kernels"`
@@ -257,6 +265,8 @@ func (p *Profile) Diagnose() {
 	case behind:
 		p.Bottleneck = "transport"
 		p.Advice = "messages wait though the kernels have time; send records in batches, use msgpack or raw, add partitions, or profile the stage that this one feeds"
+	case p.LagUnknown:
+		p.Bottleneck, p.Advice = "transport", "a stream cannot be read at present; see the worker's log"
 	case handled == 0 && p.InPerSecond == 0:
 		p.Bottleneck, p.Advice = "none", "nothing arrived; profile the stage under load"
 	default:

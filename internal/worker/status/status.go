@@ -89,6 +89,8 @@ type Snapshot struct {
 	Stages   []Stage      `json:"stages"`
 	Devices  []Device     `json:"devices"`
 	Dead     []DeadLetter `json:"dead"` // the latest first
+
+	DroppedUnknown bool `json:"dropped_unknown"` // more may have been lost than the stages have counted
 }
 
 // Topic is a node of the graph, with the rings that carry it.
@@ -124,8 +126,9 @@ type Stage struct {
 	Owned      []int  `json:"owned"`
 
 	stats.Counters
-	Restarts uint64 `json:"restarts"`
-	Waiting  uint64 `json:"waiting"` // messages that the stage has yet to read
+	Restarts       uint64 `json:"restarts"`
+	Waiting        uint64 `json:"waiting"`         // messages that the stage has yet to read
+	WaitingUnknown bool   `json:"waiting_unknown"` // more may wait in a stream that cannot be read
 
 	Bounds  []float64 `json:"bounds"`  // the upper ends of the latency's buckets
 	Latency []uint64  `json:"latency"` // the count in each, and then the count beyond

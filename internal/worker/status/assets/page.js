@@ -21,7 +21,10 @@ function showState(word) {
   Object.assign(document.getElementById("state"), { textContent: word, className: badge(word).className });
 }
 
-function showTotals({ stages }, samples) {
+// atLeast marks a count that may be too low by any amount.
+const atLeast = (value, unknown) => (unknown ? `${count(value)} + ?` : count(value));
+
+function showTotals({ stages, dropped_unknown }, samples) {
   const series = (field) => samples.map((s) => [s.time, [...s.stages.values()].reduce((sum, stage) => sum + stage[field], 0)]);
   const total = (field) => stages.reduce((sum, stage) => sum + stage[field], 0);
   const tile = (name, field, value, tone) =>
@@ -30,9 +33,9 @@ function showTotals({ stages }, samples) {
     "totals",
     tile("Records in", "in", rate(series("in").at(-1)[1]), "blue"),
     tile("Records out", "out", rate(series("out").at(-1)[1]), "blue"),
-    tile("Messages waiting", "waiting", count(total("waiting")), "violet"),
+    tile("Messages waiting", "waiting", atLeast(total("waiting"), stages.some((stage) => stage.waiting_unknown)), "violet"),
     tile("Dead letters", "dead", count(total("dead")), "warn"),
-    tile("Dropped", "dropped", count(total("dropped")), "bad"),
+    tile("Dropped", "dropped", atLeast(total("dropped"), dropped_unknown), "bad"),
   );
 }
 
