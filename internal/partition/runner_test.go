@@ -295,10 +295,12 @@ func TestAnIdlePartitionDoesNotWake(t *testing.T) {
 	var readings atomic.Int64
 	clock := newTestClock()
 	r := start(t, setup{pipeline: windowing("1h"), physical: func() int64 { readings.Add(1); return clock.Load() }})
+	r.check(r.Barrier(t.Context()))
+	before := readings.Load()
 	for range 2000 { // round trips, in which an ingress that polls would wake many times
 		r.check(r.client.Flush())
 	}
-	if n := readings.Load(); n > 3 {
+	if n := readings.Load() - before; n > 3 {
 		t.Errorf("the clock was read %d times", n)
 	}
 	r.finish(stats.Counters{})

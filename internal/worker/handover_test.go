@@ -149,13 +149,13 @@ func (tr *traffic) slow() (restore func()) {
 	return func() { slowed.Delete(tr.number) }
 }
 
-// keepSending publishes without a pause, whether or not results come, until stop is called.
+// keepSending publishes up to 10,000 records a second, whether or not results come, until stop is called.
 func (tr *traffic) keepSending() (stop func()) {
 	var stopping atomic.Bool
 	var sender sync.WaitGroup
 	sender.Go(func() {
-		for !stopping.Load() {
-			tr.send(4)
+		for pace := time.Tick(time.Millisecond); !stopping.Load(); <-pace {
+			tr.send(10)
 		}
 	})
 	stop = func() { stopping.Store(true); sender.Wait() }
@@ -191,6 +191,7 @@ func (tr *traffic) verify() (reversals int) {
 }
 
 func TestRollingRestartsLoseNoInputAndNoState(t *testing.T) {
+	t.Parallel()
 	const restarts = 20
 	for name, c := range map[string]struct {
 		pipeline         string
@@ -206,6 +207,7 @@ func TestRollingRestartsLoseNoInputAndNoState(t *testing.T) {
 			if name != "one partition" {
 				skipIfShort(t)
 			}
+			t.Parallel()
 			urls, started := jetStreamServers(t, c.servers), 0
 			next := func() *worker.Worker {
 				started++

@@ -45,8 +45,7 @@ func (s *source) Stop(ctx context.Context) {
 	s.stopStreams(ctx)
 	subscribed := slices.ContainsFunc(s.Stage.Inputs, func(in plan.Input) bool { return in.Stream == "" })
 	if subscribed && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
-		s.handover.begin(ctx, s.subs.group)
-		s.handedOver.Store(s.handover.successor != "")
+		s.handover.begin(ctx, s.subs)
 	}
 	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
 	close(s.stopped)

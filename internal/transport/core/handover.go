@@ -10,10 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -23,10 +25,11 @@ import (
 //
 //  1. The owner has a successor named in the lease table, and asks it to join its queue groups. The server
 //     gives each message to one member of a group, and the successor queues what it gets.
-//  2. On the answer, the owner leaves the groups. It handles what it has, and saves its state.
-//  3. It sends the messages that it had no time for, which go ahead of the successor's queue, and releases its lease.
+//  2. From the answer on, the owner holds back what it gets. It leaves the groups after overlapTime.
+//  3. It handles what came before the answer, as far as the drain has time, and saves its state.
+//  4. It sends the rest to the successor, which puts that in order with its own messages, and releases its lease.
 //
-// Order ends only while both are members: of the messages that come then, the owner's are handled before the successor's.
+// So order ends only between the join and its answer: a message that the owner gets then may pass one that the successor got.
 //
 // A frozen member would take its part of the messages for as long as the server keeps its connection.
 // So only a hand-over that is complete passes a group on, and every other owner makes up a new one.
@@ -78,20 +81,24 @@ type Succession interface {
 // handover is an owner's end of a hand-over.
 type handover struct {
 	*common
-	successor string // a worker that has joined or may have; "" if there is none
+	successor string      // a worker that has joined or may have; "" if there is none
+	joined    atomic.Bool // it has answered, and is queueing the input
 }
 
-// begin returns once a successor has joined a queue group, or is not to be waited for.
-func (h *handover) begin(ctx context.Context, group string) {
+// begin returns once the owner may leave its queue groups.
+func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 	for declined := []string(nil); ; declined = append(declined, h.successor) {
 		naming, cancel := context.WithTimeout(ctx, answerTimeout)
 		h.successor = h.Succession.NameSuccessor(naming, declined)
 		if cancel(); h.successor == "" {
 			return
 		}
-		switch err := h.ask(ctx, handoverRequest{Group: group}); {
+		switch err := h.ask(ctx, handoverRequest{Group: subs.group}); {
 		case err == nil:
+			subs.holding.Store(true)
+			h.joined.Store(true)
 			h.Log.Info("handing the partition over", "to", h.successor)
+			_ = jsapi.Sleep(ctx, overlapTime) // a drain that is out of time leaves sooner
 			return
 		case errors.Is(err, nats.ErrPermissionViolation):
 			h.Log.Warn("cannot hand the partition over, so what is published until it has a new owner is lost", "cause", err)
@@ -120,9 +127,7 @@ func (h *handover) finish(ctx context.Context, messages []transport.Message) err
 		h.Succession.WithdrawSuccessor()
 		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
 	}
-	if len(messages) > 0 {
-		h.Log.Info("the successor takes the messages that are left", "to", h.successor, "messages", len(messages))
-	}
+	h.Log.Info("handed the partition over", "to", h.successor, "messages", len(messages))
 	return nil
 }
 

@@ -114,6 +114,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 		r.source.unread, unsent = l.Close()
 	}
 	r.sink.allowed, r.source.closing = 0, true
+	r.source.subs.release()
 	reached := r.source.streams.leave()
 	var unsaved, notHandedOver error
 	if cause == nil {
@@ -128,7 +129,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 			err = nil
 		}
 	}
-	if r.source.subs.queueArrivals(); cause == nil && len(r.source.subs.queued()) > 0 {
+	if cause == nil && len(r.source.subs.queued()) > 0 {
 		queued, _ := left.Abandon(oneTry, nil, errOutOfTime) // its sink has no try left, so it counts them as dropped
 		dropped, err = dropped+queued, cmp.Or(err, notHandedOver, errOutOfTime)
 	}

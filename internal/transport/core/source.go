@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/transport"
@@ -29,8 +28,7 @@ type source struct {
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
 
-	handedOver atomic.Bool // a successor is queueing the input
-	closing    bool        // the ingress has ended, so Next gives what a cutoff has left
+	closing bool // the ingress has ended, so Next gives what a cutoff has left
 
 	// Only the ingress uses these.
 	sawStop    bool // Await has returned for stopped, and need not again
@@ -229,7 +227,7 @@ func (s *source) Buffer(ctx context.Context, wake <-chan struct{}) {
 
 // Now fires no tick once input that has arrived may be left to the next owner, where it belongs before that tick.
 func (s *source) Now() ring.Time {
-	if s.handedOver.Load() || s.cutoff.reached() {
+	if s.handover.joined.Load() || s.cutoff.reached() {
 		return 0
 	}
 	return ring.Time(s.clock.Physical())

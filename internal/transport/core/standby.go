@@ -139,7 +139,12 @@ func (s *Standby) join(ctx context.Context, r handoverRequest) error {
 	subs := newSubscriptions(newCommon(Options{Plan: s.Plan, Stage: stage, Index: r.Index, Bus: s.Bus, Log: s.Log, Now: s.Now}))
 	subscribing, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	if err := subs.open(subscribing, r.Group); err != nil {
+	err := subs.recordOrder(subscribing)
+	if err == nil {
+		err = subs.open(subscribing, r.Group)
+	}
+	if err != nil {
+		subs.overlap.stop()
 		subs.unsubscribe()
 		return err
 	}
@@ -155,7 +160,7 @@ func (s *Standby) join(ctx context.Context, r handoverRequest) error {
 	return nil
 }
 
-// receiveBacklog takes one part of a backlog. With the last, it puts them all ahead of what has come since the join.
+// receiveBacklog takes one part of a backlog. With the last, it merges them all with what has come since the join.
 func (s *Standby) receiveBacklog(r handoverRequest) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,7 +183,9 @@ func (s *Standby) receiveBacklog(r handoverRequest) error {
 		messages[i] = transport.Message{Msg: &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data}, Input: m.Input, At: m.At}
 	}
 	in.stopQueueing()
-	in.subs.prepend(messages)
+	in.subs.overlap.stop()
+	own := in.subs.takeAll()
+	in.subs.prepend(in.subs.overlap.merge(messages, own))
 	in.stopQueueing, in.backlog, in.complete = in.subs.keepQueueing(), bytes.Buffer{}, true
 	return nil
 }
@@ -194,6 +201,7 @@ func (s *Standby) take(id partitionID, previous string) (subs *subscriptions, al
 		return nil, false
 	}
 	in.stopQueueing()
+	in.subs.overlap.stop()
 	subs, in.subs = in.subs, nil
 	return subs, in.complete
 }
@@ -214,6 +222,7 @@ func (s *Standby) remove(id partitionID, in *inheritance) {
 	in.stopWatching()
 	var dropped uint64
 	if in.subs != nil {
+		in.subs.overlap.stop()
 		in.subs.unsubscribe()
 		in.stopQueueing()
 		dropped = uint64(len(in.subs.takeAll())) + in.subs.dropped.Load()

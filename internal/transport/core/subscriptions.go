@@ -35,6 +35,11 @@ type subscriptions struct {
 	head  int
 	bytes int
 
+	// In a hand-over, the owner holds back what comes once the successor has joined, and the successor records its order.
+	holding atomic.Bool
+	held    []transport.Message
+	overlap *overlapOrder
+
 	length atomic.Uint64 // about how many wait, for other goroutines
 }
 
@@ -76,6 +81,13 @@ func (s *subscriptions) prepend(messages []transport.Message) {
 	}
 	s.queue, s.head = slices.Concat(messages, s.queued()), 0
 	s.length.Store(uint64(len(s.queue)))
+}
+
+// release ends the holding back, and queues all that has arrived.
+func (s *subscriptions) release() {
+	s.holding.Store(false)
+	s.queue, s.held = append(s.queue, s.held...), nil
+	s.queueArrivals()
 }
 
 // takeAll empties the queue.
@@ -151,15 +163,23 @@ func (s *subscriptions) enqueueAll(first *nats.Msg) {
 // enqueue returns false for a message that it drops. One that is another partition's takes no room and is not missed.
 func (s *subscriptions) enqueue(m *nats.Msg, now ring.Time) bool {
 	input := slices.Index(s.subs, m.Sub)
+	if input < 0 {
+		s.noteCopy(m)
+		return true
+	}
 	if !transport.Takes(s.Stage, s.Index, input, m.Subject) {
 		return true
 	}
 	size := m.Size()
-	if len(s.queued()) >= s.QueuedMessages || s.bytes+size > s.QueuedBytes {
+	if len(s.queued())+len(s.held) >= s.QueuedMessages || s.bytes+size > s.QueuedBytes {
 		return false
 	}
 	s.bytes += size
-	s.queue = append(s.queue, transport.Message{Msg: m, Input: input, At: now})
+	to := &s.queue
+	if s.holding.Load() {
+		to = &s.held
+	}
+	*to = append(*to, transport.Message{Msg: m, Input: input, At: now})
 	return true
 }
 
@@ -186,8 +206,10 @@ func (s *subscriptions) drain(ctx context.Context) {
 	_ = s.Bus.Flush(ctx)
 }
 
-func (s *subscriptions) unsubscribe() {
-	for _, sub := range s.subs {
+func (s *subscriptions) unsubscribe() { unsubscribe(s.subs) }
+
+func unsubscribe(subs []*nats.Subscription) {
+	for _, sub := range subs {
 		_ = sub.Unsubscribe() // fails only if it has ended already
 	}
 }
