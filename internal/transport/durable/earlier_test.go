@@ -70,7 +70,7 @@ var earlierCases = map[string]earlierCase{
 	"failed-new-key": {kernel: "use: meter, publishes: {uses: out}, rename: {litres: value}, tick: 876000h", before: "a=10", after: "b=-1",
 		edit: []string{"uses: out", "uses: out, periods: []"}, refusal: "a call of kernel k failed", next: `"total":14`},
 
-	"full": {kernel: "use: wide, publishes: [out]", before: "a=1", after: manyKeys(520), refusal: "the table of kernel k may have filled up"},
+	"full": {kernel: "use: wide, publishes: [out]", before: "a=1", after: manyKeys(1024), refusal: "the table of kernel k may have filled up"},
 }
 
 func manyKeys(n int) (inputs string) {
