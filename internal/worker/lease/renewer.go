@@ -20,13 +20,12 @@ import (
 )
 
 const (
-	renewalsPerLease  = 5
-	renewalTimeout    = 2 * time.Second        // bounds one renewal, with all its requests and retries
-	graceMargin       = 500 * time.Millisecond // for the renewal that an owner makes once it can
-	firstRetryDelay   = 4 * time.Millisecond   // after a renewal that failed or left partitions unassigned; it doubles up to the period
-	replicateInterval = 30 * time.Second
-	wakeBuffer        = 1024
-	maxDifferences    = 20 // that an error lists between two versions
+	renewalsPerLease = 5
+	renewalTimeout   = 2 * time.Second        // bounds one renewal, with all its requests and retries
+	graceMargin      = 500 * time.Millisecond // for the renewal that an owner makes once it can
+	firstRetryDelay  = 4 * time.Millisecond   // after a renewal that failed or left partitions unassigned; it doubles up to the period
+	wakeBuffer       = 1024
+	maxDifferences   = 20 // that an error lists between two versions
 )
 
 var errOtherVersion = errors.New("another version of this pipeline is running")
@@ -46,7 +45,6 @@ type renewer struct {
 	failingSince time.Time // zero while renewals succeed
 	warned       bool      // of the present run of failures
 	warnings     jsapi.Throttle
-	replicated   time.Time // when the bucket was last asked to take three replicas
 }
 
 // request makes some calls to JetStream within renewalTimeout, and repeats them after a conflict.
@@ -54,7 +52,7 @@ type renewer struct {
 func (r *renewer) request(ctx context.Context, calls func(context.Context) error) error {
 	needs := func(subject string) bool {
 		isAnswer := r.opts.Bus.ServesJetStream(subject) && !strings.HasPrefix(subject, "$")
-		return isAnswer || strings.Contains(subject, r.store.bucket) || strings.HasSuffix(subject, ".API.INFO")
+		return isAnswer || strings.Contains(subject, r.store.bucket) && !r.store.purges(subject) || strings.HasSuffix(subject, ".API.INFO")
 	}
 	return jsapi.Guarded(ctx, r.opts.Bus, needs, func(ctx context.Context, _ jetstream.JetStream) error {
 		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
@@ -161,12 +159,7 @@ func (r *renewer) afterRenewal(ctx context.Context, err error) error {
 		r.opts.Log.Info("leases work again", "after", time.Since(r.failingSince).Round(time.Millisecond).String())
 	}
 	r.failingSince, r.warned = time.Time{}, false
-	if r.store.underReplicated && time.Since(r.replicated) > replicateInterval {
-		r.replicated = time.Now()
-		if r.request(ctx, r.store.replicate) == nil {
-			r.opts.Log.Info("the leases now have three replicas", "bucket", r.store.bucket)
-		}
-	}
+	r.maintain(ctx)
 	return nil
 }
 
@@ -209,7 +202,7 @@ func (r *renewer) renew(ctx context.Context) error {
 	}
 	out := read.renew(c, &r.detector)
 	r.joined = true
-	if err := r.store.write(ctx, out.table, read.revision); err != nil {
+	if err := r.write(ctx, read, out, began); err != nil {
 		return err
 	}
 	r.last = out.table
@@ -319,7 +312,7 @@ func (r *renewer) deregister(ctx context.Context) {
 		if err != nil {
 			return err
 		}
-		if err := r.store.write(ctx, read.without(r.worker), read.revision); err != nil {
+		if _, err := r.writeWithPadding(ctx, read.without(r.worker), read.revision, true); err != nil {
 			return err
 		}
 		r.wakeOthers(ctx)
