@@ -84,11 +84,12 @@ var mayImport = map[string]string{
 	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 
-	"internal/worker/lease":   "internal/natsx/provision internal/plan internal/worker/lifecycle",
-	"internal/worker/control": "bus internal/natsx/names internal/partition/stats",
-	"internal/worker/status":  "internal/partition/stats",
-	"internal/worker":         "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/control internal/worker/lease internal/worker/status",
-	".":                       "internal/worker ringkernel",
+	"internal/worker/lease":    "internal/natsx/provision internal/plan internal/worker/lifecycle",
+	"internal/worker/conflict": "internal/worker/lease",
+	"internal/worker/control":  "bus internal/natsx/names internal/partition/stats",
+	"internal/worker/status":   "internal/partition/stats",
+	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
+	".":                        "internal/worker ringkernel",
 
 	"internal/tools/bench":     "internal/worker",
 	"internal/tools/demo":      "internal/worker",

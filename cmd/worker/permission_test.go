@@ -55,7 +55,7 @@ func manualsPermissions(t *testing.T, headings ...string) string {
 const answering = "A worker that answers"
 
 func leastPermissions(t *testing.T) (single, leased string) {
-	return manualsPermissions(t, "One stage", answering), manualsPermissions(t, "Stages and leases", answering)
+	return manualsPermissions(t, "One stage", answering), manualsPermissions(t, "Stages and leases", "Saved state", answering)
 }
 
 func usersConfig(permissions string) string {

@@ -166,7 +166,7 @@ func (a *Admin) mergePositions(ctx context.Context, st *plan.Stage, old, s *stag
 			unread[topic] = t
 			delete(s.Inputs, topic)
 		default:
-			common, err := (&upgrader{bucket: a.bucket, stored: a.record}).commonPosition(ctx, &st.Inputs[i], [][]stream.Position{t.Positions}, st.Inputs[i].Mapping != nil)
+			common, err := (&upgrader{bucket: a.bucket, stored: a.record}).commonPosition(ctx, &st.Inputs[i], t.Positions)
 			if err != nil {
 				return fmt.Errorf("the keys of stage %s cannot move, because of topic %s: %w", st.Name, topic, err)
 			}

@@ -20,6 +20,14 @@ var (
 	ErrDurable = errors.New("the pipeline last ran with durable: true")
 )
 
+// blockedError says that saved state exists, but cannot be fitted to a new version. Running without it would pass that state over.
+type blockedError struct{ cause error }
+
+func (e *blockedError) Error() string {
+	return fmt.Sprintf("the saved state cannot be fitted to this version of the pipeline, since its object store takes no write (%v); "+
+		"grant the permission or make room in the account, or run the earlier version", e.cause)
+}
+
 // dataAdvice follows each command that a message names.
 const dataAdvice = "for an embedded server, add its --data DIR"
 

@@ -108,24 +108,24 @@ func (b *bucket) logTakeOver(r *record) {
 // commonStop returns a record that fits the plan as a Stop, which has one position for all the readers of a topic.
 func (u *upgrader) commonStop(ctx context.Context, r *record) (Stop, error) {
 	stop := Stop{Epoch: r.Epoch, Snapshots: map[string][]*snapshot.Ref{}, Streams: map[string]stream.Position{}}
-	inputs, readers := map[string]*plan.Input{}, map[string][][]stream.Position{}
+	inputs, readers := map[string]*plan.Input{}, map[string][]stream.Position{}
 	for _, name := range r.stageNames() {
 		for _, p := range r.Stages[name].Partitions {
 			stop.Snapshots[name] = append(stop.Snapshots[name], p.Snapshot)
 		}
 		for _, in := range u.opts.Plan.Stage(name).Inputs {
 			if in.Stream != "" {
-				inputs[in.Topic], readers[in.Topic] = &in, append(readers[in.Topic], r.Stages[name].topic(in.Topic).Positions)
+				inputs[in.Topic], readers[in.Topic] = &in, append(readers[in.Topic], r.Stages[name].topic(in.Topic).Positions...)
 			}
 		}
 	}
 	for _, topic := range slices.Sorted(maps.Keys(inputs)) {
-		in, all := inputs[topic], slices.Concat(readers[topic]...)
+		in, all := inputs[topic], readers[topic]
 		needsLoad := in.Start == plan.StartLastPerSubject && slices.Contains(all, stream.Position{})
 		if needsLoad || !(topicRecord{Positions: all}).started() {
 			continue
 		}
-		common, err := u.commonPosition(ctx, in, readers[topic], false)
+		common, err := u.commonPosition(ctx, in, all)
 		if err != nil {
 			return stop, fmt.Errorf("the pipeline cannot become durable, since that reads topic %s once for all partitions: %w", topic, err)
 		}

@@ -50,7 +50,7 @@ type stageRecord struct {
 // source is what a topic reads.
 type source struct {
 	Stream string `json:"stream"`
-	Filter string `json:"filter"` // for all partitions together
+	Filter string `json:"filter"`
 }
 
 // topicRecord is how far each partition of a stage has read a topic. A position is zero if that partition has saved none.

@@ -48,7 +48,11 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s, needed := &Store{bucket: b, opts: opts}, slices.ContainsFunc(opts.Plan.Stages, Needed)
 	ctx, release := b.guard(ctx)
 	defer release()
-	if err := explain(ctx, s.open(ctx, needed)); err != nil && (needed || !errors.Is(err, ErrUnavailable)) {
+	err = s.open(ctx, needed)
+	if _, blocked := errors.AsType[*blockedError](err); blocked {
+		return nil, err
+	}
+	if err := explain(ctx, err); err != nil && (needed || !errors.Is(err, ErrUnavailable)) {
 		return nil, err
 	}
 	return s, nil
@@ -91,7 +95,11 @@ func (s *Store) upgrade(ctx context.Context) (*record, error) {
 		if err != nil || next.encode() == stored.encode() {
 			return next, err
 		}
-		if done, err := s.write(ctx, next, revision); done || err != nil {
+		done, err := s.write(ctx, next, revision)
+		if errors.Is(explain(ctx, err), ErrUnavailable) && len(next.Stages) > 0 && !stored.lastSavedAt().IsZero() {
+			return nil, &blockedError{cause: causeOf(ctx, err)}
+		}
+		if done || err != nil {
 			return next, err
 		}
 	}

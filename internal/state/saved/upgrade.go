@@ -127,7 +127,7 @@ func (u *upgrader) setPositions(ctx context.Context, st *plan.Stage, s *stageRec
 		}
 		positions := u.stored.readerOf(st.Name, in.Topic, s.Inputs[in.Topic], u.opts.Plan).Positions
 		if len(positions) > 0 && len(positions) != st.Partitions {
-			common, err := u.commonPosition(ctx, in, [][]stream.Position{positions}, in.Mapping != nil)
+			common, err := u.commonPosition(ctx, in, positions)
 			if err != nil {
 				return fmt.Errorf("stage %s cannot read topic %s with %d partitions: %w", st.Name, in.Topic, st.Partitions, err)
 			}

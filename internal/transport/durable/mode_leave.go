@@ -24,7 +24,7 @@ func OpenSaved(ctx context.Context, opts saved.Options) (*saved.Store, error) {
 	}
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	if err := leave(ctx, opts); err != nil {
-		return nil, fmt.Errorf("%w, and cannot go on without: %w", saved.ErrDurable, err)
+		return nil, fmt.Errorf("%w, and cannot yet run without it: %w", saved.ErrDurable, err)
 	}
 	return saved.Open(ctx, opts)
 }

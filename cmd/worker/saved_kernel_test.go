@@ -1,0 +1,15 @@
+package main
+
+import "github.com/ringbus/ringbus/ringkernel/ring"
+
+// Passed is what Pass takes and gives.
+type Passed struct {
+	Value int64 `json:"value"`
+}
+
+// Pass has no state, and emits each input.
+//
+//ring:kernel
+type Pass struct{ Out ring.Out[Passed] }
+
+func (k *Pass) OnValue(c *ring.Context, in *Passed) { k.Out.Emit(c, *in) }
