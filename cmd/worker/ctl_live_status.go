@@ -197,13 +197,13 @@ func (s *pipelineStatus) printTables(table io.Writer) {
 		fmt.Fprint(table, "\tPOSITION\tLAG\tSNAPSHOT")
 	}
 	for _, p := range s.Partitions {
-		counts := fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d", p.In, p.Out, p.Dead, p.Dropped, p.Queued, p.Keys, p.Restarts)
+		counts := fmt.Sprintf("%d\t%d\t%d\t%s\t%s\t%d\t%d", p.In, p.Out, p.Dead, atLeast(p.Dropped, p.DroppedUnknown), atLeast(p.Queued, p.QueuedUnknown), p.Keys, p.Restarts)
 		if p.State == silent || p.State == unowned {
 			counts = "-\t-\t-\t-\t-\t-\t-"
 		}
 		fmt.Fprintf(table, "\n%s/%d\t%s\t%s\t%s", p.Stage, p.Index, p.State, cmp.Or(p.Worker, "-"), counts)
 		if p.Stored != nil {
-			fmt.Fprintf(table, "\t%d\t%d\t%d", p.Stored.Position, p.Stored.Lag, p.Stored.Snapshot)
+			fmt.Fprintf(table, "\t%d\t%s\t%d", p.Stored.Position, atLeast(p.Stored.Lag, p.Stored.LagUnknown), p.Stored.Snapshot)
 		}
 	}
 	fmt.Fprintln(table)

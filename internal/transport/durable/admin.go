@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -64,6 +65,8 @@ type Progress struct {
 	Position uint64 `json:"position"` // of the last entry whose results are all stored
 	Lag      uint64 `json:"lag"`      // the inputs and frames above that; where partitions share a subject, those of the others' keys too
 	Snapshot uint64 `json:"snapshot"` // the position that a replay would start from
+
+	LagUnknown bool `json:"lag_unknown,omitempty"` // more may wait in a user's stream, which only a worker counts
 }
 
 // Partitions returns every partition's status, ordered by stage name and index.
@@ -86,6 +89,7 @@ func (a *Admin) statuses(ctx context.Context, withLag bool) (all []Status, _ err
 	for _, c := range commits {
 		status := Status{Partition: c.Partition, Progress: Progress{Position: c.Position.Seq, Snapshot: c.Base}, Commit: c.Commit}
 		if withLag {
+			status.LagUnknown = slices.ContainsFunc(m.Stages[c.Stage].Inputs, func(filter string) bool { return strings.HasPrefix(filter, names.ImportRoot(a.reader.pipeline)) })
 			if status.Lag, err = a.reader.count(ctx, m.Stages[c.Stage].readBy(a.reader.pipeline, c.Partition, c.Partitions), c.Position.Seq); err != nil {
 				return nil, err
 			}
