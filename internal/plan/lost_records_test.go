@@ -54,6 +54,17 @@ func TestRecordsThatGoNowhereAreRefusedWithAnEntryThatPasses(t *testing.T) {
 	mustParse(t, file(out, "publishes: {same: out, "+discard+"}"))
 }
 
+func TestATicksResultsCannotOnlyReply(t *testing.T) {
+	file := func(topic, kernel string) string {
+		return "{name: p, topics: {in: {subject: in}, out: {reply: true" + topic + "}}, kernels: {k: {subscribes: in, publishes: out, tick: 1s, use: " + kernel + "}}}"
+	}
+	for _, kernel := range []string{"window", "./kernels.go:Clock"} {
+		key := advice(t, file("", kernel), `in its Tick, .* give the topic a (\w+)`)
+		mustParse(t, file(", "+key+": out", kernel))
+	}
+	mustParse(t, file("", "./sweep.go:Sweep"))
+}
+
 func TestAStageKnowsWhetherItWithholdsDeletes(t *testing.T) {
 	const forget, ewma = "f: {use: ./deletes.go:Forget, subscribes: in}", "e: {use: ewma, subscribes: in, publishes: {out: []}}"
 	for _, c := range []struct {

@@ -149,6 +149,7 @@ func (b *builder) checkAnsweredOnce(s *stageInput, others []*stageInput) {
 // checkReply refuses a reply topic that requests reach only over a link. Only the partition
 // that read a request knows its reply subject, and when no answer is coming.
 func (b *builder) checkReply(t *topic) {
+	b.checkTicksHaveASubject(t)
 	for _, bind := range t.publishers {
 		held := slices.ContainsFunc(b.stageInputs, func(s *stageInput) bool { return s.reachesInStage[bind.kernel] })
 		i := slices.IndexFunc(b.stageInputs, func(s *stageInput) bool { return s.reaches[bind.kernel] })
@@ -160,6 +161,19 @@ func (b *builder) checkReply(t *topic) {
 		default:
 			b.errorf(t.Reply.Pos, "kernel %q of stage %q cannot answer requests to %q, which stage %q reads; move the kernels on the way to stage %[4]q, or publish the answer to a subject, with keep: [id]",
 				bind.kernel.Name.V, bind.kernel.stage.Name, b.stageInputs[i].Name.V, b.stageInputs[i].stage.Name)
+		}
+	}
+}
+
+// checkTicksHaveASubject refuses a topic that only replies if a Tick emits to it, on a port that no other topic reads.
+func (b *builder) checkTicksHaveASubject(t *topic) {
+	if t.Subject.Set() || len(t.subscribers) > 0 || t.Faulty || b.wiringBroken {
+		return
+	}
+	for _, bind := range withKnownPorts(t.publishers) {
+		k := bind.kernel
+		if k.signature.Outputs[bind.port].OnTick && !slices.ContainsFunc(k.out, func(other *binding) bool { return other != bind && other.port == bind.port }) {
+			b.errorf(t.Reply.Pos, "kernel %q emits to topic %q in its Tick, which answers no request, so those records would be lost; give the topic a subject", k.Name.V, t.Name.V)
 		}
 	}
 }
