@@ -37,6 +37,9 @@ func runCommand(out *output) *cobra.Command {
 			case opts.Watchdog < time.Millisecond:
 				return errors.New("--watchdog must be 1ms or more; write a long one, such as 24h, for handlers that take their time")
 			}
+			if embedded := opts.Embedded; embedded.ListenWithoutAuth && embedded.User+embedded.Token != "" {
+				return errors.New("--listen-without-auth has no use beside a login, and would open the server to anyone if that went missing; leave it out")
+			}
 			if opts.HTTP == "off" {
 				opts.HTTP = ""
 			}

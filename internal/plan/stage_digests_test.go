@@ -59,6 +59,9 @@ func TestStoredDigestsNeverChange(t *testing.T) {
 	if want := [4]string{"e25ec6085844ab0b", "e3b0c44298fc1c14", "0dbf2f04d30a6ab0", "b64327bf0f47bc5a"}; got != want {
 		t.Errorf("the digests are %q, want %q", got, want)
 	}
+	if got, want := [2]string{p.Stages[0].Behaviour, p.Stages[1].Behaviour}, [2]string{"eb860a2029bd4e62", "e29b66abc73623dd"}; got != want {
+		t.Errorf("under the present rules the digests are %q, want %q", got, want)
+	}
 }
 
 func TestWhatChangesTheDigests(t *testing.T) {
