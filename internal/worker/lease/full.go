@@ -131,7 +131,7 @@ func (r *renewer) writeWithPadding(ctx context.Context, t table, over uint64, ur
 		keep = 0
 	}
 	for purged := 0; ; purged++ {
-		revision, err := r.store.put(ctx, t, over)
+		revision, err := r.store.write(ctx, t, over)
 		if !provision.NoStorage(err) || purged == paddingKeys || !r.purgePadding(ctx, keep) {
 			return revision, err
 		}

@@ -164,8 +164,8 @@ func (s *store) emptyTable(ctx context.Context) (storedTable, error) {
 	return storedTable{table: table{Latest: uint64(now.UnixNano())}}, nil
 }
 
-// put stores a table if the stored one still has the revision over, and otherwise returns errConflict.
-func (s *store) put(ctx context.Context, t table, over uint64) (revision uint64, _ error) {
+// write stores a table if the stored one still has the revision over, and otherwise returns errConflict.
+func (s *store) write(ctx context.Context, t table, over uint64) (revision uint64, _ error) {
 	value, err := json.Marshal(t)
 	if err != nil {
 		return 0, err
@@ -179,11 +179,6 @@ func (s *store) put(ctx context.Context, t table, over uint64) (revision uint64,
 		return 0, errConflict
 	}
 	return revision, err
-}
-
-func (s *store) write(ctx context.Context, t table, over uint64) error {
-	_, err := s.put(ctx, t, over)
-	return err
 }
 
 // mustHaveJetStream reports whether there must be JetStream: the server runs it, or the user has said where it is.
