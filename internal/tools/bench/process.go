@@ -159,7 +159,8 @@ func RunProcess(in io.Reader, out io.Writer, log *slog.Logger) error {
 }
 
 func runServer(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
-	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Data: p.Dir, Mappings: map[string]string{routedFrom: routedTo}})
+	// It stands for a nats-server with default settings. Syncing would measure the disk, and slow the baselines most.
+	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Data: p.Dir, NoSync: true, Mappings: map[string]string{routedFrom: routedTo}})
 	if err != nil {
 		return err
 	}
