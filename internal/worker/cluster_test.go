@@ -70,11 +70,13 @@ func (l *capturedLog) Write(p []byte) (int, error) {
 	return l.text.Write(p)
 }
 
-func (l *capturedLog) has(text string) bool {
+func (l *capturedLog) String() string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return strings.Contains(l.text.String(), text)
+	return l.text.String()
 }
+
+func (l *capturedLog) has(text string) bool { return strings.Contains(l.String(), text) }
 
 func (l *capturedLog) await(t *testing.T, text string) {
 	t.Helper()

@@ -72,12 +72,24 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 			collectDevice(health, to)
 		}
 	}
+	c.otherStages(to)
 	for _, s := range c.stages {
 		for index, r := range s.stats() {
 			out := series{to, []string{s.plan.Name, strconv.Itoa(index)}}
 			out.totals(r)
 			if r.hasExecutor() {
 				out.ringsAndKernels(s, r)
+			}
+		}
+	}
+}
+
+// otherStages gives the partitions that this worker may not run a series too, so that an alert sees one that no worker runs.
+func (c collector) otherStages(to chan<- prometheus.Metric) {
+	for _, s := range c.plan.Stages {
+		if !slices.ContainsFunc(c.stages, func(local *localStage) bool { return local.plan == s }) {
+			for index := range s.Partitions {
+				series{to, []string{s.Name, strconv.Itoa(index)}}.gauge(partitionOwned, 0)
 			}
 		}
 	}
