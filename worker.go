@@ -142,7 +142,10 @@ func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
 func (w *Worker) URL() string { return w.worker.EmbeddedURL() }
 
 // Counts returns the totals so far. They are final once the worker is done.
-func (w *Worker) Counts() Counts { return Counts(w.worker.Counts()) }
+func (w *Worker) Counts() Counts {
+	n := w.worker.Counts()
+	return Counts{In: n.In, Out: n.Out, Dead: n.Dead, Dropped: n.Dropped, Refused: n.Refused}
+}
 
 // Flush returns once all that the server had for this worker is handled, and the server has the results.
 // Flush your publisher first. It does not wait for stages or partitions that other workers run.

@@ -63,7 +63,9 @@ type Worker struct {
 	log    *slog.Logger
 	stages []*localStage // in the plan's order
 	store  lazyStore
-	core   coreState
+
+	mappings mappingReport
+	core     coreState
 
 	embeddedURL string
 	httpURL     string

@@ -30,9 +30,10 @@ type importCommit struct {
 // A stream source on the server would pass over expired messages without a word, and cannot start from the last message of each subject.
 type imports struct {
 	Options
-	reader *logReader
-	writer *batchWriter
-	namer  *lossNamer
+	uncopied importGauges
+	reader   *logReader
+	writer   *batchWriter
+	namer    *lossNamer
 
 	atOpen heldLetters // stored while reference data was loaded, when no partition ran that could count them
 }

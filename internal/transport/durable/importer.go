@@ -95,6 +95,7 @@ func (im *importer) resume(ctx context.Context) error {
 		return err
 	}
 	defer im.source.Close()
+	s.uncopied.of(im.in.Topic).Watch(im.source.Reader)
 	im.copies.reset()
 	im.unstored = heldLetters{}
 	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.Bus.Connected() {
@@ -112,9 +113,13 @@ func (im *importer) finished() bool {
 func (im *importer) follow(ctx context.Context) error {
 	ticker := time.NewTicker(idleCommitPeriod / 4)
 	defer ticker.Stop()
-	for {
+	for held := &im.imports.uncopied.of(im.in.Topic).Held; ; {
 		failed := im.source.Err() != nil // before the Take, which then leaves nothing behind
-		for _, m := range im.source.Take() {
+		taken := im.source.Take()
+		for i, m := range taken {
+			if m.Msg != nil {
+				held.Store(int64(len(taken) - i + im.copies.len()))
+			}
 			if err := im.add(ctx, m); err != nil {
 				return err
 			}
@@ -124,6 +129,7 @@ func (im *importer) follow(ctx context.Context) error {
 				return err
 			}
 		}
+		held.Store(0)
 		if failed {
 			return im.source.Err() // asked again, since it names the last sequence that was read
 		}
