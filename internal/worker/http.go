@@ -54,6 +54,9 @@ func (w *Worker) routes() http.Handler {
 	mux.HandleFunc("GET /ready", func(out http.ResponseWriter, _ *http.Request) {
 		state := w.state()
 		if state != stateReady {
+			if state == stateUnmapped {
+				state += "\n" + w.mappings.String()
+			}
 			http.Error(out, state, http.StatusServiceUnavailable)
 			return
 		}
@@ -64,8 +67,10 @@ func (w *Worker) routes() http.Handler {
 	return mux
 }
 
-// stateReady is the one state in which /ready succeeds.
-const stateReady = "ready"
+const (
+	stateReady    = "ready"    // the one state in which /ready succeeds
+	stateUnmapped = "unmapped" // a server lacks the mapping for {partition}
+)
 
 // state returns the word that /ready, the status page and worker ctl show for the worker.
 func (w *Worker) state() string {
@@ -88,6 +93,8 @@ func (w *Worker) state() string {
 		return "stopped"
 	case !w.subscribed():
 		return "starting"
+	case w.mappings.String() != "":
+		return stateUnmapped
 	}
 	return stateReady
 }

@@ -19,6 +19,8 @@ type Counts struct {
 	Dead    uint64 `json:"dead"`
 	Dropped uint64 `json:"dropped"`
 	Refused uint64 `json:"refused"` // messages, not records
+
+	UnknownLosses uint64 `json:"unknown_losses,omitempty"`
 }
 
 // Counts returns the totals of all partitions so far. They are final once the worker is done.
@@ -30,16 +32,16 @@ func (w *Worker) Counts() Counts {
 		}
 	}
 	refused, _ := w.conn.Refused()
-	return Counts{total.In, total.Out, total.Dead, total.Dropped, refused}
+	return Counts{total.In, total.Out, total.Dead, total.Dropped, refused, w.unknownLosses()}
 }
 
 // unknownLosses counts the times that messages may have been lost which nobody can count, so that Dropped is only a minimum.
 // A durable pipeline's log keeps what is published while the connection is broken.
 func (w *Worker) unknownLosses() uint64 {
 	if w.plan.Storage != nil {
-		return 0
+		return w.mappings.episodes.Load()
 	}
-	return w.conn.Breaks()
+	return w.mappings.episodes.Load() + w.conn.Breaks()
 }
 
 // heldPartition returns what worker ctl status shows of a partition.
