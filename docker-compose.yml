@@ -101,7 +101,7 @@ services:
     command: >-
       --config.file /config/prometheus.yml --web.listen-address 0.0.0.0:9090
       --storage.tsdb.path /prometheus --storage.tsdb.retention.size 1GB
-    volumes: ["./deploy/prometheus.yml:/config/prometheus.yml:ro", "prometheus:/prometheus"]
+    volumes: ["./deploy/prometheus.yml:/config/prometheus.yml:ro", "./deploy/alerts.yml:/config/alerts.yml:ro", "prometheus:/prometheus"]
     ports: ["127.0.0.1:9090:9090"]
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]

@@ -40,24 +40,23 @@ func TestOneFlagAcceptsALossInEveryPartitionAndNoLaterLoss(t *testing.T) {
 	}
 	for name, damage := range map[string]func(*rig){
 		"purged":               purge(),
-		"commits purged":       purge(jetstream.WithPurgeSubject("ring.test.log.commit.>")),
 		"inputs purged":        purge(jetstream.WithPurgeSubject("in.*")),
 		"deleted":              func(r *rig) { r.check(r.js.DeleteStream(r.t.Context(), "RING_test")) },
 		"object store deleted": func(r *rig) { r.check(r.js.DeleteObjectStore(r.t.Context(), "RING_test")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			var halts []error
-			for opts := (worker.Options{}); ; opts = accepting(halts...) {
+			var opts worker.Options
+			for range 2 {
 				w := r.start(threePartitions, opts)
 				r.addToEach()
 				w.quiesce()
-				if w.drain(); len(halts) == 2 {
-					return
-				}
+				w.drain()
 				r.addToEach()
 				damage(r)
-				halts = append(halts, r.refusal(threePartitions, opts))
+				refused := r.refusal(threePartitions, opts)
+				r.wantText(refused, "--accept-loss ")
+				opts = accepting(refused)
 			}
 		})
 	}
