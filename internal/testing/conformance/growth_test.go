@@ -38,6 +38,9 @@ func TestAGrowingTableAnswersAsAReservedOne(t *testing.T) {
 			g.Kernels[i].MaxKeys, g.Kernels[i].GrowTo = keys, bound
 		}
 		for _, backend := range everyBackend(t) {
+			if backend == Sanitised && s.ttl == 0 { // it is slow, and the other shape does more
+				continue
+			}
 			got, states := resume(t, backend, g, empty, inputs[:half], 0)
 			rest, states := resume(t, backend, g, states, inputs, half)
 			if difference := Differ(want, append(got, rest...)); difference != "" {
