@@ -102,7 +102,7 @@ struct Keys {
   RB_INLINE u32 taken() const { return used - (freed_end - freed_at) - forgotten; }
 
   RB_INLINE Entry* entry(u32 i) const {
-    if (i < reserved) return (Entry*)(entries + u64(i) * stride);
+    if (__builtin_expect(i < reserved, 1)) return (Entry*)(entries + u64(i) * stride);
     i -= reserved;
     return (Entry*)(segments[i >> segment_shift] + u64(i & ((1u << segment_shift) - 1)) * stride);
   }
