@@ -109,6 +109,10 @@ type Counts struct {
 	// Refused counts messages that were published, and that the server discarded for want
 	// of a permission. With [Options.Conn], it includes all others on that connection.
 	Refused uint64
+
+	// UnknownLosses counts the times that an unknown number of messages may have been lost besides: a core
+	// pipeline's connection broke, or messages began to arrive that lacked the mapping for {partition}.
+	UnknownLosses uint64
 }
 
 // Worker is a running pipeline. It is safe for concurrent use.
@@ -142,10 +146,7 @@ func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
 func (w *Worker) URL() string { return w.worker.EmbeddedURL() }
 
 // Counts returns the totals so far. They are final once the worker is done.
-func (w *Worker) Counts() Counts {
-	n := w.worker.Counts()
-	return Counts{In: n.In, Out: n.Out, Dead: n.Dead, Dropped: n.Dropped, Refused: n.Refused}
-}
+func (w *Worker) Counts() Counts { return Counts(w.worker.Counts()) }
 
 // Flush returns once all that the server had for this worker is handled, and the server has the results.
 // Flush your publisher first. It does not wait for stages or partitions that other workers run.

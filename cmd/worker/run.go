@@ -111,7 +111,10 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 
 func (r runResult) print(w io.Writer) {
 	n := r.Records
-	fmt.Fprintf(w, "%s has stopped: %d in, %d out, %d dead, %d dropped, %d refused\n", r.Pipeline, n.In, n.Out, n.Dead, n.Dropped, n.Refused)
+	fmt.Fprintf(w, "%s has stopped: %d in, %d out, %d dead, %s dropped, %d refused\n", r.Pipeline, n.In, n.Out, n.Dead, atLeast(n.Dropped, n.UnknownLosses > 0), n.Refused)
+	if n.UnknownLosses > 0 {
+		fmt.Fprintln(w, "How many more were lost is unknown: the connection broke, or a mapping was missing.")
+	}
 }
 
 func printReady(to io.Writer, p *plan.Plan, w *worker.Worker) {

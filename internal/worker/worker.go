@@ -94,7 +94,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
-	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchConflicts} {
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, w.release())
 		}
