@@ -20,12 +20,16 @@ import (
 //  1. The standby connects to another server and subscribes.
 //  2. Publishing pauses, and the old server confirms all that was sent.
 //  3. The old socket is half closed, so that all which the server had for it is still read.
-//  4. The client reconnects and subscribes. Publishing goes on once nothing new can overtake what the old server passes on.
-//  5. The standby leaves.
+//  4. The client reconnects and subscribes.
+//  5. The standby leaves. Publishing goes on once nothing new can overtake what the old server passes on.
+//
+// While both connections are in a queue group, the server divides its messages between them, and their order ends.
 
 const (
 	// routeDelay is the time that a subscription or a message is given to reach every server. NATS confirms only the first.
 	routeDelay = 100 * time.Millisecond
+	// sharedDelay cuts that time short once the standby gets messages: the subscription is spreading, and waiting costs order.
+	sharedDelay = 20 * time.Millisecond
 	// hangUpTimeout bounds the wait for the old server to hang up, which a proxy may keep it from.
 	hangUpTimeout = 2 * time.Second
 )
@@ -36,7 +40,7 @@ type mover struct {
 	notices chan struct{} // holds a token from a lame-duck notice until the move begins
 
 	flushing   sync.RWMutex // held for a whole move, since a flush would not cover what the standby has received
-	publishing sync.RWMutex // held from step 2 to step 4
+	publishing sync.RWMutex // held from step 2 to step 5
 	leaving    atomic.Bool  // the next disconnect is step 3
 
 	mu      sync.Mutex
@@ -132,7 +136,8 @@ func ReconnectElsewhere(nc *nats.Conn) {
 
 // move returns an error only if the connection has stayed where it was.
 func (c *Conn) move(old *socket, to *nats.Conn) error {
-	m, s := &c.mover, &standby{nc: to, done: make(chan struct{}), copies: map[*nats.Subscription][][]byte{}}
+	m := &c.mover
+	s := &standby{nc: to, inUse: make(chan struct{}), done: make(chan struct{}), copies: map[*nats.Subscription][][]byte{}}
 	m.flushing.Lock()
 	defer c.wakeWaiters()
 	defer m.flushing.Unlock()
@@ -141,45 +146,46 @@ func (c *Conn) move(old *socket, to *nats.Conn) error {
 	m.latest = s
 	m.mu.Unlock()
 
-	err, from, reconnected := s.subscribe(subs), c.nc.ConnectedAddr(), false
+	from, err := c.nc.ConnectedAddr(), s.subscribe(subs)
 	if err == nil {
+		if c.await(s.inUse, routeDelay) {
+			c.await(nil, sharedDelay)
+		}
+		m.publishing.Lock()
+		defer m.publishing.Unlock()
+		err = c.flush(c.life, c.nc)
+	}
+	if err != nil || old != m.sockets.latest.Load() {
+		if s.close(); s.overflowed.Load() {
+			c.breaks.Add(1)
+		}
+		return cmp.Or(err, nats.ErrDisconnected)
+	}
+	clean := c.reconnect(old, func() { s.mark(subs) })
+	if c.nc.ConnectedServerId() != to.ConnectedServerId() { // otherwise the other servers need not learn anything new
 		c.await(nil, routeDelay)
-		reconnected, err = c.leave(old, func() { s.mark(subs) })
 	}
-	whole := s.close()
-	switch {
+	switch whole := s.close(); {
 	case c.life.Err() != nil:
-	case err == nil && reconnected && whole:
+	case clean && whole:
+		c.await(nil, routeDelay)
 		c.log.Info("left a NATS server that is shutting down", "from", from, "to", c.nc.ConnectedAddr())
-	case err == nil:
+	default:
 		c.noteBreak(c.nc, errors.New("the server is shutting down, and the change to another was not complete"))
-	case s.overflowed.Load():
-		c.breaks.Add(1)
 	}
-	return err
+	return nil
 }
 
-// leave does steps 2 to 4, and calls between once the old socket has been read to its end.
+// reconnect calls between once the old socket has been read to its end.
 // It reports whether that socket ended in good order, and the next is in use.
-func (c *Conn) leave(old *socket, between func()) (clean bool, _ error) {
-	m := &c.mover
-	m.publishing.Lock()
-	defer c.wakeWaiters()
-	defer m.publishing.Unlock()
-	if err := c.flush(c.life, c.nc); err != nil || old != m.sockets.latest.Load() {
-		return false, cmp.Or(err, nats.ErrDisconnected)
-	}
+func (c *Conn) reconnect(old *socket, between func()) (clean bool) {
 	reconnected, hungUp := c.nextWake(), make(chan struct{})
-	m.sockets.beforeNext.Store(new(func() { between(); close(hungUp) }))
-	m.leaving.Store(true)
-	if old.closeWrite() != nil || !c.await(hungUp, hangUpTimeout) {
+	c.mover.sockets.beforeNext.Store(new(func() { between(); close(hungUp) }))
+	c.mover.leaving.Store(true)
+	if clean = old.closeWrite() == nil && c.await(hungUp, hangUpTimeout); !clean {
 		_ = old.Close() // what is on its way is lost
-		c.await(reconnected, flushTimeout)
-		return false, nil
 	}
-	clean = c.await(reconnected, flushTimeout)
-	c.await(nil, routeDelay)
-	return clean, nil
+	return c.await(reconnected, flushTimeout) && clean
 }
 
 // await reports whether a channel was closed in time.
@@ -198,6 +204,7 @@ type standby struct {
 	nc         *nats.Conn
 	subs       []*nats.Subscription
 	overflowed atomic.Bool   // a message found no room
+	inUse      chan struct{} // closed at the first message of a queue group
 	done       chan struct{} // closed once it has delivered all that it received
 
 	mu     sync.Mutex
@@ -206,11 +213,13 @@ type standby struct {
 
 // subscribe joins each queue group, whose messages it passes on at once, and keeps copies for each plain subscription.
 func (s *standby) subscribe(subs []coveredSubscription) error {
+	markInUse := sync.OnceFunc(func() { close(s.inUse) })
 	for _, own := range subs {
 		sub, err := s.nc.QueueSubscribe(own.Subject, own.Queue, func(m *nats.Msg) {
 			if m.Sub = own.Subscription; own.Queue == "" {
 				s.keep(own, m.Data)
 			} else {
+				markInUse()
 				s.send(own, m)
 			}
 		})
