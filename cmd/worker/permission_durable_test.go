@@ -50,7 +50,7 @@ func TestTheManualsPermissionsSufficeForWhatIsStored(t *testing.T) {
 		"durable, a stream": {streamedMeans, manualsPermissions(t, "A durable pipeline", fromStream, answering)},
 		"a stream": {
 			strings.Replace(stagedMeans, `"values.{key}"`, `"values.{key}", stream: VALUES`, 1),
-			withdraw(t, manualsPermissions(t, "Stages and leases", fromStream, answering), "subscribe", "values.*"),
+			withdraw(t, manualsPermissions(t, "Stages and leases", "Saved state", fromStream, answering), "subscribe", "values.*"),
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
