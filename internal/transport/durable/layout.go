@@ -9,10 +9,11 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/saved"
 )
 
 const (
-	manifestKey    = "ringbus.manifest" // in the object store's metadata
+	manifestKey    = saved.ManifestKey // in the object store's metadata
 	partitionToken = "{partition}"
 )
 
