@@ -114,20 +114,8 @@ func (s *replaySpan) addEntry(pipeline string, st *plan.Stage, index int, m *nat
 
 // changeIn says why a kernel may handle the span otherwise than it did, or returns "".
 func (s *replaySpan) changeIn(st *plan.Stage, k *executor.Kernel, snap *snapshot.Snapshot) string {
-	var before snapshot.Kernel
-	if i := slices.IndexFunc(snap.Kernels, func(stored snapshot.Kernel) bool { return stored.Name == k.Name }); i >= 0 {
-		before = snap.Kernels[i]
-	}
 	stateful, freesKeys := k.Def.State != nil, k.TTL > 0 || k.Def.Forgets
-	live, entries := map[string]bool{}, 0
-	if before.Layout != nil {
-		entries = before.Len()
-	}
-	if before.Layout != nil && k.Def.Ticks && len(s.letters) > 0 {
-		for entry := range before.Live(snap.Now) {
-			live[string(entry.Key())] = true
-		}
-	}
+	entries, live := storedKeys(snap, k)
 	mayFill := stateful && entries+s.bytes > k.ReservedKeys()
 	var failed, full bool
 	for _, l := range s.letters {
@@ -150,6 +138,21 @@ func (s *replaySpan) changeIn(st *plan.Stage, k *executor.Kernel, snap *snapshot
 		return fmt.Sprintf("the table of kernel %s may have filled up, and it now grows", k.Name)
 	}
 	return ""
+}
+
+// storedKeys returns how many entries a kernel's table has in a snapshot and, if the kernel has ticks, its live keys.
+func storedKeys(snap *snapshot.Snapshot, k *executor.Kernel) (entries int, live map[string]bool) {
+	i := slices.IndexFunc(snap.Kernels, func(stored snapshot.Kernel) bool { return stored.Name == k.Name && stored.Layout != nil })
+	if i < 0 {
+		return 0, nil
+	}
+	if k.Def.Ticks {
+		live = map[string]bool{}
+		for entry := range snap.Kernels[i].Live(snap.Now) {
+			live[string(entry.Key())] = true
+		}
+	}
+	return snap.Kernels[i].Len(), live
 }
 
 // hadKey reports whether a message's subject shows that a kernel handled it under one of some keys.

@@ -98,7 +98,7 @@ kernels:
 }
 
 func (c earlierCase) send(r *rig, inputs string) {
-	for _, input := range strings.Fields(inputs) {
+	for input := range strings.FieldsSeq(inputs) {
 		key, value, _ := strings.Cut(input, "=")
 		m := &nats.Msg{Subject: "in." + key, Data: []byte(`{"value":` + value + "}")}
 		if c.bucket {
