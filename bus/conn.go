@@ -286,7 +286,7 @@ func (c *Conn) Subscribe(ctx context.Context, subject string, to chan *nats.Msg)
 // QueueSubscribe is [Conn.Subscribe] as a member of a queue group: each message goes to
 // one member of the group. An empty queue makes a plain subscription.
 //
-// A member misses nothing when the connection leaves a server in lame-duck mode. For about 20 ms
+// A member misses nothing when the connection leaves a server in lame-duck mode. For about 40 ms
 // its messages then come over two connections, so one may overtake another that is on its way.
 func (c *Conn) QueueSubscribe(ctx context.Context, subject, queue string, to chan *nats.Msg) (*nats.Subscription, error) {
 	return c.subscribe(ctx, subject, queue, to, queue != "")

@@ -29,6 +29,7 @@ const (
 	// routeDelay is the time that a subscription or a message is given to reach every server. NATS confirms only the first.
 	routeDelay = 100 * time.Millisecond
 	// sharedDelay cuts that time short once the standby gets messages: the subscription is spreading, and waiting costs order.
+	// With no wait at all a server can match a message before one member joins, and fail to deliver it after the other has left.
 	sharedDelay = 20 * time.Millisecond
 	// hangUpTimeout bounds the wait for the old server to hang up, which a proxy may keep it from.
 	hangUpTimeout = 2 * time.Second
@@ -162,7 +163,9 @@ func (c *Conn) move(old *socket, to *nats.Conn) error {
 		return cmp.Or(err, nats.ErrDisconnected)
 	}
 	clean := c.reconnect(old, func() { s.mark(subs) })
-	if c.nc.ConnectedServerId() != to.ConnectedServerId() { // otherwise the other servers need not learn anything new
+	if c.nc.ConnectedServerId() == to.ConnectedServerId() { // the other servers need not learn anything new
+		c.await(nil, sharedDelay)
+	} else {
 		c.await(nil, routeDelay)
 	}
 	switch whole := s.close(); {
