@@ -41,7 +41,7 @@ func (w *writer) undoable(method *types.Func, call func()) {
 	copies := make([]string, len(ranges))
 	for i, r := range ranges {
 		words := types.NewArray(types.Typ[types.Uint64], int64(r.To-r.From)/8)
-		copies[i] = "&" + w.declare(w.name("old", ""), words, false).code
+		copies[i] = "&" + w.declare(w.name("old", ""), words, true).code // in scratch, since a GPU has no registers to spare
 		w.move(copies[i], fmt.Sprint("state + ", r.From), r.To-r.From, 8)
 	}
 	if w.logsStores() {
