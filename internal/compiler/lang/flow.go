@@ -60,7 +60,12 @@ type flowWalk struct {
 type flowFrame struct {
 	returned *flow
 	result   interval
-	targets  []*flowTarget // the enclosing loops and switches, innermost last
+
+	// A call that is a whole condition keeps the paths that return false apart, so that "if !check(c) { return }" is understood.
+	isCondition   bool
+	returnedFalse *flow
+
+	targets []*flowTarget // the enclosing loops and switches, innermost last
 }
 
 // flowTarget is a loop or a switch, with the paths that leave its body by each sort of branch.
@@ -172,8 +177,8 @@ func (w *flowWalk) declare(v *types.Var, x value) {
 	}
 }
 
-// function walks a call of f, and returns the values of its first result.
-func (w *flowWalk) function(f *function, args []value) interval {
+// function walks a call of f in a new frame.
+func (w *flowWalk) function(f *function, args []value, own *flowFrame) {
 	params := Parameters(f.obj)
 	for i, param := range params {
 		w.declare(param, nth(args, i))
@@ -181,7 +186,7 @@ func (w *flowWalk) function(f *function, args []value) interval {
 	for result := range f.obj.Signature().Results().Variables() {
 		w.declare(result, value{})
 	}
-	return w.body(f.decl, f.decl.Body)
+	w.body(f.decl, f.decl.Body, own)
 }
 
 // nth returns one of a list's values. The list is short if it ends in a call with several results, of which only the first is known.
@@ -193,14 +198,16 @@ func nth(values []value, i int) value {
 }
 
 // body walks a function or a team body, and forgets its variables.
-func (w *flowWalk) body(whole ast.Node, body *ast.BlockStmt) interval {
-	caller, own := w.frame, &flowFrame{}
+func (w *flowWalk) body(whole ast.Node, body *ast.BlockStmt, own *flowFrame) {
+	caller := w.frame
 	w.frame = own
 	w.statements(body.List)
-	if w.frame, w.flow = caller, join(w.flow, own.returned); w.flow != nil {
-		maps.DeleteFunc(w.flow.known, func(at extent, _ interval) bool { return whole.Pos() <= at.root.Pos() && at.root.Pos() < whole.End() })
+	w.frame, w.flow = caller, join(w.flow, own.returned)
+	for _, f := range []*flow{w.flow, own.returnedFalse} {
+		if f != nil {
+			maps.DeleteFunc(f.known, func(at extent, _ interval) bool { return whole.Pos() <= at.root.Pos() && at.root.Pos() < whole.End() })
+		}
 	}
-	return own.result
 }
 
 func (w *flowWalk) statements(list []ast.Stmt) {
@@ -293,8 +300,20 @@ func (w *flowWalk) assign(targets, from []ast.Expr, given []value) {
 }
 
 func (w *flowWalk) returnStatement(s *ast.ReturnStmt) {
-	result, f := nth(w.evaluate(s.Results...), 0).interval, w.frame
+	f := w.frame
 	switch {
+	case !f.isCondition:
+		w.noteResult(nth(w.evaluate(s.Results...), 0).interval)
+	case s.Results == nil:
+		f.returnedFalse = join(f.returnedFalse, w.clone(w.flow))
+	default:
+		f.returnedFalse = join(f.returnedFalse, w.condition(s.Results[0]))
+	}
+	f.returned, w.flow = join(f.returned, w.flow), nil
+}
+
+func (w *flowWalk) noteResult(result interval) {
+	switch f := w.frame; {
 	case w.flow == nil:
 	case f.returned == nil:
 		f.result = result
@@ -303,7 +322,6 @@ func (w *flowWalk) returnStatement(s *ast.ReturnStmt) {
 	default:
 		f.result = interval{}
 	}
-	f.returned, w.flow = join(f.returned, w.flow), nil
 }
 
 func (w *flowWalk) branch(s *ast.BranchStmt) {
@@ -401,7 +419,7 @@ func (w *flowWalk) teamLoop(count interval, body *ast.FuncLit) {
 	w.loop("", func(t *flowTarget) {
 		t.done = w.clone(w.flow)
 		w.declare(w.Info.TypeOf(body).(*types.Signature).Params().At(0), value{interval: indexesBelow(count.hi)})
-		w.body(body, body.Body)
+		w.body(body, body.Body, &flowFrame{})
 	}, nil)
 	w.inTeam = outer
 }

@@ -116,10 +116,10 @@ func (w *flowWalk) compute(e ast.Expr, t types.Type) value {
 	case *ast.IndexExpr:
 		return value{region: w.element(e, sizes.Sizeof(t))}
 	case *ast.UnaryExpr:
-		switch x := w.value(e.X); {
-		case e.Op == token.AND:
+		switch x := w.value(e.X); e.Op {
+		case token.AND:
 			return x
-		case e.Op == token.SUB:
+		case token.SUB:
 			return value{interval: w.binary(token.SUB, t, interval{zero, zero}, x.interval)}
 		}
 	case *ast.BinaryExpr:
@@ -189,20 +189,36 @@ var comparisons = map[token.Token]struct{ negated, swapped token.Token }{
 
 // condition goes on where e is true, and returns the flow where it is false.
 func (w *flowWalk) condition(e ast.Expr) (otherwise *flow) {
-	if not, ok := ast.Unparen(e).(*ast.UnaryExpr); ok && not.Op == token.NOT {
-		otherwise = w.condition(not.X)
-		w.flow, otherwise = otherwise, w.flow
+	if v := w.Info.Types[e].Value; v != nil {
+		if !constant.BoolVal(v) {
+			w.flow, otherwise = nil, w.flow
+		}
 		return otherwise
 	}
-	b, ok := ast.Unparen(e).(*ast.BinaryExpr)
-	switch {
-	case !ok || w.Info.Types[b].Value != nil:
-		w.evaluate(e)
-		return w.clone(w.flow)
-	case b.Op == token.LAND:
+	switch e := ast.Unparen(e).(type) {
+	case *ast.UnaryExpr: // !
+		otherwise = w.condition(e.X)
+		w.flow, otherwise = otherwise, w.flow
+		return otherwise
+	case *ast.BinaryExpr:
+		return w.binaryCondition(e)
+	case *ast.CallExpr:
+		if f := w.functions[w.Callee(e)]; f != nil {
+			own := &flowFrame{isCondition: true}
+			w.function(f, w.evaluate(w.Operands(e)...), own)
+			return own.returnedFalse
+		}
+	}
+	w.evaluate(e)
+	return w.clone(w.flow)
+}
+
+func (w *flowWalk) binaryCondition(b *ast.BinaryExpr) (otherwise *flow) {
+	switch b.Op {
+	case token.LAND:
 		otherwise = w.condition(b.X)
 		return join(otherwise, w.condition(b.Y))
-	case b.Op == token.LOR:
+	case token.LOR:
 		otherwise = w.condition(b.X)
 		holds := w.flow
 		w.flow = otherwise
@@ -232,7 +248,9 @@ func (w *flowWalk) call(e *ast.CallExpr) interval {
 	}
 	switch name := RingFunc(fn); {
 	case w.functions[fn] != nil:
-		return w.function(w.functions[fn], args)
+		own := &flowFrame{}
+		w.function(w.functions[fn], args, own)
+		return own.result
 	case w.builtin(e) != "":
 		return extreme(w.builtin(e), w.Info.TypeOf(e), args)
 	case slices.Contains(teamCalls, name):

@@ -77,7 +77,7 @@ func (c *checker) undoOf(k *Kernel, method *types.Func) Undo {
 			w.flow.known[extent{args[0].root, int64(p.Offset), int64(p.Offset + p.Type.Size)}] = bounds
 		}
 	}
-	w.function(c.functions[method], args)
+	w.function(c.functions[method], args, &flowFrame{})
 	if w.work > maxFlowWork {
 		k.Failure = FailureTraits{true, true}
 		return k.WholeState()

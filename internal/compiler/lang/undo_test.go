@@ -45,6 +45,8 @@ func describeUndo(k *Kernel) string {
 
 func TestOnlyWhatAFailedCallCanWriteIsKept(t *testing.T) {
 	const (
+		accept = `func accept(c *ring.Context, in *In) bool { if in.N < 0 { c.Fail("no"); return false }; return true }`
+
 		cannotFail = "{false false} copies [] of []"
 		failsFirst = "{true false} copies [] of []"
 		total      = "{true true} copies [{0 8}] of [{0 8}]"
@@ -59,6 +61,8 @@ func TestOnlyWhatAFailedCallCanWriteIsKept(t *testing.T) {
 		`s.Total++; k.Bound.Emit(c, *in); k.Bound.Emit(c, *in)`:                                cannotFail,
 		`if in.N < 0 { c.Fail("no"); return }; s.Total++`:                                      failsFirst,
 		`s.Values[s.Next] = in.N; s.Total += s.Values[s.Next]; s.Next = (s.Next + 1) % 128`:    failsFirst,
+		`if !accept(c, in) { return }; s.Total++`:                                              failsFirst,
+		`if accept(c, in) { return }; s.Total++`:                                               total,
 		`k.Out.Emit(c, *in); c.Fail("no")`:                                                     "{true true} copies [] of []",
 		`c.Forget(); _ = 1 / in.N`:                                                             "{true true} copies [] of []",
 		`s.Total++; s.Next = 1 << in.N`:                                                        total,
@@ -71,7 +75,7 @@ func TestOnlyWhatAFailedCallCanWriteIsKept(t *testing.T) {
 		`s.Values[in.N]++; s.Total /= s.Next`:                                                  logsValues,
 		`c.For(in.N, func(i int) { s.Values[i]++ })`:                                           "{true true} copies [{128 1152}] of [{128 1152}]",
 	} {
-		if got := describeUndo(loadUndoKernel(t, body, "")); got != want {
+		if got := describeUndo(loadUndoKernel(t, body, accept)); got != want {
 			t.Errorf("%s\n got %s\nwant %s", body, got, want)
 		}
 	}

@@ -108,8 +108,9 @@ func clamp(n, most int) int {
 func accept(c *ring.Context, n int) bool {
 	if n > 62 {
 		c.Fail("too large")
+		return n == 64 || add(&n, 1) == 64
 	}
-	return n <= 62
+	return n != 0
 }
 
 //ring:kernel threads=4
@@ -177,7 +178,7 @@ func (a *edgeWriter) statement(depth int) {
 	case 5:
 		a.line(pickOf(&a.generator, "if !(%s) {\nc.Fail(\"no\")\nreturn\n}", "if !(%s) {\nreturn\n}", "if !(%s) {\nc.Fail(\"no\")\n}"), a.condition(x))
 	case 6:
-		a.line(pickOf(&a.generator, "if accept(c, %s) {\ns.U++\n}", "if %s > 9 {\nk.Values.Emit(c, *in)\n}", "if %s == 3 {\n*s = State{}\n}"), x)
+		a.line(pickOf(&a.generator, "if accept(c, %s) {\ns.U++\n}", "if !accept(c, %s) {\nreturn\n}", "if %s > 9 {\nk.Values.Emit(c, *in)\n}", "if %s == 3 {\n*s = State{}\n}"), x)
 	case 7:
 		a.line("c.For(%s %% 66, func(i int) { s.Marks[i] += in.Y }); v++", a.index())
 	case 8, 9, 10:
