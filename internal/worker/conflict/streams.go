@@ -53,7 +53,7 @@ func (d *detector) checkStreams(ctx context.Context) error {
 
 // confirmForeign repeats [detector.findForeign] while that may be wrong: the worker's
 // own stream may be moving, or a server that is starting may deny that it exists.
-func (d *detector) confirmForeign(ctx context.Context, s Stream) (*foreignStream, error) {
+func (d *detector) confirmForeign(ctx context.Context, s Stream) (*foreignStreamError, error) {
 	for began := time.Now(); ; {
 		foreign, err := d.findForeign(ctx, s)
 		if foreign == nil || foreign.certain || time.Since(began) > jsapi.ConfirmFor {
@@ -67,7 +67,7 @@ func (d *detector) confirmForeign(ctx context.Context, s Stream) (*foreignStream
 }
 
 // findForeign returns nil if no stream answers a probe but the worker's own.
-func (d *detector) findForeign(ctx context.Context, s Stream) (*foreignStream, error) {
+func (d *detector) findForeign(ctx context.Context, s Stream) (*foreignStreamError, error) {
 	q, err := d.probe(ctx, s)
 	if err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func (d *detector) findForeign(ctx context.Context, s Stream) (*foreignStream, e
 	if copies == 0 {
 		return nil, nil
 	}
-	foreign := &foreignStream{Stream: s, pipeline: d.Pipeline, self: d.self, certain: !d.self.leased()}
+	foreign := &foreignStreamError{Stream: s, pipeline: d.Pipeline, self: d.self, certain: !d.self.leased()}
 	foreign.suspects = slices.DeleteFunc(q.traces, func(c copyAt) bool { return c.stream != s.name })
 	if foreign.certain {
 		return foreign, nil
@@ -136,8 +136,8 @@ func (d *detector) classify(err error) jsapi.Class {
 	return jsapi.Final
 }
 
-// foreignStream says that another JetStream has one of the pipeline's streams, within reach.
-type foreignStream struct {
+// foreignStreamError says that another JetStream has one of the pipeline's streams, within reach.
+type foreignStreamError struct {
 	Stream
 	pipeline string
 	self     presence
@@ -145,7 +145,7 @@ type foreignStream struct {
 	suspects []copyAt // none if the link or the account that leads there carries no traces
 }
 
-func (e *foreignStream) Error() string {
+func (e *foreignStreamError) Error() string {
 	where, flag := "another JetStream, beyond a leaf node's link or in another account,", "--js-domain, --js-api-prefix or --server"
 	if len(e.suspects) > 0 {
 		other := e.suspects[0]
