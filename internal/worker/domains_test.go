@@ -168,7 +168,9 @@ func TestAStoppedPipelineInAnotherDomainIsNotWrittenTo(t *testing.T) {
 			hub, leaf := hubAndLeaf(t, domainConfig(t, c.hub), c.leaf, "")
 			must(t, runOn(t, hub, siteDurable, worker.Options{}).Close())
 			hub.reaches(leaf)
-			stored := func() uint64 { return hub.stream("RING_site").State.LastSeq + hub.stream("OBJ_RING_site").State.LastSeq }
+			stored := func() uint64 {
+				return hub.stream("RING_site").State.LastSeq + hub.stream("OBJ_RING_site").State.LastSeq
+			}
 			before := stored()
 			attemptOn(t, leaf, c.pipeline, worker.Options{}).wantRefused(c.says)
 			wantSame(t, "the messages that the hub has stored", stored(), before)
@@ -356,7 +358,9 @@ func TestAFrozenWorkerKeepsNobodyOutAndGivesWay(t *testing.T) {
 
 func TestSeparatePipelinesOfOneNameRun(t *testing.T) {
 	t.Parallel()
-	deny := func(subjects string) string { return "deny_imports: [" + subjects + "], deny_exports: [" + subjects + "]" }
+	deny := func(subjects string) string {
+		return "deny_imports: [" + subjects + "], deny_exports: [" + subjects + "]"
+	}
 	const own = `"ring.>", "values.>", "means.>"`
 	for mode, pipeline := range siteModes {
 		t.Run(mode+" in two accounts", func(t *testing.T) {
