@@ -161,5 +161,6 @@ func (r *Runner) ChannelEvents() map[transport.ChannelEvent]uint64 { return r.so
 func (r *Runner) Observe() stats.Observation {
 	o, s := r.stats.Observe(), r.source.Stats()
 	o.Queued, o.Lag, o.MergeWait, o.Executor = s.Queued, s.Lag, s.MergeWait, r.current.Load().executor.Stats()
+	o.LagUnknown = s.LagUnknown
 	return o
 }

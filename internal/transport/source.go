@@ -80,12 +80,13 @@ const (
 
 // Stats is what a source counts. Totals are since it was made.
 type Stats struct {
-	Queued    uint64        // messages that wait in the worker
-	Lag       uint64        // about how many wait in streams
-	Dropped   uint64        // records turned away unread, or lost between stages
-	Frames    uint64        // sent to stages, with records
-	MergeWait time.Duration // in which frames waited for their possible causes
-	Events    map[ChannelEvent]uint64
+	Queued     uint64        // messages that wait in the worker
+	Lag        uint64        // about how many wait in streams
+	LagUnknown bool          // a stream cannot be read at present, so Lag may be too low
+	Dropped    uint64        // records turned away unread, or lost between stages
+	Frames     uint64        // sent to stages, with records
+	MergeWait  time.Duration // in which frames waited for their possible causes
+	Events     map[ChannelEvent]uint64
 }
 
 // ChannelEvent is one kind of trouble with the channels to or from one peer.

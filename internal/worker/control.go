@@ -82,13 +82,7 @@ func (w *Worker) status() control.Status {
 		stage.Mode, stage.Backend = s.currentMode(), string(s.backend)
 		all := s.stats()
 		for _, index := range w.held(s) {
-			r := all[index]
-			held := control.Partition{Index: index, State: s.modeOf(index), Counters: r.Counters, Queued: r.Queued, Restarts: r.Restarts}
-			held.In, held.Out = r.allIn(), r.allOut()
-			for _, k := range r.Executor.Kernels {
-				held.Keys += k.Keys
-			}
-			stage.Held = append(stage.Held, held)
+			stage.Held = append(stage.Held, w.heldPartition(s, index, all[index]))
 		}
 	}
 	return status

@@ -100,9 +100,6 @@ func (p *partitionRun) stats() partitionStats {
 		return partitionStats{owned: true, Observation: stats.Observation{LagUnknown: true}}
 	}
 	s := partitionStats{Counters: runner.Counters(), Observation: runner.Observe(), events: runner.ChannelEvents(), owned: true, paused: runner.Paused()}
-	if p.pausedLag != nil {
-		s.Lag = p.pausedLag.lag(s.paused, s.Lag)
-	}
 	if s.hasExecutor() {
 		for _, t := range p.stage.topics {
 			s.Queued += uint64(t.fullest(s.Executor.Rings).Depth)

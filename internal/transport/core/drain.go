@@ -67,7 +67,8 @@ func (s *source) stopStreams(ctx context.Context) {
 	case s.Saved != nil:
 		s.streams.postponed.Store(true)
 	default:
-		s.Log.Warn("stopping before the end of a stream, and the position in it cannot be saved", "unread", s.streams.lag())
+		unread, known := s.streams.lag()
+		s.Log.Warn("stopping before the end of a stream, and the position in it cannot be saved", "unread", unread, "unread_is_known", known)
 	}
 }
 

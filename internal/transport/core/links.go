@@ -90,7 +90,7 @@ func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
 
 // open subscribes, greets the peers and starts to receive. Call stop once the endpoint is closed.
 func (l *links) open(ctx context.Context, abort func(error)) error {
-	sub, err := l.Bus.Subscribe(ctx, l.own, l.inbox)
+	sub, err := l.Bus.SubscribeAtLeastOnce(ctx, l.own, l.inbox)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (l *links) receive() {
 	for {
 		select {
 		case m := <-l.inbox:
-			l.Receive(m.Data)
+			l.Bus.Deliver(m, l.Receive)
 			l.receiveWaiting()
 		case barrier := <-l.barriers:
 			l.receiveWaiting()
@@ -136,7 +136,7 @@ func (l *links) receive() {
 
 func (l *links) receiveWaiting() {
 	for range len(l.inbox) {
-		l.Receive((<-l.inbox).Data)
+		l.Bus.Deliver(<-l.inbox, l.Receive)
 	}
 }
 

@@ -68,8 +68,9 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 
 // subscribe goes on with the subscriptions of a hand-over, or makes new ones.
 func (s *source) subscribe(ctx context.Context) error {
+	group := "ringbus-" + rand.Text()[:12] // even with no successor: it lets the connection change servers with no loss
 	if s.Standby == nil {
-		return s.subs.open(ctx, "")
+		return s.subs.open(ctx, group)
 	}
 	if joined, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
 		if s.subs.adopt(joined); alone {
@@ -79,7 +80,7 @@ func (s *source) subscribe(ctx context.Context) error {
 		s.subs.drain(ctx)
 		s.subs.queueArrivals()
 	}
-	return s.subs.open(ctx, "ringbus-"+rand.Text()[:12])
+	return s.subs.open(ctx, group)
 }
 
 // endAfterStreamFailure ends the run if a stream cannot be read on. What came before still gets its results,
@@ -217,6 +218,7 @@ func (s *source) awaitStopped(ctx context.Context, wake <-chan struct{}) {
 }
 
 func (s *source) Buffer(ctx context.Context, wake <-chan struct{}) {
+	s.subs.publishLength()
 	select {
 	case m := <-s.subs.arrivals:
 		s.subs.enqueueAll(m)
@@ -245,12 +247,4 @@ func (s *source) CatchUp(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (s *source) Stats() transport.Stats {
-	stats := transport.Stats{Queued: s.subs.length.Load(), Lag: s.streams.lag(), Dropped: s.dropped.Load()}
-	if l := s.links; l != nil {
-		stats.Frames, stats.MergeWait, stats.Events = l.frames.Load(), l.Waited(), l.events.counts()
-	}
-	return stats
 }

@@ -41,9 +41,9 @@ type positions = map[string]stream.Position
 type streamInput struct {
 	stream.Options
 	index   int
-	reload  chan struct{} // has reference data loaded again
-	handled atomic.Uint64 // the ingress has had all up to this sequence
-	pending atomic.Uint64 // about how many follow it
+	reload  chan struct{}      // has reference data loaded again
+	handled atomic.Uint64      // the ingress has had all up to this sequence
+	unread  streamreader.Gauge // it holds the batch that is being handed over
 
 	start    stream.Position // where the input's start lay when the partition started
 	position stream.Position // the end of the last batch that the ingress has had whole; zero if there is none
@@ -53,8 +53,9 @@ func (in *streamInput) isReference() bool { return in.Input.Start == plan.StartL
 
 // batchQueue carries batches to the ingress.
 type batchQueue struct {
-	batches chan batch // nil if no input uses it
-	open    batch      // what the ingress is going through
+	batches chan batch   // nil if no input uses it
+	open    batch        // what the ingress is going through
+	left    atomic.Int64 // the messages in open, for other goroutines
 }
 
 // batch is this partition's messages among some of one stream.
@@ -63,7 +64,6 @@ type batch struct {
 	seqs       []uint64 // of those
 	from       *streamInput
 	begin, end stream.Position
-	pending    uint64 // how many messages follow it
 	load       uint64 // which load it belongs to,
 	completes  bool   // and whether it ends its input's part of that
 }
@@ -152,6 +152,7 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 		return err
 	}
 	defer r.Close()
+	in.unread.Watch(r.Reader)
 	for {
 		if !loading {
 			started()
@@ -160,8 +161,10 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 		b := s.take(in, r)
 		b.load, b.completes = load, loading && !b.end.Loading && b.end.Seq >= in.start.History
 		if len(b.messages) > 0 || b.completes || b.end.Seq != in.handled.Load() {
+			in.unread.Held.Store(int64(len(b.messages)))
 			select {
 			case to.batches <- b:
+				in.unread.Held.Store(0)
 			case <-s.life.Done():
 				return nil
 			}
@@ -194,7 +197,6 @@ func (s *streams) take(in *streamInput, r *stream.Reader) batch {
 			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now})
 			b.seqs = append(b.seqs, m.Seq)
 		}
-		b.pending = m.Pending
 	}
 	b.end = r.Position()
 	return b
@@ -218,6 +220,7 @@ func (s *streams) next(q *batchQueue) (m transport.Message, found bool) {
 		}
 	}
 	m, b.messages[0], b.messages = b.messages[0], m, b.messages[1:]
+	q.left.Store(int64(len(b.messages)))
 	b.seqs = b.seqs[1:]
 	if len(b.messages) == 0 {
 		s.finish(b)
@@ -230,6 +233,7 @@ func (s *streams) accept(q *batchQueue, b batch) {
 	if q == &s.reference && b.load != s.load.Load() {
 		return
 	}
+	q.left.Store(int64(len(b.messages)))
 	if q.open = b; len(b.messages) == 0 {
 		s.finish(&b)
 	}
@@ -238,7 +242,6 @@ func (s *streams) accept(q *batchQueue, b batch) {
 func (s *streams) finish(b *batch) {
 	b.from.position = b.end
 	b.from.handled.Store(b.end.Seq)
-	b.from.pending.Store(b.pending)
 	if b.completes {
 		s.unloaded.Add(-1)
 	}
@@ -295,14 +298,6 @@ func (s *streams) catchUp(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// lag returns about how many messages wait in the streams.
-func (s *streams) lag() (lag uint64) {
-	for _, in := range s.inputs {
-		lag += in.pending.Load()
-	}
-	return lag
 }
 
 func (s *streams) stop() {

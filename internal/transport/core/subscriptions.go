@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -27,6 +28,7 @@ type subscriptions struct {
 	warnings jsapi.Throttle
 
 	group    string               // begins the name of each input's queue group; "" for plain subscriptions
+	mu       sync.Mutex           // lets other goroutines read subs and arrivals, and guards missed
 	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
 	arrivals chan *nats.Msg
 	missed   []int // by input, the messages known to have found arrivals full
@@ -61,15 +63,20 @@ func (s *subscriptions) open(ctx context.Context, group string) (err error) {
 		if group != "" {
 			group = s.group + "-" + strconv.Itoa(i)
 		}
-		s.missed[i] = 0
-		s.subs[i], err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group, s.arrivals)
+		var sub *nats.Subscription
+		sub, err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group, s.arrivals)
+		s.mu.Lock()
+		s.subs[i], s.missed[i] = sub, 0
+		s.mu.Unlock()
 	}
 	return err
 }
 
 // adopt takes the place of subscriptions that a [Standby] made, with all that they have queued.
 func (s *subscriptions) adopt(from *subscriptions) {
+	s.mu.Lock()
 	s.group, s.subs, s.arrivals, s.missed = from.group, from.subs, from.arrivals, from.missed
+	s.mu.Unlock()
 	s.prepend(from.queued())
 	s.dropped.Add(from.dropped.Load())
 }
@@ -128,7 +135,9 @@ func (s *subscriptions) next() (transport.Message, bool) {
 	s.bytes -= m.Msg.Size()
 	if s.head > len(s.queue)/2 { // moves no more than were taken since the last time
 		s.queue, s.head = slices.Delete(s.queue, 0, s.head), 0
-		s.length.Store(uint64(len(s.queue)))
+	}
+	if s.head%lengthEvery == 0 {
+		s.publishLength()
 	}
 	return m, true
 }
@@ -152,12 +161,9 @@ func (s *subscriptions) enqueueAll(first *nats.Msg) {
 	}
 	s.length.Store(uint64(len(s.queued())))
 	if waiting >= arrivalSlots/2 { // true of this call or the next if the channel was ever full
-		dropped += s.newlyMissed()
+		s.countMissed()
 	}
-	if dropped > 0 {
-		total := s.dropped.Add(uint64(dropped))
-		s.warnings.Warn("dropping messages that arrive faster than they are handled", "total", total)
-	}
+	s.drop(dropped)
 }
 
 // enqueue returns false for a message that it drops. One that is another partition's takes no room and is not missed.
@@ -183,16 +189,6 @@ func (s *subscriptions) enqueue(m *nats.Msg, now ring.Time) bool {
 	return true
 }
 
-func (s *subscriptions) newlyMissed() (count int) {
-	for i, sub := range s.subs {
-		if total, err := sub.Dropped(); err == nil {
-			count += total - s.missed[i]
-			s.missed[i] = total
-		}
-	}
-	return count
-}
-
 // drain relies on the server's order: it answers a flush after all that it had for the subscriptions.
 // Where a step fails, the connection is gone and has nothing more to give.
 func (s *subscriptions) drain(ctx context.Context) {
@@ -200,13 +196,17 @@ func (s *subscriptions) drain(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	s.countMissed()
 	for _, sub := range s.subs {
 		_ = sub.Drain() // unlike Unsubscribe, it still takes what is on its way
 	}
 	_ = s.Bus.Flush(ctx)
 }
 
-func (s *subscriptions) unsubscribe() { unsubscribe(s.subs) }
+func (s *subscriptions) unsubscribe() {
+	s.countMissed()
+	unsubscribe(s.subs)
+}
 
 func unsubscribe(subs []*nats.Subscription) {
 	for _, sub := range subs {

@@ -200,7 +200,6 @@ func (s *logSource) Stop(ctx context.Context) {
 func (*logSource) Peek() []transport.Message { return nil }
 func (*logSource) Now() ring.Time            { return 0 }
 func (s *logSource) Ended() bool             { return lifecycle.Reached(s.stopped) }
-func (s *logSource) Stats() transport.Stats  { return transport.Stats{Lag: s.entries.lag.Load()} }
 
 const noLimit = math.MaxUint64
 
@@ -217,7 +216,7 @@ type entryReader struct {
 	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone
 	delivered atomic.Uint64 // the sequence of the last entry delivered, or the base that reading started from
 	atLimit   atomic.Bool   // the next entry lies above stop or limit
-	lag       atomic.Uint64 // how many entries were unread when the last was delivered
+	unread    streamreader.Gauge
 }
 
 // start reads the entries after a sequence. If reading fails later, fail is called.
@@ -228,6 +227,8 @@ func (r *entryReader) start(ctx context.Context, after uint64, fail func(error))
 		return asStreamLoss(options.Stream, err)
 	}
 	r.taken = nil
+	r.unread.Held.Store(0)
+	r.unread.Watch(r.consumer)
 	r.delivered.Store(after)
 	r.atLimit.Store(false)
 	return nil
@@ -236,6 +237,7 @@ func (r *entryReader) start(ctx context.Context, after uint64, fail func(error))
 // close ends the reading, if it was started.
 func (r *entryReader) close() {
 	if r.consumer != nil {
+		r.unread.Watch(nil)
 		r.consumer.Close()
 		r.consumer = nil
 	}
@@ -247,6 +249,7 @@ func (r *entryReader) next() *streamreader.Message {
 		if r.taken = r.consumer.Take(); len(r.taken) == 0 {
 			return nil
 		}
+		r.unread.Held.Store(int64(len(r.taken)))
 	}
 	m := &r.taken[0]
 	if limit := min(r.stop.seq.Load(), r.limit.Load()); m.Seq > limit {
@@ -255,7 +258,7 @@ func (r *entryReader) next() *streamreader.Message {
 	}
 	r.taken = r.taken[1:]
 	r.delivered.Store(m.Seq)
-	r.lag.Store(m.Pending)
+	r.unread.Held.Store(int64(len(r.taken)))
 	return m
 }
 
