@@ -68,7 +68,7 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 		_, err := client.Request("values.a", []byte(`{"value":1}`), timeout) // the stream answers
 		must(t, err)
 	}
-	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1( +0){5} +[1-9]\d* +3 +[1-9]\d*\n$`)
+	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1 +0 +0 +0\+\? +0 +0 +[1-9]\d* +3 +[1-9]\d*\n$`)
 	must(t, worker.cmd.Process.Kill())
 	<-worker.exited
 	runCtl(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+\nwarning: no worker answers\n$`)

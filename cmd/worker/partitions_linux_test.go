@@ -161,8 +161,8 @@ func TestAStoppingWorkerHandsOverAtOnce(t *testing.T) {
 
 	owner.stop()
 	standby.awaitOwning(1)
-	standby.awaitOutput(`start with empty state.* from=` + owner.awaitOutput(`worker=(\S+)`))
-	c.exchange(30, 30)
+	standby.awaitOutput(`taking over a partition.* from=` + owner.awaitOutput(`worker=(\S+)`))
+	c.exchange(25, 20)
 	c.wantNoMore()
 }
 
@@ -243,8 +243,7 @@ func TestAnotherVersionStartsOnlyOnceTheOldIsGone(t *testing.T) {
 
 	c.start(meansPipeline + shortLease).signal(syscall.SIGKILL)
 	c.start(upgraded + longLease)
-	c.exchange(20, 20)
-	c.exchange(40, 25)
+	c.exchange(50, 20) // the old version's mean, with the new alpha
 }
 
 func TestWithoutJetStreamAWorkerSaysWhatItRuns(t *testing.T) {

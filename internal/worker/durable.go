@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ringbus/ringbus/internal/transport/durable"
 )
@@ -47,33 +46,4 @@ func (w *Worker) claimJournal(ctx context.Context, p *partitionRun) (*durable.Jo
 		return nil, pipelineError{err}
 	}
 	return store.Claim(ctx, durable.Claim{Stage: p.stage.plan, Index: p.lease.Index, Backend: string(p.stage.backend), Log: p.log, CheckLease: p.lease.AwaitValid})
-}
-
-// lagCountInterval is the least time between two counts, each of which costs the server a consumer.
-const lagCountInterval = time.Second
-
-// pausedLag counts the unread log entries of a paused durable partition.
-// A running partition learns its lag from the entries that it reads, and a paused one reads none.
-type pausedLag struct {
-	life     context.Context // the partition's
-	journal  *durable.Journal
-	counting atomic.Bool
-	latest   atomic.Uint64
-}
-
-// lag gives the latest count and asks for the next, so a scrape never waits for JetStream.
-func (l *pausedLag) lag(paused bool, known uint64) uint64 {
-	if !paused {
-		l.latest.Store(0)
-		return known
-	}
-	if l.counting.CompareAndSwap(false, true) {
-		go func() {
-			if count, err := l.journal.Unread(l.life); err == nil { // the journal reports an outage itself
-				l.latest.Store(count)
-			}
-			time.AfterFunc(lagCountInterval, func() { l.counting.Store(false) })
-		}()
-	}
-	return max(known, l.latest.Load())
 }

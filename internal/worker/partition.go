@@ -31,9 +31,8 @@ type partitionRun struct {
 	log   *slog.Logger
 	life  *lifecycle.Lifecycle // its result is an error that ends the worker; the loss of the lease is none
 
-	runner    atomic.Pointer[partition.Runner] // nil while the executor starts
-	pausedLag *pausedLag                       // set before runner, if the pipeline is durable
-	saved     *saved.Partition                 // set before runner, if a core pipeline's state can be saved
+	runner atomic.Pointer[partition.Runner] // nil while the executor starts
+	saved  *saved.Partition                 // set before runner, if a core pipeline's state can be saved
 
 	wasSaved      atomic.Bool            // its drain has saved the state
 	discards      atomic.Bool            // an operator wants it ended at once
@@ -87,7 +86,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	if w.plan.Storage == nil {
 		opts.Transport, err = w.coreTransport(ctx, p)
 	} else if journal, err = w.claimJournal(ctx, p); err == nil {
-		opts.Transport, p.pausedLag = journal.Transport(), &pausedLag{life: ctx, journal: journal}
+		opts.Transport = journal.Transport()
 	}
 	if err != nil {
 		defer closeExecutor(instance, p.log)

@@ -98,12 +98,24 @@ func (im *importer) resume(ctx context.Context) error {
 	s.uncopied.of(im.in.Topic).Watch(im.source.Reader)
 	im.copies.reset()
 	im.unstored = heldLetters{}
-	if err = im.follow(ctx); ctx.Err() != nil && im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position) && s.Bus.Connected() {
-		brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), finalCommitTimeout)
-		defer cancel()
-		_ = im.flush(brief) // the stored position is only a little older
+	if err = im.follow(ctx); ctx.Err() != nil && s.Bus.Connected() {
+		im.end(context.WithoutCancel(ctx))
 	}
 	return err
+}
+
+// end saves a position that only passes over messages, and counts the dead letters of a commit whose answer it did not wait for.
+func (im *importer) end(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, finalCommitTimeout)
+	defer cancel()
+	switch {
+	case im.unstored.count > 0:
+		if latest, err := im.imports.reader.importCommit(ctx, im.in.Topic, false); err == nil && latest.seq > im.stored.seq {
+			im.unstored.moveTo(im.counter)
+		}
+	case im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position):
+		_ = im.flush(ctx) // the stored position is only a little older
+	}
 }
 
 func (im *importer) finished() bool {

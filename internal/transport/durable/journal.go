@@ -119,11 +119,6 @@ func (j *Journal) Run(ctx context.Context, runner Runner) error {
 	return j.store.namer.withFlag(ctx, err)
 }
 
-// Unread asks the server how many entries the partition has yet to read. The source's Lag costs no request, but moves only as entries are read.
-func (j *Journal) Unread(ctx context.Context) (uint64, error) {
-	return j.store.reader.count(ctx, j.entries.options.Filters, j.entries.delivered.Load())
-}
-
 // claimer makes a worker the owner of a partition, by committing a higher epoch.
 type claimer struct {
 	Claim

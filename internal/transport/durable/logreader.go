@@ -129,19 +129,9 @@ func (r *logReader) noMatchUntil(ctx context.Context, filters []string, after, l
 
 // count returns how many messages after a sequence match some filters. Only a consumer can tell.
 func (r *logReader) count(ctx context.Context, filters []string, after uint64) (uint64, error) {
-	consumer, err := jsapi.Do(ctx, r.api.retry, func(ctx context.Context) (jetstream.Consumer, error) {
-		return r.api.CreateConsumer(ctx, r.stream, jetstream.ConsumerConfig{
-			FilterSubjects: filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: after + 1,
-			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: 5 * time.Second,
-		})
+	return jsapi.Do(ctx, r.api.retry, func(ctx context.Context) (uint64, error) {
+		return streamreader.Count(ctx, r.api.JetStream, r.stream, filters, after+1)
 	})
-	if err != nil {
-		return 0, err
-	}
-	brief, cancel := context.WithTimeout(ctx, jsapi.FirstTimeout)
-	defer cancel()
-	_ = r.api.DeleteConsumer(brief, r.stream, consumer.CachedInfo().Name) // or else the server does
-	return consumer.CachedInfo().NumPending, nil
 }
 
 // commit reads a partition's latest commit. For expected, see lookUp.
