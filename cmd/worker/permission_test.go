@@ -114,7 +114,7 @@ func TestTheManualsPermissionsSuffice(t *testing.T) {
 
 func TestRepliesNeedOnlyAllowResponses(t *testing.T) {
 	t.Parallel()
-	s := serveSecured(t, usersConfig(strings.Replace(manualsPermissions(t, "One stage"), "{", "{allow_responses: true", 1)))
+	s := serveSecured(t, usersConfig(strings.Replace(manualsPermissions(t, "One stage"), "{", "{allow_responses: {max: -1}", 1)))
 	worker, admin := launchRestricted(t, s, strings.Replace(meansPipeline, `subject: "means.{key}"`, "reply: true", 1))
 	worker.awaitOutput("is ready")
 	answer, err := admin.Request("values.a", []byte("3"), timeout)

@@ -60,7 +60,7 @@ type Delivery struct {
 	Err   error
 
 	// Seq numbers the entries of a source that can replay them, and is otherwise zero.
-	// An entry is one delivery or several, and More is set on all but its last.
+	// An entry or a frame is one delivery or several, and More is set on all but its last.
 	Seq  uint64
 	More bool
 	Kind Kind

@@ -23,3 +23,12 @@ func (k *Tally) OnNumbered(c *ring.Context, s *tally, in *Numbered) {
 	s.Count++
 	k.Out.Emit(c, Numbered{ID: in.ID, Count: s.Count})
 }
+
+// Forward gives each record as it is, and is never slow.
+//
+//ring:kernel
+type Forward struct {
+	Out ring.Out[Numbered]
+}
+
+func (k *Forward) OnNumbered(c *ring.Context, in *Numbered) { k.Out.Emit(c, *in) }

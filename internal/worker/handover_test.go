@@ -4,9 +4,11 @@ import (
 	"bytes"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,6 +20,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
@@ -38,7 +41,10 @@ func delay(traffic int64) {
 
 func init() {
 	source := bytes.Replace(tallySource, []byte("delay(in.Traffic)"), nil, 1) // which the kernel language does not allow
-	if err := ringkernel.Register("tally", "tally.go", source, ringkernel.Stateful((*Tally).OnNumbered)); err != nil {
+	if err := errors.Join(
+		ringkernel.Register("tally", "tally.go", source, ringkernel.Stateful((*Tally).OnNumbered)),
+		ringkernel.Register("forward", "tally.go", source, ringkernel.Stateless((*Forward).OnNumbered)),
+	); err != nil {
 		panic(err)
 	}
 }
@@ -256,6 +262,68 @@ func TestABacklogThatOutlastsTheDrainGoesToTheSuccessor(t *testing.T) {
 	if handled, rest := owner.Counts().In, successor.Counts().In; handled >= 40_000 || handled+rest != uint64(tr.sent) {
 		t.Errorf("the owner counted %d and its successor %d, want some of the backlog each, and %d in all", handled, rest, tr.sent)
 	}
+}
+
+// Only the second stage is slow, so the backlog fills the channels' windows at both ends.
+func TestABacklogBetweenStagesGoesToTheSuccessor(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const pipeline = `
+name: two
+topics:
+  values: {subject: "values.{key}"}
+  middle: {}
+  counts: {subject: "counts.{key}"}
+kernels:
+  first:  {use: forward, stage: a, subscribes: [values], publishes: [middle]}
+  second: {use: tally, stage: b, subscribes: [middle], publishes: [counts]}
+`
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, pipeline, worker.Options{Server: url, DrainLimit: 20 * time.Second})
+	successor := run(t, pipeline, worker.Options{Server: url})
+	tr := newTraffic(t, url)
+	restore := tr.slow()
+	tr.send(300_000)
+	must(t, owner.Close())
+	restore()
+	if counts := owner.Counts(); counts.Dead+counts.Dropped > 0 || counts.In == uint64(tr.sent) {
+		t.Fatalf("the owner ended with %+v, want no loss, and some input left for its successor", counts)
+	}
+	if reversals := tr.verify(); reversals > 0 {
+		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
+	}
+	must(t, successor.Close())
+}
+
+// The successor's plain subscription gets a copy of each request, for which the server lets it answer. The limit is the manual's.
+func TestASuccessorMayAnswerTheRequestsOfAHandOverUnderAllowResponses(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	limited := &server.Permissions{
+		Publish:  &server.SubjectPermission{Allow: []string{"ring.>", "$JS.>", "$KV.>", "$O.>", "counts.*"}},
+		Response: &server.ResponsePermission{MaxMsgs: -1, Expires: time.Hour},
+	}
+	s, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: -1, JetStream: true, StoreDir: t.TempDir(), NoSigs: true, NoAuthUser: "caller",
+		Users: []*server.User{{Username: "caller"}, {Username: "worker", Password: "secret", Permissions: limited}},
+	})
+	must(t, err)
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	eventually.True(t, "the server is up", func() bool { return s.ReadyForConnections(time.Second) })
+	pipeline := strings.Replace(tallies(1), `"counts.{key}"`, `"counts.{key}", reply: true`, 1)
+	opts := worker.Options{Server: s.ClientURL(), Bus: bus.Options{NATS: []nats.Option{nats.UserInfo("worker", "secret")}}}
+	owner, successor := run(t, pipeline, opts), run(t, pipeline, opts)
+	caller, sent := connect(t, s.ClientURL()), 0
+	answers, err := caller.SubscribeSync("answers.*")
+	must(t, err)
+	go func() { _ = owner.Close() }() // asked again below
+	for pace := time.Tick(time.Millisecond); !lifecycle.Reached(owner.Done()); <-pace {
+		must(t, caller.PublishRequest("values.a", fmt.Sprint("answers.", sent), []byte(`{"id":1}`)))
+		sent++
+	}
+	must(t, errors.Join(caller.Flush(), owner.Close(), successor.Close()))
+	eventually.True(t, "each request has its answer", func() bool { count, _, _ := answers.Pending(); return count == sent })
 }
 
 func TestASuccessorThatIsStoppedHandlesWhatItHasQueued(t *testing.T) {

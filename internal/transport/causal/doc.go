@@ -32,7 +32,8 @@
 // To stop without loss: call [Endpoint.Stop], and let the ingress end and the egress
 // empty the executor. Then wait on Writable until [Endpoint.Delivered], call
 // [Endpoint.Close], and only then end the receive loop. To stop at once, go straight to Close.
-// While it waits, [Endpoint.Reclaim] gives back what is held for receivers that stay away.
+// While it waits, [Endpoint.Reclaim] gives back what is held for receivers that stay away,
+// and [Endpoint.IgnoreCredit] ends the wait for those that are slow.
 //
 // # Why the order is causal
 //

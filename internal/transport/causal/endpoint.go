@@ -19,6 +19,10 @@ const (
 	minWindowBytes = 256 << 10
 	maxWindowBytes = 4 << 20
 
+	// queuedWindows bounds a receiver's queue. It exceeds one window, since a sender that is let back in
+	// may still hold credit from before, and each one that calls IgnoreCredit adds what it held.
+	queuedWindows = 8
+
 	defaultFrameBytes = 128 << 10
 )
 

@@ -253,6 +253,21 @@ func (f *Frame) Next(r *Record) bool {
 	return true
 }
 
+// Cut takes up to most records off the front of a frame on which Next has not been called.
+func (f *Frame) Cut(most int) (front Frame) {
+	if front = *f; f.Records <= most {
+		f.Records, f.body = 0, nil
+		return front
+	}
+	var r Record
+	for range most {
+		f.Next(&r)
+	}
+	f.Records -= most
+	front.Records, front.body = most, front.body[:len(front.body)-len(f.body)]
+	return front
+}
+
 // A stored frame is one in a durable pipeline's log. The log orders it and loses nothing, so it needs no credit
 // and no counts. Later releases must read this format. Its records are those of any frame.
 //

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -204,5 +205,28 @@ func BenchmarkCrossing(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N*records), "ns/record")
 		})
+	}
+}
+
+func TestCuttingAFrameKeepsEachRecordOnce(t *testing.T) {
+	var w StoredWriter
+	const records, wiring = 7, "0123456789abcdef"
+	for i := range records {
+		w.Add(&Record{Key: make([]byte, i), Data: []byte{byte(i)}})
+	}
+	f, err := NewStoredReader(wiring, map[uint16]Link{0: {RecordBytes: 1}}).Read(w.Seal(wiring, 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for f.More() {
+		front, data := f.Cut(3), []byte(nil)
+		for r := new(Record); front.Next(r); {
+			data = append(data, r.Data...)
+		}
+		got = append(got, fmt.Sprint(front.Records, data))
+	}
+	if want := []string{"3 [0 1 2]", "3 [3 4 5]", "1 [6]"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -83,8 +83,7 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 }
 
 func (e *Endpoint) enqueue(c *inbound, m *message) {
-	// The bound is twice the window, since a sender that is let back in may still hold credit from before.
-	if e.ended || c.queuedBytes >= 2*e.inWindow {
+	if e.ended || c.queuedBytes >= queuedWindows*e.inWindow {
 		e.config.Report(Event{Kind: Overrun, Peer: c.Address, Records: uint64(m.records)})
 		return
 	}

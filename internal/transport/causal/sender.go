@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -227,6 +228,21 @@ func (e *Endpoint) tickOutbound(c *outbound) {
 	}
 	if !c.gone || c.backlog.len() > 0 {
 		e.reportSilence(&c.peer, SilentReceiver)
+	}
+}
+
+// IgnoreCredit sends what waits only for credit, and from now on all that is flushed, to the receivers that are there.
+// It is for a sender that is out of time, and will flush only what its executor still holds.
+func (e *Endpoint) IgnoreCredit() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.outs {
+		if c.synced {
+			c.limit = math.MaxUint64
+			if e.sendBacklog(c) {
+				e.answer(c, flagAsk)
+			}
+		}
 	}
 }
 

@@ -64,6 +64,7 @@ type common struct {
 	clock   *hlc.Clock    // stamps inputs, frames and outputs alike
 	dropped atomic.Uint64 // records
 	cutoff  cutoff
+	joined  atomic.Bool // a successor has answered, and is queueing the input
 }
 
 func newCommon(opts Options) *common {

@@ -32,7 +32,11 @@ func (c *common) scheduleCutoff(drain context.Context) {
 	if c.Discards() {
 		c.cutoff.pass()
 	} else if deadline, ok := drain.Deadline(); ok && (c.Saved != nil || c.Standby != nil) {
-		timer := time.AfterFunc(time.Until(deadline)/4*3, c.cutoff.pass)
+		timer := time.AfterFunc(time.Until(deadline)/4*3, func() {
+			if c.Saved != nil || c.joined.Load() || len(c.Stage.LinksIn) > 0 { // or else it has nothing to keep the time for
+				c.cutoff.pass()
+			}
+		})
 		context.AfterFunc(drain, func() { timer.Stop() })
 	}
 }
@@ -43,8 +47,7 @@ func (s *source) Stop(ctx context.Context) {
 	defer context.AfterFunc(s.cutoff.before, cancel)()
 
 	s.stopStreams(ctx)
-	subscribed := slices.ContainsFunc(s.Stage.Inputs, func(in plan.Input) bool { return in.Stream == "" })
-	if subscribed && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
+	if s.subscribes() && s.leaving() && ctx.Err() == nil {
 		s.handover.begin(ctx, s.subs)
 	}
 	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
@@ -53,6 +56,13 @@ func (s *source) Stop(ctx context.Context) {
 		s.stopLinks(ctx)
 	}
 }
+
+func (s *source) subscribes() bool {
+	return slices.ContainsFunc(s.Stage.Inputs, func(in plan.Input) bool { return in.Stream == "" })
+}
+
+// leaving reports that the worker is stopping, and hands its partitions over.
+func (s *source) leaving() bool { return s.Standby != nil && s.Standby.Leaving() }
 
 func (s *source) stopStreams(ctx context.Context) {
 	defer s.streams.stop()

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -27,7 +27,8 @@ import (
 //     gives each message to one member of a group, and the successor queues what it gets.
 //  2. From the answer on, the owner holds back what it gets. It leaves the groups after overlapTime.
 //  3. It handles what came before the answer, as far as the drain has time, and saves its state.
-//  4. It sends the rest to the successor, which puts that in order with its own messages, and releases its lease.
+//  4. It sends the rest to the successor, with the frames that it has not handled. The successor puts
+//     the messages in order with its own, and the owner releases its lease.
 //
 // So order ends only between the join and its answer: a message that the owner gets then may pass one that the successor got.
 //
@@ -46,11 +47,17 @@ type handoverRequest struct {
 	Index        int
 
 	Group   string // if set, this is the first request, and asks to join
-	Backlog []byte // the next part of a gob of []backlogMessage
+	Backlog []byte // the next part of a gob of a backlog
 	Last    bool   // the owner has left the groups, and has sent its whole backlog
 }
 
-// backlogMessage is a [transport.Message] that its owner has not handled.
+// backlog is the input that an owner has not handled.
+type backlog struct {
+	Messages []backlogMessage
+	Frames   [][]byte // from other stages, in causal order
+}
+
+// backlogMessage is a [transport.Message] in a backlog.
 type backlogMessage struct {
 	Subject, Reply string
 	Header         nats.Header
@@ -65,7 +72,7 @@ func subjectOf(pipeline, worker string) string {
 	return names.Handover(pipeline, hex.EncodeToString(sum[:8]))
 }
 
-func encodeGob[T handoverRequest | []backlogMessage](value T) []byte {
+func encodeGob[T handoverRequest | backlog](value T) []byte {
 	var encoded bytes.Buffer
 	_ = gob.NewEncoder(&encoded).Encode(value) // nothing in these can fail to encode
 	return encoded.Bytes()
@@ -81,8 +88,7 @@ type Succession interface {
 // handover is an owner's end of a hand-over.
 type handover struct {
 	*common
-	successor string      // a worker that has joined or may have; "" if there is none
-	joined    atomic.Bool // it has answered, and is queueing the input
+	successor string // a worker that has joined or may have; "" if there is none
 }
 
 // begin returns once the owner may leave its queue groups.
@@ -112,13 +118,13 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 }
 
 // finish sends the successor a backlog, and tells it that the queue groups are its own.
-func (h *handover) finish(ctx context.Context, messages []transport.Message) error {
-	backlog := make([]backlogMessage, len(messages))
+func (h *handover) finish(ctx context.Context, messages []transport.Message, frames []causal.Frame) error {
+	rest := backlog{Messages: make([]backlogMessage, len(messages)), Frames: h.encodeFrames(frames)}
 	for i, m := range messages {
-		backlog[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Input: m.Input, At: m.At}
+		rest.Messages[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Input: m.Input, At: m.At}
 	}
 	var requests []handoverRequest
-	for part := range slices.Chunk(encodeGob(backlog), h.Bus.MaxPayload()/2) {
+	for part := range slices.Chunk(encodeGob(rest), h.Bus.MaxPayload()/2) {
 		requests = append(requests, handoverRequest{Backlog: part})
 	}
 	requests[len(requests)-1].Last = true
@@ -127,7 +133,7 @@ func (h *handover) finish(ctx context.Context, messages []transport.Message) err
 		h.Succession.WithdrawSuccessor()
 		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
 	}
-	h.Log.Info("handed the partition over", "to", h.successor, "messages", len(messages))
+	h.Log.Info("handed the partition over", "to", h.successor, "messages", len(messages), "frames", len(frames))
 	return nil
 }
 

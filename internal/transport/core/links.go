@@ -193,15 +193,16 @@ func (l *links) beginDrain(ctx context.Context) {
 }
 
 // await returns once done is true of the endpoint or, in a drain, with the frames
-// whose receiver stays absent. After the cutoff it waits for no receiver's credit.
+// whose receiver stays absent. After the cutoff it sends without credit, and waits for no receiver to come.
 func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (undeliverable []causal.Frame, _ error) {
 	for cutoff := l.cutoff.before.Done(); !done(l.Endpoint); {
 		timeout := time.Duration(l.drainTimeout.Load())
 		if l.cutoff.reached() {
+			l.IgnoreCredit()
 			timeout, cutoff = math.MinInt64, nil
 		}
 		if timeout != 0 {
-			if undeliverable = l.Reclaim(timeout); len(undeliverable) > 0 {
+			if undeliverable = l.Reclaim(timeout); len(undeliverable) > 0 || done(l.Endpoint) {
 				return undeliverable, nil
 			}
 		}
@@ -213,4 +214,21 @@ func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (un
 		}
 	}
 	return nil, nil
+}
+
+// takeRest stands in for an ingress that a cutoff has ended. It returns, in causal order, the frames that are still this owner's.
+func (l *links) takeRest(ctx context.Context) (frames []causal.Frame) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	for !l.Ended() && ctx.Err() == nil {
+		if f, found := l.Next(); found {
+			frames = append(frames, f)
+			continue
+		}
+		select {
+		case <-l.Readable():
+		case <-ctx.Done():
+		}
+	}
+	return frames
 }

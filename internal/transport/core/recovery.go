@@ -111,7 +111,12 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	var unsent []causal.Frame
 	if l := r.source.links; l != nil {
 		defer l.stop()
-		r.source.unread, unsent = l.Close()
+		if cause == nil && r.source.receives() {
+			r.source.frames.add(l.takeRest(ctx)...)
+		}
+		var unread []causal.Frame
+		unread, unsent = l.Close()
+		r.source.frames.add(unread...)
 	}
 	r.sink.allowed, r.source.closing = 0, true
 	r.source.subs.release()
@@ -120,7 +125,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	if cause == nil {
 		unsaved = r.save(ctx, left, reached)
 		notHandedOver = r.finishHandover(ctx)
-		unsent, r.source.unread = append(unsent, r.source.unread...), nil
+		unsent = append(unsent, r.source.frames.takeAll()...)
 	}
 	dropped, err := left.Abandon(ctx, unsent, cause)
 	if err == nil {
@@ -157,15 +162,27 @@ func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached 
 	return nil
 }
 
-// finishHandover gives the successor, if there is one, the messages that are still queued. They stay queued if that fails.
+// finishHandover gives the successor, if there is one, the messages and frames that are still queued. They stay queued if that fails.
 func (r *recovery) finishHandover(ctx context.Context) error {
-	if r.source.handover.successor == "" {
+	s := r.source
+	if !s.subscribes() && s.frames.holds() && s.leaving() { // so far it had nothing to hand over
+		s.handover.begin(ctx, s.subs)
+	}
+	if s.handover.successor == "" {
 		return nil
 	}
-	backlog := r.source.subs.takeAll()
-	err := r.source.handover.finish(ctx, backlog)
+	messages, frames := s.subs.takeAll(), []causal.Frame(nil)
+	for _, f := range s.frames.takeAll() {
+		if f.Late { // it is to be a dead letter
+			s.frames.add(f)
+		} else {
+			frames = append(frames, f)
+		}
+	}
+	err := s.handover.finish(ctx, messages, frames)
 	if err != nil {
-		r.source.subs.prepend(backlog)
+		s.subs.prepend(messages)
+		s.frames.add(frames...)
 		r.Log.Warn("what is published until the partition has a new owner may be lost", "cause", err)
 	}
 	return err

@@ -34,9 +34,9 @@ type source struct {
 	sawStop    bool // Await has returned for stopped, and need not again
 	timer      *time.Timer
 	frame      causal.Frame
-	unread     []causal.Frame // what the links held when they were closed
-	sinceFrame int            // messages given since frames had a turn
-	lastAt     ring.Time      // the arrival of the last of those
+	frames     frameQueue
+	sinceFrame int       // messages given since frames had a turn
+	lastAt     ring.Time // the arrival of the last of those
 	turn       int
 }
 
@@ -72,7 +72,10 @@ func (s *source) subscribe(ctx context.Context) error {
 	if s.Standby == nil {
 		return s.subs.open(ctx, group)
 	}
-	if joined, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
+	if joined, frames, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
+		if s.frames.add(frames...); len(frames) > 0 {
+			s.clock.Follow(frames[len(frames)-1].Stamp) // the highest, so that their results are stamped above them all
+		}
 		if s.subs.adopt(joined); alone {
 			return nil
 		}
@@ -105,6 +108,9 @@ func (s *source) loading() bool {
 func (s *source) Next(d *transport.Delivery, _, _ ring.Time) bool {
 	if s.subs.queueArrivals(); s.cutoff.reached() && !s.closing {
 		return false
+	}
+	if s.frames.holds() && s.nextFrame(d) {
+		return true
 	}
 	if s.sinceFrame >= messagesPerFrame && s.nextFrame(d) {
 		d.At = s.lastAt
@@ -143,16 +149,17 @@ func (s *source) nextMessage() (m transport.Message, found bool) {
 }
 
 func (s *source) nextFrame(d *transport.Delivery) (found bool) {
-	switch s.sinceFrame = 0; {
-	case len(s.unread) > 0:
-		s.frame, s.unread, found = s.unread[0], s.unread[1:], true
-	case s.receives() && !s.loading():
-		s.frame, found = s.links.Next()
+	if s.sinceFrame = 0; !s.receives() || s.loading() && !s.closing {
+		return false
 	}
-	if found {
-		d.Kind, d.Frame = transport.KindFrame, &s.frame
+	if !s.frames.holds() {
+		if s.frames.first, found = s.links.Next(); !found {
+			return false
+		}
 	}
-	return found
+	s.frame = s.frames.next()
+	d.Kind, d.Frame, d.More = transport.KindFrame, &s.frame, s.frames.first.More()
+	return true
 }
 
 // Peek cannot tell what comes next where streams take turns with subscriptions.
@@ -165,7 +172,7 @@ func (s *source) Peek() []transport.Message {
 
 // hasMessage reports that Next has one without receiving from a channel.
 func (s *source) hasMessage() bool {
-	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0)
+	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0 || s.frames.holds())
 }
 
 func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{}) {
@@ -229,7 +236,7 @@ func (s *source) Buffer(ctx context.Context, wake <-chan struct{}) {
 
 // Now fires no tick once input that has arrived may be left to the next owner, where it belongs before that tick.
 func (s *source) Now() ring.Time {
-	if s.handover.joined.Load() || s.cutoff.reached() {
+	if s.joined.Load() || s.cutoff.reached() {
 		return 0
 	}
 	return ring.Time(s.clock.Physical())
@@ -239,7 +246,7 @@ func (s *source) Now() ring.Time {
 func (s *source) CatchUp(ctx context.Context) error {
 	steps := []func(context.Context) error{s.Bus.Flush, s.streams.catchUp, s.partition.Barrier, s.Bus.Flush}
 	if s.links != nil {
-		steps = slices.Insert(steps, 2, s.links.catchUp)
+		steps = slices.Insert(steps, 2, s.frames.catchUp, s.links.catchUp)
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
 // requestSlots exceeds the partitions that can be handed over at once, each of which has one request open.
@@ -55,6 +57,7 @@ type partitionID struct {
 type inheritance struct {
 	owner    string
 	subs     *subscriptions // nil once a source has taken them
+	frames   []causal.Frame // likewise
 	backlog  bytes.Buffer
 	complete bool // the owner has left the queue groups, and has sent its whole backlog
 
@@ -171,12 +174,14 @@ func (s *Standby) receiveBacklog(r handoverRequest) error {
 	if in.backlog.Write(r.Backlog); !r.Last {
 		return nil
 	}
-	var backlog []backlogMessage
-	if err := gob.NewDecoder(&in.backlog).Decode(&backlog); err != nil {
+	var rest backlog
+	err := gob.NewDecoder(&in.backlog).Decode(&rest)
+	frames, badFrame := in.subs.decodeFrames(rest.Frames)
+	if err = cmp.Or(err, badFrame); err != nil {
 		return fmt.Errorf("it cannot read the backlog: %w", err)
 	}
-	messages := make([]transport.Message, len(backlog))
-	for i, m := range backlog {
+	messages := make([]transport.Message, len(rest.Messages))
+	for i, m := range rest.Messages {
 		if m.Input < 0 || m.Input >= len(in.subs.subs) {
 			return fmt.Errorf("its stage has no input %d", m.Input)
 		}
@@ -186,24 +191,24 @@ func (s *Standby) receiveBacklog(r handoverRequest) error {
 	in.subs.overlap.stop()
 	own := in.subs.takeAll()
 	in.subs.prepend(in.subs.overlap.merge(messages, own))
-	in.stopQueueing, in.backlog, in.complete = in.subs.keepQueueing(), bytes.Buffer{}, true
+	in.stopQueueing, in.frames, in.backlog, in.complete = in.subs.keepQueueing(), frames, bytes.Buffer{}, true
 	return nil
 }
 
-// take gives up the subscriptions that the worker has joined for a partition, if it has, and reports whether they are
-// its own alone. It abandons those of an owner other than the previous one, since a later owner has had the same messages.
-func (s *Standby) take(id partitionID, previous string) (subs *subscriptions, alone bool) {
+// take gives up the subscriptions that the worker has joined for a partition, if it has, and the frames that it was sent, and reports
+// whether the subscriptions are its own alone. It abandons those of an owner other than the previous one, since a later owner has had the same messages.
+func (s *Standby) take(id partitionID, previous string) (subs *subscriptions, frames []causal.Frame, alone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	in := s.joined[id]
 	if in == nil || in.subs == nil || in.owner != previous {
 		s.remove(id, in)
-		return nil, false
+		return nil, nil, false
 	}
 	in.stopQueueing()
 	in.subs.overlap.stop()
-	subs, in.subs = in.subs, nil
-	return subs, in.complete
+	subs, frames, in.subs, in.frames = in.subs, in.frames, nil, nil
+	return subs, frames, in.complete
 }
 
 // started ends a partition's hand-over, if it had one.
@@ -226,6 +231,9 @@ func (s *Standby) remove(id partitionID, in *inheritance) {
 		in.subs.unsubscribe()
 		in.stopQueueing()
 		dropped = uint64(len(in.subs.takeAll())) + in.subs.dropped.Load()
+		for _, f := range in.frames {
+			dropped += uint64(f.Records)
+		}
 		s.Log.Warn("a partition that was being handed over will not run here", "stage", id.stage, "partition", id.index, "dropped", dropped)
 	}
 	s.Ended(id.stage, id.index, dropped)

@@ -9,7 +9,7 @@ func (s *source) Stats() transport.Stats {
 	stats := transport.Stats{Queued: s.subs.waiting(), Lag: lag, LagUnknown: !known, Dropped: s.dropped.Load()}
 	if l := s.links; l != nil {
 		frames, _ := l.Queued()
-		stats.Queued += uint64(frames + len(l.inbox))
+		stats.Queued += uint64(frames+len(l.inbox)) + uint64(s.frames.length.Load())
 		stats.Frames, stats.MergeWait, stats.Events = l.frames.Load(), l.Waited(), l.events.counts()
 	}
 	return stats
