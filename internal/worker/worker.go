@@ -106,6 +106,9 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 		return w, nil
 	case <-w.life.Done():
 	case <-ctx.Done():
+		if len(w.running()) > 0 && w.subscribed() { // it may have answered a request already, so its start is over
+			return w, nil
+		}
 	}
 	return nil, cmp.Or(w.Close(), ctx.Err())
 }
