@@ -73,6 +73,8 @@ func (c *connection) resolve() error {
 			*f.value = os.Getenv(f.variable)
 		}
 	}
+	// A variable may be left over from other work, as the selected context may, so only two flags say that they belong together.
+	c.settings.AnyServer = c.flags.Changed("server") && c.flags.Changed("context") && c.settings.Context != ""
 	return c.settings.Resolve()
 }
 
@@ -126,6 +128,9 @@ func (c *connection) apply(opts *worker.Options) (err error) {
 	}
 	if s.Context != "" {
 		opts.Log.Info("using a nats context", "name", s.Context)
+	}
+	if note := s.Withheld(); note != "" {
+		opts.Log.Info(note)
 	}
 	for _, name := range []string{"listen", "listen-without-auth"} {
 		if c.flags.Changed(name) {

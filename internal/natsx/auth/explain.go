@@ -20,10 +20,21 @@ func (s *Settings) Explain(err error) error {
 	if advice == "" {
 		return err
 	}
-	if s.Context != "" {
+	if note := s.Withheld(); note != "" {
+		advice += "; " + note
+	} else if s.Context != "" {
 		advice += fmt.Sprintf(" (the context %q is in use)", s.Context)
 	}
 	return fmt.Errorf("%w; %s", err, advice)
+}
+
+// Withheld says that the context's login is not used, and how to use it. It returns "" if nothing was held back.
+func (s *Settings) Withheld() string {
+	if !s.withheld {
+		return ""
+	}
+	return fmt.Sprintf("the login of the context %q is not sent, since --server or NATS_URL names a server that is not the context's; "+
+		"to send it there, give both --context and --server as flags", s.Context)
 }
 
 func (s *Settings) advice(err error) string {

@@ -2,7 +2,8 @@
 //
 // A setting that is given wins over the same one in a context. Of the ways to
 // authenticate, the first that is set counts: user, credentials file, NKey, JWT.
-// A token goes along with any of them. No error repeats a secret.
+// A token goes along with any of them. No error repeats a secret, and a context's
+// secrets go only to its own servers unless [Settings.AnyServer] is set.
 package auth
 
 import (
@@ -31,6 +32,9 @@ type Settings struct {
 
 	Context   string `json:"-"` // a name, or the path of a .json file; empty means the selected one, if any
 	NoContext bool   `json:"-"`
+	AnyServer bool   `json:"-"` // the user has asked for the context's login to go to URL, whichever servers that names
+
+	withheld bool // the context has a login, and URL names a server that is not the context's
 }
 
 // Embedded reports whether no server is named. The selected context alone names none:
@@ -131,16 +135,33 @@ func (s *Settings) loadContext() error {
 	case c.WinCertStoreType != "":
 		return fmt.Errorf("the context %s uses a Windows certificate store, which the worker does not read; give it cert and key files", path)
 	}
+	s.fillFrom(&c)
+	return nil
+}
+
+// fillFrom fills the empty settings from a context, but for a login that would go to a server that is not the context's.
+func (s *Settings) fillFrom(c *Settings) {
+	own := cmp.Or(c.URL, nats.DefaultURL)
+	mayLogIn := s.URL == "" || s.AnyServer || within(s.URL, own)
+	if mayLogIn || s.Password != "" && c.Password != "" { // a context's user with no password may be a token
+		s.User = cmp.Or(s.User, c.User)
+	}
+	s.withheld = s.User == "" && c.User != ""
+	for field, secret := range map[*string]string{
+		&s.Password: c.Password, &s.Token: c.Token, &s.UserJwt: c.UserJwt, &s.UserSeed: c.UserSeed,
+		&s.Creds: c.Creds, &s.NKey: c.NKey, &s.Cert: c.Cert, &s.Key: c.Key,
+	} {
+		if mayLogIn {
+			*field = cmp.Or(*field, secret)
+		}
+		s.withheld = s.withheld || *field == "" && secret != ""
+	}
 	for field, fallback := range map[*string]string{
-		&s.URL: cmp.Or(c.URL, nats.DefaultURL), &s.SocksProxy: c.SocksProxy, &s.InboxPrefix: c.InboxPrefix,
-		&s.User: c.User, &s.Password: c.Password, &s.Token: c.Token, &s.UserJwt: c.UserJwt, &s.UserSeed: c.UserSeed,
-		&s.Creds: c.Creds, &s.NKey: c.NKey, &s.Cert: c.Cert, &s.Key: c.Key, &s.CA: c.CA,
-		&s.JSDomain: c.JSDomain, &s.JSAPIPrefix: c.JSAPIPrefix,
+		&s.URL: own, &s.SocksProxy: c.SocksProxy, &s.InboxPrefix: c.InboxPrefix, &s.CA: c.CA, &s.JSDomain: c.JSDomain, &s.JSAPIPrefix: c.JSAPIPrefix,
 	} {
 		*field = cmp.Or(*field, fallback)
 	}
 	s.TLSFirst = s.TLSFirst || c.TLSFirst
-	return nil
 }
 
 // contextPath returns the file of the named or selected context, or "" if there is neither.
