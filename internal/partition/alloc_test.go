@@ -75,7 +75,7 @@ func TestNoAllocationForARecord(t *testing.T) {
 	for i := range count {
 		key := fmt.Sprintf("%060d", i%50)
 		messages = append(messages, &nats.Msg{
-			Subject: "in." + key, Reply: "answer", Header: nats.Header{"Ring-Hlc": {"0000000000000001"}, "Traceparent": {key[:59]}},
+			Subject: "in." + key, Reply: "answer", Header: nats.Header{"Ring-Hlc": {"0000000000000001"}, "Traceparent": {parent}},
 			Data: fmt.Appendf(nil, `[{"id":%q,"value":%d}]`, key, i),
 		})
 	}

@@ -74,14 +74,15 @@ func TestTheTraceContextCrossesStages(t *testing.T) {
 
 func TestABatchHoldsOneTraceContext(t *testing.T) {
 	var messages []*nats.Msg
-	for _, id := range []string{"one", "one", "two", ""} {
+	other := parent[:len(parent)-1] + "0"
+	for _, id := range []string{parent, parent, other, ""} {
 		messages = append(messages, &nats.Msg{Subject: "in.a", Header: nats.Header{"traceparent": {id}}, Data: []byte(`{"value":1}`)})
 	}
 	var got []string
 	pass, _ := direct(t, probing(keyedIn, keyedOut+", batch: 10"), messages, func(m *nats.Msg) {
 		got = append(got, fmt.Sprint(m.Header["traceparent"], bytes.Count(m.Data, []byte("{"))))
 	})
-	if pass(); fmt.Sprint(got) != "[[one] 2 [two] 1 [] 1]" {
+	if pass(); fmt.Sprint(got) != fmt.Sprintf("[[%s] 2 [%s] 1 [] 1]", parent, other) {
 		t.Errorf("the batches' traces and sizes are %v", got)
 	}
 }
@@ -89,7 +90,7 @@ func TestABatchHoldsOneTraceContext(t *testing.T) {
 func TestATraceContextNeverCostsAMessage(t *testing.T) {
 	for _, settings := range []string{"", ", batch: 2"} {
 		r := start(t, setup{pipeline: probing(keyedIn, keyedOut+settings), server: server.Options{MaxPayload: 400}})
-		traced := nats.Header{"tracestate": {strings.Repeat("x", 350)}}
+		traced := nats.Header{"traceparent": {parent}, "tracestate": {strings.Repeat("x", 280)}}
 		for payload, subject := range map[string]string{`{"value":1}`: "out.a", "{}": deadSubject} {
 			r.check(r.client.PublishMsg(&nats.Msg{Subject: "in.a", Header: traced, Data: []byte(payload)}))
 			r.expect(subject)

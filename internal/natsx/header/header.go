@@ -28,9 +28,6 @@ const (
 	lineBytes = len(": \r\n")
 )
 
-// maxTraceBytes bounds each value of a trace context, since every output repeats it.
-const maxTraceBytes = 4096
-
 // ReadStamp returns the greatest stamp in h and its text, or zero and "". If a value is no stamp, it returns that text.
 func ReadStamp(h nats.Header) (greatest hlc.Stamp, text string, _ error) {
 	for name, values := range h {
@@ -72,34 +69,6 @@ func Values(h nats.Header, name string) (values []string) {
 		}
 	}
 	return values
-}
-
-// Trace is a W3C trace context. It is passed on as text, and never parsed.
-type Trace struct{ Parent, State string }
-
-// ReadTrace leaves out a value that is too long.
-func ReadTrace(h nats.Header) (t Trace) {
-	if values := Values(h, TraceParent); len(values) > 0 && len(values[0]) <= maxTraceBytes {
-		t.Parent = values[0]
-	}
-	if state := strings.Join(Values(h, TraceState), ","); len(state) <= maxTraceBytes {
-		t.State = state
-	}
-	return t
-}
-
-// Empty reports whether t adds no header.
-func (t Trace) Empty() bool { return len(t.Parent)+len(t.State) == 0 }
-
-// Bytes returns what t adds to a message that has other headers.
-func (t Trace) Bytes() (size int) {
-	if t.Parent != "" {
-		size += len(TraceParent) + lineBytes + len(t.Parent)
-	}
-	if t.State != "" {
-		size += len(TraceState) + lineBytes + len(t.State)
-	}
-	return size
 }
 
 // Bytes returns what headers of these names add to a message, beside their values.

@@ -69,7 +69,7 @@ func (p *baggageCodec) traceOf(o *inflight.Origin) header.Trace {
 	switch {
 	case o.Linked != nil:
 		t, _ := splitBaggage(o.Linked.Baggage)
-		return t
+		return t.IfValid() // an earlier release did not check it
 	case o.Msg == nil || o.Msg.Header == nil:
 		return header.Trace{}
 	case o.Msg != p.traced:

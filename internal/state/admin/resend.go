@@ -201,9 +201,10 @@ func messageOf(l DeadLetter, in *plan.Input) *nats.Msg {
 		at := slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")
 		m.Subject = strings.Join(slices.Delete(strings.Split(l.Subject, "."), at, at+1), ".")
 	}
-	for _, name := range []string{header.TraceParent, header.TraceState} {
-		if values := l.msg.Header[name]; values != nil {
-			m.Header[name] = values
+	trace := header.ReadTrace(l.msg.Header)
+	for name, value := range map[string]string{header.TraceParent: trace.Parent, header.TraceState: trace.State} {
+		if value != "" {
+			m.Header.Set(name, value)
 		}
 	}
 	return m

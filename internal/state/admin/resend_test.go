@@ -54,10 +54,12 @@ kernels:
 	return f
 }
 
+const traceParent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+
 func (f *fixture) deadLetter(subject, reason, payload string) {
 	f.Helper()
 	_, err := publish(f.Context(), f.conn, &nats.Msg{Subject: "ring.p.dead", Data: []byte(payload),
-		Header: nats.Header{"Ring-Error": {reason}, "Ring-Subject": {subject}, "traceparent": {"t-" + payload}, "Nats-Batch-Note": {"not forwarded"}}})
+		Header: nats.Header{"Ring-Error": {reason}, "Ring-Subject": {subject}, "traceparent": {traceParent}, "tracestate": {"t=" + payload}, "Nats-Batch-Note": {"not forwarded"}}})
 	must(f, err)
 }
 
@@ -86,7 +88,7 @@ func (f *fixture) wantInputs(stream string, want ...string) {
 			return nil
 		}
 		got = append(got, m.Msg.Subject+" "+string(m.Msg.Data))
-		if h := m.Msg.Header; len(h) != 2 || h.Get("traceparent") != "t-"+string(m.Msg.Data) {
+		if h := m.Msg.Header; len(h) != 3 || h.Get("traceparent") != traceParent || h.Get("tracestate") != "t="+string(m.Msg.Data) {
 			f.Errorf("%s has the headers %v", m.Msg.Data, h)
 		}
 		return nil

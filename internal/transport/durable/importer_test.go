@@ -14,11 +14,13 @@ import (
 
 func TestACopyKeepsOnlyTheHeadersThatAreRead(t *testing.T) {
 	const low, high = "0000000000000001", "00000000000000ff"
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	for _, c := range []struct{ from, want nats.Header }{
 		{nats.Header{"Nats-Msg-Id": {"1"}, "Nats-Rollup": {"all"}, "Nats-Expected-Stream": {"S"}, "Other": {"x"}}, nil},
 		{nats.Header{"ring-hlc": {low, high}, "Ring-Hlc": {low}, "RING-HOPS": {"2", "3"}}, nats.Header{"Ring-Hlc": {high}, "Ring-Hops": {"2"}}},
 		{nats.Header{"Ring-Hlc": {high, "soon"}}, nats.Header{"Ring-Hlc": {"soon"}}},
-		{nats.Header{"Traceparent": {"p"}, "Tracestate": {"a=1", "b=2"}}, nats.Header{"traceparent": {"p"}, "tracestate": {"a=1,b=2"}}},
+		{nats.Header{"Traceparent": {parent}, "Tracestate": {"a=1", "b=2"}}, nats.Header{"traceparent": {parent}, "tracestate": {"a=1,b=2"}}},
+		{nats.Header{"traceparent": {"p"}, "tracestate": {"a=1"}}, nil},
 		{nats.Header{"KV-Operation": {"PURGE"}, "Nats-Rollup": {"sub"}}, nats.Header{"KV-Operation": {"DEL"}}},
 		{nats.Header{"Nats-Marker-Reason": {"MaxAge"}, "Nats-TTL": {"1s"}}, nats.Header{"KV-Operation": {"DEL"}}},
 	} {
