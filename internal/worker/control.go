@@ -124,7 +124,6 @@ var errStopped = errors.New("the stage is stopped; launch it first")
 // changeStage carries out a command that changes a stage. Such commands run one at a time,
 // except that a stop does not wait: it aborts a drain or a reset that is stuck.
 func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Verb, r control.Request) ([]control.Outcome, error) {
-	s.log.Info("obeying an order", "order", string(verb))
 	if verb == control.Stop {
 		return w.stopStage(ctx, s, func(p *partitionRun) error { p.stop(ctx); return nil }), nil
 	}

@@ -60,7 +60,8 @@ func (m *Membership) request(ctx context.Context, verb Verb, request Request, fi
 		return err
 	}
 	due := time.Now().Add(first)
-	return requestMany(ctx, m.conn, &nats.Msg{Subject: verb.subject(m.pipeline), Data: payload}, first, func(reply *nats.Msg) time.Duration {
+	msg := &nats.Msg{Subject: verb.subject(m.pipeline), Header: nats.Header{headerSender: {localSender()}}, Data: payload}
+	return requestMany(ctx, m.conn, msg, first, func(reply *nats.Msg) time.Duration {
 		var r Response
 		if json.Unmarshal(reply.Data, &r) == nil && r.Worker != "" { // or else a stream or a responder on > has answered
 			due = time.Now().Add(take(r))

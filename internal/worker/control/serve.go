@@ -135,6 +135,9 @@ func (s *server) serve(verb Verb, request micro.Request, active chan struct{}) {
 		s.respond(request.Reply(), Response{}, "400", err)
 		return
 	}
+	if verb != VerbStatus {
+		logOrder(s.Log, verb, r, request)
+	}
 	active <- struct{}{}
 	go func(reply string) {
 		defer func() { <-active }()
