@@ -58,6 +58,10 @@ type Options struct {
 	HTTP       string        // the address of the status page, /healthz, /ready and /metrics; the default is none
 	DrainLimit time.Duration // bounds [Worker.Close]; the default is 25 s
 	Log        *slog.Logger  // the default discards
+
+	// ShowPayloads lets the log and the status page, which has no login, have dead letters' payloads and the values in them.
+	// Without it they have only codes, subjects and field names. Dead letters on NATS are whole either way.
+	ShowPayloads bool
 }
 
 // internal checks the options, and converts them for package worker.
@@ -66,7 +70,7 @@ func (o Options) internal() (worker.Options, error) {
 		Conn: o.Conn, Server: o.URL, Listen: cmp.Or(o.Listen, "127.0.0.1:0"),
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
 		Stages: o.Stages, MaxPartitions: o.MaxPartitions, HTTP: o.HTTP, DrainLimit: o.DrainLimit, Log: o.Log,
-		Embedded: bus.ServerOptions{Data: o.Data, NoSync: o.NoSync}, Watchdog: o.Watchdog,
+		Embedded: bus.ServerOptions{Data: o.Data, NoSync: o.NoSync}, Watchdog: o.Watchdog, ShowPayloads: o.ShowPayloads,
 	}
 	if err := cmp.Or(accept(&opts.AcceptReplay, "AcceptReplay", o.AcceptReplay), accept(&opts.AcceptLoss, "AcceptLoss", o.AcceptLoss)); err != nil {
 		return opts, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -151,6 +152,21 @@ func TestAnEditedKernelFileDoesNotRunAsTheCompiledOne(t *testing.T) {
 	must(t, err)
 	if _, err := pipeline.Start(t.Context(), ringbus.Options{Backend: ringbus.Go}); err == nil || !strings.Contains(err.Error(), "not built into this program") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheLogHasPayloadsOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	for _, show := range []bool{false, true} {
+		var log strings.Builder
+		conn := connect(t, serve(t, nil))
+		worker, err := shops(t).Start(t.Context(), ringbus.Options{Conn: conn, Backend: ringbus.Go, ShowPayloads: show, Log: slog.New(slog.NewTextHandler(&log, nil))})
+		must(t, err)
+		must(t, conn.Publish("sales.york", []byte(`{"cents": "plugh"}`)))
+		must(t, errors.Join(conn.Flush(), worker.Close()))
+		if text := log.String(); !strings.Contains(text, "wrong_type") || strings.Contains(text, "plugh") != show {
+			t.Errorf("with ShowPayloads %t, the log has:\n%s", show, text)
+		}
 	}
 }
 

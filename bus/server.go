@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -170,8 +171,11 @@ func (l *serverLog) Warnf(format string, args ...any) {
 
 // Errorf is called for each client that is turned away, so its rate is bounded.
 func (l *serverLog) Errorf(format string, args ...any) {
-	l.report(serving, fmt.Errorf(format, args...))
+	l.report(serving, errors.New(clientExcerpt.ReplaceAllString(fmt.Sprintf(format, args...), "")))
 }
+
+// clientExcerpt matches the end of a parser's error, which quotes what a client sent: perhaps a payload or a password.
+var clientExcerpt = regexp.MustCompile(`(?s)(: proto=| \(snip: ).*`)
 
 // Fatalf is how the server reports that it could not start.
 func (l *serverLog) Fatalf(format string, args ...any) {

@@ -58,6 +58,7 @@ func runCommand(out *output) *cobra.Command {
 	flags.Var(&opts.AcceptReplay, "accept-replay", "after a crash, allow the replay whose refusal printed this `ID`; may be repeated")
 	flags.Var(&opts.AcceptLoss, "accept-loss", "go on after the loss whose error printed this `ID`; may be repeated")
 	flags.StringVar(&opts.HTTP, "http", "127.0.0.1:4280", "the `ADDRESS` of the status page, /healthz, /ready and /metrics, or off")
+	flags.BoolVar(&opts.ShowPayloads, "show-payloads", false, "show dead letters' payloads and values in the log and on the status page, which has no login")
 	server = clientFlags(flags)
 	flags.BoolVar(&opts.Embedded.ListenWithoutAuth, "listen-without-auth", false, "let --listen go beyond loopback although anyone may connect")
 	return command

@@ -60,7 +60,7 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 	})
 	run.egress = egress.New(egress.Options{
 		Plan: o.Plan, Stage: o.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,
-		Stats: &r.stats, Log: o.Log, Parallelism: o.parallelism,
+		Stats: &r.stats, Log: o.Log, Parallelism: o.parallelism, ShowPayloads: o.ShowPayloads,
 	})
 	return nil
 }

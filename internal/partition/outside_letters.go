@@ -1,6 +1,8 @@
 package partition
 
 import (
+	"strings"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
@@ -10,5 +12,10 @@ import (
 func (r *Runner) CountDeadLetters(count uint64, latest *nats.Msg) {
 	r.stats.In.Add(count)
 	r.stats.Dead.Add(count)
-	r.stats.NoteLetter(latest.Header.Get(deadletter.HeaderError), latest.Header.Get(deadletter.HeaderSubject), latest.Data)
+	reason, payload := latest.Header.Get(deadletter.HeaderError), latest.Data
+	if !r.opts.ShowPayloads {
+		code, _, _ := strings.Cut(reason, ":")
+		reason, payload = code, nil
+	}
+	r.stats.NoteLetter(reason, latest.Header.Get(deadletter.HeaderSubject), payload)
 }

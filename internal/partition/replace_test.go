@@ -38,7 +38,9 @@ func onGo() executor.Backend { return nil }
 func TestAReplacedExecutorCostsOnlyWhatItHeld(t *testing.T) {
 	f := newSingle(t)
 	first := &stuck{dead: make(chan struct{})}
-	m := f.start("main", memberOptions{Options: f.restartingOn(onGo), backend: first})
+	opts := f.restartingOn(onGo)
+	opts.ShowPayloads = true
+	m := f.start("main", memberOptions{Options: opts, backend: first})
 	window := m.opts.Executor.Inlet.Window()
 	f.send("in.a", valueLines(window+5)) // in flight, and in the ingress's hand
 	f.send("in.a", `{"value":-1}`)       // queued

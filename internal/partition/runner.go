@@ -42,6 +42,8 @@ type Options struct {
 	Restart func(context.Context) (*executor.Instance, error)
 	// Watchdog is how long a handler may take before its executor counts as hung. Zero means 10 s.
 	Watchdog time.Duration
+	// ShowPayloads lets the log and [Runner.Observe] have dead letters in full, with the values in them.
+	ShowPayloads bool
 
 	flightBytes int                  // of payloads between ingress and egress; zero means 32 MiB
 	parallelism inflight.Parallelism // zero means what suits this machine

@@ -16,6 +16,7 @@ import (
 func (w *Worker) statusPage() status.Snapshot {
 	page := graphOf(w.plan)
 	page.State, page.Stages = w.state(), []status.Stage{}
+	page.PayloadsHidden = !w.opts.ShowPayloads
 	devices := w.devices.Load()
 	if devices == nil {
 		return page

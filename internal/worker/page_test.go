@@ -79,7 +79,7 @@ func TestThePageShowsARunningPipelineAndKeepsHostileTextAsText(t *testing.T) {
 	t.Parallel()
 	const subject, markup = "values.<b>k</b>", `</code><img src="status/icon.svg" onload="document.title='ran'"><script>document.title='ran'</script>`
 	o := newOperator(t, false)
-	w := o.worker(twoStages, worker.Options{})
+	w := o.worker(twoStages, worker.Options{ShowPayloads: true})
 	o.send(1)
 	must(t, o.client.Publish(subject, []byte(markup+"\u202e\x00\xff")))
 	o.command(o.members(1), control.Barrier, control.Request{Barrier: "done"})

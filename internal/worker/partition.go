@@ -80,7 +80,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	}
 	opts := partition.Options{
 		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Executor: instance, Log: p.log,
-		Restart: p.restartExecutor, Watchdog: w.opts.Watchdog,
+		Restart: p.restartExecutor, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
 	}
 	var journal *durable.Journal
 	if w.plan.Storage == nil {

@@ -51,6 +51,8 @@ type Options struct {
 	DrainLimit time.Duration // the default is 25 s
 	Log        *slog.Logger  // nil discards
 
+	ShowPayloads bool // the log and the status page may have payloads, and values from them
+
 	// Now is the kernels' physical clock, in Unix nanoseconds; nil is the system's.
 	// After moving it, call [Worker.Quiesce]. Leases and durable pipelines do not follow it.
 	Now func() int64

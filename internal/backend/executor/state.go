@@ -120,7 +120,7 @@ func (s *KernelState) checkEntries(stride int) error {
 				break
 			}
 			if *cell>>32 == hash>>32 && string(s.Entries[int(uint32(*cell)-1)*stride:][:keyBytes]) == string(key) {
-				return fmt.Errorf("the key %q is in it twice", e.Key.String())
+				return fmt.Errorf("the key of entry %d is in it twice", i)
 			}
 		}
 	}

@@ -42,7 +42,7 @@ func GetMessage(ctx context.Context, conn *bus.Conn, stream string, q Query, tim
 	case answer.Error != nil:
 		return nil, answer.Error
 	case err != nil || answer.Message == nil:
-		return nil, fmt.Errorf("the answer %.80q is not a stored message", reply.Data)
+		return nil, fmt.Errorf("an answer of %d bytes is not a stored message", len(reply.Data))
 	}
 	return answer.Message, nil
 }

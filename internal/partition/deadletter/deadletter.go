@@ -4,6 +4,7 @@ package deadletter
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -42,6 +43,7 @@ const (
 // Failure is why a record becomes a dead letter.
 type Failure struct {
 	Code, Cause string
+	Redacted    string // what may be said of Cause in the log and on the status page; it has nothing from a payload or a header
 	Status      string // for a reply, as in HTTP
 	Others      int    // further failures of the same record
 
@@ -61,17 +63,45 @@ func BadInput(code, cause string) *Failure { return &Failure{Code: code, Cause: 
 // Internal returns a failure of the pipeline.
 func Internal(code, cause string) *Failure { return &Failure{Code: code, Cause: cause, Status: "500"} }
 
+// InField notes the field that is at fault, if one is, and returns f.
+func (f *Failure) InField(name string) *Failure {
+	if name != "" {
+		f.Redacted = "field " + strconv.Quote(name)
+	}
+	return f
+}
+
+// Unredacted notes that the cause has nothing from a payload or a header, and returns f.
+func (f *Failure) Unredacted() *Failure {
+	f.Redacted = f.Cause
+	return f
+}
+
 // At returns a copy that names the output where it happened.
 func (f Failure) At(topic string) *Failure {
 	f.Cause, f.Topics = "topic "+topic+": "+f.Cause, []string{topic}
+	f.Redacted = join("topic "+topic, f.Redacted)
 	return &f
 }
 
-func (f *Failure) String() string {
+// String is the reason in full, which may quote the record. It is for dead letters and replies.
+func (f *Failure) String() string { return f.reason(f.Cause) }
+
+// RedactedReason is the reason with no value from the record.
+func (f *Failure) RedactedReason() string { return f.reason(f.Redacted) }
+
+func (f *Failure) reason(cause string) string {
 	if f.Others > 0 {
-		return fmt.Sprintf("%s: %s (and %d more)", f.Code, f.Cause, f.Others)
+		return fmt.Sprintf("%s (and %d more)", join(f.Code, cause), f.Others)
 	}
-	return f.Code + ": " + f.Cause
+	return join(f.Code, cause)
+}
+
+func join(head, detail string) string {
+	if detail == "" {
+		return head
+	}
+	return head + ": " + detail
 }
 
 // Message returns a dead letter of at most limit bytes, if the names of its headers and a few words fit in that.

@@ -40,6 +40,8 @@ type Options struct {
 	Stats       *stats.Live
 	Log         *slog.Logger
 	Parallelism inflight.Parallelism
+
+	ShowPayloads bool // Log and Stats get dead letters in full
 }
 
 // Egress publishes the results of one executor.
@@ -224,7 +226,7 @@ func (e *Egress) emit(ctx context.Context, o *inflight.Origin, r *executor.Resul
 		return nil
 	}
 	if refused := e.encode(o, r, to); refused != nil {
-		return deadletter.Internal(string(refused.Code), refused.Cause())
+		return deadletter.Internal(string(refused.Code), refused.Cause()).InField(refused.Field)
 	}
 	e.ahead.encodedBytes += len(e.encoded)
 	if to.MaxBytes > 0 && len(e.encoded) > to.MaxBytes {
@@ -292,7 +294,7 @@ func (e *Egress) makeSubject(to *plan.Output, key *ring.Text) *deadletter.Failur
 func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Result, link *plan.Link) *deadletter.Failure {
 	baggage, refused := e.baggage.pack(o, e.Table.Kept(e.next), link.Keeps)
 	if refused != nil {
-		return deadletter.Internal(string(refused.Code), refused.Cause())
+		return deadletter.Internal(string(refused.Code), refused.Cause()).InField(refused.Field)
 	}
 	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: nocopy.Bytes(r.Key), Data: r.Record, Baggage: baggage}
 	switch err := e.Sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {

@@ -20,9 +20,10 @@ import (
 
 // letter is a dead letter before it is cut to size.
 type letter struct {
-	reason, subject string
-	payload         []byte
-	trace           header.Trace
+	why     *deadletter.Failure
+	subject string
+	payload []byte
+	trace   header.Trace
 
 	reached   bool     // the payload is an input's, and may have reached a kernel
 	handledBy []string // if so, the kernels that would have their effect twice if it were sent in again
@@ -33,7 +34,7 @@ func kernelFailure(f *executor.Fault) *deadletter.Failure {
 	if f.Code == shm.FaultFailed {
 		failure = deadletter.BadInput
 	}
-	why := failure(f.Describe())
+	why := failure(f.Describe()).Unredacted() // a kernel's reasons are constants
 	why.Kernels = []string{f.Kernel.Name}
 	return why
 }
@@ -63,7 +64,7 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 		l.subject, l.handledBy = o.Msg.Subject, e.handledBy(o)
 		l.reached = len(l.handledBy)+len(f.Kernels)+len(f.Topics) > 0
 	}
-	l.reason = f.String()
+	l.why = f
 	e.sendLetter(ctx, l, 1)
 }
 
@@ -104,7 +105,7 @@ func (e *Egress) linkedAsJSON(r *causal.Record) []byte {
 func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 	for {
 		limit := e.Sink.MaxPayload()
-		h, payload := deadletter.Message(l.reason, l.subject, l.payload, limit)
+		h, payload := deadletter.Message(l.why.String(), l.subject, l.payload, limit)
 		if l.reached {
 			deadletter.AddHandledBy(h, payload, l.handledBy, limit-l.trace.Bytes())
 		}
@@ -113,6 +114,9 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 		case e.sender.err != nil || e.Sink.Replaying():
 		case refused == nil:
 			reason, subject := h.Get(deadletter.HeaderError), h.Get(deadletter.HeaderSubject)
+			if !e.ShowPayloads {
+				reason, payload = deadletter.CleanLine(l.why.RedactedReason(), deadletter.MaxReasonBytes), nil
+			}
 			e.Stats.NoteLetter(reason, subject, payload)
 			total := e.Stats.Dead.Add(records)
 			e.warnings.Warn("dead letter", "reason", reason, "subject", subject, "total", total, "sent_to", e.Plan.DeadSubject)
@@ -170,7 +174,8 @@ func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
 	}
 	why := deadletter.Internal(deadletter.ManyFailures,
 		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
-	if e.sendLetter(ctx, letter{why.String(), o.Msg.Subject, f.payload, e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
+	why.Redacted = "the first failed with " + f.first.RedactedReason()
+	if e.sendLetter(ctx, letter{why, o.Msg.Subject, f.payload, e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
 		*f = overflow{letters: f.letters}
 	}
 }

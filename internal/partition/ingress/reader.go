@@ -105,7 +105,7 @@ func (r *reader) readKey(subject string) *deadletter.Failure {
 	if m := r.in.Mapping; m != nil {
 		if owner := r.stage.PartitionOf(key); owner != r.index {
 			return deadletter.BadInput(deadletter.WrongPartition, fmt.Sprintf("key %q belongs to partition %d of %d, but came to partition %d; publish to %s, and have the server map that to %s",
-				string(key), owner, r.stage.Partitions, r.index, m.From, m.To))
+				string(key), owner, r.stage.Partitions, r.index, m.From, m.To)).Unredacted() // the key is part of the subject
 		}
 	}
 	r.key = ring.TextOf(nocopy.String(key))
@@ -166,7 +166,7 @@ func (r *reader) decodeOwn(o *inflight.Origin) bool {
 			continue
 		case o.Failure != nil:
 		case err != nil:
-			o.Failure = deadletter.BadInput(string(err.Code), err.Cause())
+			o.Failure = deadletter.BadInput(string(err.Code), err.Cause()).InField(err.Field)
 		case in.KeyInPayload:
 			r.key = ring.TextOf(nocopy.String(in.decoder.Key()))
 		}

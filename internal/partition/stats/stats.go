@@ -54,7 +54,7 @@ type Histogram struct {
 	Sum    time.Duration
 }
 
-// DeadLetter is the start of one that was published.
+// DeadLetter is the start of one that was published. Unless the worker shows payloads, it has none, and its reason is redacted.
 type DeadLetter struct {
 	At              time.Time
 	Reason, Subject string

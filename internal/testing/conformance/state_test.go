@@ -145,16 +145,16 @@ func TestRestoreRefusesWhatItCouldMisread(t *testing.T) {
 	stride := g.Kernels[0].EntryStride()
 	p, _ := Start(t, goexec.Backend{}, g)
 	for want, spoil := range map[string]func(*executor.KernelState){
-		"are not whole entries":           func(s *executor.KernelState) { s.Entries = s.Entries[1:] },
-		"has 6 keys, and max_keys is 3":   func(s *executor.KernelState) { s.Entries = slices.Repeat(s.Entries, 2) },
-		"limit of 2 is not between":       func(s *executor.KernelState) { s.Limit = 2 },
-		"limit of 4 is not between":       func(s *executor.KernelState) { s.Limit = 4 },
-		"free entry 3 is out of order":    func(s *executor.KernelState) { s.Free = []uint32{3} },
-		"free entry 0 is out of order":    func(s *executor.KernelState) { s.Free = []uint32{1, 0}; clear(s.Entries[:2*stride]) },
-		"entry 1 is both free and live":   func(s *executor.KernelState) { s.Free = []uint32{1} },
-		`the key "0" is in it twice`:      func(s *executor.KernelState) { copy(s.Entries[2*stride:], s.Entries[:stride]) },
-		"the key of entry 0 is malformed": func(s *executor.KernelState) { s.Entries[0] = 64 },
-		"the key of entry 1 is malformed": func(s *executor.KernelState) { s.Entries[stride+9] = 1 },
+		"are not whole entries":             func(s *executor.KernelState) { s.Entries = s.Entries[1:] },
+		"has 6 keys, and max_keys is 3":     func(s *executor.KernelState) { s.Entries = slices.Repeat(s.Entries, 2) },
+		"limit of 2 is not between":         func(s *executor.KernelState) { s.Limit = 2 },
+		"limit of 4 is not between":         func(s *executor.KernelState) { s.Limit = 4 },
+		"free entry 3 is out of order":      func(s *executor.KernelState) { s.Free = []uint32{3} },
+		"free entry 0 is out of order":      func(s *executor.KernelState) { s.Free = []uint32{1, 0}; clear(s.Entries[:2*stride]) },
+		"entry 1 is both free and live":     func(s *executor.KernelState) { s.Free = []uint32{1} },
+		"the key of entry 2 is in it twice": func(s *executor.KernelState) { copy(s.Entries[2*stride:], s.Entries[:stride]) },
+		"the key of entry 0 is malformed":   func(s *executor.KernelState) { s.Entries[0] = 64 },
+		"the key of entry 1 is malformed":   func(s *executor.KernelState) { s.Entries[stride+9] = 1 },
 	} {
 		s := good[0]
 		s.Entries = slices.Clone(s.Entries)

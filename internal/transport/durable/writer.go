@@ -195,7 +195,7 @@ func (w *batchWriter) sendLast(ctx context.Context, m *nats.Msg) (seq uint64, _ 
 	case ack.Error != nil:
 		return 0, ack.Error
 	case err != nil || ack.Stream != w.reader.stream || ack.Sequence == 0:
-		return 0, fmt.Errorf("the answer %.80q is not the stream's", answer.Data)
+		return 0, fmt.Errorf("an answer of %d bytes is not the stream's", len(answer.Data))
 	}
 	return ack.Sequence, nil
 }

@@ -91,6 +91,7 @@ type Snapshot struct {
 	Dead     []DeadLetter `json:"dead"` // the latest first
 
 	DroppedUnknown bool `json:"dropped_unknown"` // more may have been lost than the stages have counted
+	PayloadsHidden bool `json:"payloads_hidden"` // dead letters have no payload, and their reasons no values
 }
 
 // Topic is a node of the graph, with the rings that carry it.

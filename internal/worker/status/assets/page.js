@@ -84,6 +84,7 @@ function showAll(now, before, samples) {
   show("graph", drawGraph(now, samples.at(-1)));
   show("stages", ...now.stages.map((stage) => stageCard(stage, samples)));
   show("devices", ...(now.devices ?? []).map(deviceCard));
+  show("payloads", now.payloads_hidden ? "payloads and values are shown only with --show-payloads" : "");
   // Drawing them again would end a selection that is about to be copied.
   if (JSON.stringify(now.dead) !== JSON.stringify(before?.dead)) show("dead", ...(now.dead ?? []).map(deadLetter));
 }
