@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -66,7 +67,7 @@ func TestOnlyTwoFlagsSendAContextsLoginToAnotherServer(t *testing.T) {
 		fails("one of two servers", loginWithheld, "--server", own+","+other),
 	)
 	ctl := exec.Command("worker", "ctl", "status", "--server", other)
-	ctl.Env = append(workerCommand("").Env, home)
+	ctl.Env = slices.Concat(workerCommand("").Env, []string{home})
 	if printed, _ := ctl.CombinedOutput(); !strings.Contains(string(printed), "is not sent") {
 		t.Errorf("ctl printed %s", printed)
 	}
