@@ -13,8 +13,8 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/state/halt"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/tools/bench"
 	"github.com/ringbus/ringbus/internal/worker"
 )

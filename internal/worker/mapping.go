@@ -109,9 +109,9 @@ func (m *mappingWatch) round() {
 }
 
 func (m *mappingWatch) logChange(c *mappingCheck) {
-	switch fault := c.verdict(); {
-	case fault == c.fault:
-	case fault == "":
+	switch fault := c.verdict(); fault {
+	case c.fault:
+	case "":
 		m.log.Info("messages reach their partitions now", "subject", c.input.Mapping.From)
 	default:
 		m.log.Error(fault + "; " + c.advice())
