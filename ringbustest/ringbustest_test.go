@@ -158,6 +158,8 @@ kernels:
   mean:  {use: ewma, subscribes: [raw], publishes: [means]}`)
 	p.Request("raw", Value{3})
 	p.Expect(ringbustest.Reply, `{"mean": 3}`)
+	p.Request("raw", []Value{{3}, {3}})
+	p.Expect(ringbustest.Reply, `[{"mean": 3}, {"mean": 3}]`)
 	p.Request("in.a", Value{8})
 	p.Request("in.a", Value{-1})
 	p.Request("in.a", Value{0})

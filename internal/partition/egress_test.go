@@ -2,6 +2,7 @@ package partition
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -151,7 +152,7 @@ func TestARequestIsAnsweredOnce(t *testing.T) {
 		r.ask(`{"value":1,"copies":3}`)
 		r.expectEcho("answer", 1)
 		r.ask(`[{"value":2,"copies":0},{"value":3},{"value":4}]`)
-		r.expectEcho("answer", 3)
+		r.expectAnswers(3, 4)
 		r.send("in.a", `{"value":5}`)
 
 		for _, silent := range []string{`{"value":6,"copies":0}`, `[]`} {
@@ -174,8 +175,60 @@ func TestARequestIsAnsweredOnce(t *testing.T) {
 		}
 		r.ask(`{"value":11}`)
 		r.expectEcho("answer", 11)
-		r.finish(stats.Counters{In: 14, Out: 3, Dead: 5})
+		r.finish(stats.Counters{In: 14, Out: 4, Dead: 5, Dropped: 4}) // two copies of 1, and the results of 8 and 9
 	})
+}
+
+// expectAnswers expects an answer that is an array with these values.
+func (r *harness) expectAnswers(want ...int64) {
+	r.t.Helper()
+	var got []int64
+	for _, echo := range decode[[]Echo](r, r.expect("answer")) {
+		got = append(got, echo.Value)
+	}
+	if !slices.Equal(got, want) {
+		r.t.Fatalf("got the answers %v, want %v", got, want)
+	}
+}
+
+func TestABatchIsAnsweredWithAllItsResults(t *testing.T) {
+	r := start(t, setup{pipeline: probing(keyedIn, "reply: true")})
+	r.ask(`[{"value":1,"copies":2},{"value":2,"copies":0},{"value":3}]`)
+	r.expectAnswers(1, 1, 3)
+	r.ask(`{"value":4}` + "\n" + `{"value":5}`)
+	r.expectAnswers(4, 5)
+	r.ask(`[{"value":6}]`)
+	r.expectAnswers(6)
+	r.ask(`{"value":7}` + "\n")
+	r.expectEcho("answer", 7)
+	r.send("in.a", `{"value":8,"copies":3}`)
+	r.finish(stats.Counters{In: 8, Out: 7})
+}
+
+func TestWithBatchEveryAnswerIsAWholeArray(t *testing.T) {
+	r := start(t, setup{pipeline: probing(keyedIn, "reply: true, batch: 2")})
+	r.ask(`{"value":1}`)
+	r.expectAnswers(1)
+	r.ask(`{"value":2,"copies":3}`)
+	r.expectAnswers(2, 2, 2)
+	r.ask(`[{"value":3},{"value":4},{"value":5}]`)
+	r.expectAnswers(3, 4, 5)
+	r.finish(stats.Counters{In: 5, Out: 7})
+}
+
+func TestAnAnswerThatIsTooLargeIsNotCut(t *testing.T) {
+	for limit, s := range map[string]setup{
+		"max_payload":      {pipeline: probing(keyedIn, "reply: true"), server: server.Options{MaxPayload: 1000}},
+		"max_output_bytes": {pipeline: strings.Replace(probing(keyedIn, "reply: true"), "use:", "max_output_bytes: 1000, use:", 1)},
+	} {
+		r, request := start(t, s), strings.Repeat(`{"value":1}`, 20)
+		r.ask(request)
+		wantText(t, r.expectDead("too_large", "in.a", request), limit+" of 1000")
+		r.expectErrorReply("500", "too_large")
+		r.ask(`[{"value":2}]`)
+		r.expectAnswers(2)
+		r.finish(stats.Counters{In: 21, Out: 1, Dead: 1})
+	}
 }
 
 func TestAReplyTopicMayHaveASubject(t *testing.T) {
@@ -184,7 +237,11 @@ func TestAReplyTopicMayHaveASubject(t *testing.T) {
 	r.expectEcho("out.a", 1)
 	r.expectEcho("out.a", 1)
 	r.expectEcho("answer", 1)
-	r.finish(stats.Counters{In: 1, Out: 2})
+	r.ask(`[{"value":2},{"value":3}]`)
+	r.expectEcho("out.a", 2)
+	r.expectEcho("out.a", 3)
+	r.expectAnswers(2, 3)
+	r.finish(stats.Counters{In: 3, Out: 4})
 }
 
 func TestNoReplyTopicMeansNoAnswer(t *testing.T) {
@@ -194,4 +251,25 @@ func TestNoReplyTopicMeansNoAnswer(t *testing.T) {
 	r.expectEcho("out.a", 1)
 	r.expect(deadSubject)
 	r.finish(stats.Counters{In: 2, Out: 1, Dead: 1})
+}
+
+func TestResultsThatAnotherTopicCarriesAreNotDropped(t *testing.T) {
+	r := start(t, setup{pipeline: `
+name: test
+topics: {in: {subject: "in.{key}"}, out: {reply: true}, audit: {subject: audit}}
+kernels: {probe: {use: probe, subscribes: [in], publishes: [out, audit], max_keys: 1024}}`})
+	r.ask(`{"value":1,"copies":2}`)
+	r.expectEcho("audit", 1)
+	r.expectEcho("audit", 1)
+	r.expectEcho("answer", 1)
+	r.finish(stats.Counters{In: 1, Out: 3})
+}
+
+func TestResultsThatAnAnswerLeavesOutAreDroppedAndLogged(t *testing.T) {
+	f := newDeployment(t, strings.TrimPrefix(probing(keyedIn, "reply: true"), "\nname: test"), nil)
+	f.startAll(memberOptions{})
+	f.ask(`{"value":1,"copies":3}`)
+	f.expectEcho("answer", 1)
+	f.finish(stats.Counters{In: 1, Out: 1, Dropped: 2})
+	wantText(t, f.log.String(), "topic=out", "first result only", "give the topic batch or a subject")
 }

@@ -56,6 +56,7 @@ type Egress struct {
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
 
 	warnings       jsapi.Throttle            // of dead letters
+	dropWarnings   jsapi.Throttle            // of results that an answer leaves out
 	letterEncoders map[uint16]*codec.Encoder // by link, for the dead letters of records from other stages
 
 	wait      waitState
@@ -78,6 +79,10 @@ type route struct {
 	number  int // among its ring's routes
 	codec   *codec.Output
 	encoder *codec.Encoder
+
+	// For a reply topic.
+	answer    *codec.Batch // reused for each answer that is a batch
+	replyOnly bool         // nothing but an answer carries the ring's records
 }
 
 // New returns an egress that does nothing until Run.
@@ -86,14 +91,18 @@ func New(opts Options) *Egress {
 	e := &Egress{
 		Options: opts, next: opts.Table.Flushed.Load(), routes: make([][]route, len(stage.Routes)), links: make([][]*plan.Link, len(stage.Routes)),
 		sender: newSender(opts.Sink, opts.Clock), baggage: newBaggageCodec(opts.Plan, stage),
-		warnings: jsapi.Throttle{Log: opts.Log}, letterEncoders: map[uint16]*codec.Encoder{},
+		warnings: jsapi.Throttle{Log: opts.Log}, dropWarnings: jsapi.Throttle{Log: opts.Log}, letterEncoders: map[uint16]*codec.Encoder{},
 	}
 	for _, link := range stage.LinksOut {
 		e.links[link.FromRing] = append(e.links[link.FromRing], link)
 	}
 	for i, routes := range stage.Routes {
 		for n, r := range routes {
-			e.routes[i] = append(e.routes[i], route{Output: &stage.Outputs[r.Output], number: n, codec: r.Codec, encoder: r.Codec.NewEncoder()})
+			to := route{Output: &stage.Outputs[r.Output], number: n, codec: r.Codec, encoder: r.Codec.NewEncoder()}
+			if to.Reply {
+				to.answer, to.replyOnly = codec.NewBatch(to.Format), to.Subject == nil && e.readers(i) == 1
+			}
+			e.routes[i] = append(e.routes[i], to)
 		}
 	}
 	e.ahead, e.cutFunc = newAheadEncoder(opts, e.routes), e.cut
@@ -221,7 +230,12 @@ func (e *Egress) route(ctx context.Context, o *inflight.Origin, r *executor.Resu
 
 // emit sends one record to one output.
 func (e *Egress) emit(ctx context.Context, o *inflight.Origin, r *executor.Result, to *route) *deadletter.Failure {
-	answers := to.Reply && o.Answers && e.request.to == nil
+	answers := to.Reply && o.Answers
+	if answers && e.request.to != nil && e.request.batch == nil {
+		if answers = false; to.replyOnly {
+			e.dropResults(1, to, "a request of one record is answered with its first result only; send the record in an array, or give the topic batch or a subject")
+		}
+	}
 	if to.Subject == nil && !answers {
 		return nil
 	}
@@ -233,8 +247,7 @@ func (e *Egress) emit(ctx context.Context, o *inflight.Origin, r *executor.Resul
 		return aboveLimit(len(e.encoded), to.Output)
 	}
 	if answers {
-		e.request.to, e.request.cause = to.Output, r.Stamp
-		e.request.payload = append(e.request.payload[:0], e.encoded...)
+		e.addToAnswer(o, to, r.Stamp)
 	}
 	env := envelope{stamped: to.Stamp, cause: r.Stamp, trace: e.baggage.traceOf(o)}
 	switch {

@@ -69,9 +69,9 @@ func (e *Egress) Abandon(ctx context.Context, unsent []causal.Frame, end uint32,
 			rest(yield)
 		}, deadletter.Internal(deadletter.ExecutorFailed, cause.Error()))
 	}
-	dropped = e.dropped + e.overflow.records
+	dropped = e.dropped + e.overflow.records + e.request.heldBefore(e.next)
 	e.Stats.Dropped.Add(dropped)
-	e.next, e.dropped, e.overflow = end, 0, overflow{}
+	e.next, e.dropped, e.overflow, e.request = end, 0, overflow{}, request{}
 	return dropped, e.sender.err
 }
 

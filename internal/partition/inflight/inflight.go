@@ -33,6 +33,7 @@ type Origin struct {
 	Hops    uint16 // how often its causes were fed back
 	Last    bool   // no further origin comes of Msg
 	Blank   bool   // it is no record, and only ends Msg: an empty batch, or one that ends in other partitions' keys
+	Batched bool   // Msg holds it in an array, or with other records
 	Answers bool   // Msg is a request, and this partition is the one to answer
 }
 

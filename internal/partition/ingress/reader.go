@@ -147,7 +147,7 @@ func (r *reader) next(o *inflight.Origin) {
 		r.in.decoder.Delete(r.in.slots)
 		o.Record, r.more = o.Msg.Data, false
 	case !r.tooLarge && r.decodeOwn(o):
-		o.Record, r.more = r.in.decoder.Record(), r.in.decoder.More()
+		o.Record, o.Batched, r.more = r.in.decoder.Record(), r.in.decoder.Batched(), r.in.decoder.More()
 	default:
 		o.Blank, o.Failure, r.more = true, nil, false
 	}

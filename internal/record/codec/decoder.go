@@ -109,10 +109,13 @@ func (d *Decoder) refuseRest(err *Error) *Error {
 	return err
 }
 
+// Batched reports whether the last record came in an array, or with others.
+func (d *Decoder) Batched() bool { return d.batched || d.more }
+
 // Record returns the bytes of the last record, good or bad: its part of a batch, or else the whole payload.
 // They stay valid for as long as the payload does.
 func (d *Decoder) Record() []byte {
-	if !d.batched && !d.more {
+	if !d.Batched() {
 		return d.payload
 	}
 	return d.buf[d.start:d.end]

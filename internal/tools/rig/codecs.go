@@ -102,7 +102,7 @@ func transcode(data []byte, record *schema.Type, from, to codec.Format, batched 
 		if refusal != nil {
 			return nil, refusal
 		}
-		if !batched {
+		if !batched && !decoder.Batched() {
 			return encoded, nil
 		}
 		batch.Add(encoded)

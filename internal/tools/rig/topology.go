@@ -86,7 +86,7 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	for _, ring := range reached {
 		for _, route := range s.Routes[ring] {
 			if out := s.Outputs[route.Output]; out.Reply {
-				t.replies = append(t.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, false})
+				t.replies = append(t.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
 			}
 		}
 	}
