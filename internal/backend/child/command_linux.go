@@ -2,6 +2,7 @@ package child
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -78,7 +79,9 @@ func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) 
 	defer c.commands.Unlock()
 	plan, table := &c.Layout.Plans[kernel], &c.tables[kernel]
 	for table.capacity*int(plan.EntryStride) < len(s.Entries) { // with no room kept for a copy: s is one
-		if err := c.grow(ctx, kernel); err != nil {
+		if err := c.grow(ctx, kernel); errors.Is(err, executor.ErrNoMemory) {
+			return c.Layout.Graph.Kernels[kernel].GrowthError(err)
+		} else if err != nil {
 			return err
 		}
 	}

@@ -2,36 +2,41 @@ package durable_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// A replay may run where there is memory, so the record is skipped by way of a commit, as one that kills the executor is.
-func TestARecordThatFindsNoMemoryIsSkipped(t *testing.T) {
-	slow(t)
-	r := newRig(t)
-	p := planOf(tallyPipeline("", ""))
-	g := p.Stages[0].Graph
-	g.Kernels[0].MaxKeys, g.Kernels[0].GrowTo, g.AvailableMemory = 1, 1024, func() int64 { return 0 }
-	w := must(worker.Start(t.Context(), p, worker.Options{Server: r.server.ClientURL(), Backend: worker.Go, Log: slog.New(slog.DiscardHandler)}))
-	running, stop := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() { ended <- w.Wait(running) }()
-	r.add("a", 1)
-	r.add("b", 1)
-	r.add("a", 1)
-	r.wantSums("a", 1, 2)
-	stop()
-	r.check(<-ended)
+func TestWithNoMemoryAWorkerHaltsAndSkipsNothing(t *testing.T) {
+	for _, opts := range []worker.Options{{Backend: worker.Go}, {Backend: worker.Native}} {
+		t.Run(string(opts.Backend), func(t *testing.T) {
+			slow(t)
+			r, p := newRig(t), planOf(tallyPipeline("", ""))
+			g := p.Stages[0].Graph
+			g.Kernels[0].MaxKeys, g.Kernels[0].GrowTo, g.AvailableMemory = 1, 1024, func() int64 { return 0 }
+			opts.Server, opts.Log = r.server.ClientURL(), slog.New(slog.DiscardHandler)
+			starved := must(worker.Start(t.Context(), p, opts))
+			r.add("a", 1)
+			r.wantSums("a", 1, 1)
+			r.add("b", 1)
+			r.add("a", 1)
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			err := starved.Wait(ctx)
+			if !errors.Is(err, executor.ErrNoMemory) {
+				t.Fatalf("the worker ended with %v", err)
+			}
+			r.wantText(err, "kernel tally", "add memory")
 
-	dead := r.stored("ring.test.dead")
-	if len(dead) != 1 {
-		t.Fatalf("there are %d dead letters", len(dead))
+			r.start(tallyPipeline("", ""), opts).quiesce()
+			r.wantSums("a", 1, 2)
+			r.wantSums("b", 1, 1)
+			if dead := r.stored("ring.test.dead"); len(dead) > 0 {
+				t.Errorf("there are %d dead letters", len(dead))
+			}
+		})
 	}
-	r.wantText(dead[0].Header.Get("Ring-Error"), "kernel tally: there is no memory left for more keys")
-	r.start(tallyPipeline("", ""))
-	r.add("b", 1)
-	r.wantSums("b", 1, 1)
 }

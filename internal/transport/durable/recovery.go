@@ -2,10 +2,12 @@ package durable
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 )
@@ -94,6 +96,9 @@ func (r *logRecovery) Recover(ctx context.Context, stopped transport.Interruptio
 	if stopped.Planned {
 		r.claim.Log.Info("replacing the executor; its state is kept")
 		return transport.Loss{}, nil
+	}
+	if errors.Is(stopped.Cause, executor.ErrNoMemory) { // no record is at fault, so none may be skipped
+		return transport.Loss{}, stopped.Cause
 	}
 	r.claim.Log.Error("replacing the executor; its state is recovered from the log", "cause", stopped.Cause)
 	return transport.Loss{}, r.recordCrash(ctx, stopped.IDs(), stopped.Cause)
