@@ -18,6 +18,15 @@ func (s *Stage) WithholdsDeletes() bool {
 	})
 }
 
+// checkDeletesHaveAKey refuses an input that reads a bucket, takes its keys from payloads, and feeds a port that takes deletes.
+func (b *builder) checkDeletesHaveAKey(t *topic) {
+	isBucket := strings.HasPrefix(t.Stream.V, names.KVStreamPrefix) || strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix)
+	if i := slices.IndexFunc(t.subscribers, (*binding).takesDeletes); i >= 0 && isBucket && t.Key.Set() {
+		b.errorf(t.Key.Pos, "kernel %q takes deletes, but a delete has no payload to take a key from; remove key, and name the key in the subject, as in $KV.BUCKET.{key}",
+			t.subscribers[i].kernel.Name.V)
+	}
+}
+
 // takesDeletes reports whether a subscriber's port has a ring:"deleted" field.
 func (bind *binding) takesDeletes() bool {
 	return bind.port != noPort && bind.inputRecord().HasDeleted()

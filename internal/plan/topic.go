@@ -60,7 +60,9 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 		return t
 	}
 	for _, name := range t.template.Names() {
-		if _, near := suggest.Closest(name, []string{"partition"}); near {
+		if suggest.Edits(name, "partition") <= 1 {
+			b.errorf(entry.Subject.Pos, "{%s} looks like a misspelt {partition}; write {partition} or, if it is a part of the key, give it another name", name)
+		} else if _, near := suggest.Closest(name, []string{"partition"}); near {
 			b.warnf(entry.Subject.Pos, "{%s} is a part of the key; did you mean {partition}?", name)
 		}
 	}
@@ -93,6 +95,7 @@ func (b *builder) checkRole(t *topic) {
 	}
 	if t.role == roleInput {
 		b.checkStream(t)
+		b.checkDeletesHaveAKey(t)
 	}
 }
 
@@ -181,8 +184,6 @@ func (b *builder) checkStream(t *topic) {
 		b.errorf(t.Subject.Pos, "{partition} cannot share out a stream, whose history may have been numbered for another count; write * in its place, and each partition keeps its own keys")
 	case isBucket && !strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix):
 		b.warnf(t.Subject.Pos, "stream %s is named like a bucket, which has no subject that %s matches; did you mean $KV.%s.%[2]s?", name, t.template, bucket)
-	case isBucket && t.Key.Set() && slices.ContainsFunc(t.subscribers, (*binding).takesDeletes):
-		b.warnf(t.Key.Pos, "a delete from bucket %s has no payload, so it has no key either; name the key in the subject, as in $KV.%[1]s.{key}", bucket)
 	case !isBucket && strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix+name+"."):
 		b.errorf(t.Stream.Pos, "%s names the bucket; write its stream, %s%[1]s", name, names.KVStreamPrefix)
 	}

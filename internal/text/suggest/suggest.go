@@ -42,6 +42,9 @@ func Closest(name string, known []string) (closest string, ok bool) {
 	return closest, ok
 }
 
+// Edits returns how many edits turn one name into another. Case is ignored.
+func Edits(a, b string) int { return distance(strings.ToLower(a), strings.ToLower(b)) }
+
 // distance counts insertions, deletions, substitutions and swaps of neighbours.
 func distance(a, b string) int {
 	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
