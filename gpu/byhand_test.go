@@ -36,7 +36,7 @@ var (
 	censusCUDA string
 )
 
-// handWritten has the manual's example on ring 0, and on ring 2 Census twice: alone, and with a team of two warps.
+// handWritten has the manual's example on ring 0, and on ring 2 Census three times: alone, with a part of a warp, and with two warps.
 func handWritten(t *testing.T) *executor.Graph {
 	t.Helper()
 	g := &executor.Graph{}
@@ -46,7 +46,7 @@ func handWritten(t *testing.T) *executor.Graph {
 
 	cells := []float32{1, 2, 3, 4, 5, 6, 7, 8}
 	weights := &table.Table{Elem: schema.Float32, Rows: 4, Cols: 2, Cells: unsafe.Slice((*byte)(unsafe.Pointer(&cells[0])), 32), Norms: []float64{9, 8, 7, 6}}
-	for _, threads := range []int{1, 64} {
+	for _, threads := range []int{1, 8, 64} {
 		file := must(lang.Load("contract.go", censusGo))
 		census := must(file.Bind("census", lang.Stateful((*byhand.Census).OnVisit), lang.Tick((*byhand.Census).Tick)))
 		if census.Threads = threads; threads == 1 {
@@ -69,7 +69,7 @@ func checkHandWritten(t *testing.T) {
 		for j := range frame.Samples[:i%5*64] {
 			frame.Samples[j] = int16(random.Uint32())
 		}
-		key, visit := strconv.Itoa(i%3), byhand.Visit{Name: ring.TextOf(strconv.Itoa(random.IntN(9))), Row: uint8(i % 4)}
+		key, visit := strconv.Itoa(i%3), byhand.Visit{Name: ring.TextOf(strconv.Itoa(random.IntN(9))), Row: uint8(i % 4), Veto: i%7 == 0}
 		inputs = append(inputs,
 			conformance.Input{Key: key, Now: ring.Time(i) * 1e8, Record: conformance.Bytes(frame)},
 			conformance.Input{Ring: 2, Key: key, Record: conformance.Bytes(visit)})
@@ -80,7 +80,7 @@ func checkHandWritten(t *testing.T) {
 			want[i].Record[unsafe.Offsetof(byhand.Entry{}.Source)] = 1
 		}
 	}
-	for _, fault := range []string{"silent", "itself", "census: it"} {
+	for _, fault := range []string{"silent", "itself", "census: it", "vetoed"} {
 		if !slices.ContainsFunc(want, func(o conformance.Output) bool { return strings.HasSuffix(o.Fault, fault) }) {
 			t.Errorf("no input fails with %q", fault)
 		}

@@ -5,6 +5,8 @@ __device__ void OnVisit(ring::Context& c, const Census& k, tally& s, const Visit
   if (in.Name == c.key()) return c.fail("it \"visits\" itself");
   if (in.Row == 3) c.fail("it");
   for (int i = 0; i < in.Row; i++) c.emit_key(k.Entries, in.Name, {c.stamp(), c.row(k.Weights, in.Row)[1] + Weight(c.norm(k.Weights, 0)), 0, 1});
+  if (in.Veto && c.rank() == c.size() / 2) c.fail("vetoed");
+  if (in.Veto && c.rank() >= c.size() / 2) c.fail("it");
 }
 
 __device__ void Tick(ring::Context& c, const Census& k, tally& s) {

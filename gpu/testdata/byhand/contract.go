@@ -8,6 +8,7 @@ type Weight float32
 type Visit struct {
 	Name ring.Text `json:"name"`
 	Row  uint8     `json:"row"`
+	Veto bool      `json:"veto"` // the device handler then fails in the upper half of its team
 }
 
 type Entry struct {
@@ -41,6 +42,9 @@ func (k *Census) OnVisit(c *ring.Context, s *tally, in *Visit) {
 	}
 	for range int(in.Row) {
 		k.Entries.EmitKey(c, in.Name, Entry{Entry: c.Stamp(), Weight: Weight(k.Weights.At(int(in.Row), 1)) + Weight(k.Weights.Norm(0))})
+	}
+	if in.Veto {
+		c.Fail("vetoed")
 	}
 }
 

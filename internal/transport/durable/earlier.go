@@ -21,10 +21,13 @@ import (
 
 // changeSinceRelease says why this release may not repeat what the one of [plan.Earlier] computed above a commit's base,
 // or returns "" if it does. The two releases' rules differ only for failed calls, full tables and deletes. Each of those
-// leaves a trace in the log, so a replay that has no such trace is the same under both.
+// leaves a trace in the log, so a replay that has no such trace is the same under both. Only a c.fail that was ignored leaves none.
 func (r *replayChecker) changeSinceRelease(ctx context.Context, c *storedCommit, st *plan.Stage) (string, error) {
 	if st.Earlier.Change != "" {
 		return st.Earlier.Change, nil
+	}
+	if i := slices.IndexFunc(st.Graph.Kernels, mayFailOnAnyThread); i >= 0 && c.Backend == "cuda" {
+		return fmt.Sprintf("c.fail in the hand-written CUDA of kernel %s now acts on every thread", st.Graph.Kernels[i].Name), nil
 	}
 	span, err := r.readSpan(ctx, c, st)
 	if err != nil {
@@ -45,6 +48,11 @@ func (r *replayChecker) changeSinceRelease(ctx context.Context, c *storedCommit,
 		}
 	}
 	return "", nil
+}
+
+// mayFailOnAnyThread reports whether a kernel has hand-written CUDA in which a thread other than 0 could call c.fail.
+func mayFailOnAnyThread(k executor.Kernel) bool {
+	return k.Def.Threads > 1 && strings.Contains(k.CUDASource, "fail")
 }
 
 // replaySpan is what the log holds for one partition between a commit's base and the commit.

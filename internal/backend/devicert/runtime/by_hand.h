@@ -6,6 +6,10 @@
 
 namespace rb::go {
 
+// A follower's failure packs its rank above the index of its reason, so that the least is that of the lowest rank.
+// A rank is below kMostThreads, and a kernel's file has far fewer than 2^22 reasons.
+constexpr u32 kReasonBits = 22, kNoFailure = ~u32(0);
+
 // HandlerCall is the arguments of one call of a hand-written handler. The leader puts it in scratch, where its team can read it.
 struct HandlerCall {
   Context* leader;  // on the leader's stack, so no other thread may use it
@@ -15,6 +19,7 @@ struct HandlerCall {
   const void* params;
   void* state;
   const void* in;
+  mutable u32 failure;  // followers lower it atomically; the leader reads it after the barrier that ends the job
 };
 static_assert(sizeof(HandlerCall) <= 64, "cppgen reserves handlerCallBytes for it");
 
@@ -22,13 +27,15 @@ static_assert(sizeof(HandlerCall) <= 64, "cppgen reserves handlerCallBytes for i
 // so that every thread runs the same copy of the code. Storage is scratch for the HandlerCall.
 template <class TeamJobs, class Handler>
 RB_INLINE void call_handler(Context& c, u32 number, const void* params, void* state, const void* in, u8* storage) {
-  const HandlerCall call{&c, c.message, c.stamp, c.period, params, state, in};
+  const HandlerCall call{&c, c.message, c.stamp, c.period, params, state, in, kNoFailure};
   aliasing_barrier();
   if constexpr (TeamJobs::kThreads == 1) {
     Handler::run({0, 1}, call, c.tables);
   } else {
     place<HandlerCall>(storage) = call;
     post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage);
+    const u32 failure = place<HandlerCall>(storage).failure;
+    if (RB_UNLIKELY(failure != kNoFailure)) c.fail(kFaultFailed, 0, failure % (1u << kReasonBits));  // unless the leader has failed
   }
   aliasing_barrier();
 }
@@ -107,7 +114,8 @@ class Context {
   }
 
   RB_FN void fail(const char* reason) const {
-    if (!may_act()) return;
+    if (failed_) return;
+    failed_ = true;
     unsigned index = 0;
     for (const char* known = reasons_; index < reason_count_; index++) {
       const char* given = reason;
@@ -115,11 +123,12 @@ class Context {
       if (*known == *given) break;
       while (*known++) continue;
     }
-    call_.leader->fail(rb::kFaultFailed, 0, index);
+    if (team_.rank == 0) call_.leader->fail(rb::kFaultFailed, 0, index);
+    else rb::atomic_min(&call_.failure, team_.rank << rb::go::kReasonBits | index);
   }
 
  private:
-  // Only the leader emits, forgets or fails, and not after one emit too many, at which a Go handler would have stopped.
+  // Only the leader emits or forgets, and not after one emit too many, at which a Go handler would have stopped.
   RB_INLINE bool may_act() const { return team_.rank == 0 && !call_.leader->unwinding; }
 
   const rb::Team team_;
@@ -127,6 +136,7 @@ class Context {
   const rb::u8* tables_;
   const char* reasons_;
   unsigned reason_count_;
+  mutable bool failed_ = false;  // this thread has, and its first reason stands
 };
 
 }  // namespace ring
