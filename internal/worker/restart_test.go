@@ -3,11 +3,13 @@ package worker_test
 import (
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/plan"
@@ -62,6 +64,52 @@ func TestACleanStopKeepsStateAndACrashGoesBackToIt(t *testing.T) {
 	o.wantMean(4)
 	log.await(t, `later changes of state are lost" stage=main partition=0 saved=`)
 	log.await(t, " age=")
+}
+
+func TestAStopSavesStateAfterTheServerHasLostItsData(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	port := server.RANDOM_PORT
+	serve := func() *server.Server {
+		s, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: port, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
+		must(t, err)
+		s.Start()
+		t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+		port = s.Addr().(*net.TCPAddr).Port
+		return s
+	}
+	first := serve()
+	o := operatorAt(t, first.ClientURL())
+	w := o.worker(oneStage, worker.Options{})
+	o.send(8)
+	o.wantMean(8)
+	first.Shutdown()
+	first.WaitForShutdown()
+	second := serve()
+	eventually.True(t, "the worker is back", func() bool { return second.GlobalAccount().SubscriptionInterest("values.k") })
+	must(t, w.Close())
+
+	o = operatorAt(t, second.ClientURL())
+	o.worker(oneStage, worker.Options{})
+	o.send(0)
+	o.wantMean(4)
+}
+
+func TestAStopSavesStateAfterItsBucketsWereDeleted(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	o := newOperator(t, true)
+	w := o.worker(oneStage, worker.Options{})
+	o.send(8)
+	o.wantMean(8)
+	js, err := jetstream.New(o.client)
+	must(t, err)
+	must(t, js.DeleteObjectStore(t.Context(), "RING_two"))
+	must(t, js.DeleteKeyValue(t.Context(), "RING_two_leases"))
+	must(t, w.Close())
+	o.worker(oneStage, worker.Options{})
+	o.send(0)
+	o.wantMean(4)
 }
 
 func TestOrdersToDrainAndToStopKeepState(t *testing.T) {

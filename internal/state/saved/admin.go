@@ -111,7 +111,7 @@ func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*
 }
 
 func (a *Admin) rewrite(ctx context.Context, st *plan.Stage, change func([]*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
-	next := &record{Epoch: a.record.Epoch + 1, Stages: map[string]*stageRecord{}, Unread: map[string]topicRecord{}}
+	next := &record{ID: a.record.ID, Epoch: a.record.Epoch + 1, Stages: map[string]*stageRecord{}, Unread: map[string]topicRecord{}}
 	maps.Copy(next.Stages, a.record.Stages)
 	maps.Copy(next.Unread, a.record.Unread)
 	s := &stageRecord{Partitions: make([]partitionRecord, st.Partitions)}
@@ -185,7 +185,7 @@ func (a *Admin) Discard(ctx context.Context) error {
 	defer release()
 	next := &record{}
 	if a.corrupt == nil {
-		next.Epoch = a.record.Epoch + 1
+		next.ID, next.Epoch = a.record.ID, a.record.Epoch+1
 	}
 	// The snapshots go first, since a full account takes no write, and a corrupt record names none.
 	a.upkeep(ctx, func(ctx context.Context) { a.snapshots.RemoveAll(ctx, func(string, snapshot.ID) bool { return true }) })

@@ -98,10 +98,15 @@ func (b *bucket) describe(ctx context.Context) (*jetstream.StreamInfo, error) {
 	return found.CachedInfo(), nil
 }
 
+// create is describe for an object store that it creates if there is none.
+func (b *bucket) create(ctx context.Context) (*jetstream.StreamInfo, error) {
+	return provision.Snapshots(ctx, b.js, jsapi.Policy{Warnings: b.warnings}, b.pipeline, 0, jsapi.ConfirmFor)
+}
+
 // open finds the object store, and creates it if asked to. It returns nil if there is none.
 func (b *bucket) open(ctx context.Context, create bool) (info *jetstream.StreamInfo, err error) {
 	if create {
-		info, err = provision.Snapshots(ctx, b.js, jsapi.Policy{Warnings: b.warnings}, b.pipeline, 0, jsapi.ConfirmFor)
+		info, err = b.create(ctx)
 	} else {
 		info, err = b.describe(ctx)
 	}

@@ -7,6 +7,7 @@
 //   - once a worker has claimed a partition, no earlier owner can save it.
 //
 // A snapshot is stored before the record names it, and removed only once the record no longer does.
+// If the object store or the record is removed under a running owner, that owner creates it again, and claims its partition anew.
 //
 // The object store belongs to one mode at a time. While it has a durable pipeline's manifest the record means nothing, and
 // package durable seals the record before it writes that manifest. So neither mode can go on from a point that the other has passed.

@@ -18,6 +18,8 @@ var (
 	ErrSuperseded = errors.New("another worker has claimed the partition")
 	// ErrDurable says that the pipeline last ran with durable: true, and so its state is not in the record.
 	ErrDurable = errors.New("the pipeline last ran with durable: true")
+
+	errRecordGone = errors.New("the saved state was removed meanwhile")
 )
 
 // blockedError says that saved state exists, but cannot be fitted to a new version. Running without it would pass that state over.

@@ -137,7 +137,7 @@ func (u *upgrader) commonStop(ctx context.Context, r *record) (Stop, error) {
 // Spend empties the record once the manifest is written, so that it cannot be used again even if the manifest is lost.
 func (a *Adoptable) Spend(ctx context.Context) error {
 	return a.update(ctx, func(r *record) error {
-		*r = record{Epoch: r.Epoch, Spent: true}
+		*r = record{ID: r.ID, Epoch: r.Epoch, Spent: true}
 		return nil
 	})
 }

@@ -32,7 +32,8 @@ const (
 // It is a stored format: JSON, in gzip, in base64. That takes about 150 bytes a partition, and must fit one message.
 type record struct {
 	Version int    `json:"v"`
-	Epoch   uint64 `json:"epoch"` // rises with each claim and rewrite; ≥ the epoch of every snapshot that is named
+	ID      string `json:"id,omitempty"` // random, from the first claim on; tells the record from one that was removed
+	Epoch   uint64 `json:"epoch"`        // rises with each claim and rewrite; ≥ the epoch of every snapshot that is named
 
 	Stages map[string]*stageRecord `json:"stages,omitempty"` // those that have state or read a stream
 	Unread map[string]topicRecord  `json:"unread,omitempty"` // topics that no stage reads now, so that a rollback repeats nothing
@@ -201,6 +202,17 @@ func newStageRecord(st *plan.Stage) *stageRecord {
 		}
 	}
 	return s
+}
+
+// newStageRecords returns the records of a pipeline that has never run.
+func newStageRecords(p *plan.Plan) map[string]*stageRecord {
+	stages := map[string]*stageRecord{}
+	for _, st := range p.Stages {
+		if Needed(st) {
+			stages[st.Name] = newStageRecord(st)
+		}
+	}
+	return stages
 }
 
 // Needed reports whether a stage has anything to save: a kernel with state, or an input in a stream.

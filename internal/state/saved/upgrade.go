@@ -35,24 +35,23 @@ func (u *upgrader) haltID(kind, subject string) halt.ID {
 }
 
 func (u *upgrader) run(ctx context.Context) (*record, error) {
-	next := &record{Epoch: u.stored.Epoch, Stages: map[string]*stageRecord{}}
+	next := &record{ID: u.stored.ID, Epoch: u.stored.Epoch, Stages: newStageRecords(u.opts.Plan)}
 	for _, name := range u.stored.stageNames() {
 		if err := u.checkState(ctx, name); err != nil {
 			return nil, err
 		}
 	}
 	for _, st := range u.opts.Plan.Stages {
-		if !Needed(st) {
+		s := next.Stages[st.Name]
+		if s == nil {
 			continue
 		}
-		s := newStageRecord(st)
 		if old := u.stored.Stages[st.Name]; old != nil {
 			s.inherit(old)
 		}
 		if err := u.setPositions(ctx, st, s); err != nil {
 			return nil, err
 		}
-		next.Stages[st.Name] = s
 	}
 	next.keepUnread(u.stored)
 	return next, nil
