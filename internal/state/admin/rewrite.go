@@ -45,7 +45,7 @@ type KernelCount struct {
 var errDryRun = errors.New("dry run")
 
 // Rewrite fits the state of a stopped pipeline to a plan, and edits it. It stores
-// nothing unless every stage is stopped and fits. Then each stage that differs is replaced whole.
+// nothing unless every stage is stopped and fits. Then the stages that differ are replaced, all or none.
 func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritten, error) {
 	if edit.File == nil {
 		edit.File = &File{}
@@ -54,7 +54,7 @@ func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritt
 	var changing []*plan.Stage
 	changes := []Rewritten{}
 	for _, st := range s.stages(p) {
-		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+		err := s.store.Rewrite(ctx, []*plan.Stage{st}, func(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 			next, err := r.change(st, old)
 			if err != nil {
 				return nil, err
@@ -68,16 +68,10 @@ func (s *State) Rewrite(ctx context.Context, p *plan.Plan, edit Edit) ([]Rewritt
 			return nil, err
 		}
 	}
-	if err := s.checkEdit(r); err != nil || edit.DryRun {
+	if err := s.checkEdit(r); err != nil || edit.DryRun || len(changing) == 0 {
 		return changes, err
 	}
-	for i, st := range changing {
-		err := s.store.Rewrite(ctx, st, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return r.change(st, old) })
-		if err != nil {
-			return nil, fmt.Errorf("stopped at stage %s, with %d of %d stages done: %w; repeat the command", st.Name, i, len(changing), err)
-		}
-	}
-	return changes, nil
+	return changes, s.store.Rewrite(ctx, changing, r.change)
 }
 
 // stages returns the plan's stages, and then those that are only stored, with no kernels.

@@ -23,8 +23,8 @@ type store interface {
 	list(ctx context.Context) ([]SnapshotInfo, error)
 	// read returns the latest snapshot of a partition that list has described.
 	read(ctx context.Context, p SnapshotInfo) (*snapshot.Snapshot, SnapshotInfo, error)
-	// Rewrite replaces a stopped stage's state, whole or not at all. See [durable.Admin.Rewrite].
-	Rewrite(ctx context.Context, st *plan.Stage, change func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error
+	// Rewrite replaces the state of some stopped stages, all or none. See [durable.Admin.Rewrite].
+	Rewrite(ctx context.Context, stages []*plan.Stage, change saved.Change) error
 }
 
 // SnapshotInfo says which snapshot some state was read from.
@@ -137,11 +137,11 @@ func (s *coreStore) read(ctx context.Context, p SnapshotInfo) (*snapshot.Snapsho
 	return snap, savedInfo(status), err
 }
 
-func (s *coreStore) Rewrite(ctx context.Context, st *plan.Stage, change func([]*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
+func (s *coreStore) Rewrite(ctx context.Context, stages []*plan.Stage, change saved.Change) error {
 	if err := s.checkStopped(ctx); err != nil {
 		return err
 	}
-	return s.Admin.Rewrite(ctx, st, change)
+	return s.Admin.Rewrite(ctx, stages, change)
 }
 
 // checkStopped refuses while a worker runs, since that would save its own state over any change.

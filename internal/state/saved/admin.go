@@ -102,18 +102,27 @@ func (a *Admin) State(ctx context.Context, stage string, index int) (*snapshot.S
 	}
 }
 
-// Rewrite replaces a stage's state, whole or not at all. change is given a snapshot for each partition that is saved, and returns
-// one for each of st.Partitions. Stream positions stay. The object store is created if there is none, but not before change succeeds.
-func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
+// Change is given a snapshot for each of a stage's partitions that is stored, and returns one for each of st.Partitions.
+type Change func(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error)
+
+// Rewrite replaces the state of some stages, all or none. Stream positions stay.
+// The object store is created if there is none, but not before change succeeds.
+func (a *Admin) Rewrite(ctx context.Context, stages []*plan.Stage, change Change) error {
 	ctx, release := a.guard(ctx)
 	defer release()
-	return causeOf(ctx, a.rewrite(ctx, st, change))
-}
-
-func (a *Admin) rewrite(ctx context.Context, st *plan.Stage, change func([]*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
 	next := &record{ID: a.record.ID, Epoch: a.record.Epoch + 1, Stages: map[string]*stageRecord{}, Unread: map[string]topicRecord{}}
 	maps.Copy(next.Stages, a.record.Stages)
 	maps.Copy(next.Unread, a.record.Unread)
+	for _, st := range stages {
+		if err := a.rewriteStage(ctx, st, change, next); err != nil {
+			return causeOf(ctx, err)
+		}
+	}
+	return causeOf(ctx, a.replace(ctx, next))
+}
+
+// rewriteStage stores a stage's new snapshots, and names them in next.
+func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change Change, next *record) error {
 	s := &stageRecord{Partitions: make([]partitionRecord, st.Partitions)}
 	var before []*snapshot.Snapshot
 	if old := a.record.Stages[st.Name]; old != nil {
@@ -131,7 +140,7 @@ func (a *Admin) rewrite(ctx context.Context, st *plan.Stage, change func([]*snap
 			before = append(before, snap)
 		}
 	}
-	after, err := change(before)
+	after, err := change(st, before)
 	if err == nil && a.snapshots == nil {
 		_, err = a.open(ctx, true)
 	}
@@ -152,7 +161,7 @@ func (a *Admin) rewrite(ctx context.Context, st *plan.Stage, change func([]*snap
 		s.addKernels(kernelsWithKeys(snap)...)
 	}
 	next.Stages[st.Name] = s
-	return a.replace(ctx, next)
+	return nil
 }
 
 // mergePositions gives each partition of s the position at which all of old's stopped. A topic that st no longer reads goes to unread.

@@ -3,7 +3,7 @@
 // Snapshots lie in the object store RING_P, as a durable pipeline's do. Beside them lies one record for the whole pipeline,
 // which names each partition's snapshot, stream positions and owner. Every change to it is a compare-and-set, so
 //
-//   - a partition's state and its positions change together, and an upgrade or a rewrite of a stage takes effect whole;
+//   - a partition's state and its positions change together, and an upgrade or a rewrite takes effect whole;
 //   - once a worker has claimed a partition, no earlier owner can save it.
 //
 // A snapshot is stored before the record names it, and removed only once the record no longer does.

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
@@ -71,8 +72,7 @@ func TestAnOwnerNeverUndoesADiscardOrAnImport(t *testing.T) {
 	r.wantSuperseded(frozen)
 
 	r.deleteBucket()
-	must(t, r.admin().Rewrite(t.Context(), frozen.stage, func([]*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
-		st := frozen.stage
+	must(t, r.admin().Rewrite(t.Context(), []*plan.Stage{frozen.stage}, func(st *plan.Stage, _ []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return []*snapshot.Snapshot{snapshot.Capture(st.Graph, checkpoint(st, "a")), snapshot.Empty(st.Graph)}, nil
 	}))
 	r.wantSuperseded(frozen)

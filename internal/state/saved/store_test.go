@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
@@ -238,16 +239,16 @@ func TestARewriteFencesOwnersAndYieldsToAWorkerThatStarts(t *testing.T) {
 	r := newRig(t, "", "")
 	r.run(r.open(), 0, 1, "a")
 	frozen := r.claim(r.open(), 0)
-	swap := func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	swap := func(_ *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return []*snapshot.Snapshot{old[1], old[0]}, nil
 	}
-	must(t, r.admin().Rewrite(t.Context(), frozen.stage, swap))
+	must(t, r.admin().Rewrite(t.Context(), []*plan.Stage{frozen.stage}, swap))
 	if err := frozen.Save(t.Context(), checkpoint(frozen.stage, "stale"), nil); !errors.Is(err, ErrSuperseded) {
 		t.Errorf("Save returned %v", err)
 	}
 	a := r.admin()
 	started := r.claim(r.open(), 1)
-	wantError(t, a.Rewrite(t.Context(), frozen.stage, swap), "meanwhile")
+	wantError(t, a.Rewrite(t.Context(), []*plan.Stage{frozen.stage}, swap), "meanwhile")
 	r.want(started, "[a] map[]")
 }
 

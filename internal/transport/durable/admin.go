@@ -18,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
@@ -131,41 +132,77 @@ func (a *Admin) State(ctx context.Context, p Partition) (*snapshot.Snapshot, Com
 	}
 }
 
-// Rewrite replaces the state of a stage that was stopped cleanly. change is given a snapshot for each
-// partition that is stored, and returns one for each of st.Partitions. It takes effect whole, or not at all.
-// A stage that has never run has no snapshots to give, and its first worker decides where in the log it starts.
-func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error)) error {
+// Rewrite replaces the state of some stages that were stopped cleanly, all or none: their commits are stored in one batch.
+// A stage that has never run has no snapshots to give to change, and its first worker decides where in the log it starts.
+func (a *Admin) Rewrite(ctx context.Context, stages []*plan.Stage, change saved.Change) error {
 	ctx, release := a.reader.cancelOnDenial(ctx)
 	defer release()
-	senders, err := a.fenceOtherStages(ctx, st) // first, so that a frame which the next step misses breaks a guard
+	fenced, err := a.fenceSenders(ctx, stages) // first, so that a frame which the next step misses breaks a guard
 	if err != nil {
 		return err
 	}
+	var rewritten []storedCommit
+	for _, st := range stages {
+		commits, err := a.rewriteStage(ctx, st, change)
+		if err != nil {
+			return err
+		}
+		rewritten = append(rewritten, commits...)
+	}
+	all := slices.Clone(rewritten)
+	for _, sender := range fenced {
+		if i := slices.IndexFunc(rewritten, func(c storedCommit) bool { return c.Partition == sender.Partition }); i >= 0 {
+			all[i].seq = sender.seq // the earlier guard
+		} else {
+			all = append(all, sender)
+		}
+	}
+	if len(all) > maxBatchMessages+1 {
+		return fmt.Errorf("this changes %d partitions, and at most %d can change at once; import the kernels of fewer stages at a time", len(all), maxBatchMessages+1)
+	}
+	if err := a.writer.replaceCommits(ctx, all); errors.Is(err, ErrSuperseded) {
+		return errStartedMeanwhile
+	} else if err != nil {
+		return err
+	}
+	for _, c := range rewritten {
+		a.snapshots.Prune(ctx, c.snapshotID(), c.Snapshot)
+	}
+	for _, st := range stages {
+		if err := a.addRoutes(ctx, st); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rewriteStage stores a stage's new snapshots, and returns the commits that would put them into effect.
+func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change saved.Change) ([]storedCommit, error) {
 	commits, stoppedAt, err := a.stoppedStage(ctx, st)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var old []*snapshot.Snapshot
 	common := Commit{Partitions: st.Partitions, Stopped: true} // what all the new commits have in common
 	for _, c := range commits {
 		snap, err := a.snapshots.Load(ctx, c.Snapshot)
 		if err != nil {
-			return fmt.Errorf("%s: %w", c.Partition, err)
+			return nil, fmt.Errorf("%s: %w", c.Partition, err)
 		}
 		old, common.Shape = append(old, snap), c.Shape
 		common.Epoch, common.Stamp, common.AcceptedLoss = max(common.Epoch, c.Epoch+1), max(common.Stamp, c.Stamp), max(common.AcceptedLoss, c.AcceptedLoss)
 	}
-	snaps, err := change(old)
+	snaps, err := change(st, old)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for index := len(commits); index < st.Partitions; index++ {
 		c, err := a.reader.commit(ctx, Partition{st.Name, index}, false) // an added partition may once have been retired
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if len(old) == 0 && !c.missing() {
-			return startedMeanwhile(st)
+			return nil, errStartedMeanwhile
 		}
 		commits, common.Epoch = append(commits, storedCommit{Partition: c.Partition, seq: c.seq}), max(common.Epoch, c.Epoch+1)
 	}
@@ -175,23 +212,13 @@ func (a *Admin) Rewrite(ctx context.Context, st *plan.Stage, change func(old []*
 		if c.restartAt(base); i >= st.Partitions {
 			c.Retired = true
 		} else if c.Snapshot, err = saveSnapshot(ctx, a.snapshots, a.reader.pipeline, c, snaps[i]); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	if err := a.writer.replaceCommits(ctx, slices.Concat(commits, senders)); errors.Is(err, ErrSuperseded) {
-		return startedMeanwhile(st)
-	} else if err != nil {
-		return err
-	}
-	for _, c := range commits {
-		a.snapshots.Prune(ctx, c.snapshotID(), c.Snapshot)
-	}
-	return a.addRoutes(ctx, st)
+	return commits, nil
 }
 
-func startedMeanwhile(st *plan.Stage) error {
-	return fmt.Errorf("a worker has started meanwhile, so stage %s was not changed; stop it, and try again", st.Name)
-}
+var errStartedMeanwhile = errors.New("a worker has started meanwhile, so nothing was changed; stop it, and try again")
 
 func checkStopped(commits []storedCommit) error {
 	for _, c := range commits {
@@ -202,22 +229,29 @@ func checkStopped(commits []storedCommit) error {
 	return nil
 }
 
-// fenceOtherStages returns the commits of every other stage at their next epochs, if st's number of partitions is to change.
+// fenceSenders returns the commits of every listed stage at their next epochs, if one of stages is to change its number of partitions.
 // Stored together with that number, they prove that no stage was addressing frames to the old partitions.
-func (a *Admin) fenceOtherStages(ctx context.Context, st *plan.Stage) ([]storedCommit, error) {
-	if own, err := a.reader.stageCommits(ctx, st.Name, false); err != nil || len(own) == 0 || len(own) == st.Partitions {
-		return nil, err
+func (a *Admin) fenceSenders(ctx context.Context, stages []*plan.Stage) ([]storedCommit, error) {
+	resized := false
+	for _, st := range stages {
+		own, err := a.reader.stageCommits(ctx, st.Name, false)
+		if err != nil {
+			return nil, err
+		}
+		resized = resized || len(own) > 0 && len(own) != st.Partitions
+	}
+	if !resized {
+		return nil, nil
 	}
 	m, err := a.reader.manifest(ctx)
 	if err != nil {
 		return nil, err
 	}
-	delete(m.Stages, st.Name)
-	others, err := a.listedCommits(ctx, m)
-	for i := range others {
-		others[i].Epoch++
+	senders, err := a.listedCommits(ctx, m)
+	for i := range senders {
+		senders[i].Epoch++
 	}
-	return others, cmp.Or(err, checkStopped(others))
+	return senders, cmp.Or(err, checkStopped(senders))
 }
 
 // addRoutes gives the manifest and the stream a stage's new routes. A stage that

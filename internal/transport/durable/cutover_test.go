@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/admin"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/worker"
@@ -131,12 +132,12 @@ func TestKeysDoNotMoveWhileASenderRuns(t *testing.T) {
 	r.start(twoStages).drain()
 	store := r.attach()
 	back := planOf(edited(twoStages, "partitions: 3", "partitions: 2")).Stage("back")
-	startSender := func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	startSender := func(_ *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		r.start(twoStages, worker.Options{Stages: []string{"front"}})
 		return old[:2], nil
 	}
-	r.wantText(store.Rewrite(t.Context(), back, startSender), "a worker has started meanwhile")
-	r.wantText(store.Rewrite(t.Context(), back, startSender), "stage front, partition 0 is running")
+	r.wantText(store.Rewrite(t.Context(), []*plan.Stage{back}, startSender), "a worker has started meanwhile")
+	r.wantText(store.Rewrite(t.Context(), []*plan.Stage{back}, startSender), "stage front, partition 0 is running")
 	if c := r.commit("back"); c.Partitions != 3 {
 		t.Errorf("the stage is stored with %d partitions", c.Partitions)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/transport/durable"
@@ -279,7 +280,7 @@ func TestNoInputIsStoredForAPartitionThatNobodyRuns(t *testing.T) {
 		t.Error("the stream took an input for a fourth partition")
 	}
 	fewer := planOf(routed(2)).Stages[0]
-	r.check(r.attach().Rewrite(t.Context(), fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	r.check(r.attach().Rewrite(t.Context(), []*plan.Stage{fewer}, func(_ *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return old[:2], nil
 	}))
 	const keys = 6
@@ -294,7 +295,7 @@ func TestNoInputIsStoredForAPartitionThatNobodyRuns(t *testing.T) {
 	r.wantText(dead[0].Header.Get("Ring-Error"), "wrong_partition")
 
 	more := planOf(routed(4)).Stages[0]
-	r.check(r.attach().Rewrite(t.Context(), more, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
+	r.check(r.attach().Rewrite(t.Context(), []*plan.Stage{more}, func(_ *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 		return append(old, old...), nil
 	}))
 	r.send("in.3.a", `{"value":1}`) // the mapping may change before a worker starts
@@ -308,7 +309,7 @@ func TestAnOldPlanSendsNothingToAStageWithAnotherCount(t *testing.T) {
 	defer standby.Close()
 	fewer := *old.Stage("back")
 	fewer.Partitions--
-	r.check(r.attach().Rewrite(t.Context(), &fewer, func(old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
+	r.check(r.attach().Rewrite(t.Context(), []*plan.Stage{&fewer}, func(_ *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) { return old[1:], nil }))
 	_, err := standby.Claim(t.Context(), durable.Claim{Stage: old.Stage("front"), CheckLease: func(context.Context) error { return nil }})
 	r.wantText(err, "stage back is now stored for another version")
 }
