@@ -147,6 +147,7 @@ func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change Change,
 	if err != nil {
 		return err
 	}
+	s.Readers = a.record.Stages[st.Name].readers(st).Rewritten(st, before, after)
 	now := time.Now().UTC()
 	for index, snap := range after {
 		ref, err := a.store(ctx, snapshot.ID{Stage: st.Name, Index: index, Epoch: next.Epoch}, snap)
@@ -158,7 +159,7 @@ func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change Change,
 		if p.owner, p.Running = (owner{}), false; p.SavedAt.IsZero() {
 			p.SavedAt = now
 		}
-		s.addKernels(kernelsWithKeys(snap)...)
+		s.addKernels(snap.KernelsWithKeys()...)
 	}
 	next.Stages[st.Name] = s
 	return nil

@@ -244,7 +244,7 @@ func (b *bucket) load(ctx context.Context, p *partitionRecord) (*snapshot.Snapsh
 
 // store stores a snapshot, unless it has no live key.
 func (b *bucket) store(ctx context.Context, id snapshot.ID, snap *snapshot.Snapshot) (*snapshot.Ref, error) {
-	if kernelsWithKeys(snap) == nil {
+	if snap.KernelsWithKeys() == nil {
 		return nil, nil
 	}
 	ref, err := b.snapshots.Save(ctx, id, snap)

@@ -8,15 +8,17 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
 // Stop is where a pipeline stopped in one mode, for the other mode to go on from.
 type Stop struct {
-	Epoch     uint64                     // ≥ that of every snapshot
-	Snapshots map[string][]*snapshot.Ref // by stage and partition; nil for empty state
-	Streams   map[string]stream.Position // by topic
+	Epoch     uint64                       // ≥ that of every snapshot
+	Snapshots map[string][]*snapshot.Ref   // by stage and partition; nil for empty state
+	Streams   map[string]stream.Position   // by topic
+	Readers   map[string]reference.Readers // by stage
 }
 
 // Seal says where in its log a durable pipeline takes the saved state over.
@@ -107,9 +109,10 @@ func (b *bucket) logTakeOver(r *record) {
 
 // commonStop returns a record that fits the plan as a Stop, which has one position for all the readers of a topic.
 func (u *upgrader) commonStop(ctx context.Context, r *record) (Stop, error) {
-	stop := Stop{Epoch: r.Epoch, Snapshots: map[string][]*snapshot.Ref{}, Streams: map[string]stream.Position{}}
+	stop := Stop{Epoch: r.Epoch, Snapshots: map[string][]*snapshot.Ref{}, Streams: map[string]stream.Position{}, Readers: map[string]reference.Readers{}}
 	inputs, readers := map[string]*plan.Input{}, map[string][]stream.Position{}
 	for _, name := range r.stageNames() {
+		stop.Readers[name] = r.Stages[name].Readers
 		for _, p := range r.Stages[name].Partitions {
 			stop.Snapshots[name] = append(stop.Snapshots[name], p.Snapshot)
 		}
@@ -121,9 +124,12 @@ func (u *upgrader) commonStop(ctx context.Context, r *record) (Stop, error) {
 	}
 	for _, topic := range slices.Sorted(maps.Keys(inputs)) {
 		in, all := inputs[topic], readers[topic]
-		needsLoad := in.Start == plan.StartLastPerSubject && slices.Contains(all, stream.Position{})
-		if needsLoad || !(topicRecord{Positions: all}).started() {
+		if !(topicRecord{Positions: all}).started() {
 			continue
+		}
+		if in.Start == plan.StartLastPerSubject && slices.Contains(all, stream.Position{}) {
+			return stop, fmt.Errorf("the pipeline cannot become durable while only some of its partitions have loaded the reference data of topic %s; "+
+				"first run this version without durable, and stop it with SIGTERM", topic)
 		}
 		common, err := u.commonPosition(ctx, in, all)
 		if err != nil {
@@ -191,7 +197,7 @@ func ReplaceFromDurable(ctx context.Context, opts Options, log DurableLog) error
 func (b *bucket) recordOf(ctx context.Context, stop *Stop, topics map[string][]string) (*record, error) {
 	r := &record{Epoch: stop.Epoch, Stages: map[string]*stageRecord{}}
 	for name, refs := range stop.Snapshots {
-		s, positions := &stageRecord{Inputs: map[string]source{}}, map[string]stream.Position{}
+		s, positions := &stageRecord{Inputs: map[string]source{}, Readers: stop.Readers[name]}, map[string]stream.Position{}
 		for _, topic := range topics[name] {
 			s.Inputs[topic], positions[topic] = source{Stream: stop.Streams[topic].Stream}, stop.Streams[topic]
 		}
@@ -200,7 +206,7 @@ func (b *bucket) recordOf(ctx context.Context, stop *Stop, topics map[string][]s
 			if err != nil {
 				return nil, fmt.Errorf("stage %s, partition %d: %w", name, index, err)
 			}
-			if kernelsWithKeys(snap) == nil {
+			if snap.KernelsWithKeys() == nil {
 				ref = nil
 			}
 			for _, k := range snap.Kernels {

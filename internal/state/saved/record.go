@@ -17,6 +17,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -45,6 +46,7 @@ type record struct {
 type stageRecord struct {
 	Kernels    []string          `json:"kernels,omitempty"` // those that have state
 	Inputs     map[string]source `json:"inputs,omitempty"`  // by topic; those that are in streams
+	Readers    reference.Readers `json:"readers,omitempty"`
 	Partitions []partitionRecord `json:"partitions"`
 }
 
@@ -177,20 +179,9 @@ func layoutDigest(snap *snapshot.Snapshot) string {
 	return hex.EncodeToString(sum.Sum(nil)[:8])
 }
 
-// kernelsWithKeys returns the names of the kernels that have a live key.
-func kernelsWithKeys(snap *snapshot.Snapshot) (kernels []string) {
-	for _, k := range snap.Kernels {
-		for range k.Live(snap.Now) {
-			kernels = append(kernels, k.Name)
-			break
-		}
-	}
-	return kernels
-}
-
 // newStageRecord returns the record of a stage that has never run.
 func newStageRecord(st *plan.Stage) *stageRecord {
-	s := &stageRecord{Inputs: map[string]source{}, Partitions: make([]partitionRecord, st.Partitions)}
+	s := &stageRecord{Inputs: map[string]source{}, Readers: reference.Of(st), Partitions: make([]partitionRecord, st.Partitions)}
 	for _, k := range st.Graph.Kernels {
 		if k.Def.State != nil {
 			s.addKernels(k.Name)

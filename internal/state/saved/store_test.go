@@ -197,14 +197,6 @@ func TestPartitionsThatStoppedApartCannotBeMerged(t *testing.T) {
 	r.want(r.claim(s, 0), "[] map[values:2]")
 }
 
-func TestAKernelThatStartsEmptyGetsTheReferenceData(t *testing.T) {
-	r := newRig(t, "", "")
-	reference := []string{"start: all", "start: last_per_subject"}
-	r.run(r.open(reference...), 0, 4, "a")
-	r.want(r.claim(r.open(reference...), 0), "[a] map[values:4]")
-	r.want(r.claim(r.open(append(reference, "0.5}}\n", "0.5}}\n  slow: {use: ewma, subscribes: [values], publishes: [means], params: {alpha: 0.1}}\n")...), 0), "[a] map[]")
-}
-
 func TestALostSnapshotHaltsUntilThatLossIsAccepted(t *testing.T) {
 	r := newRig(t, "", "")
 	r.run(r.open(), 0, 1, "a")

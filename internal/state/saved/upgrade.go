@@ -48,6 +48,7 @@ func (u *upgrader) run(ctx context.Context) (*record, error) {
 		}
 		if old := u.stored.Stages[st.Name]; old != nil {
 			s.inherit(old)
+			s.Readers = old.Readers.Upgraded(u.opts.Plan, st)
 		}
 		if err := u.setPositions(ctx, st, s); err != nil {
 			return nil, err
@@ -113,19 +114,24 @@ func (s *stageRecord) inherit(old *stageRecord) {
 
 // setPositions gives each partition of s its position in each of st's streams.
 func (u *upgrader) setPositions(ctx context.Context, st *plan.Stage, s *stageRecord) error {
-	old := u.stored.Stages[st.Name]
-	// A kernel that starts empty needs the reference data, and so the stage loads that again.
-	startsEmpty := slices.ContainsFunc(s.Kernels, func(name string) bool { return old == nil || !slices.Contains(old.Kernels, name) })
 	for i := range s.Partitions {
 		s.Partitions[i].Streams = map[string]stream.Position{}
 	}
 	for i := range st.Inputs {
 		in := &st.Inputs[i]
-		if in.Stream == "" || in.Start == plan.StartLastPerSubject && startsEmpty {
+		if in.Stream == "" {
 			continue
 		}
-		positions := u.stored.readerOf(st.Name, in.Topic, s.Inputs[in.Topic], u.opts.Plan).Positions
-		if len(positions) > 0 && len(positions) != st.Partitions {
+		positions, storedAs := u.stored.readerOf(st.Name, in.Topic, s.Inputs[in.Topic], u.opts.Plan)
+		if positions == nil {
+			continue
+		}
+		if load, err := u.mustLoad(st, in.Topic, storedAs); err != nil {
+			return err
+		} else if load {
+			continue
+		}
+		if len(positions) != st.Partitions {
 			common, err := u.commonPosition(ctx, in, positions)
 			if err != nil {
 				return fmt.Errorf("stage %s cannot read topic %s with %d partitions: %w", st.Name, in.Topic, st.Partitions, err)
@@ -141,10 +147,9 @@ func (u *upgrader) setPositions(ctx context.Context, st *plan.Stage, s *stageRec
 	return nil
 }
 
-// readerOf returns the positions from which a stage reads a topic. They are the first that exist of: its own, those of a stage
-// that has given the topic up, those of any other, and those of a topic with the same source that has been renamed.
-func (r *record) readerOf(stage, topic string, from source, p *plan.Plan) topicRecord {
-	var best topicRecord
+// readerOf returns the positions from which a stage reads a topic, and the name that they are stored under. They are the first that exist of:
+// its own, those of a stage that has given the topic up, those of any other, and those of a topic with the same source that has been renamed.
+func (r *record) readerOf(stage, topic string, from source, p *plan.Plan) (best []stream.Position, storedAs string) {
 	bestRank := 0
 	consider := func(t topicRecord, name string, rank int) {
 		if name != topic {
@@ -153,7 +158,7 @@ func (r *record) readerOf(stage, topic string, from source, p *plan.Plan) topicR
 			}
 		}
 		if t.started() && t.Stream == from.Stream && rank > bestRank {
-			best, bestRank = t, rank
+			best, storedAs, bestRank = t.Positions, name, rank
 		}
 	}
 	for _, other := range r.stageNames() {
@@ -162,9 +167,9 @@ func (r *record) readerOf(stage, topic string, from source, p *plan.Plan) topicR
 			switch {
 			case other == stage && name == topic && s.Inputs[name].Stream == from.Stream:
 				if t := s.topic(name); t.started() {
-					return t
+					return t.Positions, name
 				}
-				return topicRecord{} // it has read from the start, however far other stages have got
+				return nil, "" // it has read from the start, however far other stages have got
 			case other == stage:
 				consider(s.topic(name), name, 6)
 			case !reads(p.Stage(other), name):
@@ -177,7 +182,7 @@ func (r *record) readerOf(stage, topic string, from source, p *plan.Plan) topicR
 	for _, name := range slices.Sorted(maps.Keys(r.Unread)) {
 		consider(r.Unread[name], name, 4)
 	}
-	return best
+	return best, storedAs
 }
 
 // reads reports whether a stage, which may be nil, reads a topic from a stream.

@@ -66,6 +66,17 @@ func (s *Snapshot) Kernel(name string) *Kernel {
 	return nil
 }
 
+// KernelsWithKeys returns the names of the kernels that have a live key.
+func (s *Snapshot) KernelsWithKeys() (kernels []string) {
+	for _, k := range s.Kernels {
+		for range k.Live(s.Now) {
+			kernels = append(kernels, k.Name)
+			break
+		}
+	}
+	return kernels
+}
+
 // Never is the expiry of a key whose kernel has no ttl.
 const Never ring.Time = math.MaxInt64
 

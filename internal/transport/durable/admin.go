@@ -178,7 +178,11 @@ func (a *Admin) Rewrite(ctx context.Context, stages []*plan.Stage, change saved.
 
 // rewriteStage stores a stage's new snapshots, and returns the commits that would put them into effect.
 func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change saved.Change) ([]storedCommit, error) {
-	commits, stoppedAt, err := a.stoppedStage(ctx, st)
+	m, err := a.reader.manifest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	commits, stoppedAt, err := a.stoppedStage(ctx, m, st)
 	if err != nil {
 		return nil, err
 	}
@@ -196,6 +200,10 @@ func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change saved.C
 	if err != nil {
 		return nil, err
 	}
+	if len(old) > 0 {
+		common.Readers = storedReaders(a.reader.pipeline, st, m.Stages[st.Name], &commits[0], old[0])
+	}
+	common.Readers = common.Readers.Rewritten(st, old, snaps)
 	for index := len(commits); index < st.Partitions; index++ {
 		c, err := a.reader.commit(ctx, Partition{st.Name, index}, false) // an added partition may once have been retired
 		if err != nil {
@@ -272,11 +280,7 @@ func (a *Admin) addRoutes(ctx context.Context, st *plan.Stage) error {
 
 // stoppedStage returns a stopped stage's commits. If its number of partitions
 // is to change, they must all have read up to one sequence, which is stoppedAt.
-func (a *Admin) stoppedStage(ctx context.Context, st *plan.Stage) (commits []storedCommit, stoppedAt uint64, _ error) {
-	m, err := a.reader.manifest(ctx)
-	if err != nil {
-		return nil, 0, err
-	}
+func (a *Admin) stoppedStage(ctx context.Context, m manifest, st *plan.Stage) (commits []storedCommit, stoppedAt uint64, err error) {
 	l, listed := m.Stages[st.Name]
 	switch {
 	case len(m.Stages) == 0:

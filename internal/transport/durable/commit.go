@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 )
@@ -46,6 +47,8 @@ type Commit struct {
 	Shape      string `json:"shape"`             // the digest of what the stage reads
 	Stopped    bool   `json:"stopped,omitempty"` // no worker has run the partition since a clean stop
 	Retired    bool   `json:"retired,omitempty"` // the pipeline no longer has this partition
+
+	Readers reference.Readers `json:"readers,omitempty"` // the stage's kernels that have had its reference data
 }
 
 // Clean reports that the snapshot reflects all that was committed, so there is nothing to replay.

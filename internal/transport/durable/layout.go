@@ -27,11 +27,7 @@ type manifest struct {
 // importedTopics returns the topics whose import commits the stream must hold.
 func (m manifest) importedTopics(pipeline string) (topics []string) {
 	for _, layout := range m.Stages {
-		for _, filter := range layout.Inputs {
-			if rest, ok := strings.CutPrefix(filter, names.ImportRoot(pipeline)); ok {
-				topics = append(topics, strings.TrimSuffix(rest, ".>"))
-			}
-		}
+		topics = append(topics, layout.importedTopics(pipeline)...)
 	}
 	return topics
 }
@@ -41,6 +37,16 @@ type stageLayout struct {
 	Inputs []string `json:"inputs,omitempty"` // filters, which may hold partitionToken
 	Wiring string   `json:"wiring"`           // the plan's digest of the frames that the stage reads
 	Routes int      `json:"routes,omitempty"` // the most partitions that the stage has had; not part of its shape
+}
+
+// importedTopics returns the topics that the stage reads from users' streams.
+func (l stageLayout) importedTopics(pipeline string) (topics []string) {
+	for _, filter := range l.Inputs {
+		if rest, ok := strings.CutPrefix(filter, names.ImportRoot(pipeline)); ok {
+			topics = append(topics, strings.TrimSuffix(rest, ".>"))
+		}
+	}
+	return topics
 }
 
 // layoutOf returns a planned stage's layout, without Routes.

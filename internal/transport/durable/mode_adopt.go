@@ -110,7 +110,7 @@ func (a *adoption) storeCommits(ctx context.Context, stage string, count int) er
 		if err != nil || c.seq > a.sealed.Seq { // it follows the seal, so the stage has been adopted
 			return err
 		}
-		c.Commit = Commit{Epoch: max(c.Epoch, a.sealed.Epoch) + 1, Partitions: planned, Stopped: true, Retired: index >= planned}
+		c.Commit = Commit{Epoch: max(c.Epoch, a.sealed.Epoch) + 1, Partitions: planned, Stopped: true, Retired: index >= planned, Readers: a.sealed.Readers[stage]}
 		if c.restartAt(a.sealed.Seq); index < len(a.sealed.Snapshots[stage]) {
 			c.Snapshot = a.sealed.Snapshots[stage][index]
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/state/halt"
+	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -73,13 +74,14 @@ func (d *departure) Stop(ctx context.Context) (_ *saved.Stop, topics map[string]
 	if _, err := d.checkAllHandled(ctx); err != nil {
 		return nil, nil, err
 	}
-	stop := &saved.Stop{Snapshots: map[string][]*snapshot.Ref{}, Streams: map[string]stream.Position{}}
+	stop := &saved.Stop{Snapshots: map[string][]*snapshot.Ref{}, Streams: map[string]stream.Position{}, Readers: map[string]reference.Readers{}}
 	for _, c := range d.commits {
 		stop.Epoch, stop.Snapshots[c.Stage] = max(stop.Epoch, c.Epoch), append(stop.Snapshots[c.Stage], c.Snapshot)
+		stop.Readers[c.Stage] = c.Readers
 	}
 	topics = map[string][]string{}
 	for name, layout := range d.manifest.Stages {
-		topics[name] = manifest{Stages: map[string]stageLayout{name: layout}}.importedTopics(d.Plan.Name)
+		topics[name] = layout.importedTopics(d.Plan.Name)
 		for _, topic := range topics[name] {
 			c, err := d.reader.importCommit(ctx, topic, true)
 			if err == nil && c.seq == 0 {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
@@ -38,6 +39,8 @@ type stageChange struct {
 	rewired bool   // it reads other things than it did, or nothing
 	rebuilt bool   // a commit was made again, or changed, to go on after a loss
 	start   uint64 // if it is new or rewired, no partition goes on from below this sequence
+
+	readers reference.Readers // what its commits are to list
 
 	losses []string // what the change would discard or pass over
 	unread bool     // they include messages
@@ -76,6 +79,9 @@ func (u *upgrader) try(ctx context.Context) error {
 	cut := &cutover{upgrader: u, changes: changes}
 	for _, change := range changes {
 		if err := cut.setStart(ctx, change); err != nil {
+			return err
+		}
+		if err := u.checkReference(ctx, change); err != nil {
 			return err
 		}
 	}
@@ -272,7 +278,8 @@ func (u *upgrader) checkRemoval(ctx context.Context, change *stageChange) error 
 
 // apply stores the commits of a changed stage, all or none.
 func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
-	if !change.isNew && !change.rewired && !change.rebuilt {
+	otherReaders := slices.ContainsFunc(change.commits, func(c storedCommit) bool { return !c.Readers.Equal(change.readers) })
+	if !change.isNew && !change.rewired && !change.rebuilt && !otherReaders {
 		return nil
 	}
 	for i := range change.commits {
@@ -283,6 +290,7 @@ func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
 		if change.isNew || change.rewired {
 			c.restartAt(max(change.start, c.Position.Seq))
 		}
+		c.Readers = change.readers
 		if c.Epoch++; change.planned == nil {
 			c.Retired, c.Snapshot = true, nil
 		} else {
