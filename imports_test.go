@@ -106,6 +106,7 @@ var mayImport = map[string]string{
 	"examples/orders":  "ringkernel/ring",
 	"examples/plant":   "ringkernel/ring",
 
+	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",
 	"internal/testing/conformance":          "internal/backend/cuda internal/backend/goexec internal/backend/native internal/backend/nvrtc internal/compiler/cppgen internal/testing/eventually",
 	"internal/testing/conformance/flow":     "ringkernel/ring",

@@ -292,14 +292,14 @@ func (c *Conn) QueueSubscribe(ctx context.Context, subject, queue string, to cha
 	return c.subscribe(ctx, subject, queue, to, queue != "")
 }
 
-func (c *Conn) subscribe(ctx context.Context, subject, queue string, to chan *nats.Msg, gapless bool) (*nats.Subscription, error) {
+func (c *Conn) subscribe(ctx context.Context, subject, queue string, to chan *nats.Msg, covered bool) (*nats.Subscription, error) {
 	ctx, cancel := c.Guard(ctx, func(refused string) bool { return refused == subject })
 	defer cancel()
 	sub, err := c.nc.ChanQueueSubscribe(subject, queue, to)
 	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to %q: %w", subject, err)
 	}
-	if gapless {
+	if covered {
 		c.mover.cover(sub, to)
 	}
 	if err = c.confirmSubscription(ctx, subject); err == nil {

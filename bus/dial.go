@@ -79,7 +79,7 @@ func (d *serverDialer) dialAny(purpose string) (nc *nats.Conn, err error) {
 func (d *serverDialer) tlsConfigFor(server *url.URL) *tls.Config {
 	config := d.options.TLSConfig
 	state, noTLS := d.like.TLSConnectionState()
-	if _, named := netip.ParseAddr(server.Hostname()); noTLS != nil || named != nil || state.ServerName == "" {
+	if _, notIP := netip.ParseAddr(server.Hostname()); noTLS != nil || notIP != nil || state.ServerName == "" {
 		return config
 	}
 	if config = config.Clone(); config == nil {

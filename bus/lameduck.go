@@ -15,20 +15,20 @@ import (
 
 // A server in lame-duck mode takes no new clients, and cuts off the ones that it has after a grace period.
 // A nats.Conn can only close one socket and then open the next, and core NATS discards what is published in between.
-// So a second connection, the standby, holds the subscriptions meanwhile:
+// So a second connection, the backup, holds the subscriptions meanwhile:
 //
-//  1. The standby connects to another server and subscribes.
+//  1. The backup connects to another server and subscribes.
 //  2. Publishing pauses, and the old server confirms all that was sent.
 //  3. The old socket is half closed, so that all which the server had for it is still read.
 //  4. The client reconnects and subscribes.
-//  5. The standby leaves. Publishing goes on once nothing new can overtake what the old server passes on.
+//  5. The backup leaves. Publishing goes on once nothing new can overtake what the old server passes on.
 //
 // While both connections are in a queue group, the server divides its messages between them, and their order ends.
 
 const (
 	// routeDelay is the time that a subscription or a message is given to reach every server. NATS confirms only the first.
 	routeDelay = 100 * time.Millisecond
-	// sharedDelay cuts that time short once the standby gets messages: the subscription is spreading, and waiting costs order.
+	// sharedDelay cuts that time short once the backup gets messages: the subscription is spreading, and waiting costs order.
 	// With no wait at all a server can match a message before one member joins, and fail to deliver it after the other has left.
 	sharedDelay = 20 * time.Millisecond
 	// hangUpTimeout bounds the wait for the old server to hang up, which a proxy may keep it from.
@@ -40,16 +40,16 @@ type mover struct {
 	sockets socketDialer
 	notices chan struct{} // holds a token from a lame-duck notice until the move begins
 
-	flushing   sync.RWMutex // held for a whole move, since a flush would not cover what the standby has received
+	flushing   sync.RWMutex // held for a whole move, since a flush would not cover what the backup has received
 	publishing sync.RWMutex // held from step 2 to step 5
 	leaving    atomic.Bool  // the next disconnect is step 3
 
 	mu      sync.Mutex
-	gapless []coveredSubscription
-	latest  *standby
+	covered []coveredSubscription
+	latest  *backup
 }
 
-// coveredSubscription is one that the standby holds too. Other plain subscriptions miss what is published
+// coveredSubscription is one that the backup holds too. Other plain subscriptions miss what is published
 // in step 4: with two of them some messages would come twice, and nothing tells those from new ones.
 type coveredSubscription struct {
 	*nats.Subscription
@@ -59,7 +59,7 @@ type coveredSubscription struct {
 func (m *mover) cover(sub *nats.Subscription, to chan *nats.Msg) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.gapless = append(slices.DeleteFunc(m.gapless, coveredSubscription.ended), coveredSubscription{sub, to})
+	m.covered = append(slices.DeleteFunc(m.covered, coveredSubscription.ended), coveredSubscription{sub, to})
 }
 
 func (s coveredSubscription) ended() bool { return !s.IsValid() || s.IsDraining() }
@@ -103,7 +103,7 @@ func (c *Conn) followNotices() {
 		}
 		old, warned := c.mover.sockets.latest.Load(), false
 		for old != nil && old == c.mover.sockets.latest.Load() && c.Connected() {
-			nc, err := c.dialer.dialAny("standby")
+			nc, err := c.dialer.dialAny("backup")
 			if err == nil {
 				if err = c.move(old, nc); err == nil {
 					break
@@ -126,7 +126,7 @@ func ReconnectElsewhere(nc *nats.Conn) {
 	leaving := nc.ConnectedServerId()
 	go func() {
 		for d := newServerDialer(nc); nc.IsConnected() && nc.ConnectedServerId() == leaving; time.Sleep(reconnectWait) {
-			if probe, err := d.dialAny("standby"); err == nil {
+			if probe, err := d.dialAny("backup"); err == nil {
 				probe.Close()
 				_ = nc.ForceReconnect() // fails only on a closed connection
 				return
@@ -138,12 +138,12 @@ func ReconnectElsewhere(nc *nats.Conn) {
 // move returns an error only if the connection has stayed where it was.
 func (c *Conn) move(old *socket, to *nats.Conn) error {
 	m := &c.mover
-	s := &standby{nc: to, inUse: make(chan struct{}), done: make(chan struct{}), copies: map[*nats.Subscription][][]byte{}}
+	s := &backup{nc: to, inUse: make(chan struct{}), done: make(chan struct{}), copies: map[*nats.Subscription][][]byte{}}
 	m.flushing.Lock()
 	defer c.wakeWaiters()
 	defer m.flushing.Unlock()
 	m.mu.Lock()
-	subs := slices.DeleteFunc(slices.Clone(m.gapless), coveredSubscription.ended)
+	subs := slices.DeleteFunc(slices.Clone(m.covered), coveredSubscription.ended)
 	m.latest = s
 	m.mu.Unlock()
 
@@ -188,6 +188,7 @@ func (c *Conn) reconnect(old *socket, between func()) (clean bool) {
 	if clean = old.closeWrite() == nil && c.await(hungUp, hangUpTimeout); !clean {
 		_ = old.Close() // what is on its way is lost
 	}
+	defer c.mover.leaving.Store(false) // in case the connection had broken by itself
 	return c.await(reconnected, flushTimeout) && clean
 }
 
@@ -202,8 +203,8 @@ func (c *Conn) await(event <-chan struct{}, limit time.Duration) bool {
 	return false
 }
 
-// standby is the second connection of one move.
-type standby struct {
+// backup is the second connection of one move.
+type backup struct {
 	nc         *nats.Conn
 	subs       []*nats.Subscription
 	overflowed atomic.Bool   // a message found no room
@@ -215,7 +216,7 @@ type standby struct {
 }
 
 // subscribe joins each queue group, whose messages it passes on at once, and keeps copies for each plain subscription.
-func (s *standby) subscribe(subs []coveredSubscription) error {
+func (s *backup) subscribe(subs []coveredSubscription) error {
 	markInUse := sync.OnceFunc(func() { close(s.inUse) })
 	for _, own := range subs {
 		sub, err := s.nc.QueueSubscribe(own.Subject, own.Queue, func(m *nats.Msg) {
@@ -237,7 +238,7 @@ func (s *standby) subscribe(subs []coveredSubscription) error {
 	return nil
 }
 
-func (s *standby) send(own coveredSubscription, m *nats.Msg) {
+func (s *backup) send(own coveredSubscription, m *nats.Msg) {
 	select {
 	case own.to <- m:
 	default:
@@ -245,7 +246,7 @@ func (s *standby) send(own coveredSubscription, m *nats.Msg) {
 	}
 }
 
-func (s *standby) keep(own coveredSubscription, payload []byte) {
+func (s *backup) keep(own coveredSubscription, payload []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if kept := s.copies[own.Subscription]; len(kept) < cap(own.to) {
@@ -256,7 +257,7 @@ func (s *standby) keep(own coveredSubscription, payload []byte) {
 }
 
 // mark puts the marker for [Conn.Deliver], a message with no subject, between the old socket's messages and the new one's.
-func (s *standby) mark(subs []coveredSubscription) {
+func (s *backup) mark(subs []coveredSubscription) {
 	for _, own := range subs {
 		if own.Queue == "" {
 			s.send(own, &nats.Msg{Sub: own.Subscription})
@@ -264,15 +265,15 @@ func (s *standby) mark(subs []coveredSubscription) {
 	}
 }
 
-func (s *standby) takeCopies(of *nats.Subscription) [][]byte {
+func (s *backup) takeCopies(of *nats.Subscription) [][]byte {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer delete(s.copies, of)
 	return s.copies[of]
 }
 
-// close delivers what is on its way, and reports whether the standby has missed nothing.
-func (s *standby) close() (whole bool) {
+// close delivers what is on its way, and reports whether the backup has missed nothing.
+func (s *backup) close() (whole bool) {
 	defer close(s.done)
 	defer s.nc.Close()
 	for _, sub := range s.subs {

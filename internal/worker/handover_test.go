@@ -295,6 +295,59 @@ kernels:
 	must(t, successor.Close())
 }
 
+func TestAHandOverDoesNotDependOnTheOrderOfTheFile(t *testing.T) {
+	t.Parallel()
+	const values, others = "  values: {subject: \"values.{key}\"}\n", "  others: {subject: \"others.{key}\"}\n"
+	const rest = `  counts: {subject: "counts.{key}"}
+kernels:
+  tally: {use: tally, subscribes: [values], publishes: [counts]}
+  other: {use: tally, subscribes: [others], publishes: [counts]}
+`
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, "name: two\ntopics:\n"+values+others+rest, worker.Options{Server: url})
+	run(t, "name: two\ntopics:\n"+others+values+rest, worker.Options{Server: url})
+	handOverUnderLoad(t, url, owner)
+}
+
+// Joined one at a time, these partitions would take longer than their owner waits.
+func TestManyPartitionsGoToADistantSuccessorAtOnce(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, tallies(48), worker.Options{Server: url})
+	run(t, tallies(48), worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(distantDialer{})}}})
+	tr := newTraffic(t, url)
+	go func() { _ = owner.Close() }() // asked again below
+	for pace := time.Tick(100 * time.Millisecond); !lifecycle.Reached(owner.Done()); <-pace {
+		tr.send(1)
+	}
+	must(t, owner.Close())
+	tr.verify()
+}
+
+// distantDialer makes connections on which each read takes 50 ms longer.
+type distantDialer struct{ net.Conn }
+
+func (distantDialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return distantDialer{conn}, err
+}
+
+func (d distantDialer) Read(p []byte) (int, error) {
+	defer time.Sleep(50 * time.Millisecond)
+	return d.Conn.Read(p)
+}
+
+func handOverUnderLoad(t *testing.T, url string, owner *worker.Worker) {
+	t.Helper()
+	tr := newTraffic(t, url)
+	stop := tr.keepSending()
+	eventually.True(t, "results come", func() bool { return tr.received.Load() > 0 })
+	must(t, owner.Close())
+	stop()
+	tr.verify()
+}
+
 // The successor's plain subscription gets a copy of each request, for which the server lets it answer. The limit is the manual's.
 func TestASuccessorMayAnswerTheRequestsOfAHandOverUnderAllowResponses(t *testing.T) {
 	skipIfShort(t)
@@ -352,12 +405,7 @@ func TestAStandbyThatHasGoneIsPassedOver(t *testing.T) {
 	run(t, tallies(1)+"lease: 1h", worker.Options{Server: url})
 	_, crash := runUntilCrash(t, url, tallies(1)+"lease: 1h", worker.Options{}) // the newest, and so the first to be asked
 	crash()
-	tr := newTraffic(t, url)
-	stop := tr.keepSending()
-	eventually.True(t, "results come", func() bool { return tr.received.Load() > 0 })
-	must(t, owner.Close())
-	stop()
-	tr.verify()
+	handOverUnderLoad(t, url, owner)
 }
 
 func TestAFrozenOwnerTakesNoMessageFromTheNext(t *testing.T) {

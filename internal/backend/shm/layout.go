@@ -254,7 +254,7 @@ type Work struct {
 	Group    uint32 // the round's cell for its key
 	First    uint32 // the round's first message of that key
 	Next     uint32 // the round's next
-	Forgot   uint32
+	Marks    uint32 // those that its call left on the entry; before the call, kForgot if the key is new
 	Sibling  uint32 // the message that joined its group before it
 }
 

@@ -276,7 +276,7 @@ func (w *flowWalk) call(e *ast.CallExpr) interval {
 
 // extreme returns the results of the built-in min or max.
 func extreme(name string, t types.Type, args []value) interval {
-	if !intervalOf(t).isInteger() {
+	if !intervalOf(t).isInteger() || len(args) == 1 { // a lone argument may be a call with several results
 		return interval{}
 	}
 	result := args[0].interval

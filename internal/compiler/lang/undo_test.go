@@ -45,7 +45,8 @@ func describeUndo(k *Kernel) string {
 
 func TestOnlyWhatAFailedCallCanWriteIsKept(t *testing.T) {
 	const (
-		accept = `func accept(c *ring.Context, in *In) bool { if in.N < 0 { c.Fail("no"); return false }; return true }`
+		accept = `func accept(c *ring.Context, in *In) bool { if in.N < 0 { c.Fail("no"); return false }; return true }
+func pair(n int) (int, int) { return 0, n }`
 
 		cannotFail = "{false false} copies [] of []"
 		failsFirst = "{true false} copies [] of []"
@@ -65,6 +66,7 @@ func TestOnlyWhatAFailedCallCanWriteIsKept(t *testing.T) {
 		`if accept(c, in) { return }; s.Total++`:                                               total,
 		`k.Out.Emit(c, *in); c.Fail("no")`:                                                     "{true true} copies [] of []",
 		`c.Forget(); _ = 1 / in.N`:                                                             "{true true} copies [] of []",
+		`s.Total++; s.Next = s.Values[max(pair(in.N))]`:                                        total,
 		`s.Total++; s.Next = 1 << in.N`:                                                        total,
 		`if in.N < 0 { c.Fail("no") }; s.Total++`:                                              total,
 		`for range 2 { s.Total += s.Values[s.Total] }`:                                         total,

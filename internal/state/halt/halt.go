@@ -91,13 +91,3 @@ const FlagType = "ID"
 
 // Type returns [FlagType].
 func (*Accepted) Type() string { return FlagType }
-
-// NamedIn returns the halts whose flags a message prints.
-func NamedIn(message string) (named Accepted) {
-	for _, flag := range flagPattern.FindAllStringSubmatch(message, -1) {
-		_ = named.Set(flag[1]) // other words may follow the flag's name
-	}
-	return named
-}
-
-var flagPattern = regexp.MustCompile(`--accept-(?:loss|replay) ([a-z0-9-]+)`)

@@ -16,9 +16,9 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/halttest"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
@@ -116,7 +116,7 @@ func (r *rig) refuse(oldnew []string, parts ...string) Options {
 	if after := r.bucket().CachedInfo().State; after.LastSeq != before.LastSeq || after.Msgs != before.Msgs {
 		r.t.Error("a refusal has changed the object store")
 	}
-	opts.AcceptLoss = halt.NamedIn(err.Error())
+	opts.AcceptLoss = halttest.NamedIn(err.Error())
 	return opts
 }
 

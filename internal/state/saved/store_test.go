@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/halttest"
 )
 
 // stateless turns means into a pipeline whose kernel keeps nothing.
@@ -205,7 +205,7 @@ func TestALostSnapshotHaltsUntilThatLossIsAccepted(t *testing.T) {
 	_, err := r.claim(r.open(), 0).Load(t.Context())
 	wantError(t, err, "is lost", "--accept-loss", "worker ctl discard")
 	s := r.open()
-	s.opts.AcceptLoss = halt.NamedIn(err.Error())
+	s.opts.AcceptLoss = halttest.NamedIn(err.Error())
 	r.want(r.claim(s, 1), "[] map[values:1]")
 	r.run(s, 0, 2, "ccc")
 	r.purge("$O.RING_means.C.>")

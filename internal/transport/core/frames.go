@@ -48,6 +48,13 @@ func (q *frameQueue) takeAll() (frames []causal.Frame) {
 	return frames
 }
 
+func recordsIn(frames []causal.Frame) (records uint64) {
+	for _, f := range frames {
+		records += uint64(f.Records)
+	}
+	return records
+}
+
 // encodeFrames gives frames the form that a durable log has for them, which a successor can check.
 func (c *common) encodeFrames(frames []causal.Frame) (encoded [][]byte) {
 	w, version := causal.StoredWriter{}, c.Plan.Version().Digest()

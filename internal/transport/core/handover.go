@@ -62,7 +62,7 @@ type backlogMessage struct {
 	Subject, Reply string
 	Header         nats.Header
 	Data           []byte
-	Input          int
+	Topic          string
 	At             ring.Time
 }
 
@@ -121,7 +121,7 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 func (h *handover) finish(ctx context.Context, messages []transport.Message, frames []causal.Frame) error {
 	rest := backlog{Messages: make([]backlogMessage, len(messages)), Frames: h.encodeFrames(frames)}
 	for i, m := range messages {
-		rest.Messages[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Input: m.Input, At: m.At}
+		rest.Messages[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Topic: h.Stage.Inputs[m.Input].Topic, At: m.At}
 	}
 	var requests []handoverRequest
 	for part := range slices.Chunk(encodeGob(rest), h.Bus.MaxPayload()/2) {

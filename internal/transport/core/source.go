@@ -55,6 +55,7 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 	}
 	if err != nil {
 		s.subs.unsubscribe()
+		s.dropped.Add(uint64(len(s.subs.takeAll())) + recordsIn(s.frames.takeAll())) // as from a hand-over
 		return err
 	}
 	s.streams.start(func() {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -44,7 +45,7 @@ type Standby struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	joined  map[partitionID]*inheritance
+	joined  map[partitionID]*pendingHandover
 	leaving bool
 }
 
@@ -53,9 +54,15 @@ type partitionID struct {
 	index int
 }
 
-// inheritance is the input of a partition that is being handed over. The Standby's lock guards it.
-type inheritance struct {
-	owner    string
+// pendingHandover is the input of a partition that is being handed over.
+type pendingHandover struct {
+	id    partitionID
+	owner string
+
+	// Each has a lock of its own, held across round trips, since all of an owner's partitions ask at once.
+	// It is taken before the Standby's.
+	mu       sync.Mutex
+	removed  bool
 	subs     *subscriptions // nil once a source has taken them
 	frames   []causal.Frame // likewise
 	backlog  bytes.Buffer
@@ -67,12 +74,12 @@ type inheritance struct {
 // NewStandby returns once owners can reach the worker.
 func NewStandby(ctx context.Context, opts StandbyOptions) (*Standby, error) {
 	requests := make(chan *nats.Msg, requestSlots)
-	sub, err := opts.Bus.Subscribe(ctx, subjectOf(opts.Plan.Name, opts.Worker), requests)
+	sub, err := opts.Bus.QueueSubscribe(ctx, subjectOf(opts.Plan.Name, opts.Worker), "ringbus-handover", requests) // a group lasts through a change of servers
 	if err != nil {
 		return nil, err
 	}
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	s := &Standby{StandbyOptions: opts, joined: map[partitionID]*inheritance{}}
+	s := &Standby{StandbyOptions: opts, joined: map[partitionID]*pendingHandover{}}
 	s.stop = func() { _ = sub.Unsubscribe(); cancel() } // fails only if it has ended already
 	s.running.Go(func() {
 		for {
@@ -133,108 +140,141 @@ func (s *Standby) answer(ctx context.Context, m *nats.Msg) {
 
 // join subscribes in an owner's queue groups.
 func (s *Standby) join(ctx context.Context, r handoverRequest) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	id, stage := partitionID{r.Stage, r.Index}, s.Plan.Stage(r.Stage)
-	if s.leaving || stage == nil || r.Index < 0 || r.Index >= stage.Partitions || !s.Runs(r.Stage) || s.joined[id] != nil {
-		return errors.New("it is stopping, or has stopped that stage")
-	}
-	subs := newSubscriptions(newCommon(Options{Plan: s.Plan, Stage: stage, Index: r.Index, Bus: s.Bus, Log: s.Log, Now: s.Now}))
-	subscribing, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	err := subs.recordOrder(subscribing)
-	if err == nil {
-		err = subs.open(subscribing, r.Group)
-	}
+	p, err := s.reserve(r)
 	if err != nil {
-		subs.overlap.stop()
-		subs.unsubscribe()
 		return err
 	}
+	defer p.mu.Unlock()
+	subs := newSubscriptions(newCommon(Options{Plan: s.Plan, Stage: s.Plan.Stage(r.Stage), Index: r.Index, Bus: s.Bus, Log: s.Log, Now: s.Now}))
+	subscribing, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	if err = subs.recordOrder(subscribing); err == nil {
+		err = subs.open(subscribing, r.Group)
+	}
 	watching, stopWatching := context.WithCancel(ctx)
-	in := &inheritance{owner: r.Owner, subs: subs, stopQueueing: subs.keepQueueing(), stopWatching: stopWatching}
-	s.joined[id] = in
+	p.subs, p.stopQueueing, p.stopWatching = subs, subs.keepQueueing(), stopWatching
+	if err != nil {
+		s.remove(p)
+		return err
+	}
 	s.running.Go(func() {
 		s.AwaitPassedOver(watching, r.Stage, r.Index)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.remove(id, in)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		s.remove(p)
 	})
 	return nil
 }
 
-// receiveBacklog takes one part of a backlog. With the last, it merges them all with what has come since the join.
-func (s *Standby) receiveBacklog(r handoverRequest) error {
+// reserve adds a hand-over, and returns it locked.
+func (s *Standby) reserve(r handoverRequest) (*pendingHandover, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	in := s.joined[partitionID{r.Stage, r.Index}]
-	if in == nil || in.subs == nil || in.owner != r.Owner || in.complete {
-		return errors.New("it has not joined that partition")
+	p := &pendingHandover{id: partitionID{r.Stage, r.Index}, owner: r.Owner}
+	switch stage := s.Plan.Stage(r.Stage); {
+	case stage == nil || r.Index < 0 || r.Index >= stage.Partitions:
+		return nil, errors.New("it has no such partition")
+	case s.leaving || !s.Runs(r.Stage):
+		return nil, errors.New("it is stopping, or has stopped that stage")
+	case s.joined[p.id] != nil:
+		return nil, errors.New("it has joined that partition already")
 	}
-	if in.backlog.Write(r.Backlog); !r.Last {
-		return nil
+	p.mu.Lock()
+	s.joined[p.id] = p
+	return p, nil
+}
+
+// with calls use under the lock of a partition's hand-over, if it has one.
+func (s *Standby) with(id partitionID, use func(*pendingHandover)) {
+	s.mu.Lock()
+	p := s.joined[id]
+	s.mu.Unlock()
+	if p == nil {
+		return
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.removed {
+		use(p)
+	}
+}
+
+// receiveBacklog takes one part of a backlog.
+func (s *Standby) receiveBacklog(r handoverRequest) error {
+	err := errors.New("it has not joined that partition")
+	s.with(partitionID{r.Stage, r.Index}, func(p *pendingHandover) {
+		if p.subs == nil || p.owner != r.Owner || p.complete {
+			return
+		}
+		p.backlog.Write(r.Backlog)
+		if err = nil; r.Last {
+			err = p.mergeBacklog()
+		}
+	})
+	return err
+}
+
+// mergeBacklog puts the owner's whole backlog in order with what has come since the join.
+func (p *pendingHandover) mergeBacklog() error {
 	var rest backlog
-	err := gob.NewDecoder(&in.backlog).Decode(&rest)
-	frames, badFrame := in.subs.decodeFrames(rest.Frames)
+	err := gob.NewDecoder(&p.backlog).Decode(&rest)
+	frames, badFrame := p.subs.decodeFrames(rest.Frames)
 	if err = cmp.Or(err, badFrame); err != nil {
 		return fmt.Errorf("it cannot read the backlog: %w", err)
 	}
 	messages := make([]transport.Message, len(rest.Messages))
 	for i, m := range rest.Messages {
-		if m.Input < 0 || m.Input >= len(in.subs.subs) {
-			return fmt.Errorf("its stage has no input %d", m.Input)
+		input := slices.IndexFunc(p.subs.Stage.Inputs, func(in plan.Input) bool { return in.Topic == m.Topic })
+		if input < 0 {
+			return fmt.Errorf("its stage has no input %q", m.Topic)
 		}
-		messages[i] = transport.Message{Msg: &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data}, Input: m.Input, At: m.At}
+		messages[i] = transport.Message{Msg: &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data}, Input: input, At: m.At}
 	}
-	in.stopQueueing()
-	in.subs.overlap.stop()
-	own := in.subs.takeAll()
-	in.subs.prepend(in.subs.overlap.merge(messages, own))
-	in.stopQueueing, in.frames, in.backlog, in.complete = in.subs.keepQueueing(), frames, bytes.Buffer{}, true
+	p.stopQueueing()
+	p.subs.overlap.stop()
+	own := p.subs.takeAll()
+	p.subs.prepend(p.subs.overlap.merge(messages, own))
+	p.stopQueueing, p.frames, p.backlog, p.complete = p.subs.keepQueueing(), frames, bytes.Buffer{}, true
 	return nil
 }
 
-// take gives up the subscriptions that the worker has joined for a partition, if it has, and the frames that it was sent, and reports
-// whether the subscriptions are its own alone. It abandons those of an owner other than the previous one, since a later owner has had the same messages.
+// take gives up the subscriptions that the worker has joined for a partition, if it has, and the frames that it was sent.
+// It reports whether the subscriptions are its own alone. It abandons those of an owner other than the
+// previous one, since a later owner has had the same messages.
 func (s *Standby) take(id partitionID, previous string) (subs *subscriptions, frames []causal.Frame, alone bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	in := s.joined[id]
-	if in == nil || in.subs == nil || in.owner != previous {
-		s.remove(id, in)
-		return nil, nil, false
-	}
-	in.stopQueueing()
-	in.subs.overlap.stop()
-	subs, frames, in.subs, in.frames = in.subs, in.frames, nil, nil
-	return subs, frames, in.complete
+	s.with(id, func(p *pendingHandover) {
+		if p.subs == nil || p.owner != previous {
+			s.remove(p)
+			return
+		}
+		p.stopQueueing()
+		p.subs.overlap.stop()
+		subs, frames, alone = p.subs, p.frames, p.complete
+		p.subs, p.frames = nil, nil
+	})
+	return subs, frames, alone
 }
 
 // started ends a partition's hand-over, if it had one.
-func (s *Standby) started(id partitionID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.remove(id, s.joined[id])
-}
+func (s *Standby) started(id partitionID) { s.with(id, s.remove) }
 
-// remove forgets an inheritance, and drops its messages unless a source has taken them. The caller holds the lock.
-func (s *Standby) remove(id partitionID, in *inheritance) {
-	if in == nil || s.joined[id] != in {
+// remove forgets a hand-over, and drops its input unless a source has taken that. The caller holds its lock.
+func (s *Standby) remove(p *pendingHandover) {
+	if p.removed {
 		return
 	}
-	delete(s.joined, id)
-	in.stopWatching()
+	p.removed = true
+	p.stopWatching()
 	var dropped uint64
-	if in.subs != nil {
-		in.subs.overlap.stop()
-		in.subs.unsubscribe()
-		in.stopQueueing()
-		dropped = uint64(len(in.subs.takeAll())) + in.subs.dropped.Load()
-		for _, f := range in.frames {
-			dropped += uint64(f.Records)
-		}
-		s.Log.Warn("a partition that was being handed over will not run here", "stage", id.stage, "partition", id.index, "dropped", dropped)
+	if p.subs != nil {
+		p.subs.overlap.stop()
+		p.subs.unsubscribe()
+		p.stopQueueing()
+		dropped = uint64(len(p.subs.takeAll())) + p.subs.dropped.Load() + recordsIn(p.frames)
+		s.Log.Warn("a partition that was being handed over will not run here", "stage", p.id.stage, "partition", p.id.index, "dropped", dropped)
 	}
-	s.Ended(id.stage, id.index, dropped)
+	s.mu.Lock()
+	delete(s.joined, p.id)
+	s.mu.Unlock()
+	s.Ended(p.id.stage, p.id.index, dropped)
 }

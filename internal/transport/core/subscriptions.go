@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -27,7 +26,7 @@ type subscriptions struct {
 	*common
 	warnings jsapi.Throttle
 
-	group    string               // begins the name of each input's queue group; "" for plain subscriptions
+	group    string               // begins the name of each input's queue group
 	mu       sync.Mutex           // lets other goroutines read subs and arrivals, and guards missed
 	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
 	arrivals chan *nats.Msg
@@ -54,17 +53,15 @@ func newSubscriptions(c *common) *subscriptions {
 }
 
 // open subscribes. Each input has a queue group of its own, since two inputs may match one message.
+// Groups are named by topic, since workers of one version may list their topics in different orders.
 func (s *subscriptions) open(ctx context.Context, group string) (err error) {
 	s.group = group
 	for i, in := range s.Stage.Inputs {
 		if in.Stream != "" || err != nil {
 			continue
 		}
-		if group != "" {
-			group = s.group + "-" + strconv.Itoa(i)
-		}
 		var sub *nats.Subscription
-		sub, err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group, s.arrivals)
+		sub, err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group+"-"+in.Topic, s.arrivals)
 		s.mu.Lock()
 		s.subs[i], s.missed[i] = sub, 0
 		s.mu.Unlock()

@@ -9,15 +9,15 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/halttest"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
 // accepting returns the options of a worker that has the flags which some errors print.
 func accepting(halts ...error) worker.Options {
-	named := halt.NamedIn(errors.Join(halts...).Error())
+	named := halttest.NamedIn(errors.Join(halts...).Error())
 	return worker.Options{AcceptLoss: named, AcceptReplay: named}
 }
 

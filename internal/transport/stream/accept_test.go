@@ -6,7 +6,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/state/halt"
+	"github.com/ringbus/ringbus/internal/testing/halttest"
 )
 
 // haltedAfter reads a1 and stops. It then has the stream lose something, and takes the flag that the next start prints.
@@ -18,7 +18,7 @@ func haltedAfter(t *testing.T, config jetstream.StreamConfig, lose func(*rig)) *
 	r.stop()
 	lose(r)
 	r.open()
-	r.AcceptLoss = halt.NamedIn(r.expectHalt("", "--accept-loss removed-").Error())
+	r.AcceptLoss = halttest.NamedIn(r.expectHalt("", "--accept-loss removed-").Error())
 	r.stop()
 	return r
 }
@@ -73,6 +73,6 @@ func TestTheFlagForALostEndDoesNotCoverTheNext(t *testing.T) {
 		r.From.Seq += 5 // as if a backup had been restored
 		_, err := Open(t.Context(), r.conn, r.Options)
 		wantText(t, err, "--accept-loss rewound-")
-		r.AcceptLoss = halt.NamedIn(err.Error())
+		r.AcceptLoss = halttest.NamedIn(err.Error())
 	}
 }

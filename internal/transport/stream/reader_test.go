@@ -14,8 +14,8 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/halttest"
 )
 
 func must[T any](value T, err error) T {
@@ -282,7 +282,7 @@ func TestALossHaltsUntilItIsAccepted(t *testing.T) {
 				t.Errorf("got %+v", loss)
 			}
 			r.stop()
-			r.AcceptLoss = halt.NamedIn(loss.Error())
+			r.AcceptLoss = halttest.NamedIn(loss.Error())
 			r.open()
 			r.expect(c.after)
 			r.stop()
@@ -394,7 +394,7 @@ func TestARecreatedStreamHaltsUntilItIsAccepted(t *testing.T) {
 	r.stop()
 	_, err := Open(t.Context(), r.conn, r.Options)
 	wantText(t, err, "deleted and created again")
-	r.AcceptLoss = halt.NamedIn(halted.Error())
+	r.AcceptLoss = halttest.NamedIn(halted.Error())
 	r.open()
 	r.expect("b1 b2")
 }

@@ -218,7 +218,7 @@ struct Work {
   u32 group;
   u32 first;
   u32 next;
-  u32 forgot;
+  u32 marks;
   u32 sibling;
 };
 static_assert(sizeof(Work) == 48, "");

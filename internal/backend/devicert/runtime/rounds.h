@@ -221,7 +221,7 @@ struct Rounds : KernelBase<K> {
     u32 wanted = scanner.prefix_sum(
         block, n, [&](u32 i) { return work[i].first == i && work[i].entry == kNone; },
         [&](u32 i, u64 nth, u64 is_new) {
-          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key), work[i].forgot = S::kForgot;
+          if (is_new && nth < spare) work[i].entry = keys.admit(u32(nth), slot_of(i)->key), work[i].marks = S::kForgot;
         });
     if (block.rank == 0) keys.take_spares(lesser(wanted, spare));
     if (wanted <= spare) return n;
@@ -263,7 +263,7 @@ struct Rounds : KernelBase<K> {
     if (block.rank == 0) meter.end_handlers();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
-    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[i].forgot);
+    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[i].marks);
   }
 
   RB_INLINE void await_helpers() const {
@@ -298,7 +298,7 @@ struct Rounds : KernelBase<K> {
         c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
       }
       const u32 began = coarse_time();
-      work[i].forgot = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].forgot, work[i].stamp);
+      work[i].marks = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].marks, work[i].stamp);
       if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
       for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
     }
