@@ -74,10 +74,9 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	}
 	if opts.WithoutJetStream {
 		plan.Storage = nil
-	} else if plan.Storage != nil {
-		for _, stage := range b.stages {
-			b.digestStage(plan, stage)
-		}
+	}
+	for _, stage := range b.stages {
+		b.digestStage(plan, stage)
 	}
 	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil

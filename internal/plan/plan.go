@@ -58,7 +58,7 @@ type Stage struct {
 	// The links that end here and those that start here, by number. A feedback link within the stage is in both.
 	LinksIn, LinksOut []*Link
 
-	// Behaviour and Wiring are digests, set if the pipeline is durable. Behaviour covers all that decides
+	// Behaviour and Wiring are digests. Behaviour is set if the pipeline is durable, and covers all that decides
 	// the stage's results for a given log. Wiring covers the layout of the records of LinksIn in a frame.
 	Behaviour, Wiring string
 

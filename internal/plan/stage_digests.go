@@ -73,7 +73,9 @@ func (f *digestInput) links(links []*Link, kept []string) {
 func (b *builder) digestStage(p *Plan, stage *stageNode) {
 	var wiring digestInput
 	wiring.links(stage.LinksIn, p.Kept)
-	stage.Wiring = digest(wiring)
+	if stage.Wiring = digest(wiring); p.Storage == nil {
+		return
+	}
 
 	behaviour := b.describeStage(p, stage, b.describeKernel)
 	behaviour.numbers("rules", rulesRevision)

@@ -3,9 +3,11 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 
@@ -23,6 +25,7 @@ import (
 type coreState struct {
 	standby    *core.Standby // nil if partitions cannot be handed over; set before any starts
 	noHandover error         // why not, if there is JetStream
+	abandoned  atomic.Uint64 // messages that it had queued for partitions which it stopped before running
 
 	// The first partition opens the store: only a lease shows that no other version is running.
 	mu      sync.Mutex
@@ -122,7 +125,9 @@ func (w *Worker) prepareCore(ctx context.Context) (err error) {
 			w.leases.AwaitPassedOver(ctx, lease.Partition{Stage: stage, Index: index})
 		},
 		Ended: func(stage string, index int, dropped uint64) {
-			w.stageNamed(stage).countDropped(index, dropped)
+			if w.stageNamed(stage).countDropped(index, dropped); w.stopping() {
+				w.core.abandoned.Add(dropped)
+			}
 			lifecycle.Signal(w.wake)
 		},
 	})
@@ -137,7 +142,7 @@ func (w *Worker) prepareCore(ctx context.Context) (err error) {
 const noHandover = "partitions cannot be handed over, so what is published between a stop and the next owner's start "
 
 // finishCore says what a stopped worker could not keep.
-func (w *Worker) finishCore() {
+func (w *Worker) finishCore() error {
 	if w.core.standby != nil {
 		w.core.standby.Close()
 	}
@@ -145,4 +150,8 @@ func (w *Worker) finishCore() {
 		w.log.Warn(noHandover+"is lost", "cause", w.core.noHandover)
 	}
 	w.warnOfUnsaved("nothing could be saved, so this stop loses ")
+	if count := w.core.abandoned.Load(); count > 0 {
+		return fmt.Errorf("the worker stopped before a hand-over to it had finished; %d messages were dropped", count)
+	}
+	return nil
 }

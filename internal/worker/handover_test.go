@@ -76,6 +76,17 @@ kernels:
   second: {use: tally, stage: b, subscribes: [middle], publishes: [counts]}
 `
 
+const slowSecondStage = `
+name: two
+topics:
+  values: {subject: "values.{key}"}
+  middle: {}
+  counts: {subject: "counts.{key}"}
+kernels:
+  first:  {use: forward, stage: a, subscribes: [values], publishes: [middle]}
+  second: {use: tally, stage: b, subscribes: [middle], publishes: [counts]}
+`
+
 // jetStreamServers starts one server, or a cluster, and returns their URLs.
 func jetStreamServers(t *testing.T, count int) (urls []string) {
 	var routes []*url.URL
@@ -243,11 +254,11 @@ func TestRollingRestartsLoseNoInputAndNoState(t *testing.T) {
 	}
 }
 
-func TestABacklogThatOutlastsTheDrainGoesToTheSuccessor(t *testing.T) {
+func TestALongBacklogGoesToTheSuccessor(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
 	url := jetStreamServers(t, 1)[0]
-	owner := run(t, tallies(1), worker.Options{Server: url, DrainLimit: 16 * time.Second})
+	owner := run(t, tallies(1), worker.Options{Server: url})
 	successor := run(t, tallies(1), worker.Options{Server: url})
 	tr := newTraffic(t, url)
 	restore := tr.slow()
@@ -268,19 +279,8 @@ func TestABacklogThatOutlastsTheDrainGoesToTheSuccessor(t *testing.T) {
 func TestABacklogBetweenStagesGoesToTheSuccessor(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	const pipeline = `
-name: two
-topics:
-  values: {subject: "values.{key}"}
-  middle: {}
-  counts: {subject: "counts.{key}"}
-kernels:
-  first:  {use: forward, stage: a, subscribes: [values], publishes: [middle]}
-  second: {use: tally, stage: b, subscribes: [middle], publishes: [counts]}
-`
 	url := jetStreamServers(t, 1)[0]
-	owner := run(t, pipeline, worker.Options{Server: url, DrainLimit: 20 * time.Second})
-	successor := run(t, pipeline, worker.Options{Server: url})
+	owner, successor := run(t, slowSecondStage, worker.Options{Server: url}), run(t, slowSecondStage, worker.Options{Server: url})
 	tr := newTraffic(t, url)
 	restore := tr.slow()
 	tr.send(300_000)
@@ -386,13 +386,15 @@ func TestASuccessorThatIsStoppedHandlesWhatItHasQueued(t *testing.T) {
 	owner := run(t, tallies(1), worker.Options{Server: url, Log: log.logger()})
 	successor := run(t, tallies(1), worker.Options{Server: url})
 	tr := newTraffic(t, url)
-	defer tr.slow()()
-	tr.send(1000)
+	restore := tr.slow()
+	tr.send(40_000) // more than a drain could handle
 	closed := make(chan error)
 	go func() { closed <- owner.Close() }()
 	log.await(t, "handing the partition over")
 	tr.send(100)
-	must(t, successor.Close())
+	go func() { closed <- successor.Close() }()
+	must(t, <-closed)
+	restore()
 	must(t, <-closed)
 	tr.verify()
 }

@@ -207,6 +207,61 @@ func TestAStreamIsReadOnFromWhereTheStateWasSaved(t *testing.T) {
 	}
 }
 
+func TestABacklogThatOutlastsADrainIsSavedWithTheState(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	for name, pipeline := range map[string]string{"of messages": tallies(1), "between stages": slowSecondStage} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			log := &logBuffer{}
+			opts := worker.Options{Server: jetStreamServers(t, 1)[0], DrainLimit: 16 * time.Second, Log: log.logger()}
+			first, tr := run(t, pipeline, opts), newTraffic(t, opts.Server)
+			restore := tr.slow()
+			tr.send(20_000)
+			must(t, first.Close())
+			restore()
+			log.await(t, "saved the input that the drain had no time for")
+
+			for _, changed := range []string{pipeline + "durable: true", strings.NewReplacer("values:", "v:", "[values]", "[v]", "middle", "m").Replace(pipeline)} {
+				_, err := worker.Start(t.Context(), parse(t, changed), worker.Options{Backend: worker.Go, Server: opts.Server})
+				if err == nil || !strings.Contains(err.Error(), "was stopped with input that it had not handled") {
+					t.Fatalf("a version that cannot handle the backlog starts with %v", err)
+				}
+			}
+			second := run(t, pipeline, opts)
+			tr.send(trafficKeys)
+			must(t, second.Close())
+			must(t, run(t, pipeline, opts).Close()) // it has nothing to handle again
+			must(t, tr.client.Flush())
+			if reversals := tr.verify(); reversals > 0 {
+				t.Errorf("a key's order was reversed %d times", reversals)
+			}
+		})
+	}
+}
+
+func TestNewMeansSinceTheFirstStartEvenAfterACrash(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, true)
+	js, err := jetstream.New(o.client)
+	must(t, err)
+	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "VALUES", Subjects: []string{"values.*"}})
+	must(t, err)
+	store := func(value int) {
+		_, err := js.Publish(t.Context(), "values.k", fmt.Appendf(nil, `{"value":%d}`, value))
+		must(t, err)
+	}
+	pipeline := strings.Replace(oneStage, `"values.{key}"`, `"values.{key}", stream: VALUES, start: new`, 1) + "lease: 1s"
+	store(100)
+	_, crash := runUntilCrash(t, o.url, pipeline, worker.Options{})
+	crash()
+	store(8)
+	o.worker(pipeline, worker.Options{})
+	store(4)
+	o.wantMean(8)
+	o.wantMean(6)
+}
+
 func TestReferenceDataCatchesUpBeforeOtherInputs(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, true)

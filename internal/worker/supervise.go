@@ -15,11 +15,11 @@ import (
 )
 
 // supervise keeps the running partitions in step with the leases until a drain begins or something fails, and then drains.
-func (w *Worker) supervise(ctx context.Context) error {
+func (w *Worker) supervise(ctx context.Context) (err error) {
 	if err := w.prepareCore(ctx); err != nil {
 		return err
 	}
-	defer w.finishCore()
+	defer func() { err = errors.Join(err, w.finishCore()) }()
 	// If the server refused a message from one worker to another, the pipeline would stall with no error.
 	guarded, release := w.conn.Guard(ctx, func(subject string) bool {
 		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject && !w.conn.IsOptional(subject)

@@ -126,6 +126,9 @@ func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change Change,
 	s := &stageRecord{Partitions: make([]partitionRecord, st.Partitions)}
 	var before []*snapshot.Snapshot
 	if old := a.record.Stages[st.Name]; old != nil {
+		if len(old.Partitions) != st.Partitions && !old.backlogFits(st) {
+			return backlogError(st.Name)
+		}
 		s.Kernels, s.Inputs = slices.Clone(old.Kernels), maps.Clone(old.Inputs)
 		if s.inherit(old); len(old.Partitions) != st.Partitions {
 			if err := a.mergePositions(ctx, st, old, s, next.Unread); err != nil {

@@ -1,4 +1,5 @@
-// Package saved keeps what a core pipeline had at its last clean stop: each partition's state, and how far it had read each stream.
+// Package saved keeps what a core pipeline had at its last clean stop: each partition's state, how far it had read
+// each stream, and any input that its drain had no time for.
 //
 // Snapshots lie in the object store RING_P, as a durable pipeline's do. Beside them lies one record for the whole pipeline,
 // which names each partition's snapshot, stream positions and owner. Every change to it is a compare-and-set, so

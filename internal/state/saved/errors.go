@@ -16,6 +16,8 @@ var (
 	ErrUnavailable = errors.New("state cannot be saved")
 	// ErrSuperseded says that another worker has claimed the partition since, or that a command has replaced its state.
 	ErrSuperseded = errors.New("another worker has claimed the partition")
+	// ErrBacklog says that the state was saved without the input that was still to be handled.
+	ErrBacklog = errors.New("the input that was left could not be saved")
 	// ErrDurable says that the pipeline last ran with durable: true, and so its state is not in the record.
 	ErrDurable = errors.New("the pipeline last ran with durable: true")
 

@@ -22,6 +22,7 @@ import (
 type State struct {
 	Checkpoint snapshot.Checkpoint        // in the layout of the stage's graph
 	Streams    map[string]stream.Position // by topic; one that is absent begins at its start
+	Backlog    []byte                     // as it was given to Save
 	SavedAt    time.Time                  // zero if nothing was ever saved
 	Crashed    bool                       // an earlier owner has run since then, and did not save
 }
@@ -160,16 +161,24 @@ func (p *Partition) Load(ctx context.Context) (State, error) {
 	defer p.mu.Unlock()
 	ctx, release := p.store.conn.Guard(ctx, p.store.readsOn)
 	defer release()
-	snap, err := p.store.load(ctx, &p.entry)
+	state, err := p.load(ctx)
 	if snapshot.Lost(err) {
 		if err = p.acceptLoss(ctx, err); err == nil {
-			snap, err = p.store.load(ctx, &p.entry)
+			state, err = p.load(ctx)
 		}
+	}
+	return state, err
+}
+
+func (p *Partition) load(ctx context.Context) (State, error) {
+	state := State{Streams: maps.Clone(p.entry.Streams), SavedAt: p.entry.SavedAt, Crashed: p.entry.Running}
+	snap, err := p.store.load(ctx, &p.entry)
+	if err == nil {
+		state.Backlog, err = p.store.loadBacklog(ctx, &p.entry)
 	}
 	if err != nil {
 		return State{}, err
 	}
-	state := State{Streams: maps.Clone(p.entry.Streams), SavedAt: p.entry.SavedAt, Crashed: p.entry.Running}
 	if state.Checkpoint, err = snap.Restore(p.stage.Graph); p.entry.Snapshot == nil {
 		state.Checkpoint.Kernels = nil
 	}
@@ -193,7 +202,7 @@ func (p *Partition) acceptLoss(ctx context.Context, cause error) error {
 			p.entry.SavedAt.Format(time.RFC3339), cause, id.UpTo(uint64(r.lastSavedAt().UnixMicro())).LossFlag(), afreshAdvice(s.pipeline))
 	}
 	s.log.Warn("accepting a loss: the kernels start empty", "stage", p.stage.Name, "partition", p.index, "cause", cause)
-	p.entry.Snapshot, p.entry.Streams = nil, maps.Clone(p.entry.Streams)
+	p.entry.Snapshot, p.entry.Backlog, p.entry.Streams = nil, nil, maps.Clone(p.entry.Streams)
 	for _, in := range p.stage.Inputs {
 		if in.Start == plan.StartLastPerSubject { // the reference data went with the state
 			delete(p.entry.Streams, in.Topic)
@@ -202,10 +211,40 @@ func (p *Partition) acceptLoss(ctx context.Context, cause error) error {
 	return nil
 }
 
-// Save stores a clean stop: the kernels' state, and by topic how far each stream is reflected in it.
-// A topic that is left out keeps the position that was saved before. If Save fails, the earlier stop stays whole.
+// FixStarts stores where some streams are first read from, for each of the stage's partitions that has no position in them.
+// So a crash before the first clean stop passes over nothing. It returns this partition's positions.
+func (p *Partition) FixStarts(ctx context.Context, starts map[string]stream.Position) (map[string]stream.Position, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ctx, release := p.store.guard(ctx)
+	defer release()
+	fixed := map[string]stream.Position{}
+	if err := p.store.update(ctx, func(r *record) error {
+		own, err := p.entryIn(r)
+		if err != nil {
+			return err
+		}
+		for i := range p.stage.Partitions {
+			entry, all := r.partition(p.stage.Name, i), maps.Clone(starts)
+			maps.Copy(all, entry.Streams)
+			entry.Streams = all
+		}
+		for topic := range starts {
+			fixed[topic] = own.Streams[topic]
+		}
+		return nil
+	}); err != nil {
+		return nil, explain(ctx, err)
+	}
+	maps.Copy(fixed, p.entry.Streams)
+	p.entry.Streams = fixed
+	return maps.Clone(fixed), nil
+}
+
+// Save stores a clean stop: the kernels' state, by topic how far each stream is reflected in it, and a backlog or nil.
+// A topic that is left out keeps the position that was saved before. If Save fails, except with [ErrBacklog], the earlier stop stays whole.
 // If the object store or the record is gone, Save creates it again.
-func (p *Partition) Save(ctx context.Context, c snapshot.Checkpoint, streams map[string]stream.Position) error {
+func (p *Partition) Save(ctx context.Context, c snapshot.Checkpoint, streams map[string]stream.Position, backlog []byte) error {
 	if p.store == nil {
 		return nil
 	}
@@ -214,26 +253,32 @@ func (p *Partition) Save(ctx context.Context, c snapshot.Checkpoint, streams map
 	ctx, release := p.store.guard(ctx)
 	defer release()
 	snap := snapshot.Capture(p.stage.Graph, c)
-	err := p.save(ctx, snap, streams)
+	err := p.save(ctx, snap, streams, backlog)
 	if errors.Is(err, errRecordGone) || errors.Is(err, jetstream.ErrStreamNotFound) {
 		if err = p.reclaim(ctx); err == nil {
-			err = p.save(ctx, snap, streams)
+			err = p.save(ctx, snap, streams, backlog)
 		}
+	}
+	if errors.Is(err, ErrBacklog) {
+		return err
 	}
 	return explain(ctx, err)
 }
 
-func (p *Partition) save(ctx context.Context, snap *snapshot.Snapshot, streams map[string]stream.Position) error {
+func (p *Partition) save(ctx context.Context, snap *snapshot.Snapshot, streams map[string]stream.Position, backlog []byte) error {
 	s, next := p.store, p.entry
-	ref, err := s.store(ctx, snapshot.ID{Stage: p.stage.Name, Index: p.index, Epoch: next.Epoch}, snap)
+	id := snapshot.ID{Stage: p.stage.Name, Index: p.index, Epoch: next.Epoch}
+	ref, err := s.store(ctx, id, snap)
 	if err != nil {
 		return err
 	}
+	var backlogErr error
+	next.Backlog, backlogErr = p.storeBacklog(ctx, id, backlog)
 	next.setState(snap, ref)
 	next.Running, next.SavedAt, next.Streams = false, time.Now().UTC(), map[string]stream.Position{}
 	maps.Copy(next.Streams, p.entry.Streams)
 	maps.Copy(next.Streams, streams)
-	var replaced *snapshot.Ref
+	var replaced []snapshot.Ref
 	if err := s.update(ctx, func(r *record) error {
 		stored := r.partition(p.stage.Name, p.index)
 		switch {
@@ -243,14 +288,15 @@ func (p *Partition) save(ctx context.Context, snap *snapshot.Snapshot, streams m
 		case stored == nil || r.Sealed != nil || stored.owner != next.owner:
 			return ErrSuperseded
 		default:
-			replaced, *stored = stored.Snapshot, next
+			replaced, *stored = stored.objects(), next
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	if p.entry = next; replaced != nil {
-		s.upkeep(ctx, func(ctx context.Context) { s.snapshots.Remove(ctx, *replaced) })
+	p.entry = next
+	for _, old := range replaced {
+		s.upkeep(ctx, func(ctx context.Context) { s.snapshots.Remove(ctx, old) })
 	}
-	return nil
+	return backlogErr
 }

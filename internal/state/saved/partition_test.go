@@ -13,7 +13,7 @@ import (
 func (r *rig) deleteBucket() { must(r.t, r.js.DeleteObjectStore(r.t.Context(), "RING_means")) }
 
 func (r *rig) save(p *Partition, keys ...string) error {
-	return p.Save(r.t.Context(), checkpoint(p.stage, keys...), nil)
+	return p.Save(r.t.Context(), checkpoint(p.stage, keys...), nil, nil)
 }
 
 func (r *rig) wantSuperseded(p *Partition) {
@@ -36,7 +36,7 @@ func TestOwnersSaveAfterTheStoreIsRemoved(t *testing.T) {
 			remove(r)
 			var saving errgroup.Group
 			saving.Go(func() error { return r.save(first, "a", "bb") })
-			saving.Go(func() error { return second.Save(t.Context(), checkpoint(second.stage), r.at(2)) })
+			saving.Go(func() error { return second.Save(t.Context(), checkpoint(second.stage), r.at(2), nil) })
 			must(t, saving.Wait())
 			r.want(r.claim(r.open(), 0), "[a bb] map[values:1]")
 			r.want(r.claim(r.open(), 1), "[] map[values:2]")

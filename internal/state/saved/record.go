@@ -36,7 +36,7 @@ type record struct {
 	ID      string `json:"id,omitempty"` // random, from the first claim on; tells the record from one that was removed
 	Epoch   uint64 `json:"epoch"`        // rises with each claim and rewrite; ≥ the epoch of every snapshot that is named
 
-	Stages map[string]*stageRecord `json:"stages,omitempty"` // those that have state or read a stream
+	Stages map[string]*stageRecord `json:"stages,omitempty"` // those that are [Needed]
 	Unread map[string]topicRecord  `json:"unread,omitempty"` // topics that no stage reads now, so that a rollback repeats nothing
 	Sealed *Seal                   `json:"sealed,omitempty"` // a durable pipeline is taking the state over
 	Spent  bool                    `json:"spent,omitempty"`  // it has done so, and the record is empty
@@ -71,6 +71,7 @@ type partitionRecord struct {
 	Snapshot *snapshot.Ref              `json:"snapshot,omitempty"` // nil unless some key is live
 	Layout   string                     `json:"layout,omitempty"`   // the layoutDigest of the graph that Snapshot was taken from
 	Streams  map[string]stream.Position `json:"streams,omitempty"`  // by topic
+	Backlog  *backlogRecord             `json:"backlog,omitempty"`
 
 	// The partition's clocks, which must not go back even if it has no keys.
 	Now       ring.Time `json:"now,omitempty"`
@@ -140,7 +141,18 @@ func (r *record) partition(stage string, index int) *partitionRecord {
 // unused reports that a snapshot is not named by the record, and never will be: its owner has been superseded.
 func (r *record) unused(name string, id snapshot.ID) bool {
 	p := r.partition(id.Stage, id.Index)
-	return id.Epoch <= r.Epoch && (p == nil || id.Epoch != p.Epoch && (p.Snapshot == nil || p.Snapshot.Name != name))
+	return id.Epoch <= r.Epoch && (p == nil || id.Epoch != p.Epoch && !slices.ContainsFunc(p.objects(), func(ref snapshot.Ref) bool { return ref.Name == name }))
+}
+
+// objects returns what the entry names in the object store.
+func (p *partitionRecord) objects() (refs []snapshot.Ref) {
+	if p.Snapshot != nil {
+		refs = append(refs, *p.Snapshot)
+	}
+	if p.Backlog != nil {
+		refs = append(refs, p.Backlog.Ref)
+	}
+	return refs
 }
 
 func (r *record) encode() string {
@@ -206,8 +218,13 @@ func newStageRecords(p *plan.Plan) map[string]*stageRecord {
 	return stages
 }
 
-// Needed reports whether a stage has anything to save: a kernel with state, or an input in a stream.
-func Needed(st *plan.Stage) bool {
+// Needed reports whether a stage has anything to save: a kernel with state, an input in a stream,
+// or records from a stage that has, which would not send them again.
+func Needed(st *plan.Stage) bool { return needed(st, map[*plan.Stage]bool{}) }
+
+func needed(st *plan.Stage, seen map[*plan.Stage]bool) bool {
+	seen[st] = true
 	s := newStageRecord(st)
-	return len(s.Kernels) > 0 || len(s.Inputs) > 0
+	return len(s.Kernels) > 0 || len(s.Inputs) > 0 ||
+		slices.ContainsFunc(st.LinksIn, func(link *plan.Link) bool { return !seen[link.From] && needed(link.From, seen) })
 }

@@ -152,7 +152,7 @@ func (r *rig) at(seq uint64) map[string]stream.Position {
 func (r *rig) run(s *Store, index int, seq uint64, keys ...string) {
 	r.t.Helper()
 	p := r.claim(s, index)
-	must(r.t, p.Save(r.t.Context(), checkpoint(p.stage, keys...), r.at(seq)))
+	must(r.t, p.Save(r.t.Context(), checkpoint(p.stage, keys...), r.at(seq), nil))
 }
 
 // want checks what a partition loads: its keys, and the sequence of each topic.

@@ -24,7 +24,7 @@ func TestTheNextOwnerGoesOnFromTheLastCleanStop(t *testing.T) {
 	if state := r.want(first, "[] map[]"); state.Crashed || !state.SavedAt.IsZero() {
 		t.Errorf("a first start loads %+v", state)
 	}
-	must(t, first.Save(t.Context(), checkpoint(first.stage, "a", "bb"), r.at(5)))
+	must(t, first.Save(t.Context(), checkpoint(first.stage, "a", "bb"), r.at(5), nil))
 
 	second := r.claim(r.open(), 1)
 	saved := r.want(second, "[a bb] map[values:5]")
@@ -37,13 +37,13 @@ func TestTheNextOwnerGoesOnFromTheLastCleanStop(t *testing.T) {
 			t.Errorf("after a crash it loads %+v", state)
 		}
 	}
-	if err := second.Save(t.Context(), checkpoint(first.stage, "stale"), r.at(6)); !errors.Is(err, ErrSuperseded) {
+	if err := second.Save(t.Context(), checkpoint(first.stage, "stale"), r.at(6), nil); !errors.Is(err, ErrSuperseded) {
 		t.Errorf("an earlier owner's Save returned %v", err)
 	}
 	if _, err := r.open().Claim(t.Context(), first.stage, 1, r.incarnation-1); !errors.Is(err, ErrSuperseded) {
 		t.Errorf("a Claim under an earlier lease returned %v", err)
 	}
-	must(t, third.Save(t.Context(), checkpoint(first.stage, "ccc"), nil))
+	must(t, third.Save(t.Context(), checkpoint(first.stage, "ccc"), nil, nil))
 	r.want(r.claim(r.open(), 1), "[ccc] map[values:5]")
 	if messages := r.bucket().CachedInfo().State.Msgs; messages != 3 {
 		t.Errorf("the object store has %d messages, want the record and the two of one snapshot", messages)
@@ -66,7 +66,7 @@ func TestWorkersClaimAndSaveEveryPartitionAtOnce(t *testing.T) {
 					if err != nil {
 						return err
 					}
-					return p.Save(t.Context(), checkpoint(p.stage, fmt.Sprint("k", index)), at)
+					return p.Save(t.Context(), checkpoint(p.stage, fmt.Sprint("k", index)), at, nil)
 				})
 			}
 			return err
@@ -93,7 +93,7 @@ func TestASaveOutlastsAnOutage(t *testing.T) {
 	r.server.WaitForShutdown()
 	eventually.True(t, "the connection is down", func() bool { return !r.conn.Connected() })
 	var saving errgroup.Group
-	saving.Go(func() error { return p.Save(t.Context(), checkpoint(p.stage, "a"), at) })
+	saving.Go(func() error { return p.Save(t.Context(), checkpoint(p.stage, "a"), at, nil) })
 	r.serve()
 	must(t, saving.Wait())
 	r.want(r.claim(r.open(), 0), "[a] map[values:3]")
@@ -139,14 +139,14 @@ func TestAFullAccountStillGivesTheSavedState(t *testing.T) {
 	values, err := r.js.Stream(t.Context(), "VALUES")
 	must(t, err)
 	must(t, values.Purge(t.Context()))
-	must(t, p.Save(t.Context(), checkpoint(p.stage, "bb"), r.at(2)))
+	must(t, p.Save(t.Context(), checkpoint(p.stage, "bb"), r.at(2), nil))
 	r.want(r.claim(s, 0), "[bb] map[values:2]")
 }
 
 func TestAPipelineWithNothingToSaveMakesNoStore(t *testing.T) {
 	r := newRig(t, "", "")
 	p := r.claim(r.open(append(stateless, ", stream: VALUES, start: all", "")...), 0)
-	must(t, p.Save(t.Context(), snapshot.Checkpoint{}, nil))
+	must(t, p.Save(t.Context(), snapshot.Checkpoint{}, nil, nil))
 	r.want(p, "[] map[]")
 	if _, err := r.js.Stream(t.Context(), "OBJ_RING_means"); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		t.Errorf("looking for the object store gives %v", err)
@@ -235,7 +235,7 @@ func TestARewriteFencesOwnersAndYieldsToAWorkerThatStarts(t *testing.T) {
 		return []*snapshot.Snapshot{old[1], old[0]}, nil
 	}
 	must(t, r.admin().Rewrite(t.Context(), []*plan.Stage{frozen.stage}, swap))
-	if err := frozen.Save(t.Context(), checkpoint(frozen.stage, "stale"), nil); !errors.Is(err, ErrSuperseded) {
+	if err := frozen.Save(t.Context(), checkpoint(frozen.stage, "stale"), nil, nil); !errors.Is(err, ErrSuperseded) {
 		t.Errorf("Save returned %v", err)
 	}
 	a := r.admin()
@@ -257,7 +257,7 @@ func TestASealFencesOwnersAndASpentRecordIsNeverUsed(t *testing.T) {
 			t.Errorf("Seal returned %+v", sealed)
 		}
 	}
-	if err := frozen.Save(t.Context(), checkpoint(frozen.stage, "stale"), nil); !errors.Is(err, ErrSuperseded) {
+	if err := frozen.Save(t.Context(), checkpoint(frozen.stage, "stale"), nil, nil); !errors.Is(err, ErrSuperseded) {
 		t.Errorf("Save returned %v", err)
 	}
 	r.want(r.claim(r.open(), 0), "[a] map[values:0]") // the change was cut short

@@ -54,6 +54,11 @@ func (u *upgrader) run(ctx context.Context) (*record, error) {
 			return nil, err
 		}
 	}
+	for _, name := range u.stored.stageNames() {
+		if err := u.fitBacklog(name, next.Stages[name]); err != nil {
+			return nil, err
+		}
+	}
 	next.keepUnread(u.stored)
 	return next, nil
 }

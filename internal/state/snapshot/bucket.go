@@ -159,11 +159,15 @@ func digest(data []byte) string {
 // put stores a snapshot. A stored one never changes: under its name, an equal one is accepted and any other gets errExists.
 func (b *bucket) put(ctx context.Context, name string, snap *Snapshot) (Ref, error) {
 	data, err := snap.encode()
-	ref := Ref{Name: name, Sum: digest(data), Bytes: int64(len(data))}
-	if err == nil {
-		err = b.write(ctx, ref, data)
-	}
 	if err != nil {
+		return Ref{}, fmt.Errorf("cannot store the snapshot %s in %s: %w", name, b.name, err)
+	}
+	return b.putBytes(ctx, name, data)
+}
+
+func (b *bucket) putBytes(ctx context.Context, name string, data []byte) (Ref, error) {
+	ref := Ref{Name: name, Sum: digest(data), Bytes: int64(len(data))}
+	if err := b.write(ctx, ref, data); err != nil {
 		return Ref{}, fmt.Errorf("cannot store the snapshot %s in %s: %w", name, b.name, err)
 	}
 	return ref, nil
@@ -200,18 +204,27 @@ func (b *bucket) write(ctx context.Context, ref Ref, data []byte) error {
 
 // get returns a snapshot. Its error matches [ErrMissing] or [ErrCorrupt] only if that is certain; any other is worth a retry.
 func (b *bucket) get(ctx context.Context, ref Ref) (snap *Snapshot, err error) {
+	data, err := b.getBytes(ctx, ref)
+	if err == nil {
+		snap, err = decode(data)
+	}
+	return snap, b.readError(ref, err)
+}
+
+func (b *bucket) getBytes(ctx context.Context, ref Ref) ([]byte, error) {
 	data, err := b.read(ctx, ref)
 	if Lost(err) {
 		_ = jsapi.Sleep(ctx, recheckDelay) // if ctx has ended, the read says so
 		data, err = b.read(ctx, ref)
 	}
+	return data, err
+}
+
+func (b *bucket) readError(ref Ref, err error) error {
 	if err == nil {
-		snap, err = decode(data)
+		return nil
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read %s from the object store %s: %w", ref.Name, b.name, err)
-	}
-	return snap, nil
+	return fmt.Errorf("cannot read %s from the object store %s: %w", ref.Name, b.name, err)
 }
 
 func (b *bucket) read(ctx context.Context, ref Ref) ([]byte, error) {

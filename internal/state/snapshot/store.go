@@ -106,9 +106,24 @@ func retry[T any](ctx context.Context, s *Store, operation func() (T, error)) (T
 
 // Save stores a snapshot. If the object store has been deleted, the error matches [jetstream.ErrStreamNotFound].
 func (s *Store) Save(ctx context.Context, id ID, snap *Snapshot) (Ref, error) {
+	return s.save(ctx, id, func(name string) (Ref, error) { return s.put(ctx, name, snap) })
+}
+
+// SaveBytes is [Store.Save] for other data that belongs with a snapshot.
+func (s *Store) SaveBytes(ctx context.Context, id ID, data []byte) (Ref, error) {
+	return s.save(ctx, id, func(name string) (Ref, error) { return s.putBytes(ctx, name, data) })
+}
+
+// LoadBytes returns what [Store.SaveBytes] has stored. See [Lost] for its errors.
+func (s *Store) LoadBytes(ctx context.Context, ref Ref) ([]byte, error) {
+	data, err := retry(ctx, s, func() ([]byte, error) { return s.getBytes(ctx, ref) })
+	return data, s.readError(ref, err)
+}
+
+func (s *Store) save(ctx context.Context, id ID, put func(name string) (Ref, error)) (Ref, error) {
 	return retry(ctx, s, func() (Ref, error) {
 		name := id.newName()
-		ref, err := s.put(ctx, name, snap)
+		ref, err := put(name)
 		if jsapi.Code(err) != 0 && !jsapi.Transient(err) {
 			_ = s.remove(ctx, name) // its chunks would keep a full account full; or else Sweep removes them
 		}

@@ -2,7 +2,7 @@
 // users' streams, publishes its results on core NATS, and exchanges frames with other stages over causal channels.
 //
 // Where there is JetStream, a drain saves the state and the positions in streams, and hands the subscriptions over
-// to a standby. No input is stored, so nothing is replayed. A record that a failure cuts off becomes a dead letter,
+// to a standby. Only input that a drain has no time for is stored. A record that a failure cuts off becomes a dead letter,
 // and one that cannot even be that is counted as dropped. Messages that arrive faster than they are handled wait
 // in a bounded queue, beyond which they are dropped and counted. Streams and other stages are made to wait instead.
 package core
@@ -63,8 +63,10 @@ type common struct {
 	Options
 	clock   *hlc.Clock    // stamps inputs, frames and outputs alike
 	dropped atomic.Uint64 // records
-	cutoff  cutoff
-	joined  atomic.Bool // a successor has answered, and is queueing the input
+	joined  atomic.Bool   // a successor has answered, and is queueing the input
+
+	cutoff     cutoff // from then on, no input is handled
+	waitCutoff cutoff // from then on, no receiver that is absent is waited for; it does not come before cutoff
 }
 
 func newCommon(opts Options) *common {
@@ -79,6 +81,7 @@ func newCommon(opts Options) *common {
 	}
 	c := &common{Options: opts, clock: hlc.New(opts.Now, opts.Plan.MaxDrift)}
 	c.cutoff.before, c.cutoff.end = context.WithCancel(context.Background())
+	c.waitCutoff.before, c.waitCutoff.end = context.WithCancel(context.Background())
 	return c
 }
 

@@ -10,10 +10,14 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
-// streamDrainTime is how long a drain goes on reading what the streams held when it began.
-const streamDrainTime = 2 * time.Second
+const (
+	// streamDrainTime is how long a drain goes on reading what the streams held when it began.
+	streamDrainTime = 2 * time.Second
+	// backlogTime is how long an owner goes on with its backlog once a successor has joined, whose own input waits meanwhile.
+	backlogTime = 3 * time.Second
+)
 
-// cutoff is the moment at which a drain stops handling input, so that the state can be saved in the time that is left.
+// cutoff is a moment in a drain at which it stops doing something, so that the state can be saved in the time that is left.
 type cutoff struct {
 	passed atomic.Bool
 	before context.Context // ends once passed is set
@@ -29,12 +33,13 @@ func (c *cutoff) pass() {
 
 // scheduleCutoff keeps the last quarter of a drain for the records in flight, the state and the backlog.
 func (c *common) scheduleCutoff(drain context.Context) {
+	passBoth := func() { c.cutoff.pass(); c.waitCutoff.pass() }
 	if c.Discards() {
-		c.cutoff.pass()
-	} else if deadline, ok := drain.Deadline(); ok && (c.Saved != nil || c.Standby != nil) {
+		passBoth()
+	} else if deadline, ok := drain.Deadline(); ok {
 		timer := time.AfterFunc(time.Until(deadline)/4*3, func() {
-			if c.Saved != nil || c.joined.Load() || len(c.Stage.LinksIn) > 0 { // or else it has nothing to keep the time for
-				c.cutoff.pass()
+			if c.Saved != nil || c.joined.Load() { // or else it has nothing to keep the time for
+				passBoth()
 			}
 		})
 		context.AfterFunc(drain, func() { timer.Stop() })
@@ -47,8 +52,10 @@ func (s *source) Stop(ctx context.Context) {
 	defer context.AfterFunc(s.cutoff.before, cancel)()
 
 	s.stopStreams(ctx)
-	if s.subscribes() && s.leaving() && ctx.Err() == nil {
-		s.handover.begin(ctx, s.subs)
+	if (subscribes(s.Stage) || s.receives()) && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
+		if s.handover.begin(ctx, s.subs); s.joined.Load() && !feedsItself(s.Stage) {
+			time.AfterFunc(backlogTime, s.cutoff.pass)
+		}
 	}
 	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
 	close(s.stopped)
@@ -57,12 +64,13 @@ func (s *source) Stop(ctx context.Context) {
 	}
 }
 
-func (s *source) subscribes() bool {
-	return slices.ContainsFunc(s.Stage.Inputs, func(in plan.Input) bool { return in.Stream == "" })
+func subscribes(st *plan.Stage) bool {
+	return slices.ContainsFunc(st.Inputs, func(in plan.Input) bool { return in.Stream == "" })
 }
 
-// leaving reports that the worker is stopping, and hands its partitions over.
-func (s *source) leaving() bool { return s.Standby != nil && s.Standby.Leaving() }
+func feedsItself(st *plan.Stage) bool {
+	return slices.ContainsFunc(st.LinksIn, func(link *plan.Link) bool { return link.From == st })
+}
 
 func (s *source) stopStreams(ctx context.Context) {
 	defer s.streams.stop()
@@ -85,7 +93,7 @@ func (s *source) stopStreams(ctx context.Context) {
 // stopLinks has the senders keep the rest for this partition's next owner. That would strand
 // feedback within the stage, so it first gets some time to run out.
 func (s *source) stopLinks(ctx context.Context) {
-	if slices.ContainsFunc(s.Stage.LinksIn, func(link *plan.Link) bool { return link.From == s.Stage }) {
+	if feedsItself(s.Stage) {
 		limited, cancel := context.WithTimeout(ctx, s.Plan.Lease)
 		defer cancel()
 		_ = s.partition.Quiesce(limited) // what is left becomes dead letters

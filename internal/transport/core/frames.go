@@ -1,7 +1,6 @@
 package core
 
 import (
-	"bytes"
 	"context"
 	"sync/atomic"
 
@@ -46,35 +45,4 @@ func (q *frameQueue) takeAll() (frames []causal.Frame) {
 	frames, q.first, q.later = append(frames, q.later...), causal.Frame{}, nil
 	q.length.Store(0)
 	return frames
-}
-
-func recordsIn(frames []causal.Frame) (records uint64) {
-	for _, f := range frames {
-		records += uint64(f.Records)
-	}
-	return records
-}
-
-// encodeFrames gives frames the form that a durable log has for them, which a successor can check.
-func (c *common) encodeFrames(frames []causal.Frame) (encoded [][]byte) {
-	w, version := causal.StoredWriter{}, c.Plan.Version().Digest()
-	for _, f := range frames {
-		for r := new(causal.Record); f.Next(r); {
-			w.Add(r)
-		}
-		encoded = append(encoded, bytes.Clone(w.Seal(version, f.Stamp)))
-	}
-	return encoded
-}
-
-func (c *common) decodeFrames(encoded [][]byte) (frames []causal.Frame, err error) {
-	links := map[uint16]causal.Link{}
-	for _, link := range c.Stage.LinksIn {
-		links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size}
-	}
-	reader, frames := causal.NewStoredReader(c.Plan.Version().Digest(), links), make([]causal.Frame, len(encoded))
-	for i := 0; i < len(frames) && err == nil; i++ {
-		frames[i], err = reader.Read(encoded[i])
-	}
-	return frames, err
 }

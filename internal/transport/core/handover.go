@@ -16,9 +16,6 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
-	"github.com/ringbus/ringbus/internal/transport"
-	"github.com/ringbus/ringbus/internal/transport/causal"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // A hand-over moves a partition's subscriptions to its next owner, with no message lost or delivered to both:
@@ -26,9 +23,9 @@ import (
 //  1. The owner has a successor named in the lease table, and asks it to join its queue groups. The server
 //     gives each message to one member of a group, and the successor queues what it gets.
 //  2. From the answer on, the owner holds back what it gets. It leaves the groups after overlapTime.
-//  3. It handles what came before the answer, as far as the drain has time, and saves its state.
-//  4. It sends the rest to the successor, with the frames that it has not handled. The successor puts
-//     the messages in order with its own, and the owner releases its lease.
+//  3. It handles what came before the answer, for up to backlogTime.
+//  4. It sends the rest to the successor, which puts that in order with its own messages.
+//  5. It saves its state, and releases its lease.
 //
 // So order ends only between the join and its answer: a message that the owner gets then may pass one that the successor got.
 //
@@ -47,23 +44,8 @@ type handoverRequest struct {
 	Index        int
 
 	Group   string // if set, this is the first request, and asks to join
-	Backlog []byte // the next part of a gob of a backlog
+	Backlog []byte // the next part of an encoded backlog
 	Last    bool   // the owner has left the groups, and has sent its whole backlog
-}
-
-// backlog is the input that an owner has not handled.
-type backlog struct {
-	Messages []backlogMessage
-	Frames   [][]byte // from other stages, in causal order
-}
-
-// backlogMessage is a [transport.Message] in a backlog.
-type backlogMessage struct {
-	Subject, Reply string
-	Header         nats.Header
-	Data           []byte
-	Topic          string
-	At             ring.Time
 }
 
 // subjectOf returns where a worker takes requests. Its name holds a host's, which may have any character.
@@ -72,7 +54,7 @@ func subjectOf(pipeline, worker string) string {
 	return names.Handover(pipeline, hex.EncodeToString(sum[:8]))
 }
 
-func encodeGob[T handoverRequest | backlog](value T) []byte {
+func encodeGob[T handoverRequest | storedBacklog](value T) []byte {
 	var encoded bytes.Buffer
 	_ = gob.NewEncoder(&encoded).Encode(value) // nothing in these can fail to encode
 	return encoded.Bytes()
@@ -104,7 +86,9 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 			subs.holding.Store(true)
 			h.joined.Store(true)
 			h.Log.Info("handing the partition over", "to", h.successor)
-			_ = jsapi.Sleep(ctx, overlapTime) // a drain that is out of time leaves sooner
+			if subscribes(h.Stage) {
+				_ = jsapi.Sleep(ctx, overlapTime) // a drain that is out of time leaves sooner
+			}
 			return
 		case errors.Is(err, nats.ErrPermissionViolation):
 			h.Log.Warn("cannot hand the partition over, so what is published until it has a new owner is lost", "cause", err)
@@ -118,13 +102,9 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 }
 
 // finish sends the successor a backlog, and tells it that the queue groups are its own.
-func (h *handover) finish(ctx context.Context, messages []transport.Message, frames []causal.Frame) error {
-	rest := backlog{Messages: make([]backlogMessage, len(messages)), Frames: h.encodeFrames(frames)}
-	for i, m := range messages {
-		rest.Messages[i] = backlogMessage{Subject: m.Msg.Subject, Reply: m.Msg.Reply, Header: m.Msg.Header, Data: m.Msg.Data, Topic: h.Stage.Inputs[m.Input].Topic, At: m.At}
-	}
+func (h *handover) finish(ctx context.Context, rest backlog) error {
 	var requests []handoverRequest
-	for part := range slices.Chunk(encodeGob(rest), h.Bus.MaxPayload()/2) {
+	for part := range slices.Chunk(rest.encode(h.Stage), h.Bus.MaxPayload()/2) {
 		requests = append(requests, handoverRequest{Backlog: part})
 	}
 	requests[len(requests)-1].Last = true
@@ -133,7 +113,7 @@ func (h *handover) finish(ctx context.Context, messages []transport.Message, fra
 		h.Succession.WithdrawSuccessor()
 		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
 	}
-	h.Log.Info("handed the partition over", "to", h.successor, "messages", len(messages), "frames", len(frames))
+	h.Log.Info("handed the partition over", "to", h.successor, "backlog", rest.size())
 	return nil
 }
 

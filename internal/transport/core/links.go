@@ -193,13 +193,16 @@ func (l *links) beginDrain(ctx context.Context) {
 }
 
 // await returns once done is true of the endpoint or, in a drain, with the frames
-// whose receiver stays absent. After the cutoff it sends without credit, and waits for no receiver to come.
+// whose receiver stays absent. After the cutoff it sends without credit.
 func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (undeliverable []causal.Frame, _ error) {
-	for cutoff := l.cutoff.before.Done(); !done(l.Endpoint); {
+	for cutoff, waitCutoff := l.cutoff.before.Done(), l.waitCutoff.before.Done(); !done(l.Endpoint); {
 		timeout := time.Duration(l.drainTimeout.Load())
 		if l.cutoff.reached() {
 			l.IgnoreCredit()
-			timeout, cutoff = math.MinInt64, nil
+			cutoff = nil
+		}
+		if l.waitCutoff.reached() {
+			timeout, waitCutoff = math.MinInt64, nil
 		}
 		if timeout != 0 {
 			if undeliverable = l.Reclaim(timeout); len(undeliverable) > 0 || done(l.Endpoint) {
@@ -209,6 +212,7 @@ func (l *links) await(ctx context.Context, done func(*causal.Endpoint) bool) (un
 		select {
 		case <-l.Writable():
 		case <-cutoff:
+		case <-waitCutoff:
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}

@@ -51,6 +51,12 @@ func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start
 			return start, err
 		}
 	}
+	if state.Backlog != nil && !failed {
+		if r.source.saved, err = decodeBacklog(r.Stage, state.Backlog); err != nil {
+			return start, fmt.Errorf("cannot read the input that was saved with the state: %w", err)
+		}
+		r.source.afterCrash = state.Crashed
+	}
 	r.source.streams.from.Store(&state.Streams)
 	now := ring.Time(r.clock.Physical())
 	start.Checkpoint = state.Checkpoint
@@ -121,10 +127,17 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	r.sink.allowed, r.source.closing = 0, true
 	r.source.subs.release()
 	reached := r.source.streams.leave()
-	var unsaved, notHandedOver error
+	var unsaved, notHandedOver, undelivered error
 	if cause == nil {
-		unsaved = r.save(ctx, left, reached)
-		notHandedOver = r.finishHandover(ctx)
+		rest := r.source.takeBacklog()
+		if rest, notHandedOver = r.finishHandover(ctx, rest); r.Discards() {
+			r.source.prependBacklog(rest)
+			rest = backlog{}
+		}
+		rest, unsaved = r.save(ctx, left, reached, rest)
+		if r.source.prependBacklog(rest); len(rest.frames) > 0 {
+			undelivered = fmt.Errorf("%w; %d records from other stages became dead letters", errOutOfTime, backlog{frames: rest.frames}.size())
+		}
 		unsent = append(unsent, r.source.frames.takeAll()...)
 	}
 	dropped, err := left.Abandon(ctx, unsent, cause)
@@ -144,46 +157,40 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	if cause != nil && r.Saved != nil {
 		r.Log.Warn("the partition has ended without saving its state, so its next owner resumes from the last clean stop")
 	}
-	return errors.Join(cmp.Or(err, r.source.streams.err()), unsaved)
+	return errors.Join(cmp.Or(err, r.source.streams.err()), undelivered, unsaved)
 }
 
-func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached positions) error {
+// save stores the state with a backlog, and returns what it has not kept of that.
+func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached positions, rest backlog) (backlog, error) {
 	if r.Saved == nil {
-		return nil
+		return rest, nil
+	}
+	var encoded []byte
+	if !rest.empty() {
+		encoded = rest.encode(r.Stage)
 	}
 	checkpoint, err := left.Checkpoint(ctx)
 	if err == nil {
-		err = r.Saved.Save(ctx, checkpoint, reached)
+		err = r.Saved.Save(ctx, checkpoint, reached, encoded)
 	}
-	if err != nil {
-		return fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
+	if err != nil && !errors.Is(err, saved.ErrBacklog) {
+		return rest, fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
 	}
-	r.OnSaved()
-	return nil
+	if r.OnSaved(); err != nil || rest.empty() {
+		return rest, err
+	}
+	r.Log.Info("saved the input that the drain had no time for; the next owner handles it first", "backlog", rest.size())
+	return backlog{}, nil
 }
 
-// finishHandover gives the successor, if there is one, the messages and frames that are still queued. They stay queued if that fails.
-func (r *recovery) finishHandover(ctx context.Context) error {
-	s := r.source
-	if !s.subscribes() && s.frames.holds() && s.leaving() { // so far it had nothing to hand over
-		s.handover.begin(ctx, s.subs)
+// finishHandover gives a backlog to the successor, if there is one, and returns what is left of it.
+func (r *recovery) finishHandover(ctx context.Context, rest backlog) (backlog, error) {
+	if r.source.handover.successor == "" {
+		return rest, nil
 	}
-	if s.handover.successor == "" {
-		return nil
-	}
-	messages, frames := s.subs.takeAll(), []causal.Frame(nil)
-	for _, f := range s.frames.takeAll() {
-		if f.Late { // it is to be a dead letter
-			s.frames.add(f)
-		} else {
-			frames = append(frames, f)
-		}
-	}
-	err := s.handover.finish(ctx, messages, frames)
-	if err != nil {
-		s.subs.prepend(messages)
-		s.frames.add(frames...)
+	if err := r.source.handover.finish(ctx, rest); err != nil {
 		r.Log.Warn("what is published until the partition has a new owner may be lost", "cause", err)
+		return rest, err
 	}
-	return err
+	return backlog{}, nil
 }

@@ -24,6 +24,10 @@ type source struct {
 
 	handover handover
 
+	// What the recovery has loaded for Open.
+	saved      backlog
+	afterCrash bool
+
 	run       context.Context // set by Open
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
@@ -55,9 +59,11 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 	}
 	if err != nil {
 		s.subs.unsubscribe()
-		s.dropped.Add(uint64(len(s.subs.takeAll())) + recordsIn(s.frames.takeAll())) // as from a hand-over
+		s.dropped.Add(s.takeBacklog().size()) // as from a hand-over
 		return err
 	}
+	s.prependBacklog(s.saved)
+	s.saved = backlog{}
 	s.streams.start(func() {
 		if partition.Ready(); s.Standby != nil {
 			s.Standby.started(partitionID{s.Stage.Name, s.Index})
@@ -74,10 +80,11 @@ func (s *source) subscribe(ctx context.Context) error {
 		return s.subs.open(ctx, group)
 	}
 	if joined, frames, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
-		if s.frames.add(frames...); len(frames) > 0 {
-			s.clock.Follow(frames[len(frames)-1].Stamp) // the highest, so that their results are stamped above them all
-		}
-		if s.subs.adopt(joined); alone {
+		s.subs.adopt(joined)
+		if s.prependBacklog(backlog{frames: frames}); alone {
+			if !s.afterCrash { // the owner has saved one only if it missed the answer that it had arrived
+				s.saved = backlog{}
+			}
 			return nil
 		}
 		s.Log.Warn("the previous owner did not finish its hand-over, so some input may be lost", "from", s.Previous)

@@ -2,20 +2,17 @@ package core
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
@@ -216,25 +213,15 @@ func (s *Standby) receiveBacklog(r handoverRequest) error {
 
 // mergeBacklog puts the owner's whole backlog in order with what has come since the join.
 func (p *pendingHandover) mergeBacklog() error {
-	var rest backlog
-	err := gob.NewDecoder(&p.backlog).Decode(&rest)
-	frames, badFrame := p.subs.decodeFrames(rest.Frames)
-	if err = cmp.Or(err, badFrame); err != nil {
+	rest, err := decodeBacklog(p.subs.Stage, p.backlog.Bytes())
+	if err != nil {
 		return fmt.Errorf("it cannot read the backlog: %w", err)
-	}
-	messages := make([]transport.Message, len(rest.Messages))
-	for i, m := range rest.Messages {
-		input := slices.IndexFunc(p.subs.Stage.Inputs, func(in plan.Input) bool { return in.Topic == m.Topic })
-		if input < 0 {
-			return fmt.Errorf("its stage has no input %q", m.Topic)
-		}
-		messages[i] = transport.Message{Msg: &nats.Msg{Subject: m.Subject, Reply: m.Reply, Header: m.Header, Data: m.Data}, Input: input, At: m.At}
 	}
 	p.stopQueueing()
 	p.subs.overlap.stop()
 	own := p.subs.takeAll()
-	p.subs.prepend(p.subs.overlap.merge(messages, own))
-	p.stopQueueing, p.frames, p.backlog, p.complete = p.subs.keepQueueing(), frames, bytes.Buffer{}, true
+	p.subs.prepend(p.subs.overlap.merge(rest.messages, own))
+	p.stopQueueing, p.frames, p.backlog, p.complete = p.subs.keepQueueing(), rest.frames, bytes.Buffer{}, true
 	return nil
 }
 
@@ -270,7 +257,7 @@ func (s *Standby) remove(p *pendingHandover) {
 		p.subs.overlap.stop()
 		p.subs.unsubscribe()
 		p.stopQueueing()
-		dropped = uint64(len(p.subs.takeAll())) + p.subs.dropped.Load() + recordsIn(p.frames)
+		dropped = backlog{p.subs.takeAll(), p.frames}.size() + p.subs.dropped.Load()
 		s.Log.Warn("a partition that was being handed over will not run here", "stage", p.id.stage, "partition", p.id.index, "dropped", dropped)
 	}
 	s.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
@@ -89,10 +90,23 @@ func newStreams(c *common) *streams {
 
 // findStarts checks every stream, and fixes what counts as new before any time goes into loading.
 func (s *streams) findStarts(ctx context.Context) (err error) {
+	unsaved := positions{}
 	for _, in := range s.inputs {
 		if in.start, err = stream.StartPosition(ctx, s.Bus, s.optionsOf(in)); err != nil {
 			return err
 		}
+		if in.Input.Start == plan.StartNew && (*s.from.Load())[in.Input.Topic].Stream == "" {
+			unsaved[in.Input.Topic] = in.start
+		}
+	}
+	if len(unsaved) > 0 && s.Saved != nil {
+		if fixed, err := s.Saved.FixStarts(ctx, unsaved); err == nil {
+			s.from.Store(&fixed)
+		} else if !errors.Is(err, saved.ErrUnavailable) { // of which the worker has warned
+			return err
+		}
+	}
+	for _, in := range s.inputs {
 		in.position = s.optionsOf(in).From
 	}
 	return nil
@@ -101,8 +115,8 @@ func (s *streams) findStarts(ctx context.Context) (err error) {
 // optionsOf has an input read on from its saved position or, if it has none, from its start.
 func (s *streams) optionsOf(in *streamInput) stream.Options {
 	opts := in.Options
-	if saved := (*s.from.Load())[in.Input.Topic]; saved.Stream == in.Input.Stream {
-		opts.From = saved
+	if from := (*s.from.Load())[in.Input.Topic]; from.Stream == in.Input.Stream {
+		opts.From = from
 	} else if in.Input.Start == plan.StartNew {
 		opts.From = in.start
 	}
