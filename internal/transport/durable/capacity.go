@@ -8,20 +8,33 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 )
 
-// accountMargin is the room in an account that inputs never get, since leases and commits need some.
-const accountMargin = 128 << 10
+const (
+	// accountMargin is the room in an account that inputs never get, since leases and commits need some.
+	accountMargin = 128 << 10
+
+	// messageOverhead bounds what a stream stores for a message besides its headers and its payload.
+	messageOverhead = 5 << 10
+)
 
 // capacity says how much a log may hold before it stops taking inputs. It does no I/O.
 type capacity struct {
 	provision.Limits       // the file's max_bytes if it states one, and otherwise the stream's own limits
 	account          int64 // what the log can hold and still leave its account room for a reserve; math.MaxInt64 if that has no limit
+	largestInput     int64 // the most that one input can add to the log
+	free             int64 // the most that the log's limit and its account let one more input add
 }
 
-// capacityOf returns a log's capacity, given storage.max_bytes and how much of the account is unused.
-func capacityOf(info *jetstream.StreamInfo, stated, unused int64) capacity {
-	c := capacity{Limits: provision.LimitsOf(info.Config), account: math.MaxInt64}
+// capacityOf returns a log's capacity, given storage.max_bytes, how much of the account is unused, and the server's max_payload.
+func capacityOf(info *jetstream.StreamInfo, stated, unused, maxPayload int64) capacity {
+	if info.Config.MaxMsgSize > 0 {
+		maxPayload = min(maxPayload, int64(info.Config.MaxMsgSize))
+	}
+	c := capacity{Limits: provision.LimitsOf(info.Config), account: math.MaxInt64, largestInput: maxPayload + messageOverhead, free: unused}
 	if stated > 0 {
 		c.Bytes = stated
+	}
+	if c.Bytes > 0 {
+		c.free = min(c.free, c.Bytes-int64(info.State.Bytes))
 	}
 	if unused != provision.Unbounded {
 		c.account = max((int64(info.State.Bytes)+unused-accountMargin)/5*4, 1)
@@ -47,14 +60,20 @@ func (c capacity) fillsAccount(info *jetstream.StreamInfo) bool {
 	return int64(info.State.Bytes) >= c.account
 }
 
+// atLimit reports that a log's own limits leave no room for the largest input. The server tells only the publisher when it refuses one.
+// A small log would always lack that room, so an eighth of its limit will do.
+func (c capacity) atLimit(info *jetstream.StreamInfo) bool {
+	return c.Bytes > 0 && c.Bytes-int64(info.State.Bytes) < min(c.largestInput, c.Bytes/8) || c.Msgs > 0 && int64(info.State.Msgs) >= c.Msgs
+}
+
 // isClosed reports that some worker has closed a log to inputs. A release that recorded nothing shows it by a max_bytes above the file's.
 func (c capacity) isClosed(info *jetstream.StreamInfo) bool {
 	return provision.IsClosed(info.Config) || info.Config.MaxBytes != c.Bytes
 }
 
-// takesInputs reports whether a log should take inputs: it has room, or it has been taking them and the server keeps it within its limit.
+// takesInputs reports whether a log should take inputs: it has room, or it has been taking them and has reached none of its bounds.
 func (c capacity) takesInputs(info *jetstream.StreamInfo) bool {
-	return c.hasRoom(info) || !c.isClosed(info) && !c.fillsAccount(info)
+	return c.hasRoom(info) || !c.isClosed(info) && !c.fillsAccount(info) && !c.atLimit(info)
 }
 
 // configure returns a log's configuration with the limits for taking inputs, or with the reserve of a closed log.

@@ -167,7 +167,7 @@ func (p *provisioner) measure(ctx context.Context, info *jetstream.StreamInfo) (
 	if err != nil {
 		return capacity{}, err
 	}
-	c := capacityOf(info, p.storage.MaxBytes, room.Unused)
+	c := capacityOf(info, p.storage.MaxBytes, room.Unused, int64(p.reader.conn.MaxPayload()))
 	p.capacity.Store(&c)
 	return c, nil
 }

@@ -270,3 +270,29 @@ func TestACorePipelineGoesOnInAFullAccount(t *testing.T) {
 	r.check(r.client.Publish("in.a", []byte(`{"value":1}`)))
 	r.wantText(string(must(results.NextMsg(timeout)).Data), `"value":1,`)
 }
+
+func TestALogThatRefusesInputsIsNoticed(t *testing.T) {
+	slow(t)
+	const full, low = "the stream is full", "refuses inputs that are larger than the room"
+	for name, c := range map[string]struct {
+		maxBytes     string
+		size, inputs int
+		says         string
+	}{
+		"a small log":                   {"2MB", 60_000, 32, full},
+		"the largest inputs":            {"10MB", 1_020_000, 9, full},
+		"a small log with large inputs": {"2MB", 700_000, 2, low},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			w := r.start(tallyPipeline("", "storage: {max_bytes: "+c.maxBytes+"}"))
+			if taken := r.fill(`{"value":1}` + strings.Repeat(" ", c.size)); taken < c.inputs*7/8 {
+				t.Errorf("the log took only %d inputs", taken)
+			}
+			eventually.True(t, "the worker says: "+c.says, func() bool { return strings.Contains(w.log.String(), c.says) })
+			if r.takesInputs() != (c.says == low) {
+				t.Errorf("the log has the subjects %v", r.infoOf(logName).Config.Subjects)
+			}
+		})
+	}
+}

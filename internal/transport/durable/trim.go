@@ -13,13 +13,14 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 const (
 	minTrimPeriod, maxTrimPeriod = 250 * time.Millisecond, 2 * time.Second
 
 	unfinishedSnapshotAge = 10 * time.Minute // after which it is removed
-	heldWarningInterval   = 10 * time.Minute
+	warningInterval       = 10 * time.Minute
 	deniedMemory          = time.Minute // after which a permission that was refused is tried again
 
 	// noStorageMemory is how long the stream stays closed after the account or the server has refused a write. A server does not say when it has room.
@@ -47,6 +48,9 @@ type trimmer struct {
 	noStorageAt time.Time  // when the account or the server last refused a write
 	heldAt      time.Time  // when a consumer was last reported to delay trimming
 	deniedAt    time.Time  // when the permission to list consumers was last refused
+
+	lowRoomAt time.Time // when the stream was last reported to refuse large inputs,
+	lowRoom   int64     // and the room that it then had
 }
 
 // newTrimmer returns the trimmer of a store's stream.
@@ -84,7 +88,7 @@ func (t *trimmer) run(ctx context.Context) {
 	}
 }
 
-// trimAndConfigure trims the stream. It closes one that would fill its account, and lets a closed one take inputs again once it has room.
+// trimAndConfigure trims the stream. It closes one that is at its limit or would fill its account, and lets a closed one take inputs again once it has room.
 func (t *trimmer) trimAndConfigure(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -96,10 +100,22 @@ func (t *trimmer) trimAndConfigure(ctx context.Context) error {
 		t.reader.api.warnings.Warn("the stream was changed, and no worker will start on it", "cause", err)
 	}
 	takeInputs := room.takesInputs(info) && time.Since(t.noStorageAt) > noStorageMemory
+	if takeInputs {
+		t.warnOfLowRoom(room)
+	}
 	if takeInputs && !room.isClosed(info) && !t.provisioner.full.Load() || !t.current() {
 		return nil
 	}
 	return t.provisioner.configure(ctx, info, room, takeInputs)
+}
+
+// warnOfLowRoom reports an open stream that has no room for the largest input, and again each time that its room has halved.
+func (t *trimmer) warnOfLowRoom(room capacity) {
+	if room.free < room.largestInput && (room.free < t.lowRoom/2 || time.Since(t.lowRoomAt) > warningInterval) {
+		t.lowRoomAt, t.lowRoom = time.Now(), room.free
+		t.reader.log.Warn("the stream refuses inputs that are larger than the room it has left; if they can be that large, raise storage.max_bytes or the account's limit",
+			"stream", t.reader.stream, "room", quantity.FormatBytes(room.free))
+	}
 }
 
 // makeRoom returns once a write that was refused for want of room is worth another try.
@@ -219,7 +235,7 @@ func (t *trimmer) firstUnread(ctx context.Context, limit uint64, own []string) (
 }
 
 func (t *trimmer) warnHeld(message string, args ...any) {
-	if time.Since(t.heldAt) > heldWarningInterval {
+	if time.Since(t.heldAt) > warningInterval {
 		t.heldAt = time.Now()
 		t.reader.log.With("stream", t.reader.stream).Warn(message, args...)
 	}
