@@ -41,7 +41,7 @@ func Attach(ctx context.Context, conn *bus.Conn, pipeline string) (*Admin, error
 		if provision.NoStorage(refusal) {
 			return keepsRefusing(r.stream, refusal)
 		}
-		return noRoomForResults(r.stream, 0)
+		return noRoomForResults(r.stream, 0, maxAgeAdvice)
 	}}
 	ctx, release := r.cancelOnDenial(ctx)
 	defer release()

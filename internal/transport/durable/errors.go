@@ -26,12 +26,14 @@ var (
 	errEnded     = errors.New("the partition has stopped")
 )
 
-// Advice that several messages give.
+// Advice that several messages give. [logReader.trimAdvice] completes the first two.
 const (
-	fullAdvice   = "raise storage.max_bytes, or lower storage.max_age"
-	limitsAdvice = "check the server's and the account's limits on JetStream, and start the worker again"
-	stopAdvice   = "stop the publishers, run the earlier version until worker ctl status shows no lag, and stop it with SIGTERM"
-	afreshAdvice = "To start afresh, delete both the stream and the object store "
+	storageAdvice = "raise the limit on JetStream storage, remove other data, or "
+	fullAdvice    = "raise storage.max_bytes, or "
+	maxAgeAdvice  = "lower storage.max_age"
+	limitsAdvice  = "check the server's and the account's limits on JetStream, and start the worker again"
+	stopAdvice    = "stop the publishers, run the earlier version until worker ctl status shows no lag, and stop it with SIGTERM"
+	afreshAdvice  = "To start afresh, delete both the stream and the object store "
 )
 
 // lossError is an ErrLoss. [lossNamer.withFlag] continues its message with the flag that accepts it.
@@ -95,8 +97,8 @@ func noRoom(stream string, maxBytes int64, what string) error {
 	return fmt.Errorf("%w: %s has no room for %s", ErrFull, stream, what)
 }
 
-func noRoomForResults(stream string, maxBytes int64) error {
-	return noRoom(stream, maxBytes, "the results of the inputs that it holds. Nothing that it acknowledged is lost; "+fullAdvice+", and start the worker again")
+func noRoomForResults(stream string, maxBytes int64, trimAdvice string) error {
+	return noRoom(stream, maxBytes, "the results of the inputs that it holds. Nothing that it acknowledged is lost; "+fullAdvice+trimAdvice+", and start the worker again")
 }
 
 func laterFormat(did string, version int) error {

@@ -231,7 +231,7 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 		return nil
 	}
 	im.uncheckedBytes += int64(im.copies.bytes() + im.copies.len()*batchHeaderBytes)
-	for im.uncheckedBytes > maxBytes/32 || time.Since(im.roomCheckedAt) > roomCheckPeriod {
+	for advice := ""; im.uncheckedBytes > maxBytes/32 || time.Since(im.roomCheckedAt) > roomCheckPeriod; {
 		info, err := s.reader.describe(ctx)
 		switch {
 		case err != nil:
@@ -246,7 +246,10 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 				return err
 			}
 		}
-		s.reader.api.warnings.Warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice, "cause", ErrFull)
+		if advice == "" {
+			advice = s.reader.trimAdvice(ctx, info)
+		}
+		s.reader.api.warnings.Warn("topic "+im.in.Topic+" is not read until the log has been trimmed; "+fullAdvice+advice, "cause", ErrFull)
 		if err := jsapi.Sleep(ctx, minTrimPeriod); err != nil {
 			return err
 		}

@@ -31,8 +31,6 @@ const (
 
 	// placementTimeout is how long creating a stream waits for the servers of the replicas that the file states.
 	placementTimeout = 15 * time.Second
-
-	storageAdvice = "raise the limit on JetStream storage, remove other data, or lower storage.max_age"
 )
 
 func idOf(info *jetstream.StreamInfo) string { return info.Config.Metadata[streamIDKey] }
@@ -200,10 +198,10 @@ func (p *provisioner) configure(ctx context.Context, info *jetstream.StreamInfo,
 		log.Info("the stream has room, and takes inputs again")
 	case takeInputs || wasFull:
 	case room.bytes() != room.Bytes && room.Msgs <= 0 || room.hasRoom(info):
-		log.Error("the account or the server is running out of JetStream storage, so the stream takes no inputs until there is room; "+storageAdvice,
+		log.Error("the account or the server is running out of JetStream storage, so the stream takes no inputs until there is room; "+storageAdvice+p.reader.trimAdvice(ctx, info),
 			"stored", quantity.FormatBytes(int64(info.State.Bytes)), "max_age", quantity.FormatDuration(p.storage.MaxAge))
 	default:
-		log.Error("the stream is full, and takes no inputs until a quarter of it has been trimmed; "+fullAdvice,
+		log.Error("the stream is full, and takes no inputs until a quarter of it has been trimmed; "+fullAdvice+p.reader.trimAdvice(ctx, info),
 			"max_bytes", quantity.FormatBytes(max(room.Bytes, 0)), "max_age", quantity.FormatDuration(p.storage.MaxAge))
 	}
 	return nil

@@ -296,3 +296,17 @@ func TestALogThatRefusesInputsIsNoticed(t *testing.T) {
 		})
 	}
 }
+
+func TestAFullLogNamesTheConsumerThatHoldsIt(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	w := r.start(tallyPipeline("", "storage: {max_bytes: 1MiB}"))
+	must(r.stream().CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "billing", FilterSubject: "out.a"}))
+	r.add("a", 1)
+	r.wantSums("a", 1, 1)
+	r.fill(paddedOne)
+	eventually.True(t, "the log is full", func() bool { return strings.Contains(w.log.String(), "the stream is full") })
+	if r.wantText(w.log.String(), "or read or remove consumer billing"); strings.Contains(w.log.String(), "lower storage.max_age") {
+		t.Error("the worker advises a lower max_age")
+	}
+}

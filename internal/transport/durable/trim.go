@@ -124,7 +124,11 @@ func (t *trimmer) warnOfLowRoom(room capacity) {
 func (t *trimmer) makeRoom(ctx context.Context, refusal error, refusedFor time.Duration) error {
 	noStorage := provision.NoStorage(refusal)
 	if !noStorage && refusedFor > 2*t.snapshotPeriod+jsapi.ConfirmFor {
-		return noRoomForResults(t.reader.stream, t.provisioner.capacity.Load().Bytes)
+		info, err := t.reader.describe(ctx)
+		if err != nil {
+			return err
+		}
+		return noRoomForResults(t.reader.stream, t.provisioner.capacity.Load().Bytes, t.reader.trimAdvice(ctx, info))
 	}
 	t.mu.Lock()
 	if noStorage {
