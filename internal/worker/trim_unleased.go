@@ -23,7 +23,7 @@ func (w *Worker) trimUnleased(ctx context.Context) error {
 			if !w.leases.NoStorage() || !w.store.opening.TryLock() {
 				continue
 			}
-			err := durable.TrimUnleased(ctx, durable.Options{Bus: w.conn, Plan: w.plan, Log: w.log})
+			err := durable.TrimUnleased(ctx, durable.Options{Bus: w.conn, Plan: w.plan, Log: w.log}, &warnings)
 			if w.store.opening.Unlock(); err != nil && ctx.Err() == nil {
 				warnings.Warn("cannot trim the stream", "cause", err)
 			}

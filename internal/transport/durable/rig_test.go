@@ -192,7 +192,7 @@ func (r *rig) try(pipeline string, opts worker.Options) (*testWorker, error) {
 	w := &testWorker{r: r, link: &link{}}
 	opts.Server, opts.Backend = r.server.ClientURL(), cmp.Or(opts.Backend, worker.Go)
 	opts.Bus = bus.Options{NATS: []nats.Option{nats.SetCustomDialer(w.link), nats.ReconnectWait(10 * time.Millisecond)}}
-	opts.Log = slog.New(slog.NewTextHandler(&w.log, nil))
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.NewTextHandler(&w.log, nil)))
 	starting, cancel := context.WithTimeout(r.t.Context(), timeout)
 	defer cancel()
 	var err error

@@ -2,6 +2,7 @@ package durable_test
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/worker"
 )
 
 const (
@@ -209,6 +211,27 @@ func TestALogIsTrimmedInAFullAccount(t *testing.T) {
 	r.start(tallyPipeline("", "storage: {max_age: 1s}"))
 	r.wantText(string(must(results.NextMsg(timeout)).Data), fmt.Sprintf(`"value":%d,`, inputs+1))
 	eventually.True(t, "the stream takes inputs again", r.takesInputs)
+}
+
+func TestAWorkerSaysThatUnhandledInputsFillItsAccount(t *testing.T) {
+	slow(t)
+	r := newRig(t, inAccount(t, "max_file: 2MB"))
+	r.start(tallyPipeline("", "")).drain()
+	// As an earlier release leaves them, the log has no limit and the bucket no padding.
+	r.edit(logName, func(c *jetstream.StreamConfig) { c.MaxBytes = -1 })
+	r.check(must(r.js.Stream(t.Context(), leasesName)).Purge(t.Context()))
+	taken := r.fill(paddedOne) + r.fill(`{"value":1}`)
+	var log logBuffer
+	started := make(chan error, 1)
+	go func() {
+		_, err := r.try(tallyPipeline("", ""), worker.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
+		started <- err
+	}()
+	eventually.True(t, "the worker says why it waits", func() bool { return strings.Contains(log.String(), "inputs that have yet to be handled") })
+	limits := server.JetStreamAccountLimits{MaxStore: 8 * mebibyte, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1}
+	r.check(must(r.server.LookupAccount("A")).UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}))
+	r.check(<-started)
+	r.wantSums("a", 1, taken)
 }
 
 func TestAWorkerWaitsOutAFullAccount(t *testing.T) {

@@ -160,7 +160,8 @@ func (t *trimmer) trimAndMeasure(ctx context.Context) (*jetstream.StreamInfo, ca
 
 // TrimUnleased trims a pipeline's stream for a worker that can get no lease, because the account or the server is full.
 // It stores nothing. It first closes the stream to the plan's inputs, and leaves it to the worker that gets the lease to open it.
-func TrimUnleased(ctx context.Context, opts Options) error {
+// It warns of what the stream still holds, and says how to make room.
+func TrimUnleased(ctx context.Context, opts Options, warnings *jsapi.Throttle) error {
 	reader, err := newLogReader(opts.Bus, opts.Plan.Name, nil, opts.Log)
 	if err != nil {
 		return err
@@ -186,9 +187,22 @@ func TrimUnleased(ctx context.Context, opts Options) error {
 		}
 	}
 	t := newTrimmer(&Store{opts: opts, reader: reader}, stream)
-	t.heldAt = time.Now() // the caller reports the trouble
-	_, err = t.trim(ctx)
-	return err
+	t.heldAt = time.Now() // the warning below names a consumer
+	info, err := t.trim(ctx)
+	if err != nil {
+		return err
+	}
+	needed, _, err := t.firstNeeded(ctx)
+	if err != nil {
+		return err
+	}
+	advice := "raise the limit on JetStream storage, or remove another stream. No max_age can trim this one, which is mostly inputs that have yet to be handled"
+	if needed > info.State.FirstSeq+info.State.Msgs/4 {
+		advice = storageAdvice + reader.trimAdvice(ctx, info)
+	}
+	warnings.Warn("the pipeline waits, since the account or the server has no room for its leases and results, and starts by itself once there is room; "+advice,
+		"stream", reader.stream, "stored", quantity.FormatBytes(int64(info.State.Bytes)), "messages", info.State.Msgs)
+	return nil
 }
 
 // trim purges what it can, and returns the stream as it then is.
