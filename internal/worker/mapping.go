@@ -17,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 const (
@@ -234,7 +235,7 @@ func (c *mappingCheck) verdict() string {
 	from, routed := c.input.Mapping.From, c.routedAt.After(c.strayAt)
 	switch {
 	case len(c.wrong) > 0:
-		return fmt.Sprintf("NATS at %s maps %s, but not to the %d partitions of stage %s", strings.Join(c.wrong, ", "), from, c.stage.Partitions, c.stage.Name)
+		return fmt.Sprintf("NATS at %s maps %s, but not to the %s of stage %s", strings.Join(c.wrong, ", "), from, quantity.Count(c.stage.Partitions, "partition"), c.stage.Name)
 	case len(c.missing) > 0 && (len(c.right) > 0 || !routed):
 		return fmt.Sprintf("NATS at %s has no mapping for %s, so messages to that reach no partition", strings.Join(c.missing, ", "), from)
 	case time.Since(c.strayAt) < strayMemory, !c.strayAt.IsZero() && !routed && !c.allRight():

@@ -102,7 +102,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 		}
 	}
 	w.life.Go(context.WithoutCancel(ctx), func(ctx context.Context) error { return cmp.Or(w.supervise(ctx), w.release(), w.refusedError()) })
-	defer reportProgress(w.log, "waiting for partitions to start, or for the lease of a silent worker to run out")()
+	defer reportProgress(w.log, "waiting for partitions to start, or for another worker to hand them over or lose its lease")()
 	select {
 	case <-w.life.Ready():
 		return w, nil

@@ -212,6 +212,14 @@ func Code(err error) jetstream.ErrorCode {
 	return 0
 }
 
+// PublishError returns the server's refusal in the error of a publish, to which nats.go adds a second "nats:". It returns any other error as it is.
+func PublishError(err error) error {
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return refusal
+	}
+	return err
+}
+
 // Transient reports whether err is one that an outage causes, and so goes away by itself.
 func Transient(err error) bool {
 	switch Code(err) {

@@ -171,7 +171,7 @@ func publish(ctx context.Context, conn *bus.Conn, m *nats.Msg, opts ...jetstream
 	needs := func(subject string) bool { return subject == m.Subject || conn.ServesJetStream(subject) }
 	if err := jsapi.Guarded(ctx, conn, needs, func(ctx context.Context, js jetstream.JetStream) (err error) {
 		ack, err = js.PublishMsg(ctx, m, opts...)
-		return err
+		return jsapi.PublishError(err)
 	}); err != nil {
 		return 0, fmt.Errorf("cannot store a message on %s: %w", m.Subject, err)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
@@ -77,8 +78,8 @@ func (u *upgrader) checkState(ctx context.Context, name string) error {
 		return fmt.Errorf("the pipeline no longer has stage %s, whose kernels hold saved state. Give the stage its name back, or move the state with worker ctl export "+
 			"and worker ctl import, or run with %s, which discards it. %s", name, removal.LossFlag(), u.afreshAdvice())
 	case len(old.Partitions) != st.Partitions:
-		return fmt.Errorf("stage %s was saved with %d partitions, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE. %s",
-			name, len(old.Partitions), st.Partitions, u.afreshAdvice())
+		return fmt.Errorf("stage %s was saved with %s, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE. %s",
+			name, quantity.Count(len(old.Partitions), "partition"), st.Partitions, u.afreshAdvice())
 	}
 	layout := layoutDigest(snapshot.Empty(st.Graph))
 	for index, p := range old.Partitions {
@@ -139,7 +140,7 @@ func (u *upgrader) setPositions(ctx context.Context, st *plan.Stage, s *stageRec
 		if len(positions) != st.Partitions {
 			common, err := u.commonPosition(ctx, in, positions)
 			if err != nil {
-				return fmt.Errorf("stage %s cannot read topic %s with %d partitions: %w", st.Name, in.Topic, st.Partitions, err)
+				return fmt.Errorf("stage %s cannot read topic %s with %s: %w", st.Name, in.Topic, quantity.Count(st.Partitions, "partition"), err)
 			}
 			positions = slices.Repeat([]stream.Position{common}, st.Partitions)
 		}

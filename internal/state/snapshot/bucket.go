@@ -82,7 +82,8 @@ func interruptible[T any](ctx context.Context, request func(context.Context) (T,
 
 func (b *bucket) publish(ctx context.Context, m *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
 	return provision.Growing(ctx, b.js, names.ObjectStreamPrefix+b.name, len(m.Data), func() (*jetstream.PubAck, error) {
-		return once(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
+		ack, err := once(ctx, func(ctx context.Context) (*jetstream.PubAck, error) { return b.js.PublishMsg(ctx, m, opts...) })
+		return ack, jsapi.PublishError(err)
 	})
 }
 

@@ -1,4 +1,4 @@
-// Package quantity reads sizes and spans of time as people write them, and writes them back that way.
+// Package quantity reads sizes and spans of time as people write them, and writes them back that way. It also writes counts.
 package quantity
 
 import (
@@ -85,4 +85,12 @@ func FormatDuration(span time.Duration) string {
 		return strings.TrimSuffix(span.String(), "0m0s")
 	}
 	return strings.TrimSuffix(span.String(), "0s")
+}
+
+// Count writes a number with a noun whose plural ends in s, as in "1 partition" and "2 partitions".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
 }

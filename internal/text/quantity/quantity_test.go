@@ -51,3 +51,11 @@ func TestWhatIsWrittenReadsBack(t *testing.T) {
 		}
 	})
 }
+
+func TestCounts(t *testing.T) {
+	for n, want := range []string{"0 partitions", "1 partition", "2 partitions"} {
+		if got := quantity.Count(n, "partition"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -228,6 +228,7 @@ func TestAWorkerSaysThatUnhandledInputsFillItsAccount(t *testing.T) {
 		started <- err
 	}()
 	eventually.True(t, "the worker says why it waits", func() bool { return strings.Contains(log.String(), "inputs that have yet to be handled") })
+	r.wantText(log.String(), `cause="nats: API error`)
 	limits := server.JetStreamAccountLimits{MaxStore: 8 * mebibyte, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1}
 	r.check(must(r.server.LookupAccount("A")).UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}))
 	r.check(<-started)

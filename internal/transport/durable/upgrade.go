@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
 // upgrader gives every partition of a plan a commit to go on from, and retires the stages that the plan no longer has.
@@ -137,8 +138,8 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 		}
 	}
 	if len(change.commits) != st.Partitions {
-		return nil, fmt.Errorf("stage %s is stored with %d partitions, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE (for an embedded server, add its --data DIR)",
-			name, len(change.commits), st.Partitions)
+		return nil, fmt.Errorf("stage %s is stored with %s, and the pipeline asks for %d; stop all workers, and move its state with worker ctl partitions --pipeline FILE (for an embedded server, add its --data DIR)",
+			name, quantity.Count(len(change.commits), "partition"), st.Partitions)
 	}
 	for i := range change.commits {
 		c := &change.commits[i]

@@ -301,7 +301,7 @@ func TestVersionsDoNotMix(t *testing.T) {
 	url := serve(t, freePort, "").URL()
 	old := join(t, url, long, 1)
 	err := launch(t, optionsFor(t, url, long, 4, "20")).outcome()
-	if err == nil || !strings.Contains(err.Error(), "window is 20 here, and 10 there") || !strings.Contains(err.Error(), old.Worker()) {
+	if err == nil || !strings.Contains(err.Error(), "window is 20 here, and 10 there") || strings.Contains(err.Error(), "release") || !strings.Contains(err.Error(), old.Worker()) {
 		t.Fatalf("got %v, want the difference and the other worker", err)
 	}
 	old.await(0)
@@ -423,4 +423,39 @@ func TestWorkersThatStartWithTheirClusterShareItsPartitions(t *testing.T) {
 		return slices.Equal(held, []int{0, 1, 2, 3})
 	})
 	eventually.True(t, "the bucket has three replicas", func() bool { return workers[0].stream().Config.Replicas == 3 })
+}
+
+func TestAnEarlierReleaseIsNamedAsOne(t *testing.T) {
+	t.Parallel()
+	opts := optionsFor(t, serve(t, freePort, "").URL(), short, 4, "20")
+	js, err := opts.Bus.JetStream()
+	must(t, err)
+	kv, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: bucket})
+	must(t, err)
+	beat := 0
+	renewAsEarlier := func() {
+		beat++
+		_, err := kv.Put(t.Context(), "table", fmt.Appendf(nil, `{"version":{"window":"10"},"lease_ns":%d,"workers":{"old":{"beat":%d}}}`, long, beat))
+		must(t, err)
+	}
+	renewAsEarlier()
+	w := launch(t, opts)
+	eventually.True(t, "the worker gives up", func() bool { renewAsEarlier(); return len(w.Failed()) > 0 })
+	if err := <-w.Failed(); !strings.Contains(err.Error(), "earlier release") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestABucketThatCanLoseItsTableIsRefused(t *testing.T) {
+	t.Parallel()
+	for _, config := range []jetstream.KeyValueConfig{{Bucket: bucket, Storage: jetstream.MemoryStorage}, {Bucket: bucket, TTL: time.Minute}} {
+		opts := optionsFor(t, serve(t, freePort, "").URL(), long, 4, "10")
+		js, err := opts.Bus.JetStream()
+		must(t, err)
+		_, err = js.CreateKeyValue(t.Context(), config)
+		must(t, err)
+		if err := launch(t, opts).outcome(); err == nil || !strings.Contains(err.Error(), "nats kv del "+bucket) {
+			t.Errorf("got %v for %+v", err, config)
+		}
+	}
 }

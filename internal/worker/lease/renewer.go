@@ -165,7 +165,7 @@ func (r *renewer) afterRenewal(ctx context.Context, err error) error {
 
 // onFailure returns a failure that is final. Any other it notes, and warns of once it has lasted.
 func (r *renewer) onFailure(err error) error {
-	if errors.Is(err, errOtherVersion) {
+	if errors.Is(err, errOtherVersion) || errors.Is(err, errVolatile) {
 		return err
 	}
 	if _, refused := errors.AsType[*bus.RefusedError](err); refused {
@@ -252,6 +252,9 @@ func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait b
 		differences := r.version.Differences(read.Version)
 		if more := len(differences) - maxDifferences; more > 0 {
 			differences = append(differences[:maxDifferences], fmt.Sprintf("and %d more", more))
+		}
+		if read.Workers[running[0]].Joined == 0 {
+			differences = append(differences, "That worker is of an earlier release, whose defaults and stock kernels differ, so the files may be the same")
 		}
 		return true, fmt.Errorf("%w on %s; stop all its workers first, or give this one another name:\n  %s",
 			errOtherVersion, strings.Join(running, ", "), strings.Join(differences, "\n  "))

@@ -26,6 +26,9 @@ var tryOnce = jsapi.Policy{Classify: func(error) jsapi.Class { return jsapi.Fina
 // errConflict says that another worker wrote the table first.
 var errConflict = errors.New("other workers kept writing the table first")
 
+// errVolatile refuses a bucket that loses its table in normal use. A worker that then starts would take partitions whose owners still trust their leases.
+var errVolatile = errors.New("two workers could run one partition")
+
 // store keeps a table in a JetStream KV bucket, which it creates when there is none.
 type store struct {
 	js     jetstream.JetStream
@@ -56,6 +59,10 @@ func (s *store) open(ctx context.Context) error {
 	info, err := infoOf(ctx, kv)
 	if err != nil {
 		return err
+	}
+	if info.Config.Storage != jetstream.FileStorage || info.Config.MaxAge > 0 {
+		return fmt.Errorf("the lease bucket %s is kept in memory or has a TTL, so NATS can lose it, and then %w. "+
+			"Stop the workers, delete the bucket (nats kv del %[1]s), and start again: Ringbus then creates it on disk", s.bucket, errVolatile)
 	}
 	s.kv, s.replicas, s.underReplicated = kv, info.Config.Replicas, provision.UnderReplicated(info.Config)
 	return nil
@@ -178,7 +185,7 @@ func (s *store) write(ctx context.Context, t table, over uint64) (revision uint6
 	if jsapi.Conflict(err) {
 		return 0, errConflict
 	}
-	return revision, err
+	return revision, jsapi.PublishError(err)
 }
 
 // mustHaveJetStream reports whether there must be JetStream: the server runs it, or the user has said where it is.

@@ -26,7 +26,7 @@ type member struct {
 	Heartbeat uint64 `json:"beat"` // rises with each of the worker's writes
 	Leaving   bool   `json:"leaving,omitempty"`
 
-	Joined   uint64         `json:"joined,omitempty"`   // greater than that of each member that came before
+	Joined   uint64         `json:"joined,omitempty"`   // greater than that of each member that came before; zero in a table that an earlier release wrote
 	Capacity map[string]int `json:"capacity,omitempty"` // by stage, how many partitions it may own
 }
 
