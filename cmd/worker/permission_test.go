@@ -138,7 +138,7 @@ func TestJetStreamInADomain(t *testing.T) {
 	worker.awaitOutput("(?s)leasing.*is ready")
 	for _, flags := range [][]string{{"--js-domain", "other"}, {"--js-api-prefix", "$JS.other.API"}} {
 		worker, _ = launchRestricted(t, s, meansPipeline, flags...)
-		worker.awaitOutput(`worker: .*"\$JS.other.API`)
+		worker.awaitOutput(`WARN.*"\$JS.other.API.*no leases`)
 	}
 }
 
@@ -147,10 +147,7 @@ func TestARefusalThatWouldStallEndsTheWorker(t *testing.T) {
 	t.Parallel()
 	_, leased := leastPermissions(t)
 	for _, c := range [][2]string{
-		{"subscribe", "values.*"}, {"subscribe", "ring.means.link.>"}, {"subscribe", "ring.means.lease"}, {"subscribe", "_INBOX.>"},
-		{"publish", "ring.means.link.>"}, {"publish", "$JS.API.INFO"},
-		{"publish", "$JS.API.STREAM.INFO.KV_RING_means_leases"}, {"publish", "$JS.API.STREAM.CREATE.KV_RING_means_leases"},
-		{"publish", "$JS.API.DIRECT.GET.KV_RING_means_leases.>"}, {"publish", "$KV.RING_means_leases.>"},
+		{"subscribe", "values.*"}, {"subscribe", "ring.means.link.>"}, {"subscribe", "ring.means.lease"}, {"publish", "ring.means.link.>"},
 	} {
 		action, subject := c[0], c[1]
 		t.Run(action+" "+subject, func(t *testing.T) {
@@ -159,6 +156,86 @@ func TestARefusalThatWouldStallEndsTheWorker(t *testing.T) {
 			worker.awaitOutput(`worker: .*may not ` + action + ` to "` + regexp.QuoteMeta(strings.TrimSuffix(subject, ">")))
 		})
 	}
+}
+
+func TestOnlyACoreWorkerRunsWithNoPermissionForLeases(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	_, leased := leastPermissions(t)
+	for _, c := range [][2]string{
+		{"subscribe", "_INBOX.>"}, {"publish", "$JS.API.INFO"},
+		{"publish", "$JS.API.STREAM.INFO.KV_RING_means_leases"}, {"publish", "$JS.API.STREAM.CREATE.KV_RING_means_leases"},
+		{"publish", "$JS.API.DIRECT.GET.KV_RING_means_leases.>"}, {"publish", "$KV.RING_means_leases.>"},
+	} {
+		action, subject := c[0], c[1]
+		t.Run(action+" "+subject, func(t *testing.T) {
+			refusal := `may not ` + action + ` to \\?"` + regexp.QuoteMeta(strings.TrimSuffix(subject, ">"))
+			s := serveSecured(t, usersConfig(withdraw(t, leased, action, subject))+jetStreamConfig(t, ""))
+			worker, _ := launchRestricted(t, s, durableMeans)
+			worker.wantExit(1)
+			worker.awaitOutput(`worker: cannot lease partitions: .*` + refusal)
+
+			worker, admin := launchRestricted(t, s, stagedMeans)
+			worker.awaitOutput(`(?s)` + refusal + `.*no leases.*a stop will lose the kernels' state.*is ready`)
+			wantMean(t, admin, "10", "10")
+			worker.awaitReadiness(http.StatusOK, "ready")
+			if worker.stopIfAble(); worker.hasExited() {
+				worker.awaitOutput(`this stop loses the kernels' state.*` + refusal)
+			}
+		})
+	}
+}
+
+func TestAWorkerWithNoPermissionForLeasesIsNoSecondOwner(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	single, _ := leastPermissions(t)
+	for _, users := range [][2]string{{"admin", "worker"}, {"worker", "admin"}, {"worker", "worker"}} {
+		t.Run(users[0]+" then "+users[1], func(t *testing.T) {
+			s := serveSecured(t, usersConfig(single)+jetStreamConfig(t, ""))
+			launchAs := func(user string) *process {
+				password := map[string]string{"admin": "admin", "worker": "xyzzy"}[user]
+				return launch(t, workerCommand(writeFile(t, "means.yaml", meansPipeline), "--backend", "go", "--server", s.url(), "--user", user, "--password", password))
+			}
+			launchAs(users[0]).awaitOutput("is ready")
+			second := launchAs(users[1])
+			second.wantExit(1)
+			second.awaitOutput(`worker: .*also runs stage.*no permission for leases`)
+			wantMean(t, s.client(nats.UserInfo("admin", "admin")), "10", "10")
+		})
+	}
+}
+
+func TestAWorkerThatMayNeitherLeaseNorAnnounceItselfWarns(t *testing.T) {
+	t.Parallel()
+	single, _ := leastPermissions(t)
+	for _, action := range []string{"subscribe", "publish"} {
+		s := serveSecured(t, usersConfig(withdraw(t, single, action, "ring.means.lease"))+jetStreamConfig(t, ""))
+		worker, _ := launchRestricted(t, s, meansPipeline)
+		worker.awaitOutput("(?s)no leases.*cannot tell whether another runs its stages.*is ready")
+		worker.stopIfAble()
+	}
+}
+
+func TestALeasePermissionWithdrawnLaterEndsTheWorker(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	_, leased := leastPermissions(t)
+	store := jetStreamConfig(t, "")
+	s := serveSecured(t, usersConfig(leased)+store)
+	worker, _ := launchRestricted(t, s, stagedMeans)
+	worker.awaitOutput("is ready")
+	s.reload(usersConfig(withdraw(t, leased, "publish", "$KV.RING_means_leases.>")) + store)
+	worker.wantExit(1)
+	worker.awaitOutput(`worker: cannot lease partitions`)
+}
+
+func TestAWorkerThatReadsAStreamNeedsItsInbox(t *testing.T) {
+	t.Parallel()
+	pipeline := strings.Replace(meansPipeline, `"values.{key}"`, `"values.{key}", stream: VALUES`, 1)
+	worker, _ := launchRestricted(t, serveFor(t, pipeline, usersConfig(manualsPermissions(t, "One stage", "An input from a stream"))), pipeline)
+	worker.wantExit(1)
+	worker.awaitOutput(`worker: cannot read a stream: .*may not subscribe to "_INBOX`)
 }
 
 func TestASubscriptionWithdrawnLaterEndsTheWorker(t *testing.T) {

@@ -108,6 +108,9 @@ func (w *Worker) prepareCore(ctx context.Context) (err error) {
 	switch {
 	case w.plan.Storage != nil:
 		return nil
+	case w.leases.Denied() != nil:
+		w.cannotSave(w.leases.Denied())
+		return nil //nolint:nilerr // the worker runs without leases
 	case !w.leases.Shared() && w.embeddedURL != "":
 		w.cannotSave(errors.New("the embedded server has no folder; add --data DIR, or in the library set Options.Data"))
 		return nil

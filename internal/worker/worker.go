@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -226,7 +227,7 @@ func ServerMappings(p *plan.Plan) map[string]string {
 }
 
 func (w *Worker) startLeases(ctx context.Context) (err error) {
-	opts := lease.Options{Bus: w.conn, Pipeline: w.plan.Name, Duration: w.plan.Lease, Version: w.plan.Version, Log: w.log}
+	opts := lease.Options{Bus: w.conn, Pipeline: w.plan.Name, Duration: w.plan.Lease, Version: w.plan.Version, Optional: w.plan.Storage == nil, Log: w.log}
 	whole := len(w.stages) == len(w.plan.Stages)
 	for _, s := range w.stages {
 		opts.Stages = append(opts.Stages, lease.Capacity{Stage: s.plan.Name, Partitions: s.plan.Partitions, MaxOwned: s.maxPartitions})
@@ -237,7 +238,13 @@ func (w *Worker) startLeases(ctx context.Context) (err error) {
 	}
 	w.onClose(func() error { w.leases.Close(); return nil })
 	w.onClose(w.store.close)
+	cause, denied := "the server has no JetStream", w.leases.Denied()
+	if denied != nil {
+		cause = denied.Error()
+	}
 	switch {
+	case denied != nil && strings.HasSuffix(denied.Subject, ".*") && slices.ContainsFunc(w.stages, readsStreams): // the inbox of all JetStream's answers
+		return fmt.Errorf("cannot read a stream: %w", denied)
 	case w.leases.Shared():
 		w.log.Info("leasing partitions", "worker", w.leases.Worker(), "lease", w.plan.Lease.String())
 	case w.plan.Storage != nil && w.embeddedURL != "":
@@ -245,10 +252,10 @@ func (w *Worker) startLeases(ctx context.Context) (err error) {
 	case w.plan.Storage != nil:
 		return errors.New("a durable pipeline needs JetStream, and the server has none for this account; start NATS 2.12.1 or later with -js, or set durable: false")
 	case !whole:
-		w.log.Warn("the server has no JetStream, so there are no leases: this worker runs the lowest partitions " +
+		w.log.Warn(cause + ", so there are no leases: this worker runs the lowest partitions " +
 			"that --stage and --max-partitions allow, and no other worker of its stages can run the rest")
 	case w.embeddedURL == "":
-		w.log.Warn("the server has no JetStream, so there are no leases: this worker runs the whole pipeline, " +
+		w.log.Warn(cause + ", so there are no leases: this worker runs the whole pipeline, " +
 			"and a second one cannot stand by")
 	}
 	return nil

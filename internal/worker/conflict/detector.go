@@ -1,7 +1,7 @@
 // Package conflict stops a worker that would share a partition or a log with another that leases cannot exclude.
 //
 // Leases exclude only the workers that use one JetStream. But NATS carries a pipeline's subjects further: to other
-// JetStream domains, and to servers that have no JetStream. So two things are checked on those subjects themselves.
+// JetStream domains, to servers that have no JetStream, and to users that may not use it. So two things are checked on those subjects themselves.
 // Where a link does not carry them, nothing is found, and nothing is wrong.
 //
 // One owner. Every worker announces its [presence] on [names.Lease]. Two are rivals if they may run the same stage and
@@ -89,7 +89,7 @@ type conflictError struct{ error }
 func Watch(ctx context.Context, opts Options) (stop func() error, err error) {
 	d := &detector{
 		Options: opts, subject: names.Lease(opts.Pipeline), inbox: make(chan *nats.Msg, inboxSlots),
-		self:  presence{Worker: opts.Leases.Worker(), Stages: opts.Stages, Since: time.Now().UnixNano(), Starting: true},
+		self:  presence{Worker: opts.Leases.Worker(), Stages: opts.Stages, Since: time.Now().UnixNano(), Starting: true, Denied: opts.Leases.Denied() != nil},
 		awake: time.Now(), interval: firstInterval, due: time.NewTimer(firstInterval), inquiry: &inquiry{},
 	}
 	if d.js, err = opts.Bus.JetStream(); err != nil {

@@ -15,6 +15,7 @@ type presence struct {
 	Table  uint64   `json:"table,omitempty"`  // see lease.Manager.Table; zero without JetStream
 	Since  int64    `json:"since"`            // its start, or the end of its last absence, in Unix nanoseconds
 
+	Denied   bool `json:"denied,omitempty"`   // it has no table, for want of a permission
 	Starting bool `json:"starting,omitempty"` // it runs no partition yet
 	Draining bool `json:"draining,omitempty"`
 }
@@ -58,6 +59,8 @@ func (p presence) mayShareBucket(other presence) bool {
 // jetStream says which JetStream the worker uses.
 func (p presence) jetStream() string {
 	switch {
+	case p.Denied:
+		return "no permission for leases"
 	case !p.leased():
 		return "no JetStream"
 	case p.Domain == "":
@@ -71,6 +74,8 @@ func rivalError(pipeline string, self, other presence) error {
 	cause := fmt.Sprintf("That worker has %s and this one has %s, so no lease keeps them apart", other.jetStream(), self.jetStream())
 	var advice string
 	switch {
+	case self.Denied || other.Denied:
+		advice = "Let the NATS users of both use leases, or stop that worker first"
 	case !self.leased() && !other.leased():
 		cause, advice = "Neither has JetStream, so no lease keeps them apart", "Give each stage to one worker with --stage, or start NATS with -js"
 	case self.mayShareBucket(other):

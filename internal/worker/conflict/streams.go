@@ -146,6 +146,10 @@ type foreignStreamError struct {
 }
 
 func (e *foreignStreamError) Error() string {
+	if e.self.Denied {
+		return fmt.Sprintf("stream %s has the %s of pipeline %s, and would store what this worker writes, though this one has %s. "+
+			"Give it a durable pipeline's permissions for one start, or delete the stream", e.name, e.holds, e.pipeline, e.self.jetStream())
+	}
 	where, flag := "another JetStream, beyond a leaf node's link or in another account,", "--js-domain, --js-api-prefix or --server"
 	if len(e.suspects) > 0 {
 		other := e.suspects[0]

@@ -112,6 +112,7 @@ type Options struct {
 	Duration time.Duration       // of a lease
 	Version  func() plan.Version // not called without JetStream
 	Stages   []Capacity
+	Optional bool         // a worker that may not use leases runs as with no JetStream
 	Log      *slog.Logger // nil discards
 }
 
@@ -119,7 +120,8 @@ type Options struct {
 type Manager struct {
 	opts   Options
 	worker string
-	shared bool // there is JetStream
+	shared bool              // there is JetStream, and the worker may use it
+	denied *bus.RefusedError // why it may not, if leases are optional
 
 	validity  atomic.Pointer[validity]
 	noStorage atomic.Bool // the latest renewal was refused because the account or the server is full
@@ -136,7 +138,7 @@ type Manager struct {
 	released bool // a partition was given up, so the other workers are to be woken after the next renewal
 }
 
-// Start returns once it knows whether there is JetStream. With none, the manager
+// Start returns once it knows whether there is JetStream. With none, or if leases are optional and not permitted, the manager
 // holds every partition that it has room for, for ever. ctx bounds only the start.
 func Start(ctx context.Context, opts Options) (*Manager, error) {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
@@ -151,7 +153,7 @@ func Start(ctx context.Context, opts Options) (*Manager, error) {
 	}
 	r := &renewer{Manager: m, store: store{js: js, bucket: names.LeaseBucket(opts.Pipeline)}, wakeSubject: names.Lease(opts.Pipeline)}
 	r.warnings.Log = opts.Log
-	if m.shared, err = r.probe(ctx); err != nil {
+	if m.shared, err = r.findLeases(ctx); err != nil {
 		return nil, err
 	}
 	if !m.shared {
@@ -227,8 +229,11 @@ func (m *Manager) claim(heartbeat uint64, version plan.Version) claim {
 // Worker returns the name by which the other workers know this one.
 func (m *Manager) Worker() string { return m.worker }
 
-// Shared reports whether there is JetStream, and so whether the leases mean anything to other workers.
+// Shared reports whether the worker uses JetStream, and so whether the leases mean anything to other workers.
 func (m *Manager) Shared() bool { return m.shared }
+
+// Denied returns the refusal for which the worker runs as with no JetStream, or nil.
+func (m *Manager) Denied() *bus.RefusedError { return m.denied }
 
 // Confirmed reports whether [Lease.AwaitValid] would return without waiting.
 func (m *Manager) Confirmed() bool { return m.validity.Load().valid() }

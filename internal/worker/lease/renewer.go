@@ -47,14 +47,17 @@ type renewer struct {
 	warnings     jsapi.Throttle
 }
 
+// needs reports that leases cannot do without a subject.
+func (r *renewer) needs(subject string) bool {
+	isAnswer := !strings.HasPrefix(subject, "$")
+	return r.opts.Bus.ServesJetStream(subject) && (isAnswer || strings.HasSuffix(subject, ".API.INFO")) ||
+		strings.Contains(subject, r.store.bucket) && !r.store.purges(subject)
+}
+
 // request makes some calls to JetStream within renewalTimeout, and repeats them after a conflict.
 // Any other failure is left to the next renewal. If the calls lack a permission, the error says which.
 func (r *renewer) request(ctx context.Context, calls func(context.Context) error) error {
-	needs := func(subject string) bool {
-		isAnswer := r.opts.Bus.ServesJetStream(subject) && !strings.HasPrefix(subject, "$")
-		return isAnswer || strings.Contains(subject, r.store.bucket) && !r.store.purges(subject) || strings.HasSuffix(subject, ".API.INFO")
-	}
-	return jsapi.Guarded(ctx, r.opts.Bus, needs, func(ctx context.Context, _ jetstream.JetStream) error {
+	return jsapi.Guarded(ctx, r.opts.Bus, r.needs, func(ctx context.Context, _ jetstream.JetStream) error {
 		ctx, cancel := context.WithTimeout(ctx, renewalTimeout)
 		defer cancel()
 		for maxDelay := time.Millisecond; ; maxDelay = min(2*maxDelay, 64*time.Millisecond) {
@@ -64,31 +67,6 @@ func (r *renewer) request(ctx context.Context, calls func(context.Context) error
 			}
 		}
 	})
-}
-
-// probe reports whether there is JetStream. It waits for one that is starting.
-func (r *renewer) probe(ctx context.Context) (bool, error) {
-	// A lone server without JetStream is not asked, so a worker there needs no permission for it.
-	for r.store.js.Conn().ConnectedClusterName() != "" || r.store.mustHaveJetStream() {
-		err := r.request(ctx, func(ctx context.Context) error {
-			_, err := r.store.js.AccountInfo(ctx)
-			return err
-		})
-		switch {
-		case err == nil:
-			r.failingSince, r.warned = time.Time{}, false
-			return true, nil
-		case ctx.Err() != nil:
-			return false, ctx.Err()
-		case r.store.meansNoJetStream(err):
-			return false, nil
-		}
-		if err := r.onFailure(err); err != nil {
-			return false, err
-		}
-		_ = jsapi.Sleep(ctx, r.period()) // if ctx has ended, the next request says so
-	}
-	return false, ctx.Err()
 }
 
 func (r *renewer) period() time.Duration { return r.opts.Duration / renewalsPerLease }
