@@ -86,15 +86,6 @@ func (r *logReader) holds(ctx context.Context) (holds []Hold, _ error) {
 	return holds, nil
 }
 
-// trimAdvice says how to get a full log trimmed. A lower max_age cannot do that while a consumer holds most of the log.
-func (r *logReader) trimAdvice(ctx context.Context, info *jetstream.StreamInfo) string {
-	holds, _ := r.holds(ctx) // trimming reports a failure
-	if len(holds) == 0 || holds[0].From > info.State.FirstSeq+info.State.Msgs/4 {
-		return maxAgeAdvice
-	}
-	return fmt.Sprintf("read or remove consumer %s, which holds the log from %d on", holds[0].Consumer, holds[0].From)
-}
-
 // consumerPage is one answer to a request for a stream's consumers. nats.go would leave out those that do not answer.
 type consumerPage struct {
 	Error     *jetstream.APIError      `json:"error"`

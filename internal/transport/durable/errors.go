@@ -28,9 +28,9 @@ var (
 
 // Advice that several messages give. [logReader.trimAdvice] completes the first two.
 const (
-	storageAdvice = "raise the limit on JetStream storage, remove other data, or "
-	fullAdvice    = "raise storage.max_bytes, or "
-	maxAgeAdvice  = "lower storage.max_age"
+	storageAdvice = "raise the limit on JetStream storage, or remove other data"
+	fullAdvice    = "raise storage.max_bytes"
+	maxAgeAdvice  = ", or lower storage.max_age"
 	limitsAdvice  = "check the server's and the account's limits on JetStream, and start the worker again"
 	stopAdvice    = "stop the publishers, run the earlier version until worker ctl status shows no lag, and stop it with SIGTERM"
 	afreshAdvice  = "To start afresh, delete both the stream and the object store "

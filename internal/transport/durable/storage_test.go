@@ -227,8 +227,8 @@ func TestAWorkerSaysThatUnhandledInputsFillItsAccount(t *testing.T) {
 		_, err := r.try(tallyPipeline("", ""), worker.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
 		started <- err
 	}()
-	eventually.True(t, "the worker says why it waits", func() bool { return strings.Contains(log.String(), "inputs that have yet to be handled") })
-	r.wantText(log.String(), `cause="nats: API error`)
+	eventually.True(t, "the worker says why it waits", func() bool { return strings.Contains(log.String(), "the pipeline waits") })
+	r.wantText(log.String(), "raise the limit on JetStream storage", "only once the stored inputs have been handled", `cause="nats: API error`)
 	limits := server.JetStreamAccountLimits{MaxStore: 8 * mebibyte, MaxStreams: -1, MaxConsumers: -1, MaxAckPending: -1}
 	r.check(must(r.server.LookupAccount("A")).UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}))
 	r.check(<-started)
@@ -330,7 +330,7 @@ func TestAFullLogNamesTheConsumerThatHoldsIt(t *testing.T) {
 	r.wantSums("a", 1, 1)
 	r.fill(paddedOne)
 	eventually.True(t, "the log is full", func() bool { return strings.Contains(w.log.String(), "the stream is full") })
-	if r.wantText(w.log.String(), "or read or remove consumer billing"); strings.Contains(w.log.String(), "lower storage.max_age") {
+	if r.wantText(w.log.String(), "or read or remove consumer billing"); strings.Contains(w.log.String(), "storage.max_age") {
 		t.Error("the worker advises a lower max_age")
 	}
 }

@@ -3,6 +3,7 @@ package durable
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -192,15 +193,7 @@ func TrimUnleased(ctx context.Context, opts Options, warnings *jsapi.Throttle) e
 	if err != nil {
 		return err
 	}
-	needed, _, err := t.firstNeeded(ctx)
-	if err != nil {
-		return err
-	}
-	advice := "raise the limit on JetStream storage, or remove another stream. No max_age can trim this one, which is mostly inputs that have yet to be handled"
-	if needed > info.State.FirstSeq+info.State.Msgs/4 {
-		advice = storageAdvice + reader.trimAdvice(ctx, info)
-	}
-	warnings.Warn("the pipeline waits, since the account or the server has no room for its leases and results, and starts by itself once there is room; "+advice,
+	warnings.Warn("the pipeline waits, since the account or the server has no room for its leases and results, and starts by itself once there is room; "+storageAdvice+reader.trimAdvice(ctx, info),
 		"stream", reader.stream, "stored", quantity.FormatBytes(int64(info.State.Bytes)), "messages", info.State.Msgs)
 	return nil
 }
@@ -211,7 +204,7 @@ func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
 	if err != nil || !hasExpired(info, t.maxAge) {
 		return info, err
 	}
-	needed, readers, err := t.firstNeeded(ctx)
+	needed, readers, err := t.reader.firstNeeded(ctx, t.streamID)
 	if err != nil {
 		return nil, err
 	}
@@ -261,21 +254,21 @@ func (t *trimmer) warnHeld(message string, args ...any) {
 
 // firstNeeded returns the lowest sequence that a recovery could read, and the consumers that the commits name. It is zero if a commit is missing.
 // It goes by the manifest and not the plan, so a worker that was frozen through an upgrade knows of the new stages.
-func (t *trimmer) firstNeeded(ctx context.Context) (needed uint64, readers []string, _ error) {
-	m, err := t.reader.manifest(ctx)
-	if err != nil || m.Stream != t.streamID {
+func (r *logReader) firstNeeded(ctx context.Context, streamID string) (needed uint64, readers []string, _ error) {
+	m, err := r.manifest(ctx)
+	if err != nil || m.Stream != streamID {
 		return 0, nil, err
 	}
 	needed = math.MaxUint64
-	for _, topic := range m.importedTopics(t.reader.pipeline) {
-		c, err := t.reader.importCommit(ctx, topic, false)
+	for _, topic := range m.importedTopics(r.pipeline) {
+		c, err := r.importCommit(ctx, topic, false)
 		if err != nil {
 			return 0, nil, err
 		}
 		needed = min(needed, c.seq)
 	}
 	for stage := range m.Stages {
-		commits, err := t.reader.stageCommits(ctx, stage, false)
+		commits, err := r.stageCommits(ctx, stage, false)
 		if err != nil || len(commits) == 0 {
 			return 0, nil, err
 		}
@@ -284,6 +277,18 @@ func (t *trimmer) firstNeeded(ctx context.Context) (needed uint64, readers []str
 		}
 	}
 	return needed, readers, nil
+}
+
+// trimAdvice ends the advice on a full log. A lower max_age cannot help while most of the log is still needed.
+func (r *logReader) trimAdvice(ctx context.Context, info *jetstream.StreamInfo) string {
+	firstQuarter := info.State.FirstSeq + info.State.Msgs/4
+	if holds, _ := r.holds(ctx); len(holds) > 0 && holds[0].From <= firstQuarter { // trimming reports a failure
+		return fmt.Sprintf(", or read or remove consumer %s, which holds the log from %d on", holds[0].Consumer, holds[0].From)
+	}
+	if needed, _, err := r.firstNeeded(ctx, idOf(info)); err == nil && needed <= firstQuarter {
+		return " (a lower storage.max_age helps only once the stored inputs have been handled, and are in a snapshot)"
+	}
+	return maxAgeAdvice
 }
 
 // firstSince returns the first sequence from low up to high whose message was stored at a time or later, or else high.
