@@ -228,9 +228,12 @@ func TestJetStreamIsAskedWhereTheOptionsSay(t *testing.T) {
 	t.Parallel()
 	url := serveDenying(t, "$JS.hub.>") // the refusal shows what was asked
 	for _, opts := range []ringbus.Options{{URL: url, JetStreamDomain: "hub"}, {Conn: connect(t, url), JetStreamPrefix: "$JS.hub.API"}} {
-		opts.Backend = ringbus.Go
-		if _, err := shops(t).Start(t.Context(), opts); err == nil || !strings.Contains(err.Error(), "$JS.hub.API.") {
-			t.Errorf("got %v", err)
+		var log strings.Builder
+		opts.Backend, opts.Log = ringbus.Go, slog.New(slog.NewTextHandler(&log, nil))
+		worker, err := shops(t).Start(t.Context(), opts)
+		must(t, err)
+		if must(t, worker.Close()); !strings.Contains(log.String(), "$JS.hub.API.") {
+			t.Errorf("the log has %s", &log)
 		}
 	}
 }

@@ -44,6 +44,9 @@ func describeSource(s admin.SnapshotInfo) string {
 	if !s.SavedAt.IsZero() {
 		since = "when it stopped"
 	}
+	if s.Backlog {
+		since += ", with input left that the next worker handles, and that is not exported"
+	}
 	if !s.Stopped {
 		since = "and later inputs may have changed it: it is running, or was not stopped cleanly"
 	}
@@ -89,7 +92,7 @@ func printExported(w io.Writer, done admin.Exported) {
 	fmt.Fprintf(w, "Exported %s of %s.\n", counted(keys, "key"), counted(len(done.Keys), "kernel"))
 	var oldest *admin.SnapshotInfo // of a core pipeline's stopped partitions
 	for _, source := range done.Partitions {
-		if !source.Stopped {
+		if !source.Stopped || source.Backlog {
 			fmt.Fprintln(w, describeSource(source))
 		} else if !source.SavedAt.IsZero() && (oldest == nil || source.SavedAt.Before(oldest.SavedAt)) {
 			oldest = &source

@@ -27,6 +27,13 @@ func (p *Plan) Version() Version { return p.version() }
 // Digest is 16 hex digits that stand for all of v.
 func (v Version) Digest() string { return digest(fmt.Appendf(nil, "%q", map[string]string(v))) }
 
+// OfTopic returns the parts that describe one topic.
+func (v Version) OfTopic(name string) Version {
+	parts := maps.Clone(v)
+	maps.DeleteFunc(parts, func(part, _ string) bool { return !strings.HasPrefix(part, "topic "+name+": ") })
+	return parts
+}
+
 // Differences returns a sentence for each part in which v and other differ.
 // It calls v "here" and other "there".
 func (v Version) Differences(other Version) []string {

@@ -32,3 +32,20 @@ type Forward struct {
 }
 
 func (k *Forward) OnNumbered(c *ring.Context, in *Numbered) { k.Out.Emit(c, *in) }
+
+// Twice is a [Tally] that first sends each record back to itself.
+//
+//ring:kernel
+type Twice struct {
+	Back, Out ring.Out[Numbered]
+}
+
+func (k *Twice) OnNumbered(c *ring.Context, s *tally, in *Numbered) {
+	delay(in.Traffic)
+	if in.Count == 0 {
+		k.Back.Emit(c, Numbered{ID: in.ID, Traffic: in.Traffic, Count: 1})
+		return
+	}
+	s.Count++
+	k.Out.Emit(c, Numbered{ID: in.ID, Count: s.Count})
+}

@@ -40,9 +40,10 @@ func delay(traffic int64) {
 }
 
 func init() {
-	source := bytes.Replace(tallySource, []byte("delay(in.Traffic)"), nil, 1) // which the kernel language does not allow
+	source := bytes.ReplaceAll(tallySource, []byte("delay(in.Traffic)"), nil) // which the kernel language does not allow
 	if err := errors.Join(
 		ringkernel.Register("tally", "tally.go", source, ringkernel.Stateful((*Tally).OnNumbered)),
+		ringkernel.Register("twice", "tally.go", source, ringkernel.Stateful((*Twice).OnNumbered)),
 		ringkernel.Register("forward", "tally.go", source, ringkernel.Stateless((*Forward).OnNumbered)),
 	); err != nil {
 		panic(err)
@@ -293,6 +294,32 @@ func TestABacklogBetweenStagesGoesToTheSuccessor(t *testing.T) {
 		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
 	}
 	must(t, successor.Close())
+}
+
+func TestABacklogGoesToTheSuccessorBeforeItCanCauseFeedback(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const pipeline = `
+name: two
+lease: 1m
+topics:
+  values: {subject: "values.{key}"}
+  again:  {feedback: true}
+  counts: {subject: "counts.{key}"}
+kernels:
+  first:  {use: twice, subscribes: [values, again], publishes: {back: again, out: counts}}
+`
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, pipeline, worker.Options{Server: url})
+	run(t, pipeline, worker.Options{Server: url})
+	tr := newTraffic(t, url)
+	restore := tr.slow()
+	tr.send(30_000)
+	must(t, owner.Close())
+	if restore(); owner.Counts().Dead > 0 {
+		t.Fatalf("the owner ended with %+v", owner.Counts())
+	}
+	tr.verify()
 }
 
 func TestAHandOverDoesNotDependOnTheOrderOfTheFile(t *testing.T) {

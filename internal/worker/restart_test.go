@@ -222,7 +222,7 @@ func TestABacklogThatOutlastsADrainIsSavedWithTheState(t *testing.T) {
 			restore()
 			log.await(t, "saved the input that the drain had no time for")
 
-			for _, changed := range []string{pipeline + "durable: true", strings.NewReplacer("values:", "v:", "[values]", "[v]", "middle", "m").Replace(pipeline)} {
+			for _, changed := range []string{pipeline + "durable: true", strings.NewReplacer("values.{key}", "values.hall.{key}", "middle", "m").Replace(pipeline)} {
 				_, err := worker.Start(t.Context(), parse(t, changed), worker.Options{Backend: worker.Go, Server: opts.Server})
 				if err == nil || !strings.Contains(err.Error(), "was stopped with input that it had not handled") {
 					t.Fatalf("a version that cannot handle the backlog starts with %v", err)
@@ -237,6 +237,27 @@ func TestABacklogThatOutlastsADrainIsSavedWithTheState(t *testing.T) {
 				t.Errorf("a key's order was reversed %d times", reversals)
 			}
 		})
+	}
+}
+
+func TestACrashAfterAHandOverStillHasTheRecordsBetweenStages(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const pipeline, records = slowSecondStage + "lease: 3s", 20_000
+	url := jetStreamServers(t, 1)[0]
+	owner := run(t, pipeline, worker.Options{Server: url})
+	_, crash := runUntilCrash(t, url, pipeline, worker.Options{})
+	tr := newTraffic(t, url)
+	restore := tr.slow()
+	tr.send(records)
+	eventually.True(t, "the first stage has had them all", func() bool { return owner.Counts().In == records })
+	must(t, owner.Close())
+	crash()
+	restore()
+	next := run(t, pipeline, worker.Options{Server: url})
+	must(t, next.Quiesce(t.Context()))
+	if handled := owner.Counts().Out + next.Counts().Out; handled != records {
+		t.Errorf("the state reflects %d of %d records", handled, records)
 	}
 }
 

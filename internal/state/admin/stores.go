@@ -34,6 +34,7 @@ type SnapshotInfo struct {
 	AsOf      uint64    `json:"as_of"`             // the position in the log or, for a core pipeline, SavedAt in Unix microseconds
 	SavedAt   time.Time `json:"saved_at,omitzero"` // of a core pipeline's last clean stop
 	Stopped   bool      `json:"stopped"`           // cleanly, so no input has changed the state since
+	Backlog   bool      `json:"backlog,omitempty"` // input that the state does not reflect was saved with it
 
 	durable    bool
 	partitions int      // how many the stage has
@@ -117,7 +118,7 @@ type coreStore struct {
 }
 
 func savedInfo(s saved.Status) SnapshotInfo {
-	info := SnapshotInfo{Stage: s.Stage, Partition: s.Index, SavedAt: s.SavedAt, Stopped: !s.Running, partitions: s.Partitions, kernels: s.Kernels}
+	info := SnapshotInfo{Stage: s.Stage, Partition: s.Index, SavedAt: s.SavedAt, Stopped: !s.Running, Backlog: s.Backlog, partitions: s.Partitions, kernels: s.Kernels}
 	if !s.SavedAt.IsZero() {
 		info.AsOf = uint64(s.SavedAt.UnixMicro())
 	}

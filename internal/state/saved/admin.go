@@ -61,11 +61,12 @@ type Status struct {
 	Kernels           []string  // the stage's that have state, though they may have no keys
 	SavedAt           time.Time // zero if it has never saved
 	Running           bool      // a worker has claimed it since, and still runs or has crashed
+	Backlog           bool      // input that it had not handled was saved too
 }
 
 func (r *record) status(stage string, index int) Status {
 	s, p := r.Stages[stage], r.partition(stage, index)
-	return Status{Stage: stage, Index: index, Partitions: len(s.Partitions), Kernels: s.Kernels, SavedAt: p.SavedAt, Running: p.Running}
+	return Status{Stage: stage, Index: index, Partitions: len(s.Partitions), Kernels: s.Kernels, SavedAt: p.SavedAt, Running: p.Running, Backlog: p.Backlog != nil}
 }
 
 // Partitions returns every partition's status, ordered by stage name and index.
@@ -126,7 +127,7 @@ func (a *Admin) rewriteStage(ctx context.Context, st *plan.Stage, change Change,
 	s := &stageRecord{Partitions: make([]partitionRecord, st.Partitions)}
 	var before []*snapshot.Snapshot
 	if old := a.record.Stages[st.Name]; old != nil {
-		if len(old.Partitions) != st.Partitions && !old.backlogFits(st) {
+		if len(old.Partitions) != st.Partitions && old.hasBacklog() {
 			return backlogError(st.Name)
 		}
 		s.Kernels, s.Inputs = slices.Clone(old.Kernels), maps.Clone(old.Inputs)

@@ -3,6 +3,7 @@ package saved
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,14 +15,15 @@ import (
 // Earlier stages' state and stream positions count that input as delivered, so it is kept with the state.
 type backlogRecord struct {
 	snapshot.Ref
-	Wiring string   `json:"wiring"`           // of the stage, for the records from other stages
-	Topics []string `json:"topics,omitempty"` // the stage's that are not in streams
+	Wiring string            `json:"wiring"`           // of the stage, for the records from other stages
+	Topics map[string]string `json:"topics,omitempty"` // a digest of how each is read, for those that are not in streams
 }
 
-func subscribedTopics(st *plan.Stage) (topics []string) {
+func subscribedTopics(p *plan.Plan, st *plan.Stage) map[string]string {
+	topics := map[string]string{}
 	for _, in := range st.Inputs {
 		if in.Stream == "" {
-			topics = append(topics, in.Topic)
+			topics[in.Topic] = p.Version().OfTopic(in.Topic).Digest()
 		}
 	}
 	return topics
@@ -40,7 +42,7 @@ func (p *Partition) storeBacklog(ctx context.Context, id snapshot.ID, data []byt
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBacklog, causeOf(ctx, err))
 	}
-	return &backlogRecord{Ref: ref, Wiring: p.stage.Wiring, Topics: subscribedTopics(p.stage)}, nil
+	return &backlogRecord{Ref: ref, Wiring: p.stage.Wiring, Topics: subscribedTopics(p.store.opts.Plan, p.stage)}, nil
 }
 
 func (b *bucket) loadBacklog(ctx context.Context, p *partitionRecord) ([]byte, error) {
@@ -50,11 +52,19 @@ func (b *bucket) loadBacklog(ctx context.Context, p *partitionRecord) ([]byte, e
 	return b.snapshots.LoadBytes(ctx, p.Backlog.Ref)
 }
 
-// backlogFits reports whether a stage, which may be nil, can handle what s has saved of its input, if anything.
-func (s *stageRecord) backlogFits(st *plan.Stage) bool {
+func (s *stageRecord) hasBacklog() bool {
+	return slices.ContainsFunc(s.Partitions, func(p partitionRecord) bool { return p.Backlog != nil })
+}
+
+// backlogFits reports whether a plan can handle the input that s has saved. A durable one takes its input from the log alone.
+func (s *stageRecord) backlogFits(p *plan.Plan, name string) bool {
+	st := p.Stage(name)
+	if p.Storage != nil || st == nil || !Needed(st) || st.Partitions != len(s.Partitions) {
+		return false
+	}
+	topics := subscribedTopics(p, st)
 	return !slices.ContainsFunc(s.Partitions, func(p partitionRecord) bool {
-		return p.Backlog != nil && (st == nil || !Needed(st) || st.Partitions != len(s.Partitions) || st.Wiring != p.Backlog.Wiring ||
-			slices.ContainsFunc(p.Backlog.Topics, func(topic string) bool { return !slices.Contains(subscribedTopics(st), topic) }))
+		return p.Backlog != nil && (p.Backlog.Wiring != st.Wiring || !maps.Equal(p.Backlog.Topics, topics))
 	})
 }
 
@@ -65,11 +75,7 @@ func backlogError(stage string) error {
 
 // fitBacklog refuses a plan that cannot handle a stored stage's backlog or, if that is accepted, removes the backlog from next.
 func (u *upgrader) fitBacklog(name string, next *stageRecord) error {
-	st := u.opts.Plan.Stage(name)
-	if u.opts.Plan.Storage != nil { // a durable pipeline takes its input from the log alone
-		st = nil
-	}
-	if u.stored.Stages[name].backlogFits(st) {
+	if old := u.stored.Stages[name]; !old.hasBacklog() || old.backlogFits(u.opts.Plan, name) {
 		return nil
 	}
 	if id := u.haltID("backlog", name); !u.opts.AcceptLoss.Covers(id) {

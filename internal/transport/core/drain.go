@@ -94,9 +94,15 @@ func (s *source) stopStreams(ctx context.Context) {
 // feedback within the stage, so it first gets some time to run out.
 func (s *source) stopLinks(ctx context.Context) {
 	if feedsItself(s.Stage) {
-		limited, cancel := context.WithTimeout(ctx, s.Plan.Lease)
-		defer cancel()
-		_ = s.partition.Quiesce(limited) // what is left becomes dead letters
+		quiesce := func(limit time.Duration) error {
+			limited, cancel := context.WithTimeout(ctx, limit)
+			defer cancel()
+			return s.partition.Quiesce(limited)
+		}
+		if (s.Saved != nil || s.joined.Load()) && quiesce(backlogTime) != nil { // messages can wait for the next owner, and cause no more feedback
+			s.postponed.Store(true)
+		}
+		_ = quiesce(s.Plan.Lease) // what is left becomes dead letters
 	}
 	s.links.Stop()
 }

@@ -7,8 +7,9 @@ import (
 	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
-// recordsPerDelivery bounds how much of a frame the ingress gets at once, so that a cutoff need not wait for a whole one.
-const recordsPerDelivery = 128
+// recordsPerDelivery bounds how much of a frame the ingress gets at once. The ingress limits
+// the records in flight only between deliveries, and a drain must wait for all of those.
+const recordsPerDelivery = 16
 
 // frameQueue holds frames that have left the causal merge, here or at the previous owner, and that the ingress has yet to take.
 type frameQueue struct {

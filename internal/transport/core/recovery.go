@@ -127,17 +127,9 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	r.sink.allowed, r.source.closing = 0, true
 	r.source.subs.release()
 	reached := r.source.streams.leave()
-	var unsaved, notHandedOver, undelivered error
+	var unkept error
 	if cause == nil {
-		rest := r.source.takeBacklog()
-		if rest, notHandedOver = r.finishHandover(ctx, rest); r.Discards() {
-			r.source.prependBacklog(rest)
-			rest = backlog{}
-		}
-		rest, unsaved = r.save(ctx, left, reached, rest)
-		if r.source.prependBacklog(rest); len(rest.frames) > 0 {
-			undelivered = fmt.Errorf("%w; %d records from other stages became dead letters", errOutOfTime, backlog{frames: rest.frames}.size())
-		}
+		unkept = r.keep(ctx, left, reached)
 		unsent = append(unsent, r.source.frames.takeAll()...)
 	}
 	dropped, err := left.Abandon(ctx, unsent, cause)
@@ -149,7 +141,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	}
 	if cause == nil && len(r.source.subs.queued()) > 0 {
 		queued, _ := left.Abandon(oneTry, nil, errOutOfTime) // its sink has no try left, so it counts them as dropped
-		dropped, err = dropped+queued, cmp.Or(err, notHandedOver, errOutOfTime)
+		dropped, err = dropped+queued, cmp.Or(err, errOutOfTime)
 	}
 	if err = cmp.Or(cause, err); dropped > 0 {
 		err = fmt.Errorf("%w; %d records were dropped", err, dropped)
@@ -157,13 +149,51 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 	if cause != nil && r.Saved != nil {
 		r.Log.Warn("the partition has ended without saving its state, so its next owner resumes from the last clean stop")
 	}
-	return errors.Join(cmp.Or(err, r.source.streams.err()), undelivered, unsaved)
+	return errors.Join(cmp.Or(err, r.source.streams.err()), unkept)
 }
 
-// save stores the state with a backlog, and returns what it has not kept of that.
-func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached positions, rest backlog) (backlog, error) {
+// keep hands the backlog over or saves it, and saves the state. What it can keep in neither way stays queued.
+func (r *recovery) keep(ctx context.Context, left transport.Unfinished, reached positions) error {
+	rest := r.source.takeBacklog()
+	if r.handOver(ctx, rest) {
+		// Should the successor crash, the next owner goes back to this stop, at which earlier stages had sent those frames.
+		err := r.save(ctx, left, reached, backlog{frames: rest.frames})
+		if errors.Is(err, saved.ErrBacklog) {
+			r.Log.Warn("a crash of the successor would lose the records from other stages that it was given", "cause", err)
+			return nil
+		}
+		return err
+	}
+	toSave := rest
+	if r.Discards() || r.Saved == nil {
+		toSave = backlog{}
+	}
+	err := r.save(ctx, left, reached, toSave)
+	if err == nil && !toSave.empty() {
+		r.Log.Info("saved the input that the drain had no time for; the next owner handles it first", "backlog", rest.size())
+		return nil
+	}
+	if r.source.prependBacklog(rest); len(rest.frames) > 0 && !r.Discards() {
+		err = errors.Join(err, fmt.Errorf("%w; %d records from other stages became dead letters", errOutOfTime, backlog{frames: rest.frames}.size()))
+	}
+	return err
+}
+
+// handOver reports whether a successor has taken a backlog.
+func (r *recovery) handOver(ctx context.Context, rest backlog) bool {
+	if r.source.handover.successor == "" {
+		return false
+	}
+	err := r.source.handover.finish(ctx, rest)
+	if err != nil {
+		r.Log.Warn("what is published until the partition has a new owner may be lost", "cause", err)
+	}
+	return err == nil
+}
+
+func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached positions, rest backlog) error {
 	if r.Saved == nil {
-		return rest, nil
+		return nil
 	}
 	var encoded []byte
 	if !rest.empty() {
@@ -174,23 +204,8 @@ func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached 
 		err = r.Saved.Save(ctx, checkpoint, reached, encoded)
 	}
 	if err != nil && !errors.Is(err, saved.ErrBacklog) {
-		return rest, fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
+		return fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
 	}
-	if r.OnSaved(); err != nil || rest.empty() {
-		return rest, err
-	}
-	r.Log.Info("saved the input that the drain had no time for; the next owner handles it first", "backlog", rest.size())
-	return backlog{}, nil
-}
-
-// finishHandover gives a backlog to the successor, if there is one, and returns what is left of it.
-func (r *recovery) finishHandover(ctx context.Context, rest backlog) (backlog, error) {
-	if r.source.handover.successor == "" {
-		return rest, nil
-	}
-	if err := r.source.handover.finish(ctx, rest); err != nil {
-		r.Log.Warn("what is published until the partition has a new owner may be lost", "cause", err)
-		return rest, err
-	}
-	return backlog{}, nil
+	r.OnSaved()
+	return err
 }

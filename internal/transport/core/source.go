@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/transport"
@@ -32,7 +33,8 @@ type source struct {
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
 
-	closing bool // the ingress has ended, so Next gives what a cutoff has left
+	postponed atomic.Bool // a drain handles only frames, and leaves the messages to the next owner
+	closing   bool        // the ingress has ended, so Next gives what a cutoff has left
 
 	// Only the ingress uses these.
 	sawStop    bool // Await has returned for stopped, and need not again
@@ -82,7 +84,7 @@ func (s *source) subscribe(ctx context.Context) error {
 	if joined, frames, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
 		s.subs.adopt(joined)
 		if s.prependBacklog(backlog{frames: frames}); alone {
-			if !s.afterCrash { // the owner has saved one only if it missed the answer that it had arrived
+			if !s.afterCrash { // so the saved one is a copy of what the owner has sent
 				s.saved = backlog{}
 			}
 			return nil
@@ -135,6 +137,9 @@ func (s *source) Next(d *transport.Delivery, _, _ ring.Time) bool {
 
 // nextMessage lets reference data, other streams and subscriptions take turns.
 func (s *source) nextMessage() (m transport.Message, found bool) {
+	if s.postponed.Load() && !s.closing {
+		return m, false
+	}
 	if len(s.streams.inputs) == 0 {
 		return s.subs.next()
 	}
@@ -180,6 +185,9 @@ func (s *source) Peek() []transport.Message {
 
 // hasMessage reports that Next has one without receiving from a channel.
 func (s *source) hasMessage() bool {
+	if s.postponed.Load() {
+		return s.frames.holds()
+	}
 	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0 || s.frames.holds())
 }
 
