@@ -36,7 +36,8 @@ func TestEmulatedKernelsAgreeWithGo(t *testing.T) {
 				t.Error(difference)
 			}
 			// Lead blocks, and then helpers in the room for five blocks of eight that is left.
-			wantLaunches := fmt.Sprintf(`ringbus_kernel_0 role=1 1x256 scratch=none
+			// Solo has no team, and needs scratch only for the copy of its state that a failure puts back.
+			wantLaunches := fmt.Sprintf(`ringbus_kernel_0 role=1 1x256 scratch=%[1]s
 ringbus_kernel_1 role=2 1x256 scratch=%[1]s
 ringbus_kernel_2 role=2 1x64 scratch=%[1]s
 ringbus_kernel_1 role=3 2x256 scratch=%[1]s
