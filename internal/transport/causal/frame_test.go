@@ -224,7 +224,7 @@ func TestCuttingAFrameKeepsEachRecordOnce(t *testing.T) {
 		for r := new(Record); front.Next(r); {
 			data = append(data, r.Data...)
 		}
-		got = append(got, fmt.Sprint(front.Records, data))
+		got = append(got, fmt.Sprintf("%d %d", front.Records, data))
 	}
 	if want := []string{"3 [0 1 2]", "3 [3 4 5]", "1 [6]"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
