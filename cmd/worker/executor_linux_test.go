@@ -178,8 +178,9 @@ func TestAKilledExecutorsRecordsAreAccountedFor(t *testing.T) {
 		}
 		if backend == "native" { // frozen, it is sure to die with records in hand; a card would work on
 			must(t, syscall.Kill(j.executor(), syscall.SIGSTOP))
-			sent := j.sentSoFar()
-			eventually.True(t, "the worker takes more records", func() bool { return j.metric("records_in_total") > sent+50 })
+			eventually.True(t, "the executor holds records", func() bool {
+				return j.metric("records_in_total")-j.metric("records_out_total")-j.metric("records_dead_total") > 20
+			})
 			j.killExecutor()
 			j.await("those are dead letters", func() bool { return j.dead > 0 })
 		}

@@ -173,7 +173,7 @@ func TestOnlyACoreWorkerRunsWithNoPermissionForLeases(t *testing.T) {
 			s := serveSecured(t, usersConfig(withdraw(t, leased, action, subject))+jetStreamConfig(t, ""))
 			worker, _ := launchRestricted(t, s, durableMeans)
 			worker.wantExit(1)
-			worker.awaitOutput(`worker: cannot lease partitions: .*` + refusal)
+			worker.awaitOutput(`worker: .*` + refusal) // the leases or the log may hear of it first
 
 			worker, admin := launchRestricted(t, s, stagedMeans)
 			worker.awaitOutput(`(?s)` + refusal + `.*no leases.*a stop will lose the kernels' state.*is ready`)

@@ -59,6 +59,25 @@ func TestAReplacedExecutorCostsOnlyWhatItHeld(t *testing.T) {
 	}
 }
 
+func TestABatchThatWaitedForAFailedExecutorCountsByItsRecords(t *testing.T) {
+	f := newSingle(t)
+	first := &stuck{dead: make(chan struct{})}
+	m := f.start("main", memberOptions{Options: f.restartingOn(onGo), backend: first})
+	const held, waiting = 40, 7 // the first reaches the limit on origins in flight
+	f.send("in.a", valueLines(held))
+	f.send("in.a", valueLines(waiting))
+	f.send("in.a", `{"value":-1}`)
+	f.check(f.client.Flush())
+	eventually.True(f.t, "only the last message is queued", func() bool { return m.Counters().In == held && m.source.Stats().Queued == 1 })
+	first.Stop()
+
+	for range held + waiting {
+		f.expect(deadSubject)
+	}
+	f.expectEcho("out.a", -1)
+	f.finish(stats.Counters{In: held + waiting + 1, Out: 1, Dead: held + waiting})
+}
+
 func TestMessagesQueueWhileAnExecutorStarts(t *testing.T) {
 	f := newSingle(t)
 	starting, queued := make(chan struct{}), make(chan struct{})

@@ -40,7 +40,8 @@ func TestTheLagIsTheWholeBacklog(t *testing.T) {
 				must(t, o.client.Publish("values.k", fmt.Appendf(nil, `{"value":1,"pad":"%0100d"}`, i)))
 			}
 			awaitSample(t, w, fmt.Sprint(lagSample, backlog))
-			wantSame(t, "what ctl status shows as queued", o.members(1).Holders("main", 0)[0].Queued, backlog)
+			// The stream and the log are counted at different moments, so the sum moves until the copying stops.
+			eventually.True(t, "ctl status shows the backlog as queued", func() bool { return o.members(1).Holders("main", 0)[0].Queued == backlog })
 			if name != "importer" {
 				o.command(members, control.Resume, control.Request{})
 				awaitSample(t, w, lagSample+"0")

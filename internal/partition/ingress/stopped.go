@@ -23,7 +23,7 @@ func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
 	return func(yield func(*inflight.Origin) bool) {
 		defer g.count()
 		g.reader.decodeToScratch()
-		for d := &g.delivery; g.yieldInHand(yield) && andQueued && g.Source.Next(d, g.time.Now(), g.time.TickDue()); {
+		for d := &g.delivery; g.yieldInHand(yield, andQueued) && andQueued && g.Source.Next(d, g.time.Now(), g.time.TickDue()); {
 			if d.Kind == transport.KindFrame {
 				g.frame = *d.Frame
 			}
@@ -31,13 +31,14 @@ func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
 	}
 }
 
-// yieldInHand gives a message that the reader has not started on as one origin, if it is all this partition's.
-func (g *Ingress) yieldInHand(yield func(*inflight.Origin) bool) bool {
+// yieldInHand gives an origin for each record. A long queue would take too long to decode, so if whole is set,
+// a message that the reader has not started on is one origin, provided that it is all this partition's.
+func (g *Ingress) yieldInHand(yield func(*inflight.Origin) bool, whole bool) bool {
 	r, message, record, frame := &g.reader, g.delivery.Message, g.record, g.frame
 	g.delivery, g.record, g.frame = transport.Delivery{}, causal.Record{}, causal.Frame{}
 	if message.Msg != nil {
 		r.start(message)
-		r.whole = !r.in.byRecord
+		r.whole = r.whole || whole && !r.in.byRecord
 	}
 	for r.more {
 		var o inflight.Origin

@@ -273,7 +273,7 @@ func TestABacklogLargerThanTheLogWaitsInItsStream(t *testing.T) {
 	if got := w.Counts(); got != (worker.Counts{In: count, Out: count}) {
 		t.Errorf("counted %+v", got)
 	}
-	r.wantText(w.log.String(), "topic in is not read until the log has been trimmed")
+	r.awaitLog(w, "topic in is not read until the log has been trimmed")
 }
 
 func TestALostStreamIsReportedAfterTheLastMessageThatWasCopied(t *testing.T) {

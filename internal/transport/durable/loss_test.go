@@ -58,7 +58,7 @@ func TestEachLossHaltsAStartUntilItIsAccepted(t *testing.T) {
 			w = r.start(tallyPipeline("", ""), accepting(err))
 			r.add("a", 1)
 			w.drain()
-			r.wantText(w.log.String(), "accepting")
+			r.awaitLog(w, "accepting")
 			if totals := r.totals("out.a"); totals[len(totals)-1].Value != int64(c.next) {
 				t.Errorf("the results are %+v, and should end in %d", totals, c.next)
 			}
@@ -156,7 +156,7 @@ func TestAFullStreamStillTakesTheResultsOfItsInputs(t *testing.T) {
 	taken := r.fill(`{"value":1}`+strings.Repeat(" ", 20_000)) + r.fill(`{"value":1}`)
 	w := r.start(pipeline)
 	r.wantSums("a", 1, taken)
-	r.wantText(w.log.String(), "the stream is full", "raise storage.max_bytes")
+	r.awaitLog(w, "the stream is full", "raise storage.max_bytes")
 	if r.fill(`{"value":1}`) != 0 {
 		t.Error("inputs got the room that is kept for results")
 	}
@@ -164,7 +164,7 @@ func TestAFullStreamStillTakesTheResultsOfItsInputs(t *testing.T) {
 
 	w = r.start(tallyPipeline("", "storage: {max_bytes: 1MiB, max_age: 1s}"))
 	results := must(r.client.SubscribeSync("out.a"))
-	eventually.True(r.t, "trimming has made room", func() bool { return strings.Contains(w.log.String(), "takes inputs again") })
+	r.awaitLog(w, "takes inputs again")
 	r.add("a", 1)
 	r.wantText(string(must(results.NextMsg(timeout)).Data), fmt.Sprintf(`"value":%d,`, taken+1))
 }

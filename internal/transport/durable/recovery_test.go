@@ -142,7 +142,7 @@ func TestAZombieStoresNothingAndGoesOn(t *testing.T) {
 	successor.quiesce()
 	zombie.link.restore()
 	r.add("a", 2)
-	eventually.True(r.t, "the zombie knows", func() bool { return strings.Contains(zombie.log.String(), "lost a partition") })
+	r.awaitLog(zombie, "lost a partition")
 	successor.drain()
 	r.add("a", 2)
 	r.wantSums("a", 1, 8)
@@ -163,7 +163,7 @@ func TestTheGuardAloneFencesAnOwner(t *testing.T) {
 	if c := r.commit("main"); c.Epoch <= usurper.Epoch {
 		t.Errorf("epoch %d has committed after epoch %d", c.Epoch, usurper.Epoch)
 	}
-	r.wantText(w.log.String(), "lost a partition")
+	r.awaitLog(w, "lost a partition")
 }
 
 const twoStages = `
@@ -346,7 +346,7 @@ func TestAMessageThatHangsTheExecutorIsSkippedOnce(t *testing.T) {
 	r.send("in.a", `[{"value":1},{"value":1},{"value":100,"spin":true},{"value":1}]`)
 	r.add("a", 1)
 	r.wantSums("a", 1, 4)
-	r.wantText(w.log.String(), "the kernels hung", "skipping an input")
+	r.awaitLog(w, "the kernels hung", "skipping an input")
 	if w.quiesce(); w.Counts() != (worker.Counts{In: 5, Out: 4, Dead: 1}) {
 		t.Errorf("the replays made the counts %+v", w.Counts())
 	}

@@ -120,6 +120,14 @@ func (r *rig) wantText(got any, parts ...string) {
 	}
 }
 
+// awaitLog waits, since a worker logs a change only after others can see it.
+func (r *rig) awaitLog(w *testWorker, parts ...string) {
+	r.t.Helper()
+	for _, part := range parts {
+		eventually.True(r.t, "the worker says: "+part, func() bool { return strings.Contains(w.log.String(), part) })
+	}
+}
+
 func (r *rig) stream() jetstream.Stream { return must(r.js.Stream(r.t.Context(), "RING_test")) }
 
 func (r *rig) send(subject, payload string) {

@@ -186,7 +186,7 @@ func TestALogWithNoLimitLeavesItsAccountRoom(t *testing.T) {
 	if w.drain(); r.takesInputs() {
 		t.Error("the stream may fill its account")
 	}
-	r.wantText(w.log.String(), "running out of JetStream storage")
+	r.awaitLog(w, "running out of JetStream storage")
 	r.start(tallyPipeline("", "storage: {max_age: 1s}"))
 	eventually.True(t, "the stream takes inputs again", r.takesInputs)
 	if limit := r.infoOf(logName).Config.MaxBytes; limit != -1 {
@@ -274,7 +274,7 @@ func TestTrimmingKeepsWhatAConsumerHasNotAcknowledged(t *testing.T) {
 		}
 	}
 	heldAt(results[0].Sequence, 2)
-	r.wantText(w.log.String(), "consumer=billing")
+	r.awaitLog(w, "consumer=billing")
 
 	first, second := must(billing.Next()), must(billing.Next())
 	r.check(first.DoubleAck(t.Context()))
@@ -313,7 +313,7 @@ func TestALogThatRefusesInputsIsNoticed(t *testing.T) {
 			if taken := r.fill(`{"value":1}` + strings.Repeat(" ", c.size)); taken < c.inputs*7/8 {
 				t.Errorf("the log took only %d inputs", taken)
 			}
-			eventually.True(t, "the worker says: "+c.says, func() bool { return strings.Contains(w.log.String(), c.says) })
+			r.awaitLog(w, c.says)
 			if r.takesInputs() != (c.says == low) {
 				t.Errorf("the log has the subjects %v", r.infoOf(logName).Config.Subjects)
 			}
@@ -329,8 +329,8 @@ func TestAFullLogNamesTheConsumerThatHoldsIt(t *testing.T) {
 	r.add("a", 1)
 	r.wantSums("a", 1, 1)
 	r.fill(paddedOne)
-	eventually.True(t, "the log is full", func() bool { return strings.Contains(w.log.String(), "the stream is full") })
-	if r.wantText(w.log.String(), "or read or remove consumer billing"); strings.Contains(w.log.String(), "storage.max_age") {
+	r.awaitLog(w, "the stream is full")
+	if r.awaitLog(w, "or read or remove consumer billing"); strings.Contains(w.log.String(), "storage.max_age") {
 		t.Error("the worker advises a lower max_age")
 	}
 }
