@@ -10,7 +10,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/transport"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -24,7 +23,7 @@ type repeating struct {
 	again    chan struct{}
 }
 
-func (r *repeating) Next(d *transport.Delivery, _, _ ring.Time) bool {
+func (r *repeating) Next(d *transport.Delivery, _ *transport.Demand) bool {
 	if r.taken == len(r.messages) {
 		return false
 	}
@@ -33,7 +32,7 @@ func (r *repeating) Next(d *transport.Delivery, _, _ ring.Time) bool {
 	return true
 }
 
-func (r *repeating) Await(ctx context.Context, _ ring.Time, _ <-chan struct{}) {
+func (r *repeating) Await(ctx context.Context, _ *transport.Demand, _ <-chan struct{}) {
 	select {
 	case <-r.again:
 		r.taken = 0

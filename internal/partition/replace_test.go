@@ -15,7 +15,6 @@ import (
 	"github.com/ringbus/ringbus/internal/transport"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const alone = `
@@ -151,8 +150,8 @@ type endless struct {
 	stopped atomic.Bool
 }
 
-func (e *endless) Next(d *transport.Delivery, now, tickDue ring.Time) bool {
-	if e.Source.Next(d, now, tickDue) {
+func (e *endless) Next(d *transport.Delivery, demand *transport.Demand) bool {
+	if e.Source.Next(d, demand) {
 		e.last = *d
 	}
 	if e.last.Msg == nil || e.stopped.Load() {

@@ -45,6 +45,7 @@ type Stage struct {
 	Device     int    // the GPU's number, on cuda
 	Causal     bool
 	MaxWait    time.Duration
+	Timing     Timing
 
 	// Graph has no Code. A caller whose backend needs some sets it on a copy.
 	// A ring is Egress if it has a route or a link. One that nothing reads
@@ -112,6 +113,9 @@ type Link struct {
 
 	Keeps bool // an output downstream keeps fields of the input record, so the link carries those too
 
+	// Sorted says that From's partitions are among To's time sources. The records of any other link are handled on arrival.
+	Sorted bool
+
 	// Feedback says that the link closes a cycle, so it is outside the causal order: waiting on it would deadlock.
 	// A record that has crossed such links MaxHops times cannot cross this one.
 	Feedback bool
@@ -131,6 +135,9 @@ type Input struct {
 	Stream   string // the user's JetStream stream that holds Subject; empty for none
 	Start    Start  // if Stream is set
 	MaxBytes int    // of a message's payload; 0 leaves it to the server
+
+	EventTime *EventTime // nil unless the decoder gives each record's time
+	NeedsTime bool       // its records can reach a kernel that has a tick or a ttl, or calls c.Now
 
 	KeyInPayload bool // the decoder gives the key; otherwise Subject does
 	Keeps        bool // an output, of any stage, copies fields from its records

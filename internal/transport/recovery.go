@@ -30,6 +30,8 @@ type Start struct {
 	TicksFrom ring.Time
 	// RepeatedUntil is the time up to which an earlier owner may have run the ticks. They change state again, but publish nothing.
 	RepeatedUntil ring.Time
+	// KeepsHeld says that a clean stop saves the records that are held for sorting. Otherwise a drain has them handled.
+	KeepsHeld bool
 	// Inputs and Outputs stamp what comes in and what goes out. They may be one clock.
 	Inputs, Outputs *hlc.Clock
 }
@@ -51,7 +53,7 @@ type Interruption struct {
 	Cause   error
 	Planned bool // it was replaced on request
 
-	// State has no Kernels unless Saved is set. Then nothing is unfinished, and TickDue is the tick that was awaited.
+	// State has no Kernels unless Saved is set, but it has the held records. Then nothing is unfinished, and TickDue is the tick that was awaited.
 	State   snapshot.Checkpoint
 	Saved   bool
 	TickDue ring.Time
@@ -61,10 +63,10 @@ type Interruption struct {
 type Unfinished interface {
 	// IDs returns those that the kernels were given.
 	IDs() []RecordID
-	// DeadLetter makes dead letters of them, and returns their number. What is still in the source stays there.
+	// DeadLetter makes dead letters of them, and returns their number. What is still in the source, or held for sorting, stays there.
 	DeadLetter(ctx context.Context, cause error) uint64
-	// Abandon makes dead letters of some frames that never left and, unless cause is nil, of them and of all
-	// that the source still gives. It returns how many records it had to drop instead, and why the sink failed.
+	// Abandon makes dead letters of some frames that never left and, unless cause is nil, of them, of those held for sorting
+	// and of all that the source still gives. It returns how many records it had to drop instead, and why the sink failed.
 	Abandon(ctx context.Context, unsent []causal.Frame, cause error) (dropped uint64, _ error)
 	// Checkpoint returns the state that a whole drain has left. Only Close may call it, and only if its cause is nil.
 	Checkpoint(ctx context.Context) (snapshot.Checkpoint, error)

@@ -8,6 +8,7 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Sink takes a partition's results, in order. For each group of origins that the kernels have finished,
@@ -26,6 +27,9 @@ type Sink interface {
 	// Step comes before each step of the origin (see [Position]). The sink calls cut if the piece must end here.
 	// openBatches is how many messages the egress still holds back, and bytes the size of the step's record.
 	Step(ctx context.Context, openBatches, bytes int, cut func(context.Context))
+	// Advance comes before a Cut. It says that no record with an earlier time will be forwarded after that Cut, over any Sorted link.
+	// Only a stage that sends watermarks calls it. They never go back in one executor's run, and it may be a replay's.
+	Advance(watermark ring.Time)
 	// Cut ends a piece: all that was given since the last Cut, which a sink may store as one.
 	Cut(ctx context.Context) error
 	// Replaying reports that the open piece is stored already, so that none of it is sent or should be counted.

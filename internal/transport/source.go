@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/plan"
@@ -18,16 +17,20 @@ type Source interface {
 	// Open returns once input is sure to arrive. ctx is that of the whole run.
 	Open(ctx context.Context, partition Controls) error
 
-	// Next fills in the next delivery, if one waits. now is the partition's time, and tickDue that of its next tick.
-	Next(d *Delivery, now, tickDue ring.Time) bool
+	// Next fills in the next delivery, if one waits. It may not have one for long, so it also sets about meeting the demand.
+	Next(d *Delivery, demand *Demand) bool
 	// Peek returns messages that Next will give next, so that they can be decoded ahead. It may return none.
 	Peek() []Message
-	// Await returns when Next may have a delivery, the source may have ended, the next tick may be due, or wake is signalled.
-	Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{})
+	// Await returns when Next may have a delivery, the source may have ended, the clock may have met the demand, Wanted may have changed, or wake is signalled.
+	Await(ctx context.Context, demand *Demand, wake <-chan struct{})
 	// Buffer keeps input from being lost while the ingress takes none. It returns when wake is signalled, or sooner.
 	Buffer(ctx context.Context, wake <-chan struct{})
-	// Now returns the time up to which ticks may fire while no input waits, or zero if only deliveries tell the time.
+	// Now is for when Next has no delivery. It returns what [Delivery.Clock] would be, or zero if only deliveries tell the time.
 	Now() ring.Time
+	// Wanted returns the lowest watermark above the one given that a later stage waits for, or [Never].
+	Wanted(above ring.Time) ring.Time
+	// Announce tells the stages that hear this one how far an input has got. It does not wait, and may pass on only the latest.
+	Announce(Announcement)
 
 	// CatchUp returns once the server has the results of all the input that it holds now. Input need not pause.
 	CatchUp(ctx context.Context) error
@@ -40,17 +43,13 @@ type Source interface {
 	Stats() Stats
 }
 
-// The values of tickDue that are not times.
-const (
-	TickUnknown ring.Time = 0             // the partition has not yet been told the time
-	TickNever   ring.Time = math.MaxInt64 // no kernel ticks
-)
-
 // Message is a NATS message for one of a stage's inputs.
 type Message struct {
 	Msg   *nats.Msg
 	Input int       // an index into Stage.Inputs
 	At    ring.Time // when it reached the pipeline
+
+	Stored ring.Time // when a user's stream stored it; zero if it comes from none
 }
 
 // Delivery is one unit of input. Its Kind says which other fields are set.
@@ -58,6 +57,13 @@ type Delivery struct {
 	Message
 	Frame *causal.Frame // valid until the next call of Next
 	Err   error
+
+	Source       int // an index into Timing.Sources
+	Announcement *Announcement
+
+	// Clock says that all which reached the inputs that have no stream before this time has been given.
+	// Any kind may have it, and only a stage that sorts reads it. It is zero if that is not known.
+	Clock ring.Time
 
 	// Seq numbers the entries of a source that can replay them, and is otherwise zero.
 	// An entry or a frame is one delivery or several, and More is set on all but its last.
@@ -75,7 +81,13 @@ const (
 	KindMessage              // Message
 	KindFrame                // Frame, with records from another stage; if messages wait behind it, At is no later than theirs
 	KindBadFrame             // Msg, which Err says is no readable frame
-	KindTime                 // only At
+	KindTime                 // At and Clock, which are equal
+
+	// These are only for a stage that sorts.
+	KindProgress     // Source, a stream that has given all that it stored before At, or a sender whose watermark is At
+	KindAbsent       // Source, a sender that holds nothing back until its next KindProgress
+	KindAnnouncement // Announcement, which another partition made, and which arrived at At
+	KindStart        // At, from when the present owner has run; silence before that does not count toward idle
 )
 
 // Stats is what a source counts. Totals are since it was made.
@@ -102,9 +114,10 @@ const KeylessPartition = 0
 //
 // Unless the server routes an input, every partition of the stage gets every message. All decide
 // by the message's bytes alone, so exactly one handles, counts and answers each record.
+// Every record of an event_time input moves the watermark of every partition.
 func Takes(stage *plan.Stage, partition, input int, subject string) bool {
 	in := &stage.Inputs[input]
-	if stage.Partitions == 1 || in.KeyInPayload || in.Mapping != nil {
+	if stage.Partitions == 1 || in.KeyInPayload || in.Mapping != nil || in.EventTime != nil {
 		return true
 	}
 	var buffer [ring.MaxText]byte

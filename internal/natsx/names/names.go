@@ -29,6 +29,9 @@ func Link(pipeline, stage string, index int) string {
 // LinkFilter matches the [Link] of every partition of a stage.
 func LinkFilter(pipeline, stage string) string { return Prefix(pipeline) + "link." + stage + ".*" }
 
+// Announcements is the subject on which a stage of a core pipeline says how far its event_time inputs have got.
+func Announcements(pipeline, stage string) string { return Prefix(pipeline) + "seen." + stage }
+
 // LogPrefix begins every internal subject of a durable pipeline's stream.
 func LogPrefix(pipeline string) string { return Prefix(pipeline) + "log." }
 

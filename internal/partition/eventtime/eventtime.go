@@ -29,9 +29,9 @@ type Timeline struct {
 // periods from the time of its first call; it is nil if no kernel ticks. That call is with ticksFrom or, if that
 // is zero, with the first time that Due is asked about.
 func New(now, ticksFrom ring.Time, nextTick func(ring.Time) ring.Time) Timeline {
-	t := Timeline{now: now, tickDue: transport.TickUnknown, nextTick: nextTick}
+	t := Timeline{now: now, tickDue: transport.Unknown, nextTick: nextTick}
 	if nextTick == nil {
-		t.tickDue = transport.TickNever
+		t.tickDue = transport.Never
 	} else if ticksFrom != 0 {
 		t.tickDue = nextTick(ticksFrom)
 	}
@@ -41,7 +41,7 @@ func New(now, ticksFrom ring.Time, nextTick func(ring.Time) ring.Time) Timeline 
 // Now returns the time that the next record gets.
 func (t *Timeline) Now() ring.Time { return t.now }
 
-// TickDue returns the time of the next tick, [transport.TickUnknown] or [transport.TickNever].
+// TickDue returns the time of the next tick, [transport.Unknown] or [transport.Never].
 func (t *Timeline) TickDue() ring.Time { return t.tickDue }
 
 // Observe moves the time on to that of a record, unless it is later already.
@@ -49,7 +49,7 @@ func (t *Timeline) Observe(at ring.Time) { t.now = max(t.now, at) }
 
 // Due reports whether a tick is due at or before until.
 func (t *Timeline) Due(until ring.Time) bool {
-	if t.tickDue == transport.TickUnknown {
+	if t.tickDue == transport.Unknown {
 		t.tickDue = t.nextTick(until)
 	}
 	return t.tickDue <= until

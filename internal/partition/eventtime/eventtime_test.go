@@ -50,7 +50,7 @@ func TestTicksTakeTheirPlacesAmongRecords(t *testing.T) {
 }
 
 func TestWithoutTickingKernelsNothingIsDue(t *testing.T) {
-	if line := New(0, 5, nil); line.Due(Latest) || line.TickDue() != transport.TickNever {
+	if line := New(0, 5, nil); line.Due(Latest) || line.TickDue() != transport.Never {
 		t.Errorf("a tick is due at %d", line.TickDue())
 	}
 }

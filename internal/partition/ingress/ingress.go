@@ -50,6 +50,7 @@ type Ingress struct {
 	time      eventtime.Timeline
 	tickStamp uint64 // of the last tick
 	replay    replay
+	demanded  transport.Demand
 
 	limit        flightLimit
 	room         int    // origins that are known to be free: room ≤ inlet.Ready()
@@ -93,7 +94,7 @@ func (g *Ingress) Run(ctx context.Context) {
 			g.Inlet.End()
 			return
 		}
-		g.Source.Await(ctx, g.time.TickDue(), g.Mailbox.wake)
+		g.Source.Await(ctx, g.demand(), g.Mailbox.wake)
 	}
 }
 
@@ -105,7 +106,7 @@ func (g *Ingress) pushWaiting(ctx context.Context) error {
 		}
 		first := !d.More
 		*d = transport.Delivery{}
-		found := g.Source.Next(d, g.time.Now(), g.time.TickDue())
+		found := g.Source.Next(d, g.demand())
 		if d.Kind == transport.KindFrame {
 			g.frame = *d.Frame
 		}
@@ -145,7 +146,7 @@ func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
 func (g *Ingress) idle(ctx context.Context) error {
 	g.limit.cancelTiming()
 	err := g.pushMarker(ctx) // lets a sink that stores results commit the input so far
-	if err == nil && g.time.TickDue() != transport.TickNever {
+	if err == nil && g.time.TickDue() != transport.Never {
 		if now := g.Source.Now(); now != 0 {
 			err = g.pushTicks(ctx, now)
 		}
@@ -288,4 +289,9 @@ func (g *Ingress) pushTick(until ring.Time) {
 		g.Inlet.SkipTick(g.tickStamp, until)
 	}
 	g.work = mostWork
+}
+
+func (g *Ingress) demand() *transport.Demand {
+	g.demanded.Now, g.demanded.Clock = g.time.Now(), g.time.TickDue()
+	return &g.demanded
 }

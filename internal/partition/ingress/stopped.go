@@ -23,7 +23,7 @@ func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
 	return func(yield func(*inflight.Origin) bool) {
 		defer g.count()
 		g.reader.decodeToScratch()
-		for d := &g.delivery; g.yieldInHand(yield, andQueued) && andQueued && g.Source.Next(d, g.time.Now(), g.time.TickDue()); {
+		for d := &g.delivery; g.yieldInHand(yield, andQueued) && andQueued && g.Source.Next(d, g.demand()); {
 			if d.Kind == transport.KindFrame {
 				g.frame = *d.Frame
 			}

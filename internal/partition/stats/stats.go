@@ -38,6 +38,7 @@ type Observation struct {
 	Restarts   uint64         // of the executor
 	Letters    []DeadLetter   // the latest, oldest first
 	Executor   executor.Stats // since the last restart
+	Time       *Time          // nil unless the stage sorts by time
 }
 
 // LatencyBounds are the upper bounds of a [Histogram]'s buckets, from 25 µs to 13 s.
@@ -66,6 +67,8 @@ type DeadLetter struct {
 type Live struct {
 	In, Out, Dead, Dropped, Received, Sent, Restarts atomic.Uint64
 	DecodedAhead, EncodedAhead                       atomic.Uint64 // bytes, on spare cores
+
+	Time atomic.Pointer[func() *Time] // reads the present ingress's; nil unless the stage sorts by time
 
 	latency    [len(LatencyBounds) + 1]atomic.Uint64
 	latencySum atomic.Int64
@@ -105,6 +108,9 @@ func (l *Live) Counters() Counters {
 // Observe leaves the source's and the executor's fields to the caller.
 func (l *Live) Observe() Observation {
 	o := Observation{Restarts: l.Restarts.Load(), Latency: Histogram{Sum: time.Duration(l.latencySum.Load())}}
+	if read := l.Time.Load(); read != nil {
+		o.Time = (*read)()
+	}
 	for i := range l.latency {
 		o.Latency.Counts[i] = l.latency[i].Load()
 	}

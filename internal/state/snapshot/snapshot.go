@@ -22,6 +22,7 @@ type Checkpoint struct {
 	Now              ring.Time
 	Clock, TickStamp uint64
 	Kernels          []executor.KernelState // nil if they have seen nothing
+	Sorter           Sorter
 }
 
 // Snapshot is a Checkpoint that describes its own layout, so it can be stored, and read without the kernels' code.

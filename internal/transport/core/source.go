@@ -115,7 +115,7 @@ func (s *source) loading() bool {
 	return s.streams.unloaded.Load() > 0 && !lifecycle.Reached(s.stopped)
 }
 
-func (s *source) Next(d *transport.Delivery, _, _ ring.Time) bool {
+func (s *source) Next(d *transport.Delivery, _ *transport.Demand) bool {
 	if s.subs.queueArrivals(); s.cutoff.reached() && !s.closing {
 		return false
 	}
@@ -191,7 +191,8 @@ func (s *source) hasMessage() bool {
 	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0 || s.frames.holds())
 }
 
-func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{}) {
+func (s *source) Await(ctx context.Context, demand *transport.Demand, wake <-chan struct{}) {
+	tickDue := demand.Clock
 	if s.cutoff.reached() {
 		s.awaitStopped(ctx, wake)
 		return
@@ -207,7 +208,7 @@ func (s *source) Await(ctx context.Context, tickDue ring.Time, wake <-chan struc
 		stopped = nil
 	}
 	var tick <-chan time.Time
-	if tickDue != transport.TickNever {
+	if tickDue != transport.Never {
 		s.timer.Reset(time.Duration(tickDue - s.Now()))
 		tick = s.timer.C
 	}
@@ -271,3 +272,7 @@ func (s *source) CatchUp(ctx context.Context) error {
 	}
 	return nil
 }
+
+func (*source) Wanted(ring.Time) ring.Time      { return transport.Never }
+func (*source) Announce(transport.Announcement) {}
+func (*sink) Advance(ring.Time)                 {}

@@ -79,7 +79,8 @@ func (s *logSource) Open(ctx context.Context, partition transport.Controls) erro
 	return nil
 }
 
-func (s *logSource) Next(d *transport.Delivery, now, tickDue ring.Time) bool {
+func (s *logSource) Next(d *transport.Delivery, demand *transport.Demand) bool {
+	now, tickDue := demand.Now, demand.Clock
 	if s.given == len(s.inputs) {
 		e := s.entries.next()
 		if e == nil {
@@ -142,9 +143,10 @@ func (s *logSource) readFrame(d *transport.Delivery) {
 }
 
 // Await has the log tell the time once a tick is due, so that a replay ticks at the same place.
-func (s *logSource) Await(ctx context.Context, tickDue ring.Time, wake <-chan struct{}) {
+func (s *logSource) Await(ctx context.Context, demand *transport.Demand, wake <-chan struct{}) {
+	tickDue := demand.Clock
 	var tick <-chan time.Time
-	if tickDue != transport.TickNever && tickDue != transport.TickUnknown {
+	if tickDue != transport.Never && tickDue != transport.Unknown {
 		wait := max(time.Until(time.Unix(0, int64(tickDue))), time.Until(s.askAgain))
 		if wait <= 0 {
 			lifecycle.Signal(s.journal.ticks.wanted)
@@ -302,3 +304,7 @@ func (s *stopSequences) of(stage string) *stopSequence {
 	}
 	return s.byStage[stage]
 }
+
+func (*logSource) Wanted(ring.Time) ring.Time      { return transport.Never }
+func (*logSource) Announce(transport.Announcement) {}
+func (*commitTracker) Advance(ring.Time)           {}
