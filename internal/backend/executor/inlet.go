@@ -172,6 +172,7 @@ func (in *Inlet) tick(stamp uint64, now ring.Time, entries uint32) uint32 {
 	return in.origin - 1
 }
 
+// findDue prefers the earlier of two kernels, so that a tick's results reach a subscriber before its own tick of that time.
 func (in *Inlet) findDue() {
 	in.due = &in.tickers[0]
 	for i := range in.tickers {

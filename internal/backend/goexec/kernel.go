@@ -40,6 +40,7 @@ type kernel struct {
 	self    unsafe.Pointer // the kernel's struct
 	context handlerContext // its stamp is the kernel's clock
 	origin  uint32
+	emitAt  ring.Time // the time of the current call's results
 	keys    *keyTable // nil if the kernel is stateless
 	old     []byte    // the current call's undo ranges as they were before it, each at its offset in the state
 
@@ -172,6 +173,7 @@ func (r *kernel) tick(slot *shm.Slot) {
 	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
 		if e := r.keys.entry(i); e.Expires > slot.Now {
 			r.begin(&e.Key, slot)
+			r.emitAt-- // a tick's results belong to the period that it closes
 			r.call(r.ticks, e)
 		}
 	}
@@ -180,7 +182,7 @@ func (r *kernel) tick(slot *shm.Slot) {
 func (r *kernel) begin(key *ring.Text, cause *shm.Slot) {
 	c := &r.context
 	c.key, c.stamp, c.now = *key, max(c.stamp, cause.Stamp)+1, cause.Now
-	c.failed, c.forget = false, false
+	c.failed, c.forget, r.emitAt = false, false, cause.Now
 	r.handled++
 	for i := range r.outputs {
 		out := &r.outputs[i]
@@ -246,7 +248,7 @@ func (r *kernel) report(fault shm.Fault) {
 func (r *kernel) append(q *queue) *shm.Slot {
 	slot := q.Slot(q.tail)
 	q.tail++
-	slot.Origin, slot.Stamp, slot.Now = r.origin, r.context.stamp, r.context.now
+	slot.Origin, slot.Stamp, slot.Now = r.origin, r.context.stamp, r.emitAt
 	return slot
 }
 

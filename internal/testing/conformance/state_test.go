@@ -211,7 +211,7 @@ func TestASkippedTickVisitsNoKey(t *testing.T) {
 		p.Inlet.Push(&key, 1, 1, 0)
 		p.Inlet.SkipTick(1, 1e9)
 		got, err := Drive(p, g, []Input{{Now: 2e9}}, 0)
-		if want := "a:1@0 a:2@2000"; err != nil || summarise(got) != want {
+		if want := "a:1@0 a:2@1999"; err != nil || summarise(got) != want {
 			t.Errorf("%s gave %s, %v; want %s", backend.Name(), summarise(got), err, want)
 		}
 	}

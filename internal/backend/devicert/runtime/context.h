@@ -41,6 +41,7 @@ struct Context {
 
   const Slot* message;  // its key is c.Key() and its now is c.Now()
   u64 stamp;
+  i64 emit_at;  // the time of its results
   i64 period;
   Outbox* outboxes;
 
@@ -68,7 +69,7 @@ struct Context {
     Slot* slot = (Slot*)box.slots.at(box.at++);
     slot->origin = message->origin;
     slot->stamp = stamp;
-    slot->now = message->now;
+    slot->now = emit_at;
     slot->key = key;
     return (u8*)(slot + 1);
   }

@@ -228,6 +228,7 @@ struct KernelBase {
   RB_INLINE u32 call(Context& c, const Slot* message, u32 input, u32 entry_index, bool is_new, u64 message_stamp) const {
     c.message = message;
     c.stamp = message_stamp;
+    c.emit_at = message->now - (K::kTicks && input == kTickInput);  // a tick's results belong to the period that it closes
     c.fault = {};
     c.unwinding = c.forget = false;
     Entry* entry = K::kKeyed && entry_index != kNone ? keys.entry(entry_index) : nullptr;

@@ -141,3 +141,35 @@ func (k *Spin) OnLine(c *ring.Context, in *Line) {
 	}
 	k.Lines.Emit(c, *in)
 }
+
+// Alarm asks a Timer for some ticks, and is what each of its calls emits.
+type Alarm struct {
+	Ticks uint32    `json:"ticks"`
+	Fail  bool      `json:"fail"`
+	Seen  ring.Time `json:"seen"` // c.Now() in the call that emitted it
+}
+
+// Timer keeps each key for as many ticks as it was asked.
+//
+//ring:kernel
+type Timer struct {
+	Ticked   ring.Out[Alarm]
+	Received ring.Out[Alarm]
+}
+
+// OnAlarm sets a key's timer.
+func (k *Timer) OnAlarm(c *ring.Context, s *Alarm, in *Alarm) {
+	*s = *in
+	k.Received.Emit(c, Alarm{Seen: c.Now()})
+}
+
+// Tick asks the next timer for one tick.
+func (k *Timer) Tick(c *ring.Context, s *Alarm) {
+	k.Ticked.Emit(c, Alarm{Ticks: 1, Seen: c.Now()})
+	if s.Ticks--; s.Ticks == 0 {
+		c.Forget()
+	}
+	if s.Fail {
+		c.Fail("told to")
+	}
+}
