@@ -234,7 +234,7 @@ func (b *bucket) writeWaiting(ctx context.Context) error {
 	return nil
 }
 
-// load returns the state that an entry describes. It has no kernels if it has no keys.
+// load returns the state that an entry describes. It has no kernels if no snapshot was stored.
 func (b *bucket) load(ctx context.Context, p *partitionRecord) (*snapshot.Snapshot, error) {
 	if p.Snapshot == nil {
 		return &snapshot.Snapshot{Now: p.Now, Clock: p.Clock, TickStamp: p.TickStamp}, nil
@@ -242,9 +242,14 @@ func (b *bucket) load(ctx context.Context, p *partitionRecord) (*snapshot.Snapsh
 	return b.snapshots.Load(ctx, p.Snapshot)
 }
 
-// store stores a snapshot, unless it has no live key.
+// worthStoring reports whether a snapshot has more than the clocks, which the record keeps.
+func worthStoring(snap *snapshot.Snapshot) bool {
+	return snap.KernelsWithKeys() != nil || !snap.Sorter.IsZero()
+}
+
+// store stores a snapshot, if that is worth it.
 func (b *bucket) store(ctx context.Context, id snapshot.ID, snap *snapshot.Snapshot) (*snapshot.Ref, error) {
-	if snap.KernelsWithKeys() == nil {
+	if !worthStoring(snap) {
 		return nil, nil
 	}
 	ref, err := b.snapshots.Save(ctx, id, snap)

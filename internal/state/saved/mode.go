@@ -206,7 +206,7 @@ func (b *bucket) recordOf(ctx context.Context, stop *Stop, topics map[string][]s
 			if err != nil {
 				return nil, fmt.Errorf("stage %s, partition %d: %w", name, index, err)
 			}
-			if snap.KernelsWithKeys() == nil {
+			if !worthStoring(snap) {
 				ref = nil
 			}
 			for _, k := range snap.Kernels {

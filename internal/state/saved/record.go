@@ -68,7 +68,7 @@ type partitionRecord struct {
 	Running bool `json:"running,omitempty"` // the owner has not saved
 
 	SavedAt  time.Time                  `json:"saved_at,omitzero"`
-	Snapshot *snapshot.Ref              `json:"snapshot,omitempty"` // nil unless some key is live
+	Snapshot *snapshot.Ref              `json:"snapshot,omitempty"` // nil unless some key is live, or the partition sorts
 	Layout   string                     `json:"layout,omitempty"`   // the layoutDigest of the graph that Snapshot was taken from
 	Streams  map[string]stream.Position `json:"streams,omitempty"`  // by topic
 	Backlog  *backlogRecord             `json:"backlog,omitempty"`
@@ -218,13 +218,13 @@ func newStageRecords(p *plan.Plan) map[string]*stageRecord {
 	return stages
 }
 
-// Needed reports whether a stage has anything to save: a kernel with state, an input in a stream,
+// Needed reports whether a stage has anything to save: a kernel with state, an input in a stream, records that it holds for sorting,
 // or records from a stage that has, which would not send them again.
 func Needed(st *plan.Stage) bool { return needed(st, map[*plan.Stage]bool{}) }
 
 func needed(st *plan.Stage, seen map[*plan.Stage]bool) bool {
 	seen[st] = true
 	s := newStageRecord(st)
-	return len(s.Kernels) > 0 || len(s.Inputs) > 0 ||
+	return len(s.Kernels) > 0 || len(s.Inputs) > 0 || st.Timing.Sorts() ||
 		slices.ContainsFunc(st.LinksIn, func(link *plan.Link) bool { return !seen[link.From] && needed(link.From, seen) })
 }

@@ -11,7 +11,7 @@
 // Numbers are little-endian.
 //
 //	8 bytes   "RINGSNAP"
-//	uint32    the version, 1; it decides all that follows
+//	uint32    the version, 1 or 2; it decides all that follows
 //	...       the body, as an S2 stream, which has a CRC-32C for each block
 //	uint32    the CRC-32C of all the bytes before it
 //
@@ -20,6 +20,7 @@
 //	uint32    the length of the header
 //	...       the header, one JSON object
 //	...       for each of the header's kernels, its entries and then its free list
+//	...       in version 2, the watermarks and then the held records
 //
 // The header holds the integers now (Unix nanoseconds), clock and tick_stamp, and the array kernels.
 // A kernel has a name, a layout unless it is stateless, max_keys, ttl (nanoseconds, 0 for none),
@@ -32,4 +33,15 @@
 // An entry is a key (a ring.Text: one byte of length, up to 63 bytes, then zeros), the int64 time from
 // which the key is dead, and the state, padded to a multiple of 8 bytes. A free list is a uint32 for
 // each of the entries that new keys get next, ascending.
+//
+// Only a snapshot with a [Sorter] has version 2. Its header also holds watermark_bytes and held, the number of records.
+// Those lie in blocks, each a uint32 length and then whole records. There, numbers are varints as in package
+// encoding/binary, and bytes and strings follow their lengths. A record has these fields of [Held]:
+//
+//	its envelope: 1 for the last one written, 2 for the one before and so on, or 0 and then a new one
+//	Time, Arrival, At and Bytes, each signed, as its difference from the previous record's
+//	4 × Hops + 2 × Batched + Whole
+//	Link, Key and Data
+//
+// An envelope is Topic, Subject, Reply, Wiring, Baggage and the number of names in Header, each with its number of values and those.
 package snapshot

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,8 +19,12 @@ import (
 )
 
 const (
-	magic   = "RINGSNAP"
-	version = 1
+	magic = "RINGSNAP"
+
+	// A snapshot has the lowest version that can hold it, so that a worker can be rolled back where that loses nothing.
+	firstVersion  = 1
+	sorterVersion = 2
+	latestVersion = sorterVersion
 
 	blockBytes = 256 << 10
 )
@@ -34,7 +39,7 @@ type VersionError struct{ Version uint32 }
 
 func (e *VersionError) Error() string {
 	return fmt.Sprintf("the snapshot has format version %d, and this worker reads only up to version %d; run the release that wrote it, or a later one",
-		e.Version, version)
+		e.Version, latestVersion)
 }
 
 // Is reports whether target is [ErrCorrupt].
@@ -45,6 +50,9 @@ type header struct {
 	Clock     uint64         `json:"clock"`
 	TickStamp uint64         `json:"tick_stamp"`
 	Kernels   []kernelHeader `json:"kernels"`
+
+	WatermarkBytes uint32 `json:"watermark_bytes,omitempty"`
+	Held           uint32 `json:"held,omitempty"`
 }
 
 type kernelHeader struct {
@@ -61,7 +69,7 @@ type kernelHeader struct {
 }
 
 func (s *Snapshot) encode() ([]byte, error) {
-	h := header{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp}
+	h := header{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, WatermarkBytes: uint32(len(s.Sorter.Watermarks)), Held: uint32(len(s.Sorter.Held))}
 	var tables [][]byte
 	for _, k := range s.Kernels {
 		if err := k.check(); err != nil { // better now than at recovery
@@ -78,17 +86,30 @@ func (s *Snapshot) encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return seal(append([][]byte{binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text}, tables...)...)
+	parts := slices.Concat([][]byte{binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text}, tables, [][]byte{s.Sorter.Watermarks})
+	return seal(s.version(), func(w io.Writer) error {
+		for _, part := range parts {
+			if _, err := w.Write(part); err != nil {
+				return err
+			}
+		}
+		return writeHeld(w, s.Sorter.Held)
+	})
 }
 
-// seal compresses the parts of a body, and adds the magic, the version and the checksum.
-func seal(body ...[]byte) ([]byte, error) {
+func (s *Snapshot) version() uint32 {
+	if s.Sorter.IsZero() {
+		return firstVersion
+	}
+	return sorterVersion
+}
+
+// seal compresses a body, and adds the magic, the version and the checksum.
+func seal(version uint32, writeBody func(io.Writer) error) ([]byte, error) {
 	out := bytes.NewBuffer(binary.LittleEndian.AppendUint32([]byte(magic), version))
 	w := s2.NewWriter(out, s2.WriterConcurrency(1), s2.WriterBlockSize(blockBytes))
-	for _, part := range body {
-		if _, err := w.Write(part); err != nil {
-			return nil, err
-		}
+	if err := writeBody(w); err != nil {
+		return nil, err
 	}
 	if err := w.Close(); err != nil {
 		return nil, err
@@ -104,9 +125,9 @@ func decode(data []byte) (*Snapshot, error) {
 	}
 	end := len(data) - back
 	switch v := binary.LittleEndian.Uint32(data[len(magic):]); {
-	case v > version:
+	case v > latestVersion:
 		return nil, &VersionError{Version: v}
-	case v < version || crc32.Checksum(data[:end], castagnoli) != binary.LittleEndian.Uint32(data[end:]):
+	case v < firstVersion || crc32.Checksum(data[:end], castagnoli) != binary.LittleEndian.Uint32(data[end:]):
 		return nil, fmt.Errorf("%w: its checksum is wrong", ErrCorrupt)
 	}
 	s, err := newBody(data[front:end]).snapshot()
@@ -130,14 +151,21 @@ func newBody(stored []byte) body {
 	})}
 }
 
-// next reads n bytes, into one allocation since a table may take much of the machine's memory. n comes
-// from the header, which may be corrupt, so it is checked first if it is more than compression usually saves.
+// mayHave comes before an allocation for n bytes. n may be corrupt, so it is checked if it is more than compression usually saves.
+func (b body) mayHave(n int64) error {
+	if n > 64*int64(b.storedBytes) && n > b.length() {
+		return fmt.Errorf("its body breaks off: %w", io.ErrUnexpectedEOF)
+	}
+	return nil
+}
+
+// next reads n bytes, into one allocation since a table may take much of the machine's memory.
 func (b body) next(n int64) ([]byte, error) {
 	if n == 0 {
 		return nil, nil
 	}
-	if n > 64*int64(b.storedBytes) && n > b.length() {
-		return nil, fmt.Errorf("its body breaks off: %w", io.ErrUnexpectedEOF)
+	if err := b.mayHave(n); err != nil {
+		return nil, err
 	}
 	part := make([]byte, n)
 	if _, err := io.ReadFull(b, part); err != nil {
@@ -146,12 +174,17 @@ func (b body) next(n int64) ([]byte, error) {
 	return part, nil
 }
 
-func (b body) snapshot() (*Snapshot, error) {
+// sized reads a length, and then that many bytes.
+func (b body) sized() ([]byte, error) {
 	length, err := b.next(4)
 	if err != nil {
 		return nil, err
 	}
-	text, err := b.next(int64(binary.LittleEndian.Uint32(length)))
+	return b.next(int64(binary.LittleEndian.Uint32(length)))
+}
+
+func (b body) snapshot() (*Snapshot, error) {
+	text, err := b.sized()
 	if err != nil {
 		return nil, err
 	}
@@ -165,8 +198,14 @@ func (b body) snapshot() (*Snapshot, error) {
 			return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
 		}
 	}
+	if s.Sorter.Watermarks, err = b.next(int64(h.WatermarkBytes)); err != nil {
+		return nil, fmt.Errorf("its watermarks: %w", err)
+	}
+	if s.Sorter.Held, err = b.held(h.Held); err != nil {
+		return nil, fmt.Errorf("its held records: %w", err)
+	}
 	if _, err := b.next(1); !errors.Is(err, io.EOF) {
-		return nil, errors.New("its body runs on past the last kernel")
+		return nil, errors.New("its body runs on past its end")
 	}
 	return s, nil
 }

@@ -39,9 +39,11 @@ func bodyOf(t testing.TB, data []byte) []byte {
 	return body
 }
 
-func readGolden(t testing.TB) []byte {
+func readGolden(t testing.TB) []byte { return readFile(t, golden) }
+
+func readFile(t testing.TB, path string) []byte {
 	t.Helper()
-	data, err := os.ReadFile(golden)
+	data, err := os.ReadFile(path)
 	must(t, err)
 	return data
 }
@@ -57,6 +59,9 @@ func TestVersionOneIsReadAndWrittenAsEver(t *testing.T) {
 	must(t, err)
 	if diff := cmp.Diff(bodyOf(t, readGolden(t)), bodyOf(t, written)); diff != "" {
 		t.Error(diff)
+	}
+	if !bytes.HasPrefix(written, []byte("RINGSNAP\x01\x00\x00\x00")) {
+		t.Errorf("a snapshot with no sorter begins with %q", written[:12])
 	}
 }
 
@@ -74,8 +79,8 @@ func TestEveryFlippedByteAndEveryCutIsFound(t *testing.T) {
 }
 
 func TestALaterVersionIsRefusedByName(t *testing.T) {
-	_, err := decode([]byte("RINGSNAP\x02\x00\x00\x00 in some other form"))
-	if _, later := errors.AsType[*VersionError](err); !later || !strings.Contains(err.Error(), "format version 2") {
+	_, err := decode([]byte("RINGSNAP\x03\x00\x00\x00 in some other form"))
+	if _, later := errors.AsType[*VersionError](err); !later || !strings.Contains(err.Error(), "format version 3") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -83,9 +88,10 @@ func TestALaterVersionIsRefusedByName(t *testing.T) {
 // FuzzBody gets past the checksums, which would otherwise turn every case away.
 func FuzzBody(f *testing.F) {
 	f.Add(bodyOf(f, readGolden(f)))
+	f.Add(bodyOf(f, readFile(f, goldenSorter)))
 	g := graphOf(f, "struct{ I8 int64; B bool; points [2]struct{ Y, X int32 } }")
 	f.Fuzz(func(t *testing.T, body []byte) {
-		data, err := seal(body)
+		data, err := seal(latestVersion, func(w io.Writer) error { _, err := w.Write(body); return err })
 		must(t, err)
 		s, err := decode(data)
 		if err != nil {

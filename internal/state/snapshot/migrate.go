@@ -29,7 +29,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels))}
+	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels)), Sorter: s.Sorter}
 	for i, k := range migrated.Kernels {
 		c.Kernels[i] = k.State
 	}
@@ -42,7 +42,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 // even if its table now grows. Any other gets its live keys, in their order. What is new starts at zero, a number may
 // become a wider one, and a new ttl counts from a key's last input, or from now if there was none before.
 func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
-	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp})
+	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Sorter: s.Sorter})
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]

@@ -30,6 +30,7 @@ type Snapshot struct {
 	Now              ring.Time // the partition's time, which says which keys are live
 	Clock, TickStamp uint64    // the ingress's last hybrid logical clock reading, and the stamp of its last tick
 	Kernels          []Kernel
+	Sorter           Sorter
 }
 
 // Kernel is one kernel's state, with what it takes to read it without the kernel's code.
@@ -46,7 +47,7 @@ func Empty(g *executor.Graph) *Snapshot { return Capture(g, Checkpoint{}) }
 
 // Capture returns the snapshot of a checkpoint that was taken from g. The two share their memory.
 func Capture(g *executor.Graph, c Checkpoint) *Snapshot {
-	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels))}
+	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels)), Sorter: c.Sorter}
 	for i := range g.Kernels {
 		k := &g.Kernels[i]
 		s.Kernels[i] = Kernel{Name: k.Name, Layout: layoutOf(k.Def.State), MaxKeys: k.KeyBound(), TTL: k.TTL}

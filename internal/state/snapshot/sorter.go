@@ -14,6 +14,9 @@ type Sorter struct {
 	Held []Held
 }
 
+// IsZero reports that there is nothing to store.
+func (s Sorter) IsZero() bool { return len(s.Watermarks) == 0 && len(s.Held) == 0 }
+
 // Held is a record, or a whole message, that a partition has taken and no kernel has seen.
 // That of an input is kept as it came, so it outlasts a change to the kernels' types.
 type Held struct {
