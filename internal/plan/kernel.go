@@ -108,6 +108,7 @@ func (b *builder) refuseUnread(k *kernelNode, ports []string) {
 // configure checks an entry's parameters, tables, options and timers against its kernel's signature.
 func (b *builder) configure(k *kernelNode) {
 	k.planned.Params, k.planned.Tables = b.params(k), b.loadTables(k)
+	b.applyStockRules(k)
 	k.planned.MaxKeys = b.count("max_keys", k.MaxKeys, maxKeys)
 	k.planned.TTL = b.duration("ttl", k.TTL, minDuration)
 	k.planned.Tick = b.duration("tick", k.Tick, minDuration)

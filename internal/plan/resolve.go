@@ -25,15 +25,16 @@ func (b *builder) resolve(k *kernelNode) {
 	case colon >= 0 && strings.HasSuffix(use.V[:colon], ".go"):
 		def = b.fromFile(k, use.V[:colon], use.V[colon+1:])
 	default:
-		def = b.fromCatalog(use)
+		def = b.fromCatalog(k)
 	}
 	if def != nil {
 		k.signature, k.impl, k.planned = &def.Signature, def, executor.Kernel{Name: k.Name.V, Def: def}
 	}
 }
 
-func (b *builder) fromCatalog(use config.Value[string]) *lang.Kernel {
-	def, err := catalog.Lookup(use.V)
+func (b *builder) fromCatalog(k *kernelNode) *lang.Kernel {
+	use := k.Use
+	def, err := lookUp(k)
 	if errors.Is(err, catalog.ErrUnknown) {
 		advice := suggest.Instead(use.V, catalog.Names())
 		if _, near := suggest.Closest(use.V, catalog.Names()); !near {

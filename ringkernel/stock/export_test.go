@@ -7,6 +7,12 @@ type (
 	GaussianOutput  = gaussianOutput
 	ThresholdOutput = thresholdOutput
 	WindowOutput    = windowOutput
+	CandleInput     = candleInput
+	CandleOutput    = candleOutput
+	SessionOutput   = sessionOutput
+	TrailingOutput  = trailingOutput
+	TopInput        = topInput
+	TopOutput       = topOutput
 	OptionInput     = optionInput
 	OptionOutput    = optionOutput
 	SpectrumInput   = spectrumInput

@@ -117,12 +117,8 @@ func run[Out, In any](t tester, settings string, inputs []message[In]) []result[
 	if err != nil {
 		t.Fatal(err)
 	}
-	var records []conformance.Input
-	for _, m := range inputs {
-		records = append(records, conformance.Input{Ring: p.Stages[0].Inputs[0].Rings[0], Key: m.key, Now: m.now, Record: conformance.Bytes(m.record)})
-	}
 	results := make([]result[Out], len(inputs))
-	for _, out := range conformance.Run(t, t.backend, p.Stages[0].Graph, records) {
+	for _, out := range conformance.Run(t, t.backend, p.Stages[0].Graph, records(p, inputs)) {
 		if r := &results[out.Input]; out.Fault != "" {
 			r.fault = out.Fault
 		} else {
@@ -130,4 +126,11 @@ func run[Out, In any](t tester, settings string, inputs []message[In]) []result[
 		}
 	}
 	return results
+}
+
+func records[In any](p *plan.Plan, inputs []message[In]) (records []conformance.Input) {
+	for _, m := range inputs {
+		records = append(records, conformance.Input{Ring: p.Stages[0].Inputs[0].Rings[0], Key: m.key, Now: m.now, Record: conformance.Bytes(m.record)})
+	}
+	return records
 }

@@ -34,7 +34,7 @@ type windowState struct {
 	Sum, Min, Max float64
 }
 
-// OnValue adds a value to the window that holds its time of arrival.
+// OnValue adds a value to the window that holds its time.
 func (k *Window) OnValue(c *ring.Context, s *windowState, in *windowInput) {
 	k.closeIfOver(c, s)
 	sum := s.Sum + in.Value

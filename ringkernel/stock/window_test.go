@@ -1,9 +1,11 @@
 package stock_test
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/ringbus/ringbus/ringkernel/ring"
 	"github.com/ringbus/ringbus/ringkernel/stock"
@@ -57,5 +59,49 @@ func TestWindowFreesIdleKeys(t *testing.T) {
 			windows += len(r.outputs)
 		}
 		t.equal(windows, 400)
+	})
+}
+
+func TestWindowEqualsABatchJob(t *testing.T) {
+	onEachBackend(t, func(t tester) {
+		for seed, size := range []time.Duration{0, time.Second, 2 * time.Second, 7 * time.Second, stock.MaxPanes * time.Second, 5 * time.Second} {
+			settings := "use: window, tick: 1s"
+			if size > 0 {
+				settings += fmt.Sprintf(", params: {size: %v}, ttl: %v", size, size+1)
+			}
+			inputs := randomInputs(uint64(seed), time.Second/4, randomValue)
+			want := map[string][]stock.WindowOutput{}
+			for _, w := range batchWindows(inputs, max(size, time.Second), time.Second) {
+				want[w.key] = append(want[w.key], summarise(w.start, w.end, w.records))
+			}
+			t.equal(runToEnd[stock.WindowOutput](t, settings, inputs), want)
+		}
+	})
+}
+
+func TestAHoppingWindowHoldsItsMostPanes(t *testing.T) {
+	onEachBackend(t, func(t tester) {
+		var inputs []message[stock.Value]
+		for i := range 2 * stock.MaxPanes {
+			inputs = append(inputs, at(float64(i), "a", 1))
+		}
+		got := runToEnd[stock.WindowOutput](t, "use: window, tick: 1s, params: {size: 2m}", inputs)["a"]
+		t.equal(len(got), 3*stock.MaxPanes-1)
+		t.equal(got[200].Count, int64(stock.MaxPanes))
+	})
+}
+
+func TestAHoppingWindowRefusesBadValuesAndFreesIdleKeys(t *testing.T) {
+	onEachBackend(t, func(t tester) {
+		got := run[stock.WindowOutput](t, "use: window, tick: 1s, params: {size: 2s}, max_keys: 1", []message[stock.Value]{
+			at(0, "a", 1e306), at(0, "a", 1e306), at(0, "a", math.NaN()), at(1, "a", 1), at(3, "b", 0),
+		})
+		got[1].failed(t, "sum")
+		got[2].failed(t, "value")
+		t.equal(got[4].fault, "")
+		t.equal(got[4].outputs, []stock.WindowOutput{
+			{Start: second(0), End: second(2), Count: 2, Sum: 1e306, Min: 1, Max: 1e306, Mean: 5e305},
+			{Start: second(1), End: second(3), Count: 1, Sum: 1, Min: 1, Max: 1, Mean: 1}, // no trace of the large value
+		})
 	})
 }

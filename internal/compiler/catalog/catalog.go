@@ -1,5 +1,5 @@
 // Package catalog holds the kernels that are compiled into this program, by the names that pipelines use:
-// the stock kernels, and those that a user registers. A name is never removed or given to another kernel.
+// the stock kernels, and those that a user registers. A name is never removed, and what a user registers is never replaced.
 package catalog
 
 import (
@@ -22,11 +22,17 @@ var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_-]{0,62}$`)
 // declaration identifies a kernel type by the text of its file, wherever that file lies.
 type declaration struct{ source, typeName string }
 
+// entry is the kernel that a name selects.
+type entry struct {
+	load  func() (*lang.Kernel, error)
+	stock bool
+}
+
 var registry = struct {
 	sync.Mutex
-	kernels map[string]func() (*lang.Kernel, error)
+	kernels map[string]entry
 	code    map[declaration]*lang.Compiled
-}{kernels: map[string]func() (*lang.Kernel, error){}, code: map[declaration]*lang.Compiled{}}
+}{kernels: map[string]entry{}, code: map[declaration]*lang.Compiled{}}
 
 // Register adds a kernel, which is made by load when it is first looked up.
 // So a program pays only for checking the kernels that it uses.
@@ -36,10 +42,10 @@ func Register(name string, load func() (*lang.Kernel, error)) error {
 	}
 	registry.Lock()
 	defer registry.Unlock()
-	if registry.kernels[name] != nil {
+	if old, taken := registry.kernels[name]; taken && !(old.stock && slices.Contains(replaceable, name)) {
 		return fmt.Errorf("a kernel named %q is already registered", name)
 	}
-	registry.kernels[name] = sync.OnceValues(load)
+	registry.kernels[name] = entry{load: sync.OnceValues(load)}
 	return nil
 }
 
@@ -67,7 +73,7 @@ func Attach(file *lang.File, source []byte) {
 // Lookup returns a compiled-in kernel: the same one at every call.
 func Lookup(name string) (*lang.Kernel, error) {
 	registry.Lock()
-	load := registry.kernels[name]
+	load := registry.kernels[name].load
 	registry.Unlock()
 	if load == nil {
 		return nil, fmt.Errorf("%w %q", ErrUnknown, name)

@@ -286,7 +286,7 @@ func (u *unit) lineOf(pos token.Pos) int { return u.Fset.PositionFor(pos, false)
 
 // fileDirective names the file without its folder, so that the same source gives the same code wherever it lies.
 func (u *unit) fileDirective(pos token.Pos) string {
-	return fmt.Sprintf("#line %d \"%s.go\"\n", u.lineOf(pos), alphanumeric(strings.TrimSuffix(filepath.Base(u.Path), ".go")))
+	return fmt.Sprintf("#line %d \"%s.go\"\n", u.lineOf(pos), alphanumeric(strings.TrimSuffix(filepath.Base(u.Fset.PositionFor(pos, false).Filename), ".go")))
 }
 
 func alignUp(n, align int) int { return (n + align - 1) / align * align }

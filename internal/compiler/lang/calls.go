@@ -47,7 +47,7 @@ type dotCall struct {
 func (c *checker) linkCalls() {
 	c.functions = map[*types.Func]*function{}
 	var declared []*function
-	for _, decl := range c.Syntax.Decls {
+	for _, decl := range c.code {
 		if decl, ok := decl.(*ast.FuncDecl); ok {
 			f := &function{obj: c.Info.Defs[decl.Name].(*types.Func), decl: decl}
 			c.functions[f.obj] = f

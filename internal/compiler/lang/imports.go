@@ -7,6 +7,8 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"maps"
+	"slices"
 	"sync"
 )
 
@@ -40,26 +42,60 @@ func (l libraries) Import(path string) (*types.Package, error) {
 	return nil, fmt.Errorf("no package %q", path)
 }
 
-// library holds the packages that a kernel may import. They are type-checked once and shared, so their positions mean nothing in a File's Fset.
+// library holds the packages that a kernel may import. They are type-checked once and shared.
 var library = sync.OnceValue(func() libraries {
-	return libraries{
-		RingPath: declare(RingPath, ringDeclarations),
-		MathPath: declare(MathPath, mathDeclarations),
-	}
+	return libraries{RingPath: ringSource().pkg, MathPath: declare(MathPath, mathDeclarations).pkg}
 })
 
-func declare(path, declarations string) *types.Package {
+var ringSource = sync.OnceValue(func() librarySource { return declare(RingPath, ringDeclarations) })
+
+// librarySource is a type-checked package. A function with a body is in the kernel language; backends implement the others.
+type librarySource struct {
+	pkg    *types.Package
+	file   *token.File
+	syntax *ast.File
+	info   *types.Info
+}
+
+func declare(path, declarations string) librarySource {
 	fset := token.NewFileSet()
 	syntax, err := parser.ParseFile(fset, path, declarations, parser.SkipObjectResolution)
 	if err != nil {
 		panic(err)
 	}
-	config := types.Config{Sizes: sizes, IgnoreFuncBodies: true, Importer: libraries{"unsafe": types.Unsafe}}
-	pkg, err := config.Check(path, fset, []*ast.File{syntax}, nil)
+	config, info := types.Config{Sizes: sizes, Importer: libraries{"unsafe": types.Unsafe}}, newInfo()
+	pkg, err := config.Check(path, fset, []*ast.File{syntax}, info)
 	if err != nil {
 		panic(err)
 	}
-	return pkg
+	return librarySource{pkg, fset.File(syntax.Pos()), syntax, info}
+}
+
+func newInfo() *types.Info {
+	return &types.Info{
+		Types:      map[ast.Expr]types.TypeAndValue{},
+		Defs:       map[*ast.Ident]types.Object{},
+		Uses:       map[*ast.Ident]types.Object{},
+		Selections: map[*ast.SelectorExpr]*types.Selection{},
+	}
+}
+
+// linkLibrary lists the file's code. If the file uses ring.Trailing, that includes the functions of package ring that have
+// a body. Later passes and the translation to C++ treat those as the file's own, so they need no second implementation.
+func (c *checker) linkLibrary() {
+	c.code = c.Syntax.Decls
+	ring := ringSource()
+	if !slices.Contains(slices.Collect(maps.Values(c.Info.Uses)), ring.pkg.Scope().Lookup("Trailing")) {
+		return
+	}
+	maps.Copy(c.Info.Types, ring.info.Types)
+	maps.Copy(c.Info.Defs, ring.info.Defs)
+	maps.Copy(c.Info.Uses, ring.info.Uses)
+	maps.Copy(c.Info.Selections, ring.info.Selections)
+	c.code = slices.Concat(c.code, slices.DeleteFunc(slices.Clone(ring.syntax.Decls), func(decl ast.Decl) bool {
+		fn, ok := decl.(*ast.FuncDecl)
+		return !ok || fn.Body == nil
+	}))
 }
 
 // MathFunctions returns the functions of math that a kernel may call, sorted by name.

@@ -47,11 +47,11 @@ func TestRingDeclarations(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, decl := range file.Decls {
-			if fn, ok := decl.(*ast.FuncDecl); ok {
+			if fn, ok := decl.(*ast.FuncDecl); ok && !strings.HasSuffix(path, "trailing.go") { // that file is translated
 				if fn.Body = nil; !fn.Name.IsExported() {
 					continue
 				}
-			} else if decl.(*ast.GenDecl).Tok == token.IMPORT {
+			} else if general, ok := decl.(*ast.GenDecl); ok && general.Tok == token.IMPORT {
 				continue
 			}
 			out.WriteString("\n")

@@ -40,6 +40,7 @@ func Load(path string, src []byte) (*File, error) {
 		layouts:     map[types.Type]*schema.Type{},
 		overrun:     map[*types.Var]bool{},
 	}
+	c.Fset.AddExistingFiles(ringSource().file) // first, so that the file's positions differ from those of ring's code
 	// Each pass may assume that those before it found no error.
 	for _, pass := range []func(){
 		func() { c.parse(src) },
@@ -47,6 +48,7 @@ func Load(path string, src []byte) (*File, error) {
 		c.checkTypes,
 		c.findKernels,
 		c.checkLanguage,
+		c.linkLibrary,
 		c.linkCalls,
 		c.findUsage,
 		func() { c.checkLocals(); c.checkEffects(); c.describeKernels() },
@@ -76,6 +78,7 @@ type checker struct {
 	*File
 	errors      Errors
 	kernelTypes map[types.Type]*Kernel
+	code        []ast.Decl  // the declarations of the file, and those linked in from package ring
 	ordered     []*function // each callee before its callers
 	layouts     map[types.Type]*schema.Type
 	overrun     map[*types.Var]bool // the ports on which a handler can emit more than their max
@@ -132,12 +135,7 @@ func (c *checker) checkImports() {
 }
 
 func (c *checker) checkTypes() {
-	c.Info = &types.Info{
-		Types:      map[ast.Expr]types.TypeAndValue{},
-		Defs:       map[*ast.Ident]types.Object{},
-		Uses:       map[*ast.Ident]types.Object{},
-		Selections: map[*ast.SelectorExpr]*types.Selection{},
-	}
+	c.Info = newInfo()
 	config := types.Config{Sizes: sizes, Importer: library(), Error: func(err error) {
 		// A message that starts with a tab only continues the one before.
 		if e, ok := errors.AsType[types.Error](err); ok && !strings.HasPrefix(e.Msg, "\t") {

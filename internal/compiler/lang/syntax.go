@@ -54,7 +54,7 @@ func Parameters(fn *types.Func) []*types.Var {
 	return params
 }
 
-// Decl returns the declaration of fn, or nil if fn is not one of the file's own functions.
+// Decl returns the declaration of fn, or nil if fn is built in: neither the file's own nor linked in from package ring.
 func (f *File) Decl(fn *types.Func) *ast.FuncDecl {
 	if own := f.functions[fn]; own != nil {
 		return own.decl
@@ -123,7 +123,7 @@ type Usage struct {
 
 func (c *checker) findUsage() {
 	c.Usage = Usage{Assigned: map[*types.Var]bool{}, Addressed: map[*types.Var]bool{}, Captured: map[*types.Var]bool{}, CallSites: map[*types.Func]int{}}
-	for node := range ast.Preorder(c.Syntax) {
+	for node := range ast.Preorder(&ast.File{Name: c.Syntax.Name, Decls: c.code}) {
 		for _, target := range Targets(node) {
 			c.Assigned[c.Owner(target)] = true
 		}

@@ -101,7 +101,7 @@ func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abando
 		inputOf[int(inlet.Origin())%len(inputOf)] = input
 		return true
 	}
-	stamp, now := uint64(1), ring.Time(1)
+	stamp, now := uint64(1), ring.Time(0)
 	for i, in := range inputs {
 		stamp, now = max(stamp, in.Stamp), max(now, in.Now)
 		if i < from {

@@ -1,0 +1,72 @@
+package plan
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/ringbus/ringbus/config"
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/ringkernel/stock"
+)
+
+// This file holds the rules that join a stock kernel's parameters to its tick and ttl, which the kernel language cannot state.
+
+// ticksPerGap sets the default tick of a session: it is reported at most a tenth of its gap after it ends.
+const ticksPerGap = 10
+
+// lookUp returns the compiled-in kernel that an entry selects.
+func lookUp(k *kernelNode) (*lang.Kernel, error) {
+	if k.Use.V == "window" && len(k.Params.V) == 0 {
+		return catalog.TumblingWindow()
+	}
+	return catalog.Lookup(k.Use.V)
+}
+
+// applyStockRules needs the entry's parameters, and may give it a tick.
+func (b *builder) applyStockRules(k *kernelNode) {
+	if !catalog.IsStock(k.Use.V) {
+		return
+	}
+	switch k.Use.V {
+	case "window":
+		size, tick := k.durationParam("size"), k.Tick.V
+		switch {
+		case size.V <= 0 || tick <= 0:
+		case size.V%tick != 0:
+			b.errorf(size.Pos, "size is %v, which is not a multiple of tick, %v; a window is made of whole tick periods, so change one of the two", size.V, tick)
+		case size.V/tick > stock.MaxPanes:
+			b.errorf(size.Pos, "size is %d times tick, but a window holds at most %d tick periods; write a longer tick or a shorter size", int64(size.V/tick), stock.MaxPanes)
+		case size.V > maxDuration:
+			b.errorf(size.Pos, "size cannot be %v; write at most %dh", size.V, maxDuration/time.Hour)
+		case size.V > tick:
+			b.needTTL(k, size.V+1, "ttl is not longer than size, so a key's last windows could be lost; write more than %v, or remove ttl", size.V)
+		}
+	case "session":
+		gap := k.durationParam("gap").V
+		if !k.Tick.Set() {
+			k.Tick = config.Value[time.Duration]{V: max((gap / ticksPerGap).Truncate(minDuration), minDuration), Pos: k.Name.Pos}
+		}
+		b.needTTL(k, gap+k.Tick.V+1, "ttl is not longer than gap and tick together, so a session could be lost; write more than %v, or remove ttl", gap+k.Tick.V)
+	case "trailing":
+		span := k.durationParam("span").V
+		b.needTTL(k, span, "ttl is shorter than span, so values could be lost while they still count; write at least %v", span)
+	}
+}
+
+// needTTL refuses a ttl that is shorter than least. One that does not even outlast a tick has a message of its own.
+func (b *builder) needTTL(k *kernelNode, least time.Duration, format string, shown time.Duration) {
+	if k.Tick.V < k.TTL.V && k.TTL.V < least {
+		b.errorf(k.TTL.Pos, format, shown)
+	}
+}
+
+// durationParam returns a parameter that is a duration, or zero if the entry does not give it.
+func (k *kernelNode) durationParam(name string) (d config.Value[time.Duration]) {
+	i := slices.IndexFunc(k.signature.Params, func(p lang.Param) bool { return p.Name == name })
+	if given := findEntry(k.Params.V, name); i >= 0 && given != nil {
+		d.V, d.Pos = time.Duration(binary.LittleEndian.Uint64(k.planned.Params[k.signature.Params[i].Offset:])), given.Pos
+	}
+	return d
+}
