@@ -6,6 +6,7 @@ package config
 
 import (
 	_ "embed"
+	"math"
 	"time"
 )
 
@@ -15,6 +16,7 @@ type Pipeline struct {
 	Name     Value[string]
 	MaxDrift Value[time.Duration]
 	MaxWait  Value[time.Duration]
+	MaxHeld  Value[int64]
 	Lease    Value[time.Duration]
 	Durable  Value[bool]
 	Storage  Value[Storage]
@@ -49,9 +51,22 @@ type Topic struct {
 	Feedback Value[bool]
 	MaxHops  Value[int]
 
+	EventTime Value[EventTime]
+
 	// Faulty says that part of the entry was refused, so something may be missing here.
 	Faulty bool
 }
+
+// EventTime is the map under a topic's event_time.
+type EventTime struct {
+	Field    Value[string]
+	Lateness Value[time.Duration]
+	Idle     Value[time.Duration] // or Never
+	Late     Value[string]
+}
+
+// Never is the value of idle: never.
+const Never time.Duration = math.MaxInt64
 
 // Kernel is one entry under kernels.
 type Kernel struct {
@@ -87,6 +102,7 @@ type Stage struct {
 	Device     Value[int]
 	Causal     Value[bool]
 	MaxWait    Value[time.Duration]
+	MaxHeld    Value[int64]
 }
 
 // Value is a value and its place in the file. It is zero if the file leaves it out.

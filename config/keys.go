@@ -3,9 +3,11 @@ package config
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/text/quantity"
 	"github.com/ringbus/ringbus/internal/text/suggest"
@@ -43,6 +45,7 @@ func pipelineSettings(p *Pipeline) []setting {
 		{"stages", func(r *reader, e Entry) { p.Stages = each(r, e, r.stage) }},
 		into("max_drift", &p.MaxDrift, duration),
 		into("max_wait", &p.MaxWait, duration),
+		into("max_held", &p.MaxHeld, size),
 		into("lease", &p.Lease, duration),
 		into("durable", &p.Durable, boolean),
 		into("storage", &p.Storage, storage),
@@ -65,12 +68,22 @@ func topicSettings(t *Topic) []setting {
 		into("fields", &t.Fields, pairs),
 		into("stream", &t.Stream, text),
 		into("start", &t.Start, text),
+		into("event_time", &t.EventTime, eventTime),
 		into("stamp", &t.Stamp, boolean),
 		into("batch", &t.Batch, integer),
 		into("keep", &t.Keep, names),
 		into("reply", &t.Reply, boolean),
 		into("feedback", &t.Feedback, boolean),
 		into("max_hops", &t.MaxHops, integer),
+	}
+}
+
+func eventTimeSettings(e *EventTime) []setting {
+	return []setting{
+		into("field", &e.Field, text),
+		into("lateness", &e.Lateness, duration),
+		into("idle", &e.Idle, durationOrNever),
+		into("late", &e.Late, text),
 	}
 }
 
@@ -113,6 +126,7 @@ func stageSettings(s *Stage) []setting {
 		into("device", &s.Device, integer),
 		into("causal", &s.Causal, boolean),
 		into("max_wait", &s.MaxWait, duration),
+		into("max_held", &s.MaxHeld, size),
 	}
 }
 
@@ -163,6 +177,19 @@ func storage(r *reader, key string, n *Node) (s Storage, ok bool) {
 	return s, ok
 }
 
+func eventTime(r *reader, key string, n *Node) (e EventTime, ok bool) {
+	field := "at"
+	if n.Kind == Scalar && fieldName.MatchString(n.Text) {
+		field = n.Text
+	}
+	if ok = r.isMap(key, n, "a map such as {field: "+field+", lateness: 2s, idle: 1m}"); ok {
+		r.settings("event_time", n.Entries, eventTimeSettings(&e))
+	}
+	return e, ok
+}
+
+var fieldName = regexp.MustCompile(`^[A-Za-z_][\w.]{0,63}$`)
+
 // settings reads the entries of one map, and reports whether all were valid.
 func (r *reader) settings(what string, all []Entry, settings []setting) bool {
 	before := r.errorCount
@@ -191,6 +218,8 @@ func adviceForKey(key string, known []string) string {
 		return "it belongs under storage, as in storage: {" + key + ": ...}"
 	case slices.Contains(keysOf(topicSettings(&Topic{})), key):
 		return "it belongs to a topic, indented under the topic's name"
+	case slices.Contains(keysOf(eventTimeSettings(&EventTime{})), key):
+		return "it belongs under an input's event_time, as in event_time: {" + key + ": ...}"
 	case slices.Contains(keysOf(kernelSettings(&Kernel{})), key):
 		return "it belongs to a kernel, indented under the kernel's name"
 	case slices.Contains(keysOf(stageSettings(&Stage{})), key):
@@ -235,7 +264,16 @@ var (
 	boolean  = scalarReader("true or false", parseBool)
 	duration = scalarReader(quantity.DurationForm, quantity.ParseDuration)
 	size     = scalarReader(quantity.BytesForm, quantity.ParseBytes)
+
+	durationOrNever = scalarReader("never, or "+quantity.DurationForm, parseDurationOrNever)
 )
+
+func parseDurationOrNever(s string) (time.Duration, bool) {
+	if s == "never" {
+		return Never, true
+	}
+	return quantity.ParseDuration(s)
+}
 
 func parseBool(s string) (value, ok bool) {
 	value = strings.EqualFold(s, "true")

@@ -30,6 +30,7 @@ const (
 	maxLinkRecord = 512 << 10
 	maxBatch      = 1 << 16
 	maxKeys       = 1 << 30
+	minHeld       = 1 << 10
 
 	minDuration = time.Millisecond
 	minWait     = 10 * time.Millisecond
@@ -40,6 +41,7 @@ const (
 	defaultLease    = 5 * time.Second
 	defaultMaxWait  = time.Second
 	defaultMaxHops  = 16
+	defaultMaxHeld  = 256 << 20
 )
 
 // builder checks a pipeline while it makes the plan. It goes on after an error, but skips
@@ -97,6 +99,7 @@ func (b *builder) build() *Plan {
 	}
 	b.planOutputs()
 	b.planInputs()
+	b.planTiming()
 	b.checkKernelOptions()
 	b.checkReached()
 	for _, t := range b.topics {

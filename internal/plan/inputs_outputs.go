@@ -83,7 +83,9 @@ func (b *builder) planInputs() {
 			in.Stream, in.Start = s.Stream.V, s.start()
 		}
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
+		in.EventTime, in.NeedsTime = s.eventTime(), b.firstOf(s.reaches, (*kernelNode).dependsOnTime) != nil
 		b.checkStreamReaders(s, in.Replies)
+		b.checkEventTimeReaders(s, in.Replies)
 		if in.Replies && s.template != nil {
 			b.checkAnsweredOnce(s, answered)
 			answered = append(answered, s)
@@ -123,7 +125,7 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 }
 
 func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
-	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V}
+	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Time: t.EventTime.V.Field.V}
 	for _, s := range sources {
 		for _, v := range s.views {
 			spec.Views = append(spec.Views, v.View)
@@ -137,7 +139,7 @@ func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
 
 // fieldsRead returns the fields of its topic that spec reads.
 func fieldsRead(spec codec.InputSpec) []string {
-	fields := append([]string{spec.Key}, spec.Keep...)
+	fields := append([]string{spec.Key, spec.Time}, spec.Keep...)
 	for _, v := range spec.Views {
 		for _, name := range v.Type.WireNames() {
 			fields = append(fields, cmp.Or(v.Rename[name], name))
@@ -171,6 +173,8 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 		return t.Codec.Pos
 	case "key":
 		return t.Key.Pos
+	case "event_time":
+		return t.EventTime.V.Field.Pos
 	case "fields":
 		for _, p := range t.Fields.V {
 			if p.Key.V == name {

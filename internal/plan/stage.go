@@ -30,8 +30,9 @@ type stageNode struct {
 // so that their numbers do not depend on the order of the file.
 func (b *builder) assignStages() {
 	maxWait := cmp.Or(b.duration("max_wait", b.file.MaxWait, minWait), defaultMaxWait)
+	maxHeld := cmp.Or(b.maxHeld(b.file.MaxHeld), defaultMaxHeld)
 	for _, entry := range b.file.Stages {
-		b.stages = append(b.stages, b.newStage(entry, maxWait))
+		b.stages = append(b.stages, b.newStage(entry, maxWait, maxHeld))
 	}
 	listed := namesOf(b.stages, func(stage *stageNode) string { return stage.Name })
 	for _, k := range b.kernels {
@@ -42,7 +43,7 @@ func (b *builder) assignStages() {
 		i := slices.IndexFunc(b.stages, func(stage *stageNode) bool { return stage.Name == name.V })
 		if i < 0 {
 			i = len(b.stages)
-			b.stages = append(b.stages, b.newStage(&config.Stage{Name: name}, maxWait))
+			b.stages = append(b.stages, b.newStage(&config.Stage{Name: name}, maxWait, maxHeld))
 			if meant, near := suggest.Closest(name.V, listed); near && k.Stage.Set() {
 				b.warnf(name.Pos, "stage %q is not listed under stages, so it has one partition; did you mean %s? If not, list it", name.V, meant)
 			}
@@ -67,7 +68,7 @@ func (b *builder) assignStages() {
 	slices.SortFunc(b.stages, func(x, y *stageNode) int { return strings.Compare(x.Name, y.Name) })
 }
 
-func (b *builder) newStage(entry *config.Stage, maxWait time.Duration) *stageNode {
+func (b *builder) newStage(entry *config.Stage, maxWait time.Duration, maxHeld int64) *stageNode {
 	b.checkName("stage", entry.Name)
 	s := &Stage{
 		Name:       entry.Name.V,
@@ -75,6 +76,7 @@ func (b *builder) newStage(entry *config.Stage, maxWait time.Duration) *stageNod
 		Device:     entry.Device.V,
 		Causal:     entry.Causal.V || !entry.Causal.Set(),
 		MaxWait:    cmp.Or(b.duration("max_wait", entry.MaxWait, minWait), maxWait),
+		Timing:     Timing{MaxHeld: cmp.Or(b.maxHeld(entry.MaxHeld), maxHeld)},
 		Graph:      &executor.Graph{},
 	}
 	switch backend := entry.Backend; {

@@ -69,16 +69,53 @@ func (f *digestInput) links(links []*Link, kept []string) {
 	}
 }
 
+// timing adds what decides the order and the times of a sorting stage's records.
+func (f *digestInput) timing(s *Stage) {
+	t := s.Timing
+	f.list("time sources", namesOf(t.Sources, TimeSource.String))
+	f.add("event time, idle, max_held", strconv.FormatBool(t.Event), t.Idle.String(), strconv.FormatInt(t.MaxHeld, 10))
+	f.list("hears", namesOf(t.Hears, func(heard *Stage) string { return heard.Name }))
+	f.list("needs time", namesOf(s.Inputs, func(in Input) string { return strconv.FormatBool(in.NeedsTime) }))
+}
+
+// passesOnTickTimes reports whether the time of some tick's results can be seen: by a kernel of the stage that depends on time, or beyond a link.
+func (b *builder) passesOnTickTimes(stage *stageNode) bool {
+	var fed []*binding
+	for _, e := range b.edges {
+		if from := e.from.kernel; from.stage == stage && from.signature.Outputs[e.from.port].OnTick {
+			if e.crosses() {
+				return true
+			}
+			fed = append(fed, e.to)
+		}
+	}
+	reached := b.kernelGraph(inExecutor).reach(fed...)
+	return b.firstOf(reached, (*kernelNode).dependsOnTime) != nil || slices.ContainsFunc(b.edges, func(e *edge) bool { return e.crosses() && reached[e.from.kernel] })
+}
+
 // digestStage sets a stage's digests in a complete plan.
 func (b *builder) digestStage(p *Plan, stage *stageNode) {
 	var wiring digestInput
 	wiring.links(stage.LinksIn, p.Kept)
+	for _, l := range stage.LinksIn {
+		if l.From.Timing.Event && !l.Feedback { // its records' baggage has a prefix
+			wiring.numbers("event time", l.Number)
+		}
+	}
 	if stage.Wiring = digest(wiring); p.Storage == nil {
 		return
 	}
 
 	behaviour := b.describeStage(p, stage, b.describeKernel)
 	behaviour.numbers("rules", rulesRevision)
+	if b.passesOnTickTimes(stage) {
+		behaviour.add("tick results", "within their period")
+		stage.Earlier.Change = "a tick's results now carry the last instant of the period that it closes, and they reach another stage or a kernel that depends on time"
+	}
+	if stage.Timing.Sorts() {
+		behaviour.timing(stage.Stage)
+		stage.Earlier.Change = "the stage now handles records in the order of their times, and takes those from streams and earlier stages"
+	}
 	stage.Behaviour = digest(behaviour)
 	stage.Earlier.Behaviour = digest(b.describeStage(p, stage, stage.Earlier.describeKernel(b)))
 }

@@ -59,7 +59,7 @@ func TestStoredDigestsNeverChange(t *testing.T) {
 	if want := [4]string{"e25ec6085844ab0b", "e3b0c44298fc1c14", "0dbf2f04d30a6ab0", "b64327bf0f47bc5a"}; got != want {
 		t.Errorf("the digests are %q, want %q", got, want)
 	}
-	if got, want := [2]string{p.Stages[0].Behaviour, p.Stages[1].Behaviour}, [2]string{"eb860a2029bd4e62", "e29b66abc73623dd"}; got != want {
+	if got, want := [2]string{p.Stages[0].Behaviour, p.Stages[1].Behaviour}, [2]string{"eb860a2029bd4e62", "432db885bc57deb5"}; got != want {
 		t.Errorf("under the present rules the digests are %q, want %q", got, want)
 	}
 }
@@ -83,7 +83,7 @@ func TestWhatChangesTheDigests(t *testing.T) {
 		{`"in.{key}"`, `"in.{key}", stream: IN`, "main"},
 		{"subscribes: in", "subscribes: in, max_input_bytes: 99", "main"},
 		{"subscribes: in", "subscribes: in, cuda: fast.cu", "main"},
-		{"late: {", "main: {partitions: 2}\n  late: {", "main"},
+		{"late: {", "main: {partitions: 2}\n  late: {", "main late"},
 		{"tick: 1s", "tick: 2s", "late"},
 		{"ttl: 1m", "ttl: 2m", "late"},
 		{"max_keys: 10", "max_keys: 11", "late"},

@@ -95,6 +95,7 @@ func (b *builder) checkRole(t *topic) {
 	}
 	if t.role == roleInput {
 		b.checkStream(t)
+		b.checkEventTime(t)
 		b.checkDeletesHaveAKey(t)
 	}
 }
@@ -119,6 +120,10 @@ func (b *builder) checkOptions(t *topic) {
 	}
 	if t.role == roleInput && t.Feedback.V {
 		b.errorf(t.Feedback.Pos, "feedback is for topics that a kernel publishes, but none publishes %q; move it to the topic that holds the results", t.Name.V)
+	}
+	if t.role != roleInput && t.EventTime.Set() {
+		b.errorf(t.EventTime.Pos, "event_time is for inputs, but kernel %q publishes topic %q, whose records inherit their times; move it to the input that leads here",
+			t.publishers[0].kernel.Name.V, t.Name.V)
 	}
 	for _, o := range options {
 		switch {
@@ -193,22 +198,9 @@ func unfitForStream(r rune) bool {
 	return unicode.IsSpace(r) || !unicode.IsPrint(r) || strings.ContainsRune(`.*>/\`, r)
 }
 
-// checkStreamReaders checks what an input with a stream leads to: it cannot be answered, and its history distorts ticks and ttl.
+// checkStreamReaders refuses an answer to an input that has a stream.
 func (b *builder) checkStreamReaders(s *stageInput, answered bool) {
-	if !s.Stream.Set() {
-		return
-	}
-	if answered && !b.file.Durable.V {
+	if s.Stream.Set() && answered && !b.file.Durable.V {
 		b.errorf(s.Stream.Pos, "input %q feeds a reply, but a stream does not keep where a request's answer goes; remove stream, or publish the answer to a subject, with keep: [id]", s.Name.V)
 	}
-	i := slices.IndexFunc(b.kernels, func(k *kernelNode) bool { return s.reaches[k] && (k.Tick.Set() || k.TTL.Set()) })
-	if i < 0 || s.start() != StartAll {
-		return
-	}
-	k, timer := b.kernels[i], "tick"
-	if !k.Tick.Set() {
-		timer = "ttl"
-	}
-	b.warnf(s.Stream.Pos, "start: all feeds the %s of kernel %q, whose time is when a message is read, so the history of %s seems to happen at once; write start: new, or let the kernel go by a time in the message",
-		timer, k.Name.V, s.Stream.V)
 }

@@ -71,6 +71,9 @@ func (b *builder) describe(p *Plan) Version {
 		part("partitions", strconv.Itoa(s.Partitions))
 		part("causal", strconv.FormatBool(s.Causal))
 		part("max_wait", s.MaxWait.String())
+		if t := s.Timing; t.Event || t.Sorts() && t.MaxHeld != defaultMaxHeld { // a pipeline from before max_held keeps its version
+			part("max_held", quantity.FormatBytes(t.MaxHeld))
+		}
 	}
 	for _, t := range b.topics {
 		t.describe(v.under("topic", t.Name.V))
@@ -143,6 +146,7 @@ func (t *topic) describe(part func(part, value string)) {
 	part("start", string(t.start()))
 	part("fields", describePairs(t.Fields.V))
 	part("keep", strings.Join(t.kept(), ", "))
+	t.describeEventTime(part)
 	if t.role != roleInner {
 		part("codec", t.format.String())
 	}
@@ -153,6 +157,21 @@ func (t *topic) describe(part func(part, value string)) {
 	}
 	if t.Feedback.V {
 		part("feedback", fmt.Sprintf("up to %d hops", t.maxHops))
+	}
+}
+
+func (t *topic) describeEventTime(part func(part, value string)) {
+	if !t.EventTime.Set() {
+		return
+	}
+	e := t.EventTime.V
+	part("event_time field", e.Field.V)
+	part("event_time lateness", e.Lateness.V.String())
+	part("event_time late", cmp.Or(e.Late.V, lateDead))
+	if e.Idle.V == config.Never {
+		part("event_time idle", "never")
+	} else if e.Idle.Set() {
+		part("event_time idle", e.Idle.V.String())
 	}
 }
 

@@ -24,12 +24,13 @@ type function struct {
 type Features struct {
 	Forgets    bool // c.Forget
 	ReadsClock bool // c.Now or c.Stamp
+	callsNow   bool // c.Now
 	UsesTeam   bool // a team call, such as c.For
 	Reduces    bool // a team call that gives a result, such as c.Sum
 }
 
 func (f *Features) add(more Features) {
-	*f = Features{f.Forgets || more.Forgets, f.ReadsClock || more.ReadsClock, f.UsesTeam || more.UsesTeam, f.Reduces || more.Reduces}
+	*f = Features{f.Forgets || more.Forgets, f.ReadsClock || more.ReadsClock, f.callsNow || more.callsNow, f.UsesTeam || more.UsesTeam, f.Reduces || more.Reduces}
 }
 
 type call struct {
@@ -75,7 +76,9 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 	switch RingFunc(fn) {
 	case "Context.Forget":
 		f.Forgets = true
-	case "Context.Now", "Context.Stamp":
+	case "Context.Now":
+		f.ReadsClock, f.callsNow = true, true
+	case "Context.Stamp":
 		f.ReadsClock = true
 	case "Context.For":
 		f.UsesTeam = true

@@ -57,6 +57,7 @@ func (c *checker) describeHandlers(k *Kernel) []*function {
 				method.Name(), c.stateString(own), handlers[0].obj.Name(), c.stateString(state))
 		}
 		k.add(c.functions[method].Features)
+		k.ReadsTime = k.callsNow
 		if !isInput {
 			k.Tick, k.Ticks = method, true
 			continue

@@ -28,6 +28,8 @@ type Signature struct {
 	State *schema.Type // of one key; nil if the kernel is stateless
 	Ticks bool         // the kernel handles ticks, so a pipeline must give it a period
 
+	ReadsTime bool // some handler can reach c.Now
+
 	Failure FailureTraits
 }
 

@@ -3,7 +3,7 @@ package codec
 import (
 	"slices"
 
-	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Decoder takes the records out of one message after another. It serves one goroutine.
@@ -20,7 +20,7 @@ type Decoder struct {
 	buf     []byte // the text or bytes to parse
 	cursor
 
-	slots        [][]byte // one for each kernel's record type (InputSpec.Views), then the key's
+	slots        [][]byte // one for each kernel's record type (InputSpec.Views), then one for the key and the time
 	kept         [][]byte // the value of each of Input.keep; nil if absent
 	memberStates []memberState
 	scratch      []byte // a string without its escapes
@@ -53,7 +53,7 @@ func (in *Input) NewDecoder() *Decoder {
 		kept:         make([][]byte, len(in.keep)),
 		memberStates: make([]memberState, in.members),
 	}
-	d.slots[len(in.sizes)] = make([]byte, schema.Scalar(schema.Text).Size)
+	d.slots[len(in.sizes)] = make([]byte, in.extraSize)
 	return d
 }
 
@@ -124,6 +124,9 @@ func (d *Decoder) Record() []byte {
 // Key returns the last good record's key, of at most 63 bytes, if the spec names one. It is valid until the next call of Next.
 func (d *Decoder) Key() []byte { return textIn(d.slots[len(d.slots)-1]) }
 
+// Time returns the last good record's event time. The spec must name one. It is valid until the next call of Next; a delete has none.
+func (d *Decoder) Time() ring.Time { return ring.Time(le.Uint64(d.slots[len(d.slots)-1][keySize:])) }
+
 // Keep stores the last good record's kept fields in k, reusing k's memory. They refer to the payload.
 func (d *Decoder) Keep(k *Kept) {
 	k.from, k.values = d.in, append(k.values[:0], d.kept...)
@@ -159,7 +162,7 @@ type decodedAhead struct {
 	outcomes []outcome
 	taken    int      // how many of them Next has returned
 	stride   int      // the bytes of one outcome in records
-	records  []byte   // for each outcome, every view's record and then the key
+	records  []byte   // for each outcome, every view's record, and then the key and the time
 	kept     [][]byte // for each outcome, Decoder.kept
 	slots    [][]byte
 }

@@ -81,7 +81,7 @@ func tooDeep() *Error {
 
 // SpecError says which part of a topic's settings cannot work.
 type SpecError struct {
-	Option string // "codec", "fields", "key", "keep" or "rename"
+	Option string // "codec", "fields", "key", "event_time", "keep" or "rename"
 	Name   string // the entry of fields, keep or rename that is at fault, if one is
 	Cause  string
 }

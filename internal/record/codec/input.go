@@ -28,6 +28,7 @@ type InputSpec struct {
 	Views  []View
 	Fields map[string]string // from a field of the topic to its dotted path in the payload
 	Key    string            // the field that holds the key; empty if the key is not in the payload
+	Time   string            // the field that holds each record's event time; empty for none
 	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
 }
 
@@ -37,6 +38,9 @@ type Input struct {
 	reader reader
 	sizes  []int    // of each view's record
 	keep   []string // distinct
+
+	extraSize int        // of the slot after the views', which holds the key and then the time, if there is one
+	timeField *timeField // set if a view declares the time
 
 	deletions [][]byte // the record for a delete, of each view that has a Deleted field
 
@@ -49,7 +53,10 @@ type Input struct {
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
 func NewInput(spec InputSpec) (*Input, error) {
-	in := &Input{format: spec.Format, keep: distinct(spec.Keep)}
+	in := &Input{format: spec.Format, keep: distinct(spec.Keep), extraSize: keySize}
+	if spec.Time != "" {
+		in.extraSize += timeSize
+	}
 	for _, view := range spec.Views {
 		for _, name := range slices.Sorted(maps.Keys(view.Rename)) {
 			if view.Type.Field(name) == nil {
@@ -64,6 +71,9 @@ func NewInput(spec InputSpec) (*Input, error) {
 	var err error
 	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
 		return nil, err
+	}
+	if in.timeField != nil {
+		in.reader = &timeCopier{in.reader, *in.timeField}
 	}
 	return in, nil
 }
@@ -80,7 +90,7 @@ func markDeleted(record []byte, t *schema.Type) []byte {
 	return record
 }
 
-// fieldUse is one reason to read a path in the payload: a view's field, the key, or a kept field.
+// fieldUse is one reason to read a path in the payload: a view's field, the key, the time or a kept field.
 type fieldUse struct {
 	field  string
 	path   []string
@@ -97,6 +107,9 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 			fields.declared = append(fields.declared, view.nameOf(f))
 		}
 	}
+	if spec.Time != "" {
+		uses = append(uses, fieldUse{field: spec.Time, target: timeTarget(len(spec.Views))})
+	}
 	if spec.Key == "" {
 		in.bare = bareMember(uses)
 	} else {
@@ -112,6 +125,7 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 	}
 
 	in.root, in.fill = &object{}, fill
+	in.timeField = findDeclaredTime(uses)
 	var known []string
 	for _, use := range uses {
 		for _, other := range uses {
@@ -119,7 +133,9 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 				return err
 			}
 		}
-		in.root.add(use.path, use.target)
+		if !use.target.eventTime || in.timeField == nil {
+			in.root.add(use.path, use.target)
+		}
 		known = append(known, use.field)
 	}
 	in.members = in.root.finish(0)
@@ -142,6 +158,8 @@ func checkPair(fields paths, outer, inner fieldUse) error {
 			inner.field, strings.Join(outer.path, "."), outer.field, outer.target.wanted())
 	case !nested && inner.target.kind == keyKind && (kind == schema.Bool || kind == schema.Array || kind == schema.Struct):
 		return badSpec("key", inner.field, "a key is a string or an integer, but field %q is declared as %s", inner.field, outer.target.typ)
+	case !nested && inner.target.eventTime && (kind == schema.Bool || kind == schema.Duration || kind == schema.Array || kind == schema.Struct):
+		return badSpec("event_time", inner.field, "an event time is RFC 3339 or a Unix number, but field %q is declared as %s", inner.field, outer.target.typ)
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ type paths struct {
 }
 
 // of returns the names that lead to a field, which option asks for. The name of a field
-// that no kernel declares, so that only key or keep names it, may itself be a dotted path.
+// that no kernel declares, so that only key, event_time or keep names it, may itself be a dotted path.
 func (p paths) of(option, field string) ([]string, error) {
 	path, moved := p.moved[field]
 	switch {

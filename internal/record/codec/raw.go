@@ -196,6 +196,16 @@ func (*rawCodec) newReader(in *Input, spec InputSpec) (reader, error) {
 			return nil, badSpec("key", spec.Key, "a key is a ring.Text or an integer, but field %q is declared as %s", spec.Key, r.key.Type)
 		}
 	}
+	if spec.Time != "" {
+		f, err := rawField(view, "event_time", spec.Time)
+		if err != nil {
+			return nil, err
+		}
+		if !holdsTime(f.Type.Kind) {
+			return nil, badSpec("event_time", spec.Time, "the event time of a raw input is a ring.Time or an integer, but field %q is declared as %s", spec.Time, f.Type)
+		}
+		in.timeField = &timeField{path: spec.Time, offset: f.Offset, typ: f.Type}
+	}
 	for _, name := range in.keep {
 		f, err := rawField(view, "keep", name)
 		if err != nil {
@@ -270,7 +280,7 @@ func (r *rawReader) next(d *Decoder) *Error {
 	switch key := d.slots[views]; {
 	case r.key == nil:
 	case r.key.Type.Kind == schema.Text:
-		copy(key, record[r.key.Offset:])
+		copy(key[:keySize], record[r.key.Offset:])
 	default:
 		v, negative := integerIn(record[r.key.Offset:], r.key.Type)
 		setIntegerKey(key, v, negative)

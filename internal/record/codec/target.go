@@ -19,14 +19,15 @@ const (
 // keptSlot is the slot number of kept fields, which are stored in Decoder.kept and not in a slot.
 const keptSlot = -1
 
-// target is where a value from the wire is stored: a field of a view, the key or a kept field.
+// target is where a value from the wire is stored: a field of a view, the key, the time or a kept field.
 type target struct {
-	kind     schema.Kind
-	required bool
-	slot     int          // the view; the key's slot follows the views'
-	offset   int          // from the enclosing struct or element; for keepKind, an index into Input.keep
-	typ      *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
-	fallback []byte       // the value when absent, unless that is zero
+	kind      schema.Kind
+	required  bool
+	eventTime bool         // it is InputSpec.Time, and no field of a view
+	slot      int          // the view; the key's slot follows the views'
+	offset    int          // from the enclosing struct or element; for keepKind, an index into Input.keep
+	typ       *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
+	fallback  []byte       // the value when absent, unless that is zero
 
 	object *object       // of a Struct
 	elem   *target       // of an Array
@@ -68,10 +69,12 @@ func (t *target) wanted() string { return cmp.Or(wantedValues[t.kind], "an integ
 
 // option returns the setting of a topic that asks for t.
 func (t *target) option() string {
-	switch t.kind {
-	case keyKind:
+	switch {
+	case t.eventTime:
+		return "event_time"
+	case t.kind == keyKind:
 		return "key"
-	case keepKind:
+	case t.kind == keepKind:
 		return "keep"
 	}
 	return "fields"
