@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -50,7 +51,14 @@ func describeSource(s admin.SnapshotInfo) string {
 	if !s.Stopped {
 		since = "and later inputs may have changed it: it is running, or was not stopped cleanly"
 	}
-	return fmt.Sprintf("The state of %s/%d is as of %s, %s.", s.Stage, s.Partition, s.Age(), since)
+	text := fmt.Sprintf("The state of %s/%d is as of %s, %s.", s.Stage, s.Partition, s.Age(), since)
+	if !s.Time.IsZero() {
+		text += fmt.Sprintf(" Its event time is %s.", s.Time.Format(time.RFC3339Nano))
+	}
+	if s.Held > 0 {
+		text += fmt.Sprintf(" It holds %s for sorting, which no kernel has seen.", counted(s.Held, "record"))
+	}
+	return text
 }
 
 func exportCommand(c *ctl) *cobra.Command {
@@ -90,6 +98,13 @@ func printExported(w io.Writer, done admin.Exported) {
 		keys += n
 	}
 	fmt.Fprintf(w, "Exported %s of %s.\n", counted(keys, "key"), counted(len(done.Keys), "kernel"))
+	held := 0
+	for _, source := range done.Partitions {
+		held += source.Held
+	}
+	if held > 0 {
+		fmt.Fprintf(w, "Not exported: %s held for sorting. An import keeps those.\n", counted(held, "record"))
+	}
 	var oldest *admin.SnapshotInfo // of a core pipeline's stopped partitions
 	for _, source := range done.Partitions {
 		if !source.Stopped || source.Backlog {
@@ -128,7 +143,7 @@ func importCommand(c *ctl) *cobra.Command {
 	}
 	command.Flags().StringSliceVar(&edit.Drop, "drop", nil, "discard the stored state of this `KERNEL` (repeatable)")
 	command.Flags().BoolVar(&edit.AllowStale, "stale", false, "load the file although the pipeline has run since it was exported")
-	command.Flags().BoolVar(&edit.DryRun, "check", false, "check everything, and change nothing")
+	addRewriteFlags(command, &edit)
 	command.RunE = c.byFile(func(ctx context.Context, t *target, args []string) (err error) {
 		if len(args) > 0 {
 			if edit.File, err = readState(t, args[0]); err != nil {
@@ -161,28 +176,38 @@ func partitionsCommand(c *ctl) *cobra.Command {
 		Use: "partitions", Short: "Move a stopped pipeline's state to the numbers of partitions in its file", Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: c.byFile(func(ctx context.Context, t *target, _ []string) error { return rewriteState(ctx, c.out, t, edit) }),
 	}
-	command.Flags().BoolVar(&edit.DryRun, "check", false, "check everything, and change nothing")
+	addRewriteFlags(command, &edit)
 	return command
+}
+
+func addRewriteFlags(command *cobra.Command, edit *admin.Edit) {
+	command.Flags().BoolVar(&edit.DropHeld, "drop-held", false, "discard a stage's held records if the pipeline's file cannot handle them")
+	command.Flags().BoolVar(&edit.AllowUneven, "uneven", false, "move keys and held records although they stopped at different times")
+	command.Flags().BoolVar(&edit.DryRun, "check", false, "check everything, and change nothing")
 }
 
 func discardCommand(c *ctl) *cobra.Command {
 	return &cobra.Command{
 		Use: "discard", Short: "Make a stopped core pipeline start afresh", Args: arguments(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
-		Long: "Discards the state and the stream positions that the pipeline has saved.\nIts kernels then start empty, and it reads each stream from that topic's start.",
+		Long: "Discards the state, the held records and the stream positions that the pipeline has saved.\nIts kernels then start empty, and it reads each stream from that topic's start.",
 		RunE: c.byName(func(ctx context.Context, t *target, _ []string) error {
-			changed, err := admin.Discard(ctx, t.conn, t.name)
+			changed, held, err := admin.Discard(ctx, t.conn, t.name)
 			if err != nil {
 				return err
 			}
 			result := struct {
 				OK      bool `json:"ok"`
 				Changed bool `json:"changed"`
-			}{true, changed}
+				Held    int  `json:"held,omitempty"`
+			}{true, changed, held}
 			return printResult(c.out, result, func(w io.Writer) {
 				if changed {
 					fmt.Fprintf(w, "Discarded the saved state and stream positions of pipeline %s.\n", t.name)
 				} else {
 					fmt.Fprintf(w, "Pipeline %s has saved nothing on this server.\n", t.name)
+				}
+				if held > 0 {
+					fmt.Fprintf(w, "That included %s held for sorting.\n", counted(held, "record"))
 				}
 			})
 		}),
@@ -234,6 +259,11 @@ func printRewritten(w io.Writer, s admin.Rewritten) {
 			fmt.Fprintf(w, "; %d in the file had expired", k.Expired)
 		}
 		fmt.Fprintln(w)
+	}
+	if s.Held > 0 {
+		fmt.Fprintf(w, "  held for sorting: %s kept\n", counted(s.Held, "record"))
+	} else if s.HeldWas > 0 {
+		fmt.Fprintf(w, "  held for sorting: %s discarded\n", counted(s.HeldWas, "record"))
 	}
 }
 

@@ -25,10 +25,11 @@ type stateLine struct {
 	key     []byte
 	state   []byte
 	expires ring.Time
+	time    ring.Time // the event time of its partition; zero for none
 	asOf    *uint64
 }
 
-var lineMembers = []string{"kernel", "key", "state", "expires", "as_of"}
+var lineMembers = []string{"kernel", "key", "state", "expires", "time", "as_of"}
 
 func parseLine(text []byte) (l stateLine, err error) {
 	switch {
@@ -62,6 +63,9 @@ func (r *jsonReader) lineMember(l *stateLine, name string) (err error) {
 	case "expires":
 		err = r.scalar(name, schema.Scalar(schema.Time), word[:])
 		l.expires = ring.Time(binary.LittleEndian.Uint64(word[:]))
+	case "time":
+		err = r.scalar(name, schema.Scalar(schema.Time), word[:])
+		l.time = ring.Time(binary.LittleEndian.Uint64(word[:]))
 	case "as_of":
 		err = r.scalar(name, schema.Scalar(schema.Uint64), word[:])
 		l.asOf = new(binary.LittleEndian.Uint64(word[:]))

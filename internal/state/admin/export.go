@@ -63,6 +63,9 @@ func (s *State) read(ctx context.Context, p SnapshotInfo) (*snapshot.Snapshot, S
 	if err != nil {
 		return nil, SnapshotInfo{}, fmt.Errorf("stage %s, partition %d: %w", p.Stage, p.Partition, err)
 	}
+	if source.Held = len(snap.Sorter.Held); snap.Now > 0 && snap.Sorter.Event() {
+		source.Time = time.Unix(0, int64(snap.Now)).UTC()
+	}
 	return snap, source, nil
 }
 
@@ -112,7 +115,7 @@ func (s *State) Key(ctx context.Context, kernel string, key []byte) (json.RawMes
 		k := cmp.Or(snap.Kernel(kernel), &snapshot.Kernel{})
 		for e := range k.Live(snap.Now) {
 			if bytes.Equal(e.Key(), key) {
-				return appendLine(nil, k, e, source.AsOf), source, nil
+				return appendLine(nil, k, e, &source), source, nil
 			}
 		}
 		return nil, source, fmt.Errorf("kernel %s has no state for the key %q as of %s: the key has not come, has expired or was forgotten", kernel, key, source.Age())
@@ -142,7 +145,7 @@ func (s *State) Export(ctx context.Context, w io.Writer, kernels []string) (Expo
 				continue
 			}
 			for e := range k.Live(snap.Now) {
-				if _, err := out.Write(append(appendLine(out.AvailableBuffer(), &k, e, source.AsOf), '\n')); err != nil {
+				if _, err := out.Write(append(appendLine(out.AvailableBuffer(), &k, e, &source), '\n')); err != nil {
 					return done, err
 				}
 				done.Keys[k.Name]++
@@ -162,14 +165,17 @@ const (
 const maxExactInteger = 1<<53 - 1
 
 // appendLine appends one key as a JSON object, from which parseLine gets the same bits.
-func appendLine(dst []byte, k *snapshot.Kernel, e snapshot.Entry, position uint64) []byte {
+func appendLine(dst []byte, k *snapshot.Kernel, e snapshot.Entry, source *SnapshotInfo) []byte {
 	dst = appendText(append(dst, `{"kernel":`...), []byte(k.Name))
 	dst = appendText(append(dst, `,"key":`...), e.Key())
 	dst = appendValue(append(dst, `,"state":`...), k.Layout, e.State())
 	if expires := e.Expires(); expires != snapshot.Never {
 		dst = append(time.Unix(0, int64(expires)).UTC().AppendFormat(append(dst, `,"expires":"`...), time.RFC3339Nano), '"')
 	}
-	return append(strconv.AppendUint(append(dst, `,"as_of":`...), position, 10), '}')
+	if !source.Time.IsZero() {
+		dst = append(source.Time.AppendFormat(append(dst, `,"time":"`...), time.RFC3339Nano), '"')
+	}
+	return append(strconv.AppendUint(append(dst, `,"as_of":`...), source.AsOf, 10), '}')
 }
 
 func appendValue(dst []byte, l *snapshot.Layout, value []byte) []byte {

@@ -17,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const (
@@ -40,6 +41,7 @@ type fileKernel struct {
 	*snapshot.Kernel
 	stage            *plan.Stage
 	lines            map[string]int // each key's line number
+	times            []ring.Time    // each entry's event time at the export, or zero
 	keysPerPartition []int
 }
 
@@ -102,7 +104,7 @@ func (f *File) addLine(text []byte, number int) error {
 	if k.keysPerPartition[index] == k.MaxKeys {
 		return fmt.Errorf("kernel %s gets more keys in partition %d than its max_keys, %d; raise that", k.Name, index, k.MaxKeys)
 	}
-	k.lines[string(l.key)] = number
+	k.lines[string(l.key)], k.times = number, append(k.times, l.time)
 	k.keysPerPartition[index]++
 	if l.asOf != nil {
 		f.positions[*l.asOf] = cmp.Or(f.positions[*l.asOf], number)

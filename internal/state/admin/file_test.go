@@ -48,7 +48,7 @@ func (k *K) OnIn(c *ring.Context, s *state, in *In) {}`, fields)}}})
 func linesOf(k *snapshot.Kernel) string {
 	var text []byte
 	for e := range k.Live(math.MinInt64) {
-		text = append(appendLine(text, k, e, 7), '\n')
+		text = append(appendLine(text, k, e, &SnapshotInfo{AsOf: 7}), '\n')
 	}
 	return string(text)
 }

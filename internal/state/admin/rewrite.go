@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,10 +19,12 @@ import (
 
 // Edit says what is to change in a pipeline's state, beside its numbers of partitions.
 type Edit struct {
-	File       *File    // replaces the state of each kernel that it names; may be nil
-	Drop       []string // the kernels whose stored state is discarded
-	AllowStale bool     // File may have been exported elsewhere in the log
-	DryRun     bool     // change nothing
+	File        *File    // replaces the state of each kernel that it names; may be nil
+	Drop        []string // the kernels whose stored state is discarded
+	AllowStale  bool     // File may have been exported elsewhere in the log
+	DropHeld    bool     // discard a stage's held records if the plan cannot handle them
+	AllowUneven bool     // keys and held records may go on in another tick period than they stopped in
+	DryRun      bool     // change nothing
 }
 
 // Rewritten says how one stage's state has changed.
@@ -30,6 +33,10 @@ type Rewritten struct {
 	Was     int           `json:"partitions_before"` // 0 if it has never run
 	Now     int           `json:"partitions"`
 	Kernels []KernelCount `json:"kernels"`
+
+	// The records that are held for sorting. A message that every partition takes counts once for each.
+	HeldWas int `json:"held_before,omitempty"`
+	Held    int `json:"held,omitempty"`
 }
 
 // KernelCount counts one kernel's live keys.
@@ -104,28 +111,45 @@ func (s *State) checkEdit(r *rewriter) error {
 type rewriter struct {
 	Edit
 	replaced []string  // the kernels whose stored keys go
-	now      ring.Time // an imported key's ttl counts from here at the latest
+	now      ring.Time // the clock
 	seen     kernelNames
 }
 
 // change returns a stage's new snapshots.
 func (r *rewriter) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
-	next, err := repartition(st, old, r.replaced)
+	next, err := repartition(st, r.withoutReplaced(old))
 	if refused, ok := errors.AsType[*snapshot.RefusedError](err); ok {
 		return nil, fmt.Errorf("stage %s: %s. Nothing was changed. Give worker ctl import a file with the edited lines of each such kernel, or discard its state with --drop KERNEL",
 			st.Name, strings.Join(refused.Reasons, "; "))
 	}
+	if err == nil {
+		err = r.moveHeld(st, old, next)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ttlFrom := r.importTime(st, next)
 	for _, k := range r.File.kernels {
 		if err == nil && k.stage == st {
-			err = distributeKeys(st, k.Kernel, math.MinInt64, r.now, next)
+			err = cmp.Or(r.checkPeriods(k, next), distributeKeys(st, k.Kernel, math.MinInt64, ttlFrom, next))
 		}
 	}
 	return next, err
 }
 
+// withoutReplaced returns copies of some snapshots, which lack the kernels whose stored keys go.
+func (r *rewriter) withoutReplaced(partitions []*snapshot.Snapshot) (kept []*snapshot.Snapshot) {
+	for _, s := range partitions {
+		s = new(*s)
+		s.Kernels = slices.DeleteFunc(slices.Clone(s.Kernels), func(k snapshot.Kernel) bool { return slices.Contains(r.replaced, k.Name) })
+		kept = append(kept, s)
+	}
+	return kept
+}
+
 // compare reports whether a stage must be stored anew. What a worker would migrate by itself is left to it.
 func (r *rewriter) compare(st *plan.Stage, old, next []*snapshot.Snapshot) (change Rewritten, differs bool) {
-	change = Rewritten{Stage: st.Name, Was: len(old), Now: len(next), Kernels: []KernelCount{}}
+	change = Rewritten{Stage: st.Name, Was: len(old), Now: len(next), Kernels: []KernelCount{}, HeldWas: heldRecords(old), Held: heldRecords(next)}
 	var names kernelNames
 	for _, snap := range slices.Concat(old, next) {
 		names.add(snap)
@@ -141,7 +165,7 @@ func (r *rewriter) compare(st *plan.Stage, old, next []*snapshot.Snapshot) (chan
 		change.Kernels = append(change.Kernels, count)
 		differs = differs || count.Imported || count.Was > 0 && slices.Contains(r.replaced, name)
 	}
-	return change, differs || len(old) > 0 && len(old) != len(next)
+	return change, differs || change.Held != change.HeldWas || len(old) > 0 && len(old) != len(next)
 }
 
 func liveKeys(partitions []*snapshot.Snapshot, kernel string) (count int) {
@@ -156,8 +180,7 @@ func liveKeys(partitions []*snapshot.Snapshot, kernel string) (count int) {
 }
 
 // repartition fits a stage's stored partitions to its code, and gives each key to the partition that now owns it.
-// The kernels named in leaveOut start with no keys.
-func repartition(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([]*snapshot.Snapshot, error) {
+func repartition(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot.Snapshot, error) {
 	next := make([]*snapshot.Snapshot, st.Partitions)
 	for i := range next {
 		next[i] = snapshot.Empty(st.Graph)
@@ -175,9 +198,7 @@ func repartition(st *plan.Stage, old []*snapshot.Snapshot, leaveOut []string) ([
 		unbounded.Kernels[i].MaxKeys = math.MaxInt32
 	}
 	for _, s := range old {
-		kept := *s
-		kept.Kernels = slices.DeleteFunc(slices.Clone(s.Kernels), func(k snapshot.Kernel) bool { return slices.Contains(leaveOut, k.Name) })
-		migrated, err := kept.Migrate(unbounded)
+		migrated, err := s.Migrate(unbounded)
 		if err != nil {
 			return nil, err
 		}
@@ -201,13 +222,17 @@ func inheritClocks(to, from *snapshot.Snapshot) {
 }
 
 // distributeKeys adds the keys that are live at now, of a kernel that has st's layout, to the partitions that own them.
-// A key expires at most one ttl after its new partition's time or after ttlFrom, whichever is later. Without a ttl none expires.
+// A key expires at most one ttl after its new partition's time or after ttlFrom, whichever is later, if there is such a time.
+// Without a ttl none expires.
 func distributeKeys(st *plan.Stage, from *snapshot.Kernel, now, ttlFrom ring.Time, partitions []*snapshot.Snapshot) error {
 	for e := range from.Live(now) {
 		index := st.PartitionOf(e.Key())
 		s := partitions[index]
 		to := s.Kernel(from.Name)
-		expires := to.Expiry(max(s.Now, ttlFrom))
+		expires := snapshot.Never
+		if from := max(s.Now, ttlFrom); from > 0 {
+			expires = to.Expiry(from)
+		}
 		if to.TTL > 0 {
 			expires = min(expires, e.Expires())
 		}

@@ -35,6 +35,8 @@ type SnapshotInfo struct {
 	SavedAt   time.Time `json:"saved_at,omitzero"` // of a core pipeline's last clean stop
 	Stopped   bool      `json:"stopped"`           // cleanly, so no input has changed the state since
 	Backlog   bool      `json:"backlog,omitempty"` // input that the state does not reflect was saved with it
+	Held      int       `json:"held,omitempty"`    // the records in the snapshot that wait for their time, and that the state does not reflect
+	Time      time.Time `json:"time,omitzero"`     // the partition's event time, if it has one
 
 	durable    bool
 	partitions int      // how many the stage has
@@ -158,16 +160,20 @@ func (s *coreStore) checkStopped(ctx context.Context) error {
 	return err
 }
 
-// Discard makes a stopped core pipeline start afresh. It reports whether anything was saved.
-func Discard(ctx context.Context, conn *bus.Conn, pipeline string) (bool, error) {
+// Discard makes a stopped core pipeline start afresh. It reports whether anything was saved, and how many records were held.
+func Discard(ctx context.Context, conn *bus.Conn, pipeline string) (changed bool, heldRecords int, _ error) {
 	core, err := saved.Attach(ctx, conn, pipeline)
 	if errors.Is(err, saved.ErrDurable) {
-		return false, fmt.Errorf("%w, so its log may hold inputs and results too. To start afresh, delete both the stream and the object store %s", err, names.Stream(pipeline))
+		return false, 0, fmt.Errorf("%w, so its log may hold inputs and results too. To start afresh, delete both the stream and the object store %s", err, names.Stream(pipeline))
 	} else if err != nil {
-		return false, err
+		return false, 0, err
 	}
 	if err := (&coreStore{conn: conn, pipeline: pipeline}).checkStopped(ctx); err != nil || !core.Exists() {
-		return false, err
+		return false, 0, err
 	}
-	return true, core.Discard(ctx)
+	partitions, _ := core.Partitions() // a corrupt record lists none, and is discarded too
+	for _, p := range partitions {
+		heldRecords += p.Held
+	}
+	return true, heldRecords, core.Discard(ctx)
 }

@@ -62,11 +62,12 @@ type Status struct {
 	SavedAt           time.Time // zero if it has never saved
 	Running           bool      // a worker has claimed it since, and still runs or has crashed
 	Backlog           bool      // input that it had not handled was saved too
+	Held              int       // the records that it held for sorting
 }
 
 func (r *record) status(stage string, index int) Status {
 	s, p := r.Stages[stage], r.partition(stage, index)
-	return Status{Stage: stage, Index: index, Partitions: len(s.Partitions), Kernels: s.Kernels, SavedAt: p.SavedAt, Running: p.Running, Backlog: p.Backlog != nil}
+	return Status{Stage: stage, Index: index, Partitions: len(s.Partitions), Kernels: s.Kernels, SavedAt: p.SavedAt, Running: p.Running, Backlog: p.Backlog != nil, Held: p.Held.Records}
 }
 
 // Partitions returns every partition's status, ordered by stage name and index.
@@ -82,7 +83,7 @@ func (a *Admin) Partitions() (all []Status, _ error) {
 	return all, nil
 }
 
-// State returns the saved state of one of [Admin.Partitions]. It has no kernels if it has no keys.
+// State returns the saved state of one of [Admin.Partitions]. It may have no kernels, if it has no keys.
 func (a *Admin) State(ctx context.Context, stage string, index int) (*snapshot.Snapshot, Status, error) {
 	ctx, release := a.conn.Guard(ctx, a.readsOn)
 	defer release()
@@ -193,7 +194,7 @@ func (a *Admin) mergePositions(ctx context.Context, st *plan.Stage, old, s *stag
 	return nil
 }
 
-// Discard forgets all state and every stream position, even if the record is corrupt.
+// Discard forgets all state, held records and every stream position, even if the record is corrupt.
 func (a *Admin) Discard(ctx context.Context) error {
 	ctx, release := a.guard(ctx)
 	defer release()

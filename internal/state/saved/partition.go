@@ -201,7 +201,7 @@ func (p *Partition) acceptLoss(ctx context.Context, cause error) error {
 		return fmt.Errorf("the state that was saved at %s is lost: %w. Restore the object store from a backup, or run with %s, and the kernels of this partition start empty. %s",
 			p.entry.SavedAt.Format(time.RFC3339), cause, id.UpTo(uint64(r.lastSavedAt().UnixMicro())).LossFlag(), afreshAdvice(s.pipeline))
 	}
-	s.log.Warn("accepting a loss: the kernels start empty", "stage", p.stage.Name, "partition", p.index, "cause", cause)
+	s.log.Warn("accepting a loss: the kernels start empty", "stage", p.stage.Name, "partition", p.index, "held_records", p.entry.Held.Records, "cause", cause)
 	p.entry.Snapshot, p.entry.Backlog, p.entry.Streams = nil, nil, maps.Clone(p.entry.Streams)
 	for _, in := range p.stage.Inputs {
 		if in.Start == plan.StartLastPerSubject { // the reference data went with the state

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/held"
 	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -72,6 +73,8 @@ type partitionRecord struct {
 	Layout   string                     `json:"layout,omitempty"`   // the layoutDigest of the graph that Snapshot was taken from
 	Streams  map[string]stream.Position `json:"streams,omitempty"`  // by topic
 	Backlog  *backlogRecord             `json:"backlog,omitempty"`
+	Keyless  bool                       `json:"keyless,omitempty"` // Snapshot is stored only for its sorter
+	Held     held.Summary               `json:"held,omitzero"`     // of the records in Snapshot that wait for their time
 
 	// The partition's clocks, which must not go back even if it has no keys.
 	Now       ring.Time `json:"now,omitempty"`
@@ -86,9 +89,10 @@ type owner struct {
 	Incarnation uint64 `json:"incarnation,omitempty"`
 }
 
-// setState makes the entry describe a snapshot, which is stored under ref if it has keys.
+// setState makes the entry describe a snapshot, which is stored under ref unless that is nil.
 func (p *partitionRecord) setState(snap *snapshot.Snapshot, ref *snapshot.Ref) {
 	p.Snapshot, p.Layout, p.Now, p.Clock, p.TickStamp = ref, "", snap.Now, snap.Clock, snap.TickStamp
+	p.Keyless, p.Held = ref != nil && snap.KernelsWithKeys() == nil, held.Summarize(snap.Sorter)
 	if ref != nil {
 		p.Layout = layoutDigest(snap)
 	}
@@ -101,7 +105,7 @@ func (s *stageRecord) addKernels(names ...string) {
 }
 
 func (s *stageRecord) hasKeys() bool {
-	return slices.ContainsFunc(s.Partitions, func(p partitionRecord) bool { return p.Snapshot != nil })
+	return slices.ContainsFunc(s.Partitions, func(p partitionRecord) bool { return p.Snapshot != nil && !p.Keyless })
 }
 
 func (s *stageRecord) topic(name string) topicRecord {

@@ -59,17 +59,20 @@ func (u *upgrader) run(ctx context.Context) (*record, error) {
 		if err := u.fitBacklog(name, next.Stages[name]); err != nil {
 			return nil, err
 		}
+		if err := u.fitHeld(name, next.Stages[name]); err != nil {
+			return nil, err
+		}
 	}
 	next.keepUnread(u.stored)
 	return next, nil
 }
 
-// checkState refuses a stored stage whose keys the plan has no place for.
+// checkState refuses a stored stage whose keys the plan has no place for, or whose held records would have to move.
 func (u *upgrader) checkState(ctx context.Context, name string) error {
 	old, st := u.stored.Stages[name], u.opts.Plan.Stage(name)
 	removal := u.haltID("stage", name)
 	switch {
-	case !old.hasKeys():
+	case !old.hasKeys() && (st == nil || old.heldRecords() == 0):
 		return nil
 	case st == nil && u.opts.AcceptLoss.Covers(removal):
 		u.log.Warn("accepting a loss: the state of a removed stage is discarded", "stage", name)
@@ -83,7 +86,7 @@ func (u *upgrader) checkState(ctx context.Context, name string) error {
 	}
 	layout := layoutDigest(snapshot.Empty(st.Graph))
 	for index, p := range old.Partitions {
-		if p.Snapshot == nil || p.Layout == layout {
+		if p.Snapshot == nil || p.Keyless || p.Layout == layout {
 			continue
 		}
 		snap, err := u.load(ctx, &p)
@@ -100,7 +103,7 @@ func (u *upgrader) checkState(ctx context.Context, name string) error {
 	return nil
 }
 
-// inherit takes over a stored stage's partitions. If their number differs they have no keys, and only their times are kept.
+// inherit takes over a stored stage's partitions. If their number differs they have no keys or held records, and only their times are kept.
 func (s *stageRecord) inherit(old *stageRecord) {
 	if len(old.Partitions) == len(s.Partitions) {
 		copy(s.Partitions, old.Partitions)

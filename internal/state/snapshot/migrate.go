@@ -105,10 +105,13 @@ func (k *Kernel) migrateTo(to *Kernel, now ring.Time) (reasons []string) {
 
 // expiryUnder returns when a key of k expires under the ttl of to.
 func (k *Kernel) expiryUnder(to *Kernel, expires, now ring.Time) ring.Time {
-	if k.TTL == 0 || expires == Never { // nothing says when its last input came
-		return to.Expiry(now)
+	switch {
+	case k.TTL > 0 && expires != Never:
+		return to.Expiry(expires - ring.Time(k.TTL))
+	case now == 0: // the partition has no time yet, and a ttl from 1970 would end with its first record
+		return Never
 	}
-	return to.Expiry(expires - ring.Time(k.TTL))
+	return to.Expiry(now) // nothing says when its last input came
 }
 
 func keys(n int) string {

@@ -27,7 +27,7 @@ type Checkpoint struct {
 
 // Snapshot is a Checkpoint that describes its own layout, so it can be stored, and read without the kernels' code.
 type Snapshot struct {
-	Now              ring.Time // the partition's time, which says which keys are live
+	Now              ring.Time // the partition's time, which says which keys are live; event time may be far behind the clock, or zero
 	Clock, TickStamp uint64    // the ingress's last hybrid logical clock reading, and the stamp of its last tick
 	Kernels          []Kernel
 	Sorter           Sorter
@@ -108,6 +108,9 @@ func (k *Kernel) stride() int {
 
 // Len returns the number of entries, dead ones included.
 func (k *Kernel) Len() int { return len(k.State.Entries) / k.stride() }
+
+// Entry returns the entry that has an index below Len.
+func (k *Kernel) Entry(index int) Entry { return k.State.Entries[index*k.stride():][:k.stride()] }
 
 // Live yields the keys that have neither expired nor been forgotten, in the order that ticks visit them.
 func (k *Kernel) Live(now ring.Time) iter.Seq[Entry] {

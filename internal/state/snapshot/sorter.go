@@ -1,6 +1,8 @@
 package snapshot
 
 import (
+	"encoding/json"
+
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -8,7 +10,8 @@ import (
 
 // Sorter is the state of a partition that puts records in time order. It is zero for any other.
 type Sorter struct {
-	// Watermarks is package eventtime's own, in JSON. It names its sources, so any partition of any version of the stage can take it.
+	// Watermarks is package eventtime's own, in JSON, but for what [Sorter.Event] reads.
+	// It names its sources, so any partition of any version of the stage can take it.
 	Watermarks []byte
 	// Held is the records that wait for their time, in the order in which they will be handled.
 	Held []Held
@@ -16,6 +19,14 @@ type Sorter struct {
 
 // IsZero reports that there is nothing to store.
 func (s Sorter) IsZero() bool { return len(s.Watermarks) == 0 && len(s.Held) == 0 }
+
+// Event reports whether the partition kept event time, and not the time of arrival.
+func (s Sorter) Event() bool {
+	var watermarks struct {
+		Event bool `json:"event"`
+	}
+	return json.Unmarshal(s.Watermarks, &watermarks) == nil && watermarks.Event
+}
 
 // Held is a record, or a whole message, that a partition has taken and no kernel has seen.
 // That of an input is kept as it came, so it outlasts a change to the kernels' types.

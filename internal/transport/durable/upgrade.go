@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/held"
 	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/text/quantity"
@@ -45,6 +47,9 @@ type stageChange struct {
 
 	losses []string // what the change would discard or pass over
 	unread bool     // they include messages
+
+	held       []held.Summary // of the partitions whose code has changed
+	heldMisfit bool           // the losses include those records
 }
 
 // run starts again whenever another worker's upgrade gets in between.
@@ -119,7 +124,9 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 	}
 	if st == nil {
 		change.rewired = len(change.commits) > 0
-		return change, u.checkRemoval(ctx, change)
+		err := u.checkRemoval(ctx, change)
+		change.checkHeld(name)
+		return change, err
 	}
 	change.inputs = layoutOf(u.Plan.Name, st).Inputs
 	if len(change.commits) == 0 {
@@ -146,7 +153,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 		if c.missing() {
 			change.rebuilt, err = true, u.rebuild(ctx, c, st, m.Stream == idOf(u.opened))
 		} else if c.Behaviour != st.Behaviour {
-			err = u.checkNewCode(ctx, c, st)
+			err = u.checkNewCode(ctx, c, change)
 		}
 		if err != nil {
 			return nil, err
@@ -155,8 +162,17 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 	}
 	if !change.rebuilt && change.commits[0].Shape == "" { // only a rewrite has stored it
 		change.isNew, change.rewired = true, false
+	} else {
+		change.checkHeld(name)
 	}
 	return change, nil
+}
+
+// checkHeld notes as a loss the held records that the plan cannot handle.
+func (c *stageChange) checkHeld(stage string) {
+	if err := held.Check(stage, c.planned, c.held...); err != nil {
+		c.heldMisfit, c.losses = true, append(c.losses, err.Error())
+	}
 }
 
 // rebuild makes a commit from the latest snapshot of a partition that has lost its own, if the loss is accepted.
@@ -235,19 +251,21 @@ func (u *upgrader) checkLosses(changes []*stageChange) error {
 }
 
 // checkNewCode refuses kernels that would have to replay what other code has handled, or that cannot take a partition's state.
-func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, st *plan.Stage) error {
-	if err := u.replays.check(ctx, c, st, ""); err != nil {
+func (u *upgrader) checkNewCode(ctx context.Context, c *storedCommit, change *stageChange) error {
+	if err := u.replays.check(ctx, c, change.planned, ""); err != nil {
 		return err
 	}
-	return u.checkMigration(ctx, c, st.Graph)
+	return u.checkMigration(ctx, c, change.planned.Graph, change)
 }
 
-func (u *upgrader) checkMigration(ctx context.Context, c *storedCommit, g *executor.Graph) error {
+// checkMigration also adds what the partition holds to change.held.
+func (u *upgrader) checkMigration(ctx context.Context, c *storedCommit, g *executor.Graph, change *stageChange) error {
 	snap, err := u.snapshots.Load(ctx, c.Snapshot)
 	if snapshot.Lost(err) {
 		return nil // its owner may have replaced it just now; if not, the partition's own start halts
 	}
 	if err == nil {
+		change.held = append(change.held, held.Summarize(snap.Sorter))
 		_, err = snap.Migrate(g)
 	}
 	if err != nil {
@@ -258,21 +276,22 @@ func (u *upgrader) checkMigration(ctx context.Context, c *storedCommit, g *execu
 
 // checkRemoval notes as a loss the removal of a stage that holds state, or has something to replay.
 func (u *upgrader) checkRemoval(ctx context.Context, change *stageChange) error {
+	var loss string
 	for _, c := range change.commits {
-		err := u.checkMigration(ctx, &c, &executor.Graph{})
+		err := u.checkMigration(ctx, &c, &executor.Graph{}, change)
 		switch _, hasKeys := errors.AsType[*snapshot.RefusedError](err); {
 		case hasKeys:
-			change.losses = append(change.losses, fmt.Sprintf("the pipeline no longer has stage %s, whose kernels hold state. "+
+			loss = cmp.Or(loss, fmt.Sprintf("the pipeline no longer has stage %s, whose kernels hold state. "+
 				"Give the stage its name back, or move the state with worker ctl export and worker ctl import", c.Stage))
 		case err != nil:
 			return err
 		case !c.Clean():
-			change.losses = append(change.losses, fmt.Sprintf("the pipeline no longer has stage %s, which was not stopped cleanly, and so may hold state. "+
+			loss = cmp.Or(loss, fmt.Sprintf("the pipeline no longer has stage %s, which was not stopped cleanly, and so may hold state. "+
 				"Run the earlier version and stop it with SIGTERM", c.Stage))
-		default:
-			continue
 		}
-		return nil
+	}
+	if loss != "" {
+		change.losses = append(change.losses, loss)
 	}
 	return nil
 }
@@ -280,7 +299,7 @@ func (u *upgrader) checkRemoval(ctx context.Context, change *stageChange) error 
 // apply stores the commits of a changed stage, all or none.
 func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
 	otherReaders := slices.ContainsFunc(change.commits, func(c storedCommit) bool { return !c.Readers.Equal(change.readers) })
-	if !change.isNew && !change.rewired && !change.rebuilt && !otherReaders {
+	if !change.isNew && !change.rewired && !change.rebuilt && !change.heldMisfit && !otherReaders {
 		return nil
 	}
 	for i := range change.commits {
@@ -290,6 +309,9 @@ func (u *upgrader) apply(ctx context.Context, change *stageChange) error {
 		}
 		if change.isNew || change.rewired {
 			c.restartAt(max(change.start, c.Position.Seq))
+		}
+		if change.heldMisfit && change.planned != nil && c.Clean() { // so that the next worker to start needs no flag
+			c.Behaviour = change.planned.Behaviour
 		}
 		c.Readers = change.readers
 		if c.Epoch++; change.planned == nil {
