@@ -11,14 +11,19 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
 
 func TestStockKernelsAreLeanOnADevice(t *testing.T) {
+	kernels := map[string]func() (*lang.Kernel, error){"tumbling window": catalog.TumblingWindow}
 	for _, name := range catalog.Names() {
+		kernels[name] = func() (*lang.Kernel, error) { return catalog.Lookup(name) }
+	}
+	for name, load := range kernels {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			def, err := catalog.Lookup(name)
+			def, err := load()
 			if err != nil {
 				t.Fatal(err)
 			}

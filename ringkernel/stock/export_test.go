@@ -11,6 +11,7 @@ type (
 	CandleOutput    = candleOutput
 	SessionOutput   = sessionOutput
 	TrailingOutput  = trailingOutput
+	RekeyInput      = rekeyInput
 	TopInput        = topInput
 	TopOutput       = topOutput
 	OptionInput     = optionInput

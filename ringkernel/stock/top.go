@@ -42,27 +42,38 @@ func (k *Top) OnItem(c *ring.Context, s *topOutput, in *topInput) {
 	if entry.Value == 0 {
 		entry.Value = 0 // -0 ties with 0, so which of them stayed would depend on their order
 	}
-	if start := c.Now() - c.Now()%ring.Time(c.Period()); c.Now() >= s.End {
+	start, listed := c.Now()-c.Now()%ring.Time(c.Period()), 0
+	if c.Now() < s.End {
+		listed = min(max(s.Len, 0), k.K)
+	}
+	from, to, ranks := k.place(s, listed, &entry)
+	if !ranks || from >= maxRanks || to > from || to < 0 { // the bounds show the compiler that no undo is needed
+		return
+	}
+	if c.Now() >= s.End {
 		k.report(c, s)
-		s.Start, s.End, s.Len = start, start.Add(c.Period()), 0
+		s.Start, s.End = start, start.Add(c.Period())
 	}
-	n := min(max(s.Len, 0), k.K)
-	if n == k.K && !entry.outranks(&s.Items[k.K-1]) {
-		return
+	for i := from; i > to; i-- {
+		s.Items[i] = s.Items[i-1]
 	}
-	// The entry replaces the same item if that is listed. Otherwise it takes a new place, or the last.
-	at := 0
-	for at < n && s.Items[at].Item != entry.Item {
-		at++
+	s.Items[to], s.Len = entry, max(listed, from+1)
+}
+
+// place finds the place to that an entry earns among the listed items, and the place from that it frees:
+// that of the same item, or else a new one, or else the last.
+func (k *Top) place(s *topOutput, listed int, entry *topInput) (from, to int, ranks bool) {
+	if listed == k.K && !entry.outranks(&s.Items[listed-1]) {
+		return 0, 0, false
 	}
-	if at < n && !entry.outranks(&s.Items[at]) {
-		return
+	for from < min(listed, k.K-1) && s.Items[from].Item != entry.Item {
+		from++
 	}
-	s.Len = min(max(n, at+1), k.K)
-	for at = min(at, k.K-1); at > 0 && entry.outranks(&s.Items[at-1]); at-- {
-		s.Items[at] = s.Items[at-1]
+	to = from
+	for to > 0 && entry.outranks(&s.Items[to-1]) {
+		to--
 	}
-	s.Items[at] = entry
+	return from, to, from == listed || entry.outranks(&s.Items[from])
 }
 
 // Tick reports the period's items and frees the key, so idle keys take no room.

@@ -83,6 +83,16 @@ func TestTopRefusesBadValuesAndFreesIdleKeys(t *testing.T) {
 	})
 }
 
+func TestRekeyRefusesARecordThatLacksItsField(t *testing.T) {
+	onEachBackend(t, func(t tester) {
+		inputs := unkeyed(stock.RekeyInput{Value: math.NaN(), Count: 3}, stock.RekeyInput{Value: 2, Count: -1})
+		values, counts := run[stock.TopInput](t, "use: rekey", inputs), run[stock.TopInput](t, "use: rekey, params: {count: true}", inputs)
+		values[0].failed(t, "value")
+		counts[1].failed(t, "count")
+		t.equal([]float64{values[1].one(t).Value, counts[0].one(t).Value}, []float64{2, 3})
+	})
+}
+
 func TestWindowRekeyAndTopRankTheKeys(t *testing.T) {
 	onEachBackend(t, func(t tester) {
 		for settings, measure := range map[string]func(stock.WindowOutput) float64{

@@ -64,3 +64,39 @@ func TestRefusedNames(t *testing.T) {
 		}
 	}
 }
+
+// Undoing these kernels' calls would copy kilobytes of state for each record.
+func TestLargeStatesAreCheckedBeforeTheyAreWritten(t *testing.T) {
+	for _, name := range []string{"window", "top", "trailing"} {
+		if k, err := Lookup(name); err != nil || k.Failure.AfterEffects {
+			t.Errorf("%s can fail after a write, or does not load: %v", name, err)
+		}
+	}
+}
+
+// Stored pipelines hold this digest.
+func TestTheTumblingWindowKeepsItsCode(t *testing.T) {
+	k, err := TumblingWindow()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := k.Digest(); got != "Window e4aa8f778fb12917" {
+		t.Errorf("its digest is %s", got)
+	}
+}
+
+func TestAUsersKernelReplacesANewerStockKernel(t *testing.T) {
+	stock := registry.kernels["session"]
+	t.Cleanup(func() { registry.kernels["session"] = stock })
+	own := &lang.Kernel{}
+	load := func() (*lang.Kernel, error) { return own, nil }
+	if err := Register("session", load); err != nil {
+		t.Fatal(err)
+	}
+	if got, _ := Lookup("session"); got != own || IsStock("session") {
+		t.Error("the name still selects the stock kernel")
+	}
+	if Register("session", load) == nil {
+		t.Error("a user's kernel was replaced")
+	}
+}
