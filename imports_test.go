@@ -83,7 +83,7 @@ var mayImport = map[string]string{
 	"internal/partition/stats":      "internal/backend/executor",
 	"internal/partition/eventtime":  "internal/transport",
 	"internal/partition/inflight":   "internal/partition/deadletter internal/transport",
-	"internal/partition/ingress":    "internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
+	"internal/partition/ingress":    "internal/text/quantity internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
 	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 

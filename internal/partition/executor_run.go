@@ -56,7 +56,8 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 	run.table = inflight.New(o.Stage, run.executor.Inlet.Window())
 	run.ingress = ingress.New(ingress.Options{
 		Stage: o.Stage, Index: o.Index, Links: o.Plan.Links, Source: r.source, Start: start, Inlet: run.executor.Inlet, Table: run.table,
-		Mailbox: r.mailbox, Stats: &r.stats, Uncounted: uncounted, MaxFlightBytes: int64(o.flightBytes), Parallelism: o.parallelism,
+		Mailbox: r.mailbox, Stats: &r.stats, Log: o.Log, MaxDrift: o.Plan.MaxDrift,
+		Uncounted: uncounted, MaxFlightBytes: int64(o.flightBytes), Parallelism: o.parallelism,
 	})
 	run.egress = egress.New(egress.Options{
 		Plan: o.Plan, Stage: o.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,

@@ -59,6 +59,9 @@ type EventTime struct {
 	HandleLate bool // late: handle
 }
 
+// HasEventTime reports that the link's records have event times, and so say in their baggage how they are to be sorted.
+func (l *Link) HasEventTime() bool { return l.From.Timing.Event && !l.Feedback }
+
 // SourceOf returns the index in Timing.Sources that gives an input's records their place in time,
 // or -1 if they are handled on arrival.
 func (s *Stage) SourceOf(input int) int {

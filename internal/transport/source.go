@@ -117,7 +117,12 @@ const KeylessPartition = 0
 // Every record of an event_time input moves the watermark of every partition.
 func Takes(stage *plan.Stage, partition, input int, subject string) bool {
 	in := &stage.Inputs[input]
-	if stage.Partitions == 1 || in.KeyInPayload || in.Mapping != nil || in.EventTime != nil {
+	return in.KeyInPayload || in.Mapping != nil || in.EventTime != nil || Owns(stage, partition, in, subject)
+}
+
+// Owns reports whether a partition owns the key in an input's subject.
+func Owns(stage *plan.Stage, partition int, in *plan.Input, subject string) bool {
+	if stage.Partitions == 1 {
 		return true
 	}
 	var buffer [ring.MaxText]byte

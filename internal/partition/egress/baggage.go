@@ -12,6 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/internal/transport/causal"
 )
 
 // Baggage is what an output needs of its input, and so travels with each record over a link.
@@ -21,11 +22,13 @@ import (
 //
 // Kept fields, if any, are a format's number and then a payload in that format, which is
 // the input's carrier. Each field is named by its index in Plan.Kept.
+// On a link with event time, an [inflight.Timing] stands before all this.
 const baggageHead = 4
 
 // baggageCodec packs and unpacks baggage.
 type baggageCodec struct {
 	inputs []plan.Input
+	links  []*plan.Link
 	packs  []keptCodec // by format; empty if no output keeps fields
 
 	traced   *nats.Msg // the message whose trace context is cached, since its records come in a row
@@ -40,7 +43,7 @@ type keptCodec struct {
 }
 
 func newBaggageCodec(pipeline *plan.Plan, stage *plan.Stage) baggageCodec {
-	p, kept := baggageCodec{inputs: stage.Inputs}, pipeline.Kept
+	p, kept := baggageCodec{inputs: stage.Inputs, links: pipeline.Links}, pipeline.Kept
 	if len(kept) == 0 || len(pipeline.Links) == 0 {
 		return p
 	}
@@ -68,7 +71,7 @@ func mustCompile[T any](compiled T, err error) T {
 func (p *baggageCodec) traceOf(o *inflight.Origin) header.Trace {
 	switch {
 	case o.Linked != nil:
-		t, _ := splitBaggage(o.Linked.Baggage)
+		t, _ := splitBaggage(p.of(o.Linked))
 		return t.IfValid() // an earlier release did not check it
 	case o.Msg == nil || o.Msg.Header == nil:
 		return header.Trace{}
@@ -82,7 +85,7 @@ func (p *baggageCodec) traceOf(o *inflight.Origin) header.Trace {
 // own is the fields kept from the origin's record, if it came in a message.
 func (p *baggageCodec) pack(o *inflight.Origin, own *codec.Kept, keeps bool) ([]byte, *codec.Error) {
 	if o.Linked != nil {
-		all := o.Linked.Baggage
+		all := p.of(o.Linked)
 		if _, kept := splitBaggage(all); !keeps {
 			return all[:len(all)-len(kept)], nil
 		}
@@ -103,9 +106,18 @@ func (p *baggageCodec) pack(o *inflight.Origin, own *codec.Kept, keeps bool) ([]
 	return p.packed, err
 }
 
-// unpack returns the kept fields in some baggage, or nil. They are valid until the next call.
-func (p *baggageCodec) unpack(baggage []byte) *codec.Kept {
-	_, kept := splitBaggage(baggage)
+// of returns a record's baggage, without its timing.
+func (p *baggageCodec) of(r *causal.Record) []byte {
+	if !p.links[r.Link].HasEventTime() {
+		return r.Baggage
+	}
+	_, rest := inflight.ReadTiming(r.Baggage)
+	return rest
+}
+
+// unpack returns the kept fields in a record's baggage, or nil. They are valid until the next call.
+func (p *baggageCodec) unpack(r *causal.Record) *codec.Kept {
+	_, kept := splitBaggage(p.of(r))
 	if len(kept) == 0 || int(kept[0]) >= len(p.packs) {
 		return nil
 	}

@@ -6,7 +6,6 @@
 package egress
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,8 +68,8 @@ type Egress struct {
 	dropped   uint64    // records that the failed sink did not take, and that are not in the table
 
 	// These are reused, so that a record causes no allocation.
-	subject, encoded []byte
-	forwarded        causal.Record
+	subject, encoded, timed []byte
+	forwarded               causal.Record
 }
 
 // route takes one ring's records to an output.
@@ -158,6 +157,9 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 		}
 	}
 	e.ahead.end()
+	if watermark := e.Table.TakeWatermark(from, e.next); watermark > 0 && e.sender.err == nil {
+		e.Sink.Advance(watermark)
+	}
 	e.cut(ctx)
 	if e.oldest != 0 && e.out+e.sent > 0 {
 		e.Stats.NoteLatency(time.Duration(e.sender.clock.Physical()-int64(e.oldest)), e.out+e.sent)
@@ -210,7 +212,9 @@ func (e *Egress) cut(ctx context.Context) {
 
 // route sends one result to each output and each other stage that reads its ring.
 func (e *Egress) route(ctx context.Context, o *inflight.Origin, r *executor.Result) {
-	e.oldest = cmp.Or(e.oldest, r.Now)
+	if e.oldest == 0 {
+		e.oldest = e.Table.ReachedAt(e.next, r.Now)
+	}
 	if r.Fault != nil {
 		e.fail(ctx, o, r.Key, kernelFailure(r.Fault))
 		return
@@ -279,7 +283,7 @@ func (e *Egress) encode(o *inflight.Origin, r *executor.Result, to *route) (refu
 	}
 	var kept *codec.Kept
 	if to.Keeps && o.Linked != nil {
-		kept = e.baggage.unpack(o.Linked.Baggage)
+		kept = e.baggage.unpack(o.Linked)
 	} else if to.Keeps {
 		kept = e.Table.Kept(e.next)
 	}
@@ -309,6 +313,10 @@ func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Re
 	if refused != nil {
 		return deadletter.Internal(string(refused.Code), refused.Cause()).InField(refused.Field)
 	}
+	if link.HasEventTime() {
+		e.timed = append(e.Table.TimingOf(e.next).Append(e.timed[:0]), baggage...)
+		baggage = e.timed
+	}
 	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: nocopy.Bytes(r.Key), Data: r.Record, Baggage: baggage}
 	switch err := e.Sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {
 	case err == nil:
@@ -329,7 +337,7 @@ func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Re
 func (e *Egress) finishOrigin(ctx context.Context, o *inflight.Origin) {
 	switch {
 	case o.Failure == nil || o.Blank:
-	case o.Msg == nil:
+	case o.Msg == nil || o.Sorted:
 		e.deadLetter(ctx, o, o.Failure)
 	default:
 		e.deadLetterBounded(ctx, o)

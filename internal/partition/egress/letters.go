@@ -73,7 +73,7 @@ func (e *Egress) handledBy(o *inflight.Origin) []string {
 	switch {
 	case o.Failure == nil: // only its reply failed
 		return e.Plan.HandledBy(o.Msg.Subject, nil, plan.Failures{})
-	case o.Failure.Code == deadletter.BadFrame: // it came by no input
+	case o.Failure.Code == deadletter.BadFrame: // it came by no input that the stage has
 		return nil
 	}
 	return e.Plan.HandledBy(o.Msg.Subject, &e.Stage.Inputs[o.Input], plan.Failures{Kernels: o.Failure.Kernels, Topics: o.Failure.Topics})
@@ -94,7 +94,7 @@ func (e *Egress) linkedAsJSON(r *causal.Record) []byte {
 		}
 		encoders[r.Link] = out.NewEncoder()
 	}
-	text, err := encoders[r.Link].Append(nil, r.Data, e.baggage.unpack(r.Baggage))
+	text, err := encoders[r.Link].Append(nil, r.Data, e.baggage.unpack(r))
 	if err != nil {
 		return r.Data
 	}
@@ -134,7 +134,7 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 const MaxLetters = 1000
 
 // overflow gathers a message's failed records beyond MaxLetters, to be sent many to a dead letter.
-// A message's origins are consecutive, so one is enough.
+// A message's origins are consecutive, so one is enough. A record that was sorted by time always has a letter of its own.
 type overflow struct {
 	letters int // that the message has caused
 	records uint64

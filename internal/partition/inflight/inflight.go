@@ -19,6 +19,7 @@ import (
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Origin is what the host remembers of one origin: a record of a message, a record
@@ -35,6 +36,7 @@ type Origin struct {
 	Blank   bool   // it is no record, and only ends Msg: an empty batch, or one that ends in other partitions' keys
 	Batched bool   // Msg holds it in an array, or with other records
 	Answers bool   // Msg is a request, and this partition is the one to answer
+	Sorted  bool   // it was held for its time, so origins of other messages may lie between those of Msg
 }
 
 // IsTick is also true of a marker.
@@ -63,11 +65,13 @@ func OriginsOf(frames ...causal.Frame) iter.Seq[*Origin] {
 
 // Table holds the origins in flight. Its slices are indexed alike, by the low bits of an origin.
 type Table struct {
-	origins []Origin
-	ids     []transport.RecordID
-	kept    []codec.Kept    // nil if no output keeps fields of this stage's inputs
-	linked  []causal.Record // nil if no link ends here
-	mask    uint32
+	origins    []Origin
+	ids        []transport.RecordID
+	kept       []codec.Kept    // nil if no output keeps fields of this stage's inputs
+	linked     []causal.Record // nil if no link ends here
+	timings    []Timing        // nil unless the stage sorts
+	watermarks []ring.Time     // nil unless it sends watermarks
+	mask       uint32
 
 	Flushed    atomic.Uint32 // the first origin that the kernels have not been given
 	FreedBytes atomic.Int64  // of all messages and linked records that have left the table
@@ -82,6 +86,12 @@ func New(stage *plan.Stage, window int) *Table {
 	}
 	if len(stage.LinksIn) > 0 {
 		t.linked = make([]causal.Record, window)
+	}
+	if stage.Timing.Sorts() {
+		t.timings = make([]Timing, window)
+	}
+	if stage.Timing.Sends {
+		t.watermarks = make([]ring.Time, window)
 	}
 	return t
 }
@@ -130,6 +140,7 @@ func (t *Table) Free(from, to uint32) {
 			*o.Linked = causal.Record{}
 		}
 		*o = Origin{}
+		t.SetTiming(origin, Timing{})
 		if kept := t.Kept(origin); kept != nil {
 			kept.Clear()
 		}

@@ -77,6 +77,12 @@ func (g *Ingress) awaitRelease(ctx context.Context) error {
 func (g *Ingress) flush() {
 	g.count()
 	g.work = 0
+	if g.Stage.Timing.Sends {
+		g.attachWatermark()
+	}
+	if g.sorting != nil {
+		g.sorting.report()
+	}
 	g.Table.Flushed.Store(g.Inlet.Origin())
 	g.Inlet.Flush()
 }

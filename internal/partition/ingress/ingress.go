@@ -10,7 +10,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
@@ -26,15 +28,17 @@ import (
 
 // Options is what an ingress needs.
 type Options struct {
-	Stage   *plan.Stage
-	Index   int          // which of the stage's partitions this is
-	Links   []*plan.Link // all the pipeline's, by number
-	Source  transport.Source
-	Start   transport.Start
-	Inlet   *executor.Inlet
-	Table   *inflight.Table
-	Mailbox *Mailbox
-	Stats   *stats.Live
+	Stage    *plan.Stage
+	Index    int          // which of the stage's partitions this is
+	Links    []*plan.Link // all the pipeline's, by number
+	Source   transport.Source
+	Start    transport.Start
+	Inlet    *executor.Inlet
+	Table    *inflight.Table
+	Mailbox  *Mailbox
+	Stats    *stats.Live
+	Log      *slog.Logger
+	MaxDrift time.Duration
 
 	// Uncounted is the first record that no executor of this run has been given. The ingress moves it on.
 	Uncounted transport.RecordID
@@ -50,7 +54,10 @@ type Ingress struct {
 	time      eventtime.Timeline
 	tickStamp uint64 // of the last tick
 	replay    replay
-	demanded  transport.Demand
+	demand    transport.Demand
+	sorting   *sorting // nil unless the stage sorts, or has been left held records by a version that did
+
+	settled, sent ring.Time // the watermark that holds while nothing is being pushed, and the last that was given to the egress
 
 	limit        flightLimit
 	room         int    // origins that are known to be free: room ≤ inlet.Ready()
@@ -61,6 +68,7 @@ type Ingress struct {
 	// What is taken from the source but not yet pushed.
 	delivery transport.Delivery // its Msg is nil once the reader has started on it
 	reader   reader
+	timing   inflight.Timing // of the reader's message, in a stage that sorts
 	frame    causal.Frame
 	record   causal.Record // from frame, if its Data is not nil
 }
@@ -72,21 +80,32 @@ func New(opts Options) *Ingress {
 		nextTick = opts.Inlet.NextTick
 	}
 	start := &opts.Start
-	return &Ingress{
+	if opts.Stage.Timing.Sorts() { // a sorter's ticks start with its first record
+		start.TicksFrom = start.Now
+	}
+	g := &Ingress{
 		Options: opts, reader: newReader(opts), time: eventtime.New(start.Now, start.TicksFrom, nextTick), tickStamp: start.TickStamp,
 		replay: replay{seq: start.Seq, marked: start.Seq}, limit: newFlightLimit(opts.Stage.Graph, opts.Inlet.Window()),
 	}
+	if opts.Stage.Timing.Sorts() || len(start.Sorter.Held) > 0 {
+		g.sorting = newSorting(g)
+	}
+	return g
 }
 
 // Run returns once the source has ended and all that it gave is pushed, or when ctx ends.
 func (g *Ingress) Run(ctx context.Context) {
 	for g.serveMailbox(ctx) == nil {
+		g.updateDemand()
 		if err := g.pushWaiting(ctx); errors.Is(err, errMail) {
 			continue
 		} else if err != nil {
 			return
 		}
 		ended := g.Source.Ended() // asked first, so that the ticks which are due at the end still fire
+		if ended && g.sorting != nil && !g.Start.KeepsHeld {
+			g.sorting.Drain()
+		}
 		if g.idle(ctx) != nil {
 			return
 		}
@@ -94,7 +113,8 @@ func (g *Ingress) Run(ctx context.Context) {
 			g.Inlet.End()
 			return
 		}
-		g.Source.Await(ctx, g.demand(), g.Mailbox.wake)
+		g.updateDemand()
+		g.Source.Await(ctx, &g.demand, g.Mailbox.wake)
 	}
 }
 
@@ -106,11 +126,11 @@ func (g *Ingress) pushWaiting(ctx context.Context) error {
 		}
 		first := !d.More
 		*d = transport.Delivery{}
-		found := g.Source.Next(d, g.demand())
+		found := g.Source.Next(d, &g.demand)
 		if d.Kind == transport.KindFrame {
 			g.frame = *d.Frame
 		}
-		if g.Mailbox.barrier != nil && g.pastBarrier(d.At) {
+		if g.Mailbox.barrier != nil && g.pastBarrier(arrivalOf(d)) {
 			if err := g.passBarrier(ctx); err != nil {
 				return err
 			}
@@ -119,18 +139,40 @@ func (g *Ingress) pushWaiting(ctx context.Context) error {
 			return nil
 		}
 		if first {
-			g.replay.seq, g.replay.first = d.Seq, g.Inlet.Origin()
+			g.beginEntry(d.Seq)
 		}
 		if err := g.push(ctx, d); err != nil {
 			return err
 		}
+		if g.Stage.Timing.Sends && !d.More && g.work >= flushWork { // input that never pauses may push no origin
+			if err := g.pushWatermark(ctx); err != nil {
+				return err
+			}
+			g.flush()
+		}
+		g.updateDemand()
 	}
 	return ctx.Err()
 }
 
 func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
+	if p := g.reader.prefetcher; p != nil && d.Kind == transport.KindMessage {
+		p.advance(g.Source.Peek())
+	}
+	if g.sorting != nil {
+		if g.Stage.Timing.Sorts() {
+			return g.sorting.take(ctx, d)
+		}
+		if err := g.sorting.release(ctx); err != nil {
+			return err
+		}
+		g.sorting = nil
+	}
 	switch d.Kind {
 	case transport.KindMessage:
+		if err := g.advance(ctx, d.At); err != nil {
+			return err
+		}
 		return g.pushMessage(ctx, &d.Message)
 	case transport.KindFrame:
 		return g.pushFrame(ctx)
@@ -146,10 +188,11 @@ func (g *Ingress) push(ctx context.Context, d *transport.Delivery) error {
 func (g *Ingress) idle(ctx context.Context) error {
 	g.limit.cancelTiming()
 	err := g.pushMarker(ctx) // lets a sink that stores results commit the input so far
-	if err == nil && g.time.TickDue() != transport.Never {
-		if now := g.Source.Now(); now != 0 {
-			err = g.pushTicks(ctx, now)
-		}
+	if err == nil {
+		err = g.followClock(ctx)
+	}
+	if err == nil {
+		err = g.pushWatermark(ctx)
 	}
 	if g.flush(); err == nil && g.Mailbox.barrier != nil {
 		err = g.passBarrier(ctx)
@@ -157,13 +200,8 @@ func (g *Ingress) idle(ctx context.Context) error {
 	return err
 }
 
+// pushMessage pushes a message's records at the present time. It clears m.Msg once the reader has them.
 func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
-	if p := g.reader.prefetcher; p != nil {
-		p.advance(g.Source.Peek())
-	}
-	if err := g.advance(ctx, m.At); err != nil {
-		return err
-	}
 	if err := g.awaitFlightRoom(ctx); err != nil {
 		return err
 	}
@@ -208,6 +246,7 @@ func (g *Ingress) pushRecord(first bool) {
 	if !o.Blank && !g.replay.counted {
 		g.in++
 	}
+	g.Table.SetTiming(origin, g.timing)
 	g.Inlet.Push(&r.key, r.stamp, g.time.Now(), rings...)
 	g.work += len(o.Record) + recordWork
 }
@@ -217,10 +256,7 @@ func (g *Ingress) pushFrame(ctx context.Context) error {
 	if err := g.awaitFlightRoom(ctx); err != nil {
 		return err
 	}
-	var late *deadletter.Failure
-	if g.frame.Late {
-		late = deadletter.Internal(deadletter.Late, fmt.Sprintf("%s was passed over as silent, and later records have been handled since", g.frame.Peer))
-	}
+	late := lateFrame(&g.frame)
 	for r := &g.record; g.frame.More() && g.frame.Next(r); r.Data = nil {
 		if err := g.advance(ctx, min(r.Now, eventtime.Latest)); err != nil {
 			return err
@@ -228,22 +264,35 @@ func (g *Ingress) pushFrame(ctx context.Context) error {
 		if err := g.reserve(ctx); err != nil {
 			return err
 		}
-		refused := cmp.Or(late, g.replay.skip)
-		g.Table.Link(g.Inlet.Origin(), r, refused)
-		key, stamp := ring.TextOf(nocopy.String(r.Key)), max(uint64(g.frame.Stamp), g.tickStamp)
-		if to := g.Links[r.Link].ToRing; refused == nil {
-			copy(g.Inlet.Record(to), r.Data)
-			g.Inlet.Push(&key, stamp, g.time.Now(), to)
-		} else {
-			g.Inlet.Push(&key, stamp, g.time.Now())
-		}
-		g.pushedBytes += int64(inflight.LinkedBytes(r))
+		g.pushLinked(r, max(uint64(g.frame.Stamp), g.tickStamp), late)
 		if !g.replay.counted {
 			g.received++
 		}
-		g.work += len(r.Data) + recordWork
 	}
 	return nil
+}
+
+// lateFrame returns why no kernel may see a frame's records, or nil.
+func lateFrame(f *causal.Frame) *deadletter.Failure {
+	if !f.Late {
+		return nil
+	}
+	return deadletter.Internal(deadletter.Late, fmt.Sprintf("%s was passed over as silent, and later records have been handled since", f.Peer))
+}
+
+// pushLinked gives the origin that is reserved to a record from another stage.
+func (g *Ingress) pushLinked(r *causal.Record, stamp uint64, refused *deadletter.Failure) {
+	refused = cmp.Or(refused, g.replay.skip)
+	g.Table.Link(g.Inlet.Origin(), r, refused)
+	key := ring.TextOf(nocopy.String(r.Key))
+	if to := g.Links[r.Link].ToRing; refused == nil {
+		copy(g.Inlet.Record(to), r.Data)
+		g.Inlet.Push(&key, stamp, g.time.Now(), to)
+	} else {
+		g.Inlet.Push(&key, stamp, g.time.Now())
+	}
+	g.pushedBytes += int64(inflight.LinkedBytes(r))
+	g.work += len(r.Data) + recordWork
 }
 
 // pushBadFrame makes a whole frame one dead letter.
@@ -255,43 +304,4 @@ func (g *Ingress) pushBadFrame(ctx context.Context, d *transport.Delivery) error
 	g.pushedBytes += int64(d.Msg.Size())
 	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
 	return nil
-}
-
-// advance moves the time on to that of a record, and pushes the ticks that go before it.
-func (g *Ingress) advance(ctx context.Context, at ring.Time) error {
-	if g.time.Observe(at); g.time.TickDue() > g.time.Now() {
-		return nil
-	}
-	return g.pushTicks(ctx, g.time.Now())
-}
-
-func (g *Ingress) pushTicks(ctx context.Context, until ring.Time) error {
-	for g.time.Due(until) {
-		if !g.Inlet.TickReady() {
-			if err := g.awaitEmpty(ctx); err != nil {
-				return err
-			}
-		}
-		if err := g.reserve(ctx); err != nil {
-			return err
-		}
-		g.time.Tick(until, g.pushTick)
-	}
-	return nil
-}
-
-func (g *Ingress) pushTick(until ring.Time) {
-	g.Table.At(g.Inlet.Origin()).Blank = g.time.TickDue() <= g.Start.RepeatedUntil
-	if g.tickStamp = uint64(g.Start.Inputs.NowAt(int64(until))); g.replay.skip == nil {
-		g.Inlet.PushTick(g.tickStamp, until)
-	} else {
-		g.Table.At(g.Inlet.Origin()).Failure = g.replay.skip
-		g.Inlet.SkipTick(g.tickStamp, until)
-	}
-	g.work = mostWork
-}
-
-func (g *Ingress) demand() *transport.Demand {
-	g.demanded.Now, g.demanded.Clock = g.time.Now(), g.time.TickDue()
-	return &g.demanded
 }

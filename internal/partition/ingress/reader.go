@@ -6,6 +6,7 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/eventtime"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -21,18 +22,23 @@ type reader struct {
 	index      int
 	clock      *hlc.Clock
 	inputs     []input
-	prefetcher *prefetcher // nil without spare cores
+	prefetcher *prefetcher           // nil without spare cores
+	watermarks *eventtime.Watermarks // set while it reads a message whose times they are to observe
 
 	// About the message in hand.
 	in       *input
 	message  inflight.Origin // what its origins have in common; its Failure is that of the subject or a header
 	stamp    uint64
-	key      ring.Text // of the last record
-	more     bool      // next has another origin
-	whole    bool      // it is to be one origin, and not decoded
-	deletes  bool      // it marks its key as deleted
-	tooLarge bool      // it is above the input's MaxBytes, so not even its keys are read
-	answerer int       // with byRecord, the partition that owns its first record; -1 until that is read
+	key      ring.Text         // of the last record
+	more     bool              // next has another origin
+	whole    bool              // it is to be one origin, and not decoded
+	deletes  bool              // it marks its key as deleted
+	tooLarge bool              // it is above the input's MaxBytes, so not even its keys are read
+	foreign  bool              // its subject has another partition's key, so it is read only for its times
+	verdict  eventtime.Verdict // on the last record's time,
+	arrival  ring.Time         // and its place among those of equal time
+	decoded  int               // its records so far, of any partition
+	answerer int               // with byRecord, the partition that owns its first record; -1 until that is read
 }
 
 type input struct {
@@ -73,7 +79,7 @@ func (r *reader) decodeToScratch() {
 
 // start does what is done once for a message: it takes the key from the subject, and stamps the message.
 func (r *reader) start(m transport.Message) {
-	r.in, r.more, r.answerer = &r.inputs[m.Input], true, -1
+	r.in, r.more, r.answerer, r.decoded = &r.inputs[m.Input], true, -1, 0
 	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.Replies && m.Msg.Reply != ""}
 	if r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg); r.deletes {
 		r.in = r.in.forDeletes
@@ -87,6 +93,9 @@ func (r *reader) start(m transport.Message) {
 	case r.deletes:
 		r.message.Failure = deadletter.BadInput(deadletter.BadKey, "a delete has no payload to take a key from; name the key in the subject of topic "+r.in.Topic)
 	}
+	if r.foreign = r.in.EventTime != nil && r.isForeign(m.Msg.Subject); r.foreign {
+		r.message.Answers = false
+	}
 	if r.message.Failure == nil {
 		r.message.Failure = r.readHeader(m)
 	}
@@ -94,6 +103,11 @@ func (r *reader) start(m transport.Message) {
 	if r.whole = r.message.Failure != nil && !r.in.byRecord; !r.whole && !r.tooLarge && (r.deletes || !r.prefetcher.claim(m)) {
 		r.in.decoder.Reset(m.Msg.Data)
 	}
+}
+
+// isForeign reports that a message's subject gives it to another partition.
+func (r *reader) isForeign(subject string) bool {
+	return !r.in.KeyInPayload && r.in.Mapping == nil && !transport.Owns(r.stage, r.index, r.in.Input, subject)
 }
 
 func (r *reader) readKey(subject string) *deadletter.Failure {
@@ -139,7 +153,7 @@ func (r *reader) readHeader(m transport.Message) *deadletter.Failure {
 func (r *reader) next(o *inflight.Origin) {
 	*o = r.message
 	switch {
-	case r.deletes && len(r.in.Rings) == 0: // no port takes it, so nothing can be wrong with it
+	case r.foreign && (r.whole || r.deletes), r.deletes && len(r.in.Rings) == 0: // no port here takes it, so nothing can be wrong with it
 		o.Blank, o.Failure, r.more = true, nil, false
 	case r.whole, r.tooLarge && r.index == transport.KeylessPartition:
 		o.Record, r.more = o.Msg.Data, false
@@ -161,8 +175,11 @@ func (r *reader) next(o *inflight.Origin) {
 func (r *reader) decodeOwn(o *inflight.Origin) bool {
 	for in := r.in; in.decoder.More(); {
 		err := in.decoder.Next(in.slots)
+		if r.decoded++; r.watermarks != nil && err == nil && o.Failure == nil {
+			r.verdict, r.arrival = r.watermarks.Observe(in.decoder.Time())
+		}
 		switch {
-		case in.byRecord && !r.ownsRecord(err == nil):
+		case r.foreign, in.byRecord && !r.ownsRecord(err == nil):
 			continue
 		case o.Failure != nil:
 		case err != nil:

@@ -20,13 +20,26 @@ type replay struct {
 	counted bool                // it was counted before
 }
 
+// beginEntry comes before an entry's first delivery. A stage that sorts counts records as it takes them, so a whole entry at a time.
+func (g *Ingress) beginEntry(seq uint64) {
+	r := &g.replay
+	if r.seq, r.first = seq, g.Inlet.Origin(); seq == 0 || g.sorting == nil {
+		return
+	}
+	if r.counted = seq <= g.Start.Stored.Seq || seq < g.Uncounted.Seq; !r.counted {
+		g.Uncounted = transport.RecordID{Seq: seq + 1}
+	}
+}
+
 // identify notes the ID of the next origin, and what earlier runs found out about it.
 func (g *Ingress) identify(ctx context.Context) error {
 	r := &g.replay
 	id := transport.RecordID{Seq: r.seq, Index: g.Inlet.Origin() - r.first}
 	*g.Table.ID(g.Inlet.Origin()), r.skip = id, nil
-	if r.counted = id.Seq <= g.Start.Stored.Seq || id.Before(g.Uncounted); !r.counted {
-		g.Uncounted = transport.RecordID{Seq: id.Seq, Index: id.Index + 1}
+	if g.sorting == nil {
+		if r.counted = id.Seq <= g.Start.Stored.Seq || id.Before(g.Uncounted); !r.counted {
+			g.Uncounted = transport.RecordID{Seq: id.Seq, Index: id.Index + 1}
+		}
 	}
 	if i := slices.IndexFunc(g.Start.Skipped, func(s transport.Skip) bool { return s.RecordID == id }); i >= 0 {
 		r.skip = deadletter.Internal(deadletter.ExecutorFailed, "it was skipped, because the executor failed on it alone: "+g.Start.Skipped[i].Cause)
@@ -44,10 +57,18 @@ func (g *Ingress) pushMarker(ctx context.Context) error {
 	if r.marked == r.seq {
 		return nil
 	}
+	err := g.pushBlank(ctx, transport.RecordID{Seq: r.seq + 1})
+	if err == nil {
+		r.marked = r.seq
+	}
+	return err
+}
+
+func (g *Ingress) pushBlank(ctx context.Context, id transport.RecordID) error {
 	if err := g.awaitRoom(ctx); err != nil {
 		return err
 	}
-	r.marked, *g.Table.ID(g.Inlet.Origin()) = r.seq, transport.RecordID{Seq: r.seq + 1}
+	*g.Table.ID(g.Inlet.Origin()) = id
 	g.Table.At(g.Inlet.Origin()).Blank = true
 	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
 	return nil

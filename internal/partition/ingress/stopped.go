@@ -15,15 +15,23 @@ import (
 // Checkpoint returns all of a checkpoint but the kernels' state, and the time of the next tick.
 func (g *Ingress) Checkpoint() (_ snapshot.Checkpoint, tickDue ring.Time) {
 	g.count()
-	return snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.Start.Inputs.Last()), TickStamp: g.tickStamp}, g.time.TickDue()
+	c := snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.Start.Inputs.Last()), TickStamp: g.tickStamp}
+	if g.sorting != nil {
+		c.Sorter = g.sorting.save()
+	}
+	return c, g.time.TickDue()
 }
 
-// Unpushed takes what the ingress has in hand and, if asked, all that the source still gives. It counts each as received.
+// Unpushed takes what the ingress has in hand and, if asked, all that it holds and that the source still gives. It counts each as received.
 func (g *Ingress) Unpushed(andQueued bool) iter.Seq[*inflight.Origin] {
 	return func(yield func(*inflight.Origin) bool) {
 		defer g.count()
+		clear(g.demand.Paused)
 		g.reader.decodeToScratch()
-		for d := &g.delivery; g.yieldInHand(yield, andQueued) && andQueued && g.Source.Next(d, g.demand()); {
+		if g.sorting != nil && !g.sorting.yieldUnpushed(yield, andQueued) {
+			return
+		}
+		for d := &g.delivery; g.yieldInHand(yield, andQueued) && andQueued && g.Source.Next(d, &g.demand); {
 			if d.Kind == transport.KindFrame {
 				g.frame = *d.Frame
 			}

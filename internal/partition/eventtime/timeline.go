@@ -1,7 +1,3 @@
-// Package eventtime owns a partition's time: what c.Now() returns, and when the next tick is due.
-// It does no I/O and reads no clock. Times come in as arguments, so the same input gives the same ticks.
-//
-// The time never goes back. Every tick that is due at or before a record's time comes before that record.
 package eventtime
 
 import (
