@@ -95,7 +95,7 @@ func TestDropsInTheClientAreCountedToo(t *testing.T) {
 		r.send("in.a", "")
 	}
 	r.received()
-	if !r.source.Next(new(transport.Delivery), 0, 0) {
+	if !r.source.Next(new(transport.Delivery), new(transport.Demand)) {
 		t.Error("no message waits")
 	}
 	r.wantCounters(stats.Counters{Dropped: arrivalSlots + 9})
