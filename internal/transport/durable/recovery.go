@@ -55,7 +55,7 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	if err := r.entries.start(ctx, c.Base, r.halt); err != nil {
 		return start, err
 	}
-	state.Seq = c.Base
+	state.Seq, start.KeepsHeld = c.Base, true
 	start.Resumption = transport.Resumption{
 		Checkpoint: state, Stored: c.Position, Stamp: c.Stamp, Skipped: c.Skipped, FirstSuspect: r.firstSuspect, LastSuspect: r.lastSuspect,
 	}
