@@ -49,6 +49,18 @@
 // The receiver releases the lowest stamp once every channel has promised as much. Released
 // stamps never go back: a frame that would take them back is flagged late instead.
 //
+// # Watermarks
+//
+// Frames and heartbeats carry the watermark of [Endpoint.Advance]: no record with an earlier time follows on that channel.
+// So only the last frame of a flush has the new one, and a heartbeat repeats the old one while frames wait for credit.
+// A receiver that sorts by time gets it from [Endpoint.NextProgress], once the frames before it are released.
+//
+// Unlike a stamp, a watermark cannot be made up on request. A grant names the one that the receiver wants,
+// and the sender answers when it gets there. Until then [Endpoint.Wanted] tells its own partition to try.
+//
+// Such a receiver may pause a channel that is ahead in time. The merge then leaves that channel out, and
+// sorting restores the order. For that reason its frames are late only if the sender was passed over.
+//
 // # Losses and restarts
 //
 // Each message states totals, never increments, so the next one makes up for a lost one. Whichever

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const (
@@ -41,6 +42,11 @@ type Edge struct {
 	Partitions int
 	Feedback   bool            // outside the causal order; it never makes the egress wait
 	Links      map[uint16]Link // by the number that records carry
+
+	// Sources is set on an incoming edge whose records the receiver sorts by time. It gives each
+	// sending partition a number, which is its index in [Endpoint.Demand] and its [Progress.Source].
+	Sources  []int
+	Retained bool // those senders' input waits for them, so their watermarks are never passed over
 }
 
 // Link is one kind of record on an edge.
@@ -78,7 +84,7 @@ type Config struct {
 
 // Endpoint is one partition's end of all its channels.
 //
-// Add and Flush belong to one goroutine. Any goroutine may call the other methods.
+// Add, Advance and Flush belong to one goroutine. Any goroutine may call the other methods.
 type Endpoint struct {
 	config     Config
 	ins        []*inbound
@@ -90,21 +96,28 @@ type Endpoint struct {
 	inWindow, outWindow int
 	headBytes           int // of every message that this endpoint sends
 	readable, writable  chan struct{}
+	requested           chan struct{} // see WantedChanged
+	sorted              []*inbound    // those of ins that have a source number
 
-	// Only Add and Flush use these.
-	dirty []*outbound // the channels with open frames
-	cause hlc.Stamp   // ≥ the device stamp of every record added
+	// Only Add, Advance and Flush use these.
+	dirty    []*outbound // the channels with open frames
+	cause    hlc.Stamp   // ≥ the device stamp of every record added
+	advanced ring.Time   // the watermark after the next flush
 
 	mu        sync.Mutex
 	scratch   []byte    // for messages without records
 	arrivals  uint64    // frames queued so far
 	highest   hlc.Stamp // ≥ the stamp of every frame queued so far
 	released  hlc.Stamp // ≥ that of every frame released in causal order
+	watermark ring.Time // as of the last flush, which alone writes it
+	draining  bool      // Drain was called
 	started   bool      // every receiver has answered or been given up on
 	stopping  bool      // Stop was called
 	ended     bool      // nothing more is taken in
 	finishing bool      // nothing more will be flushed
 	closed    bool
+
+	progressed atomic.Bool // NextProgress may have something
 
 	blockedSince int64        // when Next first found frames of which none could go; zero if it has released one since
 	waited       atomic.Int64 // the total for Waited, in nanoseconds
@@ -122,7 +135,7 @@ func New(config Config) *Endpoint {
 	e := &Endpoint{
 		config: config, bySender: map[channelID]*inbound{}, byReceiver: map[channelID]*outbound{},
 		headBytes: fixedHeadBytes + len(config.Self.Stage),
-		readable:  make(chan struct{}, 1), writable: make(chan struct{}, 1),
+		readable:  make(chan struct{}, 1), writable: make(chan struct{}, 1), requested: make(chan struct{}, 1),
 	}
 	e.scratch = make([]byte, e.headBytes)
 	for _, edge := range config.From {
@@ -130,6 +143,10 @@ func New(config Config) *Endpoint {
 		for partition := range edge.Partitions {
 			c := &inbound{peer: newPeer(edge, partition), sizes: sizes, ordered: !edge.Feedback && !config.Unordered}
 			e.ins, e.bySender[c.channelID] = append(e.ins, c), c
+			if edge.Sources != nil {
+				c.timing = timing{sorted: true, source: edge.Sources[partition], retained: edge.Retained}
+				e.sorted = append(e.sorted, c)
+			}
 		}
 	}
 	for _, edge := range config.To {
@@ -227,7 +244,7 @@ func (e *Endpoint) Tick() {
 	}
 }
 
-// Queued returns how many frames wait to be released, and how many wait for credit from a receiver that is there.
+// Queued returns how many frames wait to be released, and how many wait for credit from a receiver that is there and has not paused them.
 func (e *Endpoint) Queued() (unread, unsent int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -235,7 +252,7 @@ func (e *Endpoint) Queued() (unread, unsent int) {
 		unread += c.queue.len()
 	}
 	for _, c := range e.outs {
-		if !c.absent() {
+		if !c.absent() && !c.paused {
 			unsent += c.backlog.len()
 		}
 	}

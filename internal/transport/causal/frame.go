@@ -17,14 +17,14 @@ import (
 // encoding, so that a head can be written in front of finished records and is cheap to read.
 //
 //	[version, flags, stage str8, partition u32, fingerprint u64, from u64, to u64,
-//	 stamp u64, ceiling u64, count u64, bytes u64, array32 of records]
+//	 stamp u64, ceiling u64, count u64, bytes u64, watermark u64, array32 of records]
 const (
-	version = 1
+	version = 2
 
-	messageCode    = 0x90 | 12
+	messageCode    = 0x90 | 13
 	stageAt        = 5               // after the codes of the array, the version, the flags and the name
 	afterStage     = 5 + words*9 + 5 // the partition, the words and the records' array
-	words          = 7               // from the fingerprint to the bytes
+	words          = 8               // from the fingerprint to the watermark
 	fixedHeadBytes = stageAt + afterStage
 
 	// frameOverhead is what a frame costs in credit beside its bytes: about what holding it takes.
@@ -37,6 +37,8 @@ const (
 	flagAsk                  // answer at once
 	flagStop                 // in a grant, send nothing above the ceiling; in a frame, that is understood
 	flagGone                 // this incarnation will send, or take, nothing more
+	flagPaused               // in a grant, the receiver has paused the channel, so credit may be long in coming
+	flagDraining             // in a frame, the sender is to stop, so the channel must not stay paused
 
 	knownFlags = 1<<iota - 1
 )
@@ -63,6 +65,8 @@ type message struct {
 	// A frame gives the records and bytes that its incarnation has sent, with its own. A grant gives
 	// the records that are accounted for, and the bytes up to which the sender may start a frame.
 	count, bytes uint64
+	// In a frame, no record with a time below watermark follows its own. In a grant it is the one wanted, or zero.
+	watermark ring.Time
 
 	records int
 	body    []byte
@@ -73,7 +77,7 @@ func (m *message) has(flag byte) bool { return m.flags&flag != 0 }
 func (m *message) appendHead(dst []byte, stage string) []byte {
 	dst = append(append(dst, messageCode, version, m.flags, msgpcode.Str8, byte(len(stage))), stage...)
 	dst = be.AppendUint32(append(dst, msgpcode.Uint32), uint32(m.partition))
-	for _, word := range [words]uint64{m.fingerprint, m.from, m.to, uint64(m.stamp), uint64(m.ceiling), m.count, m.bytes} {
+	for _, word := range [words]uint64{m.fingerprint, m.from, m.to, uint64(m.stamp), uint64(m.ceiling), m.count, m.bytes, uint64(m.watermark)} {
 		dst = be.AppendUint64(append(dst, msgpcode.Uint64), word)
 	}
 	return be.AppendUint32(append(dst, msgpcode.Array32), uint32(m.records))
@@ -104,10 +108,11 @@ func (m *message) parse(p []byte) error {
 	}
 	*m = message{
 		flags: p[2], stage: p[stageAt:end], partition: int(partition), fingerprint: w[0], from: w[1], to: w[2],
-		stamp: hlc.Stamp(w[3]), ceiling: hlc.Stamp(w[4]), count: w[5], bytes: w[6], records: int(records), body: rest[afterStage:],
+		stamp: hlc.Stamp(w[3]), ceiling: hlc.Stamp(w[4]), count: w[5], bytes: w[6], watermark: ring.Time(w[7]),
+		records: int(records), body: rest[afterStage:],
 	}
 	switch {
-	case m.from == 0 || m.count < uint64(records) || w[3]|w[4]|m.count|m.bytes > math.MaxInt64: // sums must not wrap
+	case m.from == 0 || m.count < uint64(records) || w[3]|w[4]|m.count|m.bytes|w[7] > math.MaxInt64: // sums must not wrap
 		return malformed("its head has a number out of range")
 	case m.has(flagGrant) && (records > 0 || len(m.body) > 0):
 		return malformed("it is a grant, but has records")

@@ -69,17 +69,17 @@ func TestRecordsCrossWholeInFramesThatFit(t *testing.T) {
 
 func TestALibraryReadsAFrameAsMessagePack(t *testing.T) {
 	var got struct {
-		Version, Flags                                      int
-		Stage                                               string
-		Partition                                           int
-		Fingerprint, From, To, Stamp, Ceiling, Count, Bytes uint64
-		Records                                             []Record
+		Version, Flags                                                 int
+		Stage                                                          string
+		Partition                                                      int
+		Fingerprint, From, To, Stamp, Ceiling, Count, Bytes, Watermark uint64
+		Records                                                        []Record
 	}
 	_, _, payload := sampleFrame(t)
 	if err := msgpack.Unmarshal(payload, &got); err != nil {
 		t.Fatal(err)
 	}
-	if got.Version != 1 || got.Stage != "a" || got.From != 1 || got.To != 1 || got.Stamp>>16 != 1<<44 || got.Count != 3 || int(got.Bytes) != len(payload)+frameOverhead {
+	if got.Version != 2 || got.Stage != "a" || got.From != 1 || got.To != 1 || got.Stamp>>16 != 1<<44 || got.Count != 3 || int(got.Bytes) != len(payload)+frameOverhead {
 		t.Errorf("got %+v", got)
 	}
 	if diff := cmp.Diff(samples(), got.Records, cmpopts.EquateEmpty()); diff != "" {
@@ -96,8 +96,8 @@ func TestBadFramesAreNamed(t *testing.T) {
 	const other = "the sender runs another version of the pipeline: "
 	for want, spoil := range map[string]func([]byte) []byte{
 		"bad_frame: refused a frame: malformed frame: it does not start with a version":          func([]byte) []byte { return []byte(`{"a":1}`) },
-		"unknown_version: refused a frame: unknown frame version 2; this worker reads version 1": func([]byte) []byte { return []byte{0x92, 2, 0} },
-		"bad_frame: refused a frame: malformed frame: its head has an element of the wrong type": set(2, 0x40),
+		"unknown_version: refused a frame: unknown frame version 1; this worker reads version 2": func([]byte) []byte { return []byte{0x92, 1, 0} },
+		"bad_frame: refused a frame: malformed frame: its head has an element of the wrong type": set(2, 0x80),
 		"bad_frame" + from + "malformed frame: its head has a number out of range":               set(fingerprintAt+3*9, 0xff),
 		"bad_frame" + from + "malformed frame: it is a grant, but has records":                   set(2, flagGrant),
 		"bad_frame" + from + "malformed frame: record 1 of 3 is cut short":                       set(recordsAt+keyAt-1, ring.MaxText+1),

@@ -73,6 +73,7 @@ type fifo[T any] struct {
 
 func (q *fifo[T]) len() int    { return len(q.items) - q.head }
 func (q *fifo[T]) first() *T   { return &q.items[q.head] }
+func (q *fifo[T]) last() *T    { return &q.items[len(q.items)-1] }
 func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
 
 func (q *fifo[T]) pop() T {

@@ -7,6 +7,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // inbound is the receiving end of a channel.
@@ -15,6 +16,7 @@ type inbound struct {
 	sizes   []int // of records, by link
 	ordered bool  // it takes part in the causal merge
 	session
+	timing
 	previous struct{ incarnation, count uint64 } // where the session before this one ended
 
 	queue       fifo[queued] // may still hold frames of an earlier incarnation
@@ -29,6 +31,10 @@ type session struct {
 	promised     hlc.Stamp // no lower stamp will follow
 	requested    hlc.Stamp // the promise that was last asked for
 	stopAcked    bool      // the sender has understood that the receiver is stopping
+
+	asked      ring.Time // the watermark that the last grant wanted
+	toldPaused bool      // the last grant had flagPaused
+	draining   bool      // the sender has sent flagDraining
 }
 
 type queued struct {
@@ -36,11 +42,13 @@ type queued struct {
 	records, cost int
 	stamp         hlc.Stamp
 	arrival       uint64
+	watermark     ring.Time // holds once this frame is released
 }
 
 func (c *inbound) take() Frame {
 	q := c.queue.pop()
 	c.queuedBytes -= q.cost
+	c.watermark = max(c.watermark, q.watermark)
 	return Frame{Peer: c.Address, Records: q.records, Stamp: q.stamp, body: q.body}
 }
 
@@ -54,6 +62,9 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 	replaced := m.from != c.incarnation
 	if replaced {
 		c.previous.incarnation, c.previous.count, c.session = c.incarnation, c.count, session{}
+	}
+	if c.passedOver() {
+		c.lateBelow = e.released
 	}
 	e.observe(&c.peer, m)
 	defer e.wakeIngress()
@@ -77,7 +88,7 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 	if m.records > 0 {
 		e.enqueue(c, m)
 	}
-	if m.has(flagAsk) || e.owesCredit(c) {
+	if e.noteWatermark(c, m); m.has(flagAsk) || e.owesCredit(c) || e.owesDemand(c) {
 		e.grant(c, 0)
 	}
 }
@@ -122,6 +133,11 @@ func (e *Endpoint) grant(c *inbound, flags byte) {
 	if e.ended {
 		m.flags |= flagGone
 	}
+	if c.toldPaused = e.skips(c); c.toldPaused {
+		m.flags |= flagPaused
+	}
+	c.asked = c.unmet()
+	m.watermark = c.asked
 	e.send(&c.peer, &m, e.scratch)
 }
 
@@ -131,7 +147,10 @@ func (e *Endpoint) tickInbound(c *inbound) {
 	}
 	if c.tick() || !c.gone && (c.requestPending() || e.stopping && !e.drained(c)) {
 		e.grant(c, flagAsk)
+	} else if !c.gone && c.unmet() != 0 { // the request or its answer may have been lost
+		e.grant(c, 0)
 	}
+	e.noteProgress(c)
 	if c.silent() && !c.gone {
 		e.reportSilence(&c.peer, SilentSender)
 		e.wakeIngress()
@@ -183,7 +202,7 @@ func (e *Endpoint) Ended() bool {
 	return true
 }
 
-// Readable is signalled when Next may have a frame, or Ended may have become true.
+// Readable is signalled when Next or NextProgress may have something, or Ended may have become true.
 func (e *Endpoint) Readable() <-chan struct{} { return e.readable }
 
 func (e *Endpoint) wakeIngress() {
@@ -199,7 +218,7 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 	defer e.mu.Unlock()
 	c := e.choose()
 	if c == nil {
-		if e.blockedSince == 0 && slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 }) {
+		if e.blockedSince == 0 && slices.ContainsFunc(e.ins, e.offers) {
 			e.blockedSince = e.config.Clock.Physical()
 		}
 		return Frame{}, false
@@ -210,13 +229,13 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 	}
 	f = c.take()
 	if c.ordered {
-		f.Late = f.Stamp < e.released
+		f.Late = f.Stamp < e.released && (!c.sorted || f.Stamp < c.lateBelow)
 		e.released = max(e.released, f.Stamp)
 	}
 	if f.Late {
 		e.config.Report(Event{Kind: Late, Peer: c.Address, Records: uint64(f.Records)})
 	}
-	if e.owesCredit(c) {
+	if e.noteProgress(c); e.owesCredit(c) {
 		e.grant(c, 0)
 	}
 	if e.stopping {
@@ -230,7 +249,7 @@ func (e *Endpoint) Next() (f Frame, ok bool) {
 // It takes no lock, so it answers while Send is blocked.
 func (e *Endpoint) Waited() time.Duration { return time.Duration(e.waited.Load()) }
 
-// Barrier returns a function that reports whether all the frames that are queued now have been released.
+// Barrier returns a function that reports whether all the frames that are queued now have been released, or are paused.
 func (e *Endpoint) Barrier() (released func() bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -238,16 +257,19 @@ func (e *Endpoint) Barrier() (released func() bool) {
 	return func() bool {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		return !slices.ContainsFunc(e.ins, func(c *inbound) bool { return c.queue.len() > 0 && c.queue.first().arrival <= last })
+		return !slices.ContainsFunc(e.ins, func(c *inbound) bool { return e.offers(c) && c.queue.first().arrival <= last })
 	}
 }
+
+// offers reports that a channel has a frame for the merge.
+func (e *Endpoint) offers(c *inbound) bool { return c.queue.len() > 0 && !e.skips(c) }
 
 // choose returns the channel to take from. Of the frames that may go, that is the first to have arrived.
 func (e *Endpoint) choose() *inbound {
 	var lowest, oldest *inbound
 	for _, c := range e.ins {
 		switch {
-		case c.queue.len() == 0:
+		case !e.offers(c):
 		case c.ordered:
 			if lowest == nil || c.queue.first().stamp < lowest.queue.first().stamp {
 				lowest = c
@@ -270,7 +292,7 @@ func (e *Endpoint) choose() *inbound {
 func (e *Endpoint) allPromised(stamp hlc.Stamp) bool {
 	all := true
 	for _, c := range e.ins {
-		if !c.ordered || c.queue.len() > 0 || c.promised >= stamp || c.absent() {
+		if !c.ordered || c.queue.len() > 0 || c.promised >= stamp || c.absent() || e.skips(c) {
 			continue
 		}
 		all = false

@@ -12,6 +12,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Why Add refuses a record.
@@ -33,6 +34,10 @@ type outbound struct {
 	answerDue    bool // the last heartbeat's promise was held down by the backlog, so another is due as that shrinks
 	absentTicks  int  // for which the receiver has been absent
 
+	watermark ring.Time    // the last one sent; no frame in the backlog has an earlier record
+	wanted    atomic.Int64 // the watermark that the receiver waits for, or zero; Wanted reads it without the lock
+	paused    bool         // by the receiver
+
 	backlog      fifo[sealedFrame] // flushed but not sent; stamps never go down
 	backlogBytes atomic.Int64      // in credit; Add reads it without the lock
 
@@ -46,9 +51,10 @@ type openFrame struct{ start, records int }
 
 // sealedFrame is a frame that has its stamp.
 type sealedFrame struct {
-	payload []byte // with room for a head
-	records int
-	stamp   hlc.Stamp
+	payload   []byte // with room for a head
+	records   int
+	stamp     hlc.Stamp
+	watermark ring.Time
 }
 
 func (s sealedFrame) cost() int { return len(s.payload) + frameOverhead }
@@ -103,7 +109,7 @@ func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
 
 // Flush gives all that was added one fresh stamp, and sends what has credit. It does not wait for more credit.
 func (e *Endpoint) Flush() {
-	if len(e.dirty) == 0 {
+	if len(e.dirty) == 0 && e.advanced == e.watermark {
 		return
 	}
 	e.mu.Lock() // held throughout, so that no heartbeat falls inside the flush
@@ -112,17 +118,22 @@ func (e *Endpoint) Flush() {
 	for _, c := range e.dirty {
 		e.seal(c, stamp)
 	}
-	e.dirty = e.dirty[:0]
+	if e.dirty = e.dirty[:0]; e.advanced > e.watermark {
+		e.watermark = e.advanced
+		for _, c := range e.outs {
+			e.meetWant(c)
+		}
+	}
 }
 
 // seal stamps a channel's open frames, sends those that have credit, and keeps the rest in the backlog.
 func (e *Endpoint) seal(c *outbound, stamp hlc.Stamp) {
 	for i, at := range c.frames {
-		end := len(c.open)
+		end, watermark := len(c.open), e.advanced
 		if i+1 < len(c.frames) {
-			end = c.frames[i+1].start
+			end, watermark = c.frames[i+1].start, e.watermark // the next frame may have earlier records
 		}
-		s := sealedFrame{payload: c.open[at.start:end], records: at.records, stamp: stamp}
+		s := sealedFrame{payload: c.open[at.start:end], records: at.records, stamp: stamp, watermark: watermark}
 		if c.backlog.len() == 0 && c.maySend(stamp) {
 			e.sendFrame(c, s)
 			continue
@@ -141,7 +152,8 @@ func (c *outbound) maySend(stamp hlc.Stamp) bool {
 func (e *Endpoint) sendFrame(c *outbound, s sealedFrame) {
 	c.count += uint64(s.records)
 	c.bytes += uint64(s.cost())
-	m := c.head(s.stamp, 0)
+	c.watermark = s.watermark
+	m := e.head(c, s.stamp, 0)
 	m.records = s.records
 	e.send(&c.peer, &m, s.payload)
 }
@@ -150,16 +162,25 @@ func (e *Endpoint) heartbeat(c *outbound, flags byte) {
 	promise := e.config.Clock.Now()
 	if c.backlog.len() > 0 {
 		promise = c.backlog.first().stamp
+	} else {
+		c.watermark = e.watermark
 	}
-	m := c.head(promise, flags)
+	m := e.head(c, promise, flags)
 	e.send(&c.peer, &m, e.scratch)
 }
 
-func (c *outbound) head(stamp hlc.Stamp, flags byte) message {
+// head returns that of the next frame or heartbeat, and forgets a want that it meets.
+func (e *Endpoint) head(c *outbound, stamp hlc.Stamp, flags byte) message {
 	if c.stopping {
 		flags |= flagStop
 	}
-	return message{flags: flags, stamp: stamp, count: c.count, bytes: c.bytes}
+	if e.draining {
+		flags |= flagDraining
+	}
+	if wanted := ring.Time(c.wanted.Load()); wanted != 0 && wanted <= c.watermark {
+		c.wanted.Store(0)
+	}
+	return message{flags: flags, stamp: stamp, count: c.count, bytes: c.bytes, watermark: c.watermark}
 }
 
 func (e *Endpoint) receiveGrant(c *outbound, m *message) {
@@ -170,7 +191,7 @@ func (e *Endpoint) receiveGrant(c *outbound, m *message) {
 	replaced := m.from != c.incarnation
 	if replaced {
 		e.reportUnconfirmed(c)
-		c.limit, c.synced, c.stopping, c.ceiling = 0, false, false, 0
+		c.limit, c.synced, c.stopping, c.ceiling, c.paused = 0, false, false, 0, false
 	}
 	e.observe(&c.peer, m)
 	if !c.absent() {
@@ -187,12 +208,14 @@ func (e *Endpoint) receiveGrant(c *outbound, m *message) {
 	if m.has(flagStop) {
 		c.stopping, c.ceiling = true, max(c.ceiling, m.ceiling)
 	}
+	e.noteWant(c, m)
 	switch sent := e.sendBacklog(c); {
 	case replaced || sent && e.finishing:
 		e.answer(c, flagAsk)
 	case m.has(flagAsk) || sent && c.answerDue:
 		e.answer(c, 0)
 	}
+	e.meetWant(c)
 }
 
 func (e *Endpoint) answer(c *outbound, flags byte) {
