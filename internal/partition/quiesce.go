@@ -35,13 +35,15 @@ func (r *Runner) Barrier(ctx context.Context) error {
 // It needs their inputs to pause at some point, and it skips a partition that has ended.
 func Quiesce(ctx context.Context, runners ...*Runner) error {
 	runners = slices.SortedFunc(slices.Values(runners), func(a, b *Runner) int { return cmp.Compare(a.opts.Stage.Number, b.opts.Stage.Number) })
-	hops := 0
+	hops, quietPasses := 0, 1
 	for _, r := range runners {
-		hops = max(hops, r.maxHops())
+		if hops = max(hops, r.maxHops()); r.opts.Stage.Timing.Announces {
+			quietPasses = 2 // a partition may hear an announcement only after its own turn
+		}
 	}
 	// Each pass takes everything through to the end, or back by one more hop of feedback.
-	for range 1 + hops {
-		before := activity(runners)
+	for passes, quiet := (1+hops)*quietPasses, 0; passes > 0 && quiet < quietPasses; passes-- {
+		before, unreadBefore := activity(runners)
 		// The flushes come first, to bring the server what is on its way: the stages' greetings, and feedback.
 		for _, step := range []func(*Runner, context.Context) error{(*Runner).flush, (*Runner).barrierAndFlush} {
 			for _, r := range runners {
@@ -50,8 +52,12 @@ func Quiesce(ctx context.Context, runners ...*Runner) error {
 				}
 			}
 		}
-		if activity(runners) == before {
-			break
+		after, unread := activity(runners)
+		if quiet++; after != before {
+			quiet = 0
+		}
+		if unread != unreadBefore { // a source was paused, and may go on now that the others have caught up
+			passes = max(passes, quietPasses+1)
 		}
 	}
 	return nil
@@ -77,11 +83,12 @@ func (r *Runner) maxHops() (hops int) {
 	return hops
 }
 
-// activity returns a number that grows with each thing that some partitions take in or publish.
-func activity(runners []*Runner) (count uint64) {
+// activity returns a number that grows with each thing that some partitions take in or publish,
+// and one that grows whenever a barrier leaves input behind a pause.
+func activity(runners []*Runner) (count, unread uint64) {
 	for _, r := range runners {
-		c := r.stats.Counters()
-		count += c.In + c.Out + c.Received + r.source.Stats().Frames
+		c, source := r.stats.Counters(), r.source.Stats()
+		count, unread = count+c.In+c.Out+c.Received+source.Frames, unread+source.Unread
 	}
-	return count
+	return count, unread
 }

@@ -98,6 +98,7 @@ type Stats struct {
 	Dropped    uint64        // records turned away unread, or lost between stages
 	Frames     uint64        // sent to stages, with records
 	MergeWait  time.Duration // in which frames waited for their possible causes
+	Unread     uint64        // times that CatchUp returned with input left behind a pause
 	Events     map[ChannelEvent]uint64
 }
 

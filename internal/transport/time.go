@@ -28,6 +28,8 @@ type Demand struct {
 	// Paused marks the streams and senders that are so far ahead of the slowest that their records should stay where they are.
 	// It never marks the slowest.
 	Paused []bool
+	// Slowest has the lowest watermark, so reading it first keeps the fewest records held. It is -1 if there is none.
+	Slowest int
 }
 
 // Announcement says how far an event_time input has got in one partition. Durable logs store it as JSON.

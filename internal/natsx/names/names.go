@@ -32,6 +32,11 @@ func LinkFilter(pipeline, stage string) string { return Prefix(pipeline) + "link
 // Announcements is the subject on which a stage of a core pipeline says how far its event_time inputs have got.
 func Announcements(pipeline, stage string) string { return Prefix(pipeline) + "seen." + stage }
 
+// AnnouncementRequests is where a partition that may have missed a stage's [Announcements] asks for the last ones again.
+func AnnouncementRequests(pipeline, stage string) string {
+	return Announcements(pipeline, stage) + ".repeat"
+}
+
 // LogPrefix begins every internal subject of a durable pipeline's stream.
 func LogPrefix(pipeline string) string { return Prefix(pipeline) + "log." }
 

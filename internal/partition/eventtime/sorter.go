@@ -143,6 +143,8 @@ func (s *Sorter[T]) Demand(d *transport.Demand, wanted ring.Time) {
 	d.Now, d.Clock, d.Holding = s.timeline.Now(), transport.Never, s.timed.len+s.untimed.len() > 0
 	d.Progress, d.Paused = slices.Grow(d.Progress[:0], len(s.sources))[:len(s.sources)], slices.Grow(d.Paused[:0], len(s.sources))[:len(s.sources)]
 
+	d.Slowest = s.slowest
+
 	next, record := wanted, transport.Never // the watermark that is needed, and the time of the first record
 	if s.started {
 		next = min(next, s.timeline.TickDue())

@@ -130,7 +130,7 @@ func (g *Ingress) pushWaiting(ctx context.Context) error {
 		if d.Kind == transport.KindFrame {
 			g.frame = *d.Frame
 		}
-		if g.Mailbox.barrier != nil && g.pastBarrier(arrivalOf(d)) {
+		if g.Mailbox.barrier != nil && g.mayPassBarrier(d, found) && g.pastBarrier(d.At) {
 			if err := g.passBarrier(ctx); err != nil {
 				return err
 			}

@@ -100,10 +100,11 @@ func (g *Ingress) updateDemand() {
 	}
 }
 
-// arrivalOf returns a delivery's At, unless that is no reading of the clock.
-func arrivalOf(d *transport.Delivery) ring.Time {
-	if d.Kind == transport.KindProgress || d.Kind == transport.KindStart {
-		return 0
+// mayPassBarrier reports that a delivery can show that all before a barrier has been pushed. One that only moves
+// time on may go ahead of older messages. If there is none, the watermark must first follow the clock.
+func (g *Ingress) mayPassBarrier(d *transport.Delivery, found bool) bool {
+	if !found {
+		return !g.Stage.Timing.Sends && g.sorting == nil
 	}
-	return d.At
+	return d.Kind != transport.KindProgress && d.Kind != transport.KindAbsent && d.Kind != transport.KindStart && d.Kind != transport.KindAnnouncement
 }

@@ -40,6 +40,9 @@ func New(partitions int, publish func(context.Context, transport.Announcement) e
 // Add replaces the announcement that waits for a's topic. It does not wait for a publish.
 func (c *Coalescer) Add(a transport.Announcement) { c.add(a, true) }
 
+// Repeat adds an announcement that was published before, unless a later one waits for its topic.
+func (c *Coalescer) Repeat(a transport.Announcement) { c.add(a, false) }
+
 func (c *Coalescer) add(a transport.Announcement, replace bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -86,7 +89,7 @@ func (c *Coalescer) Flush(ctx context.Context) (err error) {
 			err = c.publish(ctx, a)
 		}
 		if err != nil {
-			c.add(a, false)
+			c.Repeat(a)
 		}
 	}
 	return err

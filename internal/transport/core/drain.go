@@ -51,7 +51,9 @@ func (s *source) Stop(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(s.cutoff.before, cancel)()
 
-	s.stopStreams(ctx)
+	if s.stopStreams(ctx); s.Stage.Timing.Sends {
+		s.links.Drain() // only now, or the rest of the streams would fill the receivers' max_held
+	}
 	if (subscribes(s.Stage) || s.receives()) && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
 		if s.handover.begin(ctx, s.subs); s.joined.Load() && !feedsItself(s.Stage) {
 			time.AfterFunc(backlogTime, s.cutoff.pass)
@@ -80,8 +82,13 @@ func (s *source) stopStreams(ctx context.Context) {
 	}
 	limited, cancel := context.WithTimeout(ctx, streamDrainTime)
 	defer cancel()
+	ends, err := s.streams.ends(limited)
+	if err == nil { // behind a pause, the rest can wait for the next owner
+		keeps := s.Saved != nil
+		err = poll(limited, func() bool { return s.streams.reached(ends, keeps) || keeps && s.pausedByReceiver() })
+	}
 	switch {
-	case s.streams.catchUp(limited) == nil || ctx.Err() != nil:
+	case err == nil && s.streams.reached(ends, false) || ctx.Err() != nil:
 	case s.Saved != nil:
 		s.streams.postponed.Store(true)
 	default:

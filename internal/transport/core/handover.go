@@ -83,8 +83,8 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 		}
 		switch err := h.ask(ctx, handoverRequest{Group: subs.group}); {
 		case err == nil:
-			subs.holding.Store(true)
 			h.joined.Store(true)
+			subs.holding.Store(true)
 			h.Log.Info("handing the partition over", "to", h.successor)
 			if subscribes(h.Stage) {
 				_ = jsapi.Sleep(ctx, overlapTime) // a drain that is out of time leaves sooner

@@ -58,7 +58,9 @@ func newLinks(c *common) *links {
 	}
 	var in, out []causal.Edge
 	for _, link := range s.LinksIn {
-		addLink(&in, link, link.From)
+		if i := addLink(&in, link, link.From); link.Sorted {
+			in[i].Sources, in[i].Retained = sourcesOf(s, link.From), link.From.Timing.Retained
+		}
 	}
 	for _, link := range s.LinksOut {
 		l.edges[link.Number] = addLink(&out, link, link.To)
@@ -86,6 +88,14 @@ func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
 	}
 	(*edges)[i].Links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size, MaxHops: uint16(link.MaxHops)}
 	return i
+}
+
+// sourcesOf returns the index in a stage's Timing.Sources of each partition of a sender.
+func sourcesOf(st, sender *plan.Stage) (sources []int) {
+	for partition := range sender.Partitions {
+		sources = append(sources, slices.Index(st.Timing.Sources, plan.TimeSource{Sender: sender, Partition: partition}))
+	}
+	return sources
 }
 
 // open subscribes, greets the peers and starts to receive. Call stop once the endpoint is closed.
@@ -140,7 +150,8 @@ func (l *links) receiveWaiting() {
 	}
 }
 
-// catchUp returns once the ingress has been given every frame that the inbox holds now.
+// catchUp returns once the ingress has been given every frame that the inbox holds now, unless its channel
+// is paused, and the endpoint has the present watermark of each sender that is there.
 func (l *links) catchUp(ctx context.Context) error {
 	barrier := make(chan struct{})
 	select {
@@ -149,6 +160,10 @@ func (l *links) catchUp(ctx context.Context) error {
 	case <-l.receiving.Done():
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+	answered := l.Refresh()
+	if err := poll(ctx, func() bool { return answered() || l.receiving.Err() != nil }); err != nil {
+		return err
 	}
 	return poll(ctx, l.Barrier())
 }

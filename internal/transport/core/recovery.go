@@ -11,7 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/saved"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -35,7 +37,8 @@ func (r *recovery) Resume(ctx context.Context) (start transport.Start, err error
 	} else if start, err = r.load(ctx, false); err != nil {
 		return start, err
 	}
-	start.Inputs, start.Outputs = r.clock, r.clock
+	start.Inputs, start.Outputs, start.KeepsHeld = r.clock, r.clock, r.Saved != nil
+	r.source.repeatProgress()
 	if start.TicksFrom == 0 {
 		start.TicksFrom = cmp.Or(ring.Time(r.clock.Physical()), 1) // a test's clock may stand at zero, which here would mean unknown
 	}
@@ -60,15 +63,10 @@ func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start
 	r.source.streams.from.Store(&state.Streams)
 	now := ring.Time(r.clock.Physical())
 	start.Checkpoint = state.Checkpoint
-	if ahead := time.Duration(start.Now - now); ahead > r.Plan.MaxDrift { // or time would stand still until the clock had caught up
-		r.Log.Warn("the state was saved under a clock that was ahead of this one; time and stamps go back", "by", ahead.Round(time.Second).String())
-		start.Now, start.Clock, start.TickStamp = now, 0, 0
-		for i := range start.Kernels {
-			start.Kernels[i].Stamp = 0
-		}
-	}
+	r.setBack(&start.Checkpoint, now)
 	r.clock.Follow(hlc.Stamp(start.Clock))
-	if start.TicksFrom = start.Now; state.Crashed || failed {
+	// Where streams are read again from that stop, the ticks have their records again, and may not have run before.
+	if start.TicksFrom = start.Now; state.Crashed && !failed && !r.Stage.Timing.Retained {
 		start.RepeatedUntil = now
 	}
 	switch age := time.Since(state.SavedAt).Round(time.Millisecond).String(); {
@@ -81,6 +79,42 @@ func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start
 		r.Log.Info("resuming from the last clean stop", "age", age)
 	}
 	return start, nil
+}
+
+// setBack moves a checkpoint's time and stamps back to the present, if they come from a clock that was ahead.
+// Otherwise time would stand still, or every record be late, until this clock had caught up.
+func (r *recovery) setBack(c *snapshot.Checkpoint, now ring.Time) {
+	ahead, stampsAhead := time.Duration(c.Now-now), hlc.Stamp(c.Clock).Time().Sub(time.Unix(0, int64(now)))
+	if r.Stage.Timing.Event { // a record's own time may be ahead, and says little of the stamps
+		ahead -= greatestLateness(r.Plan)
+	} else {
+		stampsAhead = ahead
+	}
+	if max(ahead, stampsAhead) <= r.Plan.MaxDrift {
+		return
+	}
+	r.Log.Warn("the state was saved under a clock that was ahead of this one; time and stamps go back", "by", max(ahead, stampsAhead).Round(time.Second).String())
+	c.Now, c.Clock, c.TickStamp, c.Sorter.Watermarks = min(c.Now, now), 0, 0, nil
+	for i := range c.Kernels {
+		c.Kernels[i].Stamp = 0
+	}
+	for i := range c.Sorter.Held {
+		held := &c.Sorter.Held[i]
+		if held.At = min(held.At, now); !r.Stage.Timing.Event {
+			held.Time = min(held.Time, now)
+		}
+	}
+}
+
+func greatestLateness(p *plan.Plan) (lateness time.Duration) {
+	for _, st := range p.Stages {
+		for _, in := range st.Inputs {
+			if in.EventTime != nil {
+				lateness = max(lateness, in.EventTime.Lateness)
+			}
+		}
+	}
+	return lateness
 }
 
 func (*recovery) Preserve(ctx context.Context, save func(context.Context) error) error {
@@ -108,12 +142,15 @@ func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) 
 	} else if *r.next, err = r.load(ctx, true); err != nil {
 		return lost, err
 	}
+	// The input goes on from where it is, so the held records are the present ones, whatever state the kernels have.
+	r.next.Sorter, r.next.RepeatedUntil = stopped.State.Sorter, stopped.State.Now
 	r.source.streams.reloadReference()
 	return lost, nil
 }
 
 // Close finds only feedback left after a whole drain, unless that reached its cutoff.
 func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause error) error {
+	r.source.announcer.close()
 	var unsent []causal.Frame
 	if l := r.source.links; l != nil {
 		defer l.stop()
@@ -204,6 +241,10 @@ func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached 
 		err = r.Saved.Save(ctx, checkpoint, reached, encoded)
 	}
 	if err != nil && !errors.Is(err, saved.ErrBacklog) {
+		if held := len(checkpoint.Sorter.Held); held > 0 {
+			r.dropped.Add(uint64(held))
+			err = fmt.Errorf("%w; %d records that were held for sorting were dropped", err, held)
+		}
 		return fmt.Errorf("the state was not saved, so the next owner resumes from the last clean stop: %w", err)
 	}
 	r.OnSaved()

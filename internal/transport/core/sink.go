@@ -9,6 +9,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // messagesPerLeaseCheck bounds what a worker publishes after it has lost its lease, as in a freeze or an outage.
@@ -55,6 +56,8 @@ func (*sink) Step(context.Context, int, int, func(context.Context)) {}
 func (*sink) Replaying() bool                                       { return false }
 func (*sink) CheckSubject([]byte) error                             { return nil }
 
+func (s *sink) Advance(watermark ring.Time) { s.links.Advance(watermark) }
+
 func (s *sink) Cut(context.Context) error {
 	if s.links != nil {
 		s.links.Flush()
@@ -86,7 +89,7 @@ func (s *sink) BeginDrain(ctx context.Context) {
 
 func (s *sink) Flush(ctx context.Context) error { return s.Bus.Flush(ctx) }
 
-// FlushFrames does not wait for a receiver that is absent.
+// FlushFrames does not wait for a receiver that is absent, or has paused them.
 func (s *sink) FlushFrames(ctx context.Context) error {
 	if s.links == nil {
 		return nil

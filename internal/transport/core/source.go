@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"crypto/rand"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -23,7 +22,10 @@ type source struct {
 	streams *streams
 	links   *links // its connections to other stages; nil if it has none
 
-	handover handover
+	handover  handover
+	announcer *announcer // nil unless the stage announces
+	uptime    uptime     // only if it sorts
+	sorts     bool
 
 	// What the recovery has loaded for Open.
 	saved      backlog
@@ -33,8 +35,9 @@ type source struct {
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
 
-	postponed atomic.Bool // a drain handles only frames, and leaves the messages to the next owner
-	closing   bool        // the ingress has ended, so Next gives what a cutoff has left
+	postponed atomic.Bool   // a drain handles only frames, and leaves the messages to the next owner
+	unread    atomic.Uint64 // for Stats
+	closing   bool          // the ingress has ended, so Next gives what a cutoff has left
 
 	// Only the ingress uses these.
 	sawStop    bool // Await has returned for stopped, and need not again
@@ -44,6 +47,8 @@ type source struct {
 	sinceFrame int       // messages given since frames had a turn
 	lastAt     ring.Time // the arrival of the last of those
 	turn       int
+	started    ring.Time // the At of the last KindStart
+	heard      transport.Announcement
 }
 
 // receives reports whether any link ends here.
@@ -56,13 +61,23 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 	if err == nil {
 		err = s.subscribe(ctx)
 	}
+	if err == nil {
+		err = s.subs.hearAnnouncements(ctx)
+	}
+	if err == nil {
+		err = s.announcer.open(ctx)
+	}
 	if err == nil && s.links != nil {
 		err = s.links.open(ctx, partition.Abort)
 	}
 	if err != nil {
 		s.subs.unsubscribe()
+		s.announcer.close()
 		s.dropped.Add(s.takeBacklog().size()) // as from a hand-over
 		return err
+	}
+	if s.sorts {
+		s.uptime.start(ctx, s.subs.askForAnnouncements)
 	}
 	s.prependBacklog(s.saved)
 	s.saved = backlog{}
@@ -115,57 +130,64 @@ func (s *source) loading() bool {
 	return s.streams.unloaded.Load() > 0 && !lifecycle.Reached(s.stopped)
 }
 
-func (s *source) Next(d *transport.Delivery, _ *transport.Demand) bool {
+func (s *source) Next(d *transport.Delivery, demand *transport.Demand) bool {
 	if s.subs.queueArrivals(); s.cutoff.reached() && !s.closing {
 		return false
 	}
-	if s.frames.holds() && s.nextFrame(d) {
+	if s.sorts && !s.closing {
+		return s.nextSorted(d, demand)
+	}
+	return s.nextRecords(d, demand)
+}
+
+// nextRecords gives a message or a frame.
+func (s *source) nextRecords(d *transport.Delivery, demand *transport.Demand) bool {
+	if s.frames.holds() && s.nextFrame(d, demand) {
 		return true
 	}
-	if s.sinceFrame >= messagesPerFrame && s.nextFrame(d) {
+	if s.sinceFrame >= messagesPerFrame && s.nextFrame(d, demand) {
 		d.At = s.lastAt
 		return true
 	}
 	var found bool
 	if d.Message, found = s.nextMessage(); !found {
-		return s.nextFrame(d)
+		return s.nextFrame(d, demand)
 	}
 	d.Kind, s.lastAt = transport.KindMessage, d.At
 	s.sinceFrame++
 	return true
 }
 
-// nextMessage lets reference data, other streams and subscriptions take turns.
+// nextMessage lets each stream and the subscriptions take turns.
 func (s *source) nextMessage() (m transport.Message, found bool) {
 	if s.postponed.Load() && !s.closing {
 		return m, false
 	}
-	if len(s.streams.inputs) == 0 {
+	inputs := s.streams.inputs
+	if len(inputs) == 0 {
 		return s.subs.next()
 	}
-	if s.loading() {
-		if m, found = s.streams.next(&s.streams.reference); found || s.loading() {
-			return m, found
+	loading := s.loading()
+	for tried := 0; tried <= len(inputs) && !found; tried++ {
+		switch s.turn = (s.turn + 1) % (len(inputs) + 1); {
+		case s.turn == len(inputs) && !loading:
+			m, found = s.subs.next()
+		case s.turn < len(inputs) && (!loading || inputs[s.turn].isReference()):
+			m, found = s.streams.next(inputs[s.turn])
 		}
 	}
-	for tried := 0; tried < 3 && !found; tried++ {
-		switch s.turn = (s.turn + 1) % 3; s.turn {
-		case 0:
-			m, found = s.streams.next(&s.streams.reference)
-		case 1:
-			m, found = s.streams.next(&s.streams.others)
-		default:
-			m, found = s.subs.next()
-		}
+	if !found && loading && !s.loading() {
+		return s.nextMessage()
 	}
 	return m, found
 }
 
-func (s *source) nextFrame(d *transport.Delivery) (found bool) {
+func (s *source) nextFrame(d *transport.Delivery, demand *transport.Demand) (found bool) {
 	if s.sinceFrame = 0; !s.receives() || s.loading() && !s.closing {
 		return false
 	}
 	if !s.frames.holds() {
+		s.demandOfSenders(demand)
 		if s.frames.first, found = s.links.Next(); !found {
 			return false
 		}
@@ -183,50 +205,49 @@ func (s *source) Peek() []transport.Message {
 	return s.subs.queued()
 }
 
-// hasMessage reports that Next has one without receiving from a channel.
+// hasMessage reports that Next has one, or a part of a frame, without waiting for another goroutine.
 func (s *source) hasMessage() bool {
 	if s.postponed.Load() {
 		return s.frames.holds()
 	}
-	return s.streams.holds(&s.streams.reference) || !s.loading() && (s.streams.holds(&s.streams.others) || len(s.subs.queued()) > 0 || s.frames.holds())
+	return s.streams.holdsAny(true) || !s.loading() && (s.streams.holdsAny(false) || len(s.subs.queued()) > 0 || s.frames.holds())
 }
 
 func (s *source) Await(ctx context.Context, demand *transport.Demand, wake <-chan struct{}) {
-	tickDue := demand.Clock
 	if s.cutoff.reached() {
 		s.awaitStopped(ctx, wake)
 		return
 	}
-	others, stopped := s.streams.others.batches, s.stopped // a nil channel is left out of the select
-	if s.loading() {
-		others = nil
-	}
-	if s.hasMessage() {
+	s.streams.noteDemand(demand)
+	s.demandOfSenders(demand)
+	wasLoading := s.loading()
+	if s.hasMessage() || wasLoading != s.loading() || s.sorts && s.hasTimeDelivery() {
 		return
 	}
-	if s.sawStop {
-		stopped = nil
+	var stopped, frames, wanted <-chan struct{} // a nil channel is left out of the select
+	if !s.sawStop {
+		stopped = s.stopped
 	}
 	var tick <-chan time.Time
-	if tickDue != transport.Never {
-		s.timer.Reset(time.Duration(tickDue - s.Now()))
+	if demand.Clock != transport.Never {
+		s.timer.Reset(s.timeUntil(demand.Clock))
 		tick = s.timer.C
 	}
-	var frames <-chan struct{}
 	if s.receives() {
 		frames = s.links.Readable()
+	}
+	if s.Stage.Timing.Sends {
+		wanted = s.links.WantedChanged()
 	}
 	select {
 	case m := <-s.subs.arrivals:
 		s.subs.enqueueAll(m)
-	case b := <-s.streams.reference.batches:
-		s.streams.accept(&s.streams.reference, b)
-	case b := <-others:
-		s.streams.accept(&s.streams.others, b)
+	case <-s.streams.ready:
 	case <-stopped:
 		s.sawStop = true
 	case <-s.cutoff.before.Done():
 	case <-frames:
+	case <-wanted:
 	case <-tick:
 	case <-wake:
 	case <-ctx.Done():
@@ -250,29 +271,3 @@ func (s *source) Buffer(ctx context.Context, wake <-chan struct{}) {
 	case <-ctx.Done():
 	}
 }
-
-// Now fires no tick once input that has arrived may be left to the next owner, where it belongs before that tick.
-func (s *source) Now() ring.Time {
-	if s.joined.Load() || s.cutoff.reached() {
-		return 0
-	}
-	return ring.Time(s.clock.Physical())
-}
-
-// CatchUp follows the input from the server to the ingress, and the results back.
-func (s *source) CatchUp(ctx context.Context) error {
-	steps := []func(context.Context) error{s.Bus.Flush, s.streams.catchUp, s.partition.Barrier, s.Bus.Flush}
-	if s.links != nil {
-		steps = slices.Insert(steps, 2, s.frames.catchUp, s.links.catchUp)
-	}
-	for _, step := range steps {
-		if err := step(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (*source) Wanted(ring.Time) ring.Time      { return transport.Never }
-func (*source) Announce(transport.Announcement) {}
-func (*sink) Advance(ring.Time)                 {}

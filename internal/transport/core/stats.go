@@ -6,7 +6,7 @@ import "github.com/ringbus/ringbus/internal/transport"
 func (s *source) Stats() transport.Stats {
 	s.subs.countMissed()
 	lag, known := s.streams.lag()
-	stats := transport.Stats{Queued: s.subs.waiting(), Lag: lag, LagUnknown: !known, Dropped: s.dropped.Load()}
+	stats := transport.Stats{Queued: s.subs.waiting(), Lag: lag, LagUnknown: !known, Dropped: s.dropped.Load(), Unread: s.unread.Load()}
 	if l := s.links; l != nil {
 		frames, _ := l.Queued()
 		stats.Queued += uint64(frames+len(l.inbox)) + uint64(s.frames.length.Load())
@@ -48,10 +48,10 @@ func (s *subscriptions) drop(count int) {
 
 // lag returns how many messages of the streams the ingress has yet to take, and whether each stream has told.
 func (s *streams) lag() (lag uint64, known bool) {
-	lag, known = uint64(s.reference.left.Load()+s.others.left.Load()), true
+	known = true
 	for _, in := range s.inputs {
 		unread, counted := in.unread.Read()
-		lag, known = lag+unread, known && counted
+		lag, known = lag+unread+uint64(in.left.Load()), known && counted
 	}
 	return lag, known
 }

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,12 +25,17 @@ import (
 type streams struct {
 	*common
 	inputs []*streamInput
+	timed  []*streamInput // those that are among the stage's time sources
+	ready  chan struct{}  // signalled when an input has a batch or a confirmation
 
-	reference, others batchQueue
-	from              atomic.Pointer[positions] // where the kernels' state was saved, and so where reading begins
-	load              atomic.Uint64             // counts the times that reference data had to be loaded again
-	unloaded          atomic.Int64              // the reference inputs that the ingress has not had whole in this load
-	postponed         atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
+	// slowest is the input that holds time back, while it has a backlog. The other timed ones wait, or their
+	// records would only be held. Only the ingress uses it.
+	slowest *streamInput
+
+	from      atomic.Pointer[positions] // where the kernels' state was saved, and so where reading begins
+	load      atomic.Uint64             // counts the times that reference data had to be loaded again
+	unloaded  atomic.Int64              // the reference inputs that the ingress has not had whole in this load
+	postponed atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
 
 	life    context.Context
 	end     context.CancelCauseFunc // with the cause, if a stream fails
@@ -46,40 +52,44 @@ type streamInput struct {
 	handled atomic.Uint64      // the ingress has had all up to this sequence
 	unread  streamreader.Gauge // it holds the batch that is being handed over
 
+	batches  chan batch // holds one, and its reader waits for accepted
+	accepted chan struct{}
+	open     batch        // what the ingress is going through
+	left     atomic.Int64 // the messages in open, for other goroutines
+
+	streamTime
+
 	start    stream.Position // where the input's start lay when the partition started
 	position stream.Position // the end of the last batch that the ingress has had whole; zero if there is none
 }
 
 func (in *streamInput) isReference() bool { return in.Input.Start == plan.StartLastPerSubject }
 
-// batchQueue carries batches to the ingress.
-type batchQueue struct {
-	batches chan batch   // nil if no input uses it
-	open    batch        // what the ingress is going through
-	left    atomic.Int64 // the messages in open, for other goroutines
-}
-
 // batch is this partition's messages among some of one stream.
 type batch struct {
 	messages   []transport.Message
 	seqs       []uint64 // of those
-	from       *streamInput
 	begin, end stream.Position
-	load       uint64 // which load it belongs to,
-	completes  bool   // and whether it ends its input's part of that
+	load       uint64    // which load it belongs to,
+	completes  bool      // and whether it ends its input's part of that
+	behind     bool      // more waits in the stream
+	skipped    ring.Time // when the last of the messages was stored, if that one is another partition's
 }
 
 func newStreams(c *common) *streams {
-	s := &streams{common: c}
+	s := &streams{common: c, ready: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	for i := range c.Stage.Inputs {
 		if in := &c.Stage.Inputs[i]; in.Stream != "" {
-			s.reference.batches, s.others.batches = make(chan batch), make(chan batch)
 			opts := stream.Options{Input: in, Filter: in.Filter(c.Index), Log: c.Log, AcceptLoss: c.AcceptLoss}
 			if c.Saved == nil {
 				opts.LossAdvice = "start the worker again to begin anew at start: " + string(in.Start)
 			}
-			s.inputs = append(s.inputs, &streamInput{index: i, reload: make(chan struct{}, 1), Options: opts})
+			input := &streamInput{index: i, reload: make(chan struct{}, 1), Options: opts, batches: make(chan batch, 1), accepted: make(chan struct{}, 1)}
+			input.source, input.demandChanged = c.Stage.SourceOf(i), make(chan struct{}, 1)
+			if s.inputs = append(s.inputs, input); input.source >= 0 {
+				s.timed = append(s.timed, input)
+			}
 			if in.Start == plan.StartLastPerSubject {
 				s.unloaded.Add(1)
 			}
@@ -129,18 +139,21 @@ func (s *streams) start(ready func()) {
 		ready()
 		return
 	}
+	for _, in := range s.timed {
+		s.readers.Go(func() { s.confirmOnDemand(in) })
+	}
 	s.readers.Go(func() {
-		if s.startReaders(&s.reference) && s.startReaders(&s.others) {
+		if s.startReaders(true) && s.startReaders(false) {
 			ready()
 		}
 	})
 }
 
-// startReaders waits until each stream of a queue is open and not loading. It returns false if one has failed.
-func (s *streams) startReaders(to *batchQueue) bool {
+// startReaders waits until each stream of reference data, or each other, is open and not loading. It returns false if one has failed.
+func (s *streams) startReaders(reference bool) bool {
 	var starting sync.WaitGroup
 	for _, in := range s.inputs {
-		if in.isReference() != (to == &s.reference) {
+		if in.isReference() != reference {
 			continue
 		}
 		starting.Add(1)
@@ -148,7 +161,7 @@ func (s *streams) startReaders(to *batchQueue) bool {
 		s.readers.Go(func() {
 			defer started()
 			for s.life.Err() == nil {
-				if err := s.read(in, to, started); err != nil {
+				if err := s.read(in, started); err != nil {
 					s.end(err)
 				}
 			}
@@ -159,7 +172,7 @@ func (s *streams) startReaders(to *batchQueue) bool {
 }
 
 // read reads a stream until it fails, the source stops or it is to be loaded again.
-func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
+func (s *streams) read(in *streamInput, started func()) error {
 	load, loading := s.load.Load(), in.isReference()
 	r, err := stream.Open(s.life, s.Bus, s.optionsOf(in))
 	if err != nil {
@@ -167,23 +180,24 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 	}
 	defer r.Close()
 	in.unread.Watch(r.Reader)
-	for {
+	for behind := false; ; {
 		if !loading {
 			started()
 		}
 		failed := r.Err() != nil // before the Take, which then leaves nothing behind
-		b := s.take(in, r)
+		b := s.take(in, r, behind)
 		b.load, b.completes = load, loading && !b.end.Loading && b.end.Seq >= in.start.History
-		if len(b.messages) > 0 || b.completes || b.end.Seq != in.handled.Load() {
+		if len(b.messages) > 0 || b.completes || b.end.Seq != in.handled.Load() || b.behind != behind {
 			in.unread.Held.Store(int64(len(b.messages)))
+			in.batches <- b
+			lifecycle.Signal(s.ready)
 			select {
-			case to.batches <- b:
-				in.unread.Held.Store(0)
+			case <-in.accepted:
 			case <-s.life.Done():
 				return nil
 			}
 		}
-		switch {
+		switch behind = b.behind; {
 		case failed:
 			return r.Err()
 		case b.completes:
@@ -202,60 +216,82 @@ func (s *streams) read(in *streamInput, to *batchQueue, started func()) error {
 	}
 }
 
-// take makes a batch of what waits in a reader.
-func (s *streams) take(in *streamInput, r *stream.Reader) batch {
+// take makes a batch of what waits in a reader. behind is that of the batch before.
+func (s *streams) take(in *streamInput, r *stream.Reader, behind bool) batch {
 	taken, now := r.Take(), ring.Time(s.clock.Physical())
-	b := batch{from: in, begin: r.Position(), messages: make([]transport.Message, 0, len(taken))}
+	b := batch{begin: r.Position(), messages: make([]transport.Message, 0, len(taken)), behind: behind}
 	for _, m := range taken {
-		if r.Advance(m); m.Msg != nil && transport.Takes(s.Stage, s.Index, in.index, m.Msg.Subject) {
-			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now})
-			b.seqs = append(b.seqs, m.Seq)
+		r.Advance(m)
+		switch b.behind = m.Pending > 0; {
+		case m.Msg == nil: // its time is not the server's
+		case transport.Takes(s.Stage, s.Index, in.index, m.Msg.Subject):
+			b.messages = append(b.messages, transport.Message{Msg: m.Msg, Input: in.index, At: now, Stored: ring.Time(m.At.UnixNano())})
+			b.seqs, b.skipped = append(b.seqs, m.Seq), 0
+		default:
+			b.skipped = ring.Time(m.At.UnixNano())
 		}
 	}
 	b.end = r.Position()
 	return b
 }
 
-// holds reports that next has a message without receiving from a channel.
-func (s *streams) holds(q *batchQueue) bool { return len(q.open.messages) > 0 && !s.postponed.Load() }
-
-// next gives the ingress a queue's next message, if one waits.
-func (s *streams) next(q *batchQueue) (m transport.Message, found bool) {
+// holds reports that next has a message of an input. It accepts the batches that wait, until one has.
+func (s *streams) holds(in *streamInput) bool {
 	if s.postponed.Load() {
+		return false
+	}
+	for len(in.open.messages) == 0 {
+		if len(in.batches) == 0 {
+			return false
+		}
+		s.accept(in, <-in.batches)
+	}
+	if in.source < 0 || s.unloaded.Load() > 0 { // no other source is read while reference data loads
+		return true
+	}
+	return !in.paused.Load() && (s.slowest == nil || s.slowest == in || !s.slowest.open.behind || s.life.Err() != nil)
+}
+
+// holdsAny reports that next has a message of some input, or of some reference data.
+func (s *streams) holdsAny(onlyReference bool) bool {
+	if s.slowest != nil && !onlyReference {
+		s.holds(s.slowest) // its next batch may end the others' wait
+	}
+	return slices.ContainsFunc(s.inputs, func(in *streamInput) bool { return (in.isReference() || !onlyReference) && s.holds(in) })
+}
+
+// next gives the ingress an input's next message, if one waits.
+func (s *streams) next(in *streamInput) (m transport.Message, found bool) {
+	if !s.holds(in) {
 		return m, false
 	}
-	b := &q.open
-	for len(b.messages) == 0 {
-		select {
-		case next := <-q.batches:
-			s.accept(q, next)
-		default:
-			return m, false
-		}
-	}
+	b := &in.open
 	m, b.messages[0], b.messages = b.messages[0], m, b.messages[1:]
-	q.left.Store(int64(len(b.messages)))
+	in.left.Store(int64(len(b.messages)))
 	b.seqs = b.seqs[1:]
 	if len(b.messages) == 0 {
-		s.finish(b)
+		s.finish(in)
 	}
 	return m, true
 }
 
 // accept opens a batch, unless it is reference data from before a reload.
-func (s *streams) accept(q *batchQueue, b batch) {
-	if q == &s.reference && b.load != s.load.Load() {
+func (s *streams) accept(in *streamInput, b batch) {
+	in.unread.Held.Store(0)
+	lifecycle.Signal(in.accepted)
+	if in.isReference() && b.load != s.load.Load() {
 		return
 	}
-	q.left.Store(int64(len(b.messages)))
-	if q.open = b; len(b.messages) == 0 {
-		s.finish(&b)
+	in.left.Store(int64(len(b.messages)))
+	if in.open = b; len(b.messages) == 0 {
+		s.finish(in)
 	}
 }
 
-func (s *streams) finish(b *batch) {
-	b.from.position = b.end
-	b.from.handled.Store(b.end.Seq)
+func (s *streams) finish(in *streamInput) {
+	b := &in.open
+	in.position, in.progress = b.end, max(in.progress, b.skipped)
+	in.handled.Store(b.end.Seq)
 	if b.completes {
 		s.unloaded.Add(-1)
 	}
@@ -263,15 +299,13 @@ func (s *streams) finish(b *batch) {
 
 // leave returns how far the ingress has got, and leaves the rest in the streams. The ingress must have ended.
 func (s *streams) leave() positions {
-	for _, q := range []*batchQueue{&s.reference, &s.others} {
-		if b := q.open; len(b.messages) > 0 {
-			b.from.position = b.begin
-			b.from.position.Seq = b.seqs[0] - 1
-		}
-		q.open = batch{}
-	}
+	s.postponed.Store(true)
 	reached := positions{}
 	for _, in := range s.inputs {
+		if b := in.open; len(b.messages) > 0 {
+			in.position = b.begin
+			in.position.Seq = b.seqs[0] - 1
+		}
 		if in.position.Stream != "" {
 			reached[in.Input.Topic] = in.position
 		}
@@ -282,12 +316,11 @@ func (s *streams) leave() positions {
 // reloadReference starts the reference data again, for kernels that have gone back to an older state. The ingress must not be running.
 func (s *streams) reloadReference() {
 	s.load.Add(1)
-	s.reference.open = batch{}
 	var inputs int64
 	for _, in := range s.inputs {
 		if in.isReference() {
 			inputs++
-			in.position = s.optionsOf(in).From
+			in.open, in.position = batch{}, s.optionsOf(in).From
 			in.handled.Store(0)
 			lifecycle.Signal(in.reload)
 		}
@@ -295,23 +328,29 @@ func (s *streams) reloadReference() {
 	s.unloaded.Store(inputs)
 }
 
-// catchUp returns once the ingress has had all that the streams hold now, or will have no more.
-func (s *streams) catchUp(ctx context.Context) error {
+// ends returns where each stream ends now, or nothing if they are no longer read.
+func (s *streams) ends(ctx context.Context) (ends []confirmation, _ error) {
 	for _, in := range s.inputs {
-		if lifecycle.Reached(s.life.Done()) {
-			break
+		if s.life.Err() != nil {
+			return nil, nil
 		}
-		info, err := streamreader.Describe(ctx, s.Bus, in.Input.Stream, s.Log)
+		end, err := s.confirm(ctx, in)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := poll(ctx, func() bool {
-			return in.handled.Load() >= info.State.LastSeq && s.unloaded.Load() == 0 || s.life.Err() != nil
-		}); err != nil {
-			return err
+		ends = append(ends, end)
+	}
+	return ends, nil
+}
+
+// reached reports that the ingress has had all up to some ends, or will have no more. It may leave out the streams that are paused.
+func (s *streams) reached(ends []confirmation, exceptPaused bool) bool {
+	for i, end := range ends {
+		if in := s.inputs[i]; s.unloaded.Load() > 0 || in.handled.Load() < end.seq && !(exceptPaused && in.paused.Load()) {
+			return s.life.Err() != nil
 		}
 	}
-	return nil
+	return true
 }
 
 func (s *streams) stop() {

@@ -41,6 +41,8 @@ type subscriptions struct {
 	held    []transport.Message
 	overlap *overlapOrder
 
+	announcements announcementQueue
+
 	length atomic.Uint64 // about how many wait, for other goroutines
 }
 
@@ -168,6 +170,7 @@ func (s *subscriptions) enqueue(m *nats.Msg, now ring.Time) bool {
 	input := slices.Index(s.subs, m.Sub)
 	if input < 0 {
 		s.noteCopy(m)
+		s.noteAnnouncement(m, now)
 		return true
 	}
 	if !transport.Takes(s.Stage, s.Index, input, m.Subject) {
@@ -203,6 +206,7 @@ func (s *subscriptions) drain(ctx context.Context) {
 func (s *subscriptions) unsubscribe() {
 	s.countMissed()
 	unsubscribe(s.subs)
+	unsubscribe(s.announcements.subs)
 }
 
 func unsubscribe(subs []*nats.Subscription) {
