@@ -50,6 +50,22 @@ func Tick(pipeline, stage string, index int) string {
 	return LogPrefix(pipeline) + "tick." + partition(stage, index)
 }
 
+// Watermark is the subject on which a partition of a durable pipeline stores its watermark for later stages.
+func Watermark(pipeline, stage string, index int) string {
+	return LogPrefix(pipeline) + "watermark." + partition(stage, index)
+}
+
+// WatermarkFilter matches the [Watermark] of every partition of a stage.
+func WatermarkFilter(pipeline, stage string) string {
+	return LogPrefix(pipeline) + "watermark." + stage + ".*"
+}
+
+// WatermarkRequest is the subject on which later stages of a durable pipeline ask a stage to bring its watermarks up to the clock.
+func WatermarkRequest(pipeline, stage string) string { return LogPrefix(pipeline) + "wanted." + stage }
+
+// StoredAnnouncements is what [Announcements] is to a core pipeline, for a durable one.
+func StoredAnnouncements(pipeline, stage string) string { return LogPrefix(pipeline) + "seen." + stage }
+
 // Commit is the subject of a partition's commit records.
 func Commit(pipeline, stage string, index int) string {
 	return LogPrefix(pipeline) + "commit." + partition(stage, index)

@@ -10,6 +10,7 @@ import (
 	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // formatVersion is the version of the stored form of commits, import commits and the manifest.
@@ -31,8 +32,9 @@ type Commit struct {
 	Reader  string `json:"reader,omitempty"` // the consumer through which the owner reads, which trimming need not wait for
 	Count   uint64 `json:"n"`                // how many commits this owner has made
 
-	Position transport.Position `json:"at"`              // how far the stored results reach
-	Stamp    uint64             `json:"stamp,omitempty"` // ≥ that of every stored result
+	Position  transport.Position `json:"at"`                  // how far the stored results reach
+	Stamp     uint64             `json:"stamp,omitempty"`     // ≥ that of every stored result
+	Watermark ring.Time          `json:"watermark,omitempty"` // the last that was stored for later stages
 
 	Base         uint64           `json:"base"`               // ≤ Position.Seq; Snapshot reflects the entries up to here
 	Snapshot     *snapshot.Ref    `json:"snapshot,omitempty"` // nil for empty state

@@ -7,14 +7,19 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // idleCommitDelay is how long a position with no results may wait to be committed.
 // Without it, a partition would commit for each message of another partition's keys.
 const idleCommitDelay = 500 * time.Millisecond
+
+// watermarkPeriod, times the stage's partitions, is the least time between two commits that are made for a watermark alone.
+const watermarkPeriod = 2 * time.Millisecond
 
 // committer stores one partition's results and positions, by group commit.
 //
@@ -27,11 +32,16 @@ type committer struct {
 	consumer   atomic.Pointer[string] // the name of the consumer through which the partition reads; nil until it has one
 	wake       chan struct{}          // tells run that there may be something to commit
 
+	watermarkSubject string // empty unless later stages wait for this one
+
 	mu      sync.Mutex
 	pending batch  // the pieces that are cut and not yet sent
 	next    Commit // what would end pending
 	edits   uint64 // how often next has changed
 	urgent  bool   // someone waits for next to be stored
+
+	watermark ring.Time // the highest that this owner has been given; it covers pending and all that is stored
+	raised    bool      // it is not yet sent
 
 	stored      storedCommit
 	storedEdits uint64 // ≤ edits; how many of them stored reflects
@@ -40,17 +50,26 @@ type committer struct {
 	awaited bool          // if someone has taken it
 }
 
-// add empties a piece into the next batch: its messages and the position that they reach will be stored together.
+// ownMessages returns how many messages the committer may add to a batch, besides the commit.
+func (c *committer) ownMessages() int { return min(len(c.watermarkSubject), 1) }
+
+// add empties a piece into the next batch: its messages, and the position and the watermark that they reach, will be stored together.
 // It waits while that batch has no room for the piece.
-func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64) error {
+func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64, watermark ring.Time) error {
 	return c.await(ctx, func() bool {
 		p := &c.pending
-		if p.len() > 0 && piece.len() > 0 && !c.writer.fits(p.len()+piece.len(), p.bytes()+piece.bytes()) {
+		if p.len() > 0 && piece.len() > 0 && !c.writer.fits(p.len()+piece.len()+c.ownMessages(), p.bytes()+piece.bytes()) {
 			return false
 		}
-		if c.next.Position.Before(at) {
+		moved, raised := c.next.Position.Before(at), watermark > c.watermark
+		if moved {
 			p.take(piece)
 			c.next.Position, c.next.Stamp = at, max(c.next.Stamp, stamp)
+		}
+		if raised {
+			c.watermark, c.next.Watermark, c.raised = watermark, watermark, true
+		}
+		if moved || raised {
 			c.edits++
 			c.broadcast()
 			lifecycle.Signal(c.wake)
@@ -128,13 +147,15 @@ func (c *committer) lastCut() transport.Position {
 // run stores one batch after another, until ctx ends or a batch cannot be stored.
 func (c *committer) run(ctx context.Context) error {
 	var sending batch
-	var idle <-chan time.Time
+	var idle, watermarkPause <-chan time.Time
 	for {
 		overdue := false
 		select {
 		case <-c.wake:
 		case <-idle:
 			overdue, idle = true, nil
+		case <-watermarkPause:
+			watermarkPause = nil
 		case <-ctx.Done():
 			return nil
 		}
@@ -142,10 +163,16 @@ func (c *committer) run(ctx context.Context) error {
 		commit, edits := c.stored, c.edits
 		dirty := edits > c.storedEdits
 		due := dirty && (overdue || c.urgent || c.pending.len() > 0)
+		if !due && c.raised && watermarkPause == nil {
+			due, watermarkPause = true, time.After(watermarkPeriod*time.Duration(c.next.Partitions))
+		}
 		if due {
 			c.next.Count++
 			commit.Commit, c.urgent = c.next, false
-			sending.take(&c.pending)
+			if sending.take(&c.pending); c.raised {
+				sending.add(&nats.Msg{Subject: c.watermarkSubject, Data: formatWatermark(c.watermark, c.next.Partitions)})
+				c.raised = false
+			}
 			c.broadcast()
 		}
 		c.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const (
@@ -38,6 +40,7 @@ type importer struct {
 	loadOnly   bool // stop once the last_per_subject has been copied
 	counter    DeadLetterCounter
 
+	sortedBy    []*plan.Stage // those that have the input among their time sources
 	source      *stream.Reader
 	stored      importCommit
 	committedAt time.Time
@@ -51,6 +54,7 @@ type importer struct {
 
 func (im *importer) run(ctx context.Context) error {
 	im.deadLetters.Log = im.imports.Log.With("topic", im.in.Topic)
+	im.sortedBy = stagesThatSort(im.imports.Plan, im.in.Topic)
 	for {
 		err := im.resume(ctx)
 		if err == nil || ctx.Err() != nil {
@@ -160,7 +164,7 @@ func (im *importer) follow(ctx context.Context) error {
 // add copies a message into the batch, after storing the batch if that is full.
 func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 	if s := im.imports; m.Msg != nil {
-		copied, dead := logCopy(s.Plan, names.ImportPrefix(s.Plan.Name, im.in.Topic), m.Msg, s.writer.maxPayload())
+		copied, dead := logCopy(s.Plan, names.ImportPrefix(s.Plan.Name, im.in.Topic), m.Msg, im.storedTime(m), s.writer.maxPayload())
 		if dead {
 			im.deadLetters.Warn("dead letter", "cause", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
 		}
@@ -175,6 +179,14 @@ func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 	}
 	im.source.Advance(m)
 	return nil
+}
+
+// storedTime returns the time that a message's copy is to carry, or zero if no stage needs it.
+func (im *importer) storedTime(m streamreader.Message) ring.Time {
+	if len(im.sortedBy) == 0 {
+		return 0
+	}
+	return ring.Time(m.At.UnixNano())
 }
 
 func (im *importer) commitDue() bool {
@@ -262,8 +274,14 @@ const maxCopySubjectBytes = 4000
 
 // logCopy returns what the log stores for a message of a user's stream, in at most limit bytes:
 // one that an ingress reads as it would the original or, if that does not fit, a dead letter.
-func logCopy(p *plan.Plan, prefix string, m *nats.Msg, limit int) (stored nats.Msg, dead bool) {
+func logCopy(p *plan.Plan, prefix string, m *nats.Msg, storedAt ring.Time, limit int) (stored nats.Msg, dead bool) {
 	stored = nats.Msg{Subject: prefix + m.Subject, Header: headersRead(m), Data: m.Data}
+	if storedAt != 0 {
+		if stored.Header == nil {
+			stored.Header = nats.Header{}
+		}
+		stored.Header.Set(headerStored, strconv.FormatInt(int64(storedAt), 10))
+	}
 	var cause string
 	switch size := header.MessageBytes(&stored); {
 	case size > limit:
@@ -276,6 +294,20 @@ func logCopy(p *plan.Plan, prefix string, m *nats.Msg, limit int) (stored nats.M
 	stored.Subject = p.DeadSubject
 	stored.Header, stored.Data = deadletter.Message(deadletter.BadInput(deadletter.TooLarge, cause).String(), m.Subject, m.Data, limit)
 	return stored, true
+}
+
+// headerStored holds the time at which the user's stream stored a message, in Unix nanoseconds.
+// Only importers set it: it is read from nothing but copies, and those do not keep a header of that name.
+const headerStored = "Ring-Stored"
+
+// takeStoredTime removes headerStored from a copy, and returns its time. A copy that has none counts as stored when it was made.
+func takeStoredTime(m *nats.Msg, copiedAt ring.Time) ring.Time {
+	stored, err := strconv.ParseInt(m.Header.Get(headerStored), 10, 64)
+	if err != nil {
+		return copiedAt
+	}
+	m.Header.Del(headerStored)
+	return ring.Time(stored)
 }
 
 // headersRead returns one value for each header that an ingress reads, and so none that would instruct the server.

@@ -24,7 +24,7 @@ func TestACopyKeepsOnlyTheHeadersThatAreRead(t *testing.T) {
 		{nats.Header{"KV-Operation": {"PURGE"}, "Nats-Rollup": {"sub"}}, nats.Header{"KV-Operation": {"DEL"}}},
 		{nats.Header{"Nats-Marker-Reason": {"MaxAge"}, "Nats-TTL": {"1s"}}, nats.Header{"KV-Operation": {"DEL"}}},
 	} {
-		got, dead := logCopy(&plan.Plan{}, "log.", &nats.Msg{Subject: "a.b", Header: c.from}, 1000)
+		got, dead := logCopy(&plan.Plan{}, "log.", &nats.Msg{Subject: "a.b", Header: c.from}, 0, 1000)
 		if diff := cmp.Diff(c.want, got.Header); diff != "" || dead || got.Subject != "log.a.b" {
 			t.Errorf("%v became %s, dead %t:\n%s", c.from, got.Subject, dead, diff)
 		}
@@ -34,7 +34,7 @@ func TestACopyKeepsOnlyTheHeadersThatAreRead(t *testing.T) {
 func TestACopyThatCannotBeStoredIsADeadLetter(t *testing.T) {
 	const limit, deadSubject = 8000, "ring.test.dead"
 	for _, m := range []*nats.Msg{{Subject: "a", Data: make([]byte, limit+1)}, {Subject: strings.Repeat("a", maxCopySubjectBytes)}} {
-		got, dead := logCopy(&plan.Plan{DeadSubject: deadSubject}, "log.", m, limit)
+		got, dead := logCopy(&plan.Plan{DeadSubject: deadSubject}, "log.", m, 0, limit)
 		if !dead || got.Subject != deadSubject || got.Header.Get(deadletter.HeaderSubject) != m.Subject || header.MessageBytes(&got) > limit {
 			t.Errorf("got %d bytes on %.40s, dead %t", header.MessageBytes(&got), got.Subject, dead)
 		}

@@ -4,19 +4,24 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/announce"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Runner is what a journal needs of the loop that runs its partition.
@@ -28,10 +33,11 @@ type Runner interface {
 
 // Journal is one partition's view of the log, from a worker's claim until the partition stops or is superseded.
 type Journal struct {
-	entries     *entryReader
-	commits     *committer
-	ticks       *tickWriter
-	checkpoints *checkpointer
+	entries       *entryReader
+	commits       *committer
+	ticks         *tickWriter
+	checkpoints   *checkpointer
+	announcements *announce.Coalescer
 
 	store *Store
 	claim Claim
@@ -55,7 +61,8 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	c.Log = cmp.Or(c.Log, s.opts.Log)
 	ctx, release := s.reader.cancelOnDenial(ctx)
 	defer release()
-	first, err := (&claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, replays: s.replays, opts: s.opts}).run(ctx)
+	claiming := &claimer{Claim: c, reader: s.reader, writer: s.writer, losses: s.losses, replays: s.replays, opts: s.opts}
+	first, err := claiming.run(ctx)
 	if err != nil {
 		return nil, s.namer.withFlag(ctx, err)
 	}
@@ -71,8 +78,12 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 		writer: s.writer, pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
+	if c.Stage.Timing.Sends {
+		j.commits.watermarkSubject = names.Watermark(p.Name, c.Stage.Name, c.Index)
+	}
 	j.entries.options.OnConsumer = func(name string) { j.commits.consumer.Store(&name) }
-	j.ticks = &tickWriter{conn: s.opts.Bus, subject: names.Tick(p.Name, c.Stage.Name, c.Index), watermark: s.watermarks[c.Stage.Name], wanted: make(chan struct{}, 1)}
+	j.ticks = newTickWriter(s, c, ring.Time(claiming.checkedAt.UnixNano()))
+	j.announcements = announce.New(c.Stage.Partitions, j.storeAnnouncement)
 	j.checkpoints = &checkpointer{
 		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.commits, entries: j.entries,
 		graph: c.Stage.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
@@ -80,6 +91,18 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 		advancing: semaphore.NewWeighted(1), baseInUse: semaphore.NewWeighted(1), advancedAt: time.Now(),
 	}
 	return j, nil
+}
+
+// storeAnnouncement needs no guard, like a tick. It waits for the stream's answer, since nobody asks for an announcement again.
+func (j *Journal) storeAnnouncement(ctx context.Context, a transport.Announcement) error {
+	data, _ := json.Marshal(a) // nothing in it can fail to encode
+	ctx, cancel := context.WithTimeout(ctx, 2*jsapi.FirstTimeout)
+	defer cancel()
+	_, err := j.store.writer.sendLast(ctx, &nats.Msg{Subject: names.StoredAnnouncements(j.store.opts.Plan.Name, j.claim.Stage.Name), Data: data})
+	if err != nil {
+		_ = jsapi.Sleep(ctx, jsapi.RetryDelay) // a full log refuses at once
+	}
+	return err
 }
 
 // Transport returns the source, the sink and the recovery of the partition that was claimed. Call it once.
@@ -106,6 +129,7 @@ func (j *Journal) Run(ctx context.Context, runner Runner) error {
 			}
 		})
 	}
+	parts.Go(func() { j.announcements.Run(j.life) })
 	err := runner.Run(j.life)
 	j.halt(errEnded)
 	parts.Wait()
@@ -127,6 +151,8 @@ type claimer struct {
 	writer  *batchWriter
 	losses  *lossDetector
 	replays *replayChecker
+
+	checkedAt time.Time // by the server's clock
 }
 
 // run returns the new owner's first commit. It starts again whenever another commit gets in between.
@@ -164,6 +190,9 @@ func (cl *claimer) check(ctx context.Context, c *storedCommit) error {
 		return err
 	}
 	info, loss := cl.losses.check(ctx, c)
+	if info != nil {
+		cl.checkedAt = info.TimeStamp
+	}
 	if !errors.Is(loss, ErrLoss) {
 		return loss
 	}

@@ -151,9 +151,20 @@ func newRouting(p *plan.Plan, stored manifest) *routing {
 	return r
 }
 
-// filters returns the filters of all that a partition reads: inputs, frames and ticks.
+// filters returns the filters of all that a partition reads: inputs, frames, and what tells it the time.
 func (r *routing) filters(st *plan.Stage, index int) []string {
 	filters := r.layouts[st.Name].readBy(r.plan.Name, Partition{st.Name, index}, st.Partitions)
+	for _, source := range st.Timing.Sources {
+		if source.Sender != nil && source.Partition == 0 {
+			filters = append(filters, names.WatermarkFilter(r.plan.Name, source.Sender.Name))
+		}
+	}
+	for _, heard := range st.Timing.Hears {
+		filters = append(filters, names.StoredAnnouncements(r.plan.Name, heard.Name))
+	}
+	if takesWatermarkRequests(st) {
+		filters = append(filters, names.WatermarkRequest(r.plan.Name, st.Name))
+	}
 	return plan.Cover(append(filters, names.Tick(r.plan.Name, st.Name, index)))
 }
 

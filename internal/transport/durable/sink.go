@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // storedFrameBytes is the size at which a frame is cut, unless one record is larger.
@@ -33,6 +34,7 @@ type commitTracker struct {
 	replaying  bool       // the open piece lies before stored
 	openBytes  int        // about those that wait in the egress's batches and in frames
 	clock      *hlc.Clock // the one that stamps outputs
+	watermark  ring.Time  // as of the next cut
 
 	frames [][]pendingFrame // by stage and partition; nil where no link leads
 	open   []*pendingFrame
@@ -52,7 +54,7 @@ func newCommitTracker(commits *committer, p *plan.Plan, stage *plan.Stage) *comm
 	for _, routes := range stage.Routes {
 		t.maxMessages = max(t.maxMessages, 4*len(routes))
 	}
-	t.maxMessages += 3 + 3*len(stage.LinksOut)
+	t.maxMessages += 3 + 3*len(stage.LinksOut) + commits.ownMessages()
 	for _, link := range stage.LinksOut {
 		to := link.To
 		t.frames[to.Number] = make([]pendingFrame, to.Partitions)
@@ -66,7 +68,7 @@ func newCommitTracker(commits *committer, p *plan.Plan, stage *plan.Stage) *comm
 // resume finds no frame open: an executor stops between two cuts only while the egress waits for it.
 func (t *commitTracker) resume(start *transport.Start) {
 	t.at, t.stored, t.clock, t.cause = transport.Position{Seq: start.Seq}, start.Stored, start.Outputs, 0
-	t.replaying = t.at.Before(t.stored)
+	t.replaying, t.watermark = t.at.Before(t.stored), 0
 	t.piece.reset()
 }
 
@@ -103,11 +105,15 @@ func (t *commitTracker) Cut(ctx context.Context) error {
 		}
 	}
 	if t.open, t.openBytes = t.open[:0], 0; t.replaying {
-		t.replaying = t.at.Before(t.stored)
+		if t.replaying = t.at.Before(t.stored); !t.replaying { // the watermarks on the way here are stored already
+			return t.commits.add(ctx, &t.piece, t.stored, 0, t.watermark)
+		}
 		return nil
 	}
-	return t.commits.add(ctx, &t.piece, t.at, uint64(t.clock.Last()))
+	return t.commits.add(ctx, &t.piece, t.at, uint64(t.clock.Last()), t.watermark)
 }
+
+func (t *commitTracker) Advance(watermark ring.Time) { t.watermark = watermark }
 
 func (t *commitTracker) Replaying() bool { return t.replaying }
 

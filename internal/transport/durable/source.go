@@ -2,45 +2,48 @@ package durable
 
 import (
 	"context"
-	"math"
-	"strconv"
-	"sync"
-	"sync/atomic"
+	"encoding/json"
 	"time"
 
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/names"
-	"github.com/ringbus/ringbus/internal/natsx/streamreader"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// tickRetry is how long a source waits for a tick's entry before it asks for another.
-const tickRetry = time.Second
-
-// logSource turns the log's entries into deliveries. Only the log tells it the time.
+// logSource turns the log's entries into deliveries, which depend on nothing else. Only the log tells it the time.
 // The log holds what the ingress has no room for, so nothing is dropped.
 type logSource struct {
-	journal *Journal
-	entries *entryReader
-	stopped chan struct{}
+	journal  *Journal
+	stage    *plan.Stage
+	entries  *entryReader
+	requests *timeRequests
+	stopped  chan struct{}
 
 	frameSubject, tickSubject string
+	timeSubjects              map[string]timeSubject // empty unless the stage sorts or sends watermarks
 	frames                    causal.StoredReader
 	filters                   [][]string // by input
 	prefixes                  []string   // by input; only a copy from a user's stream has one
 	clock                     *hlc.Clock // the one that stamps inputs; set for each executor
 
-	entry    transport.Delivery // the input message that is being delivered
-	inputs   []int              // those that take it
-	given    int                // how many of those it has been delivered to
-	frame    causal.Frame
-	timer    *time.Timer
-	askAgain time.Time // no tick's entry is asked for before this
+	deliveries   []transport.Delivery // those of an entry that may have several
+	given        int                  // how many of them Next has given
+	frame        causal.Frame
+	announcement transport.Announcement
+	timer        *time.Timer
+
+	periods []time.Duration // of the ticks of later stages that wait for this one
+	wanted  ring.Time       // the highest watermark that a later stage has asked for
+}
+
+// timeSubject says what the entries on a subject tell of the time.
+type timeSubject struct {
+	kind   transport.Kind // KindProgress for a sender's watermark, KindTime for a request for this stage's, or KindAnnouncement
+	source int            // for KindProgress, an index into Timing.Sources
 }
 
 // newLogSource works out which entries belong to which input and link.
@@ -51,9 +54,10 @@ func newLogSource(j *Journal) *logSource {
 		links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size}
 	}
 	s := &logSource{
-		journal: j, entries: j.entries, stopped: make(chan struct{}), timer: time.NewTimer(0), frames: causal.NewStoredReader(st.Wiring, links),
-		frameSubject: names.Frame(pipeline, st.Name, index), tickSubject: names.Tick(pipeline, st.Name, index),
-		filters: make([][]string, len(st.Inputs)), prefixes: make([]string, len(st.Inputs)),
+		journal: j, stage: st, entries: j.entries, requests: newTimeRequests(st, j.ticks), stopped: make(chan struct{}), timer: time.NewTimer(0),
+		frameSubject: names.Frame(pipeline, st.Name, index), tickSubject: names.Tick(pipeline, st.Name, index), timeSubjects: map[string]timeSubject{},
+		frames: causal.NewStoredReader(st.Wiring, links), filters: make([][]string, len(st.Inputs)), prefixes: make([]string, len(st.Inputs)),
+		periods: laterTickPeriods(st),
 	}
 	routes := j.store.routing.layouts[st.Name].Routes
 	for i := range st.Inputs {
@@ -66,11 +70,24 @@ func newLogSource(j *Journal) *logSource {
 			s.filters[i] = append(s.filters[i], storedFilter(pipeline, in, retired))
 		}
 	}
+	for i, source := range st.Timing.Sources {
+		if source.Sender != nil {
+			s.timeSubjects[names.Watermark(pipeline, source.Sender.Name, source.Partition)] = timeSubject{transport.KindProgress, i}
+		}
+	}
+	for _, heard := range st.Timing.Hears {
+		s.timeSubjects[names.StoredAnnouncements(pipeline, heard.Name)] = timeSubject{kind: transport.KindAnnouncement}
+	}
+	if takesWatermarkRequests(st) {
+		s.timeSubjects[names.WatermarkRequest(pipeline, st.Name)] = timeSubject{kind: transport.KindTime}
+		s.wanted = j.ticks.started // an earlier owner may have read a request, and not met it
+	}
 	return s
 }
 
 func (s *logSource) resume(start *transport.Start) {
-	s.clock, s.inputs, s.given, s.askAgain = start.Inputs, nil, 0, time.Time{}
+	s.clock, s.deliveries, s.given = start.Inputs, nil, 0
+	s.requests.reset()
 }
 
 func (s *logSource) Open(ctx context.Context, partition transport.Controls) error {
@@ -79,58 +96,112 @@ func (s *logSource) Open(ctx context.Context, partition transport.Controls) erro
 	return nil
 }
 
+// Next ignores Demand.Paused, since one input of the log cannot be paused. The writers pace themselves.
 func (s *logSource) Next(d *transport.Delivery, demand *transport.Demand) bool {
-	now, tickDue := demand.Now, demand.Clock
-	if s.given == len(s.inputs) {
+	if s.given == len(s.deliveries) {
 		e := s.entries.next()
 		if e == nil {
 			return false
 		}
 		d.Msg, d.At, d.Seq = e.Msg, ring.Time(e.At.UnixNano()), e.Seq
+		d.Clock, s.deliveries, s.given = d.At, s.deliveries[:0], 0
+		s.requests.noteEntry(d.At, demand, len(s.entries.taken) == 0)
 		switch e.Msg.Subject {
 		case s.tickSubject:
-			s.readTick(d, tickDue)
-			return true
+			s.readTick(d)
 		case s.frameSubject:
 			s.readFrame(d)
-			return true
+		default:
+			if subject, ok := s.timeSubjects[e.Msg.Subject]; ok {
+				s.readTime(d, subject)
+			} else {
+				s.readInput(d, demand.Now)
+			}
 		}
-		d.At = max(d.At, now)
-		if s.entry = *d; !s.findInputs() {
+		if len(s.deliveries) == 0 {
 			return true
 		}
 	}
-	*d = s.entry
-	d.Kind, d.Input = transport.KindMessage, s.inputs[s.given]
+	*d = s.deliveries[s.given]
 	s.given++
-	d.More = s.given < len(s.inputs)
+	d.More = s.given < len(s.deliveries)
 	return true
 }
 
-// findInputs reports whether any input takes s.entry.
-func (s *logSource) findInputs() bool {
-	m := s.entry.Msg
-	stored := m.Subject
-	s.inputs, s.given = s.inputs[:0], 0
-	for i, filters := range s.filters {
-		if !matchesAny(filters, stored) {
-			continue
-		}
-		m.Subject = stored[len(s.prefixes[i]):] // an entry with a prefix matches no other input
-		if transport.Takes(s.journal.claim.Stage, s.journal.claim.Index, i, m.Subject) {
-			s.inputs = append(s.inputs, i)
-		}
-	}
-	return len(s.inputs) > 0
+// add appends a copy of an entry's delivery, and returns it.
+func (s *logSource) add(entry *transport.Delivery, kind transport.Kind) *transport.Delivery {
+	s.deliveries = append(s.deliveries, *entry)
+	d := &s.deliveries[len(s.deliveries)-1]
+	d.Kind = kind
+	return d
 }
 
-// readTick takes the earlier of the time at which the entry was stored and the one that it holds.
-func (s *logSource) readTick(d *transport.Delivery, tickDue ring.Time) {
-	if told, err := strconv.ParseInt(nocopy.String(d.Msg.Data), 10, 64); err == nil {
-		d.At = min(d.At, max(ring.Time(told), 1))
+// readInput adds a delivery for each input that takes a message.
+func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
+	m, subject, sorts := d.Msg, d.Msg.Subject, s.stage.Timing.Sorts()
+	if !sorts {
+		d.At = max(d.At, now)
 	}
-	d.Kind = transport.KindTime
-	s.askAgain = time.Now().Add(time.Duration(tickDue - d.At)) // later, if the server's clock is behind
+	for i, filters := range s.filters {
+		if !matchesAny(filters, subject) {
+			continue
+		}
+		m.Subject = subject[len(s.prefixes[i]):] // an entry with a prefix matches no other input
+		if sorts && s.prefixes[i] != "" {
+			d.Stored = takeStoredTime(m, d.At)
+		}
+		if transport.Takes(s.stage, s.journal.claim.Index, i, m.Subject) {
+			s.add(d, transport.KindMessage).Input = i
+		} else if d.Stored != 0 {
+			s.addProgress(d, s.stage.SourceOf(i), d.Stored)
+		}
+	}
+}
+
+func (s *logSource) addProgress(entry *transport.Delivery, source int, at ring.Time) {
+	if source >= 0 {
+		d := s.add(entry, transport.KindProgress)
+		d.Source, d.At = source, at
+	}
+}
+
+// readTick adds what a tick says: when its owner started, how far a stream has been copied, and last the time.
+func (s *logSource) readTick(d *transport.Delivery) {
+	t := parseTick(d.Msg.Data)
+	if t.notAfter != 0 {
+		d.At = min(d.At, t.notAfter)
+		d.Clock = d.At
+	}
+	if t.Started != 0 && s.stage.Timing.Event {
+		start := s.add(d, transport.KindStart)
+		start.At, start.Clock = t.Started, 0
+	}
+	for i, source := range s.stage.Timing.Sources {
+		if source.Streamed() && source.Input.Topic == t.Topic {
+			s.addProgress(d, i, t.Progress)
+			s.requests.progress[i].answered(t.Progress)
+		}
+	}
+	if s.add(d, transport.KindTime); t.Topic == "" {
+		s.requests.clock.answered(d.At)
+	}
+}
+
+// readTime reads an entry of timeSubjects. One that cannot be read says nothing.
+func (s *logSource) readTime(d *transport.Delivery, subject timeSubject) {
+	switch subject.kind {
+	case transport.KindProgress:
+		// A watermark from before the sender's keys were moved does not cover the keys that the partition has now.
+		if w, partitions := parseWatermark(d.Msg.Data); partitions == s.stage.Timing.Sources[subject.source].Sender.Partitions {
+			d.Kind, d.Source, d.At = transport.KindProgress, subject.source, w
+		}
+	case transport.KindAnnouncement:
+		if s.announcement = (transport.Announcement{}); json.Unmarshal(d.Msg.Data, &s.announcement) == nil {
+			d.Kind, d.Announcement = transport.KindAnnouncement, &s.announcement
+		}
+	default:
+		d.Kind, s.wanted = transport.KindTime, max(s.wanted, parseTime(d.Msg.Data))
+	}
 }
 
 func (s *logSource) readFrame(d *transport.Delivery) {
@@ -142,28 +213,38 @@ func (s *logSource) readFrame(d *transport.Delivery) {
 	d.Kind, d.Frame = transport.KindFrame, &s.frame
 }
 
-// Await has the log tell the time once a tick is due, so that a replay ticks at the same place.
+// Await has the log tell what is demanded once that is due, so that a replay learns it at the same place.
 func (s *logSource) Await(ctx context.Context, demand *transport.Demand, wake <-chan struct{}) {
-	tickDue := demand.Clock
-	var tick <-chan time.Time
-	if tickDue != transport.Never && tickDue != transport.Unknown {
-		wait := max(time.Until(time.Unix(0, int64(tickDue))), time.Until(s.askAgain))
-		if wait <= 0 {
-			lifecycle.Signal(s.journal.ticks.wanted)
-			s.askAgain, wait = time.Now().Add(tickRetry), tickRetry
-		}
+	var due <-chan time.Time
+	if wait := s.requests.send(demand); wait != forever {
 		s.timer.Reset(wait)
-		tick = s.timer.C
+		due = s.timer.C
 	}
 	select {
 	case <-s.entries.consumer.Ready():
 	case <-s.entries.limitMoved:
 	case <-s.stopped:
-	case <-tick:
+	case <-due:
 	case <-wake:
 	case <-ctx.Done():
 	}
 }
+
+// Wanted takes the ticks of later stages from the plan, so those need not ask for them.
+func (s *logSource) Wanted(above ring.Time) ring.Time {
+	wanted := transport.Never
+	if s.wanted > above {
+		wanted = s.wanted
+	}
+	for _, period := range s.periods {
+		if p := ring.Time(period); above < transport.Never-p {
+			wanted = min(wanted, above-above%p+p)
+		}
+	}
+	return wanted
+}
+
+func (s *logSource) Announce(a transport.Announcement) { s.journal.announcements.Add(a) }
 
 func (*logSource) Buffer(ctx context.Context, wake <-chan struct{}) {
 	select {
@@ -197,114 +278,9 @@ func (s *logSource) Stop(ctx context.Context) {
 	if err := s.journal.checkpoints.drain(ctx); err != nil && ctx.Err() == nil {
 		s.journal.halt(err)
 	}
+	_ = s.journal.announcements.Flush(ctx) // or else the others hear with the next message
 }
 
 func (*logSource) Peek() []transport.Message { return nil }
 func (*logSource) Now() ring.Time            { return 0 }
 func (s *logSource) Ended() bool             { return lifecycle.Reached(s.stopped) }
-
-const noLimit = math.MaxUint64
-
-// entryReader reads one partition's entries from the log, in order, for the ingress.
-type entryReader struct {
-	conn       *bus.Conn
-	options    streamreader.Options // all but From and OnFailure
-	stop       *stopSequence
-	limitMoved chan struct{} // signalled when stop or limit has changed
-
-	consumer *streamreader.Reader // nil until start
-	taken    []streamreader.Message
-
-	limit     atomic.Uint64 // no entry above it is delivered; like stop, but for this partition alone
-	delivered atomic.Uint64 // the sequence of the last entry delivered, or the base that reading started from
-	atLimit   atomic.Bool   // the next entry lies above stop or limit
-	unread    streamreader.Gauge
-}
-
-// start reads the entries after a sequence. If reading fails later, fail is called.
-func (r *entryReader) start(ctx context.Context, after uint64, fail func(error)) (err error) {
-	options := r.options
-	options.From, options.OnFailure = after+1, func(err error) { fail(asStreamLoss(options.Stream, err)) }
-	if r.consumer, err = streamreader.Follow(ctx, r.conn, options); err != nil {
-		return asStreamLoss(options.Stream, err)
-	}
-	r.taken = nil
-	r.unread.Held.Store(0)
-	r.unread.Watch(r.consumer)
-	r.delivered.Store(after)
-	r.atLimit.Store(false)
-	return nil
-}
-
-// close ends the reading, if it was started.
-func (r *entryReader) close() {
-	if r.consumer != nil {
-		r.unread.Watch(nil)
-		r.consumer.Close()
-		r.consumer = nil
-	}
-}
-
-// next returns the next entry, or nil if none waits. It is valid until the next call.
-func (r *entryReader) next() *streamreader.Message {
-	if len(r.taken) == 0 {
-		if r.taken = r.consumer.Take(); len(r.taken) == 0 {
-			return nil
-		}
-		r.unread.Held.Store(int64(len(r.taken)))
-	}
-	m := &r.taken[0]
-	if limit := min(r.stop.seq.Load(), r.limit.Load()); m.Seq > limit {
-		r.atLimit.Store(limit > 0)
-		return nil
-	}
-	r.taken = r.taken[1:]
-	r.delivered.Store(m.Seq)
-	r.unread.Held.Store(int64(len(r.taken)))
-	return m
-}
-
-// stopSequence is where a worker's partitions of one stage stop reading when it drains. They so
-// stop at one position even though inputs keep coming, which a change of their number needs.
-type stopSequence struct {
-	seq  atomic.Uint64 // noLimit until it is chosen, and zero while it is being chosen
-	once sync.Once
-}
-
-// choose makes the log's end the stop sequence, once, and returns that, or zero if the server
-// did not say where the end is. Reading pauses first, so no partition can have passed it.
-func (s *stopSequence) choose(ctx context.Context, r *logReader) uint64 {
-	s.once.Do(func() {
-		s.seq.Store(0)
-		if info, err := r.describe(ctx); err == nil {
-			s.seq.Store(info.State.LastSeq)
-		} else {
-			s.seq.Store(noLimit)
-		}
-	})
-	if seq := s.seq.Load(); seq != noLimit {
-		return seq
-	}
-	return 0
-}
-
-// stopSequences holds a worker's stopSequence for each stage.
-type stopSequences struct {
-	mu      sync.Mutex
-	byStage map[string]*stopSequence
-}
-
-// of returns the one for a partition that starts now. One that has been chosen belongs to an earlier drain, and is replaced.
-func (s *stopSequences) of(stage string) *stopSequence {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if stop := s.byStage[stage]; stop == nil || stop.seq.Load() != noLimit {
-		s.byStage[stage] = &stopSequence{}
-		s.byStage[stage].seq.Store(noLimit)
-	}
-	return s.byStage[stage]
-}
-
-func (*logSource) Wanted(ring.Time) ring.Time      { return transport.Never }
-func (*logSource) Announce(transport.Announcement) {}
-func (*commitTracker) Advance(ring.Time)           {}

@@ -42,7 +42,7 @@ type Store struct {
 	namer       *lossNamer
 	replays     *replayChecker
 	imports     *imports
-	watermarks  map[string]*watermark // by stage; none for a stage that has no earlier ones
+	progress    *importProgress
 	stops       stopSequences
 
 	stopTrimming func()
@@ -77,7 +77,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s.losses.streamID, s.namer.snapshots = streamID, s.snapshots
 	s.replays = &replayChecker{Options: opts, reader: reader, snapshots: s.snapshots, routing: s.routing}
 	s.imports = &imports{Options: opts, reader: reader, writer: s.writer, namer: s.namer}
-	s.watermarks, s.stops.byStage = newWatermarks(reader, s.routing), map[string]*stopSequence{}
+	s.progress, s.stops.byStage = newImportProgress(s.imports), map[string]*stopSequence{}
 	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, namer: s.namer, replays: s.replays, opened: logStream.CachedInfo()}
 	writeManifest := func(ctx context.Context) error {
 		return s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts})

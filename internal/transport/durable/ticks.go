@@ -2,122 +2,124 @@ package durable
 
 import (
 	"context"
-	"slices"
+	"encoding/json"
 	"strconv"
-	"time"
+	"sync"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/ringbus/ringbus/bus"
-	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-const minUpstreamPoll, maxUpstreamPoll = 2 * time.Millisecond, 250 * time.Millisecond
+// tick is the payload of an entry that tells one partition the time, which is the entry's timestamp.
+// It is a stored format: JSON, or nothing for the zero value.
+type tick struct {
+	Started ring.Time `json:"started,omitempty"` // when the partition's owner claimed it; only for a stage with event time
 
-// tickWriter stores a tick in the log when an idle partition asks for the time, so that a replay sees the same time.
-// Ticks need no guard: one from a superseded owner is true all the same.
-//
-// Records from earlier stages bear the time of their inputs. A tick must not overtake them, or a backlog
-// there would fall into one period here. So a later stage's tick carries its watermark, and not the time now.
+	// The log has, before this entry, a copy of all that the user's stream of Topic stored before Progress.
+	Topic    string    `json:"topic,omitempty"`
+	Progress ring.Time `json:"progress,omitempty"`
+
+	notAfter ring.Time // bounds the time; an earlier release stored it as a bare number
+}
+
+func parseTick(data []byte) (t tick) {
+	if len(data) > 0 && json.Unmarshal(data, &t) != nil {
+		return tick{notAfter: max(parseTime(data), 1)}
+	}
+	return t
+}
+
+// tickWriter stores in the log what a partition needs to know of the time, so that a replay sees the same.
+// Its entries need no guard: one from a superseded owner is true all the same. Any may be lost, and is then asked for again.
 type tickWriter struct {
-	conn      *bus.Conn
-	subject   string
-	watermark *watermark    // nil if the stage has no earlier ones
-	wanted    chan struct{} // signalled to ask for a tick, which may never come
+	conn              *bus.Conn
+	progress          *importProgress
+	stage             *plan.Stage
+	pipeline, subject string
+	started           ring.Time // of the claim, by the server's clock
+
+	clockWanted      chan struct{}
+	progressWanted   []chan struct{} // by source; nil but for streams
+	watermarksWanted chan ring.Time
+}
+
+func newTickWriter(s *Store, c Claim, started ring.Time) *tickWriter {
+	sources, pipeline := c.Stage.Timing.Sources, s.opts.Plan.Name
+	t := &tickWriter{
+		conn: s.opts.Bus, progress: s.progress, stage: c.Stage, pipeline: pipeline, subject: names.Tick(pipeline, c.Stage.Name, c.Index), started: started,
+		clockWanted: make(chan struct{}, 1), progressWanted: make([]chan struct{}, len(sources)), watermarksWanted: make(chan ring.Time, 1),
+	}
+	for i, source := range sources {
+		if source.Streamed() {
+			t.progressWanted[i] = make(chan struct{}, 1)
+		}
+	}
+	return t
+}
+
+// requestWatermarks asks the earlier stages for a watermark, in the place of a request that has not left yet. One goroutine calls it.
+func (t *tickWriter) requestWatermarks(w ring.Time) {
+	select {
+	case <-t.watermarksWanted:
+	default:
+	}
+	t.watermarksWanted <- w
 }
 
 func (t *tickWriter) run(ctx context.Context) error {
-	for {
+	var streams sync.WaitGroup
+	defer streams.Wait()
+	for i, wanted := range t.progressWanted {
+		if wanted != nil { // each waits alone, since a stream's backlog may take long to copy
+			streams.Go(func() { t.storeProgress(ctx, t.stage.Timing.Sources[i].Input, wanted) })
+		}
+	}
+	for earlier := earlierStages(t.stage); ; {
 		select {
-		case <-t.wanted:
+		case <-t.clockWanted:
+			t.store(ctx, tick{})
+		case w := <-t.watermarksWanted:
+			requestWatermarks(ctx, t.conn, t.pipeline, earlier, w)
 		case <-ctx.Done():
 			return nil
 		}
-		tick := nats.Msg{Subject: t.subject}
-		if t.watermark != nil {
-			at, err := t.watermark.advance(ctx)
-			if err != nil {
-				return err
-			}
-			tick.Data = strconv.AppendInt(nil, at.UnixNano(), 10)
-		}
-		_ = t.conn.Publish(ctx, &tick) // the ingress asks again
 	}
 }
 
-// watermark is a time such that earlier stages have stored, for one stage, all the frames of their inputs up to then.
-// A worker's partitions of that stage share one, and so the work of advancing it.
-type watermark struct {
-	reader   *logReader
-	routing  *routing
-	upstream []*plan.Stage // those whose records can reach the stage without feedback, publishers first
-
-	mu      *semaphore.Weighted // a lock whose wait ends with a context
-	at      time.Time           // by the server's clock
-	askedAt time.Time           // by this worker's
+func (t *tickWriter) storeProgress(ctx context.Context, in *plan.Input, wanted <-chan struct{}) {
+	for {
+		select {
+		case <-wanted:
+		case <-ctx.Done():
+			return
+		}
+		if at, err := t.progress.await(ctx, in); err == nil { // if the failure lasts, the importer halts for it
+			t.store(ctx, tick{Topic: in.Topic, Progress: at})
+		}
+	}
 }
 
-// newWatermarks returns one for each stage that has earlier ones, by name.
-func newWatermarks(reader *logReader, r *routing) map[string]*watermark {
-	watermarks := map[string]*watermark{}
-	for _, st := range r.plan.Stages {
-		var upstream []*plan.Stage
-		for _, other := range slices.Backward(r.plan.Stages[:st.Number]) {
-			if slices.ContainsFunc(other.LinksOut, func(l *plan.Link) bool { return !l.Feedback && (l.To == st || slices.Contains(upstream, l.To)) }) {
-				upstream = slices.Insert(upstream, 0, other)
-			}
-		}
-		if len(upstream) > 0 {
-			watermarks[st.Name] = &watermark{reader: reader, routing: r, upstream: upstream, mu: semaphore.NewWeighted(1)}
-		}
+func (t *tickWriter) store(ctx context.Context, payload tick) {
+	if t.stage.Timing.Event {
+		payload.Started = t.started
 	}
-	return watermarks
+	m := nats.Msg{Subject: t.subject}
+	if payload != (tick{}) {
+		m.Data, _ = json.Marshal(payload) // nothing in it can fail to encode
+	}
+	_ = t.conn.Publish(ctx, &m)
 }
 
-// advance returns the watermark, once that has reached about the time of the call.
-func (w *watermark) advance(ctx context.Context) (time.Time, error) {
-	called := time.Now()
-	if err := w.mu.Acquire(ctx, 1); err != nil {
-		return time.Time{}, err
-	}
-	defer w.mu.Release(1)
-	if w.askedAt.After(called) {
-		return w.at, nil
-	}
-	askedAt, at := time.Now(), time.Time{}
-	for _, st := range w.upstream {
-		info, err := w.reader.describe(ctx) // anew for each stage, since it must handle the frames that those before it have made
-		if err != nil {
-			return time.Time{}, err
-		}
-		if at.IsZero() {
-			at = info.TimeStamp
-		}
-		for index := range st.Partitions {
-			if err := w.awaitCommitted(ctx, st, index, info.State.LastSeq); err != nil {
-				return time.Time{}, err
-			}
-		}
-	}
-	w.askedAt, w.at = askedAt, at
-	return at, nil
-}
-
-// awaitCommitted returns once a partition, wherever it runs, has committed all its entries up to a sequence.
-func (w *watermark) awaitCommitted(ctx context.Context, st *plan.Stage, index int, seq uint64) error {
-	filters := w.routing.filters(st, index)
-	for poll := minUpstreamPoll; ; poll = min(2*poll, maxUpstreamPoll) {
-		c, err := w.reader.commit(ctx, Partition{st.Name, index}, false)
-		if err != nil {
-			return err
-		}
-		if done, err := w.reader.noMatchUntil(ctx, filters, c.Position.Seq, seq); err != nil || done >= seq {
-			return err
-		}
-		if err := jsapi.Sleep(ctx, poll); err != nil {
-			return err
+// requestWatermarks stores one entry for each of some stages that takes requests. To all its partitions that is a tick,
+// and it holds the watermark that they are to reach.
+func requestWatermarks(ctx context.Context, conn *bus.Conn, pipeline string, stages []*plan.Stage, w ring.Time) {
+	for _, st := range stages {
+		if takesWatermarkRequests(st) {
+			_ = conn.Publish(ctx, &nats.Msg{Subject: names.WatermarkRequest(pipeline, st.Name), Data: strconv.AppendInt(nil, int64(w), 10)})
 		}
 	}
 }
