@@ -35,6 +35,7 @@ type Commit struct {
 	Position  transport.Position `json:"at"`                  // how far the stored results reach
 	Stamp     uint64             `json:"stamp,omitempty"`     // ≥ that of every stored result
 	Watermark ring.Time          `json:"watermark,omitempty"` // the last that was stored for later stages
+	Ahead     span               `json:"ahead,omitzero"`      // the frames that those may still hold; see pacer
 
 	Base         uint64           `json:"base"`               // ≤ Position.Seq; Snapshot reflects the entries up to here
 	Snapshot     *snapshot.Ref    `json:"snapshot,omitempty"` // nil for empty state

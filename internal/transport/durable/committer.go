@@ -55,7 +55,7 @@ func (c *committer) ownMessages() int { return min(len(c.watermarkSubject), 1) }
 
 // add empties a piece into the next batch: its messages, and the position and the watermark that they reach, will be stored together.
 // It waits while that batch has no room for the piece.
-func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64, watermark ring.Time) error {
+func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64, watermark ring.Time, ahead span) error {
 	return c.await(ctx, func() bool {
 		p := &c.pending
 		if p.len() > 0 && piece.len() > 0 && !c.writer.fits(p.len()+piece.len()+c.ownMessages(), p.bytes()+piece.bytes()) {
@@ -64,7 +64,7 @@ func (c *committer) add(ctx context.Context, piece *batch, at transport.Position
 		moved, raised := c.next.Position.Before(at), watermark > c.watermark
 		if moved {
 			p.take(piece)
-			c.next.Position, c.next.Stamp = at, max(c.next.Stamp, stamp)
+			c.next.Position, c.next.Stamp, c.next.Ahead = at, max(c.next.Stamp, stamp), ahead
 		}
 		if raised {
 			c.watermark, c.next.Watermark, c.raised = watermark, watermark, true

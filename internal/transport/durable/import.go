@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const importPoll = 10 * time.Millisecond
@@ -22,6 +23,10 @@ const importPoll = 10 * time.Millisecond
 type importCommit struct {
 	Version  int             `json:"v"`
 	Position stream.Position `json:"position,omitzero"` // in the user's stream; zero until reading has begun
+
+	// Only if the input has peers; see pacer.
+	Watermark ring.Time `json:"watermark,omitempty"`
+	Ahead     span      `json:"ahead,omitzero"`
 
 	seq uint64 // in the log; zero if the topic has no import commit
 }
@@ -34,6 +39,7 @@ type imports struct {
 	reader   *logReader
 	writer   *batchWriter
 	namer    *lossNamer
+	newPacer func(topic string, stored *importCommit) *importPacer
 
 	atOpen heldLetters // stored while reference data was loaded, when no partition ran that could count them
 }
@@ -133,7 +139,7 @@ func (s *imports) ensureCommit(ctx context.Context, in *plan.Input, importedBefo
 		start = stream.Position{}
 	}
 	if err == nil && (c.seq == 0 || start.Stream != "") {
-		err = (&importer{imports: s, in: in, checkLease: noLease, stored: c}).commit(ctx, &batch{}, start)
+		err = (&importer{imports: s, in: in, checkLease: noLease, stored: c}).commit(ctx, &batch{}, importCommit{Position: start})
 	}
 	if errors.Is(err, ErrSuperseded) { // another worker has just stored one
 		return nil

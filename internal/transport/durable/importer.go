@@ -41,6 +41,7 @@ type importer struct {
 	counter    DeadLetterCounter
 
 	sortedBy    []*plan.Stage // those that have the input among their time sources
+	pacer       *importPacer  // nil if the input has no peers
 	source      *stream.Reader
 	stored      importCommit
 	committedAt time.Time
@@ -102,6 +103,9 @@ func (im *importer) resume(ctx context.Context) error {
 	s.uncopied.of(im.in.Topic).Watch(im.source.Reader)
 	im.copies.reset()
 	im.unstored = heldLetters{}
+	if !im.loadOnly {
+		im.pacer = s.newPacer(im.in.Topic, &latest)
+	}
 	if err = im.follow(ctx); ctx.Err() != nil && s.Bus.Connected() {
 		im.end(context.WithoutCancel(ctx))
 	}
@@ -175,10 +179,27 @@ func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 		}
 		if im.copies.add(&copied); dead {
 			im.unstored.CountDeadLetters(1, new(copied))
+		} else if im.pacer != nil {
+			im.pacer.noteCopy(&m)
 		}
 	}
-	im.source.Advance(m)
+	if im.source.Advance(m); im.pacer != nil && im.pacer.mayBeAhead() {
+		return im.awaitPeers(ctx)
+	}
 	return nil
+}
+
+// awaitPeers first stores the copies and the watermark that they reach, since a peer may be waiting for that.
+func (im *importer) awaitPeers(ctx context.Context) error {
+	if err := im.flush(ctx); err != nil {
+		return err
+	}
+	return im.pacer.wait(ctx, func(*peer) (bool, error) {
+		if im.delaysTrimming() {
+			return false, im.commit(ctx, &batch{}, im.stored)
+		}
+		return false, nil
+	})
 }
 
 // storedTime returns the time that a message's copy is to carry, or zero if no stage needs it.
@@ -208,7 +229,11 @@ func (im *importer) flush(ctx context.Context) error {
 	if err := im.awaitRoom(ctx); err != nil {
 		return err
 	}
-	if err := im.commit(ctx, &im.copies, im.source.Position()); err != nil {
+	next := importCommit{Position: im.source.Position()}
+	if im.pacer != nil {
+		next.Watermark, next.Ahead = im.pacer.watermark, im.pacer.total()
+	}
+	if err := im.commit(ctx, &im.copies, next); err != nil {
 		return err
 	}
 	im.copies.reset()
@@ -216,13 +241,14 @@ func (im *importer) flush(ctx context.Context) error {
 	return nil
 }
 
-// commit stores some copies, and the position that they reach in the place of im.stored.
-func (im *importer) commit(ctx context.Context, copies *batch, reached stream.Position) error {
+// commit stores some copies, and the import commit that they reach in the place of im.stored.
+func (im *importer) commit(ctx context.Context, copies *batch, next importCommit) error {
 	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
 	im.committedAt = time.Now()
-	s, next := im.imports, importCommit{Version: formatVersion, Position: reached}
+	s := im.imports
+	next.Version = formatVersion
 	data, err := json.Marshal(next)
 	if err == nil {
 		next.seq, err = s.writer.write(ctx, copies, guardedMsg{subject: names.ImportPosition(s.Plan.Name, im.in.Topic), data: data, expectedSeq: im.stored.seq})
@@ -254,7 +280,7 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 		case im.loadOnly:
 			return noRoom(s.reader.stream, maxBytes, "the last_per_subject of topic "+im.in.Topic+"; raise storage.max_bytes")
 		case im.delaysTrimming():
-			if err := im.commit(ctx, &batch{}, im.stored.Position); err != nil {
+			if err := im.commit(ctx, &batch{}, im.stored); err != nil {
 				return err
 			}
 		}

@@ -110,7 +110,7 @@ func (j *Journal) storeAnnouncement(ctx context.Context, a transport.Announcemen
 // With them, the origins of each entry, their stamps and times, and the order of their results depend
 // on nothing but the log. That is what lets a replay find where an earlier run had got to.
 func (j *Journal) Transport() transport.Transport {
-	source, sink := newLogSource(j), newCommitTracker(j.commits, j.store.opts.Plan, j.claim.Stage)
+	source, sink := newLogSource(j), newCommitTracker(j.commits, newSenderPacer(j), j.store.opts.Plan, j.claim.Stage)
 	return transport.Transport{Source: source, Sink: sink, Recovery: &logRecovery{Journal: j, source: source, sink: sink}}
 }
 

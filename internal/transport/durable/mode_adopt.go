@@ -55,7 +55,7 @@ func (a *adoption) begin(ctx context.Context) error {
 	for in := range a.store.imports.all {
 		c, err := a.store.reader.importCommit(ctx, in.Topic, false)
 		if position := a.sealed.Streams[in.Topic]; err == nil && c.seq <= a.sealed.Seq && (c.seq > 0 || position != stream.Position{}) {
-			err = (&importer{imports: a.store.imports, in: in, checkLease: noLease, stored: c}).commit(ctx, &batch{}, position)
+			err = (&importer{imports: a.store.imports, in: in, checkLease: noLease, stored: c}).commit(ctx, &batch{}, importCommit{Position: position})
 		}
 		if err != nil && !errors.Is(err, ErrSuperseded) {
 			return err

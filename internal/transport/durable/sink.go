@@ -26,8 +26,9 @@ const storedFrameBytes = 128 << 10
 type commitTracker struct {
 	writer      *batchWriter
 	commits     *committer
-	results     []string // the filters of all that the stream stores for outputs
-	maxMessages int      // that one step can add
+	pacer       *senderPacer // nil if the partition has no peers
+	results     []string     // the filters of all that the stream stores for outputs
+	maxMessages int          // that one step can add
 
 	piece      batch // the open piece
 	at, stored transport.Position
@@ -47,8 +48,8 @@ type pendingFrame struct {
 	subject, wiring string
 }
 
-func newCommitTracker(commits *committer, p *plan.Plan, stage *plan.Stage) *commitTracker {
-	t := &commitTracker{writer: commits.writer, commits: commits, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
+func newCommitTracker(commits *committer, pacer *senderPacer, p *plan.Plan, stage *plan.Stage) *commitTracker {
+	t := &commitTracker{writer: commits.writer, commits: commits, pacer: pacer, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
 	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
 	// The end of an origin adds its dead letter and those of its message's overflow.
 	for _, routes := range stage.Routes {
@@ -104,13 +105,17 @@ func (t *commitTracker) Cut(ctx context.Context) error {
 			return err
 		}
 	}
+	var ahead span
+	if t.pacer != nil {
+		ahead = t.pacer.cut(len(t.open), t.watermark)
+	}
 	if t.open, t.openBytes = t.open[:0], 0; t.replaying {
 		if t.replaying = t.at.Before(t.stored); !t.replaying { // the watermarks on the way here are stored already
-			return t.commits.add(ctx, &t.piece, t.stored, 0, t.watermark)
+			return t.commits.add(ctx, &t.piece, t.stored, 0, t.watermark, ahead)
 		}
 		return nil
 	}
-	return t.commits.add(ctx, &t.piece, t.at, uint64(t.clock.Last()), t.watermark)
+	return t.commits.add(ctx, &t.piece, t.at, uint64(t.clock.Last()), t.watermark, ahead)
 }
 
 func (t *commitTracker) Advance(watermark ring.Time) { t.watermark = watermark }
@@ -147,7 +152,9 @@ func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.
 			return err
 		}
 	}
-	f.Add(r)
+	if f.Add(r); t.pacer != nil && link.Sorted && !t.replaying {
+		t.pacer.noteRecord(r)
+	}
 	t.cause = max(t.cause, cause)
 	return nil
 }
@@ -172,8 +179,19 @@ func (t *commitTracker) CheckSubject(subject []byte) error {
 func (t *commitTracker) MaxPayload() int                 { return t.writer.maxPayload() }
 func (t *commitTracker) Flush(ctx context.Context) error { return t.writer.conn.Flush(ctx) }
 
-// The log takes frames whether or not their receiver runs, so only Cut ever waits.
-func (*commitTracker) AwaitRoom(context.Context) ([]causal.Frame, error)     { return nil, nil }
+// AwaitRoom waits for other senders, and never for a receiver: the log takes frames whether or not that runs.
+func (t *commitTracker) AwaitRoom(ctx context.Context) ([]causal.Frame, error) {
+	if t.pacer == nil || t.replaying {
+		return nil, nil
+	}
+	return nil, t.pacer.await(ctx)
+}
+
+func (t *commitTracker) BeginDrain(context.Context) {
+	if t.pacer != nil {
+		t.pacer.draining.Store(true)
+	}
+}
+
 func (*commitTracker) AwaitDelivery(context.Context) ([]causal.Frame, error) { return nil, nil }
 func (*commitTracker) FlushFrames(context.Context) error                     { return nil }
-func (*commitTracker) BeginDrain(context.Context)                            {}

@@ -36,7 +36,7 @@ type logSource struct {
 	announcement transport.Announcement
 	timer        *time.Timer
 
-	periods []time.Duration // of the ticks of later stages that wait for this one
+	periods []time.Duration // of the ticks that wait for this stage's watermarks
 	wanted  ring.Time       // the highest watermark that a later stage has asked for
 }
 
@@ -57,7 +57,7 @@ func newLogSource(j *Journal) *logSource {
 		journal: j, stage: st, entries: j.entries, requests: newTimeRequests(st, j.ticks), stopped: make(chan struct{}), timer: time.NewTimer(0),
 		frameSubject: names.Frame(pipeline, st.Name, index), tickSubject: names.Tick(pipeline, st.Name, index), timeSubjects: map[string]timeSubject{},
 		frames: causal.NewStoredReader(st.Wiring, links), filters: make([][]string, len(st.Inputs)), prefixes: make([]string, len(st.Inputs)),
-		periods: laterTickPeriods(st),
+		periods: awaitedTickPeriods(st),
 	}
 	routes := j.store.routing.layouts[st.Name].Routes
 	for i := range st.Inputs {
@@ -139,7 +139,7 @@ func (s *logSource) add(entry *transport.Delivery, kind transport.Kind) *transpo
 // readInput adds a delivery for each input that takes a message.
 func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
 	m, subject, sorts := d.Msg, d.Msg.Subject, s.stage.Timing.Sorts()
-	if !sorts {
+	if !s.stage.Timing.Event {
 		d.At = max(d.At, now)
 	}
 	for i, filters := range s.filters {
@@ -176,11 +176,9 @@ func (s *logSource) readTick(d *transport.Delivery) {
 		start := s.add(d, transport.KindStart)
 		start.At, start.Clock = t.Started, 0
 	}
-	for i, source := range s.stage.Timing.Sources {
-		if source.Streamed() && source.Input.Topic == t.Topic {
-			s.addProgress(d, i, t.Progress)
-			s.requests.progress[i].answered(t.Progress)
-		}
+	if i := sourceOfTopic(s.stage, t.Topic); i >= 0 {
+		s.addProgress(d, i, t.Progress)
+		s.requests.progress[i].answered(t.Progress)
 	}
 	if s.add(d, transport.KindTime); t.Topic == "" {
 		s.requests.clock.answered(d.At)

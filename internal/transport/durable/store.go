@@ -76,7 +76,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	s.writer = trim.newWriter()
 	s.losses.streamID, s.namer.snapshots = streamID, s.snapshots
 	s.replays = &replayChecker{Options: opts, reader: reader, snapshots: s.snapshots, routing: s.routing}
-	s.imports = &imports{Options: opts, reader: reader, writer: s.writer, namer: s.namer}
+	s.imports = &imports{Options: opts, reader: reader, writer: s.writer, namer: s.namer, newPacer: s.newImportPacer}
 	s.progress, s.stops.byStage = newImportProgress(s.imports), map[string]*stopSequence{}
 	upgrade := &upgrader{Options: opts, reader: reader, writer: s.writer, snapshots: s.snapshots, namer: s.namer, replays: s.replays, opened: logStream.CachedInfo()}
 	writeManifest := func(ctx context.Context) error {

@@ -107,11 +107,15 @@ func (t *tickWriter) store(ctx context.Context, payload tick) {
 	if t.stage.Timing.Event {
 		payload.Started = t.started
 	}
-	m := nats.Msg{Subject: t.subject}
+	storeTick(ctx, t.conn, t.subject, payload)
+}
+
+func storeTick(ctx context.Context, conn *bus.Conn, subject string, payload tick) {
+	m := nats.Msg{Subject: subject}
 	if payload != (tick{}) {
 		m.Data, _ = json.Marshal(payload) // nothing in it can fail to encode
 	}
-	_ = t.conn.Publish(ctx, &m)
+	_ = conn.Publish(ctx, &m)
 }
 
 // requestWatermarks stores one entry for each of some stages that takes requests. To all its partitions that is a tick,

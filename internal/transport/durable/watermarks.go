@@ -38,16 +38,25 @@ func takesWatermarkRequests(st *plan.Stage) bool {
 	return st.Timing.Sends && !st.Timing.Event && len(st.Inputs) > 0
 }
 
-// laterStages returns the stages whose time waits for that of one stage, directly or through others.
-func laterStages(st *plan.Stage) []*plan.Stage {
-	return reachable(st, func(st *plan.Stage) (next []*plan.Stage) {
-		for _, link := range st.LinksOut {
-			if link.Sorted {
-				next = append(next, link.To)
-			}
+// receivers returns the stages that have one stage's partitions among their time sources, once for each link.
+func receivers(st *plan.Stage) (stages []*plan.Stage) {
+	for _, link := range st.LinksOut {
+		if link.Sorted {
+			stages = append(stages, link.To)
 		}
-		return next
-	})
+	}
+	return stages
+}
+
+// laterStages returns the stages whose time waits for that of one stage, directly or through others.
+func laterStages(st *plan.Stage) []*plan.Stage { return reachable(st, receivers) }
+
+// metStages returns a stage's later stages, and all for which those wait. It may name one twice.
+func metStages(st *plan.Stage) (stages []*plan.Stage) {
+	for _, later := range laterStages(st) {
+		stages = append(append(stages, later), earlierStages(later)...)
+	}
+	return stages
 }
 
 // earlierStages returns the stages for whose time that of one stage waits, directly or through others.
@@ -75,21 +84,31 @@ func reachable(from *plan.Stage, step func(*plan.Stage) []*plan.Stage) []*plan.S
 	return found[1:]
 }
 
+// sourceOfTopic returns the index of a topic's input in a stage's Timing.Sources, or -1.
+func sourceOfTopic(st *plan.Stage, topic string) int {
+	return slices.IndexFunc(st.Timing.Sources, func(s plan.TimeSource) bool { return s.Input != nil && s.Input.Topic == topic })
+}
+
 // stagesThatSort returns the stages that have a topic's input among their time sources.
 func stagesThatSort(p *plan.Plan, topic string) (stages []*plan.Stage) {
 	for _, st := range p.Stages {
-		if slices.ContainsFunc(st.Timing.Sources, func(s plan.TimeSource) bool { return s.Input != nil && s.Input.Topic == topic }) {
+		if sourceOfTopic(st, topic) >= 0 {
 			stages = append(stages, st)
 		}
 	}
 	return stages
 }
 
-// laterTickPeriods returns the periods of the ticks that wait for a stage's watermarks.
-func laterTickPeriods(st *plan.Stage) (periods []time.Duration) {
-	for _, later := range laterStages(st) {
-		for i := range later.Graph.Kernels {
-			if period := later.Graph.Kernels[i].Tick; period > 0 && !slices.Contains(periods, period) {
+// awaitedTickPeriods returns the periods of the ticks that wait for a stage's watermarks.
+// With event time, nobody asks for a watermark, so the ticks of other senders count too: a receiver holds their results.
+func awaitedTickPeriods(st *plan.Stage) (periods []time.Duration) {
+	stages := laterStages(st)
+	if st.Timing.Event {
+		stages = metStages(st)
+	}
+	for _, other := range stages {
+		for i := range other.Graph.Kernels {
+			if period := other.Graph.Kernels[i].Tick; period > 0 && !slices.Contains(periods, period) {
 				periods = append(periods, period)
 			}
 		}

@@ -1,0 +1,70 @@
+package durable
+
+import (
+	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// importPacer paces the copies of an input. It works out the input's watermark as an ingress will.
+type importPacer struct {
+	*pacer
+	in        *plan.Input
+	watermark ring.Time
+
+	// Only for an input with event time.
+	decoder     *codec.Decoder
+	slots       [][]byte
+	recordBytes int // what holding one takes, beside its payload
+}
+
+// newImportPacer returns nil for an input that has no peers.
+func (s *Store) newImportPacer(topic string, stored *importCommit) *importPacer {
+	holders := stagesThatSort(s.opts.Plan, topic)
+	if len(holders) == 0 {
+		return nil
+	}
+	self := holders[0].Timing.Sources[sourceOfTopic(holders[0], topic)]
+	p := &importPacer{pacer: newPacer(s, s.opts.Log.With("topic", topic), self, holders), in: self.Input, watermark: stored.Watermark}
+	if p.pacer == nil {
+		return nil
+	}
+	if p.resume(stored.Ahead); p.in.EventTime == nil {
+		return p
+	}
+	p.decoder, p.recordBytes = p.in.Codec.NewDecoder(), heldRecordBytes
+	for _, r := range p.in.Rings {
+		size := holders[0].Graph.Rings[r].Record.Size
+		p.slots, p.recordBytes = append(p.slots, make([]byte, size)), p.recordBytes+size
+	}
+	return p
+}
+
+// noteCopy is called for each message that is copied.
+func (p *importPacer) noteCopy(m *streamreader.Message) {
+	stored := ring.Time(m.At.UnixNano())
+	latest, bytes := stored, heldMessageBytes+m.Msg.Size()
+	if p.decoder != nil {
+		var records int
+		latest, records = p.decode(m, stored)
+		bytes += records * p.recordBytes
+	}
+	p.watermark = max(p.watermark, min(latest, stored)-latenessOf(p.in))
+	p.add(span{Time: p.watermark, Arrival: max(stored, latest), Bytes: int64(bytes)})
+}
+
+// decode returns the latest time of a message's good records, and their number.
+func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest ring.Time, records int) {
+	if stream.IsDeleteMarker(m.Msg) || p.in.MaxBytes > 0 && len(m.Msg.Data) > p.in.MaxBytes {
+		return 0, 0
+	}
+	horizon := stored + latenessOf(p.in) + ring.Time(p.store.opts.Plan.MaxDrift)
+	for p.decoder.Reset(m.Msg.Data); p.decoder.More(); {
+		if p.decoder.Next(p.slots) == nil && p.decoder.Time() <= horizon {
+			latest, records = max(latest, p.decoder.Time()), records+1
+		}
+	}
+	return latest, records
+}
