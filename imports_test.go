@@ -73,7 +73,7 @@ var mayImport = map[string]string{
 	"internal/transport":          "internal/plan internal/state/snapshot internal/transport/causal",
 	"internal/transport/announce": "internal/transport",
 	"internal/state/reference":    "internal/plan internal/state/snapshot",
-	"internal/state/held":         "internal/plan internal/state/snapshot",
+	"internal/state/held":         "internal/transport",
 	"internal/state/saved":        "internal/state/held internal/state/reference internal/transport/stream",
 	"internal/transport/core":     "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/worker/lifecycle",
 	"internal/transport/durable":  "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/partition/deadletter internal/worker/lifecycle",

@@ -91,19 +91,21 @@ func TestHeldRecordsFollowTheirKeysInTimeOrder(t *testing.T) {
 	}
 }
 
-func TestAMessageWithEveryPartitionsKeysIsHandledOnceOrRefused(t *testing.T) {
-	p, old := windowsWith(t, `"in.{key}"`, "in, key: symbol"), stoppedAt(t, 0, 0)
-	messages := []snapshot.Held{{Time: -1, Topic: "in", Data: []byte("1"), Whole: true}, {Time: -1, Topic: "in", Data: []byte("2"), Whole: true}}
-	old[0].Sorter.Held, old[1].Sorter.Held = messages, messages
-	next, err := rewrite(p, old, Edit{})
-	must(t, err)
-	for _, s := range next {
-		if diff := cmp.Diff(messages, s.Sorter.Held); diff != "" {
-			t.Error(diff)
+func TestAMessageThatEveryPartitionTakesIsHandledOnceOrRefused(t *testing.T) {
+	for _, p := range []*plan.Plan{windowsWith(t, `"in.{key}"`, "in, key: symbol"), windowsWith(t)} {
+		old := stoppedAt(t, 0, 0)
+		messages := []snapshot.Held{{Time: -1, Topic: "in", Data: []byte("1"), Whole: true}, {Time: -1, Topic: "in", Data: []byte("2"), Whole: true}}
+		old[0].Sorter.Held, old[1].Sorter.Held = messages, messages
+		next, err := rewrite(p, old, Edit{})
+		must(t, err)
+		for _, s := range next {
+			if diff := cmp.Diff(messages, s.Sorter.Held); diff != "" {
+				t.Error(diff)
+			}
 		}
+		old[1].Sorter.Held = messages[1:]
+		wantRefused(t, p, old, Edit{}, "only some of its partitions have handled", "nothing held")
 	}
-	old[1].Sorter.Held = messages[1:]
-	wantRefused(t, p, old, Edit{}, "only some of its partitions have handled", "nothing held")
 }
 
 func TestPartitionsThatStoppedAtDifferentTimesAreNotMisread(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -67,10 +68,14 @@ func route(st *plan.Stage, h *snapshot.Held) (index int, owned bool) {
 	if in == nil {
 		return st.PartitionOf(key), true
 	}
-	if h.Whole && in.KeyInPayload {
-		return 0, false
-	} else if h.Whole {
-		key, _ = in.Subject.AppendKey(nil, h.Subject) // whichever partition gets a bad key makes the dead letter
+	if h.Whole {
+		if in.KeyInPayload || in.EventTime != nil && in.Mapping == nil { // as in transport.Takes
+			return 0, false
+		}
+		var err error
+		if key, err = in.Subject.AppendKey(nil, h.Subject); err != nil {
+			return transport.KeylessPartition, true
+		}
 	}
 	index = st.PartitionOf(key)
 	if in.Subject.Partitioned() {
