@@ -110,6 +110,7 @@ var mayImport = map[string]string{
 
 	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",
+	"internal/testing/mutation":             "",
 	"internal/testing/conformance":          "internal/backend/cuda internal/backend/goexec internal/backend/native internal/backend/nvrtc internal/compiler/cppgen internal/testing/eventually",
 	"internal/testing/conformance/flow":     "ringkernel/ring",
 	"internal/testing/conformance/gpucheck": "internal/backend/buildcache",

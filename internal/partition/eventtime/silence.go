@@ -122,7 +122,7 @@ func (w *Watermarks) passSilent() {
 	}
 }
 
-// streamedUntil is the least start of a stream's silence at which it has been read beyond its last message.
+// streamedUntil keeps a stream from being silent until it has been read beyond its last message: more may follow, however old that is.
 func (s *source) streamedUntil() ring.Time {
 	if !s.Streamed() {
 		return 0

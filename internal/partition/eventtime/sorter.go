@@ -2,24 +2,23 @@ package eventtime
 
 import (
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Untimed is the Position.Time of a record that is handled on arrival, at the current time.
 const Untimed ring.Time = -1
 
-// Kernels is where a [Sorter] sends what it releases. After an error, the sorter still holds the record.
+// Kernels is where a [Sorter] sends what it releases.
 type Kernels[T any] interface {
 	// PushTicks pushes all the ticks that are due up to a time.
 	PushTicks(until ring.Time) error
-	// PushHeld pushes a record at the timeline's time. early says that it goes before its watermark.
-	// It returns how many of the bytes given to [Sorter.Charge] are then no longer held.
-	PushHeld(record T, at Position, early bool) (freed int64, _ error)
+	// Reserve waits for room for a record, which stays held if that fails.
+	Reserve(record T) error
+	// PushHeld takes the record, even if it fails, and pushes it at the timeline's time. early says that it goes before its watermark.
+	PushHeld(record T, at Position, early bool) error
 }
 
 // Sorter holds records of type T, and releases them in time order. One goroutine uses it. After each delivery:
@@ -52,7 +51,7 @@ func (s *Sorter[T]) Hold(run int, at Position, record T) {
 	}
 }
 
-// Charge counts some bytes toward max_held.
+// Charge counts some bytes toward max_held or, if they are negative, no longer.
 func (s *Sorter[T]) Charge(bytes int64) { s.bytes += bytes }
 
 // Held returns how many records are held, and their bytes.
@@ -86,27 +85,34 @@ func (s *Sorter[T]) Release(to Kernels[T]) error {
 		if err := s.Advance(to); err != nil {
 			return err
 		}
-		freed, err := to.PushHeld(s.untimed.first().value, s.untimed.first().position(), false)
-		if err != nil {
+		e := *s.untimed.first()
+		if err := to.Reserve(e.value); err != nil {
 			return err
 		}
 		s.untimed.pop()
-		s.bytes -= freed
+		if err := to.PushHeld(e.value, e.position(), false); err != nil {
+			return err
+		}
 	}
-	for e := s.timed.peek(); e != nil && (e.time <= s.recordLimit || s.draining || s.full()); e = s.timed.peek() {
+	for first := s.timed.peek(); first != nil && (first.time <= s.recordLimit || s.draining || s.full()); first = s.timed.peek() {
+		e := *first
 		if err := s.moveTo(e.time, to); err != nil {
 			return err
 		}
-		freed, err := to.PushHeld(e.value, e.position(), e.time > s.recordLimit && !s.draining)
-		if err != nil {
+		if err := to.Reserve(e.value); err != nil {
 			return err
 		}
 		s.timed.pop()
-		s.bytes -= freed
+		if err := to.PushHeld(e.value, e.position(), e.time > s.recordLimit && !s.draining); err != nil {
+			return err
+		}
 	}
 	if s.started && s.timeline.TickDue() <= s.limit {
-		return to.PushTicks(s.limit)
+		if err := to.PushTicks(s.limit); err != nil {
+			return err
+		}
 	}
+	s.timeline.Settle(s.limit)
 	return nil
 }
 
@@ -133,57 +139,6 @@ func (s *Sorter[T]) moveTo(at ring.Time, to Kernels[T]) error {
 		return nil
 	}
 	return to.PushTicks(s.timeline.Now())
-}
-
-// Limit returns the lowest watermark as of the last Release. Once that has returned, nothing earlier is left to push.
-func (s *Sorter[T]) Limit() ring.Time { return s.limit }
-
-// Demand says what the sorter needs to hear next. wanted is the lowest watermark that a later stage waits for, or [transport.Never].
-func (s *Sorter[T]) Demand(d *transport.Demand, wanted ring.Time) {
-	d.Now, d.Clock, d.Holding = s.timeline.Now(), transport.Never, s.timed.len+s.untimed.len() > 0
-	d.Progress, d.Paused = slices.Grow(d.Progress[:0], len(s.sources))[:len(s.sources)], slices.Grow(d.Paused[:0], len(s.sources))[:len(s.sources)]
-
-	d.Slowest = s.slowest
-
-	next, record := wanted, transport.Never // the watermark that is needed, and the time of the first record
-	if s.started {
-		next = min(next, s.timeline.TickDue())
-	}
-	// A later stage may hold another partition's record until this partition's watermark has passed it.
-	if s.untimed.len() > 0 || s.timing.Sends && s.latestSeen() >= s.limit {
-		next = min(next, s.limit+1)
-	}
-	if e := s.timed.peek(); e != nil {
-		record = e.time
-	}
-	if record <= s.recordLimit || d.Holding && s.draining { // it was restored, and only needs a delivery to leave with
-		d.Clock = 1
-	}
-	idleAt := transport.Never
-	for i := range s.sources {
-		source, need := &s.sources[i], next
-		if record != transport.Never {
-			need = min(need, record+s.margin(source))
-		}
-		switch {
-		case need == transport.Never || source.Watermark >= need || source.Absent && s.timing.Event:
-			need = transport.Never
-		case source.hasEventTime():
-			need, idleAt = s.silentAt(source, need), min(idleAt, s.idleAt(need))
-		}
-		d.Progress[i] = need
-	}
-	for i := range s.sources {
-		source := &s.sources[i]
-		if source.hasEventTime() && source.ReadThrough < idleAt {
-			d.Progress[i] = min(d.Progress[i], idleAt)
-		}
-		if source.followsClock() {
-			d.Clock, d.Progress[i] = min(d.Clock, d.Progress[i]), transport.Never
-		}
-		d.Paused[i] = s.bytes > s.timing.MaxHeld/2 && !source.followsClock() && source.Watermark > s.limit
-		source.Paused = source.Paused || d.Paused[i] && source.Sender != nil
-	}
 }
 
 // Source returns a source's watermark, and whether it is passed over.

@@ -18,6 +18,7 @@ const Latest = ring.Time(math.MaxInt64 - 100*365*24*time.Hour)
 //	}
 type Timeline struct {
 	now, tickDue ring.Time
+	settled      ring.Time
 	nextTick     func(ring.Time) ring.Time
 }
 
@@ -42,6 +43,17 @@ func (t *Timeline) TickDue() ring.Time { return t.tickDue }
 
 // Observe moves the time on to that of a record, unless it is later already.
 func (t *Timeline) Observe(at ring.Time) { t.now = max(t.now, at) }
+
+// Settle says that all records before a time, and all ticks up to it, have been pushed.
+func (t *Timeline) Settle(at ring.Time) { t.settled = max(t.settled, at) }
+
+// Watermark returns a time that no result of what is still to be pushed lies before. A tick's results lie just before the tick.
+func (t *Timeline) Watermark() ring.Time {
+	if t.tickDue == transport.Unknown {
+		return max(t.settled, t.now)
+	}
+	return max(t.settled, min(t.now, t.tickDue-1))
+}
 
 // Due reports whether a tick is due at or before until.
 func (t *Timeline) Due(until ring.Time) bool {

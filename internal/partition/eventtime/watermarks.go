@@ -99,12 +99,11 @@ func (w *Watermarks) Start(at ring.Time) {
 // Progress gives a sender's watermark, or says that a stream has given all that it stored before a time.
 func (w *Watermarks) Progress(source int, at ring.Time) {
 	s := &w.sources[source]
-	switch {
-	case !s.hasEventTime():
-		s.Watermark, s.Absent, s.Paused = max(s.Watermark, min(at, Latest)), false, false
-	case at > s.LastMessage: // or else the stream may have more to give, however long ago it was stored
+	if s.hasEventTime() {
 		s.ReadThrough = max(s.ReadThrough, at)
+		return
 	}
+	s.Watermark, s.Absent, s.Paused = max(s.Watermark, min(at, Latest)), false, false
 }
 
 // Absent says that a sender is passed over until its next watermark.

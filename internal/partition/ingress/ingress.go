@@ -55,9 +55,8 @@ type Ingress struct {
 	tickStamp uint64 // of the last tick
 	replay    replay
 	demand    transport.Demand
-	sorting   *sorting // nil unless the stage sorts, or has been left held records by a version that did
-
-	settled, sent ring.Time // the watermark that holds while nothing is being pushed, and the last that was given to the egress
+	sorting   *sorting  // nil unless the stage sorts, or has been left held records by a version that did
+	sent      ring.Time // the last watermark that was given to the egress
 
 	limit        flightLimit
 	room         int    // origins that are known to be free: room ≤ inlet.Ready()
@@ -205,6 +204,10 @@ func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
 	if err := g.awaitFlightRoom(ctx); err != nil {
 		return err
 	}
+	return g.readMessage(ctx, m)
+}
+
+func (g *Ingress) readMessage(ctx context.Context, m *transport.Message) error {
 	if g.work >= flushWork {
 		g.flush()
 	}

@@ -87,11 +87,7 @@ func (s *sorting) release(ctx context.Context) error {
 	if err := s.pushRefused(ctx); err != nil {
 		return err
 	}
-	if err := s.Release(&s.releaser); err != nil || s.g.reader.more {
-		return cmp.Or(err, ctx.Err())
-	}
-	s.g.settled = max(s.g.settled, s.Limit())
-	return nil
+	return s.Release(&s.releaser)
 }
 
 // followClock is for when no input waits. Where only the log tells the time, nothing is released outside an entry.

@@ -55,23 +55,14 @@ func (g *Ingress) followClock(ctx context.Context) error {
 	}
 	err := g.pushTicks(ctx, now)
 	if err == nil {
-		g.settled = now
+		g.time.Settle(now)
 	}
 	return err
 }
 
-// watermark returns a time that no result of a later origin lies before. A tick's results lie just before the tick.
-func (g *Ingress) watermark() ring.Time {
-	now := g.time.Now()
-	if due := g.time.TickDue(); due != transport.Unknown {
-		now = min(now, due-1)
-	}
-	return max(g.settled, now)
-}
-
 // attachWatermark has the last origin carry the watermark to the egress, unless that origin has been flushed.
 func (g *Ingress) attachWatermark() {
-	if watermark := g.watermark(); watermark > g.sent && g.Inlet.Origin() != g.Table.Flushed.Load() {
+	if watermark := g.time.Watermark(); watermark > g.sent && g.Inlet.Origin() != g.Table.Flushed.Load() {
 		g.sent = watermark
 		g.Table.SetWatermark(g.Inlet.Origin()-1, watermark)
 	}
@@ -79,7 +70,7 @@ func (g *Ingress) attachWatermark() {
 
 // pushWatermark makes sure that the next flush has an origin for the watermark. It comes only between two entries, so no ID depends on it.
 func (g *Ingress) pushWatermark(ctx context.Context) error {
-	if !g.Stage.Timing.Sends || g.watermark() <= g.sent || g.Inlet.Origin() != g.Table.Flushed.Load() {
+	if !g.Stage.Timing.Sends || g.time.Watermark() <= g.sent || g.Inlet.Origin() != g.Table.Flushed.Load() {
 		return nil
 	}
 	return g.pushBlank(ctx, transport.RecordID{})
@@ -88,7 +79,7 @@ func (g *Ingress) pushWatermark(ctx context.Context) error {
 func (g *Ingress) updateDemand() {
 	wanted := transport.Never
 	if g.Stage.Timing.Sends {
-		wanted = g.Source.Wanted(g.watermark())
+		wanted = g.Source.Wanted(g.time.Watermark())
 	}
 	if g.sorting != nil {
 		g.sorting.Demand(&g.demand, wanted)
