@@ -22,6 +22,9 @@ type Graph struct {
 	// Replayable says that a replay must repeat every result, so none may depend on the machine.
 	// A table that is refused memory then ends the executor, where otherwise it refuses the key.
 	Replayable bool
+	// Backfills says that time may move much faster than the clock, so a tick has slices only for the entries in use.
+	// Otherwise it has them for all the reserved entries too, as the positions in stored logs assume. It changes only origins.
+	Backfills bool
 	// AvailableMemory returns the bytes that state tables may still take. If it is nil, the operating system is asked.
 	AvailableMemory func() int64
 }

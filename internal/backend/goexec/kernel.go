@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
@@ -169,13 +170,16 @@ func (r *kernel) forget(e *shm.Entry) {
 }
 
 func (r *kernel) tick(slot *shm.Slot) {
-	slice := shm.RecordOf[shm.Tick](slot)
+	slice, handled := shm.RecordOf[shm.Tick](slot), r.handled
 	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
 		if e := r.keys.entry(i); e.Expires > slot.Now {
 			r.begin(&e.Key, slot)
 			r.emitAt-- // a tick's results belong to the period that it closes
 			r.call(r.ticks, e)
 		}
+	}
+	if r.handled != handled {
+		atomic.StoreInt64(&r.meter.report.Ticked, int64(slot.Now))
 	}
 }
 

@@ -147,6 +147,7 @@ type Report struct {
 	Heartbeat              uint64 // it changes as a long round goes on
 	Resident               uint64 // 1 from a launch until its lead block returns
 	Entries                uint64 // used, free ones included. With ticks, it is written before the round's frontier, since the inlet relies on it.
+	Ticked                 int64  // the time of the last tick that found a live key; it too is written before the frontier
 	MemoryRequests         uint64 // after each, the kernel takes no input until a CommandGrow
 }
 

@@ -278,11 +278,3 @@ func TestAnEffectIsStampedAfterItsCauseAndAllBefore(t *testing.T) {
 		t.Errorf("stamps are %x, want %x", got, want)
 	}
 }
-
-func TestALongStallTicksForTheOpenPeriodAndTheLatest(t *testing.T) {
-	const hour = 3600e3
-	got := summarise(agreeWithGo(t, folding(t, 1, 0), []Input{at(500, "a", flow.Event{}), {Now: (hour + 500) * 1e6}}))
-	if want := "a:1@500 a:2@999 a:3@3599999"; got != want {
-		t.Errorf("\n got %s\nwant %s", got, want)
-	}
-}

@@ -160,6 +160,7 @@ struct KernelBase {
     for (u32 i = 0; i < kWriters; i++)
       if (writers[i].written != 0 && writers[i].ring.scope == Scope::kSystem) scope = Scope::kSystem;
     if (K::kKeyed && keys.report_used() && K::kTicks) scope = Scope::kSystem;  // pairs with Inlet.TickReady
+    if (K::kTicks && ticking && handled != 0) store_relaxed((u64*)&keys.report->ticked, tick_cause.now), scope = Scope::kSystem;  // likewise
     release_fence(scope);
     for (u32 i = 0; i < kWriters; i++) writers[i].publish(frontier);
     for (u32 i = 0; i < kReaders; i++) readers[i].release();

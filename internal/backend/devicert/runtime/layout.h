@@ -115,9 +115,10 @@ struct Report {
   u64 heartbeat;
   u64 resident;
   u64 entries;
+  i64 ticked;
   u64 memory_requests;
 };
-static_assert(sizeof(Report) == 96, "");
+static_assert(sizeof(Report) == 104, "");
 
 struct RingPlan {
   Address slots;
