@@ -113,6 +113,10 @@ func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
 	if keys > 0 { // whether or not it grows, since the footprint decides that
 		plan.Segments, plan.Starved = l.reserve(shm.Heap, shm.MaxSegments*8), l.reserve(shm.Heap, 8)
 	}
+	if k.Tick > 0 {
+		cells := CeilPowerOfTwo(keys / shm.ActivityRange)
+		plan.Activity, plan.ActivityMask = l.reserve(shm.Heap, cells*8), uint64(cells-1)
+	}
 	plan.MaxKeys, plan.EntryStride = uint32(k.KeyBound()), uint32(k.EntryStride())
 	plan.ReservedKeys, plan.Capacity, plan.SegmentShift = uint32(keys), uint32(k.NextCapacity(0)), uint64(bits.Len(uint(k.SegmentKeys()-1)))
 	plan.TTL, plan.SweepGap, plan.Seed = int64(k.TTL), int64(k.SweepGap()), rand.Uint64()

@@ -45,10 +45,11 @@ type kernel struct {
 	keys    *keyTable // nil if the kernel is stateless
 	old     []byte    // the current call's undo ranges as they were before it, each at its offset in the state
 
-	inputs  []input
-	ticks   *input // nil if it has none
-	outputs []output
-	faults  *queue
+	inputs   []input
+	ticks    *input    // nil if it has none
+	activity *activity // likewise
+	outputs  []output
+	faults   *queue
 
 	handled uint64 // messages and ticks of keys
 	meter   meter
@@ -84,6 +85,7 @@ func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 		})
 	}
 	if k.Tick > 0 {
+		r.activity = newActivity()
 		r.ticks = &input{queue: queues[l.Ticks[index]], next: shm.Start, handler: k.Def.Compiled.Tick, undo: k.Def.Undo[k.Def.Tick].All}
 	}
 	for port, index := range k.Outputs {
@@ -171,8 +173,11 @@ func (r *kernel) forget(e *shm.Entry) {
 
 func (r *kernel) tick(slot *shm.Slot) {
 	slice, handled := shm.RecordOf[shm.Tick](slot), r.handled
+	r.activity.noteSlice(slot.Now, slice)
 	for i := slice.First; i < min(slice.First+slice.Count, r.keys.used); i++ {
-		if e := r.keys.entry(i); e.Expires > slot.Now {
+		if e := r.keys.entry(i); !r.activity.mayBeLive(e) {
+			i += r.keys.restOfRange(i)
+		} else if e.Expires > slot.Now {
 			r.begin(&e.Key, slot)
 			r.emitAt-- // a tick's results belong to the period that it closes
 			r.call(r.ticks, e)
@@ -198,6 +203,9 @@ func (r *kernel) begin(key *ring.Text, cause *shm.Slot) {
 //
 // Compiled-in code cannot log its stores, so every range that it could write before a failure is copied first.
 func (r *kernel) call(in *input, e *shm.Entry) (succeeded bool) {
+	if r.activity != nil {
+		r.activity.noteCall(e)
+	}
 	state := unsafe.Slice((*byte)(stateOf(e)), len(r.old))
 	copyRanges(r.old, state, in.undo)
 	fault := r.recoverFault(in.handler, stateOf(e), unsafe.Pointer(unsafe.SliceData(in.record)))

@@ -40,7 +40,7 @@ func header() string {
 		value uint32
 	}{
 		{"Shared", uint32(Shared)}, {"Image", uint32(Image)}, {"Heap", uint32(Heap)}, {"Tables", uint32(Tables)}, {"Grown", uint32(Grown)},
-		{"RegionShift", regionShift}, {"MemoryRetryGap", MemoryRetryGap}, {"EntriesPerHeartbeat", EntriesPerHeartbeat},
+		{"RegionShift", regionShift}, {"MemoryRetryGap", MemoryRetryGap}, {"EntriesPerHeartbeat", EntriesPerHeartbeat}, {"ActivityRange", ActivityRange},
 		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
 		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes},
 		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},

@@ -201,6 +201,8 @@ type KernelPlan struct {
 	Entries, Index, Free Address // the state table, for its reserved keys
 	Segments             Address // a pointer to each segment of entries beyond those
 	Starved              Address // a word that is 1 while the table's last request for memory stands refused
+	Activity             Address // with ticks: a word for each range of entries, modulo ActivityMask + 1
+	ActivityMask         uint64
 
 	// A round's working memory.
 	Work, Groups, Emitted, Sources, TickSlots Address
@@ -235,6 +237,9 @@ type Entry struct {
 
 // FirstKeyLimit is how many entries a state table uses before it first looks for ones to free.
 const FirstKeyLimit = 1024
+
+// ActivityRange is how many entries share a word of KernelPlan.Activity.
+const ActivityRange = 256
 
 // MaxSegments is the most segments that a state table has beyond its reserved keys.
 const MaxSegments = 4096

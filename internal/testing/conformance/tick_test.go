@@ -207,13 +207,36 @@ func TestASkippedTickDoesNotPassForAKernelWithNoKeys(t *testing.T) {
 	}
 }
 
+func TestATickFindsTheLiveKeysAmongManyForgotten(t *testing.T) {
+	const keys = 4000
+	var inputs []Input
+	for key := range keys {
+		inputs = append(inputs, alarm(1, strconv.Itoa(key), 1))
+	}
+	inputs = append(inputs, alarm(1, "2047", 6))
+	want := []string{"2047", "2047", "2047", "2047", "2047"}
+	for key := keys - 1; key > 0; key -= 85 { // by then no call has come near it for some periods
+		inputs = append(inputs, alarm(ring.Time(100+(keys-key)*10), strconv.Itoa(key), 2))
+		want = append(want, strconv.Itoa(key), strconv.Itoa(key))
+	}
+	var got []string
+	for _, o := range agreeWithGo(t, timers(t, 10), append(inputs, Input{Now: 1e5})) {
+		if o.Ring == 1 && o.Now > 10 {
+			got = append(got, o.Key)
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("\n got %s\nwant %s", got, want)
+	}
+}
+
 // burstyAlarms returns bursts of keys, some larger than a slice, with gaps of many lengths between them.
 func burstyAlarms(random *rand.Rand) (inputs []Input) {
 	now := ring.Time(1)
-	for range 12 {
-		first, ticks := random.IntN(3000), 1+uint32(random.IntN(4))
-		for key := range 1 + random.IntN(2)*random.IntN(1500) {
-			now += ring.Time(random.IntN(100) / 99 * 10)
+	for burst := range 12 {
+		first, ticks := random.IntN(1500), 1+uint32(random.IntN(4))
+		for key := range []int{1, 300, 3, 1500}[burst%4] {
+			now += ring.Time(random.IntN(1000) / 999 * 10)
 			inputs = append(inputs, alarm(now, strconv.Itoa(first+key), ticks))
 		}
 		inputs = append(inputs, alarm(now, "slow", uint32(1+random.IntN(40))))
@@ -238,7 +261,7 @@ func TestABackfillEqualsTickingEveryPeriodAndReplaysAlike(t *testing.T) {
 		want := runTicks(t, goexec.Backend{}, g, nil, stepped, 0)
 		g.Backfills = true
 		whole := runTicks(t, goexec.Backend{}, g, nil, inputs, 0)
-		if used := len(whole.states[0].Entries) / g.Kernels[0].EntryStride(); used <= 1024 && seed%2 == 0 || whole.tickOrigins > want.tickOrigins/8 {
+		if used := len(whole.states[0].Entries) / g.Kernels[0].EntryStride(); used <= 1024 || whole.tickOrigins > want.tickOrigins/8 {
 			t.Errorf("periods %d: the workload is too tame: %d entries, %d origins of %d", periods, used, whole.tickOrigins, want.tickOrigins)
 		}
 		for _, backend := range everyBackend(t) {

@@ -1,6 +1,7 @@
 // What a resident kernel keeps between rounds, and how its leader opens and closes one.
 #pragma once
 
+#include "activity.h"
 #include "context.h"
 #include "command.h"
 #include "meter.h"
@@ -26,6 +27,7 @@ struct KernelBase {
   Reader readers[kReaders];
   Writer writers[kWriters];
   Keys keys;
+  Activity activity;
   Meter meter;
 
   u64 stamp;
@@ -63,6 +65,7 @@ struct KernelBase {
     for (u32 i = 0; i < kReaders; i++) readers[i].open(memory, memory.at<InputPlan>(plan.inputs)[i], mirror && i != kTickInput);
     for (u32 i = 0; i < kWriters; i++) writers[i].open(memory, memory.at<OutputPlan>(plan.outputs)[i]);
     keys.open(memory, plan);
+    if (K::kTicks) activity.open(memory, plan);
     stamp = 0;
     frontier = kStart;
     backlogged = false;
@@ -142,6 +145,10 @@ struct KernelBase {
       tick_slice = *(const Tick*)(ticks.peek(0) + 1);
       until = tick_cause.origin;
       ticking = until == frontier;
+      if (!ticking) return;
+      activity.note_slice(tick_cause.now, tick_slice);
+      const u32 from = tick_slice.first + tick_offset;
+      tick_offset += activity.next_active(from, from + entries_to_tick()) - from;
     }
   }
 
@@ -218,8 +225,9 @@ struct KernelBase {
   // The marks that a call can leave on its entry. A key that was forgotten, and is not yet freed, is revived by a call that succeeds.
   static constexpr u32 kForgot = 1, kRevived = 2;
 
-  // count_marks tells the table of one call's marks. Any thread of the lead block may call it.
-  RB_INLINE void count_marks(u32 marks) {
+  // count_marks tells the table of one call's marks on an entry. Any thread of the lead block may call it.
+  RB_INLINE void count_marks(u32 entry, u32 marks) {
+    if (K::kTicks) activity.note_call(entry);
     if (marks & kForgot) atomic_max(&keys.forgot, 1), atomic_add(&keys.forgotten, 1);
     if (marks & kRevived) atomic_add(&keys.forgotten, ~0u);
   }

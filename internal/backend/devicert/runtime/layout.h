@@ -19,6 +19,7 @@ constexpr u32 kGrown = 4u;
 constexpr u32 kRegionShift = 61u;
 constexpr u32 kMemoryRetryGap = 1000000000u;
 constexpr u32 kEntriesPerHeartbeat = 65536u;
+constexpr u32 kActivityRange = 256u;
 constexpr u32 kStart = 4294967196u;
 constexpr u32 kFirstKeyLimit = 1024u;
 constexpr u32 kWantsInput = 1u;
@@ -175,6 +176,8 @@ struct KernelPlan {
   Address free;
   Address segments;
   Address starved;
+  Address activity;
+  u64 activity_mask;
   Address work;
   Address groups;
   Address emitted;
@@ -202,7 +205,7 @@ struct KernelPlan {
   u32 capacity;
   u64 segment_shift;
 };
-static_assert(sizeof(KernelPlan) == 232, "");
+static_assert(sizeof(KernelPlan) == 248, "");
 
 struct Entry {
   Text key;

@@ -112,7 +112,7 @@ struct Rounds : KernelBase<K> {
       }
       for (u32 w = 0; w < kWriters; w++) c.outboxes[w].limit = c.outboxes[w].at + writers[w].max_emits;
       stamp = greater(stamp, message->stamp) + 1;
-      S::count_marks(S::call(c, message, input, entry, is_new, stamp));
+      S::count_marks(entry, S::call(c, message, input, entry, is_new, stamp));
       readers[input].taken++;
     }
     meter.end_handlers();
@@ -263,7 +263,7 @@ struct Rounds : KernelBase<K> {
     if (block.rank == 0) meter.end_handlers();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
-    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[i].marks);
+    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[work[i].first].entry, work[i].marks);
   }
 
   RB_INLINE void await_helpers() const {
