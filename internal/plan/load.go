@@ -66,6 +66,7 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	if b.errs == nil {
 		for _, stage := range b.stages {
 			stage.Graph.Replayable = plan.Storage != nil && !opts.WithoutJetStream
+			stage.Graph.Backfills = stage.Timing.Sorts()
 			b.budgetMemory(stage, cmp.Or(opts.MemoryBudget, defaultMemoryBudget))
 		}
 	}

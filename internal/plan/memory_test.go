@@ -48,3 +48,15 @@ func TestOnlyADurablePlanIsReplayable(t *testing.T) {
 		t.Error("the wrong plans are replayable")
 	}
 }
+
+func TestOnlyAStageThatSortsBackfills(t *testing.T) {
+	for input, want := range map[string]bool{
+		"subject: in": false,
+		"subject: in, event_time: {field: at, lateness: 1s, idle: never}": true,
+	} {
+		p := mustParse(t, "name: p\ntopics: {in: {"+input+"}, out: {subject: out}}\nkernels: {k: {use: window, tick: 1s, subscribes: [in], publishes: [out]}}\n")
+		if got := p.Stages[0].Graph.Backfills; got != want {
+			t.Errorf("with %s, Backfills is %t", input, got)
+		}
+	}
+}

@@ -77,6 +77,9 @@ func New(opts Options) *Ingress {
 	var nextTick func(ring.Time) ring.Time
 	if slices.ContainsFunc(opts.Stage.Graph.Kernels, func(k executor.Kernel) bool { return k.Tick > 0 }) {
 		nextTick = opts.Inlet.NextTick
+		opts.Inlet.OnGapCut = func(kernel string, skipped int64) {
+			opts.Log.Warn("time jumped by too many tick periods, so a kernel skips to the latest", "kernel", kernel, "ticked", executor.MaxGapPeriods, "skipped", skipped)
+		}
 	}
 	start := &opts.Start
 	if opts.Stage.Timing.Sorts() { // a sorter's ticks start with its first record

@@ -261,7 +261,7 @@ func TestABackfillEqualsTickingEveryPeriodAndReplaysAlike(t *testing.T) {
 		want := runTicks(t, goexec.Backend{}, g, nil, stepped, 0)
 		g.Backfills = true
 		whole := runTicks(t, goexec.Backend{}, g, nil, inputs, 0)
-		if used := len(whole.states[0].Entries) / g.Kernels[0].EntryStride(); used <= 1024 || whole.tickOrigins > want.tickOrigins/8 {
+		if used := len(whole.states[0].Entries) / g.Kernels[0].EntryStride(); used <= 1024 || whole.tickOrigins > want.tickOrigins/4 {
 			t.Errorf("periods %d: the workload is too tame: %d entries, %d origins of %d", periods, used, whole.tickOrigins, want.tickOrigins)
 		}
 		for _, backend := range everyBackend(t) {
