@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 )
@@ -21,10 +22,11 @@ kernels:
   score: {use: gaussian, subscribes: [readings], publishes: [scores], params: {warmup: 0}}
 `
 
-// nabRow keeps the value's own spelling, so that the worker does the parsing.
+// nabRow keeps the file's own spelling, so that the worker does the parsing.
 type nabRow struct {
-	value string
-	score float64
+	timestamp, value string
+	at               time.Time
+	score            float64
 }
 
 func readNAB(t *testing.T) map[string][]nabRow {
@@ -37,7 +39,9 @@ func readNAB(t *testing.T) map[string][]nabRow {
 		for _, row := range rows[1:] {
 			score, err := strconv.ParseFloat(row[2], 64)
 			must(t, err)
-			series[name] = append(series[name], nabRow{row[1], score})
+			at, err := time.Parse(time.DateTime, row[0])
+			must(t, err)
+			series[name] = append(series[name], nabRow{row[0], row[1], at, score})
 		}
 	}
 	return series
