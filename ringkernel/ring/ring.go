@@ -32,7 +32,7 @@ func (c *Context) Key() Text { return c.key }
 // It is greater than that of the message's cause and of all that the kernel handled before.
 func (c *Context) Stamp() uint64 { return c.stamp }
 
-// Now returns when the input behind this message reached the pipeline.
+// Now returns the time of the input behind this message: its event time, or else when it was stored or arrived.
 // In Tick it returns the end of the period. It never goes back.
 func (c *Context) Now() Time { return c.now }
 

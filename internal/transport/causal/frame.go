@@ -134,7 +134,7 @@ const (
 type Record struct {
 	Link    uint16    // which of the edge's links it takes
 	Hops    uint16    // the feedback edges behind it; a stage copies this from an input to its results
-	Now     ring.Time // when its input reached the pipeline
+	Now     ring.Time // the time of its input
 	Key     []byte    // at most ring.MaxText bytes
 	Data    []byte
 	Baggage []byte // whatever else travels with it
