@@ -27,6 +27,8 @@ type lintResult struct {
 	Stages   []stageSummary `json:"stages"`
 	Mappings []plan.Mapping `json:"mappings"`
 	Warnings []problem      `json:"warnings"`
+
+	OnArrival []onArrival `json:"on_arrival,omitempty"`
 }
 
 func lintCommand(out *output) *cobra.Command {
@@ -61,7 +63,7 @@ func lint(out *output, path string) error {
 	}
 	result := lintResult{
 		OK: true, Pipeline: p.Name, Subjects: subjectsOf(p), Stages: each(p.Stages, summarise),
-		Mappings: append([]plan.Mapping{}, p.Mappings()...), Warnings: problemsOf(p.Warnings),
+		Mappings: append([]plan.Mapping{}, p.Mappings()...), Warnings: problemsOf(p.Warnings), OnArrival: handledOnArrival(p),
 	}
 	if s := p.Storage; s != nil {
 		result.Stream = &streamSummary{
@@ -78,6 +80,9 @@ func lint(out *output, path string) error {
 			for _, s := range result.Stages {
 				fmt.Fprintln(w, "  stage", s)
 			}
+		}
+		for _, o := range result.OnArrival {
+			fmt.Fprintf(w, "  note  stage %s handles %s on arrival, not in time order, because %s\n", o.Stage, o.Topic, o.Reason)
 		}
 		if result.Stream != nil {
 			result.Stream.print(w)
@@ -140,6 +145,40 @@ func (s stageSummary) String() string {
 		text += "; feeds " + strings.Join(s.Feeds, ", ")
 	}
 	return text
+}
+
+// onArrival is a topic whose records a stage does not sort, though it sorts others.
+type onArrival struct {
+	Stage  string `json:"stage"`
+	Topic  string `json:"topic"`
+	Reason string `json:"reason"`
+}
+
+func handledOnArrival(p *plan.Plan) (list []onArrival) {
+	for _, s := range p.Stages {
+		if !s.Timing.Sorts() {
+			continue
+		}
+		for i, in := range s.Inputs {
+			switch {
+			case s.SourceOf(i) >= 0:
+			case in.Start == plan.StartLastPerSubject:
+				list = append(list, onArrival{s.Name, in.Topic, "it is reference data"})
+			default:
+				list = append(list, onArrival{s.Name, in.Topic, "it has no event_time"})
+			}
+		}
+		for _, l := range s.LinksIn {
+			switch {
+			case l.Sorted:
+			case l.Feedback:
+				list = appendNew(list, onArrival{s.Name, l.Topic, "it is feedback"})
+			default:
+				list = appendNew(list, onArrival{s.Name, l.Topic, "no event_time input leads to stage " + l.From.Name})
+			}
+		}
+	}
+	return list
 }
 
 func printMappings(w io.Writer, mappings []plan.Mapping) {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ringbus/ringbus/config"
@@ -52,9 +53,32 @@ func (b *builder) checkEventTimeReaders(s *stageInput, answered bool) {
 		b.errorf(s.EventTime.Pos, "input %q leads to the %s of kernel %q, so event_time must say what silence means; add a time such as idle: 1m, after which time moves on at the clock's pace, or idle: never to wait for more records",
 			s.Name.V, k.timer(), k.Name.V)
 	}
-	if answered && e.Lateness.V > 0 {
-		b.warnf(e.Lateness.Pos, "input %q feeds a reply, and each request is held for up to %s so that earlier ones can come; let clients wait longer than that, or write lateness: 0s with late: handle",
-			s.Name.V, quantity.FormatDuration(e.Lateness.V))
+	if answered {
+		b.warnOfDelayedReply(s)
+	}
+}
+
+// warnOfDelayedReply warns of the longest lateness among the inputs that the stage of a request waits for.
+func (b *builder) warnOfDelayedReply(s *stageInput) {
+	longest := s.EventTime.V.Lateness
+	for _, other := range b.stageInputs {
+		if lateness := other.EventTime.V.Lateness; lateness.V > longest.V && b.firstOf(other.reaches, func(k *kernelNode) bool { return k.stage == s.stage }) != nil {
+			longest = lateness
+		}
+	}
+	if longest.V > 0 {
+		b.warnf(longest.Pos, "this lateness holds each request to input %q for up to %s before it is answered; let clients wait longer than that, or write lateness: 0s and late: handle",
+			s.Name.V, quantity.FormatDuration(longest.V))
+	}
+}
+
+// warnOfStoppedTimers warns of a tick or a ttl in a stage whose event time has no idle. No event_time input leads to it, or idle would be required.
+func (b *builder) warnOfStoppedTimers(stage *stageNode) {
+	for _, k := range stage.kernels {
+		if k.hasTimer() {
+			b.warnf(cmp.Or(k.Tick.Pos, k.TTL.Pos), "stage %q has event time, so the %s of kernel %q stops while the inputs with event_time are silent; give one of those an idle, or move the kernel to a stage of its own",
+				stage.Name, k.timer(), k.Name.V)
+		}
 	}
 }
 

@@ -92,6 +92,8 @@ func TestWhatChangesTheDigests(t *testing.T) {
 		{"keep: id", "keep: id, batch: 2", "late"},
 		{"keep: id", "keep: id, stamp: false", "late"},
 		{"partitions: 2", "partitions: 3", "main late"},
+		{"name: p", "name: p\nmax_held: 1GiB", "late"},
+		{`"in.{key}"`, `"in.{key}", event_time: {field: at, lateness: 1s, idle: 1m}`, "main late wiring"},
 		{"name: p", "name: p\nmax_drift: 1s", "main late"},
 		{"keep: id", "keep: ref", "main late wiring"},
 		{"mid", "between", "main late wiring"},
@@ -110,6 +112,28 @@ func TestWhatChangesTheDigests(t *testing.T) {
 		if got := strings.Join(changed, " "); got != c.changed {
 			t.Errorf("%q changes %q, want %q", c.new, got, c.changed)
 		}
+	}
+}
+
+func TestEachKeyOfEventTimeChangesTheDigests(t *testing.T) {
+	with := func(keys string) *plan.Plan { return storedWith(t, `"in.{key}"`, `"in.{key}", event_time: {`+keys+`}`) }
+	base := with("field: at, lateness: 1s, idle: 1m")
+	for keys, want := range map[string][3]bool{ // whether the version, the reader and the later stage change
+		"field: at, lateness: 1000ms, idle: 60s, late: dead": {},
+		"field: on, lateness: 1s, idle: 1m":                  {true, true, false},
+		"field: at, lateness: 2s, idle: 1m":                  {true, true, false},
+		"field: at, lateness: 1s, idle: 1m, late: handle":    {true, true, false},
+		"field: at, lateness: 1s, idle: 2m":                  {true, true, true},
+		"field: at, lateness: 1s, idle: never":               {true, true, true},
+	} {
+		p := with(keys)
+		got := [3]bool{p.Version().Digest() != base.Version().Digest(), p.Stages[0].Behaviour != base.Stages[0].Behaviour, p.Stages[1].Behaviour != base.Stages[1].Behaviour}
+		if got != want {
+			t.Errorf("%s changes %v, want %v", keys, got, want)
+		}
+	}
+	if parts := storedWith(t, "name: p", "name: p\nmax_held: 1GiB").Version().Differences(storedWith(t).Version()); len(parts) != 1 || parts[0] != "stage late: max_held is 1GiB here, and absent there" {
+		t.Errorf("max_held changes %q", parts)
 	}
 }
 

@@ -126,5 +126,8 @@ func (b *builder) planIdle() {
 		if idle[stage.Number] != config.Never {
 			stage.Timing.Idle = idle[stage.Number]
 		}
+		if stage.Timing.Event && idle[stage.Number] == 0 {
+			b.warnOfStoppedTimers(stage)
+		}
 	}
 }

@@ -21,7 +21,7 @@ func TestNoAllocationPerRecord(t *testing.T) {
 		MsgPack: slices.Concat([]byte{0x92}, packed, packed),
 		Raw:     bytes.Repeat(bytesOf(sample(new(rich))), 2),
 	} {
-		in := InputSpec{Format: format, Key: "id", Keep: []string{"tags"}}
+		in := InputSpec{Format: format, Key: "id", Time: "at", Keep: []string{"tags"}}
 		if format == Raw {
 			in.Key, in.Keep = "name", []string{"points"}
 		}

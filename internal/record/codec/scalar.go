@@ -277,11 +277,24 @@ func parseTime(s []byte) (time.Time, bool) {
 	if century|year|(month-1)|(day-1)|hour|minute|second < 0 || !zoned {
 		return time.Time{}, false
 	}
-	date := time.Date(100*century+year, time.Month(month), day, 0, 0, 0, 0, time.UTC)
-	if day > 28 && date.Day() != day {
+	year += 100 * century
+	days := unixDays(year, month, day)
+	if day > 28 && days >= unixDays(year, month+1, 1) {
 		return time.Time{}, false
 	}
-	return time.Unix(date.Unix()+int64(3600*hour+60*minute+second-offset), int64(nanos)), true
+	return time.Unix(86400*days+int64(3600*hour+60*minute+second-offset), int64(nanos)), true
+}
+
+// unixDays returns the days from 1970 to a date of the year 0 or later. The month 13 is the next January.
+// It stands in for time.Date, which costs as much as the rest of parseTime.
+func unixDays(year, month, day int) int64 {
+	// Years start in March, so that a leap day comes last, and 400 years early, so that none is negative.
+	y, m := uint32(year+400), uint32(month-3)
+	if month < 3 {
+		y, m = y-1, m+12
+	}
+	const daysTo1970 = 865565
+	return int64(365*y+y/4-y/100+y/400+(153*m+2)/5) + int64(day-1) - daysTo1970
 }
 
 // twoDigits returns the number in s[:2], or -1 if there is none or it is above most.
@@ -306,7 +319,9 @@ func parseFraction(s []byte) (nanos int, rest []byte) {
 
 // parseZone reads nothing, Z, UTC, +01:00, +0100 or +01, perhaps after a space, as seconds east of UTC.
 func parseZone(s []byte) (offset int, ok bool) {
-	s = bytes.TrimPrefix(s, []byte(" "))
+	if len(s) > 0 && s[0] == ' ' {
+		s = s[1:]
+	}
 	var minutes int
 	switch {
 	case len(s) == 0 || string(s) == "Z" || string(s) == "z" || string(s) == "UTC":
