@@ -90,7 +90,7 @@ var mayImport = map[string]string{
 	"internal/worker/lease":    "internal/natsx/provision internal/plan internal/worker/lifecycle",
 	"internal/worker/conflict": "internal/worker/lease",
 	"internal/worker/control":  "bus internal/natsx/names internal/partition/stats",
-	"internal/worker/status":   "internal/partition/stats",
+	"internal/worker/status":   "internal/worker/control",
 	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
 	".":                        "internal/worker ringkernel",
 

@@ -179,7 +179,7 @@ func storage(r *reader, key string, n *Node) (s Storage, ok bool) {
 
 func eventTime(r *reader, key string, n *Node) (e EventTime, ok bool) {
 	field := "at"
-	if n.Kind == Scalar && fieldName.MatchString(n.Text) {
+	if _, isBool := parseBool(n.Text); n.Kind == Scalar && !isBool && fieldName.MatchString(n.Text) {
 		field = n.Text
 	}
 	if ok = r.isMap(key, n, "a map such as {field: "+field+", lateness: 2s, idle: 1m}"); ok {

@@ -47,6 +47,17 @@ groups:
         for: 1m
         annotations: {summary: "{{ $labels.stage }}/{{ $labels.partition }} of {{ $labels.pipeline }} cannot read its log or a stream."}
 
+      - alert: RingbusTimeHeldBack
+        expr: ringbus_time_source_slowest == 1 and on (pipeline, stage, partition) ringbus_held_records > 0 unless changes(ringbus_watermark_seconds[5m]) > 0
+        for: 5m
+        annotations: {summary: "{{ $labels.stage }}/{{ $labels.partition }} of {{ $labels.pipeline }} holds records, and waits for {{ $labels.kind }} {{ $labels.source }}."}
+      - alert: RingbusRecordsLate
+        expr: increase(ringbus_records_late_total[5m]) > 0
+        annotations: {summary: "Records of {{ $labels.kind }} {{ $labels.source }} come too late for {{ $labels.stage }} of {{ $labels.pipeline }}."}
+      - alert: RingbusRecordsEarly
+        expr: increase(ringbus_records_early_total[5m]) > 0
+        annotations: {summary: "{{ $labels.stage }} of {{ $labels.pipeline }} is at its max_held, so records may be handled out of order."}
+
       - alert: RingbusStateTableNearlyFull
         expr: ringbus_kernel_keys / ringbus_kernel_max_keys > 0.9
         annotations: {summary: "Records with new keys will soon be dead letters in {{ $labels.kernel }} of {{ $labels.pipeline }}."}

@@ -20,7 +20,7 @@ func statusCommand(c *ctl) *cobra.Command {
 	return &cobra.Command{
 		Use:   "status [PIPELINE]",
 		Short: "Show a pipeline's workers and partitions",
-		Long:  "Shows who runs each partition, and its counts. For a durable pipeline it adds positions, lag and the consumers that keep the log from being trimmed, also when no worker runs.",
+		Long:  "Shows who runs each partition, and its counts. For a stage that sorts by time it adds watermarks, held records and what holds time back. For a durable pipeline it adds positions, lag and the consumers that keep the log from being trimmed, also when no worker runs.",
 		Args:  arguments(0, 1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 && c.pipeline != "" {
@@ -93,6 +93,7 @@ func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
 			s.addPartition(members, stage.Name, index)
 		}
 	}
+	s.noteSlowestSenders()
 	if len(members.Workers) > 0 && !s.Durable {
 		return s, nil
 	}
@@ -172,6 +173,7 @@ func (s *pipelineStatus) addPartition(members *control.Membership, stage string,
 
 func (s *pipelineStatus) print(w io.Writer) {
 	printAligned(w, s.printTables)
+	s.printTimes(w)
 	for _, h := range s.HeldBy {
 		if h.Offline {
 			fmt.Fprintf(w, "consumer %s holds the whole log: it does not answer\n", h.Consumer)

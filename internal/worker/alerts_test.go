@@ -107,3 +107,18 @@ func TestAlertsFireWhenAWorkerIsAbsent(t *testing.T) {
 	must(t, a.Close())
 	awaitAlerts(t, prometheus, "NoWorkers", "PipelineAbsent", "WorkerDown")
 }
+
+func TestAlertsFireWhenTimeIsHeldBackAndRecordsAreLateOrEarly(t *testing.T) {
+	program := os.Getenv("RINGBUS_TEST_PROMETHEUS")
+	if program == "" || testing.Short() {
+		t.Skip("set RINGBUS_TEST_PROMETHEUS to the program prometheus")
+	}
+	t.Parallel()
+	o := newOperator(t, false)
+	w := o.worker(strings.Replace(withEventTime(oneStage), "1h", "1h, late: handle", 1)+"max_held: 4KiB", worker.Options{})
+	prometheus := startPrometheus(t, program, strings.TrimPrefix(w.HTTPURL(), "http://"))
+	o.sendAt("values.k", 0)
+	awaitAlerts(t, prometheus, "TimeHeldBack")
+	o.sendAt("values.k", append(slices.Repeat([]int{2}, 500), 0)...)
+	awaitAlerts(t, prometheus, "RecordsLate", "RecordsEarly")
+}

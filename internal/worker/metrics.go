@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 func perPartition(name, help string, labels ...string) *prometheus.Desc {
@@ -31,7 +32,18 @@ var (
 	partitionOwned  = perPartition("ringbus_partition_owned", "1 while this worker runs the partition.")
 	partitionPaused = perPartition("ringbus_partition_paused", "1 while the partition is paused.")
 	lag             = perPartition("ringbus_lag_messages", "Messages that wait for the partition, in the worker, its log or a stream. NaN while that cannot be known.")
-	latency         = perPartition("ringbus_latency_seconds", "From a record's arrival in the pipeline until this stage has handed its results on.")
+	latency         = perPartition("ringbus_latency_seconds", "From a record's arrival in the pipeline until this stage has handed its results on. It includes the time that the record was held for sorting.")
+
+	recordsLate   = perPartition("ringbus_records_late_total", "Records that came after a later record, tick or expiry had been handled.", "kind", "source")
+	recordsEarly  = perPartition("ringbus_records_early_total", "Records that went on before their watermark, to keep within max_held.")
+	heldRecords   = perPartition("ringbus_held_records", "Records that are held to be put in time order.")
+	heldBytes     = perPartition("ringbus_held_bytes", "The memory that those records take.")
+	maxHeldBytes  = perPartition("ringbus_max_held_bytes", "The most that they may take.")
+	watermark     = perPartition("ringbus_watermark_seconds", "The Unix time before which no more records are expected of an input or an earlier stage.", "kind", "source")
+	watermarkLag  = perPartition("ringbus_watermark_lag_seconds", "The worker's clock less that watermark.", "kind", "source")
+	sourceSlowest = perPartition("ringbus_time_source_slowest", "1 while this input or stage holds time back.", "kind", "source")
+	sourcePaused  = perPartition("ringbus_time_source_paused", "1 while this input, or a partition of this stage, is ahead and is not read.", "kind", "source")
+	sourceAbsent  = perPartition("ringbus_time_source_absent", "Partitions of this stage that are silent, and are passed over.", "kind", "source")
 
 	ringDepth    = perPartition("ringbus_ring_depth", "Records that wait in the fullest ring of a topic.", "topic")
 	ringCapacity = perPartition("ringbus_ring_capacity", "Records that fit in that ring.", "topic")
@@ -77,6 +89,9 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		for index, r := range s.stats() {
 			out := series{to, []string{s.plan.Name, strconv.Itoa(index)}}
 			out.totals(r)
+			if s.plan.Timing.Sorts() {
+				out.time(timeOf(s.plan, r), r.Time != nil)
+			}
 			if r.hasExecutor() {
 				out.ringsAndKernels(s, r)
 			}
@@ -141,6 +156,32 @@ func (s series) totals(r partitionStats) {
 			s.gauge(lag, float64(r.unread()))
 		}
 		s.histogram(latency, r.Latency)
+	}
+}
+
+// time sends a sorting partition's totals and, while it runs, its watermarks.
+func (s series) time(t *control.Time, running bool) {
+	s.count(recordsEarly, float64(t.Early))
+	for _, source := range t.Sources {
+		s.count(recordsLate, float64(source.Late), string(source.Kind), source.Name)
+	}
+	if !running {
+		return
+	}
+	s.gauge(heldRecords, float64(t.HeldRecords))
+	s.gauge(heldBytes, float64(t.HeldBytes))
+	s.gauge(maxHeldBytes, float64(t.MaxHeld))
+	for _, source := range t.Sources {
+		labels := []string{string(source.Kind), source.Name}
+		s.gauge(sourceSlowest, oneIf(t.HeldBackBy.Is(source)), labels...)
+		s.gauge(sourcePaused, oneIf(source.Paused), labels...)
+		if source.Kind == control.SourceStage {
+			s.gauge(sourceAbsent, float64(len(source.Absent)), labels...)
+		}
+		if source.Lag != nil {
+			s.gauge(watermark, float64(source.Watermark.UnixMicro())/1e6, labels...)
+			s.gauge(watermarkLag, float64(*source.Lag), labels...)
+		}
 	}
 }
 

@@ -53,7 +53,10 @@ var (
 
 func TestTheDashboardAndTheManualUseOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
-	w := newOperator(t, false).worker(twoStages, worker.Options{})
+	o := newOperator(t, false)
+	w := o.worker(withEventTime(twoStages), worker.Options{})
+	o.sendAt("values.k", 0)
+	awaitSample(t, w, `ringbus_held_records{partition="0",pipeline="two",stage="a"} 1`)
 	scrape, err := fetch(w.HTTPURL() + "/metrics")
 	must(t, err)
 	labels := map[string]string{} // by metric

@@ -68,6 +68,9 @@ func (s *localStage) summary(all []partitionStats) status.Stage {
 		}
 	}
 	shown.Counters, shown.Restarts = total.Counters, total.Restarts
+	if slices.ContainsFunc(all, func(one partitionStats) bool { return one.Time != nil }) {
+		shown.Time = timeOf(s.plan, all...)
+	}
 	for _, bound := range stats.LatencyBounds {
 		shown.Bounds = append(shown.Bounds, bound.Seconds())
 	}

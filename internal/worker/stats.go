@@ -51,6 +51,9 @@ func (w *Worker) heldPartition(s *localStage, index int, r partitionStats) contr
 		Queued: r.unread(), QueuedUnknown: r.LagUnknown || !r.owned, DroppedUnknown: w.unknownLosses() > 0,
 	}
 	held.In, held.Out = r.allIn(), r.allOut()
+	if r.Time != nil {
+		held.Time = timeOf(s.plan, r)
+	}
 	for _, k := range r.Executor.Kernels {
 		held.Keys += k.Keys
 	}
@@ -62,6 +65,7 @@ type partitionStats struct {
 	stats.Counters
 	stats.Observation // its Executor is empty unless one runs
 	events            map[transport.ChannelEvent]uint64
+	timeTotals        timeTotals
 	owned, paused     bool
 }
 
@@ -70,6 +74,7 @@ func (s partitionStats) plus(other partitionStats) partitionStats {
 	s.In, s.Out, s.Dead, s.Dropped = s.In+other.In, s.Out+other.Out, s.Dead+other.Dead, s.Dropped+other.Dropped
 	s.Received, s.Sent = s.Received+other.Received, s.Sent+other.Sent
 	s.Restarts, s.MergeWait = s.Restarts+other.Restarts, s.MergeWait+other.MergeWait
+	s.timeTotals = s.timeTotals.plus(other.timeTotals)
 	s.Latency.Sum += other.Latency.Sum
 	for i, count := range other.Latency.Counts {
 		s.Latency.Counts[i] += count
@@ -100,6 +105,7 @@ func (p *partitionRun) stats() partitionStats {
 		return partitionStats{owned: true, Observation: stats.Observation{LagUnknown: true}}
 	}
 	s := partitionStats{Counters: runner.Counters(), Observation: runner.Observe(), events: runner.ChannelEvents(), owned: true, paused: runner.Paused()}
+	s.timeTotals = timeTotalsOf(s.Time)
 	if s.hasExecutor() {
 		for _, t := range p.stage.topics {
 			s.Queued += uint64(t.fullest(s.Executor.Rings).Depth)

@@ -179,6 +179,7 @@ type Partition struct {
 	Queued         uint64 `json:"queued"` // messages, in the worker or on the server
 	Keys           int    `json:"keys"`
 	Restarts       uint64 `json:"restarts"`
+	Time           *Time  `json:"time,omitempty"` // set while it runs, if the stage sorts by time
 
 	// These say that a count may be too low by any amount.
 	DroppedUnknown bool `json:"dropped_unknown,omitempty"`

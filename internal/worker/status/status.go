@@ -19,6 +19,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 //go:embed assets
@@ -133,6 +134,8 @@ type Stage struct {
 
 	Bounds  []float64 `json:"bounds"`  // the upper ends of the latency's buckets
 	Latency []uint64  `json:"latency"` // the count in each, and then the count beyond
+
+	Time *control.Time `json:"time,omitempty"` // of its partitions together, if it sorts by time and some run here
 }
 
 // Device is a processor that kernels run on.

@@ -1,9 +1,10 @@
 // Polls the worker, and keeps the page in step. The plots begin when the page is opened.
 
-import { count, duration, html, rate } from "./dom.js";
+import { count, duration, fact, html, rate } from "./dom.js";
 import { drawGraph } from "./graph.js";
 import { latencyPlot, sparkline } from "./plot.js";
 import { between } from "./rates.js";
+import { timeCard } from "./time.js";
 
 const pollMillis = 1000;
 const timeoutMillis = 5000;
@@ -14,8 +15,6 @@ const tones = { ready: "good", running: "good", healthy: "good", starting: "warn
 const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
 
 const badge = (word) => html("span", { class: `badge ${tones[word] ?? "bad"}` }, word);
-
-const fact = (name, value, tone = "") => html("div", {}, html("dt", {}, name), html("dd", { class: tone }, value));
 
 function showState(word) {
   Object.assign(document.getElementById("state"), { textContent: word, className: badge(word).className });
@@ -83,6 +82,7 @@ function showAll(now, before, samples) {
   showTotals(now, samples);
   show("graph", drawGraph(now, samples.at(-1)));
   show("stages", ...now.stages.map((stage) => stageCard(stage, samples)));
+  show("times", ...now.stages.filter((stage) => stage.time).map(timeCard));
   show("devices", ...(now.devices ?? []).map(deviceCard));
   show("payloads", now.payloads_hidden ? "payloads and values are shown only with --show-payloads" : "");
   // Drawing them again would end a selection that is about to be copied.
