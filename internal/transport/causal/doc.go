@@ -52,7 +52,7 @@
 // # Watermarks
 //
 // Frames and heartbeats carry the watermark of [Endpoint.Advance]: no record with an earlier time follows on that channel.
-// So only the last frame of a flush has the new one, and a heartbeat repeats the old one while frames wait for credit.
+// So a frame's is no later than the records in the rest of its flush, and a heartbeat repeats the last while frames wait for credit.
 // A receiver that sorts by time gets it from [Endpoint.NextProgress], once the frames before it are released.
 //
 // Unlike a stamp, a watermark cannot be made up on request. A grant names the one that the receiver wants,

@@ -24,7 +24,8 @@ const (
 	// may still hold credit from before, and each one that calls IgnoreCredit adds what it held.
 	queuedWindows = 8
 
-	defaultFrameBytes = 128 << 10
+	// DefaultFrameBytes is the default of [Config.FrameBytes].
+	DefaultFrameBytes = 128 << 10
 )
 
 // Address names a partition. A stage's name has at most 255 bytes.
@@ -131,7 +132,7 @@ type channelID struct {
 // New returns an endpoint that has sent nothing yet.
 func New(config Config) *Endpoint {
 	config.MaxWait = cmp.Or(config.MaxWait, time.Second)
-	config.FrameBytes = min(cmp.Or(config.FrameBytes, defaultFrameBytes), config.MaxPayload)
+	config.FrameBytes = min(cmp.Or(config.FrameBytes, DefaultFrameBytes), config.MaxPayload)
 	e := &Endpoint{
 		config: config, bySender: map[channelID]*inbound{}, byReceiver: map[channelID]*outbound{},
 		headBytes: fixedHeadBytes + len(config.Self.Stage),

@@ -47,7 +47,10 @@ type outbound struct {
 }
 
 // openFrame locates one frame in outbound.open.
-type openFrame struct{ start, records int }
+type openFrame struct {
+	start, records int
+	earliest       ring.Time // of its records' times
+}
 
 // sealedFrame is a frame that has its stamp.
 type sealedFrame struct {
@@ -97,12 +100,13 @@ func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
 	}
 	at := len(c.open)
 	if len(c.frames) == 0 || at-c.frames[len(c.frames)-1].start+size > e.config.FrameBytes {
-		c.frames = append(c.frames, openFrame{start: at})
+		c.frames = append(c.frames, openFrame{start: at, earliest: r.Now})
 		at += e.headBytes
 	}
 	c.open = slices.Grow(c.open, at+size-len(c.open))[:at+size]
 	r.put(c.open[at:], hops)
-	c.frames[len(c.frames)-1].records++
+	open := &c.frames[len(c.frames)-1]
+	open.records, open.earliest = open.records+1, min(open.earliest, r.Now)
 	e.cause = max(e.cause, cause)
 	return nil
 }
@@ -128,10 +132,13 @@ func (e *Endpoint) Flush() {
 
 // seal stamps a channel's open frames, sends those that have credit, and keeps the rest in the backlog.
 func (e *Endpoint) seal(c *outbound, stamp hlc.Stamp) {
+	for i := len(c.frames) - 2; i >= 0; i-- { // from here on, it covers the later frames too
+		c.frames[i].earliest = min(c.frames[i].earliest, c.frames[i+1].earliest)
+	}
 	for i, at := range c.frames {
 		end, watermark := len(c.open), e.advanced
 		if i+1 < len(c.frames) {
-			end, watermark = c.frames[i+1].start, e.watermark // the next frame may have earlier records
+			end, watermark = c.frames[i+1].start, max(e.watermark, min(watermark, c.frames[i+1].earliest))
 		}
 		s := sealedFrame{payload: c.open[at.start:end], records: at.records, stamp: stamp, watermark: watermark}
 		if c.backlog.len() == 0 && c.maySend(stamp) {
