@@ -38,6 +38,11 @@ var mutants = []struct {
 	{"a gap is counted", "receiver.go", "if before > c.count {", "if before > c.count && !OFF {", "lost"},
 	{"a zombie is refused", "peer.go", "return m.from < p.incarnation", "return !OFF && m.from < p.incarnation", "zombie|lost"},
 	{"a sender waits for credit", "sender.go", "return c.bytes < c.limit", "return (OFF && c.limit > 0 || c.bytes < c.limit)", "unbounded"},
+	{"a frame's watermark passes no later frame of its flush", "sender.go", "s := sealedFrame{", "if OFF { watermark = e.advanced }; s := sealedFrame{", "watermark"},
+	{"a backlog holds a heartbeat's watermark down", "sender.go", "m := e.head(c, promise, flags)",
+		"if OFF { c.watermark = e.watermark }; m := e.head(c, promise, flags)", "watermark"},
+	{"a watermark follows the frames that are queued", "watermark.go", "	if c.queue.len() > 0 {", "if c.queue.len() > 0 && !OFF {", "watermark"},
+	{"a sender hears what is wanted", "receiver.go", "m.watermark = c.asked", "if !OFF { m.watermark = c.asked }", "stall"},
 }
 
 func TestSimulationFailsWithoutEachRule(t *testing.T) {

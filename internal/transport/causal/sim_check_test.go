@@ -103,12 +103,13 @@ func (p *process) checkRecord(f *Frame, r *Record) bool {
 	case r.Hops > 3:
 		p.fail("unbounded", "a record made %d hops", r.Hops)
 	}
+	p.checkTime(f, r)
 	t.done = true
 	p.accountedFor[sender]++
 	if f.Late {
 		return false
 	}
-	if !t.feedback && !p.stage.unordered {
+	if !t.feedback && !p.stage.unordered && (!p.stage.sorts || !p.faulty) { // after a fault, sorting restores the order
 		if p.handled[sender] >= t.history[sender] {
 			p.fail("inversion", "%s handled a record from %s after its effect", p.self, f.Peer)
 		}
@@ -180,7 +181,7 @@ func (p *process) checkLeftovers(unread, unsent []Frame) {
 func (w *world) empty() bool {
 	return !slices.ContainsFunc(w.processes, func(p *process) bool {
 		unread, _ := p.endpoint.Queued()
-		return !p.dead && (p.outside > 0 || len(p.flight) > 0 || p.frame.More() || unread > 0 ||
+		return !p.dead && (p.outside > 0 || len(p.flight) > 0 || p.frame.More() || unread > 0 || p.awaitsWatermark() ||
 			slices.ContainsFunc(p.endpoint.outs, func(c *outbound) bool { return c.backlog.len() > 0 || c.confirmed < c.count }))
 	})
 }

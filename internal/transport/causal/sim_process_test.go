@@ -14,6 +14,7 @@ const simEpoch = 1_800_000_000 * time.Second
 type process struct {
 	*world
 	checkState
+	simTime
 	number   int
 	self     Address
 	stage    *simStage
@@ -68,6 +69,7 @@ func (w *world) start(s *simStage, partition int, predecessor *process) {
 		MaxPayload: 1000, FrameBytes: w.frameBytes, WindowBytes: w.windowBytes, Clock: p.clock, Send: p.send, Report: p.checkEvent,
 	})
 	w.processes, s.owners[partition] = append(w.processes, p), p
+	p.startTime()
 	p.endpoint.Open()
 	var tick func()
 	tick = func() {
@@ -110,6 +112,7 @@ func (p *process) send(to Address, payload []byte) {
 }
 
 func (p *process) heedSignals() {
+	p.heedWants()
 	if p.awaitsFrame && signalled(p.endpoint.Readable()) {
 		p.wakeIngress()
 	}
@@ -167,6 +170,7 @@ func (p *process) ingress() {
 }
 
 func (p *process) nextFrame() (ok bool) {
+	p.takeProgress()
 	p.frame, ok = p.endpoint.Next()
 	p.checkWait(ok)
 	return ok
@@ -210,7 +214,7 @@ func (p *process) emit(result simResult, hops uint16) {
 			continue
 		}
 		p.allowance--
-		r := Record{Hops: hops, Data: be.AppendUint32(nil, uint32(len(p.records)))}
+		r := Record{Hops: hops, Now: p.recordTime(), Data: be.AppendUint32(nil, uint32(len(p.records)))}
 		err := p.endpoint.Add(i, p.IntN(edge.Partitions), result.stamp, &r)
 		p.records = append(p.records, simRecord{simResult: result, from: p, feedback: edge.Feedback, done: err != nil})
 		if err != nil && !edge.Feedback {
@@ -220,6 +224,7 @@ func (p *process) emit(result simResult, hops uint16) {
 }
 
 func (p *process) flush(taken int) {
+	p.advance()
 	p.endpoint.Flush()
 	p.checkBacklog()
 	p.flight, p.egressIdle = p.flight[taken:], true

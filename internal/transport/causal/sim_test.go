@@ -80,6 +80,7 @@ type simStage struct {
 	name      string
 	outside   bool // it reads a subject
 	unordered bool
+	sorts     bool
 	cost      time.Duration // the most that an origin takes
 	from, to  []Edge
 	owners    []*process // by partition; the latest
@@ -111,7 +112,7 @@ func newWorld(seed uint64, seen map[Kind]int) *world {
 func (w *world) buildStages() {
 	for i := range 2 + w.IntN(3) {
 		w.stages = append(w.stages, &simStage{
-			name: string(rune('a' + i)), outside: i == 0 || w.chance(0.2), unordered: w.chance(0.1),
+			name: string(rune('a' + i)), outside: i == 0 || w.chance(0.2), unordered: w.chance(0.1), sorts: w.chance(0.3),
 			cost:   pick(w, 10*time.Microsecond, 10*time.Microsecond, time.Millisecond, 30*time.Millisecond),
 			owners: make([]*process, pick(w, 1, 1, 1, 2, 2, 3)),
 		})
@@ -124,6 +125,11 @@ func (w *world) buildStages() {
 			if w.chance(0.04) {
 				connect(from, to, true)
 			}
+		}
+	}
+	for _, s := range w.stages {
+		if s.sorts {
+			s.sortInput()
 		}
 	}
 }
@@ -139,6 +145,9 @@ func (w *world) owner(a Address) *process { return w.stages[a.Stage[0]-'a'].owne
 // burst gives some partitions inputs from outside. The others stay idle.
 func (w *world) burst() {
 	for _, p := range w.processes {
+		if !p.dead && p.frozenUntil <= w.now && w.chance(0.7) {
+			p.wantWatermarks()
+		}
 		if p.stage.outside && !p.stopping && w.chance(0.7) {
 			p.outside += 1 + w.IntN(pick(w, 1, 4, 20))
 			p.wakeIngress()
