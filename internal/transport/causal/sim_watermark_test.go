@@ -26,7 +26,9 @@ func (s *simStage) sortInput() {
 }
 
 func (p *process) startTime() {
-	p.watermark, p.sources = p.now, map[Address]int{}
+	p.advance()
+	p.endpoint.Flush()
+	p.sources = map[Address]int{}
 	for _, c := range p.endpoint.sorted {
 		p.sources[c.Address] = c.source
 	}

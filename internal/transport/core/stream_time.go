@@ -107,7 +107,7 @@ func (s *streams) confirm(ctx context.Context, in *streamInput) (c confirmation,
 // It has one confirmation pending at most, so it asks nothing during a backlog or a pause.
 func (s *streams) confirmOnDemand(in *streamInput) {
 	var confirmed ring.Time
-	var skew time.Duration // by which the server's clock is ahead, or a little less
+	var skew time.Duration // by which the server's clock is ahead, or a little less; known once confirmed is
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for s.life.Err() == nil {
@@ -117,7 +117,7 @@ func (s *streams) confirmOnDemand(in *streamInput) {
 		case in.pending.Load() != nil:
 			in.sleepsFor.Store(0)
 		case wanted <= confirmed || wanted == transport.Never:
-		case time.Until(time.Unix(0, int64(wanted))) > skew:
+		case confirmed != 0 && time.Until(time.Unix(0, int64(wanted))) > skew:
 			in.sleepsFor.Store(int64(wanted))
 			timer.Reset(time.Until(time.Unix(0, int64(wanted)).Add(-skew)))
 			due = timer.C
