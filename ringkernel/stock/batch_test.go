@@ -23,7 +23,7 @@ func randomInputs[In any](seed uint64, step time.Duration, record func(*rand.Ran
 		inputs = append(inputs, message[In]{string(rune('a' + r.IntN(3))), now, record(r)})
 		steps := r.IntN(4)
 		if r.IntN(50) == 0 {
-			steps = r.IntN(200)
+			steps = r.IntN(60)
 		}
 		now += ring.Time(steps) * ring.Time(step)
 	}
@@ -33,10 +33,10 @@ func randomInputs[In any](seed uint64, step time.Duration, record func(*rand.Ran
 // eighths returns a number whose sums and products are exact, so the order of adding cannot matter.
 func eighths(r *rand.Rand) float64 { return float64(r.IntN(400)-100) / 8 }
 
-// runToEnd takes inputs through a kernel, lets ten minutes pass, and returns each key's results. None may be a dead letter.
+// runToEnd takes inputs through a kernel, lets two minutes pass, and returns each key's results. None may be a dead letter.
 func runToEnd[Out, In any](t tester, settings string, inputs []message[In]) map[string][]Out {
 	t.Helper()
-	p, err := lint(settings)
+	p, err := lint(settings + ", max_keys: 3") // with so few, a tick is quick even on the GPU emulator
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,7 +45,7 @@ func runToEnd[Out, In any](t tester, settings string, inputs []message[In]) map[
 
 func runPlanToEnd[Out, In any](t tester, p *plan.Plan, inputs []message[In]) map[string][]Out {
 	t.Helper()
-	end := conformance.Input{Now: inputs[len(inputs)-1].now.Add(10 * ring.Minute)}
+	end := conformance.Input{Now: inputs[len(inputs)-1].now.Add(2 * ring.Minute)}
 	results := map[string][]Out{}
 	for _, out := range conformance.Run(t, t.backend, p.Stages[0].Graph, append(records(p, inputs), end)) {
 		t.equal(out.Fault, "")

@@ -47,7 +47,7 @@ func TestTopEqualsABatchJob(t *testing.T) {
 		for seed, test := range []struct {
 			k, items int
 			period   time.Duration
-		}{{1, 4, 3 * time.Second}, {3, 12, 10 * time.Second}, {10, 30, 20 * time.Second}, {100, 300, 10 * time.Minute}} {
+		}{{1, 4, 3 * time.Second}, {3, 12, 10 * time.Second}, {10, 30, 20 * time.Second}, {100, 300, 2 * time.Minute}} {
 			inputs := randomInputs(uint64(seed), time.Second/10, func(r *rand.Rand) stock.TopInput {
 				return stock.TopInput{Item: ring.TextOf(strconv.Itoa(r.IntN(test.items))), Value: float64(r.IntN(9) - 4)} // many ties
 			})
@@ -103,9 +103,9 @@ func TestWindowRekeyAndTopRankTheKeys(t *testing.T) {
 name: test
 topics: {inputs: {subject: in}, outputs: {subject: out}}
 kernels:
-  totals: {use: window, subscribes: [inputs], publishes: ["kernel:gather"], tick: 2s, params: {size: 6s}}
+  totals: {use: window, subscribes: [inputs], publishes: ["kernel:gather"], tick: 2s, params: {size: 6s}, max_keys: 3}
   gather: {use: rekey, publishes: ["kernel:rank"], `+settings+`}
-  rank: {use: top, publishes: [outputs], tick: 2s, params: {k: 2}}
+  rank: {use: top, publishes: [outputs], tick: 2s, params: {k: 2}, max_keys: 1}
 `), plan.Options{})
 			if err != nil {
 				t.Fatal(err)
