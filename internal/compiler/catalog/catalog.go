@@ -42,7 +42,7 @@ func Register(name string, load func() (*lang.Kernel, error)) error {
 	}
 	registry.Lock()
 	defer registry.Unlock()
-	if old, taken := registry.kernels[name]; taken && !(old.stock && slices.Contains(replaceable, name)) {
+	if old, taken := registry.kernels[name]; taken && (!old.stock || !slices.Contains(replaceable, name)) {
 		return fmt.Errorf("a kernel named %q is already registered", name)
 	}
 	registry.kernels[name] = entry{load: sync.OnceValues(load)}
