@@ -37,7 +37,7 @@ func (t timeTotals) plus(other timeTotals) timeTotals {
 }
 
 // timeOf sums up the time of some of a sorting stage's partitions, for metrics, status and the page.
-// Counts are added. Of times it takes the least, among the partitions that run.
+// Counts are added. Among the partitions that run, it takes the latest time and the least watermarks.
 func timeOf(stage *plan.Stage, partitions ...partitionStats) *control.Time {
 	shown := &control.Time{MaxHeld: stage.Timing.MaxHeld}
 	var totals timeTotals
@@ -49,15 +49,18 @@ func timeOf(stage *plan.Stage, partitions ...partitionStats) *control.Time {
 	}
 	shown.Early = totals.early
 
-	var now, slowest leastTime
+	var now ring.Time
+	var slowest leastTime
 	for _, t := range running {
 		shown.HeldRecords, shown.HeldBytes = shown.HeldRecords+t.HeldRecords, shown.HeldBytes+t.HeldBytes
-		now.see(t.Now)
+		now = max(now, t.Now)
 		if t.Slowest >= 0 && slowest.see(t.Sources[t.Slowest].Watermark) {
 			shown.HeldBackBy = slowestOf(stage.Timing.Sources[t.Slowest])
 		}
 	}
-	shown.Now = now.time()
+	if now != 0 {
+		shown.Now = time.Unix(0, int64(now)).UTC()
+	}
 
 	for i, source := range stage.Timing.Sources {
 		if source.Partition == 0 { // a sender's other partitions follow it

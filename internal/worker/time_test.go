@@ -95,7 +95,7 @@ func TestThePageShowsWhatTimeWaitsFor(t *testing.T) {
 	skipIfShort(t)
 	_, w := holdTwoWithOneLate(t)
 	got := texts(browse(t, w.HTTPURL()), "time")
-	want := regexp.MustCompile(`^Time in main\|.*\|handled up to\|2020-01-31 12:00:00.000 UTC\|held records\|2\|held memory\|[1-9][\d.]* (Ki)?B\|went early\|0\|` +
+	want := regexp.MustCompile(`^Time in main\|.*\|last handled\|2020-01-31 12:00:00.000 UTC\|held records\|2\|held memory\|[1-9][\d.]* (Ki)?B\|went early\|0\|` +
 		`.*\|input values\|2020-01-31 13:00:00.000 UTC\|\d+ d\|1\|holds time back$`)
 	if len(got) != 1 || !want.MatchString(got[0]) {
 		t.Errorf("the page shows %q", got)

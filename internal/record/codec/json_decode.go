@@ -105,8 +105,15 @@ func (o *object) skipUnusedName(b []byte, i int) int {
 	return skipSpace(b, i+2)
 }
 
-// jsonOtherMember decodes or skips a member whose name has to be read and looked up.
+// jsonOtherMember decodes or skips a member that is not the expected one.
 func (d *Decoder) jsonOtherMember(scan *objectScan, base, i, depth int) (end int, err *Error) {
+	// A payload often has its key or its time first, where no kernel declares them. Those need no reading either.
+	for j := 0; scan.byName == nil && j < len(scan.members); j++ {
+		if scan.states[j] != seenExactly && scan.members[j].jsonToken.starts(d.buf[i:]) {
+			scan.next = j
+			return d.jsonMembers(scan, base, i, depth)
+		}
+	}
 	name, i, err := readName(d.buf, i, &d.scratch)
 	if err != nil {
 		return 0, err

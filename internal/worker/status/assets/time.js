@@ -30,7 +30,7 @@ export function timeCard({ name, time }) {
     html("h2", {}, `Time in ${name}`, html("small", {}, "over its partitions on this worker; latency includes the time that records are held")),
     html(
       "dl", {},
-      fact("handled up to", instant(time.now)),
+      fact("last handled", instant(time.now)),
       fact("held records", count(time.held_records)),
       fact("held memory", bytes(time.held_bytes)),
       fact("went early", count(time.early), time.early > 0 ? "warn" : ""),
