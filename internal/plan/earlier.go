@@ -2,7 +2,10 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
 // rulesRevision goes into every [Stage.Behaviour]. A release raises it if the same pipeline can compute
@@ -45,4 +48,18 @@ func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value 
 			}
 		})
 	}
+}
+
+// changeOfTime says why the rules for time change what a stage computes from a log of that release, or returns "".
+// A tick's results that only leave the stage do not count, since a replay does not store them again.
+func changeOfTime(s *Stage, readsTickResults bool) string {
+	// A copy from that release counts as stored when it was made. So a lone stream's records keep their times, and none is held.
+	loneStream := len(s.Inputs) == 1 && len(s.LinksIn) == 0 && !s.Timing.Event
+	switch ticks := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool { return k.Tick > 0 }); {
+	case s.Timing.Sorts() && (ticks || !loneStream):
+		return "the stage now handles records in the order of their times, and takes those from streams and earlier stages"
+	case readsTickResults:
+		return "a tick's results now carry the last instant of the period that it closes, and they reach a kernel that depends on time"
+	}
+	return ""
 }

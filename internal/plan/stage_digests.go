@@ -78,19 +78,18 @@ func (f *digestInput) timing(s *Stage) {
 	f.list("needs time", namesOf(s.Inputs, func(in Input) string { return strconv.FormatBool(in.NeedsTime) }))
 }
 
-// passesOnTickTimes reports whether the time of some tick's results can be seen: by a kernel of the stage that depends on time, or beyond a link.
-func (b *builder) passesOnTickTimes(stage *stageNode) bool {
+// passesOnTickTimes reports whether the time of some tick's results can be seen by a kernel of the stage that depends on time, and beyond a link.
+func (b *builder) passesOnTickTimes(stage *stageNode) (within, beyond bool) {
 	var fed []*binding
 	for _, e := range b.edges {
 		if from := e.from.kernel; from.stage == stage && from.signature.Outputs[e.from.port].OnTick {
-			if e.crosses() {
-				return true
+			if beyond = beyond || e.crosses(); !e.crosses() {
+				fed = append(fed, e.to)
 			}
-			fed = append(fed, e.to)
 		}
 	}
 	reached := b.kernelGraph(inExecutor).reach(fed...)
-	return b.firstOf(reached, (*kernelNode).dependsOnTime) != nil || slices.ContainsFunc(b.edges, func(e *edge) bool { return e.crosses() && reached[e.from.kernel] })
+	return b.firstOf(reached, (*kernelNode).dependsOnTime) != nil, beyond || slices.ContainsFunc(b.edges, func(e *edge) bool { return e.crosses() && reached[e.from.kernel] })
 }
 
 // digestStage sets a stage's digests in a complete plan.
@@ -108,14 +107,17 @@ func (b *builder) digestStage(p *Plan, stage *stageNode) {
 
 	behaviour := b.describeStage(p, stage, b.describeKernel)
 	behaviour.numbers("rules", rulesRevision)
-	if b.passesOnTickTimes(stage) {
+	within, beyond := b.passesOnTickTimes(stage)
+	if within || beyond {
 		behaviour.add("tick results", "within their period")
-		stage.Earlier.Change = "a tick's results now carry the last instant of the period that it closes, and they reach another stage or a kernel that depends on time"
 	}
 	if stage.Timing.Sorts() {
 		behaviour.timing(stage.Stage)
-		stage.Earlier.Change = "the stage now handles records in the order of their times, and takes those from streams and earlier stages"
 	}
+	if stage.TakesWatermarkRequests() { // each is a tick
+		behaviour.add("watermark requests")
+	}
+	stage.Earlier.Change = changeOfTime(stage.Stage, within)
 	stage.Behaviour = digest(behaviour)
 	stage.Earlier.Behaviour = digest(b.describeStage(p, stage, stage.Earlier.describeKernel(b)))
 }

@@ -70,6 +70,10 @@ var earlierCases = map[string]earlierCase{
 	"failed-new-key": {kernel: "use: meter, publishes: {uses: out}, rename: {litres: value}, tick: 876000h", before: "a=10", after: "b=-1",
 		edit: []string{"uses: out", "uses: out, periods: []"}, refusal: "a call of kernel k failed", next: `"total":14`},
 
+	"stream-ttl": {kernel: ewmaKernel + ", ttl: 876000h", bucket: true, before: "a=8", after: "a=16", next: `"mean":8`},
+	"stream-tick": {kernel: "use: meter, publishes: {uses: out}, rename: {litres: value}, tick: 876000h", bucket: true, before: "a=10", after: "a=1",
+		edit: []string{"uses: out", "uses: out, periods: []"}, refusal: "in the order of their times", next: `"total":15`},
+
 	"full": {kernel: "use: wide, publishes: [out]", before: "a=1", after: manyKeys(1024), refusal: "the table of kernel k may have filled up"},
 }
 

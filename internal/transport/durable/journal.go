@@ -111,6 +111,9 @@ func (j *Journal) storeAnnouncement(ctx context.Context, a transport.Announcemen
 // on nothing but the log. That is what lets a replay find where an earlier run had got to.
 func (j *Journal) Transport() transport.Transport {
 	source, sink := newLogSource(j), newCommitTracker(j.commits, newSenderPacer(j), j.store.opts.Plan, j.claim.Stage)
+	if sink.pacer != nil {
+		source.readAhead = sink.pacer.readAhead
+	}
 	return transport.Transport{Source: source, Sink: sink, Recovery: &logRecovery{Journal: j, source: source, sink: sink}}
 }
 

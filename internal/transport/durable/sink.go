@@ -107,7 +107,7 @@ func (t *commitTracker) Cut(ctx context.Context) error {
 	}
 	var ahead span
 	if t.pacer != nil {
-		ahead = t.pacer.cut(len(t.open), t.watermark)
+		ahead = t.pacer.cut(t.at.Seq, len(t.open), t.watermark)
 	}
 	if t.open, t.openBytes = t.open[:0], 0; t.replaying {
 		if t.replaying = t.at.Before(t.stored); !t.replaying { // the watermarks on the way here are stored already

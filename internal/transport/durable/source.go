@@ -17,11 +17,12 @@ import (
 // logSource turns the log's entries into deliveries, which depend on nothing else. Only the log tells it the time.
 // The log holds what the ingress has no room for, so nothing is dropped.
 type logSource struct {
-	journal  *Journal
-	stage    *plan.Stage
-	entries  *entryReader
-	requests *timeRequests
-	stopped  chan struct{}
+	journal   *Journal
+	stage     *plan.Stage
+	entries   *entryReader
+	requests  *timeRequests
+	readAhead *readAhead // nil unless the partition is paced
+	stopped   chan struct{}
 
 	frameSubject, tickSubject string
 	timeSubjects              map[string]timeSubject // empty unless the stage sorts or sends watermarks
@@ -78,7 +79,7 @@ func newLogSource(j *Journal) *logSource {
 	for _, heard := range st.Timing.Hears {
 		s.timeSubjects[names.StoredAnnouncements(pipeline, heard.Name)] = timeSubject{kind: transport.KindAnnouncement}
 	}
-	if takesWatermarkRequests(st) {
+	if st.TakesWatermarkRequests() {
 		s.timeSubjects[names.WatermarkRequest(pipeline, st.Name)] = timeSubject{kind: transport.KindTime}
 		s.wanted = j.ticks.started // an earlier owner may have read a request, and not met it
 	}
@@ -87,7 +88,9 @@ func newLogSource(j *Journal) *logSource {
 
 func (s *logSource) resume(start *transport.Start) {
 	s.clock, s.deliveries, s.given = start.Inputs, nil, 0
-	s.requests.reset()
+	if s.requests.reset(); s.readAhead != nil {
+		s.readAhead.reset()
+	}
 }
 
 func (s *logSource) Open(ctx context.Context, partition transport.Controls) error {
@@ -99,9 +102,15 @@ func (s *logSource) Open(ctx context.Context, partition transport.Controls) erro
 // Next ignores Demand.Paused, since one input of the log cannot be paused. The writers pace themselves.
 func (s *logSource) Next(d *transport.Delivery, demand *transport.Demand) bool {
 	if s.given == len(s.deliveries) {
+		if s.readAhead != nil && !s.readAhead.mayRead() {
+			return false
+		}
 		e := s.entries.next()
 		if e == nil {
 			return false
+		}
+		if s.readAhead != nil {
+			s.readAhead.noteEntry(e.Seq, len(e.Msg.Data))
 		}
 		d.Msg, d.At, d.Seq = e.Msg, ring.Time(e.At.UnixNano()), e.Seq
 		d.Clock, s.deliveries, s.given = d.At, s.deliveries[:0], 0

@@ -1,0 +1,120 @@
+package durable_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+// twoStreams makes candles of two streams together. Each is read in a stage that the caller names.
+func twoStreams(stageOfA, stageOfB, more string) string {
+	return fmt.Sprintf(`
+name: test
+durable: true
+lease: 1s
+max_held: 2MiB
+topics:
+  a: {subject: "a.{key}", stream: A, start: all%[3]s}
+  b: {subject: "b.{key}", stream: B, start: all%[3]s}
+  merged: {}
+  all: {subject: "all.{key}"}
+kernels:
+  a:   {use: rekey, stage: %[1]s, subscribes: [a], publishes: [merged]}
+  b:   {use: rekey, stage: %[2]s, subscribes: [b], publishes: [merged]}
+  all: {use: candle, stage: last, subscribes: [merged], publishes: [all], rename: {price: value}, tick: 1m, max_keys: 64}
+`, stageOfA, stageOfB, more)
+}
+
+func (r *rig) wantNoneEarly(workers ...*testWorker) {
+	r.t.Helper()
+	for _, w := range workers {
+		if strings.Contains(w.log.String(), "before their watermark") {
+			r.t.Error("a partition was above max_held")
+		}
+	}
+}
+
+// Stream B begins where A is nearly over, and each alone is several times max_held.
+func TestStreamsFarApartInTimeKeepWithinMaxHeld(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	const n = 12000
+	a, b := trades(4, history, time.Second/4, n), trades(5, history.Add(45*time.Minute+time.Millisecond), time.Second/4, n)
+	for name, stages := range map[string][2]string{"one stage": {"last", "last"}, "one sender": {"first", "last"}, "two senders": {"first", "second"}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.createStream("A", "a.*")
+			r.createStream("B", "b.*")
+			r.sendTrades("a.", append(slices.Clip(a), lastTrade)...)
+			r.sendTrades("b.", append(slices.Clip(b), lastTrade)...)
+			pipeline := twoStreams(stages[0], stages[1], eventTime)
+			crashed := r.start(pipeline, shortDrain)
+			eventually.True(t, "some candles are stored", func() bool { return r.count("all.*") > 0 })
+			crashed.crash()
+			w := r.start(pipeline)
+			r.wantCandles("all.", candlesOf(slices.Concat(a, b), time.Minute, oneKey))
+			r.wantNoneEarly(crashed, w)
+		})
+	}
+}
+
+func TestAStreamWithNothingUnreadHoldsNoImporter(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	for name, more := range map[string]string{"stored times": "", "event time": `, event_time: {field: at, lateness: 500ms, idle: never}`} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.createStream("A", "a.*")
+			r.createStream("B", "b.*")
+			r.sendTrades("a.", trades(6, history, time.Millisecond, 8000)...)
+			w := r.start(edited(twoStreams("last", "last", more), "merged: {}", `merged: {subject: "merged.{key}"}`))
+			eventually.True(t, "all are handled", func() bool { return r.count("merged.*")+r.count("ring.test.dead") == 8000 })
+			if r.wantNoneEarly(w); r.count("ring.test.dead") > 0 {
+				t.Error("some were late")
+			}
+		})
+	}
+}
+
+func TestASenderWaitsForOneThatIsAbsent(t *testing.T) {
+	slow(t)
+	r, all := newRig(t), trades(7, history, time.Second/4, 30000)
+	pipeline := edited(candleStages(captured+eventTime, 2, "1m"), "second: {partitions: 2}", "second: {max_held: 2MiB}")
+	r.start(pipeline).drain()
+	r.sendTrades("in.", append(slices.Clip(all), lastTrade)...)
+	second := r.start(pipeline, worker.Options{Stages: []string{"second"}})
+	half := worker.Options{Stages: []string{"first"}, MaxPartitions: 1, Watchdog: 2 * time.Second}
+
+	paused := r.start(pipeline, half)
+	r.awaitLog(paused, `waiting_for="stage first, partition 1"`)
+	if paused.drain(); strings.Contains(paused.log.String(), "hung") || !r.commit("first").Stopped {
+		t.Fatal("the paused partition did not stop cleanly")
+	}
+	r.start(pipeline, half)
+	r.start(pipeline, half)
+	r.wantCandles("all.", candlesOf(all, time.Minute, oneKey))
+	r.wantNoneEarly(second)
+}
+
+// The paused sender's backlog fills the log, which leaves the importer that it waits for no room.
+func TestAPausedSenderDoesNotKeepTheLogFull(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	r.createStream("B", "b.*")
+	pipeline := edited(twoStreams("first", "last", eventTime), `"a.{key}", stream: A, start: all`, `"a.{key}"`, "2MiB", "256KiB\nstorage: {max_bytes: 2MiB, max_age: 1s}")
+	r.start(pipeline).drain()
+	r.sendTrades("b.", trades(8, history, time.Millisecond, 100)...)
+	for from := history.Add(time.Hour); r.stream().CachedInfo().State.Bytes < 1600<<10; from = from.Add(100 * time.Second) {
+		r.sendTrades("a.", trades(9, from, time.Second, 100)...)
+	}
+	r.start(pipeline)
+	eventually.True(t, "the stream is copied", func() bool {
+		m, err := r.stream().GetLastMsgForSubject(t.Context(), "ring.test.log.import.b")
+		return err == nil && strings.Contains(string(m.Data), `"seq":100,`)
+	})
+}
