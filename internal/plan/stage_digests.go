@@ -114,9 +114,6 @@ func (b *builder) digestStage(p *Plan, stage *stageNode) {
 	if stage.Timing.Sorts() {
 		behaviour.timing(stage.Stage)
 	}
-	if stage.TakesWatermarkRequests() { // each is a tick
-		behaviour.add("watermark requests")
-	}
 	stage.Earlier.Change = changeOfTime(stage.Stage, within)
 	stage.Behaviour = digest(behaviour)
 	stage.Earlier.Behaviour = digest(b.describeStage(p, stage, stage.Earlier.describeKernel(b)))

@@ -31,12 +31,6 @@ type Timing struct {
 // Sorts reports whether the stage holds records back, to put them in time order.
 func (t *Timing) Sorts() bool { return len(t.Sources) > 0 }
 
-// TakesWatermarkRequests reports that a stage's watermarks follow the clock, so that in a durable pipeline a later stage
-// can ask for higher ones. A stage with no inputs only passes on the watermarks of its own senders.
-func (s *Stage) TakesWatermarkRequests() bool {
-	return s.Timing.Sends && !s.Timing.Event && len(s.Inputs) > 0
-}
-
 // TimeSource is one thing that a stage's time waits for: an input, a partition of an earlier stage, or, with neither, the clock.
 // In a stage without event time, the clock stands for all the inputs that have no stream.
 type TimeSource struct {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -15,6 +16,11 @@ type saved struct {
 	shared
 }
 
+func (s *saved) index(of plan.TimeSource) int {
+	name := of.String()
+	return slices.IndexFunc(s.Sources, func(was source) bool { return was.Name == name })
+}
+
 // Save returns all that [Sorter.Restore] needs, beside the held records.
 func (s *Sorter[T]) Save() []byte {
 	state := saved{Event: s.timing.Event, AtEpoch: s.started && s.timeline.Now() == 0, Sources: s.sources, shared: s.shared}
@@ -23,6 +29,7 @@ func (s *Sorter[T]) Save() []byte {
 }
 
 // Restore takes up what any version of the stage has saved. Sources are matched by name, and one that is new has no watermark yet.
+// Nor has a sender with another number of partitions, since each now has other keys.
 func (s *Sorter[T]) Restore(data []byte) error {
 	var state saved
 	if err := json.Unmarshal(data, &state); err != nil || state.Event != s.timing.Event {
@@ -30,7 +37,10 @@ func (s *Sorter[T]) Restore(data []byte) error {
 	}
 	for i := range s.sources {
 		now := &s.sources[i]
-		if at := slices.IndexFunc(state.Sources, func(was source) bool { return was.Name == now.Name }); at >= 0 {
+		if from := now.Sender; from != nil && (state.index(plan.TimeSource{Sender: from, Partition: from.Partitions - 1}) < 0 || state.index(plan.TimeSource{Sender: from, Partition: from.Partitions}) >= 0) {
+			continue
+		}
+		if at := state.index(now.TimeSource); at >= 0 {
 			was := state.Sources[at]
 			was.TimeSource, was.lateness = now.TimeSource, now.lateness
 			*now = was

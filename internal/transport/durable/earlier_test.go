@@ -4,6 +4,7 @@ import (
 	"archive/zip"
 	"cmp"
 	_ "embed"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -171,18 +173,25 @@ func TestMakeAnEarlierPipeline(t *testing.T) {
 	}
 }
 
-// runEarlier gives the earlier worker some inputs, and a signal once each has a result or a dead letter.
-func (r *rig) runEarlier(c earlierCase, inputs string, end os.Signal) {
+// startEarlier returns once the earlier worker runs a pipeline's stage main.
+func (r *rig) startEarlier(pipeline string, flags ...string) (stop func(os.Signal)) {
 	file := filepath.Join(r.t.TempDir(), "test.yaml")
-	r.check(os.WriteFile(file, []byte(c.pipeline()), 0o644))
-	process := exec.Command(*earlierWorker, "run", file, "--server", r.server.ClientURL(), "--backend", "go", "--http", "off")
+	r.check(os.WriteFile(file, []byte(pipeline), 0o644))
+	process := exec.Command(*earlierWorker, append([]string{"run", file, "--server", r.server.ClientURL(), "--backend", "go", "--http", "off"}, flags...)...)
 	process.Stderr = r.t.Output()
 	r.check(process.Start())
-	defer func() { _ = process.Process.Signal(end); _ = process.Wait() }()
+	stop = func(end os.Signal) { _ = process.Process.Signal(end); _ = process.Wait() }
+	r.t.Cleanup(func() { stop(os.Kill) })
 	eventually.True(r.t, "the worker runs", func() bool {
 		_, err := r.js.Stream(r.t.Context(), "RING_test")
 		return err == nil && r.commit("main").Backend != "" && !r.commit("main").Stopped
 	})
+	return stop
+}
+
+// runEarlier gives the earlier worker some inputs, and a signal once each has a result or a dead letter.
+func (r *rig) runEarlier(c earlierCase, inputs string, end os.Signal) {
+	defer r.startEarlier(c.pipeline())(end)
 	outcomes := func() int { return len(r.stored("out.*")) + len(r.stored("ring.test.dead")) }
 	want := outcomes() + len(strings.Fields(inputs))
 	if c.kernel == accountKernel { // a failed call had both
@@ -202,4 +211,53 @@ func (r *rig) archive(path string) {
 	r.check(archive.AddFS(os.DirFS(r.options.StoreDir)))
 	r.check(archive.Close())
 	r.check(file.Close())
+}
+
+// The earlier release ran only the first stage on three inputs, and was stopped cleanly.
+const waitingFrames = `
+name: test
+durable: true
+storage: {max_age: 876000h}
+topics:
+  in: {subject: "in.{key}"}
+  means: {subject: "out.{key}"}
+  windows: {subject: "windows.{key}"}
+kernels:
+  mean:   {use: ewma, stage: main, subscribes: [in], publishes: [means], params: {alpha: 0.5}}
+  window: {use: window, stage: second, subscribes: [means], publishes: [windows], rename: {value: mean}, tick: 1s}
+stages:
+  main: {partitions: 2}
+`
+
+func TestFramesThatTheEarlierReleaseLeftKeepTheirTimes(t *testing.T) {
+	r := newRig(t, unpacked(earlierArchive("frames-stopped")))
+	want := map[time.Time]int{}
+	for _, m := range r.stored("in.*") {
+		want[m.Time.Truncate(time.Second).UTC()]++
+	}
+	if len(want) != 3 || r.count("windows.*") > 0 {
+		t.Fatalf("the inputs lie in the periods %v, and %d windows are stored", want, r.count("windows.*"))
+	}
+	r.start(waitingFrames)
+	eventually.True(t, "the windows are stored", func() bool { return r.count("windows.*") == 3 })
+	for _, m := range r.stored("windows.*") {
+		var got candle
+		if r.check(json.Unmarshal(m.Data, &got)); got.Count != want[got.Start] {
+			t.Errorf("a window is %s, and the inputs lie in %v", m.Data, want)
+		}
+	}
+}
+
+func TestMakeAnEarlierPipelineWithWaitingFrames(t *testing.T) {
+	if _, err := os.Stat(earlierArchive("frames-stopped")); err == nil || *earlierWorker == "" {
+		t.Skip("run it with -earlier-worker PROGRAM, if its file is missing")
+	}
+	r := newRig(t)
+	stop := r.startEarlier(waitingFrames, "--stage", "main")
+	for _, key := range []string{"a", "b", "c"} {
+		r.add(key, 1)
+		r.awaitAge("in."+key, time.Second)
+	}
+	stop(syscall.SIGTERM)
+	r.archive(earlierArchive("frames-stopped"))
 }

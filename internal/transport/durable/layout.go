@@ -162,7 +162,7 @@ func (r *routing) filters(st *plan.Stage, index int) []string {
 	for _, heard := range st.Timing.Hears {
 		filters = append(filters, names.StoredAnnouncements(r.plan.Name, heard.Name))
 	}
-	if st.TakesWatermarkRequests() {
+	if takesWatermarkRequests(st) {
 		filters = append(filters, names.WatermarkRequest(r.plan.Name, st.Name))
 	}
 	return plan.Cover(append(filters, names.Tick(r.plan.Name, st.Name, index)))

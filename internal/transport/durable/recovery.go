@@ -46,6 +46,9 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	// Only now, so that a worker which cannot take the state leaves the partition as it found it.
 	if err := r.commits.amend(ctx, func(next *Commit) {
 		next.Stopped, next.Backend, next.Behaviour = false, r.claim.Backend, r.claim.Stage.Behaviour
+		if !r.claim.Stage.Timing.Sends {
+			next.Watermark, next.Ahead = 0, span{}
+		}
 	}); err != nil {
 		return start, err
 	}

@@ -79,7 +79,7 @@ func newLogSource(j *Journal) *logSource {
 	for _, heard := range st.Timing.Hears {
 		s.timeSubjects[names.StoredAnnouncements(pipeline, heard.Name)] = timeSubject{kind: transport.KindAnnouncement}
 	}
-	if st.TakesWatermarkRequests() {
+	if takesWatermarkRequests(st) {
 		s.timeSubjects[names.WatermarkRequest(pipeline, st.Name)] = timeSubject{kind: transport.KindTime}
 		s.wanted = j.ticks.started // an earlier owner may have read a request, and not met it
 	}

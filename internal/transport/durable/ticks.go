@@ -122,7 +122,7 @@ func storeTick(ctx context.Context, conn *bus.Conn, subject string, payload tick
 // and it holds the watermark that they are to reach.
 func requestWatermarks(ctx context.Context, conn *bus.Conn, pipeline string, stages []*plan.Stage, w ring.Time) {
 	for _, st := range stages {
-		if st.TakesWatermarkRequests() {
+		if takesWatermarkRequests(st) {
 			_ = conn.Publish(ctx, &nats.Msg{Subject: names.WatermarkRequest(pipeline, st.Name), Data: strconv.AppendInt(nil, int64(w), 10)})
 		}
 	}

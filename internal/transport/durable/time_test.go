@@ -340,15 +340,34 @@ func TestWatermarksOfFormerPartitionsDoNotCount(t *testing.T) {
 	r, all := newRig(t), trades(3, history, time.Second, 1200)
 	four, two := candleStages(captured+eventTime, 4, "1m"), candleStages(captured+eventTime, 2, "1m")
 	r.start(four).drain()
-	r.sendTrades("in.", all[:600]...)
-	// The lower partitions get far ahead in the log, whose frames the second stage reads only after the change.
-	for _, partitions := range []int{2, 4} {
-		w := r.start(four, worker.Options{Stages: []string{"first"}, MaxPartitions: partitions})
+	run := func(opts worker.Options) {
+		w := r.start(four, opts)
 		w.quiesce()
 		w.drain()
 	}
+	// The lower partitions get far ahead, first in the second stage's snapshot and then in what it has yet to read.
+	r.sendTrades("in.", all[:300]...)
+	run(worker.Options{MaxPartitions: 2})
+	r.sendTrades("in.", all[300:600]...)
+	run(worker.Options{Stages: []string{"first"}, MaxPartitions: 2})
+	run(worker.Options{Stages: []string{"first"}})
 	r.check(rewrite(t.Context(), r.connect(), two, ""))
 	r.start(two)
 	r.sendTrades("in.", append(all[600:len(all):len(all)], lastTrade)...)
 	r.wantCandles("all.", candlesOf(all, time.Minute, oneKey))
+}
+
+func TestAReplayNeedsTheRequestsForWatermarksThatItRead(t *testing.T) {
+	slow(t)
+	r, pipeline := newRig(t), edited(candleStages(captured, 1, "1h"), "lease: 1s", "lease: 5s")
+	second, first := r.start(pipeline, worker.Options{Stages: []string{"second"}}), r.start(pipeline, worker.Options{Stages: []string{"first"}, DrainLimit: shortDrain.DrainLimit})
+	eventually.True(t, "the first stage has something to replay", func() bool {
+		r.sendTrades("in.", trade{Key: "k", Value: 1})
+		c := r.commit("first")
+		return !c.Clean()
+	})
+	first.crash()
+	second.drain()
+	timeless := edited(pipeline, "use: candle, stage: second", "use: rekey, stage: second", "publishes: [all], rename: {price: value}, tick: 1h, max_keys: 64", "publishes: [all]")
+	r.wantText(r.haltOf(timeless), "a later stage waited for this one's time", "--accept-replay")
 }

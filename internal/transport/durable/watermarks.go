@@ -32,6 +32,12 @@ func parseTime(text []byte) ring.Time {
 	return 0
 }
 
+// takesWatermarkRequests reports that a stage's watermarks follow the clock, so that a later stage can ask for higher ones.
+// A stage with no inputs only passes on the watermarks of its own senders.
+func takesWatermarkRequests(st *plan.Stage) bool {
+	return st.Timing.Sends && !st.Timing.Event && len(st.Inputs) > 0
+}
+
 // receivers returns the stages that have one stage's partitions among their time sources, once for each link.
 func receivers(st *plan.Stage) (stages []*plan.Stage) {
 	for _, link := range st.LinksOut {
