@@ -94,7 +94,7 @@ var mayImport = map[string]string{
 	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
 	".":                        "internal/worker ringkernel",
 
-	"internal/tools/bench":     "internal/worker",
+	"internal/tools/bench":     "internal/worker examples/nexmark",
 	"internal/tools/demo":      "internal/worker",
 	"internal/tools/rig":       "internal/worker",
 	"internal/tools/scaffold":  "config",
@@ -102,11 +102,13 @@ var mayImport = map[string]string{
 	"ringbustest":              ". internal/tools/rig",
 	"cmd/worker":               "internal/natsx/auth ringkernel internal/state/admin internal/tools/bench internal/tools/demo internal/tools/rig internal/tools/scaffold",
 
-	"deploy/pipeline":  "ringkernel/ring",
-	"deploy/publisher": "internal/tools/vibration",
-	"examples":         "internal/tools/demo internal/tools/vibration",
-	"examples/orders":  "ringkernel/ring",
-	"examples/plant":   "ringkernel/ring",
+	"deploy/pipeline":            "ringkernel/ring",
+	"deploy/publisher":           "internal/tools/vibration",
+	"examples":                   "internal/tools/demo internal/tools/vibration examples/nexmark",
+	"examples/nexmark":           "examples/nexmark/generator ringkernel",
+	"examples/nexmark/generator": "",
+	"examples/orders":            "ringkernel/ring",
+	"examples/plant":             "ringkernel/ring",
 
 	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",

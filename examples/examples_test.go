@@ -16,14 +16,17 @@ import (
 func TestOutputIsAsDocumented(t *testing.T) {
 	t.Chdir("..")
 	backend := regexp.MustCompile(`on the \w+ backend`) // which one auto picks depends on the machine
-	// Stock kernels are compared across backends elsewhere, so these are spared a compilation.
-	stockOnly := map[string]worker.Backend{"bearing": worker.Go, "options": worker.Go}
+	// The kernels of these are compiled in, and compared across backends elsewhere, so they are spared a compilation.
+	compiledIn := map[string]worker.Backend{"bearing": worker.Go, "options": worker.Go, "nexmark/q7": worker.Go}
 	for name := range clients {
+		if strings.HasPrefix(name, "nexmark/") && name != "nexmark/q7" { // its README shows one query
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
-			if testing.Short() && stockOnly[name] == "" {
+			if testing.Short() && compiledIn[name] == "" {
 				t.Skip("it compiles a kernel")
 			}
-			readme, err := os.ReadFile(filepath.Join("examples", name, "README.md"))
+			readme, err := os.ReadFile(filepath.Join(folderOf(name), "README.md"))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -31,7 +34,7 @@ func TestOutputIsAsDocumented(t *testing.T) {
 			shown, _, _ = strings.Cut(shown, "```")
 
 			var printed strings.Builder
-			if err := run(t.Context(), name, stockOnly[name], &printed); err != nil {
+			if err := run(t.Context(), name, compiledIn[name], &printed); err != nil {
 				t.Fatal(err)
 			}
 			if diff := cmp.Diff(backend.ReplaceAllString(shown, ""), backend.ReplaceAllString(printed.String(), "")); diff != "" {

@@ -1,7 +1,7 @@
 // Command examples runs one of the pipelines in this folder on an embedded NATS
 // server, feeds it as a client would, and prints the results.
 //
-//	go run ./examples plant|bearing|options|orders
+//	go run ./examples plant|bearing|options|orders|nexmark/q3|nexmark/q4|nexmark/q5|nexmark/q7|nexmark/q8
 package main
 
 import (
@@ -12,21 +12,29 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/ringbus/ringbus/examples/nexmark"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/tools/demo"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// clients holds, for the pipeline NAME/NAME.yaml, what feeds it and prints its results.
+// clients holds, for the pipeline NAME/NAME.yaml or FOLDER/NAME.yaml, what feeds it and prints its results.
 var clients = map[string]func(*demo.Session, io.Writer){
 	"plant":   plant,
 	"bearing": bearing,
 	"options": options,
 	"orders":  orders,
+}
+
+func init() {
+	for _, q := range nexmark.Queries {
+		clients["nexmark/"+q.Name] = nexmarkQuery(q)
+	}
 }
 
 func main() {
@@ -39,13 +47,21 @@ func main() {
 	}
 }
 
+func folderOf(name string) string {
+	folder, _, _ := strings.Cut(name, "/")
+	return filepath.Join("examples", folder)
+}
+
 func run(ctx context.Context, name string, backend worker.Backend, out io.Writer) error {
 	client, ok := clients[name]
 	if !ok {
 		names := slices.Sorted(maps.Keys(clients))
 		return fmt.Errorf("usage: go run ./examples [-backend NAME] %s", strings.Join(names, "|"))
 	}
-	p, err := plan.Load(filepath.Join("examples", name, name+".yaml"), plan.Options{LookupEnv: os.LookupEnv})
+	if err := nexmark.Register(); err != nil {
+		return err
+	}
+	p, err := plan.Load(filepath.Join(folderOf(name), path.Base(name)+".yaml"), plan.Options{LookupEnv: os.LookupEnv})
 	if errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("%w; run the examples from the root of the repository", err)
 	}

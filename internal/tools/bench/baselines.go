@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/ringbus/ringbus/examples/nexmark"
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 )
@@ -19,6 +20,7 @@ import (
 var baselines = map[role]func(context.Context, baseline) error{
 	roleRelay:     relay,
 	roleByHand:    byHand,
+	roleNexmark:   nexmarkByHand,
 	roleJetStream: byHandOnJetStream,
 	rolePipelined: pipelinedOnJetStream,
 	roleOption: func(_ context.Context, b baseline) error {
@@ -37,6 +39,7 @@ var baselines = map[role]func(context.Context, baseline) error{
 type baseline struct {
 	nc      *nats.Conn
 	batches bool
+	query   nexmark.Query
 	failIf  func(error) // ends the worker, unless the error is nil
 }
 

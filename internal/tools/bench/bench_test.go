@@ -39,11 +39,12 @@ func TestRowsAreMeasured(t *testing.T) {
 		t.Skip("slow; the script bench.txtar of cmd/worker measures one row")
 	}
 	t.Parallel()
-	report, err := Run(t.Context(), briefly("light", "median", "heavy", "stages", "partitions-time", "bytes-memory", "overload", "durable", "failover", "recovery-keys"))
+	report, err := Run(t.Context(), briefly("light", "median", "heavy", "stages", "partitions-time", "bytes-memory", "overload", "durable", "failover", "recovery-keys",
+		"event-time", "history-time"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(report.Rows) != 20 || !report.OK {
+	if len(report.Rows) != 27 || !report.OK {
 		t.Errorf("%d rows, and ok is %v", len(report.Rows), report.OK)
 	}
 	for _, r := range report.Rows {
@@ -76,6 +77,7 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		"the relay process ended":                      crash,
 		"has no Ring-Hlc header":                       throughputTrial(singles.averaged, altering("stamp: true", "stamp: false")),
 		"on means.s000: message 0 came back":           latencyTrial(1000, singles.relayed, baselineSpec(roleByHand)),
+		"want the value":                               throughputTrial(disordered{keys: 2, held: 3}.inTimeOrder, ewmaPipeline{readings: batches}.spec()),
 		"did you mean ewma":                            throughputTrial(singles.averaged, altering("use: ewma", "use: ewm")),
 	} {
 		if _, err := bed.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {

@@ -14,7 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 )
 
-// load is an endless series of messages, and the results that it must give: one record out for each record in.
+// load is a series of messages, and the results that it must give.
 type load struct {
 	records int // in each message
 	keys    int // that the messages cycle through, if any; the warm-up sends a message for each
@@ -25,6 +25,9 @@ type load struct {
 	// message returns message i, which is valid until the next call. It is called in order, while the clock runs.
 	message func(i int) (subject string, payload []byte)
 
+	// due returns how many results the first messages must give, with no further input. If it is nil, each record gives one.
+	due func(messages int) int
+
 	subject string // of the results
 	stored  bool   // they are read from the stream, since only there are they exactly once
 
@@ -32,6 +35,13 @@ type load struct {
 	check func(subject, payload []byte, sent int) error
 
 	table []byte // what tableFile must hold, if the kernel has one
+}
+
+func (l load) resultsOf(messages int) int {
+	if l.due == nil {
+		return messages * l.records
+	}
+	return l.due(max(messages, 0))
 }
 
 // driver sends a load to whichever worker is running. Its methods that return no error pass theirs to failIf.
@@ -100,7 +110,7 @@ func (d *driver) send(count int) error {
 func (d *driver) step(ctx context.Context, most int) error {
 	window := min(max(d.sent/3, d.minWindow), d.maxWindow)
 	count := min(max(window/4, 1), most)
-	if err := d.results.await(ctx, (d.sent+count-window)*d.records); err != nil {
+	if err := d.results.await(ctx, d.resultsOf(d.sent+count-window)); err != nil {
 		return err
 	}
 	return d.send(count)
@@ -114,7 +124,9 @@ func (d *driver) sendFor(ctx context.Context, length time.Duration) {
 }
 
 // awaitResults waits for the results of all that was sent.
-func (d *driver) awaitResults(ctx context.Context) { d.failIf(d.results.await(ctx, d.sent*d.records)) }
+func (d *driver) awaitResults(ctx context.Context) {
+	d.failIf(d.results.await(ctx, d.resultsOf(d.sent)))
+}
 
 func (d *driver) flood(ctx context.Context, length time.Duration) {
 	d.sendFor(ctx, length)
@@ -178,7 +190,7 @@ func (d *driver) verifyAll(ctx context.Context, records int) error {
 		<-handled
 	}
 	if got := d.results.records.Load(); got != int64(records) {
-		return fmt.Errorf("%d results for %d records", got, records)
+		return fmt.Errorf("%d results, want %d", got, records)
 	}
 	return d.verify()
 }

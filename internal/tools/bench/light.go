@@ -157,6 +157,7 @@ func eachMean(payload []byte, visit func(valueAndMean) error) error {
 type ewmaPipeline struct {
 	readings
 	unstamped, durable bool
+	eventTime          string // the input's setting, if it has one
 	kernels            int    // in a row, if more than one; each passes the value on beside its mean
 	stages             string // their settings; if set, all kernels but the last are in the stage named first
 }
@@ -179,8 +180,12 @@ func (m ewmaPipeline) spec() processSpec {
 	if m.routed {
 		input, m.stages = "routed.{partition}.{key}", fmt.Sprintf("main: {partitions: %d}", routedPartitions)
 	}
+	input = "subject: " + strconv.Quote(input)
+	if m.eventTime != "" {
+		input += ", event_time: " + m.eventTime
+	}
 	last := max(m.kernels, 1)
-	topics := fmt.Sprintf("  t0: {subject: %q}\n  t%d: {subject: \"means.{key}\", %s}\n", input, last, output)
+	topics := fmt.Sprintf("  t0: {%s}\n  t%d: {subject: \"means.{key}\", %s}\n", input, last, output)
 	kernel := func(i int, stage string) string {
 		return fmt.Sprintf("  k%d: {use: ewma, stage: %s, subscribes: [t%d], publishes: [t%d], max_keys: %d, params: {alpha: %v}}\n", i, stage, i-1, i, m.keys, ewmaAlpha)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/examples/nexmark"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -111,6 +112,7 @@ const (
 	roleRingbus   role = "Ringbus"
 	roleRelay     role = "relay"
 	roleByHand    role = "hand-written"
+	roleNexmark   role = "hand-written Nexmark"
 	roleJetStream role = "hand-written JetStream"
 	rolePipelined role = "pipelined JetStream"
 	roleOption    role = "plain option"
@@ -124,7 +126,8 @@ type processSpec struct {
 	URL, Dir string
 	Batches  bool // payloads are arrays
 	Backend  worker.Backend
-	Pipeline string // the text of its file
+	Pipeline string        // the text of its file
+	Query    nexmark.Query // if the worker runs one
 
 	stamps bool // its results have a stamp; only the driver needs to know
 }
@@ -172,7 +175,14 @@ func runServer(ctx context.Context, p processSpec, report func(processReport), l
 
 // runRingbus does what worker run does.
 func runRingbus(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
-	pipeline, err := plan.Parse(filepath.Join(p.Dir, "bench.yaml"), []byte(p.Pipeline), plan.Options{})
+	path, files := filepath.Join(p.Dir, "bench.yaml"), plan.Options{}
+	if p.Query.Name != "" {
+		if err := nexmark.Register(); err != nil {
+			return err
+		}
+		path, files.FS = p.Query.Name+".yaml", nexmark.Files
+	}
+	pipeline, err := plan.Parse(path, []byte(p.Pipeline), files)
 	if err != nil {
 		return err
 	}
@@ -200,7 +210,7 @@ func runBaseline(ctx context.Context, p processSpec, report func(processReport))
 	defer nc.Close()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	if err := errors.Join(subscribe(ctx, baseline{nc, p.Batches, onError(cancel)}), nc.Flush()); err != nil {
+	if err := errors.Join(subscribe(ctx, baseline{nc, p.Batches, p.Query, onError(cancel)}), nc.Flush()); err != nil {
 		return err
 	}
 	report(processReport{})

@@ -2,7 +2,10 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/ringbus/ringbus/examples/nexmark"
+	"github.com/ringbus/ringbus/examples/nexmark/generator"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -26,7 +29,10 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
-	return []group{lightRows(), latencyRows(), heavyRows(), gpuRows(), stageRows(), durableRows(), recoveryRows(size), growthRows(), overloadRows()}
+	return []group{
+		lightRows(), latencyRows(), heavyRows(), gpuRows(), stageRows(), eventTimeRows(size),
+		durableRows(), recoveryRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
+	}
 }
 
 // compare is the row that takes the same figure from two trials, or from one if baseline is nil.
@@ -100,6 +106,27 @@ func stageRows() group {
 	}}
 }
 
+// nexmarkEvents returns how many events a query's run has at size 1: about 150 MB of those that it reads.
+func nexmarkEvents(q nexmark.Query) float64 {
+	if slices.Contains(q.Inputs, generator.Bids) {
+		return 1e6
+	}
+	return 3e6
+}
+
+func eventTimeRows(size float64) group {
+	d := disordered{keys: batches.keys, held: batches.keys + 1}
+	g := group{name: "event-time", plotted: true, rows: []row{
+		rates("batch-disorder", "batch with event_time, a tenth out of order ÷ without", d.eventTimeTrial(), d.arrivalTrial(), everywhere(target{AtLeast: 0.75, Aim: 0.9})),
+	}}
+	for _, q := range nexmark.Queries {
+		run := newNexmarkRun(q, nexmarkEvents(q)*size)
+		g.rows = append(g.rows, compare("nexmark-"+q.Name, fmt.Sprintf("Nexmark %s, %s, by CPU time ÷ hand-written", q.Name, q.Title), "events/CPU s",
+			perCPUSecond, run.liveTrial(run.ringbus()), run.liveTrial(run.byHand()), onCPUs(target{AtLeast: 1.5, Aim: 3})))
+	}
+	return g
+}
+
 func durableRows() group {
 	single, batched := ewmaPipeline{readings: singles, durable: true}.throughputTrial(), ewmaPipeline{readings: batches, durable: true}.throughputTrial()
 	waiting := throughputTrial(singles.stored, baselineSpec(roleJetStream))
@@ -139,14 +166,34 @@ func growthRows() group {
 		{"records", "100 records a message ÷ 10", ewmaPipeline{readings: readings{keys: keys, records: 10 * records}}, 1, 1.5},
 		{"bytes", "records of 640 bytes ÷ 64", ewmaPipeline{readings: readings{keys: keys, records: records, bytes: 640}}, 10, 2},
 	} {
-		ours := grown.means.throughputTrial()
-		g.rows = append(g.rows,
-			compare(grown.name+"-time", "CPU time for each record, "+grown.what, "ns", cpuNanos, ours, base, onCPUs(target{AtMost: grown.time})),
-			compare(grown.name+"-memory", "Memory, "+grown.what, "MiB", mebibytes, ours, base, onCPUs(target{AtMost: grown.memory})))
+		g.rows = append(g.rows, timeAndMemory(grown.name, grown.what, grown.means.throughputTrial(), base, grown.time, grown.memory)...)
 	}
 	hot := ewmaPipeline{readings: readings{keys: 1, records: records}}.throughputTrial()
 	g.rows = append(g.rows, rates("hot-key", "The rate with one key ÷ with 10,000", hot, base, everywhere(target{AtLeast: 0.8})))
 	return g
+}
+
+// timeAndMemory is the two rows that bound how much more a larger job takes than a base one.
+func timeAndMemory(name, what string, larger, base *trial, time, memory float64) []row {
+	return []row{
+		compare(name+"-time", "CPU time for each record, "+what, "ns", cpuNanos, larger, base, onCPUs(target{AtMost: time})),
+		compare(name+"-memory", "Memory, "+what, "MiB", mebibytes, larger, base, onCPUs(target{AtMost: memory})),
+	}
+}
+
+// eventTimeGrowthRows are the same for event time. q3 keeps every person as a key, and q4 only the open auctions.
+func eventTimeGrowthRows(size float64) group {
+	held := func(messages int) *trial { return disordered{keys: 100, held: messages}.eventTimeTrial() }
+	joined := func(events float64) *trial {
+		run := newNexmarkRun(nexmark.Queries[0], events*size)
+		return run.liveTrial(run.ringbus())
+	}
+	backfilled := func(events float64) *trial { return newNexmarkRun(nexmark.Queries[1], events*size).backfillTrial() }
+	return group{name: "event-time-growth", rows: slices.Concat(
+		timeAndMemory("held", "500,000 held records ÷ 50,000", held(5000), held(500), 1.5, 10),
+		timeAndMemory("join", fmt.Sprintf("Nexmark q3 with %s keys ÷ a tenth of them", rounded(1e5*size)), joined(5e6), joined(5e5), 1.5, 10),
+		timeAndMemory("history", fmt.Sprintf("Nexmark q4 over a stream of %s events ÷ a tenth of them", rounded(2e6*size)), backfilled(2e6), backfilled(2e5), 1.5, 2),
+	)}
 }
 
 func overloadRows() group {

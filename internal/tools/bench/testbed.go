@@ -51,7 +51,9 @@ func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backe
 	if t.table != nil {
 		t.failIf(os.WriteFile(filepath.Join(bed.dir, tableFile), t.table, 0o600))
 	}
-	t.startWorker(running)
+	if !tr.startsWorker {
+		t.startWorker(running)
+	}
 	t.failIf(t.connect(running, bed.server.url))
 	if running.Err() == nil {
 		s = tr.run(running, t)
@@ -112,12 +114,12 @@ func (t *turn) startWorker(ctx context.Context) {
 // worker returns the one that started last.
 func (t *turn) worker() *process { return t.workers[len(t.workers)-1] }
 
-// stopAndVerify stops the worker, and checks that it has given a right result for each record, and no more.
+// stopAndVerify stops the worker, and checks that it has given every result that is due, and no other.
 func (t *turn) stopAndVerify(ctx context.Context) {
 	counts, err := t.worker().stop(ctx)
 	t.failIf(err)
 	if counts.Dead+counts.Dropped > 0 {
 		t.failIf(fmt.Errorf("%d records became dead letters and %d were dropped", counts.Dead, counts.Dropped))
 	}
-	t.failIf(t.verifyAll(ctx, t.sent*t.records))
+	t.failIf(t.verifyAll(ctx, t.resultsOf(t.sent)))
 }

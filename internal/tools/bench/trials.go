@@ -16,6 +16,8 @@ type trial struct {
 	newLoad func() load
 	spec    processSpec
 	run     func(context.Context, *turn) sample // is called once the worker is ready; its sample is ignored if the turn fails
+
+	startsWorker bool // run is called with no worker, and starts one
 }
 
 // At size 1, a worker is driven for so long after it has warmed up.
@@ -28,7 +30,7 @@ func ringbusSpec(pipeline string) processSpec {
 
 // newTrial is the trial that warms its worker up, lets measure drive it, and checks the results.
 func newTrial(newLoad func() load, spec processSpec, measure func(context.Context, *turn) sample) *trial {
-	return &trial{string(spec.Role), newLoad, spec, func(ctx context.Context, t *turn) sample {
+	return &trial{name: string(spec.Role), newLoad: newLoad, spec: spec, run: func(ctx context.Context, t *turn) sample {
 		t.feed(ctx, int(float64(t.keys*t.records)*min(t.opts.Size, 1)))
 		t.flood(ctx, t.scaled(turnLength/5))
 		before, sent := t.worker().usage(), t.sent
@@ -68,7 +70,7 @@ func latencyTrial(perSecond int, newLoad func() load, spec processSpec) *trial {
 // give their results, and that of a message sent after the kill.
 func failover() *trial {
 	m := ewmaPipeline{readings: singles, durable: true}
-	return &trial{"failover", m.stored, m.spec(), func(ctx context.Context, t *turn) sample {
+	return &trial{name: "failover", newLoad: m.stored, spec: m.spec(), run: func(ctx context.Context, t *turn) sample {
 		owner := t.worker()
 		t.startWorker(ctx)
 		t.sendFor(ctx, t.scaled(turnLength/2))
@@ -85,7 +87,7 @@ func failover() *trial {
 // its start to its first results. Every key then gets a record, whose result shows that its state is back.
 func recovery(keys, records int) *trial {
 	c := keyedPipeline{keys: keys}
-	return &trial{"recovery", c.load, ringbusSpec(c.pipeline()), func(ctx context.Context, t *turn) sample {
+	return &trial{name: "recovery", newLoad: c.load, spec: ringbusSpec(c.pipeline()), run: func(ctx context.Context, t *turn) sample {
 		t.feed(ctx, records)
 		t.worker().kill()
 		t.failIf(jsapi.Sleep(ctx, keyedLease*5/4))
@@ -116,7 +118,7 @@ const (
 func overload() *trial {
 	job := options
 	job.records = 10
-	return &trial{"overload", job.load, ringbusSpec(job.pipeline()), func(ctx context.Context, t *turn) (s sample) {
+	return &trial{name: "overload", newLoad: job.load, spec: ringbusSpec(job.pipeline()), run: func(ctx context.Context, t *turn) (s sample) {
 		for range 3 {
 			s.bestRate = max(s.bestRate, t.rateOver(ctx, t.scaled(turnLength)))
 		}
