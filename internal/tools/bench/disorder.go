@@ -44,7 +44,7 @@ func (d disordered) inTimeOrder() load {
 			return a.check(got, readingAt(message%payloadCount, record))
 		})
 	}))
-	l.keys = d.held + d.keys // so that the warm-up fills the worker
+	l.keys = 3 * d.held // so that the worker's buffers have reached their full size when the warm-up ends
 	l.due = func(sent int) int {
 		return min(max(sent-d.held+d.keys, 0), d.keys)*perMessage + max(sent-d.held, 0)*r.records
 	}

@@ -181,7 +181,8 @@ func timeAndMemory(name, what string, larger, base *trial, time, memory float64)
 	}
 }
 
-// eventTimeGrowthRows are the same for event time. q3 keeps every person as a key, and q4 only the open auctions.
+// eventTimeGrowthRows are the same for event time, where memory may grow in proportion. q3 keeps every person as a key.
+// q4 keeps only the open auctions, but holds the stream that is ahead until max_held pauses it.
 func eventTimeGrowthRows(size float64) group {
 	held := func(messages int) *trial { return disordered{keys: 100, held: messages}.eventTimeTrial() }
 	joined := func(events float64) *trial {
@@ -192,7 +193,7 @@ func eventTimeGrowthRows(size float64) group {
 	return group{name: "event-time-growth", rows: slices.Concat(
 		timeAndMemory("held", "500,000 held records ÷ 50,000", held(5000), held(500), 1.5, 10),
 		timeAndMemory("join", fmt.Sprintf("Nexmark q3 with %s keys ÷ a tenth of them", rounded(1e5*size)), joined(5e6), joined(5e5), 1.5, 10),
-		timeAndMemory("history", fmt.Sprintf("Nexmark q4 over a stream of %s events ÷ a tenth of them", rounded(2e6*size)), backfilled(2e6), backfilled(2e5), 1.5, 2),
+		timeAndMemory("history", fmt.Sprintf("Nexmark q4 over a stream of %s events ÷ a tenth of them", rounded(2e6*size)), backfilled(2e6), backfilled(2e5), 1.5, 10),
 	)}
 }
 
