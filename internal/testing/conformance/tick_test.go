@@ -216,11 +216,11 @@ func TestATickFindsTheLiveKeysAmongManyForgotten(t *testing.T) {
 	inputs = append(inputs, alarm(1, "2047", 6))
 	want := []string{"2047", "2047", "2047", "2047", "2047"}
 	for key := keys - 1; key > 0; key -= 85 { // by then no call has come near it for some periods
-		inputs = append(inputs, alarm(ring.Time(100+(keys-key)*10), strconv.Itoa(key), 2))
+		inputs = append(inputs, alarm(ring.Time(100+(keys-key)/85*40), strconv.Itoa(key), 2))
 		want = append(want, strconv.Itoa(key), strconv.Itoa(key))
 	}
 	var got []string
-	for _, o := range agreeWithGo(t, timers(t, 10), append(inputs, Input{Now: 1e5})) {
+	for _, o := range agreeWithGo(t, timers(t, 10), append(inputs, Input{Now: 2100})) {
 		if o.Ring == 1 && o.Now > 10 {
 			got = append(got, o.Key)
 		}
