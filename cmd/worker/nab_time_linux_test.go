@@ -94,81 +94,86 @@ func nabBatchJob(t *testing.T, series map[string][]nabRow) (want map[string][]na
 	return want, count
 }
 
+const nabLive, nabRouted, nabBackfill = `subject: "nab.{key}"`, `subject: "nab.{partition}.{key}"`, `subject: "nab.{key}", stream: NAB`
+
+// nabRun is one way to run nabByTime. A durable one is killed three times.
+type nabRun struct {
+	input      string
+	partitions int
+	durable    bool
+	backend    string
+}
+
+// start publishes the messages, and returns the last worker and a function that gives the next result.
+func (r nabRun) start(t *testing.T, messages []nabMessage) (_ *process, nextResult func() (subject string, data []byte)) {
+	var opts bus.ServerOptions
+	if r.input == nabRouted {
+		opts.Mappings = map[string]string{"nab.*": "nab.{{partition(8,1)}}.{{wildcard(1)}}"}
+	}
+	c := newCluster(t, opts)
+	js, err := jetstream.New(c.client, jetstream.WithDefaultTimeout(timeout))
+	must(t, err)
+	publish := func(count int) {
+		for _, m := range messages[:count] {
+			must(t, c.client.Publish("nab."+m.series, []byte(m.payload)))
+		}
+		must(t, c.client.Flush())
+		messages = messages[count:]
+	}
+	if r.input == nabBackfill {
+		_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "NAB", Subjects: []string{"nab.*"}})
+		must(t, err)
+		if publish(len(messages) / 2); !r.durable { // or else the rest is stored between the kills
+			publish(len(messages))
+		}
+	}
+	start := func() *process {
+		worker := c.start(fmt.Sprintf(nabByTime, r.durable, r.input, r.partitions), "--backend", r.backend)
+		worker.awaitOwning(2 * r.partitions)
+		return worker
+	}
+	results, worker := subscribe(t, c.client, "out.>"), start()
+	if !r.durable {
+		publish(len(messages))
+		return worker, func() (string, []byte) { m := next(t, results); return m.Subject, m.Data }
+	}
+	for range 3 {
+		publish(len(messages) / 3)
+		eventually.True(t, "the worker is under way", func() bool { return worker.metric("records_out_total") > 0 })
+		worker.signal(syscall.SIGKILL)
+		worker = start()
+	}
+	publish(len(messages))
+	stored, err := js.OrderedConsumer(t.Context(), "RING_nab", jetstream.OrderedConsumerConfig{FilterSubjects: []string{"out.>"}})
+	must(t, err)
+	reader, err := stored.Messages()
+	must(t, err)
+	t.Cleanup(reader.Stop)
+	return worker, func() (string, []byte) {
+		m, err := reader.Next(jetstream.NextMaxWait(timeout))
+		must(t, err)
+		return m.Subject(), m.Data()
+	}
+}
+
 func TestNABByItsOwnTimesEqualsABatchJob(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
 	series := readNAB(t)
 	messages := delayedNAB(series)
 	want, count := nabBatchJob(t, series)
-	const live, routed, backfill = `subject: "nab.{key}"`, `subject: "nab.{partition}.{key}"`, `subject: "nab.{key}", stream: NAB`
-	for name, c := range map[string]struct {
-		input      string
-		partitions int
-		durable    bool
-		backend    string
-	}{
-		"live":                          {live, 1, false, "native"},
-		"live in 8 partitions":          {live, 8, false, "go"},
-		"live and routed":               {routed, 8, false, "go"},
-		"a backfill":                    {backfill, 1, false, "go"},
-		"a backfill in 8 partitions":    {backfill, 8, false, "go"},
-		"durable through kills":         {live, 1, true, "native"},
-		"durable, routed, with kills":   {routed, 8, true, "go"},
-		"a durable backfill with kills": {backfill, 8, true, "go"},
+	for name, run := range map[string]nabRun{
+		"live":                          {nabLive, 1, false, "native"},
+		"live in 8 partitions":          {nabLive, 8, false, "go"},
+		"live and routed":               {nabRouted, 8, false, "go"},
+		"a backfill":                    {nabBackfill, 1, false, "go"},
+		"a backfill in 8 partitions":    {nabBackfill, 8, false, "go"},
+		"durable through kills":         {nabLive, 1, true, "native"},
+		"durable, routed, with kills":   {nabRouted, 8, true, "go"},
+		"a durable backfill with kills": {nabBackfill, 8, true, "go"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var opts bus.ServerOptions
-			if c.input == routed {
-				opts.Mappings = map[string]string{"nab.*": "nab.{{partition(8,1)}}.{{wildcard(1)}}"}
-			}
-			cl := newCluster(t, opts)
-			js, err := jetstream.New(cl.client, jetstream.WithDefaultTimeout(timeout))
-			must(t, err)
-			publish := func(messages []nabMessage) {
-				for _, m := range messages {
-					must(t, cl.client.Publish("nab."+m.series, []byte(m.payload)))
-				}
-				must(t, cl.client.Flush())
-			}
-			unsent := messages
-			if c.input == backfill {
-				_, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "NAB", Subjects: []string{"nab.*"}})
-				must(t, err)
-				publish(unsent[:len(unsent)/2]) // the rest is stored between the kills
-				if unsent = unsent[len(unsent)/2:]; !c.durable {
-					publish(unsent)
-					unsent = nil
-				}
-			}
-			results := subscribe(t, cl.client, "out.>")
-			start := func() *process {
-				worker := cl.start(fmt.Sprintf(nabByTime, c.durable, c.input, c.partitions), "--backend", c.backend)
-				worker.awaitOwning(2 * c.partitions)
-				return worker
-			}
-			worker := start()
-			nextResult := func() (string, []byte) { m := next(t, results); return m.Subject, m.Data }
-			if c.durable {
-				for range 3 {
-					publish(unsent[:len(unsent)/3])
-					unsent = unsent[len(unsent)/3:]
-					eventually.True(t, "the worker is under way", func() bool { return worker.metric("records_out_total") > 0 })
-					worker.signal(syscall.SIGKILL)
-					worker = start()
-				}
-				stored, err := js.OrderedConsumer(t.Context(), "RING_nab", jetstream.OrderedConsumerConfig{FilterSubjects: []string{"out.>"}})
-				must(t, err)
-				reader, err := stored.Messages()
-				must(t, err)
-				defer reader.Stop()
-				nextResult = func() (string, []byte) {
-					m, err := reader.Next(jetstream.NextMaxWait(timeout))
-					must(t, err)
-					return m.Subject(), m.Data()
-				}
-			}
-			publish(unsent)
-
+			worker, nextResult := run.start(t, messages)
 			seen := map[string]int{}
 			for left := count; left > 0; {
 				var batch []nabResult
