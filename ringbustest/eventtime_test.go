@@ -20,7 +20,9 @@ type reading struct {
 	Value float64   `json:"value"`
 }
 
-func at(seconds float64) time.Time { return yesterday.Add(time.Duration(seconds * float64(time.Second))) }
+func at(seconds float64) time.Time {
+	return yesterday.Add(time.Duration(seconds * float64(time.Second)))
+}
 
 func readingAt(seconds, value float64) reading { return reading{At: at(seconds), Value: value} }
 
