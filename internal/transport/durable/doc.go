@@ -11,11 +11,14 @@
 // and replays from the base up to the commit's position without publishing. The stream is trimmed only below every base,
 // so a stream that starts above one has lost something, and that halts the pipeline.
 //
-//	ring.P.log.commit.STAGE.N    a Commit, as JSON
-//	ring.P.log.frame.STAGE.N     records from other stages, as package causal stores them
-//	ring.P.log.tick.STAGE.N      the time in Unix nanoseconds, or empty for its own timestamp
-//	ring.P.log.input.TOPIC.>     copies from a user's stream
-//	ring.P.log.import.TOPIC      an importCommit, which says how far those have got
+//	ring.P.log.commit.STAGE.N     a Commit, as JSON
+//	ring.P.log.frame.STAGE.N      records from other stages, as package causal stores them
+//	ring.P.log.tick.STAGE.N       a tick, which tells the partition the time
+//	ring.P.log.watermark.STAGE.N  the partition's watermark in Unix nanoseconds, a space, and its stage's number of partitions
+//	ring.P.log.wanted.STAGE       the watermark that a later stage asks for, in Unix nanoseconds
+//	ring.P.log.seen.STAGE         a transport.Announcement, as JSON
+//	ring.P.log.input.TOPIC.>      copies from a user's stream, with the time that it stored each in the header Ring-Stored
+//	ring.P.log.import.TOPIC       an importCommit, which says how far those have got
 //
 // Snapshots lie in the object store RING_P. Its metadata holds the manifest, which says
 // what the stream must hold, and so lies outside it. Later releases must read all of these.
@@ -39,5 +42,6 @@
 //	commitTracker   is its transport.Sink: it cuts results into pieces, which a committer groups into batches
 //	logRecovery     is its transport.Recovery; it also finds a record that crashes the executor
 //	checkpointer    takes its snapshots
-//	tickWriter      stores the time while it is idle
+//	tickWriter      stores the time, and asks for watermarks, when timeRequests finds that due
+//	senderPacer     pauses it while it is far ahead of the other time sources of a later stage
 package durable
