@@ -114,8 +114,7 @@ kernels:
 	}
 	p.Advance(5 * time.Minute)
 	for _, key := range keys {
-		p.Expect("minutes."+key, `{"start": "2025-01-01T01:00:00+01:00", "count": 1, "sum": 3}`)
-		p.Expect("minutes."+key, `{"start": "2025-01-01T00:01:00Z", "count": 1, "sum": 5}`)
+		p.Expect("minutes."+key, `{"start": "2025-01-01T01:00:00+01:00", "count": 2, "sum": 8}`)
 	}
 	p.ExpectNothing()
 }

@@ -23,7 +23,8 @@ func (d unstoppable) Start(_ context.Context, g *executor.Graph) (*executor.Inst
 
 func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 	t.Parallel()
-	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	// A second stage that does not depend on time asks for no watermark, which would be in flight too.
+	f := newDeployment(t, strings.Replace(chain(keyedOut, longMaxWait), "use: probe, stage: b", "use: ewma, stage: b", 1), nil)
 	backend := unstoppable{&stuck{dead: make(chan struct{})}}
 	defer backend.stuck.Stop()
 	quickly := Options{Watchdog: 20 * time.Millisecond}

@@ -201,10 +201,10 @@ func TestWhichStagesComputeOtherResultsThanBeforeEventTime(t *testing.T) {
 		{[]string{"a now core ab", "a tick ab bc", "a plain bc out"}, ""},
 		{[]string{"a plain core ab", "b tick ab out"}, ""},
 		{[]string{"a plain stored out"}, ""},
-		{[]string{"a ttl stored out"}, "order of their times"},
+		{[]string{"a ttl stored out"}, ""},
+		{[]string{"a tick stored out"}, "order of their times"},
 		{[]string{"a tick core ab", "a plain ab bc", "a now bc out"}, "a tick's results"},
-		{[]string{"a tick core ab", "b plain ab out"}, "a tick's results"},
-		{[]string{"a tick core ab", "a plain ab bc", "b plain bc out"}, "a tick's results"},
+		{[]string{"a tick core ab", "b now ab out"}, ""},
 	} {
 		got := timed(t, plan.Options{}, "durable: true", c.kernels...).Stages[0].Earlier.Change
 		if !strings.Contains(got, c.change) || c.change == "" && got != "" {

@@ -21,6 +21,12 @@ func (s *saved) index(of plan.TimeSource) int {
 	return slices.IndexFunc(s.Sources, func(was source) bool { return was.Name == name })
 }
 
+// hasPartitionsOf reports that a sender had as many partitions as it has now.
+func (s *saved) hasPartitionsOf(sender *plan.Stage) bool {
+	has := func(partition int) bool { return s.index(plan.TimeSource{Sender: sender, Partition: partition}) >= 0 }
+	return has(sender.Partitions-1) && !has(sender.Partitions)
+}
+
 // Save returns all that [Sorter.Restore] needs, beside the held records.
 func (s *Sorter[T]) Save() []byte {
 	state := saved{Event: s.timing.Event, AtEpoch: s.started && s.timeline.Now() == 0, Sources: s.sources, shared: s.shared}
@@ -37,10 +43,7 @@ func (s *Sorter[T]) Restore(data []byte) error {
 	}
 	for i := range s.sources {
 		now := &s.sources[i]
-		if from := now.Sender; from != nil && (state.index(plan.TimeSource{Sender: from, Partition: from.Partitions - 1}) < 0 || state.index(plan.TimeSource{Sender: from, Partition: from.Partitions}) >= 0) {
-			continue
-		}
-		if at := state.index(now.TimeSource); at >= 0 {
+		if at := state.index(now.TimeSource); at >= 0 && (now.Sender == nil || state.hasPartitionsOf(now.Sender)) {
 			was := state.Sources[at]
 			was.TimeSource, was.lateness = now.TimeSource, now.lateness
 			*now = was

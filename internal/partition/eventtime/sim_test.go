@@ -157,7 +157,7 @@ func (w *world) build() {
 	}
 	later, sender := plan.Timing{Event: first.Event, MaxHeld: 4 * first.MaxHeld}, &plan.Stage{Name: "first"}
 	for index := range 1 + w.IntN(4) {
-		w.first = append(w.first, w.newNode(first, index))
+		w.first, sender.Partitions = append(w.first, w.newNode(first, index)), index+1
 		later.Sources = append(later.Sources, plan.TimeSource{Sender: sender, Partition: index})
 	}
 	w.second = w.newNode(later, 0)

@@ -70,6 +70,12 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		t.feed(ctx, singles.keys)
 		return sample{}
 	})
+	unsorted := func() load { // wants the results in time order, from a pipeline that holds nothing back
+		d := disordered{keys: 2, held: 3}
+		l := d.inArrivalOrder()
+		l.check = d.inTimeOrder().check
+		return l
+	}
 	for want, wrong := range map[string]*trial{
 		"wrong result on means.s000: \"{\\\"time":      throughputTrial(singles.averaged, baselineSpec(roleRelay)),
 		"wrong result on means.s000: message 0":        throughputTrial(singles.relayed, baselineSpec(roleByHand)),
@@ -77,7 +83,7 @@ func TestATurnFailsWithItsCause(t *testing.T) {
 		"the relay process ended":                      crash,
 		"has no Ring-Hlc header":                       throughputTrial(singles.averaged, altering("stamp: true", "stamp: false")),
 		"on means.s000: message 0 came back":           latencyTrial(1000, singles.relayed, baselineSpec(roleByHand)),
-		"want the value":                               throughputTrial(disordered{keys: 2, held: 3}.inTimeOrder, ewmaPipeline{readings: batches}.spec()),
+		"want the value":                               throughputTrial(unsorted, ewmaPipeline{readings: batches}.spec()),
 		"did you mean ewma":                            throughputTrial(singles.averaged, altering("use: ewma", "use: ewm")),
 	} {
 		if _, err := bed.runTurn(t.Context(), wrong, worker.Go); err == nil || !strings.Contains(err.Error(), want) {

@@ -359,7 +359,8 @@ func TestWatermarksOfFormerPartitionsDoNotCount(t *testing.T) {
 
 func TestAReplayNeedsTheRequestsForWatermarksThatItRead(t *testing.T) {
 	slow(t)
-	r, pipeline := newRig(t), edited(candleStages(captured, 1, "1h"), "lease: 1s", "lease: 5s")
+	r, pipeline := newRig(t), edited(candleStages(captured, 1, "1h"), "lease: 1s", "lease: 5s",
+		"use: candle, stage: second", "use: ewma, stage: second", "publishes: [all], rename: {price: value}, tick: 1h", "publishes: [all], ttl: 1h")
 	second, first := r.start(pipeline, worker.Options{Stages: []string{"second"}}), r.start(pipeline, worker.Options{Stages: []string{"first"}, DrainLimit: shortDrain.DrainLimit})
 	eventually.True(t, "the first stage has something to replay", func() bool {
 		r.sendTrades("in.", trade{Key: "k", Value: 1})
@@ -368,6 +369,5 @@ func TestAReplayNeedsTheRequestsForWatermarksThatItRead(t *testing.T) {
 	})
 	first.crash()
 	second.drain()
-	timeless := edited(pipeline, "use: candle, stage: second", "use: rekey, stage: second", "publishes: [all], rename: {price: value}, tick: 1h, max_keys: 64", "publishes: [all]")
-	r.wantText(r.haltOf(timeless), "a later stage waited for this one's time", "--accept-replay")
+	r.wantText(r.haltOf(edited(pipeline, ", ttl: 1h", "")), "a later stage waited for this one's time", "--accept-replay")
 }
