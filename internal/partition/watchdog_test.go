@@ -3,6 +3,7 @@ package partition
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -23,8 +24,7 @@ func (d unstoppable) Start(_ context.Context, g *executor.Graph) (*executor.Inst
 
 func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 	t.Parallel()
-	// A second stage that does not depend on time asks for no watermark, which would be in flight too.
-	f := newDeployment(t, strings.Replace(chain(keyedOut, longMaxWait), "use: probe, stage: b", "use: ewma, stage: b", 1), nil)
+	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
 	backend := unstoppable{&stuck{dead: make(chan struct{})}}
 	defer backend.stuck.Stop()
 	quickly := Options{Watchdog: 20 * time.Millisecond}
@@ -35,7 +35,9 @@ func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 		t.Fatalf("Run returned %v, and counted %+v", a.life.Wait(), a.Counters())
 	}
 	wantText(t, a.life.Wait().Error(), "no handler returned for 20ms", "--watchdog")
-	wantText(t, f.log.String(), "in_flight=3")
+	if log := f.log.String(); !regexp.MustCompile(`in_flight=[34]\b`).MatchString(log) { // a watermark may be in flight too
+		t.Errorf("the log does not count the records in flight: %s", log)
+	}
 	if log := f.log.String(); strings.Count(log, "hold records") != 1 || lifecycle.Reached(idle.life.Done()) {
 		t.Errorf("a partition that was idle for as long was taken for hung: %s", log)
 	}

@@ -109,8 +109,9 @@ func TestAPausedSenderDoesNotKeepTheLogFull(t *testing.T) {
 	pipeline := edited(twoStreams("first", "last", eventTime), `"a.{key}", stream: A, start: all`, `"a.{key}"`, "2MiB", "256KiB\nstorage: {max_bytes: 2MiB, max_age: 1s}")
 	r.start(pipeline).drain()
 	r.sendTrades("b.", trades(8, history, time.Millisecond, 100)...)
-	for from := history.Add(time.Hour); r.stream().CachedInfo().State.Bytes < 1600<<10; from = from.Add(100 * time.Second) {
-		r.sendTrades("a.", trades(9, from, time.Second, 100)...)
+	padding := strings.Repeat(" ", 800) // so that the inputs' frames fit in the room that is left
+	for at := history.Add(time.Hour).Unix(); r.stream().CachedInfo().State.Bytes < 1600<<10; at++ {
+		r.send("a.k", fmt.Sprintf(`{"at":%d,%s"value":1}`, at, padding))
 	}
 	r.start(pipeline)
 	eventually.True(t, "the stream is copied", func() bool {
