@@ -46,3 +46,18 @@ func TestLintBoundsTheParameters(t *testing.T) {
 		}
 	}
 }
+
+func TestADurationParameterMayHaveDays(t *testing.T) {
+	for _, settings := range []string{
+		"use: trailing, params: {span: 7d}, ttl: 168h",
+		"use: session, params: {gap: 1d12h}",
+		"use: window, tick: 1d, params: {size: 30d}",
+	} {
+		if _, err := lint(settings); err != nil {
+			t.Errorf("%s gave %v", settings, err)
+		}
+	}
+	if _, err := lint("use: trailing, params: {span: 7d}, ttl: 167h"); err == nil || !strings.Contains(err.Error(), "at least 168h") {
+		t.Errorf("a ttl under seven days gave %v, want an error that asks for 168h", err)
+	}
+}
