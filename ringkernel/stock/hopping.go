@@ -13,7 +13,9 @@ const (
 	maxPaneSum = 1e306 // so that the sum of MaxPanes panes is finite
 )
 
-// Hopping summarises each key's values at every tick, over that period or over the last size.
+// Hopping or tumbling windows: summarises each key's values at every tick, over the last size or else that period.
+//
+// With no size, "use: window" runs Window instead, which has 48 B of state for each key.
 //
 //ring:kernel
 type Hopping struct {
