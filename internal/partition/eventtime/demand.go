@@ -25,7 +25,8 @@ func (s *Sorter[T]) Demand(d *transport.Demand, wanted ring.Time) {
 	if e := s.timed.peek(); e != nil {
 		record = e.time
 	}
-	if record <= s.recordLimit || d.Holding && s.draining { // it was restored, and only needs a delivery to leave with
+	// A sorter that was restored needs a delivery, to release its records and take the timeline to its watermarks.
+	if record <= s.recordLimit || d.Holding && s.draining || s.timeline.Watermark() < s.limit {
 		d.Clock = 1
 	}
 	idleAt := transport.Never

@@ -371,3 +371,29 @@ func TestAReplayNeedsTheRequestsForWatermarksThatItRead(t *testing.T) {
 	second.drain()
 	r.wantText(r.haltOf(edited(pipeline, ", ttl: 1h", "")), "a later stage waited for this one's time", "--accept-replay")
 }
+
+// A partition with no records has no time of its own, so after a restart only its watermarks say which tick comes next.
+func TestIdleTimeClosesTheLastWindowAfterARestart(t *testing.T) {
+	slow(t)
+	r, pipeline := newRig(t), `
+name: test
+durable: true
+topics:
+  in: {subject: "in.{key}", event_time: {field: at, lateness: 10ms, idle: 2s}}
+  merged: {}
+  passed: {subject: "passed.{key}"}
+  all: {subject: "all.{key}"}
+kernels:
+  merge: {use: rekey, stage: first, subscribes: [in], publishes: [merged]}
+  pass:  {use: rekey, stage: second, subscribes: [merged], publishes: [passed]}
+  all:   {use: window, stage: second, subscribes: [merged], publishes: [all], tick: 500ms}
+stages:
+  first: {partitions: 2}
+`
+	w := r.start(pipeline)
+	r.sendTrades("in.", trade{"k", history, 7})
+	eventually.True(t, "silence has released the record", func() bool { return r.count("passed.*") == 1 })
+	w.drain()
+	r.start(pipeline)
+	eventually.True(t, "the window has come out", func() bool { return r.count("all.*") == 1 })
+}
