@@ -26,6 +26,7 @@ type importCommit struct {
 
 	// Only if the input has peers; see pacer.
 	Watermark ring.Time `json:"watermark,omitempty"`
+	RaisedAt  ring.Time `json:"raised,omitempty"` // when the user's stream stored the message that last raised Watermark
 	Ahead     span      `json:"ahead,omitzero"`
 
 	seq uint64 // in the log; zero if the topic has no import commit

@@ -11,8 +11,8 @@ import (
 // importPacer paces the copies of an input. It works out the input's watermark as an ingress will.
 type importPacer struct {
 	*pacer
-	in        *plan.Input
-	watermark ring.Time
+	in                  *plan.Input
+	watermark, raisedAt ring.Time
 
 	// Only for an input with event time.
 	decoder     *codec.Decoder
@@ -27,7 +27,7 @@ func (s *Store) newImportPacer(topic string, stored *importCommit) *importPacer 
 		return nil
 	}
 	self := holders[0].Timing.Sources[sourceOfTopic(holders[0], topic)]
-	p := &importPacer{pacer: newPacer(s, s.opts.Log.With("topic", topic), self, holders), in: self.Input, watermark: stored.Watermark}
+	p := &importPacer{pacer: newPacer(s, s.opts.Log.With("topic", topic), self, holders), in: self.Input, watermark: stored.Watermark, raisedAt: stored.RaisedAt}
 	if p.pacer == nil {
 		return nil
 	}
@@ -51,7 +51,9 @@ func (p *importPacer) noteCopy(m *streamreader.Message) {
 		latest, records = p.decode(m, stored)
 		bytes += records * p.recordBytes
 	}
-	p.watermark = max(p.watermark, min(latest, stored)-latenessOf(p.in))
+	if watermark := min(latest, stored) - latenessOf(p.in); watermark > p.watermark {
+		p.watermark, p.raisedAt = watermark, stored
+	}
 	p.add(span{Time: p.watermark, Arrival: max(stored, latest), Bytes: int64(bytes)})
 }
 

@@ -231,7 +231,7 @@ func (im *importer) flush(ctx context.Context) error {
 	}
 	next := importCommit{Position: im.source.Position()}
 	if im.pacer != nil {
-		next.Watermark, next.Ahead = im.pacer.watermark, im.pacer.total()
+		next.Watermark, next.RaisedAt, next.Ahead = im.pacer.watermark, im.pacer.raisedAt, im.pacer.total()
 	}
 	if err := im.commit(ctx, &im.copies, next); err != nil {
 		return err

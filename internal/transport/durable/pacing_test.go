@@ -119,3 +119,31 @@ func TestAPausedSenderDoesNotKeepTheLogFull(t *testing.T) {
 		return err == nil && strings.Contains(string(m.Data), `"seq":100,`)
 	})
 }
+
+// Stream B is still being filled with history, so its importer has nothing unread, and yet B is not silent.
+func TestAnImporterWaitsForAStreamThatIsBeingFilled(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	r.createStream("A", "a.*")
+	r.createStream("B", "b.*")
+	a := trades(10, history, time.Second/10, 8000)
+	r.sendTrades("a.", append(slices.Clip(a), lastTrade)...)
+	eventually.True(t, "stream A is older than lateness", func() bool {
+		info := must(r.js.Stream(t.Context(), "A")).CachedInfo()
+		return info.TimeStamp.Sub(info.State.LastTime) > 3*time.Second
+	})
+	var b []trade
+	sendToB := func() {
+		b = append(b, trade{"k", history.Add(time.Duration(len(b)+1) * time.Microsecond), 1})
+		r.sendTrades("b.", b[len(b)-1])
+	}
+	sendToB()
+	w := r.start(twoStreams("last", "last", `, event_time: {field: at, lateness: 3s, idle: never}`))
+	eventually.True(t, "the importer of A has paused or ended", func() bool {
+		sendToB()
+		return strings.Contains(w.log.String(), `waiting_for="input b"`) || r.count("ring.test.log.input.a.>") > uint64(len(a))
+	})
+	r.sendTrades("b.", lastTrade)
+	r.wantCandles("all.", candlesOf(slices.Concat(a, b), time.Minute, oneKey))
+	r.wantNoneEarly(w)
+}

@@ -15,7 +15,7 @@ import (
 type peer struct {
 	plan.TimeSource
 	watermark ring.Time    // from its last commit, which unlike its last watermark is never trimmed
-	progress  atomic.Int64 // of a stream: the log has all that it stored before then, and says so to the stages that read it
+	progress  atomic.Int64 // of a stream that was silent then: the log has all that it stored before, and says so to the stages that read it
 }
 
 // peersOf returns the other time sources of the stages that hold a writer's records. An input with
@@ -89,7 +89,10 @@ func (p *peer) storeProgress(ctx context.Context, s *Store) {
 			storeTick(ctx, s.opts.Bus, names.Tick(s.opts.Plan.Name, st.Name, index), tick{Topic: p.Input.Topic, Progress: at})
 		}
 	}
-	p.progress.Store(int64(at))
+	// A stream that is being filled has nothing unread either, but holds records back by its watermark.
+	if c, err := s.reader.importCommit(ctx, p.Input.Topic, false); err == nil && c.RaisedAt <= at-latenessOf(p.Input) {
+		p.progress.Store(int64(at))
+	}
 }
 
 // needsRoom reports that a peer may be waiting for the log to be trimmed, which a writer's own backlog may prevent.
