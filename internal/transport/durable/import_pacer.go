@@ -1,6 +1,9 @@
 package durable
 
 import (
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -59,7 +62,7 @@ func (p *importPacer) noteCopy(m *streamreader.Message) {
 
 // decode returns the latest time of a message's good records, and their number.
 func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest ring.Time, records int) {
-	if stream.IsDeleteMarker(m.Msg) || p.in.MaxBytes > 0 && len(m.Msg.Data) > p.in.MaxBytes {
+	if stream.IsDeleteMarker(m.Msg) || p.isRefused(m.Msg) {
 		return 0, 0
 	}
 	horizon := stored + latenessOf(p.in) + ring.Time(p.store.opts.Plan.MaxDrift)
@@ -69,4 +72,14 @@ func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest 
 		}
 	}
 	return latest, records
+}
+
+// isRefused reports that an ingress reads no time from a message, because of its size, its key or its stamp.
+func (p *importPacer) isRefused(m *nats.Msg) bool {
+	var key [ring.MaxText]byte
+	if _, err := p.in.Subject.AppendKey(key[:0], m.Subject); err != nil && !p.in.KeyInPayload {
+		return true
+	}
+	_, _, err := header.ReadStamp(m.Header)
+	return err != nil || p.in.MaxBytes > 0 && len(m.Data) > p.in.MaxBytes
 }

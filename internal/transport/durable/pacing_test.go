@@ -147,3 +147,20 @@ func TestAnImporterWaitsForAStreamThatIsBeingFilled(t *testing.T) {
 	r.wantCandles("all.", candlesOf(slices.Concat(a, b), time.Minute, oneKey))
 	r.wantNoneEarly(w)
 }
+
+// A message that an ingress refuses whole moves no watermark, whatever time it has.
+func TestARefusedMessageDoesNotStopTwoImporters(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	r.createStream("A", "a.*")
+	r.createStream("B", "b.*")
+	a, b := trades(11, history, time.Second/4, 4000), trades(12, history.Add(time.Millisecond), time.Second/4, 4000)
+	r.sendTrades("a.", trade{strings.Repeat("k", 500), lastTrade.At.Add(time.Hour), 1})
+	r.sendTrades("a.", append(slices.Clip(a), lastTrade)...)
+	r.sendTrades("b.", append(slices.Clip(b), lastTrade)...)
+	w := r.start(twoStreams("first", "last", eventTime))
+	eventually.True(t, "the candles are stored", func() bool {
+		return r.count("all.*") == uint64(len(candlesOf(b, time.Minute, oneKey)["all"]))
+	})
+	r.wantNoneEarly(w)
+}
