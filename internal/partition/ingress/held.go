@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
@@ -134,7 +135,8 @@ func (s *sorting) charge(m *heldMessage) {
 		return
 	}
 	if m.bytes += heldMessageBytes; m.Msg != nil {
-		m.bytes += int64(m.Msg.Size() + len(m.decoded) + m.left*heldRecordBytes)
+		// Not Msg.Size, which includes the subject for acknowledging a delivery. That differs in a replay.
+		m.bytes += int64(len(m.Msg.Subject) + header.MessageBytes(m.Msg) + len(m.decoded) + m.left*heldRecordBytes)
 	}
 	s.Charge(m.bytes)
 }

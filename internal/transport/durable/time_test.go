@@ -397,3 +397,24 @@ stages:
 	r.start(pipeline)
 	eventually.True(t, "the window has come out", func() bool { return r.count("all.*") == 1 })
 }
+
+// The server's deliveries grow with its count of unread messages, which is higher in this replay than in the first run.
+func TestAReplayReleasesTheSameRecordsEarly(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	pipeline := edited(tallyPipeline("", "max_held: 1MiB"), "lease: 1s", "lease: 5s", `"in.{key}"}`, `"in.{key}", event_time: {field: at, lateness: 1h, idle: never}}`)
+	var all []trade
+	for i := range 15000 {
+		all = append(all, trade{fmt.Sprint("k", min(i/2500, 1)), history.Add(time.Duration(i) * time.Millisecond), 1})
+	}
+	w := r.start(pipeline, shortDrain)
+	r.sendTrades("in.", all[:2500]...)
+	w.quiesce()
+	w.crash()
+	r.sendTrades("in.", all[2500:]...)
+	r.start(pipeline).quiesce()
+	if got := r.count("out.k0"); got != 2500 {
+		t.Fatalf("2500 records have %d results", got)
+	}
+	r.wantSums("k0", 1, 2500)
+}
