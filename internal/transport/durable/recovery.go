@@ -64,7 +64,6 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	}
 	// The stamps of outputs depend on timing, so their clock must not reach the inputs, whose stamps a replay repeats.
 	start.TicksFrom, start.Inputs, start.Outputs = state.Now, r.clockAt(state.Clock), r.clockAt(c.Stamp)
-	start.KeepsHeld = true
 	r.source.resume(&start)
 	r.sink.resume(&start)
 	return start, nil
