@@ -133,9 +133,12 @@ func TestAnImporterWaitsForAStreamThatIsBeingFilled(t *testing.T) {
 		return info.TimeStamp.Sub(info.State.LastTime) > 3*time.Second
 	})
 	var b []trade
+	var sentAt time.Time
 	sendToB := func() {
-		b = append(b, trade{"k", history.Add(time.Duration(len(b)+1) * time.Microsecond), 1})
-		r.sendTrades("b.", b[len(b)-1])
+		if time.Since(sentAt) > 100*time.Millisecond { // all of these are held, so they must be few
+			b, sentAt = append(b, trade{"k", history.Add(time.Duration(len(b)+1) * time.Microsecond), 1}), time.Now()
+			r.sendTrades("b.", b[len(b)-1])
+		}
 	}
 	sendToB()
 	w := r.start(twoStreams("last", "last", `, event_time: {field: at, lateness: 3s, idle: never}`))
