@@ -32,6 +32,8 @@ type Start struct {
 	RepeatedUntil ring.Time
 	// KeepsHeld says that a clean stop saves the records that are held for sorting. Otherwise a drain has them handled.
 	KeepsHeld bool
+	// MaxOrigins, unless it is zero, bounds the origins in flight more tightly than the rings do.
+	MaxOrigins int
 	// Inputs and Outputs stamp what comes in and what goes out. They may be one clock.
 	Inputs, Outputs *hlc.Clock
 }

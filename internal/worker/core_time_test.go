@@ -272,3 +272,44 @@ func TestAStreamIsReadAgainAfterACrashAndItsWindowsArePublished(t *testing.T) {
 	c.store(4)
 	c.verify(run(t, pipeline, worker.Options{Server: url}))
 }
+
+// One sender is absent, so the other gets ahead and is paused. Its input is several times max_held.
+func TestAPausedSenderStopsWithoutMakingRecordsLate(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	url := jetStreamServers(t, 1)[0]
+	c := newWindowCheck(t, url, time.Hour).withStream()
+	pipeline := `
+name: sums
+topics:
+  values: {` + storedValues + eventTime("never") + `}
+  middle: {}
+  sums:   {subject: "sums.{key}"}
+stages: {a: {partitions: 2}, b: {max_held: 4MiB}}
+kernels:
+  means: {use: ewma, stage: a, subscribes: [values], publishes: [middle], max_keys: 64}
+  sums:  {use: window, stage: b, subscribes: [middle], publishes: [sums], tick: 1h, max_keys: 64}`
+	c.publishBatches(3000)
+	later, half := run(t, pipeline, worker.Options{Server: url, Stages: []string{"b"}}), worker.Options{Server: url, Stages: []string{"a"}, MaxPartitions: 1}
+	for range 2 {
+		paused := run(t, pipeline, half)
+		must(t, paused.Quiesce(t.Context()))
+		must(t, paused.Close())
+	}
+	c.send("k0", eventsStart.Add(1000*time.Hour), 0)
+	c.verify(run(t, pipeline, half), run(t, pipeline, half), later)
+}
+
+// publishBatches sends messages of 100 values, which are in order and a second apart.
+func (c *windowCheck) publishBatches(n int) {
+	for i := range n {
+		key, batch := fmt.Sprint("k", i%16), []byte(nil)
+		for j := range 100 {
+			at := eventsStart.Add(time.Duration(100*i+j) * time.Second)
+			batch = fmt.Appendf(batch, `{"value":1,"at":%d}`, at.Unix())
+			c.expect(key, at, 1)
+		}
+		must(c.t, c.client.Publish("values."+key, batch))
+	}
+	must(c.t, c.client.Flush())
+}

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -87,7 +88,7 @@ func New(opts Options) *Ingress {
 	}
 	g := &Ingress{
 		Options: opts, reader: newReader(opts), time: eventtime.New(start.Now, start.TicksFrom, nextTick), tickStamp: start.TickStamp,
-		replay: replay{seq: start.Seq, marked: start.Seq}, limit: newFlightLimit(opts.Stage.Graph, opts.Inlet.Window()),
+		replay: replay{seq: start.Seq, marked: start.Seq}, limit: newFlightLimit(opts.Stage.Graph, min(opts.Inlet.Window(), cmp.Or(start.MaxOrigins, math.MaxInt))),
 	}
 	if opts.Stage.Timing.Sorts() || len(start.Sorter.Held) > 0 {
 		g.sorting = newSorting(g)

@@ -24,8 +24,7 @@ const (
 	// may still hold credit from before, and each one that calls IgnoreCredit adds what it held.
 	queuedWindows = 8
 
-	// DefaultFrameBytes is the default of [Config.FrameBytes].
-	DefaultFrameBytes = 128 << 10
+	defaultFrameBytes = 128 << 10
 )
 
 // Address names a partition. A stage's name has at most 255 bytes.
@@ -43,6 +42,8 @@ type Edge struct {
 	Partitions int
 	Feedback   bool            // outside the causal order; it never makes the egress wait
 	Links      map[uint16]Link // by the number that records carry
+	// WindowBytes, unless it is zero, lowers [Config.WindowBytes] for these channels. Their frames are cut at a quarter of it.
+	WindowBytes int
 
 	// Sources is set on an incoming edge whose records the receiver sorts by time. It gives each
 	// sending partition a number, which is its index in [Endpoint.Demand] and its [Progress.Source].
@@ -94,11 +95,11 @@ type Endpoint struct {
 	bySender   map[channelID]*inbound
 	byReceiver map[channelID]*outbound
 
-	inWindow, outWindow int
-	headBytes           int // of every message that this endpoint sends
-	readable, writable  chan struct{}
-	requested           chan struct{} // see WantedChanged
-	sorted              []*inbound    // those of ins that have a source number
+	maxQueuedBytes     int // on an inbound channel; frames beyond it are lost
+	headBytes          int // of every message that this endpoint sends
+	readable, writable chan struct{}
+	requested          chan struct{} // see WantedChanged
+	sorted             []*inbound    // those of ins that have a source number
 
 	// Only Add, Advance and Flush use these.
 	dirty    []*outbound // the channels with open frames
@@ -132,7 +133,7 @@ type channelID struct {
 // New returns an endpoint that has sent nothing yet.
 func New(config Config) *Endpoint {
 	config.MaxWait = cmp.Or(config.MaxWait, time.Second)
-	config.FrameBytes = min(cmp.Or(config.FrameBytes, DefaultFrameBytes), config.MaxPayload)
+	config.FrameBytes = min(cmp.Or(config.FrameBytes, defaultFrameBytes), config.MaxPayload)
 	e := &Endpoint{
 		config: config, bySender: map[channelID]*inbound{}, byReceiver: map[channelID]*outbound{},
 		headBytes: fixedHeadBytes + len(config.Self.Stage),
@@ -157,8 +158,14 @@ func New(config Config) *Endpoint {
 		}
 		e.edges = append(e.edges, e.outs[len(e.outs)-edge.Partitions:])
 	}
-	e.inWindow = cmp.Or(config.WindowBytes, windowPerChannel(len(e.ins)))
-	e.outWindow = cmp.Or(config.WindowBytes, windowPerChannel(len(e.outs)))
+	inWindow, outWindow := cmp.Or(config.WindowBytes, windowPerChannel(len(e.ins))), cmp.Or(config.WindowBytes, windowPerChannel(len(e.outs)))
+	e.maxQueuedBytes = queuedWindows * inWindow
+	for _, c := range e.ins {
+		c.window = min(c.window, inWindow)
+	}
+	for _, c := range e.outs {
+		c.frameBytes, c.window = min(config.FrameBytes, c.window/4), min(c.window, outWindow)
+	}
 	return e
 }
 

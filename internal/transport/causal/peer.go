@@ -1,8 +1,14 @@
 package causal
 
+import (
+	"cmp"
+	"math"
+)
+
 // peer is what either end of a channel knows of the other.
 type peer struct {
 	channelID
+	window          int    // bounds the channel's queue at this end
 	incarnation     uint64 // zero until it is heard
 	silentTicks     int    // since it was heard
 	gone            bool   // this incarnation has said that it is finished
@@ -11,7 +17,7 @@ type peer struct {
 }
 
 func newPeer(edge Edge, partition int) peer {
-	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}}
+	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}, window: cmp.Or(edge.WindowBytes, math.MaxInt)}
 }
 
 func (p *peer) silent() bool { return p.silentTicks > ticksPerWait }

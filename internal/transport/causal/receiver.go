@@ -94,7 +94,7 @@ func (e *Endpoint) receiveFrame(c *inbound, m *message) {
 }
 
 func (e *Endpoint) enqueue(c *inbound, m *message) {
-	if e.ended || c.queuedBytes >= queuedWindows*e.inWindow {
+	if e.ended || c.queuedBytes >= e.maxQueuedBytes {
 		e.config.Report(Event{Kind: Overrun, Peer: c.Address, Records: uint64(m.records)})
 		return
 	}
@@ -113,14 +113,14 @@ func (e *Endpoint) enqueue(c *inbound, m *message) {
 // limit returns the total bytes up to which the sender may send: enough to fill the window.
 // What was lost takes no room, so its credit comes back.
 func (e *Endpoint) limit(c *inbound) uint64 {
-	if !c.synced || e.ended || c.queuedBytes >= e.inWindow {
+	if !c.synced || e.ended || c.queuedBytes >= c.window {
 		return c.granted
 	}
-	return max(c.granted, c.bytes+uint64(e.inWindow-c.queuedBytes))
+	return max(c.granted, c.bytes+uint64(c.window-c.queuedBytes))
 }
 
 func (e *Endpoint) owesCredit(c *inbound) bool {
-	return e.limit(c)-c.granted > uint64(e.inWindow/4)
+	return e.limit(c)-c.granted > uint64(c.window/4)
 }
 
 // grant sends the sender its credit, and tells it whether this endpoint is stopping or has ended.

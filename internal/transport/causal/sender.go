@@ -41,6 +41,8 @@ type outbound struct {
 	backlog      fifo[sealedFrame] // flushed but not sent; stamps never go down
 	backlogBytes atomic.Int64      // in credit; Add reads it without the lock
 
+	frameBytes int // the size at which a frame is cut
+
 	// Only Add and Flush use these. open holds the unflushed frames end to end, each with room for a head.
 	open   []byte
 	frames []openFrame
@@ -71,7 +73,7 @@ func (e *Endpoint) Room() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.outs {
-		if !c.feedback && (c.backlogBytes.Load() >= int64(e.outWindow) || !e.started && !c.synced && !c.absent()) {
+		if !c.feedback && (c.backlogBytes.Load() >= int64(c.window) || !e.started && !c.synced && !c.absent()) {
 			return false
 		}
 	}
@@ -90,7 +92,7 @@ func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
 		if most := e.config.To[edge].Links[r.Link].MaxHops; hops >= most {
 			return fmt.Errorf("%w, which is %d", ErrHopLimit, most)
 		}
-		if len(c.open)+int(c.backlogBytes.Load()) >= e.outWindow {
+		if len(c.open)+int(c.backlogBytes.Load()) >= c.window {
 			return ErrFeedbackFull
 		}
 		hops++
@@ -99,7 +101,7 @@ func (e *Endpoint) Add(edge, partition int, cause hlc.Stamp, r *Record) error {
 		e.dirty = append(e.dirty, c)
 	}
 	at := len(c.open)
-	if len(c.frames) == 0 || at-c.frames[len(c.frames)-1].start+size > e.config.FrameBytes {
+	if len(c.frames) == 0 || at-c.frames[len(c.frames)-1].start+size > c.frameBytes {
 		c.frames = append(c.frames, openFrame{start: at, earliest: r.Now})
 		at += e.headBytes
 	}

@@ -48,7 +48,14 @@ func (e *Endpoint) meetWant(c *outbound) {
 func (e *Endpoint) Paused() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return slices.ContainsFunc(e.outs, func(c *outbound) bool { return c.paused && c.backlogBytes.Load() >= int64(e.outWindow) })
+	return slices.ContainsFunc(e.outs, func(c *outbound) bool { return c.paused && c.backlogBytes.Load() >= int64(c.window) })
+}
+
+// WaitsOnPause reports that a frame cannot be sent, because its receiver has paused the channel.
+func (e *Endpoint) WaitsOnPause() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.ContainsFunc(e.outs, func(c *outbound) bool { return c.paused && c.backlog.len() > 0 })
 }
 
 // Drain has the receivers end their pauses, so that what is left to send can be Delivered.

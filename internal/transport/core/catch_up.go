@@ -77,5 +77,3 @@ func (s *source) unlessPausedByReceiver(ctx context.Context, wait func(context.C
 	}
 	return whole, err
 }
-
-func (s *source) pausedByReceiver() bool { return s.Stage.Timing.Sends && s.links.Paused() }

@@ -51,13 +51,14 @@ func (s *source) Stop(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(s.cutoff.before, cancel)()
 
-	if s.stopStreams(ctx); s.Stage.Timing.Sends {
-		s.links.Drain() // only now, or the rest of the streams would fill the receivers' max_held
-	}
+	s.stopStreams(ctx)
 	if (subscribes(s.Stage) || s.receives()) && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
 		if s.handover.begin(ctx, s.subs); s.joined.Load() && !feedsItself(s.Stage) {
 			time.AfterFunc(backlogTime, s.cutoff.pass)
 		}
+	}
+	if s.Stage.Timing.Sends {
+		go s.endPauses() // only now, since a cutoff would prevent the hand-over
 	}
 	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
 	close(s.stopped)

@@ -75,7 +75,7 @@ func newLinks(c *common) *links {
 	l.Endpoint = causal.New(causal.Config{
 		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: fingerprint,
 		From: in, To: out, Unordered: !s.Causal, MaxWait: s.MaxWait,
-		MaxPayload: c.Bus.MaxPayload(), FrameBytes: frameBytes(s), WindowBytes: c.WindowBytes, Clock: c.clock, Send: l.send, Report: l.events.report,
+		MaxPayload: c.Bus.MaxPayload(), WindowBytes: c.WindowBytes, Clock: c.clock, Send: l.send, Report: l.events.report,
 	})
 	return l
 }
@@ -86,19 +86,11 @@ func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
 	if i < 0 {
 		i, *edges = len(*edges), append(*edges, causal.Edge{Stage: far.Name, Partitions: far.Partitions, Feedback: link.Feedback, Links: map[uint16]causal.Link{}})
 	}
+	if link.Sorted {
+		(*edges)[i].WindowBytes = windowBytes(&link.To.Timing)
+	}
 	(*edges)[i].Links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size, MaxHops: uint16(link.MaxHops)}
 	return i
-}
-
-// frameBytes keeps a stage's frames small beside the max_held of those that sort them, since a pause acts only between frames.
-func frameBytes(st *plan.Stage) int {
-	size := int64(causal.DefaultFrameBytes)
-	for _, link := range st.LinksOut {
-		if to := &link.To.Timing; link.Sorted {
-			size = min(size, to.MaxHeld/int64(16*len(to.Sources)))
-		}
-	}
-	return int(max(size, 1))
 }
 
 // sourcesOf returns the index in a stage's Timing.Sources of each partition of a sender.

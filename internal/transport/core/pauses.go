@@ -1,0 +1,49 @@
+package core
+
+import (
+	"math"
+
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+// A receiver that sorts pauses a sender that is ahead, once half of its max_held is in use. A stop at either end
+// ends the pause, and the receiver must then hold what was on its way: a window at each end, and the sender's
+// origins in flight. Those of all senders are kept to about a fifth of max_held, so that two stops in a row fit.
+const (
+	windowsPerSource = 64   // a held record takes up to five times its bytes in a frame
+	bytesPerOrigin   = 4096 // 16 times about what a held record takes
+)
+
+// bytesPerSource returns the part of max_held that falls to each time source. A single one is never paused.
+func bytesPerSource(receiver *plan.Timing) int {
+	if len(receiver.Sources) < 2 {
+		return math.MaxInt
+	}
+	return int(receiver.MaxHeld) / len(receiver.Sources)
+}
+
+func windowBytes(receiver *plan.Timing) int { return max(bytesPerSource(receiver)/windowsPerSource, 1) }
+
+func maxOrigins(sender *plan.Stage) int {
+	origins := math.MaxInt
+	for _, link := range sender.LinksOut {
+		if link.Sorted {
+			origins = min(origins, max(bytesPerSource(&link.To.Timing)/bytesPerOrigin, 1))
+		}
+	}
+	return origins
+}
+
+func (s *source) pausedByReceiver() bool { return s.Stage.Timing.Sends && s.links.Paused() }
+
+// endPauses lets a drain finish though a receiver has paused this partition. Where input can be saved,
+// a pause brings the cutoff forward, so the receiver gets only what is in flight.
+func (s *source) endPauses() {
+	if s.Saved != nil {
+		if poll(s.links.receiving, func() bool { return s.links.WaitsOnPause() || s.cutoff.reached() }) != nil {
+			return
+		}
+		s.cutoff.pass()
+	}
+	s.links.Drain()
+}
