@@ -21,10 +21,11 @@ func (b *builder) planTiming() {
 			slices.ContainsFunc(stage.LinksOut, func(l *Link) bool { return !l.Feedback && dependsOnTime[l.To.Number] && !l.To.Timing.Event })
 	}
 	for _, stage := range b.stages {
-		stage.Timing.Retained = b.file.Durable.V && !b.opts.WithoutJetStream
-		if stage.Timing.Event || dependsOnTime[stage.Number] {
+		durable := b.file.Durable.V && !b.opts.WithoutJetStream
+		if stage.Timing.Retained = durable; stage.Timing.Event || dependsOnTime[stage.Number] {
 			stage.chooseTimeSources()
 		}
+		stage.Timing.Sends = durable && stage.Timing.PacesWriters() // later stages come later, and may set it too
 	}
 	b.planAnnouncements()
 	b.planIdle()

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -19,7 +20,8 @@ type Timing struct {
 
 	// Retained says that some input behind the stage's time waits for it while it is absent: in a stream or a durable log.
 	Retained bool
-	// Sends says that a later stage has this one's partitions among its Sources.
+	// Sends says that others follow this stage's watermarks: a later stage that has its partitions
+	// among its Sources, or the writers that PacesWriters is about.
 	Sends bool
 
 	// Announces says that partitions which do not get this stage's event_time inputs need to hear how far those have got.
@@ -30,6 +32,13 @@ type Timing struct {
 
 // Sorts reports whether the stage holds records back, to put them in time order.
 func (t *Timing) Sorts() bool { return len(t.Sources) > 0 }
+
+// PacesWriters reports that a stream or a sender can get ahead of an event_time input that has no stream. Only the stage knows
+// that input's watermark, so in a durable pipeline, where writers pause themselves, they keep pace with the stage.
+func (t *Timing) PacesWriters() bool {
+	unstreamed := func(s TimeSource) bool { return s.Input != nil && !s.Streamed() }
+	return slices.ContainsFunc(t.Sources, unstreamed) && slices.ContainsFunc(t.Sources, func(s TimeSource) bool { return !unstreamed(s) })
+}
 
 // TimeSource is one thing that a stage's time waits for: an input, a partition of an earlier stage, or, with neither, the clock.
 // In a stage without event time, the clock stands for all the inputs that have no stream.

@@ -256,8 +256,12 @@ func (s *sorting) refuseTime(verdict eventtime.Verdict, at ring.Time, source int
 		return deadletter.BadInput(deadletter.BadTime, fmt.Sprintf("its time, %s, is before 1970", formatTime(at)))
 	}
 	s.status.countLate(source, s.g.replay.counted)
-	return deadletter.BadInput(deadletter.Late, fmt.Sprintf("its time, %s, is %v before %s, which has been handled; raise lateness, or set late: handle",
-		formatTime(at), time.Duration(now-at), formatTime(now)))
+	advice := "raise lateness, or set late: handle"
+	if from.Sender != nil { // nothing that depends on this run may be said, since a replay must give the same letter
+		advice = "stage " + from.Sender.Name + " repeats it after a crash, or was passed over, or max_held is too low"
+	}
+	return deadletter.BadInput(deadletter.Late, fmt.Sprintf("its time, %s, is %v before %s, which has been handled; %s",
+		formatTime(at), time.Duration(now-at), formatTime(now), advice))
 }
 
 func formatTime(at ring.Time) string { return time.Unix(0, int64(at)).UTC().Format(time.RFC3339Nano) }

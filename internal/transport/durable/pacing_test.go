@@ -167,3 +167,25 @@ func TestARefusedMessageDoesNotStopTwoImporters(t *testing.T) {
 	})
 	r.wantNoneEarly(w)
 }
+
+// Input b has no stream, and brings its history long after stream A could have been copied whole.
+func TestAStreamWaitsForHistoryThatComesOnASubject(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	a, b := trades(10, history, time.Second/10, 12000), trades(11, history.Add(time.Millisecond), time.Second, 1200)
+	for name, stage := range map[string]string{"an importer": "last", "a sender": "first"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.createStream("A", "a.*")
+			pipeline := edited(twoStreams(stage, "last", eventTime), `"b.{key}", stream: B, start: all`, `"b.{key}"`)
+			r.start(pipeline).drain()
+			r.sendTrades("a.", append(slices.Clip(a), lastTrade)...)
+			r.sendTrades("b.", b[:20]...)
+			w := r.start(pipeline)
+			r.awaitLog(w, `waiting_for="stage last, partition 0"`)
+			r.sendTrades("b.", append(slices.Clip(b[20:]), lastTrade)...)
+			r.wantCandles("all.", candlesOf(slices.Concat(a, b), time.Minute, oneKey))
+			r.wantNoneEarly(w)
+		})
+	}
+}

@@ -18,13 +18,17 @@ type peer struct {
 	progress  atomic.Int64 // of a stream that was silent then: the log has all that it stored before, and says so to the stages that read it
 }
 
-// peersOf returns the other time sources of the stages that hold a writer's records. An input with
-// no stream is none, since its messages are in the log as soon as they exist.
+// peersOf returns the other time sources of the stages that hold a writer's records. The first partition
+// of such a stage stands for its event_time inputs that have no stream, since its watermark is no higher than theirs.
 //
 // An importer also keeps pace with the streams that it meets in later stages. Otherwise it would fill the log, and leave those no room.
 func peersOf(self plan.TimeSource, holders []*plan.Stage) (peers []*peer) {
 	add := func(st *plan.Stage, senders bool) {
-		for _, source := range st.Timing.Sources {
+		sources := st.Timing.Sources
+		if st.Timing.PacesWriters() {
+			sources = append(slices.Clip(sources), plan.TimeSource{Sender: st})
+		}
+		for _, source := range sources {
 			name := source.String()
 			if (source.Streamed() || senders && source.Sender != nil) && name != self.String() && !slices.ContainsFunc(peers, func(p *peer) bool { return p.String() == name }) {
 				peers = append(peers, &peer{TimeSource: source})
