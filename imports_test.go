@@ -33,7 +33,7 @@ var mayImport = map[string]string{
 	"ringkernel/ring":        "",
 	"ringkernel/stock":       "ringkernel/ring",
 
-	"internal/record/schema": "ringkernel/ring",
+	"internal/record/schema": "ringkernel/ring internal/text/quantity",
 	"internal/record/codec":  "internal/record/schema internal/text/nocopy internal/text/suggest",
 	"internal/record/table":  "internal/record/schema",
 

@@ -3,7 +3,6 @@ package partition
 import (
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -24,7 +23,15 @@ func (d unstoppable) Start(_ context.Context, g *executor.Graph) (*executor.Inst
 
 func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 	t.Parallel()
-	f := newDeployment(t, chain(keyedOut, longMaxWait), nil)
+	// With a link between the stages, a watermark could be in flight too.
+	f := newDeployment(t, `
+topics:
+  in: {`+keyedIn+`}
+  other: {subject: "other.{key}"}
+  out: {`+keyedOut+`}
+kernels:
+  first: {use: probe, stage: a, subscribes: [in], publishes: [out], max_keys: 1024}
+  second: {use: probe, stage: b, subscribes: [other], publishes: [out], max_keys: 1024}`, nil)
 	backend := unstoppable{&stuck{dead: make(chan struct{})}}
 	defer backend.stuck.Stop()
 	quickly := Options{Watchdog: 20 * time.Millisecond}
@@ -35,9 +42,7 @@ func TestAHungHandlerIsReportedAndCannotHoldUpTheWorker(t *testing.T) {
 		t.Fatalf("Run returned %v, and counted %+v", a.life.Wait(), a.Counters())
 	}
 	wantText(t, a.life.Wait().Error(), "no handler returned for 20ms", "--watchdog")
-	if log := f.log.String(); !regexp.MustCompile(`in_flight=[34]\b`).MatchString(log) { // a watermark may be in flight too
-		t.Errorf("the log does not count the records in flight: %s", log)
-	}
+	wantText(t, f.log.String(), "in_flight=3")
 	if log := f.log.String(); strings.Count(log, "hold records") != 1 || lifecycle.Reached(idle.life.Done()) {
 		t.Errorf("a partition that was idle for as long was taken for hung: %s", log)
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
-	"github.com/ringbus/ringbus/internal/text/quantity"
 	"github.com/ringbus/ringbus/internal/record/table"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
@@ -108,7 +107,7 @@ func (w paramWriter) value(path string, t *schema.Type, n *config.Node, dst []by
 	case t.Kind == schema.Struct || t.Kind == schema.Array || n.Kind != config.Scalar:
 		w.errorf(n.Pos, "parameter %s takes %s, but has %s", path, describeType(t), n)
 	default:
-		value, err := parseParam(t, n.Text)
+		value, err := schema.Parse(t, n.Text)
 		if err != nil {
 			w.errorf(n.Pos, "parameter %s: %v", path, err)
 		}
@@ -116,14 +115,6 @@ func (w paramWriter) value(path string, t *schema.Type, n *config.Node, dst []by
 		return err == nil
 	}
 	return false
-}
-
-// parseParam reads a scalar. A duration may have days, like every other duration in a pipeline file.
-func parseParam(t *schema.Type, text string) ([]byte, error) {
-	if span, ok := quantity.ParseDuration(text); ok && t.Kind == schema.Duration {
-		text = span.String()
-	}
-	return schema.Parse(t, text)
 }
 
 func (w paramWriter) items(path string, elem *schema.Type, items []*config.Node, dst []byte) bool {

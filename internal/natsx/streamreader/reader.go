@@ -142,6 +142,20 @@ func Describe(ctx context.Context, conn *bus.Conn, stream string, log *slog.Logg
 	return info, nil
 }
 
+// DescribeEnd is [Describe], but all that was stored before the TimeStamp is at or below LastSeq. The server takes
+// its time after its last sequence, and a message may be stored in between. So the time comes from an earlier description.
+func DescribeEnd(ctx context.Context, conn *bus.Conn, stream string, log *slog.Logger) (*jetstream.StreamInfo, error) {
+	earlier, err := Describe(ctx, conn, stream, log)
+	if err != nil {
+		return nil, err
+	}
+	info, err := Describe(ctx, conn, stream, log)
+	if err == nil {
+		info.TimeStamp = earlier.TimeStamp
+	}
+	return info, err
+}
+
 // Take returns all that waits, in order, without blocking. The slice is valid until the next call.
 func (r *Reader) Take() []Message {
 	clear(r.taken)

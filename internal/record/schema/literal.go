@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/ringbus/ringbus/internal/text/quantity"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -106,8 +107,8 @@ func parseFloat(t *Type, text string) ([]byte, error) {
 }
 
 func parseDuration(text string) ([]byte, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil {
+	d, ok := quantity.ParseDuration(text)
+	if !ok {
 		return nil, fmt.Errorf("%q is not a duration; write one like 250ms, 30s or 1h30m, of at most 292 years", text)
 	}
 	return littleEndian(uint64(d), 8), nil

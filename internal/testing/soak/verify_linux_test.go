@@ -66,14 +66,12 @@ func (s *soak) flush(w *ringbus.Worker) {
 	s.check(w.Flush(ctx))
 }
 
-// runStage takes a stage to the end of the log, and past a tick that closes its last windows.
+// runStage takes a stage to the end of the log, and a tick further. The last windows close once the first stage's watermarks are there.
 func (s *soak) runStage(servers, name string) {
 	w := s.startInProcess(s.source, len(s.servers), ringbus.Options{URL: servers, Stages: []string{name}})
-	if name == "second" {
-		s.sleep(tick)
-		for index := range partitions[name] {
-			s.store(names.Tick("soak", name, index), nil)
-		}
+	s.sleep(tick)
+	for index := range partitions[name] {
+		s.store(names.Tick("soak", name, index), nil)
 	}
 	s.flush(w)
 	s.check(w.Close())

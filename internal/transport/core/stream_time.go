@@ -83,22 +83,18 @@ func (s *streams) progressed() *streamInput {
 	return nil
 }
 
-// confirm asks the server where a stream ends. A description takes its time after its last sequence,
-// so a message could be stored in between. The time therefore comes from an earlier description.
+// confirm asks the server where a stream ends and, for a time source, at what time.
 func (s *streams) confirm(ctx context.Context, in *streamInput) (c confirmation, _ error) {
+	describe := streamreader.Describe
 	if in.source >= 0 {
-		info, err := streamreader.Describe(ctx, s.Bus, in.Input.Stream, s.Log)
-		if err != nil {
-			return c, err
-		}
-		c.at = ring.Time(info.TimeStamp.UnixNano())
+		describe = streamreader.DescribeEnd
 	}
-	info, err := streamreader.Describe(ctx, s.Bus, in.Input.Stream, s.Log)
+	info, err := describe(ctx, s.Bus, in.Input.Stream, s.Log)
 	if err != nil {
 		return c, err
 	}
-	if c.seq = info.State.LastSeq; !info.Created.Equal(in.start.Created) { // the reader is about to fail
-		c.at = 0
+	if c.seq = info.State.LastSeq; in.source >= 0 && info.Created.Equal(in.start.Created) { // or else the reader is about to fail
+		c.at = ring.Time(info.TimeStamp.UnixNano())
 	}
 	return c, nil
 }

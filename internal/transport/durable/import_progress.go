@@ -51,7 +51,7 @@ func (p *importProgress) await(ctx context.Context, in *plan.Input) (ring.Time, 
 		return t.at, nil
 	}
 	askedAt := time.Now()
-	info, err := streamreader.Describe(ctx, s.Bus, in.Stream, s.Log)
+	info, err := streamreader.DescribeEnd(ctx, s.Bus, in.Stream, s.Log)
 	var previous, counted uint64 // import commits, by their sequences
 	for poll := minPoll; err == nil; poll, err = min(2*poll, maxPoll), jsapi.Sleep(ctx, poll) {
 		c, err := s.reader.importCommit(ctx, in.Topic, true)

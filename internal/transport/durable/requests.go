@@ -117,6 +117,6 @@ func (r *request) due(need ring.Time, ahead time.Duration, now time.Time) (bool,
 // answered ends the outstanding request. An answer falls short if the server's clock is behind, and the next request then waits for that.
 func (r *request) answered(at ring.Time) {
 	if r.notBefore = (time.Time{}); at < r.asked {
-		r.notBefore = time.Now().Add(time.Duration(r.asked - at))
+		r.notBefore = time.Now().Add(min(time.Duration(r.asked-at), watermarkRetry)) // an old entry is no answer, and the request may be lost
 	}
 }

@@ -2,10 +2,12 @@ package stream
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/testing/halttest"
 )
 
@@ -74,5 +76,7 @@ func TestTheFlagForALostEndDoesNotCoverTheNext(t *testing.T) {
 		_, err := Open(t.Context(), r.conn, r.Options)
 		wantText(t, err, "--accept-loss rewound-")
 		r.AcceptLoss = halttest.NamedIn(err.Error())
+		refused := time.Now().UnixMilli()
+		eventually.True(t, "the millisecond that the flag covers has passed", func() bool { return time.Now().UnixMilli() > refused })
 	}
 }
