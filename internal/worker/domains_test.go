@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -306,7 +307,11 @@ func TestOfWorkersThatStartTogetherOneRuns(t *testing.T) {
 				}
 				return left <= 1
 			})
-			wantOneResultEach(t, servers[0].ClientURL(), "a")
+			left := slices.IndexFunc(attempts, func(a attempt) bool { return !a.ended() })
+			if left < 0 {
+				t.Fatal("all workers have ended")
+			}
+			wantOneResultEach(t, servers[left].ClientURL(), "a") // another server may not know of its subscription yet
 		})
 	}
 }
