@@ -24,11 +24,11 @@ func TestTheGuideToEventTimeGivesTheCandlesThatItShows(t *testing.T) {
 	candles := subscribe(t, c.client, "candles.>")
 	wantCandles := func(count int, shown string) {
 		t.Helper()
-		got := ""
+		var got []byte
 		for range count {
-			got += string(next(t, candles).Data) + "\n"
+			got = append(append(got, next(t, candles).Data...), '\n')
 		}
-		if shown = shown[strings.Index(shown, "{"):]; !regexp.MustCompile("^" + patternOf(shown) + "\n$").MatchString(got) {
+		if _, fields, _ := strings.Cut(shown, "{"); !regexp.MustCompile("^" + patternOf("{"+fields) + "\n$").Match(got) {
 			t.Fatalf("got\n%.1000s\nbut the page shows\n%s", got, shown)
 		}
 	}

@@ -105,9 +105,7 @@ func (c *windowCheck) store(windows int) {
 // eventsStart is when the first value of publish happened. Each next one follows after about a second, up to five out of order.
 var eventsStart = time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func eventTime(idle string) string {
-	return ", event_time: {field: at, lateness: 5s, idle: " + idle + "}"
-}
+const eventTime = ", event_time: {field: at, lateness: 5s, idle: never}"
 
 // publish has fewer keys than the tests have partitions, so some of those get no record.
 func (c *windowCheck) publish(from, to int) {
@@ -204,7 +202,7 @@ func TestEventTimeGivesTheSameWindowsHoweverTheInputIsRead(t *testing.T) {
 	onOneAndEightPartitions(t, func(t *testing.T, partitions int) {
 		for name, subject := range map[string]string{"to all": "values.{key}", "routed": "values.{partition}.{key}"} {
 			t.Run(name, func(t *testing.T) {
-				pipeline := twoWindows(fmt.Sprintf("subject: %q", subject)+eventTime("never"), partitions, 10*time.Second, time.Minute, "max_wait: 1m")
+				pipeline := twoWindows(fmt.Sprintf("subject: %q", subject)+eventTime, partitions, 10*time.Second, time.Minute, "max_wait: 1m")
 				w := run(t, pipeline, worker.Options{Listen: freePort})
 				c := newWindowCheck(t, w.EmbeddedURL(), time.Minute)
 				c.publish(0, 2000)
@@ -217,7 +215,7 @@ func TestEventTimeGivesTheSameWindowsHoweverTheInputIsRead(t *testing.T) {
 			c := newWindowCheck(t, url, time.Minute).withStream()
 			c.publish(0, 10_000)
 			c.closeWindows()
-			c.verify(run(t, twoWindows(storedValues+eventTime("never"), partitions, 10*time.Second, time.Minute, ""), worker.Options{Server: url}))
+			c.verify(run(t, twoWindows(storedValues+eventTime, partitions, 10*time.Second, time.Minute, ""), worker.Options{Server: url}))
 		})
 	})
 }
@@ -243,7 +241,7 @@ func TestAStopOrAHandOverKeepsHeldRecordsAndOpenWindows(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				url := jetStreamServers(t, 1)[0]
 				c := newWindowCheck(t, url, time.Minute).withStream()
-				pipeline := twoWindows(input+eventTime("never"), partitions, 10*time.Second, time.Minute, "max_wait: 1m")
+				pipeline := twoWindows(input+eventTime, partitions, 10*time.Second, time.Minute, "max_wait: 1m")
 				first := run(t, pipeline, worker.Options{Server: url})
 				c.publish(0, 95)
 				must(t, first.Close())
@@ -282,7 +280,7 @@ func TestAPausedSenderStopsWithoutMakingRecordsLate(t *testing.T) {
 	pipeline := `
 name: sums
 topics:
-  values: {` + storedValues + eventTime("never") + `}
+  values: {` + storedValues + eventTime + `}
   middle: {}
   sums:   {subject: "sums.{key}"}
 stages: {a: {partitions: 2}, b: {max_held: 4MiB}}

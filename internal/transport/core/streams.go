@@ -331,7 +331,7 @@ func (s *streams) reloadReference() {
 // ends returns where each stream ends now, or nothing if they are no longer read.
 func (s *streams) ends(ctx context.Context) (ends []confirmation, _ error) {
 	for _, in := range s.inputs {
-		if s.life.Err() != nil {
+		if lifecycle.Reached(s.life.Done()) {
 			return nil, nil
 		}
 		end, err := s.confirm(ctx, in)
@@ -346,7 +346,7 @@ func (s *streams) ends(ctx context.Context) (ends []confirmation, _ error) {
 // reached reports that the ingress has had all up to some ends, or will have no more. It may leave out the streams that are paused.
 func (s *streams) reached(ends []confirmation, exceptPaused bool) bool {
 	for i, end := range ends {
-		if in := s.inputs[i]; s.unloaded.Load() > 0 || in.handled.Load() < end.seq && !(exceptPaused && in.paused.Load()) {
+		if in := s.inputs[i]; s.unloaded.Load() > 0 || in.handled.Load() < end.seq && (!exceptPaused || !in.paused.Load()) {
 			return s.life.Err() != nil
 		}
 	}
