@@ -20,12 +20,14 @@ func (b *builder) planTiming() {
 		dependsOnTime[stage.Number] = slices.ContainsFunc(stage.kernels, (*kernelNode).dependsOnTime) ||
 			slices.ContainsFunc(stage.LinksOut, func(l *Link) bool { return !l.Feedback && dependsOnTime[l.To.Number] && !l.To.Timing.Event })
 	}
+	durable := b.file.Durable.V && !b.opts.WithoutJetStream
 	for _, stage := range b.stages {
-		durable := b.file.Durable.V && !b.opts.WithoutJetStream
 		if stage.Timing.Retained = durable; stage.Timing.Event || dependsOnTime[stage.Number] {
 			stage.chooseTimeSources()
 		}
-		stage.Timing.Sends = durable && stage.Timing.PacesWriters() // later stages come later, and may set it too
+		if durable && stage.Timing.PacesWriters() {
+			stage.Timing.Sends = true
+		}
 	}
 	b.planAnnouncements()
 	b.planIdle()

@@ -21,7 +21,7 @@ type Timing struct {
 	// Retained says that some input behind the stage's time waits for it while it is absent: in a stream or a durable log.
 	Retained bool
 	// Sends says that others follow this stage's watermarks: a later stage that has its partitions
-	// among its Sources, or the writers that PacesWriters is about.
+	// among its Sources or, if it is durable and [Timing.PacesWriters], its own importers and senders.
 	Sends bool
 
 	// Announces says that partitions which do not get this stage's event_time inputs need to hear how far those have got.

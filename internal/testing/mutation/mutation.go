@@ -12,9 +12,12 @@ import (
 	"testing"
 )
 
-// Mutant takes one rule out of a file, by replacing a text that stands there once. In the replacement, the word OFF is true while it is out.
-// Its parts are the rule, the file, the text, the replacement, and a pattern of the checks that may catch it.
-type Mutant [5]string
+// Mutant takes one rule out of a file, by replacing a text that stands there once. In Replacement, the word OFF is true while it is out.
+// It is an alias, so that go vet lets a table leave out the fields' names.
+type Mutant = struct {
+	Rule, File, Old, Replacement string
+	Breaks                       string // a pattern of the checks that may catch it
+}
 
 // Check runs TestSimulation of the package in the working directory once for each mutant, for some runs.
 // That test must fail with a line "seed N: CHECK: ...".
@@ -26,14 +29,13 @@ func Check(t *testing.T, pkg string, runs int, mutants []Mutant) {
 	t.Parallel()
 	program := build(t, pkg, mutants)
 	for i, m := range mutants {
-		rule, breaks := m[0], m[4]
-		t.Run(rule, func(t *testing.T) {
+		t.Run(m.Rule, func(t *testing.T) {
 			run := exec.CommandContext(t.Context(), program, "-test.run=^TestSimulation$", fmt.Sprint("-runs=", runs))
 			run.Env = append(os.Environ(), fmt.Sprint("MUTANT=", i))
 			out, err := run.CombinedOutput()
-			found := regexp.MustCompile(`seed \d+: (` + breaks + `): .*`).Find(out)
+			found := regexp.MustCompile(`seed \d+: (` + m.Breaks + `): .*`).Find(out)
 			if err == nil || found == nil {
-				t.Fatalf("want a failure of kind %s, got:\n%s", breaks, out)
+				t.Fatalf("want a failure of kind %s, got:\n%s", m.Breaks, out)
 			}
 			t.Logf("%s", found)
 		})
@@ -48,19 +50,18 @@ func build(t *testing.T, pkg string, mutants []Mutant) (program string) {
 	}
 	sources := map[string]string{"mutation_test.go": `package ` + pkg + `; import "os"; var mutant = os.Getenv("MUTANT")`}
 	for i, m := range mutants {
-		file, old := m[1], m[2]
-		if sources[file] == "" {
-			text, err := os.ReadFile(file)
+		if sources[m.File] == "" {
+			text, err := os.ReadFile(m.File)
 			if err != nil {
 				t.Fatal(err)
 			}
-			sources[file] = string(text)
+			sources[m.File] = string(text)
 		}
-		if n := strings.Count(sources[file], old); n != 1 {
-			t.Fatalf("%s has %q %d times, not once", file, old, n)
+		if n := strings.Count(sources[m.File], m.Old); n != 1 {
+			t.Fatalf("%s has %q %d times, not once", m.File, m.Old, n)
 		}
-		replacement := strings.ReplaceAll(m[3], "OFF", fmt.Sprintf(`(mutant == "%d")`, i))
-		sources[file] = strings.Replace(sources[file], old, replacement, 1)
+		replacement := strings.ReplaceAll(m.Replacement, "OFF", fmt.Sprintf(`(mutant == "%d")`, i))
+		sources[m.File] = strings.Replace(sources[m.File], m.Old, replacement, 1)
 	}
 
 	dir := t.TempDir()

@@ -140,10 +140,12 @@ func New(config Config) *Endpoint {
 		readable:  make(chan struct{}, 1), writable: make(chan struct{}, 1), requested: make(chan struct{}, 1),
 	}
 	e.scratch = make([]byte, e.headBytes)
+	inWindow, outWindow := cmp.Or(config.WindowBytes, windowPerChannel(config.From)), cmp.Or(config.WindowBytes, windowPerChannel(config.To))
+	e.maxQueuedBytes = queuedWindows * inWindow
 	for _, edge := range config.From {
 		sizes := sizesByLink(edge.Links)
 		for partition := range edge.Partitions {
-			c := &inbound{peer: newPeer(edge, partition), sizes: sizes, ordered: !edge.Feedback && !config.Unordered}
+			c := &inbound{peer: newPeer(edge, partition, inWindow), sizes: sizes, ordered: !edge.Feedback && !config.Unordered}
 			e.ins, e.bySender[c.channelID] = append(e.ins, c), c
 			if edge.Sources != nil {
 				c.timing = timing{sorted: true, source: edge.Sources[partition], retained: edge.Retained}
@@ -153,23 +155,22 @@ func New(config Config) *Endpoint {
 	}
 	for _, edge := range config.To {
 		for partition := range edge.Partitions {
-			c := &outbound{peer: newPeer(edge, partition)}
+			c := &outbound{peer: newPeer(edge, partition, outWindow), frameBytes: config.FrameBytes}
+			if edge.WindowBytes > 0 {
+				c.frameBytes = min(c.frameBytes, edge.WindowBytes/4)
+			}
 			e.outs, e.byReceiver[c.channelID] = append(e.outs, c), c
 		}
 		e.edges = append(e.edges, e.outs[len(e.outs)-edge.Partitions:])
 	}
-	inWindow, outWindow := cmp.Or(config.WindowBytes, windowPerChannel(len(e.ins))), cmp.Or(config.WindowBytes, windowPerChannel(len(e.outs)))
-	e.maxQueuedBytes = queuedWindows * inWindow
-	for _, c := range e.ins {
-		c.window = min(c.window, inWindow)
-	}
-	for _, c := range e.outs {
-		c.frameBytes, c.window = min(config.FrameBytes, c.window/4), min(c.window, outWindow)
-	}
 	return e
 }
 
-func windowPerChannel(channels int) int {
+func windowPerChannel(edges []Edge) int {
+	channels := 0
+	for _, edge := range edges {
+		channels += edge.Partitions
+	}
 	return min(max(budgetBytes/max(channels, 1), minWindowBytes), maxWindowBytes)
 }
 

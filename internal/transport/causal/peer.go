@@ -1,9 +1,6 @@
 package causal
 
-import (
-	"cmp"
-	"math"
-)
+import "cmp"
 
 // peer is what either end of a channel knows of the other.
 type peer struct {
@@ -16,8 +13,8 @@ type peer struct {
 	driftReported   bool // its stamps have been reported as too far ahead
 }
 
-func newPeer(edge Edge, partition int) peer {
-	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}, window: cmp.Or(edge.WindowBytes, math.MaxInt)}
+func newPeer(edge Edge, partition, window int) peer {
+	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}, window: min(window, cmp.Or(edge.WindowBytes, window))}
 }
 
 func (p *peer) silent() bool { return p.silentTicks > ticksPerWait }

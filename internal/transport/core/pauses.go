@@ -14,21 +14,19 @@ const (
 	bytesPerOrigin   = 4096 // 16 times about what a held record takes
 )
 
-// bytesPerSource returns the part of max_held that falls to each time source. A single one is never paused.
-func bytesPerSource(receiver *plan.Timing) int {
-	if len(receiver.Sources) < 2 {
-		return math.MaxInt
-	}
-	return int(receiver.MaxHeld) / len(receiver.Sources)
-}
+// mayPause reports that a link's receiver may pause it. A stage's only time source is never ahead.
+func mayPause(link *plan.Link) bool { return link.Sorted && len(link.To.Timing.Sources) > 1 }
 
-func windowBytes(receiver *plan.Timing) int { return max(bytesPerSource(receiver)/windowsPerSource, 1) }
+// perSource returns a fraction of the part of max_held that falls to each time source of a link's receiver.
+func perSource(link *plan.Link, divisor int) int {
+	return max(int(link.To.Timing.MaxHeld)/len(link.To.Timing.Sources)/divisor, 1)
+}
 
 func maxOrigins(sender *plan.Stage) int {
 	origins := math.MaxInt
 	for _, link := range sender.LinksOut {
-		if link.Sorted {
-			origins = min(origins, max(bytesPerSource(&link.To.Timing)/bytesPerOrigin, 1))
+		if mayPause(link) {
+			origins = min(origins, perSource(link, bytesPerOrigin))
 		}
 	}
 	return origins
