@@ -271,7 +271,7 @@ func TestAStreamIsReadAgainAfterACrashAndItsWindowsArePublished(t *testing.T) {
 	c.verify(run(t, pipeline, worker.Options{Server: url}))
 }
 
-// One sender is absent, so the other gets ahead and is paused. Its input is several times max_held.
+// One sender is absent, so the other gets ahead and is paused. Its input is several times max_held, however often either end restarts.
 func TestAPausedSenderStopsWithoutMakingRecordsLate(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
@@ -288,11 +288,21 @@ kernels:
   means: {use: ewma, stage: a, subscribes: [values], publishes: [middle], max_keys: 64}
   sums:  {use: window, stage: b, subscribes: [middle], publishes: [sums], tick: 1h, max_keys: 64}`
 	c.publishBatches(3000)
-	later, half := run(t, pipeline, worker.Options{Server: url, Stages: []string{"b"}}), worker.Options{Server: url, Stages: []string{"a"}, MaxPartitions: 1}
-	for range 2 {
+	receiver, half := worker.Options{Server: url, Stages: []string{"b"}}, worker.Options{Server: url, Stages: []string{"a"}, MaxPartitions: 1}
+	later := run(t, pipeline, receiver)
+	for restart := range 12 {
 		paused := run(t, pipeline, half)
 		must(t, paused.Quiesce(t.Context()))
+		if restart%2 == 1 {
+			must(t, later.Close())
+			later = run(t, pipeline, receiver)
+		}
+		must(t, later.Quiesce(t.Context()))
 		must(t, paused.Close())
+		must(t, later.Quiesce(t.Context()))
+		if counts := later.Counts(); counts.Out+counts.Dead > 0 {
+			t.Fatalf("after %d restarts, time has moved on without the absent sender: %+v", restart, counts)
+		}
 	}
 	c.send("k0", eventsStart.Add(1000*time.Hour), 0)
 	c.verify(run(t, pipeline, half), run(t, pipeline, half), later)

@@ -15,6 +15,22 @@ const (
 	recordWork = 192 // what a record costs beside its bytes
 )
 
+// awaitStart serves only the mailbox, until the transport lets the ingress read.
+func (g *Ingress) awaitStart(ctx context.Context) {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-g.Start.MayRead:
+			cancel()
+		case <-waiting.Done():
+		}
+	}()
+	for waiting.Err() == nil && g.serveMailbox(ctx) == nil {
+		g.Source.Buffer(waiting, g.Mailbox.wake)
+	}
+}
+
 // reserve returns once one origin may be pushed.
 func (g *Ingress) reserve(ctx context.Context) error {
 	if err := g.awaitRoom(ctx); err != nil || g.replay.seq == 0 {

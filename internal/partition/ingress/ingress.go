@@ -98,6 +98,9 @@ func New(opts Options) *Ingress {
 
 // Run returns once the source has ended and all that it gave is pushed, or when ctx ends.
 func (g *Ingress) Run(ctx context.Context) {
+	if g.Start.MayRead != nil {
+		g.awaitStart(ctx)
+	}
 	for g.serveMailbox(ctx) == nil {
 		g.updateDemand()
 		if err := g.pushWaiting(ctx); errors.Is(err, errMail) {

@@ -44,6 +44,8 @@ type Edge struct {
 	Links      map[uint16]Link // by the number that records carry
 	// WindowBytes, unless it is zero, lowers [Config.WindowBytes] for these channels. Their frames are cut at a quarter of it.
 	WindowBytes int
+	// Pausable channels get their first credit only once [Endpoint.Demand] has said that they are not paused.
+	Pausable bool
 
 	// Sources is set on an incoming edge whose records the receiver sorts by time. It gives each
 	// sending partition a number, which is its index in [Endpoint.Demand] and its [Progress.Source].
@@ -113,6 +115,7 @@ type Endpoint struct {
 	released  hlc.Stamp // ≥ that of every frame released in causal order
 	watermark ring.Time // as of the last flush, which alone writes it
 	draining  bool      // Drain was called
+	demanded  bool      // Demand was called
 	started   bool      // every receiver has answered or been given up on
 	stopping  bool      // Stop was called
 	ended     bool      // nothing more is taken in

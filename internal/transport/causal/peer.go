@@ -6,6 +6,7 @@ import "cmp"
 type peer struct {
 	channelID
 	window          int    // bounds the channel's queue at this end
+	pausable        bool   // see Edge
 	incarnation     uint64 // zero until it is heard
 	silentTicks     int    // since it was heard
 	gone            bool   // this incarnation has said that it is finished
@@ -14,7 +15,7 @@ type peer struct {
 }
 
 func newPeer(edge Edge, partition, window int) peer {
-	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}, window: min(window, cmp.Or(edge.WindowBytes, window))}
+	return peer{channelID: channelID{Address{edge.Stage, partition}, edge.Feedback}, window: min(window, cmp.Or(edge.WindowBytes, window)), pausable: edge.Pausable}
 }
 
 func (p *peer) silent() bool { return p.silentTicks > ticksPerWait }

@@ -113,7 +113,7 @@ func (e *Endpoint) enqueue(c *inbound, m *message) {
 // limit returns the total bytes up to which the sender may send: enough to fill the window.
 // What was lost takes no room, so its credit comes back.
 func (e *Endpoint) limit(c *inbound) uint64 {
-	if !c.synced || e.ended || c.queuedBytes >= c.window {
+	if !c.synced || e.ended || c.queuedBytes >= c.window || c.pausable && c.granted == 0 && (!e.demanded || e.skips(c)) {
 		return c.granted
 	}
 	return max(c.granted, c.bytes+uint64(c.window-c.queuedBytes))

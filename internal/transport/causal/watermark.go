@@ -58,6 +58,24 @@ func (e *Endpoint) WaitsOnPause() bool {
 	return slices.ContainsFunc(e.outs, func(c *outbound) bool { return c.paused && c.backlog.len() > 0 })
 }
 
+// MayStart reports that a new sender may begin to read its input: each receiver that could pause it has given it credit.
+// It also may if one with credit waits for its watermark, or else two receivers that pause different senders would deadlock.
+// paused says that the credit may be long in coming, since a receiver has paused its channel, is stopping or is absent.
+func (e *Endpoint) MayStart() (may, paused bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	may = true
+	for _, c := range e.outs {
+		switch credited := c.limit > 0 && !c.stopping; { // a receiver that stops gives credit even where it had paused
+		case credited && c.wanted.Load() != 0:
+			return true, false
+		case !credited && c.pausable:
+			may, paused = false, paused || c.paused || c.stopping || c.absent()
+		}
+	}
+	return may, paused
+}
+
 // Drain has the receivers end their pauses, so that what is left to send can be Delivered.
 func (e *Endpoint) Drain() {
 	e.mu.Lock()
@@ -108,6 +126,7 @@ func (e *Endpoint) skips(c *inbound) bool { return c.paused && !c.draining && !e
 func (e *Endpoint) Demand(wanted []ring.Time, paused []bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.demanded = true
 	for _, c := range e.sorted {
 		if c.wanted = wanted[c.source]; c.wanted == noWant {
 			c.wanted = 0
@@ -116,7 +135,7 @@ func (e *Endpoint) Demand(wanted []ring.Time, paused []bool) {
 			c.paused = paused[c.source]
 			e.wakeIngress()
 		}
-		if e.owesDemand(c) {
+		if e.owesDemand(c) || c.granted == 0 && e.limit(c) > 0 {
 			e.grant(c, 0)
 		}
 	}

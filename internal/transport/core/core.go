@@ -90,7 +90,7 @@ func New(opts Options) transport.Transport {
 	c := newCommon(opts)
 	in := &source{
 		common: c, subs: newSubscriptions(c), streams: newStreams(c), links: newLinks(c), handover: handover{common: c},
-		stopped: make(chan struct{}), timer: time.NewTimer(0), sorts: c.Stage.Timing.Sorts(), announcer: newAnnouncer(c), uptime: uptime{common: c},
+		stopped: make(chan struct{}), mayRead: make(chan struct{}), timer: time.NewTimer(0), sorts: c.Stage.Timing.Sorts(), announcer: newAnnouncer(c), uptime: uptime{common: c},
 	}
 	out := &sink{common: c, links: in.links}
 	return transport.Transport{Source: in, Sink: out, Recovery: &recovery{common: c, source: in, sink: out}}

@@ -87,7 +87,7 @@ func addLink(edges *[]causal.Edge, link *plan.Link, far *plan.Stage) int {
 		i, *edges = len(*edges), append(*edges, causal.Edge{Stage: far.Name, Partitions: far.Partitions, Feedback: link.Feedback, Links: map[uint16]causal.Link{}})
 	}
 	if mayPause(link) {
-		(*edges)[i].WindowBytes = perSource(link, windowsPerSource)
+		(*edges)[i].Pausable, (*edges)[i].WindowBytes = true, perSource(link, windowsPerSource)
 	}
 	(*edges)[i].Links[uint16(link.Number)] = causal.Link{RecordBytes: link.Record.Size, MaxHops: uint16(link.MaxHops)}
 	return i

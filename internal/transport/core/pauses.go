@@ -2,13 +2,18 @@ package core
 
 import (
 	"math"
+	"slices"
 
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // A receiver that sorts pauses a sender that is ahead, once half of its max_held is in use. A stop at either end
 // ends the pause, and the receiver must then hold what was on its way: a window at each end, and the sender's
-// origins in flight. Those of all senders are kept to about a fifth of max_held, so that two stops in a row fit.
+// origins in flight. Those of all senders are kept to about a fifth of max_held. A sender that is still
+// paused when it starts again reads nothing, so further stops add no more.
 const (
 	windowsPerSource = 64   // a held record takes up to five times its bytes in a frame
 	bytesPerOrigin   = 4096 // 16 times about what a held record takes
@@ -32,13 +37,38 @@ func maxOrigins(sender *plan.Stage) int {
 	return origins
 }
 
-func (s *source) pausedByReceiver() bool { return s.Stage.Timing.Sends && s.links.Paused() }
+// awaitCredit closes mayRead once the receivers let this partition start, or a drain has reached its cutoff.
+// Where no input can be saved, a drain must handle all of it, so there is nothing to gain by waiting.
+func (s *source) awaitCredit() {
+	defer close(s.mayRead)
+	if !s.Stage.Timing.Sends || s.Saved == nil {
+		return
+	}
+	sources := len(s.Stage.Timing.Sources)
+	nothingWanted, allPaused := slices.Repeat([]ring.Time{transport.Never}, sources), slices.Repeat([]bool{true}, sources)
+	_ = poll(s.links.receiving, func() bool { // it fails only once the run has ended
+		may, paused := s.links.MayStart()
+		if paused { // so this partition's own senders know why they get no credit
+			s.links.Demand(nothingWanted, allPaused)
+		}
+		return may || s.cutoff.reached()
+	})
+}
+
+func (s *source) pausedAtStart() bool {
+	_, paused := s.links.MayStart()
+	return paused && !lifecycle.Reached(s.mayRead)
+}
+
+func (s *source) pausedByReceiver() bool {
+	return s.Stage.Timing.Sends && (s.links.Paused() || s.pausedAtStart())
+}
 
 // endPauses lets a drain finish though a receiver has paused this partition. Where input can be saved,
 // a pause brings the cutoff forward, so the receiver gets only what is in flight.
 func (s *source) endPauses() {
 	if s.Saved != nil {
-		if poll(s.links.receiving, func() bool { return s.links.WaitsOnPause() || s.cutoff.reached() }) != nil {
+		if poll(s.links.receiving, func() bool { return s.links.WaitsOnPause() || s.pausedAtStart() || s.cutoff.reached() }) != nil {
 			return
 		}
 		s.cutoff.pass()

@@ -38,7 +38,7 @@ func (r *recovery) Resume(ctx context.Context) (start transport.Start, err error
 		return start, err
 	}
 	start.Inputs, start.Outputs, start.KeepsHeld = r.clock, r.clock, r.Saved != nil
-	start.MaxOrigins = maxOrigins(r.Stage)
+	start.MaxOrigins, start.MayRead = maxOrigins(r.Stage), r.source.mayRead
 	r.source.repeatProgress()
 	if start.TicksFrom == 0 {
 		start.TicksFrom = cmp.Or(ring.Time(r.clock.Physical()), 1) // a test's clock may stand at zero, which here would mean unknown

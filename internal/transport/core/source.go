@@ -34,6 +34,7 @@ type source struct {
 	run       context.Context // set by Open
 	partition transport.Controls
 	stopped   chan struct{} // closed once no more messages will arrive
+	mayRead   chan struct{} // see awaitCredit
 
 	postponed atomic.Bool   // a drain handles only frames, and leaves the messages to the next owner
 	unread    atomic.Uint64 // for Stats
@@ -76,6 +77,7 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 		s.dropped.Add(s.takeBacklog().size()) // as from a hand-over
 		return err
 	}
+	go s.awaitCredit()
 	if s.sorts {
 		s.uptime.start(ctx, s.subs.askForAnnouncements)
 	}
