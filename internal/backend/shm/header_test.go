@@ -42,7 +42,7 @@ func header() string {
 		{"Shared", uint32(Shared)}, {"Image", uint32(Image)}, {"Heap", uint32(Heap)}, {"Tables", uint32(Tables)}, {"Grown", uint32(Grown)},
 		{"RegionShift", regionShift}, {"MemoryRetryGap", MemoryRetryGap}, {"EntriesPerHeartbeat", EntriesPerHeartbeat}, {"ActivityRange", ActivityRange},
 		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
-		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes},
+		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes}, {"LineBytes", LineBytes},
 		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},
 		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},

@@ -37,7 +37,36 @@ struct Slots {
   u32 mask, stride;
 
   RB_INLINE u64* at(u32 index) const { return (u64*)(base + u64(index & mask) * stride); }
+
+  // each_run calls visit(skipped, words) for the one or two parts of n slots that lie side by side.
+  template <class Visit>
+  RB_INLINE void each_run(u32 first, u32 n, Visit visit) const {
+    RB_ROLLED
+    for (u32 skipped = 0, run; skipped < n; skipped += run) {
+      run = lesser(n - skipped, mask + 1 - ((first + skipped) & mask));
+      visit(skipped, u64(run) * (stride / 8));
+    }
+  }
 };
+
+// copy_run copies words that lie side by side. Each warp takes whole cache lines of the side that may be across PCIe, since a
+// part of a line costs a request too.
+RB_INLINE void copy_run(const Block& block, u64* to, const u64* from, u64 count, const u64* aligned) {
+  constexpr u32 kLineWords = kLineBytes / 8, kInFlight = 2 * kLoadsInFlight;
+  const i64 first = i64(block.rank) - i64(u64(aligned) / 8 % kLineWords);
+  if (count + kLineWords <= block.size) {
+    if (u64(first) < count) to[first] = from[first];
+    return;
+  }
+  RB_ROLLED
+  for (i64 i = first; i < i64(count); i += kInFlight * block.size) {
+    u64 words[kInFlight] = {};
+    for (u32 d = 0; d < kInFlight; d++)
+      if (u64(i + d * block.size) < count) words[d] = from[i + d * block.size];
+    for (u32 d = 0; d < kInFlight; d++)
+      if (u64(i + d * block.size) < count) to[i + d * block.size] = words[d];
+  }
+}
 
 // Unused says what becomes of the words of a span that are not in use.
 enum class Unused { kCleared, kLeft };
@@ -66,6 +95,8 @@ RB_INLINE void copy_span(const Block& block, const Span span, u32 n, To to, From
 struct Copier {
   u32 leading_words, span_count;
   const Span* spans;
+
+  RB_INLINE bool copies_all_of(const Slots& slots) const { return 8 * leading_words == slots.stride; }
 
   // fetch is for slots that come from the host. It reads each array's count from the destination, which is faster
   // to read and has the count already, because spans of fixed length are copied first.

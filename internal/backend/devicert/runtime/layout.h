@@ -26,6 +26,7 @@ constexpr u32 kWantsInput = 1u;
 constexpr u32 kWantsRoom = 2u;
 constexpr u32 kDoorbellStop = 1u;
 constexpr u32 kParkedBytes = 1024u;
+constexpr u32 kLineBytes = 128u;
 constexpr u32 kCommandDescribe = 0u;
 constexpr u32 kCommandCopy = 1u;
 constexpr u32 kCommandRestore = 2u;

@@ -75,8 +75,10 @@ struct Reader {
   RB_INLINE void fill_view(const Block& block) const {
     if (view.base == ring.slots.base || !before(viewed, next + visible)) return;
     const Slots to = view, from = ring.slots;
-    const u32 first = viewed;
-    copier.fetch(block, next + visible - first, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(first + i); });
+    const u32 first = viewed, n = next + visible - first;
+    if (copier.copies_all_of(from))
+      return from.each_run(first, n, [&](u32 i, u64 words) { copy_run(block, to.at(first + i), from.at(first + i), words, from.at(first + i)); });
+    copier.fetch(block, n, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(first + i); });
   }
 
   // count_ahead_of returns how many visible messages a merge takes before one of another input.
@@ -140,12 +142,13 @@ struct Writer {
     return lesser(wanted, (limit - tail) / max_emits);
   }
 
-  // fill copies n slots to the ring, the ith of them from slot source(i) of an array.
-  template <class Source>
-  RB_INLINE void fill(const Block& block, u32 n, u8* array, Source source) const {
+  // fill copies the written slots to the ring from an array: the ith from slot sources[i], or from slot i if sources is null.
+  RB_INLINE void fill(const Block& block, u8* array, const u32* sources) const {
     const Slots to = ring.slots, from{array, kNone, to.stride};
     const u32 first = tail;
-    copier.store(block, n, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(source(i)); });
+    if (!sources && copier.copies_all_of(to))
+      return to.each_run(first, written, [&](u32 i, u64 words) { copy_run(block, to.at(first + i), from.at(i), words, to.at(first + i)); });
+    copier.store(block, written, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(sources ? sources[i] : i); });
   }
 
   // publish follows a release fence, and pairs with the polls in Resident::await_action and KernelBase::poll_inputs, or with the worker's Ring.Head.

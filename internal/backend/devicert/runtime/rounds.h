@@ -125,7 +125,7 @@ struct Rounds : KernelBase<K> {
     block.sync();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++)
-      if (lone_outboxes[w] && writers[w].written != 0) writers[w].fill(block, writers[w].written, lone_outboxes[w], [](u32 i) { return i; });
+      if (lone_outboxes[w] && writers[w].written != 0) writers[w].fill(block, lone_outboxes[w], nullptr);
   }
 
   RB_INLINE void stop_for_room(const Slot* message) {
@@ -143,7 +143,7 @@ struct Rounds : KernelBase<K> {
           if (!live) return;
           tick_slots[place] = S::tick_cause;
           tick_slots[place].key = keys.entry(from + i)->key;
-          work[place] = {u64(&tick_slots[place]), 0, kTickInput, 0, from + i, 0, u32(place), kNone};
+          work[place] = {u64(&tick_slots[place]), S::tick_cause.stamp, kTickInput, 0, from + i, 0, u32(place), kNone};
         });
   }
 
@@ -157,7 +157,7 @@ struct Rounds : KernelBase<K> {
         for (u32 other = 0; other < K::kInputs; other++)
           if (other != input) place += readers[other].count_ahead_of(slot, other < input);
         if (place >= room || !before(slot->origin, until)) break;
-        work[place] = {u64(slot), 0, input, position, 0, 0, place, kNone};
+        work[place] = {u64(slot), slot->stamp, input, position, 0, 0, place, kNone};
         listed = greater(listed, place + 1);
       }
     }
@@ -275,7 +275,7 @@ struct Rounds : KernelBase<K> {
   // Stamp i is max(stamp i-1, its cause's) + 1. With n-i added to each cause's, that is a running maximum.
   RB_INLINE void stamp_work(const Block& block, u32 n) {
     scanner.scan(
-        block, n, [&](u32 i) { return slot_of(i)->stamp + (n - i); }, [](u64 a, u64 b) { return greater(a, b); },
+        block, n, [&](u32 i) { return work[i].stamp + (n - i); }, [](u64 a, u64 b) { return greater(a, b); },
         [&](u32 i, u64 earlier, u64 own) { work[i].stamp = greater(S::stamp + n, greater(earlier, own)) - (n - i) + 1; });
   }
 
@@ -307,13 +307,20 @@ struct Rounds : KernelBase<K> {
   // write_out packs a writer's staged slots into its ring.
   RB_INLINE void write_out(const Block& block, u32 w, u32 n) {
     Writer& writer = writers[w];
-    u32 total = scanner.prefix_sum(
-        block, n, [&](u32 i) { return emitted[w * S::max_batch + i]; },
-        [&](u32 i, u64 place, u64 emits) {
-          for (u32 e = 0; e < emits; e++) sources[place + e] = i * writer.max_emits + e;
-        });
-    writer.fill(block, total, writer.staging, [&](u32 i) { return sources[i]; });
-    if (block.rank == 0) writer.written = total;
+    const u32* emits_of = emitted + w * S::max_batch;
+    u32 own = 0;
+    for (u32 i = block.rank; i < n; i += block.size) own += emits_of[i];
+    if (own != 0) atomic_add(&writer.written, own);
+    block.sync();
+    if (writer.written == 0) return;
+    const bool has_gaps = writer.written != n * writer.max_emits;
+    if (has_gaps)
+      scanner.prefix_sum(
+          block, n, [&](u32 i) { return emits_of[i]; },
+          [&](u32 i, u64 place, u64 emits) {
+            for (u32 e = 0; e < emits; e++) sources[place + e] = i * writer.max_emits + e;
+          });
+    writer.fill(block, writer.staging, has_gaps ? sources : nullptr);
   }
 };
 

@@ -118,7 +118,16 @@ RB_DEVICE_INLINE Reduction run_own_indexes(u32 rank, u32 threads, const Body& ca
     own.value = sum_own_lanes(rank, threads, body, tables, n, fault);
   } else {
     RB_ROLLED  // a thread has few indexes
-    for (i64 i = rank; i < n; i += threads) own = merge<Body::kLoop>(own, {term<true>(body, tables, i, fault), i});
+    for (i64 i = rank; i < n; i += threads) {
+      Lane lane = {tables, false, 0, 0};
+      double value = 0;
+      body.template run<true>(lane, value, i);
+      if (RB_UNLIKELY(lane.unwinding)) {
+        fault = pack(i, lane);
+        break;
+      }
+      own = merge<Body::kLoop>(own, {kNegates<Body::kLoop> ? -value : value, i});
+    }
   }
   return own;
 }
