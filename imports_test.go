@@ -37,7 +37,15 @@ var mayImport = map[string]string{
 	"internal/record/codec":  "internal/record/schema internal/text/nocopy internal/text/suggest",
 	"internal/record/table":  "internal/record/schema",
 
-	"internal/compiler/lang":    "internal/record/schema internal/text/suggest internal/text/quantity",
+	"internal/compiler/model/program": "internal/record/schema",
+
+	"internal/compiler/model/trees": "internal/compiler/model/program",
+
+	"internal/compiler/model/onnx": "internal/compiler/model/trees",
+
+	"internal/compiler/model": "internal/compiler/model/onnx internal/compiler/lang internal/record/table",
+
+	"internal/compiler/lang":    "internal/compiler/model/program internal/text/suggest internal/text/quantity",
 	"internal/compiler/catalog": "internal/compiler/lang ringkernel/stock",
 	"internal/compiler/cppgen":  "internal/backend/executor",
 	"ringkernel":                "internal/compiler/catalog",
@@ -113,6 +121,7 @@ var mayImport = map[string]string{
 	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",
 	"internal/testing/mutation":             "",
+	"internal/testing/programtest":          "internal/compiler/model/program",
 	"internal/testing/conformance":          "internal/backend/cuda internal/backend/goexec internal/backend/native internal/backend/nvrtc internal/compiler/cppgen internal/testing/eventually",
 	"internal/testing/conformance/flow":     "ringkernel/ring",
 	"internal/testing/conformance/gpucheck": "internal/backend/buildcache",

@@ -71,7 +71,7 @@ func thisMachine(ctx context.Context, device int) machine {
 // choose returns the backend for a graph, and why. One that was asked for by
 // name is never replaced: if it cannot run, its own start says what is missing.
 func choose(asked Backend, g *executor.Graph, m machine) (chosen Backend, why string, err error) {
-	external := firstKernel(g, func(k executor.Kernel) bool { return k.Def.Compiled == nil })
+	external := firstKernel(g, func(k executor.Kernel) bool { return !k.Def.RunsInGo() })
 	if asked == Go && external != nil {
 		return "", "", fmt.Errorf("%s, and the go backend runs only those that are; "+
 			"use --backend native, which needs a C++ compiler, or cuda", notCompiledIn(external))

@@ -31,7 +31,7 @@ func (Backend) Name() string { return "go" }
 
 func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, error) {
 	for i := range g.Kernels {
-		if k := &g.Kernels[i]; k.Def.Compiled == nil {
+		if k := &g.Kernels[i]; !k.Def.RunsInGo() {
 			return nil, fmt.Errorf("kernel %s (%s) is not compiled into this program, so the go backend cannot run it; use the native backend", k.Name, k.Def.File.Path)
 		}
 	}

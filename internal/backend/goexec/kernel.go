@@ -72,17 +72,24 @@ type output struct {
 
 func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 	k := &l.Graph.Kernels[index]
-	r := &kernel{def: k.Def, self: instantiate(k), faults: queues[l.Faults[index]]}
+	r := &kernel{def: k.Def, faults: queues[l.Faults[index]]}
 	r.context = handlerContext{period: ring.Duration(k.Tick), reserve: r.reserve}
 	if k.Def.State != nil {
 		r.keys, r.old = newKeyTable(k), make([]byte, shm.Align(k.Def.State.Size, 8))
 	}
+	var model lang.Handler
+	if k.Def.Program != nil {
+		model = r.modelHandler()
+	} else {
+		r.self = instantiate(k)
+	}
 	for i := range k.Inputs {
 		in := &k.Inputs[i]
-		r.inputs = append(r.inputs, input{
-			queue: queues[in.Ring], next: shm.Start, handler: k.Def.Compiled.Handlers[in.Port], undo: k.Def.Undo[k.Def.Handlers[in.Port].Method].All,
-			projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size),
-		})
+		own := input{queue: queues[in.Ring], next: shm.Start, handler: model, projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size)}
+		if model == nil {
+			own.handler, own.undo = k.Def.Compiled.Handlers[in.Port], k.Def.Undo[k.Def.Handlers[in.Port].Method].All
+		}
+		r.inputs = append(r.inputs, own)
 	}
 	if k.Tick > 0 {
 		r.activity = newActivity()

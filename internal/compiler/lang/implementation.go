@@ -20,7 +20,12 @@ import (
 )
 
 // Digest implements [Implementation]. It stands for the whole file, not only for what k's handlers reach.
-func (k *Kernel) Digest() string { return k.Type.Obj().Name() + " " + k.File.digest() }
+func (k *Kernel) Digest() string {
+	if k.Program != nil {
+		return "model " + k.File.digest()
+	}
+	return k.Type.Obj().Name() + " " + k.File.digest()
+}
 
 // digestTokens hashes the file's declarations with no trace of comments or layout.
 // It goes by tokens, because trees and formatting change with the version of Go.

@@ -13,6 +13,7 @@ import (
 	"go/types"
 	"unsafe"
 
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -32,7 +33,7 @@ type File struct {
 	digest    func() string // of the file's tokens, computed at the first call
 }
 
-// Kernel is one //ring:kernel type: a [Signature], and its [Implementation] in Go source.
+// Kernel is a [Signature] and its [Implementation]: one //ring:kernel type in Go source, or a model.
 type Kernel struct {
 	Signature
 
@@ -45,6 +46,9 @@ type Kernel struct {
 
 	Undo         map[*types.Func]Undo // for each handler, and Tick
 	LoggedStores map[ast.Expr]bool    // the left sides of the stores that Undo.Unlogged leaves out; only a team's leader logs
+
+	// Program is set for a model, which has no Go source. Of the fields above it has only File, with its Path and Reasons.
+	Program *program.Program
 
 	Compiled   *Compiled // nil unless the kernel is compiled into this program
 	CUDASource string    // the text of Options.CUDA, if that is compiled in too

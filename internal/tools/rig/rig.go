@@ -76,7 +76,7 @@ func BackendFor(p *plan.Plan, asked worker.Backend) worker.Backend {
 		return asked
 	}
 	for _, s := range p.Stages {
-		if slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool { return k.Def.Compiled == nil }) {
+		if slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool { return !k.Def.RunsInGo() }) {
 			return worker.Native
 		}
 	}

@@ -1,0 +1,29 @@
+package lang
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"sync"
+
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
+)
+
+// modelThreads is the team that runs a tile of a model's records on a GPU: one block.
+const modelThreads = 256
+
+// ModelKernel returns the kernel that runs a program in place of Go source. The signature has one input port and one output
+// port, which gets one record for each, and no parameters, tables or ticks. The path names the model in messages.
+func ModelKernel(s Signature, path string, p *program.Program) *Kernel {
+	digest := sync.OnceValue(func() string {
+		sum := sha256.New()
+		fmt.Fprintln(sum, p.Routines)
+		sum.Write(p.Data)
+		return hex.EncodeToString(sum.Sum(nil)[:8])
+	})
+	s.Threads, s.Failure = modelThreads, FailureTraits{Possible: len(p.Reasons) > 0}
+	return &Kernel{Signature: s, File: &File{Path: path, Reasons: p.Reasons, digest: digest}, Program: p}
+}
+
+// RunsInGo reports whether the go backend can run k.
+func (k *Kernel) RunsInGo() bool { return k.Compiled != nil || k.Program != nil }
