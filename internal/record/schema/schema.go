@@ -127,4 +127,15 @@ type Field struct {
 
 	// Count, on an array, is the integer field of the same struct that says how much of it is in use.
 	Count *Field
+
+	// Tensor marks a model's input: a number, or an array of numbers with no Count. Its value may be
+	// nested in arrays of any shape, if it has the right number of elements in all, and true and false are 1 and 0.
+	// Another kernel may publish it as an array with a count, which must then equal the length.
+	Tensor bool
+
+	// NullIsNaN marks a Tensor of floats in which null, as the value or as an element, is NaN: a missing value.
+	NullIsNaN bool
+
+	// AnyOf marks Optional fields of a struct, of which an input must name at least one, if only as null.
+	AnyOf bool
 }
