@@ -23,9 +23,15 @@ type Decoder struct {
 	slots        [][]byte // one for each kernel's record type (InputSpec.Views), then one for the key and the time
 	kept         [][]byte // the value of each of Input.keep; nil if absent
 	memberStates []memberState
-	scratch      []byte // a string without its escapes
-	digits       []byte // a number rewritten in JSON's grammar
-	ahead        decodedAhead
+	// order has an entry for each object's start, and then for each of its members. It says which member came next there
+	// the last time, as a distance from the one that is declared next. It is only a hint, and changes no result.
+	order    []int32
+	absences []int  // for each view, how many of its AnyOf fields the record lacks; nil if no view has any
+	bareNaN  bool   // JSON may have NaN for a number, as Python writes it
+	scratch  []byte // a string without its escapes
+	folded   []byte // a name, as appendFolded writes it
+	digits   []byte // a number rewritten in JSON's grammar
+	ahead    decodedAhead
 }
 
 // cursor is a decoder's position among a message's records.
@@ -52,6 +58,11 @@ func (in *Input) NewDecoder() *Decoder {
 		slots:        make([][]byte, len(in.sizes)+1),
 		kept:         make([][]byte, len(in.keep)),
 		memberStates: make([]memberState, in.members),
+		order:        make([]int32, in.members),
+		bareNaN:      in.readsNaN,
+	}
+	if in.anyOf != nil {
+		d.absences = make([]int, len(in.sizes))
 	}
 	d.slots[len(in.sizes)] = make([]byte, in.extraSize)
 	return d

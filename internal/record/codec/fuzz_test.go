@@ -19,6 +19,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -160,8 +161,11 @@ func hasLargeNumber(r plain[string]) bool { return r.F < 0 || r.A[0] < 0 || r.A[
 func FuzzMessage(f *testing.F) {
 	addAll(f, jsonSeeds...)
 	addAll(f, pack([]any{dict{"on": true, "id": 1, "m": dict{"k": []any{1}}}, 1}), string(bytesOf(sample(new(rich)))))
+	addAll(f, `[{"value":[[1,2,3],[4,true,6]],"a":NaN},{"id":NaN,"f":[null]}]`, pack(dict{"value": [][]float64{{1, 2, 3, 4, 5}, {6}}, "a": 1.5}))
 	decoders := []*Decoder{decoderOf[rich](asRaw)}
 	for _, format := range []Format{JSON, MsgPack} {
+		decoders = append(decoders, decoderFor(tensorRecord(schema.Float32, 6), InputSpec{Format: format}),
+			decoderFor(featureRecord(schema.Float32, "a", "f", "on"), InputSpec{Format: format, Keep: []string{"id"}}))
 		decoders = append(decoders, decoderOf[rich](InputSpec{Format: format, Key: "id", Keep: []string{"m.k"}}),
 			decoderOf[rich](InputSpec{Format: format}), decoderOf[one[ring.Time]](InputSpec{Format: format}))
 	}

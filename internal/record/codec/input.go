@@ -49,6 +49,9 @@ type Input struct {
 	members int     // of all objects together
 	bare    *member // what a record that is a lone value fills; nil if it must be an object
 	fill    fillFunc
+
+	anyOf    [][]string // the paths of each view's AnyOf fields; nil if there are none
+	readsNaN bool       // some view has a NullIsNaN field
 }
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
@@ -74,6 +77,9 @@ func NewInput(spec InputSpec) (*Input, error) {
 	}
 	if in.timeField != nil {
 		in.reader = &timeCopier{in.reader, *in.timeField}
+	}
+	if in.anyOf != nil {
+		in.reader = &anyOfChecker{in.reader}
 	}
 	return in, nil
 }
@@ -105,6 +111,7 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 		for _, f := range view.Type.WireFields() {
 			uses = append(uses, fieldUse{field: view.nameOf(f), target: fieldTarget(f, slot)})
 			fields.declared = append(fields.declared, view.nameOf(f))
+			in.readsNaN = in.readsNaN || f.NullIsNaN
 		}
 	}
 	if spec.Time != "" {
@@ -118,17 +125,20 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 	for i, field := range in.keep {
 		uses = append(uses, fieldUse{field: field, target: target{kind: keepKind, slot: keptSlot, offset: i}})
 	}
-	for i, use := range uses {
-		if uses[i].path, err = fields.of(use.target.option(), use.field); err != nil {
+	byFirstName := map[string][]fieldUse{}
+	for i := range uses {
+		use := &uses[i]
+		if use.path, err = fields.of(use.target.option(), use.field); err != nil {
 			return err
 		}
+		byFirstName[use.path[0]] = append(byFirstName[use.path[0]], *use)
 	}
 
 	in.root, in.fill = &object{}, fill
-	in.timeField = findDeclaredTime(uses)
+	in.timeField, in.anyOf = findDeclaredTime(uses), anyOfPaths(uses, len(spec.Views))
 	var known []string
 	for _, use := range uses {
-		for _, other := range uses {
+		for _, other := range byFirstName[use.path[0]] {
 			if err := checkPair(fields, use, other); err != nil {
 				return err
 			}

@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"math"
 	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -39,6 +38,8 @@ func describeJSON(c byte) string {
 		return "a boolean"
 	case 'n':
 		return "null"
+	case 'N':
+		return "NaN"
 	}
 	return "a number"
 }
@@ -69,15 +70,15 @@ func (d *Decoder) jsonObject(o *object, base, i, depth int) (end int, err *Error
 // next member or has a name that cannot be used. It returns the end of the last value that it read.
 func (d *Decoder) jsonMembers(scan *objectScan, base, i, depth int) (end int, err *Error) {
 	for b := d.buf; ; i = skipSpace(b, end+1) {
-		if m := scan.expected(); m != nil && m.jsonToken.starts(b[i:]) {
+		if m, index := scan.expected(); m != nil && m.jsonToken.starts(b[i:]) {
 			i = skipSpace(b, i+m.jsonToken.size)
-			scan.see(scan.next, i)
+			scan.see(index, i)
 			var f float64
 			if end = -1; m.float != nil {
 				f, end = scanPlainFloat(b, i)
 			}
-			if end >= 0 {
-				le.PutUint64(d.place(m.float, base), math.Float64bits(f))
+			if end >= 0 && (m.float.kind == schema.Float64 || roundsToFloat32(f)) {
+				putFloat(d.place(m.float, base), m.float.kind, f)
 			} else {
 				end, err = d.fillJSON(m, base, i, depth)
 			}
@@ -110,7 +111,7 @@ func (d *Decoder) jsonOtherMember(scan *objectScan, base, i, depth int) (end int
 	// A payload often has its key or its time first, where no kernel declares them. Those need no reading either.
 	for j := 0; scan.byName == nil && j < len(scan.members); j++ {
 		if scan.states[j] != seenExactly && scan.members[j].jsonToken.starts(d.buf[i:]) {
-			scan.next = j
+			scan.expect(j)
 			return d.jsonMembers(scan, base, i, depth)
 		}
 	}
@@ -119,7 +120,7 @@ func (d *Decoder) jsonOtherMember(scan *objectScan, base, i, depth int) (end int
 		return 0, err
 	}
 	i = skipSpace(d.buf, i)
-	switch used, err := scan.seeName(name, i); {
+	switch used, err := d.seeName(scan, name, i); {
 	case err != nil:
 		return 0, err
 	case used:
@@ -149,14 +150,15 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 	b := d.buf
 	switch c := peek(b, i); {
 	case t.kind == keepKind:
-		if end, err = d.skipJSON(i, depth); err == nil {
-			d.kept[t.offset] = b[i:end]
-		}
-		return end, err
+		return d.keepJSON(t, i, depth)
 	case t.kind == schema.Struct && c == '{':
 		return d.jsonObject(t.object, base+t.offset, i, depth+1)
-	case t.kind == schema.Array && c == '[':
-		return d.jsonArray(t, base, i, depth+1)
+	case t.elem != nil && c == '[':
+		var n int
+		if end, n, err = d.jsonElements(t, base, i, depth+1, 0); err != nil {
+			return 0, err
+		}
+		return end, d.setLength(t, base, n)
 	case t.kind == schema.Struct:
 	case isDigit(c) || c == '-':
 		if n, end := scanDecimal(b, i); end >= 0 {
@@ -172,10 +174,20 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 	if end, err = d.skipJSON(i, depth); err != nil {
 		return 0, err
 	}
-	if b[i] == 'n' {
+	if b[i] == 'n' || b[i] == 'N' && t.nullIsNaN {
 		return end, d.null(t, base)
 	}
 	return 0, mismatch(t, describeJSON(b[i]))
+}
+
+// keepJSON stores the value at i as a kept field. It is copied to outputs, so it must be strict JSON.
+func (d *Decoder) keepJSON(t *target, i, depth int) (end int, err *Error) {
+	d.bareNaN = false
+	if end, err = d.skipJSON(i, depth); err == nil {
+		d.kept[t.offset] = d.buf[i:end]
+	}
+	d.bareNaN = d.in.readsNaN
+	return end, err
 }
 
 func (d *Decoder) jsonString(t *target, base, i int) (int, *Error) {
@@ -190,27 +202,37 @@ func (d *Decoder) jsonString(t *target, base, i int) (int, *Error) {
 	return end, d.setString(d.place(t, base), t, text)
 }
 
-func (d *Decoder) jsonArray(t *target, base, i, depth int) (end int, err *Error) {
+// jsonElements decodes the array at i into t's elements from n on. It returns its end, and how many are then filled.
+func (d *Decoder) jsonElements(t *target, base, i, depth, n int) (end, filled int, err *Error) {
+	if depth > maxDepth {
+		return 0, 0, tooDeep()
+	}
 	b, first, size := d.buf, base+t.offset, t.elem.typ.Size
-	n := 0
 	i, more := enterContainer(b, i, ']')
-	for ; more; n++ {
+	for more {
 		if t.elem.kind.Float() {
 			var run int
 			run, i = jsonFloats(d.place(t, base)[n*size:t.typ.Size], t.elem.kind, b, i)
 			n += run
 		}
-		if n == t.typ.Len {
-			return 0, tooLong(t)
-		}
-		if i, err = d.jsonValue(t.elem, first+n*size, i, depth); err != nil {
-			return 0, err.at(n)
+		switch {
+		case t.tensor && peek(b, i) == '[':
+			if i, n, err = d.jsonElements(t, base, i, depth+1, n); err != nil {
+				return 0, 0, err
+			}
+		case n == t.length:
+			return 0, 0, tooLong(t)
+		default:
+			if i, err = d.jsonValue(t.elem, first+n*size, i, depth); err != nil {
+				return 0, 0, err.at(n)
+			}
+			n++
 		}
 		if i, more, err = nextElement(b, i, ']'); err != nil {
-			return 0, err.at(n)
+			return 0, 0, err.at(max(n-1, 0))
 		}
 	}
-	return i, d.setLength(t, base, n)
+	return i, n, nil
 }
 
 // jsonFloats is the inner loop for long arrays. It fills dst with ordinary numbers, each followed

@@ -190,6 +190,9 @@ func (d *Decoder) skipJSON(i, depth int) (end int, err *Error) {
 	case 'n':
 		return skipWord(b, i, "null")
 	default:
+		if d.bareNaN && hasToken(b, i, "NaN") {
+			return i + len("NaN"), nil
+		}
 		if _, end = scanDecimal(b, i); end < 0 {
 			return 0, unexpected(b, i, "a value")
 		}

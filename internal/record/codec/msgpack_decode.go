@@ -4,8 +4,6 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/vmihailenco/msgpack/v5/msgpcode"
-
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
@@ -84,13 +82,14 @@ func (d *Decoder) msgpackRecord(i int) (int, *Error) {
 func (d *Decoder) msgpackMap(o *object, base int, tok token, depth int) (end int, err *Error) {
 	b, scan, i := d.buf, d.beginObject(o), tok.end
 	for range tok.arg {
-		if m := scan.expected(); m != nil && m.msgpackToken.starts(b[i:]) {
+		if m, index := scan.expected(); m != nil && m.msgpackToken.starts(b[i:]) {
 			i += m.msgpackToken.size
-			scan.see(scan.next, i)
-			if value := b[i:]; m.float != nil && len(value) >= 9 && value[0] == msgpcode.Double {
-				le.PutUint64(d.place(m.float, base), be.Uint64(value[1:]))
-				i += 9
-				continue
+			scan.see(index, i)
+			if m.float != nil {
+				if size := msgpackFloat(d.place(m.float, base), m.float.kind, b[i:]); size > 0 {
+					i += size
+					continue
+				}
 			}
 			i, err = d.fillMsgPack(m, base, i, depth)
 		} else {
@@ -111,7 +110,7 @@ func (d *Decoder) msgpackOtherMember(scan *objectScan, base, i, depth int) (end 
 	used := false
 	if key := readToken(d.buf, i); key.class == classString || key.class == classBinary {
 		i = key.end
-		used, err = scan.seeName(key.body(d.buf), i)
+		used, err = d.seeName(scan, key.body(d.buf), i)
 	} else {
 		scan.last = nil
 		i, err = skipMsgPack(d.buf, i, depth)
@@ -149,7 +148,7 @@ func (d *Decoder) msgpackValue(t *target, base, i, depth int) (end int, err *Err
 		return tok.end, d.null(t, base)
 	case tok.class == classMap && t.kind == schema.Struct:
 		return d.msgpackMap(t.object, base+t.offset, tok, depth+1)
-	case tok.class == classArray && t.kind == schema.Array:
+	case tok.class == classArray && t.elem != nil:
 		return d.msgpackArray(t, base, tok, depth+1)
 	case t.kind == schema.Struct:
 		return 0, mismatch(t, tok.class.String())
@@ -202,52 +201,47 @@ func (d *Decoder) setFloat(dst []byte, t *target, f float64) *Error {
 }
 
 func (d *Decoder) msgpackArray(t *target, base int, tok token, depth int) (end int, err *Error) {
-	length, first, size := tok.children(), base+t.offset, t.elem.typ.Size
-	if err = d.setLength(t, base, length); err != nil {
-		return 0, err
+	n := tok.children()
+	if !t.tensor { // its length is known already
+		if err = d.setLength(t, base, n); err != nil {
+			return 0, err
+		}
 	}
-	i := tok.end
-	for n := 0; n < length; n++ {
+	if end, n, err = d.msgpackElements(t, base, tok, depth, 0); err == nil && t.tensor {
+		err = d.setLength(t, base, n)
+	}
+	return end, err
+}
+
+// msgpackElements decodes the array that tok opens into t's elements from n on. It returns its end, and how many are then filled.
+func (d *Decoder) msgpackElements(t *target, base int, tok token, depth, n int) (end, filled int, err *Error) {
+	if depth > maxDepth {
+		return 0, 0, tooDeep()
+	}
+	b, i, first, size := d.buf, tok.end, base+t.offset, t.elem.typ.Size
+	for left := tok.children(); left > 0; left-- {
 		if t.elem.kind.Float() {
-			var run int
-			run, i = msgpackFloats(d.place(t, base)[n*size:length*size], t.elem.kind, d.buf, i)
-			if n += run; n == length {
+			run, bytes := msgpackFloats(d.place(t, base)[n*size:min(n+left, t.length)*size], t.elem.kind, b[i:])
+			if i, n, left = i+bytes, n+run, left-run; left == 0 {
 				break
 			}
 		}
-		if i, err = d.msgpackValue(t.elem, first+n*size, i, depth); err != nil {
-			return 0, err.at(n)
+		switch {
+		case t.tensor && i < len(b) && heads[b[i]].class == classArray:
+			if tok = readToken(b, i); tok.class == classInvalid {
+				return 0, 0, badToken(b, i)
+			}
+			if i, n, err = d.msgpackElements(t, base, tok, depth+1, n); err != nil {
+				return 0, 0, err
+			}
+		case n == t.length:
+			return 0, 0, tooLong(t)
+		default:
+			if i, err = d.msgpackValue(t.elem, first+n*size, i, depth); err != nil {
+				return 0, 0, err.at(n)
+			}
+			n++
 		}
 	}
-	return i, nil
-}
-
-// msgpackFloats is the inner loop for long arrays. It fills dst with floats that need
-// no checks, and returns how many it took and where the first element that it left starts.
-func msgpackFloats(dst []byte, kind schema.Kind, b []byte, i int) (count, next int) {
-	src := b[i:]
-	if kind == schema.Float64 {
-		for ; len(dst) >= 8 && len(src) >= 9 && src[0] == msgpcode.Double; dst, src = dst[8:], src[9:] {
-			le.PutUint64(dst, be.Uint64(src[1:]))
-			count++
-		}
-		return count, len(b) - len(src)
-	}
-	for ; len(dst) >= 4; dst, count = dst[4:], count+1 {
-		if len(src) >= 5 && src[0] == msgpcode.Float {
-			le.PutUint32(dst, be.Uint32(src[1:]))
-			src = src[5:]
-			continue
-		}
-		if len(src) < 9 || src[0] != msgpcode.Double {
-			break
-		}
-		f := math.Float64frombits(be.Uint64(src[1:]))
-		if math.Abs(f) > math.MaxFloat32 {
-			break
-		}
-		le.PutUint32(dst, math.Float32bits(float32(f)))
-		src = src[9:]
-	}
-	return count, len(b) - len(src)
+	return i, n, nil
 }

@@ -2,7 +2,6 @@ package codec
 
 import (
 	"math"
-	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -87,25 +86,6 @@ func (enc *Encoder) appendMsgPackArray(dst []byte, s *outputField, parent []byte
 		}
 	}
 	return dst, nil
-}
-
-// appendMsgPackFloats is the inner loop for long arrays.
-func appendMsgPackFloats(dst []byte, kind schema.Kind, data []byte, length int) []byte {
-	start := len(dst)
-	dst = slices.Grow(dst, len(data)+length)[:start+len(data)+length]
-	out := dst[start:]
-	if kind == schema.Float64 {
-		for ; len(data) >= 8 && len(out) >= 9; data, out = data[8:], out[9:] {
-			out[0] = msgpcode.Double
-			be.PutUint64(out[1:], le.Uint64(data))
-		}
-		return dst
-	}
-	for ; len(data) >= 4 && len(out) >= 5; data, out = data[4:], out[5:] {
-		out[0] = msgpcode.Float
-		be.PutUint32(out[1:], le.Uint32(data))
-	}
-	return dst
 }
 
 // timestampExt is the extension type of a timestamp: -1.

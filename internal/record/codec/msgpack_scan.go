@@ -189,7 +189,11 @@ func skipMsgPack(b []byte, i, depth int) (end int, err *Error) {
 	}
 	end = t.end
 	for n := t.children(); n > 0 && err == nil; n-- {
-		end, err = skipMsgPack(b, end, depth+1)
+		if floats, bytes := skipMsgPackFloats(b[end:], n); floats > 0 {
+			end, n = end+bytes, n+1-floats
+		} else {
+			end, err = skipMsgPack(b, end, depth+1)
+		}
 	}
 	return end, err
 }

@@ -1,10 +1,10 @@
 package codec
 
 import (
-	"strings"
+	"math"
+	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // memberState says whether a member has been seen in the object that is being read. A positive state is
@@ -32,7 +32,8 @@ type objectScan struct {
 	*object
 	states []memberState // one for each member
 	exact  int           // how many of them are seenExactly
-	next   int           // the member after the last one seen, since senders mostly keep one order
+	order  []int32       // its part of Decoder.order
+	after  int           // 1 + the last member seen, or 0 before the first
 	last   *member       // the one whose value is being read or was just read, if the pipeline uses it
 }
 
@@ -42,41 +43,49 @@ func (d *Decoder) beginObject(o *object) objectScan {
 	for i := 0; i < len(states); i++ { //nolint:modernize // a call to clear costs more than these few stores
 		states[i] = unseen
 	}
-	return objectScan{object: o, states: states}
+	return objectScan{object: o, states: states, order: d.order[o.firstState:][:len(states)+1]}
 }
 
 func (s *objectScan) complete() bool { return s.exact == len(s.states) }
 
-// expected returns the member that is likely to come next, or nil.
-func (s *objectScan) expected() *member {
-	if s.next < len(s.states) && s.states[s.next] != seenExactly {
-		return &s.members[s.next]
+// expected returns the member that is likely to come next and its index, or nil.
+func (s *objectScan) expected() (*member, int) {
+	if i := s.after + int(s.order[s.after]); i < len(s.states) && s.states[i] != seenExactly {
+		return &s.members[i], i
 	}
-	return nil
+	return nil, 0
 }
+
+// expect notes that member i follows the last one seen, since a sender mostly keeps one order.
+func (s *objectScan) expect(i int) { s.order[s.after] = int32(i - s.after) }
 
 // see notes that member i is named exactly, for the first time, and has its value at pos.
 func (s *objectScan) see(i, pos int) {
 	s.states[i], s.last = seenExactly, &s.members[i]
-	s.exact, s.next = s.exact+1, i+1
+	s.exact, s.after = s.exact+1, i+1
 	for _, variant := range s.last.caseVariants {
 		s.states[variant].seeOtherCase(pos)
 	}
 }
 
 // seeName looks up a member's name, whose value is at pos. It reports whether the caller must now decode that value for s.last.
-func (s *objectScan) seeName(name []byte, pos int) (used bool, err *Error) {
+func (d *Decoder) seeName(s *objectScan, name []byte, pos int) (used bool, err *Error) {
 	if i := s.find(name); i >= 0 {
 		if s.states[i] == seenExactly {
 			s.last = &s.members[i]
 			return false, refuseField(RepeatedField, "appears more than once")
 		}
+		s.expect(i)
 		s.see(i, pos)
 		return true, nil
 	}
 	s.last = nil
-	for i := range s.members {
-		if s.states[i] != seenExactly && strings.EqualFold(s.members[i].name, nocopy.String(name)) {
+	if len(name) > 0 && name[0] < utf8.RuneSelf && !s.initials[name[0]] {
+		return false, nil
+	}
+	d.folded = appendFolded(d.folded[:0], name)
+	for _, i := range s.byFolded[string(d.folded)] {
+		if s.states[i] != seenExactly {
 			s.states[i].seeOtherCase(pos)
 			s.last = &s.members[i]
 		}
@@ -110,7 +119,11 @@ type fillFunc func(d *Decoder, m *member, base, pos, depth int) (end int, err *E
 
 func (d *Decoder) absentMember(m *member, base int) *Error {
 	for i := range m.targets {
-		if err := d.absent(&m.targets[i], base, "is missing"); err != nil {
+		t := &m.targets[i]
+		if t.anyOf {
+			d.absences[t.slot]++
+		}
+		if err := d.absent(t, base, "is missing"); err != nil {
 			return err
 		}
 	}
@@ -131,8 +144,12 @@ func (d *Decoder) absent(t *target, base int, how string) *Error {
 	return nil
 }
 
-// null treats a null like an absent field.
+// null treats a null like an absent field, unless it stands for NaN.
 func (d *Decoder) null(t *target, base int) *Error {
+	if t.nullIsNaN {
+		putFloat(d.place(t, base), t.kind, math.NaN())
+		return nil
+	}
 	return d.absent(t, base, "is null, but a value is required")
 }
 
@@ -142,17 +159,20 @@ func (d *Decoder) place(t *target, base int) []byte { return d.slots[t.slot][bas
 // setLength checks that n elements suit the array t, and stores its count.
 func (d *Decoder) setLength(t *target, base, n int) *Error {
 	switch {
-	case n > t.typ.Len:
+	case n > t.length:
 		return tooLong(t)
 	case t.count != nil:
 		return setInteger(d.slots[t.slot][base+t.count.Offset:], t.count.Type, uint64(n), false)
-	case n < t.typ.Len:
-		return refuseField(WrongLength, "has %d elements, but needs exactly %d", n, t.typ.Len)
+	case n < t.length:
+		return refuseField(WrongLength, "has %d elements, but needs exactly %d", n, t.length)
 	}
 	return nil
 }
 
 func tooLong(t *target) *Error {
+	if t.kind != schema.Array {
+		return refuseField(WrongLength, "has several elements, but must be one number")
+	}
 	return refuseField(WrongLength, "has more than the %d elements that fit", t.typ.Len)
 }
 

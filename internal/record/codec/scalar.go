@@ -162,10 +162,13 @@ func magnitude(v int64) (uint64, bool) {
 }
 
 func setBool(dst []byte, t *target, v bool) *Error {
-	if t.kind != schema.Bool {
+	switch isNumber := t.tensor && t.kind != schema.Array; {
+	case t.kind != schema.Bool && !isNumber:
 		return mismatch(t, strconv.FormatBool(v))
-	}
-	if v {
+	case !v: // a slot starts as zeros
+	case t.kind.Float():
+		putFloat(dst, t.kind, 1)
+	default:
 		dst[0] = 1
 	}
 	return nil
@@ -193,6 +196,9 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 		if when, ok := parseTime(bytes.TrimSpace(text)); ok {
 			return setTime(dst, when)
 		}
+	case t.nullIsNaN && bytes.EqualFold(text, []byte("NaN")):
+		putFloat(dst, t.kind, math.NaN())
+		return nil
 	case !t.kind.Float() && !t.takesIntegers():
 		return mismatch(t, "a string")
 	}

@@ -3,11 +3,11 @@ package codec
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // The kinds of target that are not a field of a record.
@@ -24,23 +24,30 @@ type target struct {
 	kind      schema.Kind
 	required  bool
 	eventTime bool         // it is InputSpec.Time, and no field of a view
+	tensor    bool         // see schema.Field; its elements have it too
+	nullIsNaN bool         // likewise, but an array does not
+	anyOf     bool         // see schema.Field
 	slot      int          // the view; the key's slot follows the views'
 	offset    int          // from the enclosing struct or element; for keepKind, an index into Input.keep
 	typ       *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
 	fallback  []byte       // the value when absent, unless that is zero
 
 	object *object       // of a Struct
-	elem   *target       // of an Array
+	elem   *target       // of an Array, or of a tensor that is one number
+	length int           // the most elements
 	count  *schema.Field // of an Array, if its length varies
 }
 
 // fieldTarget returns the target for f in a view. An array's element is a required field at offset 0.
 func fieldTarget(f *schema.Field, slot int) target {
 	t := target{kind: f.Type.Kind, required: !f.Optional, slot: slot, offset: f.Offset, typ: f.Type, fallback: f.Default, count: f.Count}
-	switch t.kind {
-	case schema.Array:
-		t.elem = new(fieldTarget(&schema.Field{Type: f.Type.Elem}, slot))
-	case schema.Struct:
+	t.tensor, t.nullIsNaN, t.anyOf = f.Tensor, f.NullIsNaN && t.kind.Float(), f.AnyOf
+	switch {
+	case t.kind == schema.Array:
+		t.elem, t.length = new(fieldTarget(&schema.Field{Type: f.Type.Elem, Tensor: f.Tensor, NullIsNaN: f.NullIsNaN}, slot)), f.Type.Len
+	case f.Tensor:
+		t.elem, t.length = &target{kind: t.kind, required: true, tensor: true, nullIsNaN: t.nullIsNaN, slot: slot, typ: f.Type}, 1
+	case t.kind == schema.Struct:
 		t.object = &object{}
 		for _, inner := range f.Type.WireFields() {
 			t.object.add([]string{inner.Name}, fieldTarget(inner, slot))
@@ -83,9 +90,10 @@ func (t *target) option() string {
 // object is the members that the pipeline uses of one object or map in the payload.
 type object struct {
 	members    []member
-	byName     map[string]int // nil if there are so few members that a linear search is faster
-	firstState int            // where its members start in Decoder.memberStates
-	initials   [256]bool      // the bytes that may start a member's name, in any letter case
+	byName     map[string]int   // nil if there are so few members that a linear search is faster
+	byFolded   map[string][]int // the members with each name, as appendFolded writes it
+	firstState int              // where its members start in Decoder.memberStates
+	initials   [256]bool        // the bytes that may start a member's name, in any letter case
 }
 
 // member is one name in an object, and all that its value fills.
@@ -97,7 +105,7 @@ type member struct {
 	// The name as a sender most likely encodes it, so that it can be matched without being parsed.
 	jsonToken, msgpackToken prefix
 
-	// float is the only target, if that is a float64 and there are no caseVariants. This commonest case has a fast path.
+	// float is the only target, if that is a float and there are no caseVariants. This commonest case has a fast path.
 	float *target
 
 	// caseVariants are the members whose names differ from this one only in letter case, and that fill other slots.
@@ -150,20 +158,24 @@ func (o *object) finish(free int) int {
 	if len(o.members) > searchable {
 		o.byName = make(map[string]int, len(o.members))
 	}
-	o.firstState, free = free, free+len(o.members)
+	o.byFolded = make(map[string][]int, len(o.members))
+	for i := range o.members {
+		folded := string(appendFolded(nil, []byte(o.members[i].name)))
+		o.byFolded[folded] = append(o.byFolded[folded], i)
+	}
+	o.firstState, free = free, free+len(o.members)+1 // Decoder.order needs one more
 	for i := range o.members {
 		m := &o.members[i]
 		if o.byName != nil {
 			o.byName[m.name] = i
 		}
 		o.noteInitial(m.name)
-		for j, other := range o.members {
-			shared := slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(other.slots, r) })
-			if !shared && strings.EqualFold(m.name, other.name) {
+		for _, j := range o.byFolded[string(appendFolded(nil, []byte(m.name)))] {
+			if !slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(o.members[j].slots, r) }) {
 				m.caseVariants = append(m.caseVariants, j)
 			}
 		}
-		if len(m.targets) == 1 && m.targets[0].kind == schema.Float64 && m.caseVariants == nil {
+		if len(m.targets) == 1 && m.targets[0].kind.Float() && m.caseVariants == nil {
 			m.float = &m.targets[0]
 		}
 		for _, t := range m.targets {
@@ -176,6 +188,22 @@ func (o *object) finish(free int) int {
 		}
 	}
 	return free
+}
+
+// appendFolded appends a name in a form that is the same for just the names that strings.EqualFold finds equal to it.
+func appendFolded(dst, name []byte) []byte {
+	for _, letter := range nocopy.String(name) {
+		if 'a' <= letter && letter <= 'z' {
+			letter -= 'a' - 'A'
+		} else if letter >= utf8.RuneSelf {
+			for unicode.SimpleFold(letter) > letter { // it climbs, and then wraps round to the least
+				letter = unicode.SimpleFold(letter)
+			}
+			letter = unicode.SimpleFold(letter)
+		}
+		dst = utf8.AppendRune(dst, letter)
+	}
+	return dst
 }
 
 func (o *object) noteInitial(name string) {

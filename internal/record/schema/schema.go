@@ -133,9 +133,9 @@ type Field struct {
 	// Another kernel may publish it as an array with a count, which must then equal the length.
 	Tensor bool
 
-	// NullIsNaN marks a Tensor of floats in which null, as the value or as an element, is NaN: a missing value.
+	// NullIsNaN marks a Tensor of floats in which null, in place of a number, is NaN: a missing value. JSON may then also say NaN.
 	NullIsNaN bool
 
-	// AnyOf marks Optional fields of a struct, of which an input must name at least one, if only as null.
+	// AnyOf marks Optional top-level fields of a record, of which an input must name at least one, if only as null.
 	AnyOf bool
 }
