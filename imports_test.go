@@ -41,7 +41,7 @@ var mayImport = map[string]string{
 
 	"internal/compiler/model/trees": "internal/compiler/model/program",
 
-	"internal/compiler/model/onnx": "internal/compiler/model/trees",
+	"internal/compiler/model/onnx": "internal/compiler/model/trees internal/text/suggest",
 
 	"internal/compiler/model": "internal/compiler/model/onnx internal/compiler/lang internal/record/table",
 
