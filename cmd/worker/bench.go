@@ -16,12 +16,13 @@ func benchCommand(out *output) *cobra.Command {
 	var plot string
 	command := &cobra.Command{
 		Use:   "bench",
-		Short: "Measure Ringbus on this machine, beside hand-written workers",
+		Short: "Measure Ringbus on this machine, beside hand-written workers and models' own libraries",
 		Long: "Starts a NATS server on a free loopback port, and runs Ringbus and its baselines on it in turn,\n" +
 			"each as a process of its own. Every result is checked, and a wrong one fails the command.\n" +
-			"A missed target does not. All the rows take about nine minutes. They are, by group:\n\n" + strings.TrimRight(bench.Describe(), "\n"),
+			"A missed target does not. All the rows take about a quarter of an hour. They are, by group:\n\n" + strings.TrimRight(bench.Describe(), "\n"),
 		Example: "  worker bench --rows light,latency\n" +
-			"  worker bench --rows option --backends native,cuda --rounds 9",
+			"  worker bench --rows option --backends native,cuda --rounds 9\n" +
+			"  worker bench --rows models --python .venv/bin/python --models ~/models",
 		Args: arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error { return runBench(out, opts, plot) },
 	}
@@ -31,6 +32,8 @@ func benchCommand(out *output) *cobra.Command {
 	flags.StringSliceVar(&opts.Backends, "backends", nil, "measure only the backends with these `NAMES` (default go, native and cuda)")
 	flags.IntVar(&opts.Rounds, "rounds", 3, "give each worker `N` turns")
 	flags.Float64Var(&opts.Size, "size", 1, "scale the length of turns, and the data to recover, by this `FACTOR`")
+	flags.StringVar(&opts.Python, "python", "python3", "run the models' own libraries with this `PROGRAM`")
+	flags.StringVar(&opts.Models, "models", "", "take silero_vad.onnx from this `FOLDER`")
 	flags.StringVar(&plot, "plot", "", "also draw the ratios of speeds, as SVG, in `FILE`")
 	command.AddCommand(&cobra.Command{
 		Use: "process", Hidden: true,

@@ -191,7 +191,7 @@ func pipelinedOnJetStream(ctx context.Context, b baseline) error {
 
 // onAllCores answers arrays of records, in no order. Each goroutine calls newHandler for scratch memory of its own.
 func onAllCores[In, Out any](b baseline, newHandler func() func(*In) Out) error {
-	messages := make(chan *nats.Msg, heavyWindow())
+	messages := make(chan *nats.Msg, max(heavyWindow(), searches.window))
 	for range runtime.GOMAXPROCS(0) {
 		go func() {
 			var inputs []In

@@ -35,6 +35,8 @@ type Options struct {
 	Backends []string // of [BackendNames]; none means all
 	Rounds   int
 	Size     float64 // scales the length of turns, and the data that the recovery rows load
+	Python   string  // runs the peers of the model rows
+	Models   string  // the folder of the model files that the benchmark cannot make
 	Log      *slog.Logger
 }
 

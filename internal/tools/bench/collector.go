@@ -35,6 +35,7 @@ func recycleChunk(chunk []byte) {
 // collector keeps results to be checked once the clock has stopped. That costs the same
 // whatever they say, and gives the garbage collector nothing to follow.
 type collector struct {
+	count    func(payload []byte) int // of the records in a result
 	records  atomic.Int64
 	awaited  atomic.Int64
 	progress chan struct{}
@@ -43,6 +44,8 @@ type collector struct {
 	chunks   [][]byte    // of subjects and payloads, each after its length
 	arrivals []time.Time // of as many messages as it has room for
 }
+
+func countJSON(payload []byte) int { return bytes.Count(payload, []byte("{")) }
 
 func (c *collector) add(subject string, payload []byte) {
 	c.mu.Lock()
@@ -57,7 +60,7 @@ func (c *collector) add(subject string, payload []byte) {
 	*chunk = append(binary.LittleEndian.AppendUint32(*chunk, uint32(len(payload))), payload...)
 	c.mu.Unlock()
 
-	records := int64(bytes.Count(payload, []byte("{")))
+	records := int64(c.count(payload))
 	if total, awaited := c.records.Add(records), c.awaited.Load(); total-records < awaited && awaited <= total {
 		select {
 		case c.progress <- struct{}{}:

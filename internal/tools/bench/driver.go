@@ -31,6 +31,9 @@ type load struct {
 	subject string // of the results
 	stored  bool   // they are read from the stream, since only there are they exactly once
 
+	// count returns how many records a result holds. If it is nil, they are flat JSON objects.
+	count func(payload []byte) int
+
 	// check sees each result in order, and how many messages have been sent.
 	check func(subject, payload []byte, sent int) error
 
@@ -56,7 +59,10 @@ type driver struct {
 }
 
 func (d *driver) connect(ctx context.Context, url string) (err error) {
-	d.results = &collector{progress: make(chan struct{}, 1)}
+	d.results = &collector{count: d.count, progress: make(chan struct{}, 1)}
+	if d.count == nil {
+		d.results.count = countJSON
+	}
 	if d.sender, err = nats.Connect(url); err != nil {
 		return err
 	}

@@ -84,16 +84,17 @@ var errNotSent = errors.New("it answers nothing that was sent")
 type heavyWorkload struct {
 	kernel  string // its settings in a pipeline file
 	records int    // in a message
-	prepare func(records int) load
+	window  int    // the most messages in flight
+	prepare func(records, window int) load
 }
 
 var (
-	options  = heavyWorkload{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, repeated(optionCases)}
-	spectra  = heavyWorkload{"use: spectrum", 1, repeated(spectrumCases)}
-	searches = heavyWorkload{"use: nearest, tables: {vectors: " + tableFile + "}", 10, repeated(nearestCases)}
+	options  = heavyWorkload{fmt.Sprintf("use: option, params: {steps: %d}", treeSteps), 100, heavyWindow(), repeated(optionCases)}
+	spectra  = heavyWorkload{"use: spectrum", 1, heavyWindow(), repeated(spectrumCases)}
+	searches = heavyWorkload{fmt.Sprintf("use: nearest, tables: {vectors: %s}, queue: %d", tableFile, gpuWindow), 10, gpuWindow/10 + 1, repeated(nearestCases)}
 )
 
-func (h heavyWorkload) load() load { return h.prepare(h.records) }
+func (h heavyWorkload) load() load { return h.prepare(h.records, h.window) }
 
 func (h heavyWorkload) pipeline() string {
 	return fmt.Sprintf(`
@@ -179,13 +180,13 @@ func npyOf(rows [][tableCols]float32) []byte {
 	return data
 }
 
-// heavyWindow is the most messages in flight: enough for every core, or every block of a GPU.
+// heavyWindow is enough messages in flight for every core, or for every block of a GPU if each takes a record.
 func heavyWindow() int { return max(256, 4*runtime.GOMAXPROCS(0)) }
 
 // repeated makes loads that send some cases over and over.
-func repeated[In any, Out answer](find func() cases[In, Out]) func(records int) load {
+func repeated[In any, Out answer](find func() cases[In, Out]) func(records, window int) load {
 	find = sync.OnceValue(find)
-	return func(records int) load {
+	return func(records, window int) load {
 		c := find()
 		var payloads [][]byte
 		for inputs := range slices.Chunk(c.inputs, records) {
@@ -194,7 +195,7 @@ func repeated[In any, Out answer](find func() cases[In, Out]) func(records int) 
 		}
 		answered := make([]int, len(c.want))
 		return load{
-			records: records, minWindow: runtime.GOMAXPROCS(0), maxWindow: heavyWindow(), subject: heavyResults, table: c.table,
+			records: records, minWindow: runtime.GOMAXPROCS(0), maxWindow: window, subject: heavyResults, table: c.table,
 			message: func(i int) (string, []byte) { return heavyInputs, payloads[i%len(payloads)] },
 			check:   func(_, payload []byte, sent int) error { return c.check(payload, answered, sent*records) },
 		}

@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/ringbus/ringbus/internal/worker"
@@ -15,6 +16,7 @@ type group struct {
 	slow    bool // it runs on the first backend only
 	once    bool // it has one round, however many are asked for
 	plotted bool // its rows compare speeds with those of other workers
+	models  bool // it leaves out the go backend, which interprets models and would take hours
 }
 
 // row compares a figure of Ringbus with that of a baseline.
@@ -23,7 +25,8 @@ type row struct {
 	unit           string
 	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
-	measuredBy     string // says what measures it, if this program does not
+	baselineOn     worker.Backend // if the baseline is Ringbus on another backend
+	measuredBy     string         // says what measures it, if this program does not
 }
 
 type targets map[worker.Backend]target
@@ -103,7 +106,10 @@ func (g group) measure(ctx context.Context, bed *testbed, backends []backend) (r
 	return results
 }
 
-// comparisons pairs each row with each backend. It leaves out what cannot be measured here, unless that has a target.
+var errInterpreted = errors.New("the go backend interprets models; measure native or cuda")
+
+// comparisons pairs each row with each backend. It leaves out what cannot be measured here, unless that has a target
+// or its backend is the only one.
 func (g group) comparisons(backends []backend) (comparisons []comparison, all seriesSet) {
 	if g.slow {
 		first := max(slices.IndexFunc(backends, func(b backend) bool { return b.missing == nil }), 0)
@@ -111,10 +117,13 @@ func (g group) comparisons(backends []backend) (comparisons []comparison, all se
 	}
 	for _, r := range g.rows {
 		for _, b := range backends {
+			if g.models && b.name == worker.Go {
+				b.missing = errInterpreted
+			}
 			if b.missing == nil && r.measuredBy == "" {
-				baseline := all.get(r.baseline.trial, b.name)
+				baseline := all.get(r.baseline.trial, cmp.Or(r.baselineOn, b.name))
 				comparisons = append(comparisons, comparison{r, b, all.get(r.ours.trial, b.name), baseline})
-			} else if _, targeted := r.targets[b.name]; targeted {
+			} else if _, targeted := r.targets[b.name]; targeted || len(backends) == 1 {
 				comparisons = append(comparisons, comparison{row: r, on: b})
 			}
 		}
@@ -130,8 +139,14 @@ func (p comparison) result(plotted bool) result {
 		}
 		return r
 	}
-	if err := cmp.Or(p.ours.err, p.baseline.err); err != nil {
-		r.Verdict, r.Note = failed, err.Error()
+	for _, err := range []error{p.ours.err, p.baseline.err} {
+		if err != nil && !isUnavailable(err) {
+			r.Verdict, r.Note = failed, err.Error()
+			return r
+		}
+	}
+	if p.ours.err != nil {
+		r.Note = p.ours.err.Error()
 		return r
 	}
 	ours := figures(p.ours.samples, p.row.ours.figure)
@@ -140,6 +155,10 @@ func (p comparison) result(plotted bool) result {
 		return r
 	}
 	r.Ringbus, r.Note = summarise(ours, p.ours.samples), p.ours.samples[0].note
+	if p.baseline.err != nil {
+		r.Note = p.baseline.err.Error()
+		return r
+	}
 	judged := r.Ringbus.spread
 	if p.baseline.trial != nil {
 		theirs := figures(p.baseline.samples, p.row.baseline.figure)
@@ -148,7 +167,7 @@ func (p comparison) result(plotted bool) result {
 			ratios[round] = ours[round] / theirs[round]
 		}
 		r.Baseline, r.Ratio = summarise(theirs, p.baseline.samples), spreadOf(ratios)
-		judged = r.Ratio
+		judged, r.Note = r.Ratio, cmp.Or(r.Note, p.baseline.samples[0].note)
 	}
 	r.Verdict = r.Target.judge(judged.Median)
 	return r

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -62,7 +61,7 @@ func (r *nexmarkRun) answer() (nexmarkAnswers, error) {
 		for _, result := range results {
 			a.results[string(result)]++
 		}
-		a.due, a.read = append(a.due, a.due[len(a.due)-1]+len(results)), a.read+bytes.Count(payload, []byte("{"))
+		a.due, a.read = append(a.due, a.due[len(a.due)-1]+len(results)), a.read+countJSON(payload)
 	}
 	return a, nil
 }

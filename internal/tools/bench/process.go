@@ -31,7 +31,7 @@ type process struct {
 	cmd     *exec.Cmd
 	input   io.WriteCloser
 	reports chan processReport
-	url     string               // of a server
+	ready   processReport        // its first
 	life    *lifecycle.Lifecycle // drains once the process is told to end; its result says how it ended, with what it printed
 }
 
@@ -66,8 +66,7 @@ func startProcess(ctx context.Context, program []string, spec processSpec, died 
 		return exit
 	})
 	_ = json.NewEncoder(p.input).Encode(spec) // if the process is gone, receive says so
-	ready, err := p.receive(ctx, startTimeout)
-	if p.url = ready.URL; err != nil {
+	if p.ready, err = p.receive(ctx, startTimeout); err != nil {
 		p.kill()
 		return nil, err
 	}
@@ -128,6 +127,7 @@ type processSpec struct {
 	Backend  worker.Backend
 	Pipeline string        // the text of its file
 	Query    nexmark.Query // if the worker runs one
+	Peer     peerSpec      // if it is a model's own library
 
 	stamps bool // its results have a stamp; only the driver needs to know
 }
@@ -136,6 +136,7 @@ type processSpec struct {
 type processReport struct {
 	URL    string
 	Counts worker.Counts
+	Peer   peerReport
 }
 
 // RunProcess is the main function of a process that [Run] starts. It reads a processSpec from in,

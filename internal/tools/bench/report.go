@@ -196,7 +196,7 @@ func (r *Report) SavePlot(path string) error {
 		}
 	}
 	if len(rows) == 0 {
-		return errors.New("there is nothing to plot; measure a rate of the group light, heavy, event-time or durable")
+		return errors.New("there is nothing to plot; measure a rate of the group light, heavy, models, event-time or durable")
 	}
 	x := func(ratio float64) int { return plotLeft + int(plotWidth*(math.Log2(ratio)-low)/(high-low)) }
 

@@ -30,7 +30,7 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
 	return []group{
-		lightRows(), latencyRows(), heavyRows(), gpuRows(), stageRows(), eventTimeRows(size),
+		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), eventTimeRows(size),
 		durableRows(), recoveryRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
 	}
 }
@@ -83,6 +83,36 @@ func heavyRows() group {
 		versusPlain("nearest", "nearest, 50,000 rows of 128", searches, roleNearest, targets{worker.Native: native, worker.CUDA: {AtLeast: 10, Aim: 30}}),
 		versusPlain("spectrum", "spectrum, 4,096 samples", spectra, roleSpectrum, nil),
 	}}
+}
+
+func modelRows() group {
+	search := searchModel()
+	var batched, single []row
+	for _, m := range []struct {
+		*model
+		what, peer string
+		target     target
+	}{
+		{denseModel("dense", 32, 512, 512, 256, 1), "A dense network of 410,000 weights", "ONNX Runtime", target{AtLeast: 0.7, Aim: 0.9}},
+		{sileroModel(), "Silero VAD with 100 keys", "ONNX Runtime", target{AtLeast: 1, Aim: 2}},
+		{treesModel(), "300 trees of depth 6", "XGBoost", target{AtLeast: 1.5, Aim: 2.5}},
+		{search, "The best 10 of 50,000 rows of 128", "Faiss", target{AtLeast: 0.8, Aim: 1.3}},
+	} {
+		batched = append(batched, compare(m.name, fmt.Sprintf("%s, by CPU time ÷ %s alone", m.what, m.peer), "records/CPU s",
+			perCPUSecond, m.ringbusTrial(inBatches), m.libraryTrial(), targets{worker.Native: m.target}))
+		single = append(single, compare(m.name+"-single", fmt.Sprintf("%s, a record a message ÷ a worker that calls %s", m.name, m.peer), "records/CPU s",
+			perCPUSecond, m.ringbusTrial(oneAtATime), m.servingTrial(), targets{worker.Native: {AtLeast: 3, Aim: 10}}))
+	}
+	versusNative := func(name, what string, m *model) row {
+		t := m.ringbusTrial(forAGPU)
+		r := rates(name, what+" ÷ native on all cores", t, t, targets{worker.CUDA: {AtLeast: 5, Aim: 10}})
+		r.baselineOn = worker.Native
+		return r
+	}
+	return group{name: "models", plotted: true, models: true, rows: slices.Concat(batched, single, []row{
+		versusNative("dense-gpu", "A dense network of 10 million weights", denseModel("large", 64, 2048, 2048, 2048, 1024, 1)),
+		versusNative("search-gpu", "The best 10 of 50,000 rows of 128", search),
+	})}
 }
 
 func gpuRows() group {

@@ -28,7 +28,7 @@ func newTestbed(ctx context.Context, opts Options) (bed *testbed, err error) {
 	if bed.dir, err = os.MkdirTemp("", "ringbus-bench"); err != nil {
 		return nil, err
 	}
-	if bed.server, err = startProcess(ctx, opts.Program, processSpec{Role: roleServer, Dir: filepath.Join(bed.dir, "server")}, func(error) {}); err != nil {
+	if bed.server, err = startProcess(ctx, opts.Program, processSpec{Role: roleServer, Dir: bed.path("server")}, func(error) {}); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(bed.dir))
 	}
 	return bed, nil
@@ -41,20 +41,37 @@ func (bed *testbed) close() {
 	}
 }
 
+func (bed *testbed) path(name string) string { return filepath.Join(bed.dir, name) }
+
+// start starts a worker or a peer, as [startProcess] does.
+func (bed *testbed) start(ctx context.Context, spec processSpec, died func(error)) (*process, error) {
+	program := bed.opts.Program
+	if spec.Peer.Model != "" {
+		program = []string{bed.opts.Python, bed.path(peerFile)}
+	}
+	spec.URL, spec.Dir = bed.server.ready.URL, bed.dir
+	return startProcess(ctx, program, spec, died)
+}
+
 // runTurn runs a trial once, and leaves the server as it found it.
 func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backend) (s sample, err error) {
+	if tr.prepare != nil {
+		if err := tr.prepare(ctx, bed); err != nil {
+			return s, err
+		}
+	}
 	running, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	runtime.GC() // the last turn's garbage is not this one's cost
 	t := &turn{testbed: bed, driver: &driver{load: tr.newLoad(), stamps: tr.spec.stamps, failIf: onError(cancel)}, spec: tr.spec}
-	t.spec.URL, t.spec.Dir, t.spec.Backend, t.spec.Batches = bed.server.url, bed.dir, backend, t.records > 1
+	t.spec.Backend, t.spec.Batches = backend, t.records > 1
 	if t.table != nil {
-		t.failIf(os.WriteFile(filepath.Join(bed.dir, tableFile), t.table, 0o600))
+		t.failIf(os.WriteFile(bed.path(tableFile), t.table, 0o600))
 	}
 	if !tr.startsWorker {
 		t.startWorker(running)
 	}
-	t.failIf(t.connect(running, bed.server.url))
+	t.failIf(t.connect(running, bed.server.ready.URL))
 	if running.Err() == nil {
 		s = tr.run(running, t)
 	}
@@ -70,7 +87,7 @@ func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backe
 
 // deleteStreams also deletes leases and snapshots, whose buckets are streams.
 func (bed *testbed) deleteStreams(ctx context.Context) error {
-	nc, err := nats.Connect(bed.server.url)
+	nc, err := nats.Connect(bed.server.ready.URL)
 	if err != nil && lifecycle.Reached(bed.server.life.Done()) {
 		return errors.Join(err, bed.server.life.Wait())
 	} else if err != nil {
@@ -105,7 +122,7 @@ func (t *turn) scaled(length time.Duration) time.Duration {
 
 // startWorker returns once one more worker is ready. If that process then exits by itself, the turn fails.
 func (t *turn) startWorker(ctx context.Context) {
-	p, err := startProcess(ctx, t.opts.Program, t.spec, t.failIf)
+	p, err := t.start(ctx, t.spec, t.failIf)
 	if t.failIf(err); err == nil {
 		t.workers = append(t.workers, p)
 	}

@@ -17,7 +17,8 @@ type trial struct {
 	spec    processSpec
 	run     func(context.Context, *turn) sample // is called once the worker is ready; its sample is ignored if the turn fails
 
-	startsWorker bool // run is called with no worker, and starts one
+	prepare      func(context.Context, *testbed) error // if set, is called first in each turn
+	startsWorker bool                                  // run is called with no worker, and starts one
 }
 
 // At size 1, a worker is driven for so long after it has warmed up.
