@@ -46,7 +46,7 @@ var mayImport = map[string]string{
 	"internal/compiler/model": "internal/compiler/model/onnx internal/compiler/lang internal/record/table",
 
 	"internal/compiler/lang":    "internal/compiler/model/program internal/text/suggest internal/text/quantity",
-	"internal/compiler/catalog": "internal/compiler/lang ringkernel/stock",
+	"internal/compiler/catalog": "internal/compiler/model ringkernel/stock",
 	"internal/compiler/cppgen":  "internal/backend/executor",
 	"ringkernel":                "internal/compiler/catalog",
 

@@ -83,6 +83,12 @@ type Kernel struct {
 	Tick       Value[time.Duration]
 	Options    []Option
 
+	// These are for a model file.
+	Inputs    Value[[]NamedList[string]]
+	Shapes    Value[[]NamedList[int]]
+	Constants Value[[]NamedList[float64]]
+	Carry     Value[[]Pair]
+
 	// Faulty says that part of the entry was refused, so something may be missing here.
 	Faulty bool
 }
@@ -116,6 +122,12 @@ func (v Value[T]) Set() bool { return v.Pos.Line > 0 }
 
 // Pair is one entry in a map from names to text.
 type Pair struct{ Key, Value Value[string] }
+
+// NamedList is one entry in a map from names to lists.
+type NamedList[T any] struct {
+	Key   Value[string]
+	Items []T
+}
 
 // Binding joins a port to a topic. Port is not set if the file has a list in place of a map.
 // Topic is not set if the file gives the port an empty list, to say that it has no topic on purpose.

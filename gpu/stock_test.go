@@ -27,6 +27,9 @@ func TestStockKernelsAreLeanOnADevice(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
+			if catalog.IsTemplate(def) {
+				return // it has no code until it has a table
+			}
 			g := &executor.Graph{}
 			conformance.AddWithSources(t, g, def, nil)
 			code, err := cppgen.Graph(g)

@@ -3,6 +3,7 @@ package ringkernel
 import (
 	"fmt"
 
+	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
@@ -65,8 +66,11 @@ type Table struct {
 
 func describe(k *lang.Kernel) Descriptor {
 	d := Descriptor{
-		Name: k.Name, Package: k.File.Package.Name(), Doc: k.Doc, Threads: k.Threads, Ticks: k.Ticks,
+		Name: k.Name, Package: "stock", Doc: k.Doc, Threads: k.Threads, Ticks: k.Ticks,
 		BarrierScope: barrierScope(k), Uses: describeUses(k), Options: describeOptions(k),
+	}
+	if !catalog.IsTemplate(k) {
+		d.Package = k.File.Package.Name()
 	}
 	if k.State != nil {
 		d.StateBytes = k.State.Size

@@ -45,7 +45,7 @@ func CUDA(source []byte) Handler { return Handler{device: &source} }
 // filename is what messages call it. handlers are all of the kernel's OnX and Tick methods.
 // It is an error if the file breaks a rule of the kernel language, if a handler is missing,
 // if the file's types differ from the compiled ones, or if the name is taken. The stock kernels
-// candle, rekey, session, top and trailing give up their names to yours.
+// candle, rekey, search, session, top and trailing give up their names to yours.
 func Register(name, filename string, source []byte, handlers ...Handler) error {
 	var methods []lang.Method
 	var devices [][]byte

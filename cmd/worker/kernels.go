@@ -69,6 +69,9 @@ func printCode(out *output, s selection) error {
 	if err != nil {
 		return err
 	}
+	if catalog.IsTemplate(k) {
+		return fmt.Errorf("%s has no code of its own: it is compiled as a model is, for the table that a pipeline gives it", k.Name)
+	}
 	code, err := cppgen.Kernel(k)
 	if err != nil {
 		return err

@@ -28,7 +28,8 @@ type lintResult struct {
 	Mappings []plan.Mapping `json:"mappings"`
 	Warnings []problem      `json:"warnings"`
 
-	OnArrival []onArrival `json:"on_arrival,omitempty"`
+	OnArrival []onArrival    `json:"on_arrival,omitempty"`
+	Models    []modelSummary `json:"models,omitempty"`
 }
 
 func lintCommand(out *output) *cobra.Command {
@@ -64,6 +65,7 @@ func lint(out *output, path string) error {
 	result := lintResult{
 		OK: true, Pipeline: p.Name, Subjects: subjectsOf(p), Stages: each(p.Stages, summarise),
 		Mappings: append([]plan.Mapping{}, p.Mappings()...), Warnings: problemsOf(p.Warnings), OnArrival: handledOnArrival(p),
+		Models: each(p.Models, summariseModel),
 	}
 	if s := p.Storage; s != nil {
 		result.Stream = &streamSummary{
@@ -83,6 +85,9 @@ func lint(out *output, path string) error {
 		}
 		for _, o := range result.OnArrival {
 			fmt.Fprintf(w, "  note  stage %s handles %s on arrival, not in time order, because %s\n", o.Stage, o.Topic, o.Reason)
+		}
+		for _, m := range result.Models {
+			m.print(w)
 		}
 		if result.Stream != nil {
 			result.Stream.print(w)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/record/table"
 )
@@ -66,6 +67,9 @@ type builder struct {
 	tables       map[tableKey]*table.Table
 	tableDigests map[*table.Table]string
 
+	models        map[string]*model.Model // by file and settings; nil for one that failed to load
+	nearestTables map[string]string       // the description of each table of nearest, by path, if the pipeline is durable
+
 	errs, warnings config.Errors
 }
 
@@ -81,6 +85,7 @@ func (b *builder) build() *Plan {
 	if !b.checkTopLevel() || !b.readEntries() {
 		return plan
 	}
+	b.linkModels()
 	b.markFeedback()
 	b.sortGraphs()
 	b.traceInputs()

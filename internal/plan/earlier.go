@@ -27,10 +27,14 @@ const (
 	earlierGaussianKeys = "3905" // by default; its state was smaller
 )
 
+// earlierNearest is the code of the stock kernel nearest while that was Go source.
+const earlierNearest = "Nearest 8c1ab2268ab4da72, threads=256"
+
 // describeKernel returns describeKernel as that release had it, and notes in e a setting that changes results.
 func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value string)) {
 	return func(k *kernelNode, add func(part, value string)) {
 		gaussian := k.impl.Digest() == presentGaussian
+		nearest := k.model != nil && k.Use.V == "nearest"
 		b.describeKernel(k, func(part, value string) {
 			switch {
 			case gaussian && part == "max_keys" && k.planned.MaxKeys == 0:
@@ -43,6 +47,11 @@ func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value 
 				if value != "0" && (part != "parameter warmup" || value != "1") { // a first value always scored 0
 					e.Change = fmt.Sprintf("kernel %s now has the %s of %s, and only 0 gives the earlier scores", k.Name.V, part, value)
 				}
+			case nearest && part == "code":
+				add(part, earlierNearest)
+				e.Change = fmt.Sprintf("kernel %s now rounds the scores of nearest in another way", k.Name.V)
+			case nearest && part == "fields":
+				add("table vectors", b.nearestTables[k.tablePath])
 			default:
 				add(part, value)
 			}

@@ -35,27 +35,28 @@ func (b *builder) planOutputs() {
 		for _, bind := range withKnownPorts(t.publishers) {
 			encoder, err := codec.NewOutput(outputSpec(t, bind))
 			if err != nil {
-				b.specError(t, err, append(bind.outputRecord().WireNames(), t.kept()...))
+				b.specError(t, err, append(bind.publishedRecord().WireNames(), t.kept()...))
 			}
 			out.MaxBytes = b.sharedByteLimit(outputLimit, t.publishers, bind.kernel.stage)
-			bind.kernel.stage.route(bind.ring(), out, encoder)
+			bind.kernel.stage.route(bind, out, encoder)
 		}
 	}
 }
 
 // route sends a ring's records to an output. Call it for all of one output's rings in a row, so that the output is listed once.
-func (stage *stageNode) route(ring int, to Output, encoder *codec.Output) {
+func (stage *stageNode) route(from *binding, to Output, encoder *codec.Output) {
+	ring := from.ring()
 	stage.Outputs = slices.Compact(append(stage.Outputs, to))
 	stage.Graph.Rings[ring].Egress = true
-	stage.Routes[ring] = append(stage.Routes[ring], Route{Output: len(stage.Outputs) - 1, Codec: encoder})
+	stage.Routes[ring] = append(stage.Routes[ring], Route{Output: len(stage.Outputs) - 1, Codec: encoder, Record: from.publishedRecord()})
 }
 
 // outputSpec returns the encoder's spec for one publisher of a topic. It leaves out the entries under
 // fields that name a field of another publisher's record.
 func outputSpec(t *topic, publisher *binding) codec.OutputSpec {
-	spec := codec.OutputSpec{Format: t.format, Type: publisher.outputRecord(), Fields: toMap(t.Fields.V), Keep: t.kept()}
+	spec := codec.OutputSpec{Format: t.format, Type: publisher.publishedRecord(), Fields: toMap(t.Fields.V), Keep: t.kept()}
 	maps.DeleteFunc(spec.Fields, func(field, _ string) bool {
-		mayEmit := func(bind *binding) bool { return bind.port == noPort || bind.outputRecord().Field(field) != nil }
+		mayEmit := func(bind *binding) bool { return bind.port == noPort || bind.publishedRecord().Field(field) != nil }
 		return !mayEmit(publisher) && slices.ContainsFunc(t.publishers, mayEmit)
 	})
 	return spec

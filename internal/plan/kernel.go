@@ -7,6 +7,7 @@ import (
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -16,6 +17,9 @@ type kernelNode struct {
 	signature      *lang.Signature // nil if use is wrong
 	impl           lang.Implementation
 	file           string // the path that the kernel was loaded from; empty if it is compiled in
+
+	model     *model.Entry // set for a model file, search and nearest
+	tablePath string       // of search and nearest
 
 	in, out []*binding
 	inEdges []*edge
@@ -107,6 +111,7 @@ func (b *builder) refuseUnread(k *kernelNode, ports []string) {
 
 // configure checks an entry's parameters, tables, options and timers against its kernel's signature.
 func (b *builder) configure(k *kernelNode) {
+	b.checkModelKeys(k)
 	k.planned.Params, k.planned.Tables = b.params(k), b.loadTables(k)
 	b.applyStockRules(k)
 	k.planned.MaxKeys = b.count("max_keys", k.MaxKeys, maxKeys)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/internal/record/table"
 )
 
@@ -23,10 +24,10 @@ type Options struct {
 	// LookupEnv gives the variables for ${VAR}, as [os.LookupEnv] does. If it is nil, none is set.
 	LookupEnv func(name string) (string, bool)
 
-	// FS holds the pipeline file, kernel files and tables. If it is nil, the operating system does.
+	// FS holds the pipeline file, kernel files, models and tables. If it is nil, the operating system does.
 	FS fs.FS
 
-	// MemoryBudget is the most bytes that one partition's rings, state and tables may take. 0 means 16 GiB.
+	// MemoryBudget is the most bytes that one partition's rings, state, tables and weights may take. 0 means 16 GiB.
 	MemoryBudget int64
 
 	// WithoutJetStream checks the file as it is written, but plans it for core NATS, as tests run it:
@@ -60,6 +61,7 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	b := &builder{
 		file: file, dir: filepath.Dir(path), opts: opts, wiringBroken: file.Faulty && len(file.Kernels) == 0,
 		kernelFiles: map[string]*lang.File{}, tables: map[tableKey]*table.Table{}, tableDigests: map[*table.Table]string{},
+		models: map[string]*model.Model{}, nearestTables: map[string]string{},
 	}
 	b.errs, _ = errors.AsType[config.Errors](err)
 	plan := b.build()
@@ -79,6 +81,7 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	for _, stage := range b.stages {
 		b.digestStage(plan, stage)
 	}
+	plan.Models = b.describeModels()
 	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil
 }

@@ -155,7 +155,7 @@ var (
 	}
 	outputLimit = byteLimit{
 		"max_output_bytes", "publishes nothing to NATS", roleOutput, func(k *kernelNode) int { return k.planned.Options.MaxOutputBytes },
-		func(k *kernelNode) []*binding { return k.out }, func(bind *binding) int { return bind.outputRecord().Size },
+		func(k *kernelNode) []*binding { return k.out }, func(bind *binding) int { return bind.publishedRecord().Size },
 	}
 )
 

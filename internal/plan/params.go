@@ -163,40 +163,61 @@ type tableKey struct {
 
 // loadTables returns a table for each of a kernel's table fields.
 func (b *builder) loadTables(k *kernelNode) []*table.Table {
+	tables := make([]*table.Table, len(k.signature.Tables))
+	for i, file := range b.tableFiles(k) {
+		if !file.Set() {
+			continue
+		}
+		field := k.signature.Tables[i]
+		key := tableKey{locate(b.dir, file.V), field.Elem}
+		if _, tried := b.tables[key]; !tried {
+			b.tables[key] = b.readTable(field, file)
+		}
+		if tables[i] = b.tables[key]; tables[i] != nil {
+			b.checkColumns(k.signature, field, file, tables[i])
+		}
+	}
+	return tables
+}
+
+// tableFiles returns the file that an entry names for each of its kernel's table fields, if it names one.
+func (b *builder) tableFiles(k *kernelNode) []config.Value[string] {
 	names := namesOf(k.signature.Tables, func(t lang.Table) string { return t.Name })
-	tables, named := make([]*table.Table, len(names)), make([]bool, len(names))
+	files := make([]config.Value[string], len(names))
 	misspelt := false
 	for _, p := range k.Tables.V {
 		if i := slices.Index(names, p.Key.V); i >= 0 {
-			tables[i], named[i] = b.loadTable(k.signature, k.signature.Tables[i], p.Value), true
+			files[i] = p.Value
 		} else {
 			b.unknownMember(k.signature.Name, "table", p.Key, names)
 			misspelt = true
 		}
 	}
 	for i, name := range names {
-		if !named[i] && !misspelt && !k.Faulty {
+		if !files[i].Set() && !misspelt && !k.Faulty {
 			b.errorf(k.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", k.signature.Name, name)
 		}
 	}
-	return tables
+	return files
 }
 
-func (b *builder) loadTable(def *lang.Signature, field lang.Table, file config.Value[string]) *table.Table {
-	key := tableKey{locate(b.dir, file.V), field.Elem}
-	loaded, tried := b.tables[key]
-	if !tried {
-		var err error
-		if loaded, err = b.opts.readTable(key); err != nil {
-			b.errorf(file.Pos, "table %s: %v", field.Name, err)
-		}
-		b.tables[key] = loaded
-	}
-	if loaded != nil && field.MaxCols > 0 && loaded.Cols > field.MaxCols {
-		b.errorf(file.Pos, "table %s has shape (%d, %d), but %s takes rows of at most %d values; give it shorter rows, with one vector in each",
-			field.Name, loaded.Rows, loaded.Cols, def.Name, field.MaxCols)
+// readTable returns a table, or nil after an error.
+func (b *builder) readTable(field lang.Table, file config.Value[string]) *table.Table {
+	loaded, err := b.opts.readTable(tableKey{locate(b.dir, file.V), field.Elem})
+	if err != nil {
+		b.errorf(file.Pos, "table %s: %v", field.Name, err)
 	}
 	return loaded
+}
+
+// checkColumns reports whether a kernel can take rows as long as a table's.
+func (b *builder) checkColumns(def *lang.Signature, field lang.Table, file config.Value[string], t *table.Table) bool {
+	fits := field.MaxCols == 0 || t.Cols <= field.MaxCols
+	if !fits {
+		b.errorf(file.Pos, "table %s has shape (%d, %d), but %s takes rows of at most %d values; give it shorter rows, with one vector in each",
+			field.Name, t.Rows, t.Cols, def.Name, field.MaxCols)
+	}
+	return fits
 }
 
 func (o Options) readTable(key tableKey) (*table.Table, error) {

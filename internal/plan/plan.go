@@ -30,6 +30,7 @@ type Plan struct {
 	Links  []*Link
 	Topics []Topic  // in the file's order, then those of direct links
 	Kept   []string // each field that some output keeps, sorted
+	Models []Model  // publishers first
 
 	Warnings []config.Error // in the file's order
 
@@ -170,6 +171,7 @@ type Output struct {
 type Route struct {
 	Output int // an index into Stage.Outputs
 	Codec  *codec.Output
+	Record *schema.Type // what Codec writes: the ring's record, less the fields that only pass through a model
 }
 
 // Stage returns the stage that has a name, or nil.

@@ -8,11 +8,12 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // resolve finds the kernel that an entry's use names. It leaves the entry's signature nil after an error.
-// Only this file knows how kernels are implemented: the rest of the package sees a [lang.Implementation].
+// Only this file knows how Go source becomes a kernel: the rest of the package sees a [lang.Implementation].
 func (b *builder) resolve(k *kernelNode) {
 	var def *lang.Kernel
 	switch use, colon := k.Use, strings.LastIndexByte(k.Use.V, ':'); {
@@ -24,6 +25,8 @@ func (b *builder) resolve(k *kernelNode) {
 		def = b.fromFile(k, use.V, "")
 	case colon >= 0 && strings.HasSuffix(use.V[:colon], ".go"):
 		def = b.fromFile(k, use.V[:colon], use.V[colon+1:])
+	case model.IsFile(use.V):
+		def = b.fromModelFile(k)
 	default:
 		def = b.fromCatalog(k)
 	}
@@ -37,12 +40,16 @@ func (b *builder) fromCatalog(k *kernelNode) *lang.Kernel {
 	def, err := lookUp(k)
 	if errors.Is(err, catalog.ErrUnknown) {
 		advice := suggest.Instead(use.V, catalog.Names())
-		if _, near := suggest.Closest(use.V, catalog.Names()); !near {
+		if _, near := suggest.Closest(use.V, catalog.Names()); strings.ContainsAny(use.V, `./\`) {
+			advice = "write ./FILE.go:Type for a kernel of your own, or a model whose name ends in .onnx, .json, .ubj or .txt"
+		} else if !near {
 			advice += ", or ./FILE.go:Type for a kernel of your own"
 		}
 		b.errorf(use.Pos, "there is no kernel %q; %s", use.V, advice)
 	} else if err != nil {
 		b.kernelError(use.Pos, err)
+	} else if catalog.IsTemplate(def) {
+		return b.fromTable(k, &def.Signature)
 	}
 	return def
 }

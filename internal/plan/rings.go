@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -87,10 +88,12 @@ func (b *builder) subscribe(k *kernelNode) {
 		if in.port == noPort || out.port == noPort {
 			continue
 		}
-		projection, err := schema.Project(out.outputRecord(), in.inputRecord(), in.rename())
+		projection, err := out.project(in)
 		if err != nil {
 			b.errorf(in.pos, "kernel %q cannot read what %q publishes to %q: %v; %s",
 				k.Name.V, out.kernel.Name.V, in.topic.Name.V, err, projectionAdvice(in, out))
+		} else {
+			b.warnOfMissingFeatures(e)
 		}
 		if e.link != nil {
 			k.read(e.link.ToRing, in.port, projection)
@@ -100,16 +103,27 @@ func (b *builder) subscribe(k *kernelNode) {
 	}
 }
 
+// project returns how a subscriber's record is made from a publisher's.
+func (bind *binding) project(to *binding) (schema.Projection, error) {
+	if m := bind.kernel.model; m != nil {
+		return m.Project(to.inputRecord(), to.rename())
+	}
+	return schema.Project(bind.outputRecord(), to.inputRecord(), to.rename())
+}
+
 func projectionAdvice(in, out *binding) string {
 	for _, f := range in.inputRecord().Fields {
 		if f.Name != "" && !f.Optional && out.outputRecord().Field(cmp.Or(in.rename()[f.Name], f.Name)) == nil {
+			if m := in.kernel.model; m != nil && m.Reads().Field(f.Name) == nil {
+				return "a later kernel declares that field, and the model's outputs are only " + strings.Join(m.Results().WireNames(), ", ")
+			}
 			if meant, near := suggest.Closest(cmp.Or(in.rename()[f.Name], f.Name), out.outputRecord().WireNames()); near {
 				return "did you mean rename: {" + f.Name + ": " + meant + "}?"
 			}
 			return "feed it from one of those with rename: {" + f.Name + ": FIELD}"
 		}
 	}
-	if in.kernel.file == "" { // it is built in, so its source is not the user's to change
+	if in.kernel.file == "" || in.kernel.model != nil { // it has no source that the user can change
 		return "put a kernel of your own between the two to convert it, or feed " + in.kernel.signature.Name + " from another field with rename"
 	}
 	return "declare it as it is published, or feed it from another field with rename"
@@ -164,6 +178,15 @@ func (bind *binding) rename() map[string]string {
 // outputRecord returns the record type of a publisher's port.
 func (bind *binding) outputRecord() *schema.Type {
 	return bind.kernel.signature.Outputs[bind.port].Record
+}
+
+// publishedRecord returns what a publisher's port writes to a subject. The fields that pass through a model are left out,
+// so that a subject's payloads do not change with what later kernels declare.
+func (bind *binding) publishedRecord() *schema.Type {
+	if m := bind.kernel.model; m != nil {
+		return m.Results()
+	}
+	return bind.outputRecord()
 }
 
 // rekeys reports whether a publishing binding's port can emit under another key.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/table"
 	"github.com/ringbus/ringbus/internal/text/quantity"
 )
 
@@ -121,10 +122,17 @@ func (b *builder) describeKernel(k *kernelNode, part func(part, value string)) {
 	part("code", fmt.Sprintf("%s, threads=%d", k.impl.Digest(), k.signature.Threads))
 	for i, t := range k.planned.Tables {
 		if b.tableDigests[t] == "" {
-			b.tableDigests[t] = fmt.Sprintf("%d by %d, %s", t.Rows, t.Cols, digest(t.Cells))
+			b.tableDigests[t] = describeTable(t)
 		}
 		part("table "+k.signature.Tables[i].Name, b.tableDigests[t])
 	}
+	if k.model != nil {
+		part("fields", digest([]byte(k.model.Declarations())))
+	}
+}
+
+func describeTable(t *table.Table) string {
+	return fmt.Sprintf("%d by %d, %s", t.Rows, t.Cols, digest(t.Cells))
 }
 
 // under returns a function that adds a part of one stage, topic or kernel to v, unless its value is empty.

@@ -111,7 +111,7 @@ func chooseOnCPU(g *executor.Graph, external *executor.Kernel, m machine) (chose
 		return "", "", fmt.Errorf("%w, so it has to be compiled: %w", noGo, m.compiler())
 	case noGo != nil:
 		return Native, fmt.Sprint(noGo), nil
-	case external == nil && team == nil:
+	case external == nil && team == nil: // a model has a team
 		return Go, "every kernel is compiled in and none has a team", nil
 	}
 	switch noCompiler := m.compiler(); {
@@ -121,6 +121,8 @@ func chooseOnCPU(g *executor.Graph, external *executor.Kernel, m machine) (chose
 		return Native, notCompiledIn(external), nil
 	case noCompiler != nil:
 		return Go, fmt.Sprintf("kernel %s would be faster on native, but %v", team.Name, noCompiler), nil
+	case team.Def.Program != nil:
+		return Native, fmt.Sprintf("kernel %s runs %s, which is faster there", team.Name, team.Def.Name), nil
 	}
 	return Native, fmt.Sprintf("kernel %s has a team", team.Name), nil
 }

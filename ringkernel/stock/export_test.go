@@ -18,6 +18,4 @@ type (
 	OptionOutput    = optionOutput
 	SpectrumInput   = spectrumInput
 	SpectrumOutput  = spectrumOutput
-	NearestInput    = nearestInput
-	NearestOutput   = nearestOutput
 )

@@ -8,11 +8,19 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/ringbus/ringbus/ringkernel/stock"
 )
 
-func search(t tester, rows [][]float32, vectors ...[]float32) []result[stock.NearestOutput] {
+type nearestInput struct {
+	Vector     [1024]float32
+	Dimensions int
+}
+
+type nearestOutput struct {
+	Index int
+	Score float64
+}
+
+func nearest(t tester, rows [][]float32, vectors ...[]float32) []result[nearestOutput] {
 	t.Helper()
 	var text strings.Builder
 	for _, row := range rows {
@@ -22,11 +30,11 @@ func search(t tester, rows [][]float32, vectors ...[]float32) []result[stock.Nea
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	inputs := make([]stock.NearestInput, len(vectors))
+	inputs := make([]nearestInput, len(vectors))
 	for i, v := range vectors {
 		inputs[i].Dimensions = copy(inputs[i].Vector[:], v)
 	}
-	return run[stock.NearestOutput](t, fmt.Sprintf("use: nearest, tables: {vectors: %q}", path), unkeyed(inputs...))
+	return run[nearestOutput](t, fmt.Sprintf("use: nearest, tables: {vectors: %q}", path), unkeyed(inputs...))
 }
 
 func randomVectors(random *rand.Rand, rows, cols int) [][]float32 {
@@ -54,7 +62,7 @@ func TestNearestMatchesBruteForce(t *testing.T) {
 		for _, shape := range [][2]int{{1, 3}, {1000, 17}, {300, 128}, {40, 1024}} {
 			random := rand.New(rand.NewPCG(uint64(shape[0]), 2))
 			rows, queries := randomVectors(random, shape[0], shape[1]), randomVectors(random, 20, shape[1])
-			for i, r := range search(t, rows, queries...) {
+			for i, r := range nearest(t, rows, queries...) {
 				best := 0
 				for row := range rows {
 					if cosine(rows[row], queries[i]) > cosine(rows[best], queries[i]) {
@@ -70,9 +78,9 @@ func TestNearestMatchesBruteForce(t *testing.T) {
 
 func TestNearestTiesZeroRowsAndExtremeLengths(t *testing.T) {
 	onEachBackend(t, func(t tester) {
-		got := search(t, [][]float32{{0, 0}, {3, 4}, {9, 12}, {1e30, 0}, {0, 1e-30}},
+		got := nearest(t, [][]float32{{0, 0}, {3, 4}, {9, 12}, {1e30, 0}, {0, 1e-30}},
 			[]float32{6, 8}, []float32{-4, -3}, []float32{3e38, 0}, []float32{0, 1e-45})
-		for i, want := range []stock.NearestOutput{{1, 1}, {4, -0.6}, {3, 1}, {4, 1}} {
+		for i, want := range []nearestOutput{{1, 1}, {4, -0.6}, {3, 1}, {4, 1}} {
 			t.equal(got[i].one(t).Index, want.Index)
 			t.near("score", got[i].one(t).Score, want.Score, 1e-7)
 		}
@@ -81,7 +89,7 @@ func TestNearestTiesZeroRowsAndExtremeLengths(t *testing.T) {
 
 func TestNearestRefusals(t *testing.T) {
 	onEachBackend(t, func(t tester) {
-		got := search(t, [][]float32{{0, 0}},
+		got := nearest(t, [][]float32{{0, 0}},
 			nil, []float32{1}, []float32{1, 2, 3}, []float32{0, 0}, []float32{1, float32(math.NaN())}, []float32{1, 2})
 		for i, cause := range []string{"columns", "columns", "columns", "vector is all zeros", "vector must hold only finite", "rows of zeros"} {
 			got[i].failed(t, cause)

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/ringkernel/stock"
 )
 
@@ -18,13 +19,14 @@ func init() {
 	registerStock("rekey", lang.Stateless((*stock.Rekey).OnValue))
 	registerStock("option", lang.Stateless((*stock.Option).OnOption))
 	registerStock("spectrum", lang.Stateless((*stock.Spectrum).OnSamples))
-	registerStock("nearest", lang.Stateless((*stock.Nearest).OnVector))
+	registerTemplate("nearest", model.NearestSignature)
+	registerTemplate("search", model.SearchSignature)
 	registry.kernels["window"] = entry{loadStock("window", "hopping.go", lang.Stateful((*stock.Hopping).OnValue), lang.Tick((*stock.Hopping).Tick)), true}
 }
 
 // replaceable lists the stock kernels that a user's kernel of the same name replaces.
 // Earlier releases did not have them, so programs may have registered those names.
-var replaceable = []string{"candle", "rekey", "session", "top", "trailing"}
+var replaceable = []string{"candle", "rekey", "search", "session", "top", "trailing"}
 
 var tumblingWindow = loadStock("window", "window.go", lang.Stateful((*stock.Window).OnValue), lang.Tick((*stock.Window).Tick))
 
@@ -42,6 +44,14 @@ func IsStock(name string) bool {
 func registerStock(name string, handlers ...lang.Method) {
 	registry.kernels[name] = entry{loadStock(name, name+".go", handlers...), true}
 }
+
+// registerTemplate registers a stock kernel whose program is made from the table that a pipeline gives it.
+func registerTemplate(name string, signature func() lang.Signature) {
+	registry.kernels[name] = entry{sync.OnceValues(func() (*lang.Kernel, error) { return lang.ModelTemplate(signature()), nil }), true}
+}
+
+// IsTemplate reports whether k only describes a stock kernel, whose program a pipeline's table decides.
+func IsTemplate(k *lang.Kernel) bool { return k.File == nil }
 
 func loadStock(name, file string, handlers ...lang.Method) func() (*lang.Kernel, error) {
 	return sync.OnceValues(func() (*lang.Kernel, error) {

@@ -25,5 +25,12 @@ func ModelKernel(s Signature, path string, p *program.Program) *Kernel {
 	return &Kernel{Signature: s, File: &File{Path: path, Reasons: p.Reasons, digest: digest}, Program: p}
 }
 
+// ModelTemplate returns a kernel that only describes one that [ModelKernel] will make. It has no File, and cannot run.
+func ModelTemplate(s Signature) *Kernel {
+	s.Threads = modelThreads
+	s.Options, _ = Resolve()
+	return &Kernel{Signature: s, Features: Features{UsesTeam: true}}
+}
+
 // RunsInGo reports whether the go backend can run k.
 func (k *Kernel) RunsInGo() bool { return k.Compiled != nil || k.Program != nil }

@@ -50,9 +50,9 @@ func inferHandledBy(p *plan.Plan, l DeadLetter, in *plan.Input) []string {
 }
 
 // leftNothing reports whether a failed call had no effect even under a release that did not undo it.
-// Only a stock kernel is known to be the code that failed: a user's has probably been mended since.
+// Only a stock kernel is known to be the code that failed: a user's has probably been mended since. A model never had an effect.
 func leftNothing(k *executor.Kernel) bool {
-	return k != nil && k.Def.File.Path == "stock/"+k.Def.Name+".go" && k.CUDASource == "" && !k.Def.Failure.AfterEffects
+	return k != nil && (k.Def.Program != nil || k.Def.File.Path == "stock/"+k.Def.Name+".go") && k.CUDASource == "" && !k.Def.Failure.AfterEffects
 }
 
 func kernelNamed(p *plan.Plan, name string) *executor.Kernel {

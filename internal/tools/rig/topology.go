@@ -86,7 +86,7 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	for _, ring := range reached {
 		for _, route := range s.Routes[ring] {
 			if out := s.Outputs[route.Output]; out.Reply {
-				t.replies = append(t.replies, endpoint{subject, filter, out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
+				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Record, out.Batch > 0})
 			}
 		}
 	}
@@ -96,7 +96,7 @@ func (t *topology) addOutputs(s *plan.Stage, ring int) {
 	for _, route := range s.Routes[ring] {
 		if out := s.Outputs[route.Output]; out.Subject != nil {
 			subject := out.Subject.String()
-			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, s.Graph.Rings[ring].Record, out.Batch > 0})
+			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, route.Record, out.Batch > 0})
 		}
 	}
 }
