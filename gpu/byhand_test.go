@@ -50,7 +50,7 @@ func handWritten(t *testing.T) *executor.Graph {
 		file := must(lang.Load("contract.go", censusGo))
 		census := must(file.Bind("census", lang.Stateful((*byhand.Census).OnVisit), lang.Tick((*byhand.Census).Tick)))
 		if census.Threads = threads; threads == 1 {
-			conformance.Source(g, census.Inputs[0].Record)
+			conformance.Source(g, withSignedRow(census.Inputs[0].Record))
 		}
 		k = conformance.Add(t, g, census, nil, conformance.Link{Port: "visit", Ring: 2})
 		k.MaxKeys, k.Tick, k.Tables = 10, time.Second, []*table.Table{weights}
@@ -58,6 +58,14 @@ func handWritten(t *testing.T) *executor.Graph {
 	}
 	g.Code = must(cppgen.Graph(g))
 	return g
+}
+
+// withSignedRow returns a visit whose row must be converted before a handler sees it.
+func withSignedRow(visit *schema.Type) *schema.Type {
+	signed := *visit
+	signed.Fields = slices.Clone(visit.Fields)
+	signed.Fields[slices.IndexFunc(signed.Fields, func(f schema.Field) bool { return f.GoName == "Row" })].Type = schema.Scalar(schema.Int8)
+	return &signed
 }
 
 func checkHandWritten(t *testing.T) {
@@ -70,6 +78,9 @@ func checkHandWritten(t *testing.T) {
 			frame.Samples[j] = int16(random.Uint32())
 		}
 		key, visit := strconv.Itoa(i%3), byhand.Visit{Name: ring.TextOf(strconv.Itoa(random.IntN(9))), Row: uint8(i % 4), Veto: i%7 == 0}
+		if i%19 == 18 {
+			visit.Row = 0x80
+		}
 		inputs = append(inputs,
 			conformance.Input{Key: key, Now: ring.Time(i) * 1e8, Record: conformance.Bytes(frame)},
 			conformance.Input{Ring: 2, Key: key, Record: conformance.Bytes(visit)})
@@ -80,7 +91,7 @@ func checkHandWritten(t *testing.T) {
 			want[i].Record[unsafe.Offsetof(byhand.Entry{}.Source)] = 1
 		}
 	}
-	for _, fault := range []string{"silent", "itself", "census: it", "vetoed"} {
+	for _, fault := range []string{"silent", "itself", "census: it", "vetoed", "does not fit in uint8"} {
 		if !slices.ContainsFunc(want, func(o conformance.Output) bool { return strings.HasSuffix(o.Fault, fault) }) {
 			t.Errorf("no input fails with %q", fault)
 		}

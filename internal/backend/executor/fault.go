@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // Fault is a kernel's failure to handle one message.
@@ -15,6 +16,10 @@ type Fault struct {
 
 // Describe returns the stable code and the cause in words, for a dead letter.
 func (f *Fault) Describe() (code, cause string) {
+	if f.IsRefusal() {
+		code, cause = f.describeRefusal()
+		return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
+	}
 	def := f.Kernel.Def
 	switch f.Code {
 	case shm.FaultFailed:
@@ -40,6 +45,22 @@ func (f *Fault) Describe() (code, cause string) {
 		cause = fmt.Sprintf("%s at %s:%d", cause, filepath.Base(def.File.Path), f.Line)
 	}
 	return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
+}
+
+// IsRefusal reports whether the record could not be converted to the one that the kernel declares, so no handler saw it.
+func (f *Fault) IsRefusal() bool { return shm.FaultNotWhole <= f.Code && f.Code <= shm.FaultWrongCount }
+
+// describeRefusal uses the codes that the same value would get from the wire.
+func (f *Fault) describeRefusal() (code, cause string) {
+	c := f.Kernel.Inputs[f.Line].Projection.Conversion(int(f.Detail))
+	switch f.Code {
+	case shm.FaultNotWhole:
+		return "wrong_type", fmt.Sprintf("%s has a value that is not a whole number, as %s needs", c.Name, schema.Scalar(c.ToType.Kind))
+	case shm.FaultOutOfRange:
+		return "out_of_range", fmt.Sprintf("%s has a value that does not fit in %s", c.Name, schema.Scalar(c.ToType.Kind))
+	default:
+		return "wrong_length", fmt.Sprintf("%s needs exactly %d elements", c.Name, c.Len)
+	}
 }
 
 func (k *Kernel) boundAdvice() string {

@@ -61,7 +61,9 @@ type input struct {
 	handler    lang.Handler
 	undo       []lang.Range // what a failed call can have written
 	projection *schema.Projection
-	record     shm.Memory // a copy, since a handler may write to its input
+	record     shm.Memory     // a copy, since a handler may write to its input
+	index      uint32         // among the kernel's inputs
+	refusal    schema.Refusal // of the current record
 }
 
 type output struct {
@@ -85,7 +87,7 @@ func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 	}
 	for i := range k.Inputs {
 		in := &k.Inputs[i]
-		own := input{queue: queues[in.Ring], next: shm.Start, handler: model, projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size)}
+		own := input{queue: queues[in.Ring], next: shm.Start, handler: model, index: uint32(i), projection: &in.Projection, record: shm.Allocate(k.Def.Inputs[in.Port].Record.Size)}
 		if model == nil {
 			own.handler, own.undo = k.Def.Compiled.Handlers[in.Port], k.Def.Undo[k.Def.Handlers[in.Port].Method].All
 		}
@@ -151,7 +153,7 @@ func (r *kernel) run(origin uint32) {
 
 func (r *kernel) handle(in *input, slot *shm.Slot) {
 	r.begin(&slot.Key, slot)
-	in.projection.Apply(in.record, slot.Record(in.recordBytes))
+	in.refusal = in.projection.Apply(in.record, slot.Record(in.recordBytes))
 	if r.keys == nil {
 		r.call(in, nil)
 		return
@@ -212,6 +214,10 @@ func (r *kernel) begin(key *ring.Text, cause *shm.Slot) {
 func (r *kernel) call(in *input, e *shm.Entry) (succeeded bool) {
 	if r.activity != nil {
 		r.activity.noteCall(e)
+	}
+	if refusal := in.refusal; refusal.Problem != 0 {
+		r.report(shm.Fault{Code: shm.FaultNotWhole + shm.FaultCode(refusal.Problem-schema.NotWhole), Line: in.index, Detail: uint32(refusal.Conversion)})
+		return false
 	}
 	state := unsafe.Slice((*byte)(stateOf(e)), len(r.old))
 	copyRanges(r.old, state, in.undo)

@@ -47,6 +47,7 @@ func header() string {
 		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)}, {"FaultMemory", uint32(FaultMemory)},
+		{"FaultNotWhole", uint32(FaultNotWhole)}, {"FaultOutOfRange", uint32(FaultOutOfRange)}, {"FaultWrongCount", uint32(FaultWrongCount)},
 	} {
 		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
 	}

@@ -62,6 +62,11 @@ const (
 	FaultEmits  // Detail is the port
 	FaultKeys   // the table is at its bound
 	FaultMemory // the table was refused memory
+
+	// A projection refused the record, for each schema.Problem in turn. Line is the input's index, and Detail the conversion's number.
+	FaultNotWhole
+	FaultOutOfRange
+	FaultWrongCount
 )
 
 // Fault is the record of a kernel's fault ring.

@@ -85,6 +85,9 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 
 	var out strings.Builder
 	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n#include \"undo.h\"\n")
+	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return converts(k.Inputs) }) {
+		out.WriteString("#include \"convert.h\"\n")
+	}
 	for _, u := range units {
 		u.write(&out)
 	}

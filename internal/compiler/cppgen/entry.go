@@ -31,7 +31,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	w.line("static constexpr u32 kInputs = %d, kPorts = %d, kThreads = %d;", len(inputs), len(u.def.Outputs), u.def.Threads)
 	w.line("static constexpr u64 kStateBytes = %d;", stateBytes)
 	w.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
-	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || u.handwritten != nil)
+	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || u.handwritten != nil || converts(inputs))
 
 	nodes := 0
 	for _, input := range inputs {
@@ -44,7 +44,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 		} else {
 			w.open("{")
 		}
-		w.scoped(func() { w.handle(&inputs[i], rings[inputs[i].Ring]) })
+		w.scoped(func() { w.handle(i, &inputs[i], rings[inputs[i].Ring]) })
 		w.line("return;")
 		w.close("}")
 	}
@@ -75,8 +75,8 @@ func (w *writer) openEntry(name, params string, nodes int) {
 	w.line("u8* const frame = c.scratch;")
 }
 
-// handle writes the code that gives a record of one input to its handler.
-func (w *writer) handle(input *executor.Input, from executor.Ring) {
+// handle writes the code that gives a record of the input with this index to its handler.
+func (w *writer) handle(index int, input *executor.Input, from executor.Ring) {
 	handler := w.def.Handlers[input.Port]
 	params := handler.Method.Signature().Params()
 	record := lang.Indirect(params.At(params.Len() - 1).Type())
@@ -92,7 +92,7 @@ func (w *writer) handle(input *executor.Input, from executor.Ring) {
 	if spans := from.Spans(0); identity && from.Record.Size == size && len(spans) > 1 {
 		w.copySpans(spans)
 	} else {
-		w.project(&input.Projection, size, int(w.Sizes.Alignof(record)))
+		w.project(index, &input.Projection, size, int(w.Sizes.Alignof(record)))
 	}
 	w.callHandler(handler.Method, "&in")
 }
@@ -131,8 +131,15 @@ func (w *writer) copySpans(spans []shm.Span) {
 	}
 }
 
-// project fills the C++ variable "in" from the publisher's record.
-func (w *writer) project(p *schema.Projection, size, align int) {
+// project fills the C++ variable "in" from the publisher's record, for the input with this index.
+// If a conversion refuses the record, the code calls c.fail and returns.
+func (w *writer) project(input int, p *schema.Projection, size, align int) {
+	w.copyFields(p, size, align)
+	w.convertFields(input, p.Conversions, "(u8*)&in", "record")
+}
+
+// copyFields makes a projection's copies, and gives the rest of "in" its defaults.
+func (w *writer) copyFields(p *schema.Projection, size, align int) {
 	if len(p.Copies) <= unrolledCopies {
 		filled := 0
 		clearTo := func(end int) {

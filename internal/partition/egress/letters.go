@@ -31,7 +31,7 @@ type letter struct {
 
 func kernelFailure(f *executor.Fault) *deadletter.Failure {
 	failure := deadletter.Internal
-	if f.Code == shm.FaultFailed {
+	if f.Code == shm.FaultFailed || f.IsRefusal() {
 		failure = deadletter.BadInput
 	}
 	why := failure(f.Describe()).Unredacted() // a kernel's reasons are constants

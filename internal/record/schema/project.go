@@ -7,10 +7,12 @@ import (
 	"strings"
 )
 
-// Projection makes a subscriber's record from a publisher's: start from Base, then make each copy.
+// Projection makes a subscriber's record from a publisher's: start from Base, make each copy, and then each conversion.
 type Projection struct {
 	Base   []byte // the subscriber's defaults; nil if they are all zero
 	Copies []Copy // in the order of their targets
+
+	Conversions []Conversion // in the order of the subscriber's fields
 }
 
 // Copy moves Size bytes between two offsets.
@@ -23,17 +25,21 @@ func Identity(t *Type) Projection {
 
 // IsIdentity reports whether p only copies a record of the given size, as it lies.
 func (p *Projection) IsIdentity(size int) bool {
-	return len(p.Copies) == 1 && p.Copies[0] == Copy{Size: size}
+	return len(p.Copies) == 1 && p.Copies[0] == Copy{Size: size} && len(p.Conversions) == 0
 }
 
-// Apply fills dst from src.
-func (p *Projection) Apply(dst, src []byte) {
+// Apply fills dst from src. After a refusal dst holds rubbish.
+func (p *Projection) Apply(dst, src []byte) Refusal {
 	if len(p.Copies) != 1 || p.Copies[0].Size != len(dst) {
 		clear(dst[copy(dst, p.Base):])
 	}
 	for _, c := range p.Copies {
 		copy(dst[c.To:c.To+c.Size], src[c.From:])
 	}
+	if len(p.Conversions) == 0 {
+		return Refusal{}
+	}
+	return convert(p.Conversions, dst, src)
 }
 
 // Project matches the fields that the struct to declares with those of from, by wire name.
@@ -44,10 +50,12 @@ func Project(from, to *Type, rename map[string]string) (Projection, error) {
 
 	// Join the copies that adjoin, so that equal layouts cost one.
 	slices.SortFunc(p.Copies, func(a, b Copy) int { return a.To - b.To })
-	joined := Projection{Base: p.Base}
+	joined := Projection{Base: p.Base, Conversions: p.Conversions}
 	for _, c := range p.Copies {
 		joined.add(c)
 	}
+	number := 0
+	visit(joined.Conversions, func(c *Conversion) { c.Number, number = number, number+1 })
 	return joined, err
 }
 
@@ -69,64 +77,139 @@ type projector struct {
 }
 
 func (p *projector) fields(prefix string, from, to *Type, src, dst int, rename map[string]string) error {
+	var anyOf []string
+	var hasAny bool
 	for _, want := range to.WireFields() {
 		name, renamed := rename[want.Name]
 		if !renamed {
 			name = want.Name
 		}
-		switch have := from.Field(name); {
+		have := from.Field(name)
+		if want.AnyOf {
+			anyOf, hasAny = append(anyOf, name), hasAny || have != nil
+		}
+		switch {
 		case have != nil:
 			if err := p.field(prefix+name, have, want, src, dst); err != nil {
 				return err
 			}
 		case renamed || !want.Optional:
-			return fmt.Errorf("field %q is not published; %s has %s", prefix+name, from, cmp.Or(strings.Join(from.WireNames(), ", "), "no fields"))
+			return fmt.Errorf("field %q is not published; %s has %s", prefix+name, from, listFields(from))
 		case want.Default != nil:
 			p.constant(dst+want.Offset, want.Default)
 		}
 	}
+	if anyOf != nil && !hasAny {
+		return fmt.Errorf("none of its fields is published, such as %q; %s has %s", anyOf[0], from, listFields(from))
+	}
 	return nil
 }
 
+func listFields(t *Type) string { return cmp.Or(strings.Join(t.WireNames(), ", "), "no fields") }
+
+// field projects one field of the structs at src and dst.
 func (p *projector) field(path string, have, want *Field, src, dst int) error {
-	if want.Count == nil || have.Type.Kind != Array || have.Type.Len > want.Type.Len {
-		if have.Count != nil && want.Count == nil && want.Type.Kind == Array {
-			return fmt.Errorf("field %q is published with a varying length; declare a count for it, tagged `ring:\"len=%s\"`", path, want.GoName)
-		}
-		return p.value(path, have.Type, want.Type, src+have.Offset, dst+want.Offset)
+	c := Conversion{Name: fmt.Sprintf("field %q", path), From: src + have.Offset, To: dst + want.Offset}
+	if have.Count != nil {
+		c.CountType, c.CountAt = have.Count.Type, src+have.Count.Offset
 	}
-	count := want.Count
-	switch {
+	switch count := want.Count; {
+	case want.Tensor:
+		return p.tensor(path, c, have.Type, want.Type)
+	case have.Count != nil && count == nil && want.Type.Kind == Array:
+		return fmt.Errorf("field %q is published with a varying length; declare a count for it, tagged `ring:\"len=%s\"`", path, want.GoName)
+	case count == nil || have.Type.Kind != Array || have.Type.Len > want.Type.Len:
+		return p.value(path, have.Type, want.Type, c.From, c.To)
 	case have.Count == nil:
 		p.constant(dst+count.Offset, littleEndian(uint64(have.Type.Len), count.Type.Size))
-	case have.Count.Type.Kind != count.Type.Kind:
-		return fmt.Errorf("the length of field %q is published as %s but declared as %s", path, have.Count.Type, count.Type)
 	default:
-		p.add(Copy{From: src + have.Count.Offset, To: dst + count.Offset, Size: count.Type.Size})
+		p.scalars(Conversion{Name: "the length of " + c.Name, From: c.CountAt, To: dst + count.Offset, FromType: c.CountType, ToType: count.Type, Len: 1})
 	}
-	return p.elements(path, have.Type, want.Type, src+have.Offset, dst+want.Offset)
+	return p.elements(path, c, have.Type, want.Type)
 }
 
 func (p *projector) value(path string, from, to *Type, src, dst int) error {
+	c := Conversion{Name: fmt.Sprintf("field %q", path), From: src, To: dst, FromType: from, ToType: to, Len: 1}
 	switch {
-	case from.Kind != to.Kind || from.Len != to.Len:
-		return fmt.Errorf("field %q is published as %s but declared as %s", path, from, to)
-	case to.Kind == Struct:
+	case from.Kind == Struct && to.Kind == Struct:
 		return p.fields(path+".", from, to, src, dst, nil)
-	case to.Kind == Array:
-		return p.elements(path, from, to, src, dst)
+	case from.Kind == Array && to.Kind == Array && from.Len == to.Len:
+		return p.elements(path, c, from, to)
+	case !scalarsMatch(from, to):
+		return mismatch(path, from, to)
 	}
-	p.add(Copy{From: src, To: dst, Size: to.Size})
+	p.scalars(c)
 	return nil
 }
 
-func (p *projector) elements(path string, from, to *Type, src, dst int) error {
+func mismatch(path string, from, to *Type) error {
+	return fmt.Errorf("field %q is published as %s but declared as %s", path, from, to)
+}
+
+func scalarsMatch(from, to *Type) bool {
+	return from.Kind == to.Kind && to.Kind != Array && to.Kind != Struct || from.Kind.Numeric() && to.Kind.Numeric()
+}
+
+// scalars adds c, or a copy if its two kinds are the same.
+func (p *projector) scalars(c Conversion) {
+	if c.FromType.Kind == c.ToType.Kind {
+		p.add(Copy{From: c.From, To: c.To, Size: c.Len * c.ToType.Size})
+	} else {
+		p.Conversions = append(p.Conversions, c)
+	}
+}
+
+// elements projects each element of the array from. c has the two arrays' offsets, and the count if there is one.
+func (p *projector) elements(path string, c Conversion, from, to *Type) error {
+	c.FromType, c.ToType, c.Len = from.Elem, to.Elem, from.Len
+	if c.Len > 0 && scalarsMatch(from.Elem, to.Elem) {
+		p.scalars(c)
+		return nil
+	}
+	outer := p.Conversions
 	for i := range from.Len {
-		if err := p.value(path+"[]", from.Elem, to.Elem, src+i*from.Elem.Size, dst+i*to.Elem.Size); err != nil {
+		p.Conversions = nil
+		if err := p.value(path+"[]", from.Elem, to.Elem, c.From+i*from.Elem.Size, c.To+i*to.Elem.Size); err != nil {
 			return err
 		}
+		if i == 0 { // its conversions stand for those of every element
+			c.Form, c.Inner = EachElement, p.Conversions
+		}
+	}
+	if p.Conversions = outer; c.Inner != nil {
+		p.Conversions = append(outer, c)
 	}
 	return nil
+}
+
+// tensor projects a value of any shape onto a model's input.
+func (p *projector) tensor(path string, c Conversion, from, to *Type) error {
+	var published int
+	c.FromType, published = flatten(from)
+	c.ToType, c.Len = flatten(to)
+	if c.FromType.Kind == Bool && c.ToType.Kind != Bool {
+		c.FromType = Scalar(Uint8)
+	}
+	fits := published == c.Len
+	if c.CountType != nil && published > 0 {
+		each := published / from.Len
+		fits = c.Len <= published && c.Len%each == 0
+		p.Conversions = append(p.Conversions, Conversion{Form: ExactCount, Name: c.Name, Len: c.Len / each, CountType: c.CountType, CountAt: c.CountAt})
+		c.CountType = nil
+	}
+	if !fits || !scalarsMatch(c.FromType, c.ToType) {
+		return mismatch(path, from, to)
+	}
+	p.scalars(c)
+	return nil
+}
+
+// flatten returns the innermost elements' type of arrays within arrays, and their number.
+func flatten(t *Type) (elem *Type, n int) {
+	for n = 1; t.Kind == Array; t = t.Elem {
+		n *= t.Len
+	}
+	return t, n
 }
 
 func (p *projector) constant(dst int, value []byte) {

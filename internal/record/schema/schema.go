@@ -62,6 +62,9 @@ func (k Kind) Unsigned() bool { return Uint8 <= k && k <= Uint64 }
 // Float reports whether k is a floating-point number.
 func (k Kind) Float() bool { return k == Float32 || k == Float64 }
 
+// Numeric reports whether k is an integer or a float. A Time or a Duration is neither.
+func (k Kind) Numeric() bool { return Int8 <= k && k <= Float64 }
+
 // Type is a fixed-size layout. It is immutable once built.
 type Type struct {
 	Kind   Kind

@@ -39,6 +39,9 @@ constexpr u32 kFaultShift = 4u;
 constexpr u32 kFaultEmits = 5u;
 constexpr u32 kFaultKeys = 6u;
 constexpr u32 kFaultMemory = 7u;
+constexpr u32 kFaultNotWhole = 8u;
+constexpr u32 kFaultOutOfRange = 9u;
+constexpr u32 kFaultWrongCount = 10u;
 
 struct Slot {
   u32 origin;

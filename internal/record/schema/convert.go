@@ -1,0 +1,166 @@
+package schema
+
+import (
+	"encoding/binary"
+	"math"
+)
+
+// Conversion is a part of a projection that is no mere copy, and may refuse a record.
+// Numbers convert as they do from the wire: a float target rounds to the nearest, and an integer needs a whole value that fits.
+//
+// Its offsets are those in a record. Inside an array they are those of the first element.
+type Conversion struct {
+	Form   Form
+	Number int    // its own among all of a projection's, with the inner ones
+	Name   string // of what it reads, for errors: field "a.b"
+
+	From, To         int
+	FromType, ToType *Type // of one element
+	Len              int
+
+	// If CountType is set, the publisher's integer at CountAt says how many of the elements are in use.
+	// The others may hold anything, so they are not converted.
+	CountType *Type
+	CountAt   int
+
+	Inner []Conversion // of EachElement
+}
+
+// Form says what a Conversion does.
+type Form uint8
+
+// The forms.
+const (
+	Numbers     Form = iota // converts numbers that lie side by side
+	EachElement             // applies Inner to each element of an array of arrays or structs
+	ExactCount              // only requires the count to be Len
+)
+
+// Problem is why a conversion refuses a record.
+type Problem uint8
+
+// The problems. Zero is none.
+const (
+	NotWhole Problem = iota + 1 // a fraction, an infinity or NaN, for an integer
+	OutOfRange
+	WrongCount
+)
+
+// Refusal is the first problem with a record, and the Number of the conversion that found it.
+type Refusal struct {
+	Problem    Problem
+	Conversion int
+}
+
+// Conversion returns the conversion with this Number.
+func (p *Projection) Conversion(number int) (found *Conversion) {
+	visit(p.Conversions, func(c *Conversion) {
+		if c.Number == number {
+			found = c
+		}
+	})
+	return found
+}
+
+func visit(conversions []Conversion, f func(*Conversion)) {
+	for i := range conversions {
+		f(&conversions[i])
+		visit(conversions[i].Inner, f)
+	}
+}
+
+// convert is the specification that the C++ of package cppgen must match.
+func convert(conversions []Conversion, dst, src []byte) Refusal {
+	for i := range conversions {
+		c := &conversions[i]
+		used := uint64(c.Len)
+		if c.CountType != nil {
+			used = unsignedOf(c.CountType, src[c.CountAt:])
+			if c.CountType.Kind.Signed() && signedOf(c.CountType, src[c.CountAt:]) < 0 {
+				used = 0
+			}
+		}
+		if c.Form == ExactCount {
+			if used != uint64(c.Len) {
+				return Refusal{WrongCount, c.Number}
+			}
+			continue
+		}
+		for n := range int(min(used, uint64(c.Len))) {
+			dst, src := dst[n*c.ToType.Size:], src[n*c.FromType.Size:]
+			var r Refusal
+			if c.Form == Numbers {
+				r = Refusal{convertNumber(dst[c.To:], c.ToType, src[c.From:], c.FromType), c.Number}
+			} else {
+				r = convert(c.Inner, dst, src)
+			}
+			if r.Problem != 0 {
+				return r
+			}
+		}
+	}
+	return Refusal{}
+}
+
+func convertNumber(dst []byte, to *Type, src []byte, from *Type) Problem {
+	switch {
+	case from.Kind.Unsigned():
+		return putWhole(dst, to, unsignedOf(from, src), false)
+	case from.Kind.Signed():
+		v := signedOf(from, src)
+		return putWhole(dst, to, uint64(max(v, -v)), v < 0) // the least int64 is its own magnitude
+	}
+	f := Number(from, src)
+	switch size := math.Abs(f); {
+	case to.Kind == Float32 && math.IsInf(float64(float32(f)), 0) && !math.IsInf(f, 0):
+		return OutOfRange
+	case to.Kind.Float():
+		putFloat(dst, to, f)
+		return 0
+	case f != math.Trunc(f) || math.IsInf(f, 0):
+		return NotWhole
+	case size >= 1<<64:
+		return OutOfRange
+	default:
+		return putWhole(dst, to, uint64(size), f < 0)
+	}
+}
+
+// putWhole stores the integer with this magnitude, which is not zero if it is negative.
+func putWhole(dst []byte, to *Type, magnitude uint64, negative bool) Problem {
+	if to.Kind.Float() {
+		f := float64(magnitude)
+		if to.Kind == Float32 {
+			f = float64(float32(magnitude)) // rounded once
+		}
+		if negative {
+			f = -f
+		}
+		putFloat(dst, to, f)
+		return 0
+	}
+	most, bits := uint64(math.MaxUint64)>>(64-8*to.Size), magnitude
+	switch {
+	case negative && to.Kind.Unsigned():
+		return OutOfRange
+	case negative:
+		most, bits = most/2+1, -magnitude
+	case to.Kind.Signed():
+		most /= 2
+	}
+	if magnitude > most {
+		return OutOfRange
+	}
+	var word [8]byte
+	binary.LittleEndian.PutUint64(word[:], bits)
+	copy(dst[:to.Size], word[:])
+	return 0
+}
+
+func putFloat(dst []byte, to *Type, f float64) {
+	if to.Kind == Float32 {
+		binary.LittleEndian.PutUint32(dst, math.Float32bits(float32(f)))
+	} else {
+		binary.LittleEndian.PutUint64(dst, math.Float64bits(f))
+	}
+}
