@@ -119,6 +119,21 @@ kernels:
 	p.ExpectNothing()
 }
 
+func TestAnIntegerFeedsAFloatInALaterStage(t *testing.T) {
+	t.Parallel()
+	p := start(t, `
+topics: {raw: {subject: "raw.{key}"}, sums: {}, alarms: {subject: "alarms.{key}"}}
+stages: {first: {}, second: {}}
+kernels:
+  sum:   {use: window, stage: first, subscribes: [raw], publishes: [sums], tick: 1m}
+  flood: {use: threshold, stage: second, subscribes: [sums], publishes: [alarms], rename: {value: count}, params: {above: 2, clear: 1}}`)
+	p.Publish("raw.a", `[10, 20, 30]`)
+	p.Publish("raw.b", `[10, 20]`)
+	p.Advance(time.Minute)
+	p.Expect("alarms.a", `{"value": 3}`)
+	p.ExpectNothing()
+}
+
 func TestFeedbackRunsToItsEnd(t *testing.T) {
 	t.Parallel()
 	p := start(t, `

@@ -112,16 +112,22 @@ func (bind *binding) project(to *binding) (schema.Projection, error) {
 }
 
 func projectionAdvice(in, out *binding) string {
-	for _, f := range in.inputRecord().Fields {
-		if f.Name != "" && !f.Optional && out.outputRecord().Field(cmp.Or(in.rename()[f.Name], f.Name)) == nil {
+	rename := in.rename()
+	published := func(f *schema.Field) bool { return out.outputRecord().Field(cmp.Or(rename[f.Name], f.Name)) != nil }
+	for _, f := range in.inputRecord().WireFields() {
+		if !f.Optional && !published(f) {
 			if m := in.kernel.model; m != nil && m.Reads().Field(f.Name) == nil {
 				return "a later kernel declares that field, and the model's outputs are only " + strings.Join(m.Results().WireNames(), ", ")
 			}
-			if meant, near := suggest.Closest(cmp.Or(in.rename()[f.Name], f.Name), out.outputRecord().WireNames()); near {
+			if meant, near := suggest.Closest(cmp.Or(rename[f.Name], f.Name), out.outputRecord().WireNames()); near {
 				return "did you mean rename: {" + f.Name + ": " + meant + "}?"
 			}
 			return "feed it from one of those with rename: {" + f.Name + ": FIELD}"
 		}
+	}
+	if anyOf := slices.DeleteFunc(in.inputRecord().WireFields(), func(f *schema.Field) bool { return !f.AnyOf }); len(anyOf) > 0 &&
+		!slices.ContainsFunc(anyOf, published) {
+		return "feed them from those with rename: {" + anyOf[0].Name + ": FIELD}"
 	}
 	if in.kernel.file == "" || in.kernel.model != nil { // it has no source that the user can change
 		return "put a kernel of your own between the two to convert it, or feed " + in.kernel.signature.Name + " from another field with rename"

@@ -122,3 +122,12 @@ type Picture struct {
 type Render struct{ Out ring.Out[Picture] }
 
 func (k *Render) OnValue(c *ring.Context, in *Reading) { k.Out.Emit(c, Picture{Value: in.Value}) }
+
+type Named struct {
+	Value ring.Text `json:"value"`
+}
+
+//ring:kernel
+type Label struct{}
+
+func (k *Label) OnValue(c *ring.Context, in *Named) {}
