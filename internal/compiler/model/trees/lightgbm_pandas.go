@@ -20,7 +20,7 @@ func (f *lightgbmFile) columns(count int) map[int]categories {
 		return nil
 	}
 	var all, categorical []featureRange
-	declared := map[string]bool{}
+	declared, numeric := map[string]bool{}, map[float64]bool{}
 	for _, feature := range strings.SplitN(f.categorical, ",", count) {
 		declared[feature] = true
 	}
@@ -28,10 +28,17 @@ func (f *lightgbmFile) columns(count int) map[int]categories {
 		r := featureRange{feature, highestCode(info)}
 		if all = append(all, r); declared[strconv.Itoa(feature)] || info != "none" && info[0] != '[' {
 			categorical = append(categorical, r)
+		} else {
+			numeric[r.highestCode] = true
 		}
 	}
 	earliest, latest := matches(lists, categorical)
-	if earliest == nil {
+	doubtful := earliest == nil
+	for i, feature := range earliest { // a numeric feature may suit a list better
+		last := lists[i].lastCode()
+		doubtful = doubtful || lists[i].needCodes() && all[feature].highestCode != last && numeric[last]
+	}
+	if doubtful {
 		earliest, latest = matches(lists, all)
 	}
 	columns := map[int]categories{}
@@ -46,6 +53,8 @@ func (f *lightgbmFile) columns(count int) map[int]categories {
 	}
 	return columns
 }
+
+func (c categories) lastCode() float64 { return float64(max(len(c.numbers)+len(c.texts)-1, 0)) }
 
 type featureRange struct {
 	feature     int
@@ -73,7 +82,7 @@ func matches(lists []categories, features []featureRange) (earliest, latest []in
 	match := func(at, step int) []int {
 		found, list := make([]int, len(lists)), min(at, len(lists)-1)
 		for ; at >= 0 && at < len(features); at += step {
-			if features[at].highestCode >= float64(max(len(lists[list].numbers)+len(lists[list].texts), 1)) {
+			if features[at].highestCode > lists[list].lastCode() {
 				continue
 			}
 			if found[list], list = features[at].feature, list+step; list < 0 || list == len(lists) {
