@@ -24,7 +24,7 @@ type Decoder struct {
 	kept         [][]byte // the value of each of Input.keep; nil if absent
 	memberStates []memberState
 	// order has an entry for each object's start, and then for each of its members. It says which member came next there
-	// the last time, as a distance from the one that is declared next. It is only a hint, and changes no result.
+	// the last time, as a distance from the one that is declared next. It is only a hint for MessagePack floats, and changes no result.
 	order    []int32
 	absences []int  // for each view, how many of its AnyOf fields the record lacks; nil if no view has any
 	bareNaN  bool   // JSON may have NaN for a number, as Python writes it

@@ -70,9 +70,9 @@ func (d *Decoder) jsonObject(o *object, base, i, depth int) (end int, err *Error
 // next member or has a name that cannot be used. It returns the end of the last value that it read.
 func (d *Decoder) jsonMembers(scan *objectScan, base, i, depth int) (end int, err *Error) {
 	for b := d.buf; ; i = skipSpace(b, end+1) {
-		if m, index := scan.expected(); m != nil && m.jsonToken.starts(b[i:]) {
+		if m := scan.expected(); m != nil && m.jsonToken.starts(b[i:]) {
 			i = skipSpace(b, i+m.jsonToken.size)
-			scan.see(index, i)
+			scan.see(scan.next, i)
 			var f float64
 			if end = -1; m.float != nil {
 				f, end = scanPlainFloat(b, i)
@@ -111,7 +111,7 @@ func (d *Decoder) jsonOtherMember(scan *objectScan, base, i, depth int) (end int
 	// A payload often has its key or its time first, where no kernel declares them. Those need no reading either.
 	for j := 0; scan.byName == nil && j < len(scan.members); j++ {
 		if scan.states[j] != seenExactly && scan.members[j].jsonToken.starts(d.buf[i:]) {
-			scan.expect(j)
+			scan.next = j
 			return d.jsonMembers(scan, base, i, depth)
 		}
 	}

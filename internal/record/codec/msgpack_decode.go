@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
@@ -81,15 +83,20 @@ func (d *Decoder) msgpackRecord(i int) (int, *Error) {
 // msgpackMap decodes the map that tok opens into the struct at offset base. depth is the map's nesting level, from 1.
 func (d *Decoder) msgpackMap(o *object, base int, tok token, depth int) (end int, err *Error) {
 	b, scan, i := d.buf, d.beginObject(o), tok.end
-	for range tok.arg {
-		if m, index := scan.expected(); m != nil && m.msgpackToken.starts(b[i:]) {
+	for left := int(tok.arg); left > 0; left-- {
+		if o.floats != nil {
+			run, bytes := d.msgpackFloatMembers(&scan, base, b[i:], left)
+			if i, left = i+bytes, left-run; left == 0 {
+				break
+			}
+		}
+		if m := scan.expected(); m != nil && m.msgpackToken.starts(b[i:]) {
 			i += m.msgpackToken.size
-			scan.see(index, i)
-			if m.float != nil {
-				if size := msgpackFloat(d.place(m.float, base), m.float.kind, b[i:]); size > 0 {
-					i += size
-					continue
-				}
+			scan.see(scan.next, i)
+			if value := b[i:]; m.float != nil && m.float.kind == schema.Float64 && len(value) >= float64Bytes && value[0] == msgpcode.Double {
+				le.PutUint64(d.place(m.float, base), be.Uint64(value[1:]))
+				i += float64Bytes
+				continue
 			}
 			i, err = d.fillMsgPack(m, base, i, depth)
 		} else {

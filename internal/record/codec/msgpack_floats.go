@@ -65,6 +65,69 @@ func msgpackFloats(dst []byte, kind schema.Kind, src []byte) (count, bytes int) 
 	return count, bytes
 }
 
+// floatMember is what [Decoder.msgpackFloatMembers] needs of a member. It is zero for a member that must take the general path.
+type floatMember struct {
+	words, masks [3]uint64 // its key
+	keyBytes     uint8
+	kind         schema.Kind
+	slot, offset int
+}
+
+const maxFloatKey = 24
+
+// floatMembers describes each member, or returns nil if too few are floats to pay for a loop of their own.
+func floatMembers(members []member) []floatMember {
+	const fewest = 8
+	floats, found := make([]floatMember, len(members)), 0
+	for i, m := range members {
+		key := msgpackToken(m.name)
+		if m.float == nil || len(key) > maxFloatKey {
+			continue
+		}
+		f := floatMember{keyBytes: uint8(len(key)), kind: m.float.kind, slot: m.float.slot, offset: m.float.offset}
+		for w := range f.words {
+			p := newPrefix(key[min(8*w, len(key)):])
+			f.words[w], f.masks[w] = p.word, p.mask
+		}
+		floats[i], found = f, found+1
+	}
+	if found < fewest {
+		return nil
+	}
+	return floats
+}
+
+// msgpackFloatMembers reads up to most members of a map, while each is a float that needs no checks, and
+// comes in the order that this decoder last saw. It returns their count and their bytes.
+func (d *Decoder) msgpackFloatMembers(scan *objectScan, base int, src []byte, most int) (count, bytes int) {
+	after, floats, states, order := scan.next, scan.floats, scan.states, d.order[scan.firstState:]
+	for ; count < most && bytes+maxFloatKey+float64Bytes <= len(src); count++ {
+		i := after + int(order[after])
+		if uint(i) >= uint(len(floats)) || states[i] == seenExactly {
+			break
+		}
+		f, in := &floats[i], (*[maxFloatKey + float64Bytes]byte)(src[bytes:bytes+maxFloatKey+float64Bytes])
+		differs := (le.Uint64(in[0:])&f.masks[0] ^ f.words[0]) | (le.Uint64(in[8:])&f.masks[1] ^ f.words[1]) | (le.Uint64(in[16:])&f.masks[2] ^ f.words[2])
+		keyBytes := int(f.keyBytes)
+		if differs != 0 || keyBytes == 0 || keyBytes > maxFloatKey {
+			break
+		}
+		value, dst := (*[float64Bytes]byte)(in[keyBytes:keyBytes+float64Bytes]), d.slots[f.slot][base+f.offset:]
+		size := float64Bytes
+		if wide := be.Uint64(value[1:]); value[0] == msgpcode.Double && f.kind == schema.Float32 && wide<<1 <= math.Float64bits(math.MaxFloat32)<<1 {
+			le.PutUint32(dst, math.Float32bits(float32(math.Float64frombits(wide))))
+		} else if size = msgpackFloat(dst, f.kind, value[:]); size == 0 {
+			break
+		}
+		bytes += keyBytes + size
+		states[i], after = seenExactly, i+1
+	}
+	if count > 0 {
+		scan.next, scan.exact, scan.last = after, scan.exact+count, &scan.members[after-1]
+	}
+	return count, bytes
+}
+
 func fourFloat32s(in *[4 * float32Bytes]byte) bool {
 	return in[0] == msgpcode.Float && in[5] == msgpcode.Float && in[10] == msgpcode.Float && in[15] == msgpcode.Float
 }

@@ -32,8 +32,7 @@ type objectScan struct {
 	*object
 	states []memberState // one for each member
 	exact  int           // how many of them are seenExactly
-	order  []int32       // its part of Decoder.order
-	after  int           // 1 + the last member seen, or 0 before the first
+	next   int           // the member after the last one seen, since senders mostly keep one order
 	last   *member       // the one whose value is being read or was just read, if the pipeline uses it
 }
 
@@ -43,26 +42,23 @@ func (d *Decoder) beginObject(o *object) objectScan {
 	for i := 0; i < len(states); i++ { //nolint:modernize // a call to clear costs more than these few stores
 		states[i] = unseen
 	}
-	return objectScan{object: o, states: states, order: d.order[o.firstState:][:len(states)+1]}
+	return objectScan{object: o, states: states}
 }
 
 func (s *objectScan) complete() bool { return s.exact == len(s.states) }
 
-// expected returns the member that is likely to come next and its index, or nil.
-func (s *objectScan) expected() (*member, int) {
-	if i := s.after + int(s.order[s.after]); i < len(s.states) && s.states[i] != seenExactly {
-		return &s.members[i], i
+// expected returns the member that is likely to come next, or nil.
+func (s *objectScan) expected() *member {
+	if s.next < len(s.states) && s.states[s.next] != seenExactly {
+		return &s.members[s.next]
 	}
-	return nil, 0
+	return nil
 }
-
-// expect notes that member i follows the last one seen, since a sender mostly keeps one order.
-func (s *objectScan) expect(i int) { s.order[s.after] = int32(i - s.after) }
 
 // see notes that member i is named exactly, for the first time, and has its value at pos.
 func (s *objectScan) see(i, pos int) {
 	s.states[i], s.last = seenExactly, &s.members[i]
-	s.exact, s.after = s.exact+1, i+1
+	s.exact, s.next = s.exact+1, i+1
 	for _, variant := range s.last.caseVariants {
 		s.states[variant].seeOtherCase(pos)
 	}
@@ -75,7 +71,7 @@ func (d *Decoder) seeName(s *objectScan, name []byte, pos int) (used bool, err *
 			s.last = &s.members[i]
 			return false, refuseField(RepeatedField, "appears more than once")
 		}
-		s.expect(i)
+		d.order[s.firstState+s.next] = int32(i - s.next)
 		s.see(i, pos)
 		return true, nil
 	}

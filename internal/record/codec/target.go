@@ -92,6 +92,7 @@ type object struct {
 	members    []member
 	byName     map[string]int   // nil if there are so few members that a linear search is faster
 	byFolded   map[string][]int // the members with each name, as appendFolded writes it
+	floats     []floatMember    // one for each member, or nil if few are floats
 	firstState int              // where its members start in Decoder.memberStates
 	initials   [256]bool        // the bytes that may start a member's name, in any letter case
 }
@@ -187,6 +188,7 @@ func (o *object) finish(free int) int {
 			}
 		}
 	}
+	o.floats = floatMembers(o.members)
 	return free
 }
 

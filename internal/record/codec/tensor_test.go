@@ -176,12 +176,15 @@ func FuzzFloatFastPaths(f *testing.F) {
 		float32(0.3), float32(-7), float32(math.Inf(1)), 0, 127, 255, 65535, 1<<24 + 1, -1, nil, true, "2.5", dict{},
 	}
 	for i := range byte(len(values)) {
+		f.Add([]byte{0, 1, i, 1, 1, 0, 9, 1, 0, 1, 0, 1, 0})
 		f.Add([]byte{0, 1, 0, 1, 1, 0, i, 1, 0})
 		f.Add([]byte{9, 10, 9, 10, i, 9, 9, 10, i})
 	}
 	f.Fuzz(func(t *testing.T, picks []byte) {
-		picks = picks[:min(len(picks), 40)]
-		names := numbered(len(picks), func(i int) string { return fmt.Sprintf("f%02d%s", i, strings.Repeat("x", i*3%20)) })
+		if picks = picks[:min(len(picks), 40)]; len(picks) == 0 {
+			return
+		}
+		names := numbered(len(picks), func(i int) string { return fmt.Sprintf("f%02d%s", i, strings.Repeat("x", i*3%24)) })
 		array, named := numbered(len(picks), func(i int) any { return values[int(picks[i])%len(values)] }), dict{}
 		for i, name := range names {
 			named[name] = array[i]

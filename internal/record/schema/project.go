@@ -177,7 +177,7 @@ func (p *projector) elements(path string, c Conversion, from, to *Type) error {
 		}
 	}
 	if p.Conversions = outer; c.Inner != nil {
-		p.Conversions = append(outer, c)
+		p.Conversions = append(p.Conversions, c)
 	}
 	return nil
 }

@@ -65,9 +65,10 @@ func edgeValues(kind schema.Kind) (values [][]byte) {
 	}
 	const halfway = math.MaxFloat32 + 0x1p103
 	for _, v := range []float64{math.NaN(), math.Inf(1), math.MaxFloat32, halfway, math.Nextafter(halfway, 0), 1e300, 1e-40, 1e-46, 5e-324} {
-		if kind == schema.Float64 {
+		switch kind {
+		case schema.Float64:
 			values = append(values, Bytes(v), Bytes(-v))
-		} else if kind == schema.Float32 {
+		case schema.Float32:
 			values = append(values, Bytes(float32(v)), Bytes(float32(-v)))
 		}
 	}
