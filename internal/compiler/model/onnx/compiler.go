@@ -90,12 +90,12 @@ type scope struct {
 	initializers map[string]*storedTensor
 	producers    map[string]*node
 	readers      map[string]int
-	started      map[*node]bool
+	visits       map[*node]int // the first asks for its inputs, and the second compiles it
 	values       map[string]value // the zero value if a fault has been noted for it, or for something that it needs
 }
 
 func (c *compiler) newScope(g *graph, outer *scope) *scope {
-	s := &scope{c, g, outer, map[string]*storedTensor{}, map[string]*node{}, map[string]int{}, map[*node]bool{}, map[string]value{}}
+	s := &scope{c, g, outer, map[string]*storedTensor{}, map[string]*node{}, map[string]int{}, map[*node]int{}, map[string]value{}}
 	c.charge(1 + len(g.initializers) + len(g.inputs) + len(g.outputs))
 	for _, t := range g.initializers {
 		s.initializers[t.name] = t
@@ -129,10 +129,14 @@ func (s *scope) get(wanted string) value {
 			stack = stack[:len(stack)-1]
 		case n == nil:
 			s.values[name] = s.leaf(name)
-		case s.started[n]:
+		case s.visits[n] == 2:
+			s.values[name] = value{}
+			s.try(n.subject(), n.label(), func() { program.Failf("its output %d is not supported", slices.Index(n.outputs, name)+1) })
+		case s.visits[n] == 1:
+			s.visits[n]++
 			s.run(n)
 		default:
-			s.started[n] = true
+			s.visits[n]++
 			for _, input := range slices.Backward(n.inputs) {
 				if input != "" {
 					stack = append(stack, input)
@@ -168,34 +172,36 @@ func (s *scope) run(n *node) {
 		}
 		c.inputs, complete, cyclic = append(c.inputs, v), complete && (name == "" || v.Valid()), cyclic || name != "" && !known
 	}
-	for _, name := range n.outputs {
-		s.values[name] = value{}
-	}
-	delete(s.values, "")
-	subject, name := strings.TrimPrefix(n.domain+"."+n.operator, "."), cmp.Or(n.name, n.outputs[0])
 	var op operator
-	ok := s.try(subject, name, func() {
+	ok := s.try(n.subject(), n.label(), func() {
 		if op = c.operator(); cyclic {
 			program.Failf("it depends on its own result")
 		}
 	})
 	for _, a := range n.attributes {
-		ok = op.lower != nil && s.try(subject, name, func() { op.check(a) }) && ok
+		ok = op.lower != nil && s.try(n.subject(), n.label(), func() { op.check(a) }) && ok
 	}
+	results := c.unknown()
 	if ok && complete {
-		s.try(subject, name, func() { c.define(op.lower(c)) })
+		s.try(n.subject(), n.label(), func() {
+			lowered := op.lower(c)
+			for _, v := range lowered {
+				shapeOf(v.Shape)
+			}
+			results = lowered
+		})
+	}
+	for i, name := range n.outputs[:min(len(n.outputs), len(results))] {
+		if name != "" {
+			s.values[name] = results[i]
+		}
 	}
 }
 
-// define gives the node's outputs their values.
-func (c *call) define(results []value) {
-	for i, name := range c.node.outputs {
-		if i >= len(results) && name != "" && c.readers[name] > 0 {
-			program.Failf("its output %d is not supported", i+1)
-		}
-		if i < len(results) && name != "" {
-			shapeOf(results[i].Shape)
-			c.values[name] = results[i]
-		}
-	}
-}
+// unknown returns the outputs of a node for which a fault has been noted.
+func (c *call) unknown() []value { return make([]value, len(c.node.outputs)) }
+
+func (n *node) subject() string { return strings.TrimPrefix(n.domain+"."+n.operator, ".") }
+
+// label returns the name by which a user can find the node.
+func (n *node) label() string { return cmp.Or(n.name, first(n.outputs)) }

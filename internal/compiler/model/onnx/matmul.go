@@ -53,10 +53,14 @@ func (c *compiler) linear(x, weights, bias tensor) tensor {
 	case bias.Valid() && !byColumn(bias, outputs):
 		return c.Map(program.OpAdd, c.linear(x, weights, tensor{}), c.Broadcast(bias, shape...))
 	case bias.Valid():
-		bias = c.Cast(bias, program.Float32).Reshape(bias.Len())
+		bias = bias.Reshape(bias.Len())
 	}
-	window := program.Window{Tensor: x, Starts: c.Grid(0, []int{rows}, []int{terms}), Offsets: c.Grid(0, []int{terms}, []int{1})}
-	return c.Dense(window, weights, bias).Reshape(shape...)
+	return c.Dense(c.rows(x.Reshape(rows, terms)), weights, bias).Reshape(shape...)
+}
+
+// rows returns the window whose items are the rows of a matrix.
+func (c *compiler) rows(x tensor) program.Window {
+	return program.Window{Tensor: x, Starts: c.Grid(0, x.Shape[:1], x.Shape[1:]), Offsets: c.Grid(0, x.Shape[1:], []int{1})}
 }
 
 // product is numpy's matmul.
@@ -93,8 +97,8 @@ func (c *compiler) moveAxis(t tensor, from, to int) tensor {
 func upTo(n int) []int { return convert(n, func(i int) int { return i }) }
 
 func matMul(c *call) value {
-	x, y := c.in(0), c.in(1)
-	z := x.with(c.product(x.tensor, y.tensor))
+	x, y := c.in(0), c.alike(1)
+	z := c.wrapped(x.element, c.product(x.tensor, y.tensor))
 	if isWeights(y.tensor) {
 		z.withBias = func(bias tensor) tensor { return c.linear(x.tensor, c.transposed(y.tensor), bias) }
 	}
@@ -102,9 +106,9 @@ func matMul(c *call) value {
 }
 
 func gemm(c *call) value {
-	x, weights, bias := c.real(0).tensor, c.real(1).tensor, tensor{}
-	if len(x.Shape) != 2 {
-		program.Failf("its first input must be a matrix, and is %s", x)
+	x, weights, bias := c.real(0).tensor, c.alike(1).tensor, tensor{}
+	if len(x.Shape) != 2 || len(weights.Shape) != 2 {
+		program.Failf("it multiplies matrices, and is given %s and %s", x, weights)
 	}
 	if c.flag("transA") {
 		x = c.transposed(x)
@@ -113,7 +117,7 @@ func gemm(c *call) value {
 		weights = c.transposed(weights)
 	}
 	if beta := c.float("beta", 1); c.has(2) && beta != 0 {
-		if bias = c.real(2).tensor; beta != 1 {
+		if bias = c.alike(2).tensor; beta != 1 {
 			bias = c.by(program.OpMul, bias, beta)
 		}
 	}
