@@ -109,7 +109,9 @@ func swish(c *call, x tensor) tensor {
 	return c.Map(program.OpMul, x, c.Map(program.OpSigmoid, c.by(program.OpMul, x, c.float("alpha", 1))))
 }
 
-func mish(c *call, x tensor) tensor { return c.Map(program.OpMul, x, c.Map(program.OpTanh, c.softplus(x))) }
+func mish(c *call, x tensor) tensor {
+	return c.Map(program.OpMul, x, c.Map(program.OpTanh, c.softplus(x)))
+}
 
 func shrink(c *call, x tensor) tensor {
 	near := c.by(program.OpLessEqual, c.Map(program.OpAbs, x), c.float("lambd", 0.5))
@@ -145,7 +147,9 @@ func cosh(c *call, x tensor) tensor {
 }
 
 // sinh is no difference of exponentials, which would cancel near zero.
-func sinh(c *call, x tensor) tensor { return c.Map(program.OpMul, c.Map(program.OpTanh, x), cosh(c, x)) }
+func sinh(c *call, x tensor) tensor {
+	return c.Map(program.OpMul, c.Map(program.OpTanh, x), cosh(c, x))
+}
 
 func dropout(c *call) []value {
 	if c.has(2) && c.staticInt(2) != 0 && (!c.has(1) || program.Values[float64](c.Builder, c.static(1).Reshape())[0] != 0) {

@@ -90,7 +90,7 @@ type scope struct {
 	initializers map[string]*storedTensor
 	producers    map[string]*node
 	readers      map[string]int
-	visits       map[*node]int // the first asks for its inputs, and the second compiles it
+	visits       map[*node]int    // the first asks for its inputs, and the second compiles it
 	values       map[string]value // the zero value if a fault has been noted for it, or for something that it needs
 }
 

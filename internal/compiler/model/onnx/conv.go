@@ -46,7 +46,9 @@ func (c *call) slides(x tensor, kernel []int) []slide {
 	if c.text("auto_pad", "NOTSET") == "VALID" {
 		clear(pads)
 	}
-	return convert(n, func(i int) slide { return slide{x.Shape[2+i], kernel[i], strides[i], dilations[i], pads[i], pads[n+i], 0} })
+	return convert(n, func(i int) slide {
+		return slide{x.Shape[2+i], kernel[i], strides[i], dilations[i], pads[i], pads[n+i], 0}
+	})
 }
 
 // samePadding reports whether the padding follows from the lengths.
@@ -95,7 +97,7 @@ func (c *compiler) sliding(x tensor, slides []slide, fill float64) sliding {
 		x = c.resampled(x, dims, c.Scalar(x.Type, fill), func(axis, at int) int { return at - before[axis] })
 	}
 	strides := program.Strides(dims)
-	w := sliding{padded: c.Contiguous(x), batch: strides[0], channel: strides[1]}
+	w := sliding{padded: x, batch: strides[0], channel: strides[1]}
 	for i, s := range slides {
 		w.moves, w.terms = append(w.moves, strides[2+i]*s.stride), append(w.terms, strides[2+i]*s.dilation)
 	}
@@ -148,7 +150,9 @@ func conv(c *call, x tensor) tensor {
 	weights = asMatrix(weights, 1)
 
 	if isWeights(weights) && bias.IsConstant() && (groups == 1 || 2*width >= program.PanelOutputs) {
-		c.charge(groups)
+		if c.charge(groups); groups > 1 {
+			w.padded = c.Concat(0, w.padded) // one contiguous copy, or each group would make its own
+		}
 		items := append([]int{batch}, out...)
 		y := c.concat(1, convert(groups, func(g int) tensor {
 			starts := c.Grid(g*depth*w.channel, items, append([]int{w.batch}, w.moves...))

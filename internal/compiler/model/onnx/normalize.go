@@ -63,7 +63,9 @@ func rmsNormalization(c *call, x tensor) tensor {
 	return c.Map(program.OpMul, c.Map(program.OpMul, rows, c.inverseDeviation(rows)).Reshape(x.Shape...), c.Broadcast(c.parameter(1), x.Shape...))
 }
 
-func instanceNormalization(c *call, x tensor) tensor { return c.normalizeGroups(x, channels(x), channels(x)) }
+func instanceNormalization(c *call, x tensor) tensor {
+	return c.normalizeGroups(x, channels(x), channels(x))
+}
 
 // groupNormalization has a scale for each group before opset 21, and for each channel since.
 func groupNormalization(c *call, x tensor) tensor {
