@@ -1,0 +1,160 @@
+package onnx
+
+import (
+	"encoding/json"
+	"flag"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ringbus/ringbus/internal/testing/programtest"
+)
+
+var mlFolder = flag.String("ml", "testdata/ml", "a folder that testdata/ml/export.py has filled")
+
+func mlFile(t testing.TB, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// mlRecord has each field's numbers, of which nil is NaN.
+type mlRecord map[string][]*float64
+
+func (r mlRecord) numbers() map[string][]float64 {
+	fields := map[string][]float64{}
+	for name, list := range r {
+		fields[name] = convert(len(list), func(i int) float64 {
+			if list[i] == nil {
+				return math.NaN()
+			}
+			return *list[i]
+		})
+	}
+	return fields
+}
+
+func checkMLModel(t *testing.T, path string) {
+	var answers struct{ Records []struct{ In, Out mlRecord } }
+	if err := json.Unmarshal(mlFile(t, strings.TrimSuffix(path, ".onnx")+".json"), &answers); err != nil || len(answers.Records) == 0 {
+		t.Fatalf("no answers: %v", err)
+	}
+	g, err := Read(mlFile(t, path), Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if labels := g.Outputs[0].Labels; strings.Contains(path, "words") && !slices.Equal(labels, []string{"low", "mid", "top"}) {
+		t.Errorf("its labels are %q", labels)
+	}
+	runner, err := programtest.Link(g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	near := func(x, y float64) bool { return math.Abs(x-y) <= 1e-4 || math.IsNaN(x) && math.IsNaN(y) }
+	for _, record := range answers.Records {
+		got, err := runner.Run(record.In.numbers())
+		for name, want := range record.Out.numbers() {
+			if !slices.EqualFunc(got[name], want, near) {
+				t.Fatalf("%v gives %s = %v (%v), want %v", record.In.numbers(), name, got[name], err, want)
+			}
+		}
+	}
+}
+
+func TestMLModels(t *testing.T) {
+	paths, _ := filepath.Glob(filepath.Join(*mlFolder, "*.onnx"))
+	if len(paths) == 0 {
+		t.Fatal("there are no models")
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) { checkMLModel(t, path) })
+	}
+}
+
+// withMLSetting compiles a model of testdata/ml, with an attribute changed wherever it stands.
+func withMLSetting(t *testing.T, name, setting string, change func(*attribute)) (*programtest.Runner, error) {
+	m := decode(mlFile(t, "testdata/ml/"+name+".onnx"))
+	for _, n := range m.graph.nodes {
+		for _, a := range n.attributes {
+			if a.name == setting {
+				change(a)
+			}
+		}
+	}
+	g, err := compile(m, Options{}, 0)
+	if err != nil {
+		return nil, err
+	}
+	return programtest.Link(g)
+}
+
+func TestMLRefusals(t *testing.T) {
+	set := func(v int64) func(*attribute) { return func(a *attribute) { a.ints[0] = v } }
+	shorten := func(a *attribute) { a.floats = a.floats[1:] }
+	for _, c := range []struct {
+		model, setting string
+		change         func(*attribute)
+		want           string
+	}{
+		{"boosting", "nodes_truenodeids", set(0), "do not form trees"},
+		{"boosting", "nodes_falsenodeids", set(999), "tree 0 has no node 999"},
+		{"boosting", "nodes_nodeids", set(1), "two nodes with the ID 1"},
+		{"boosting", "nodes_featureids", set(4), "feature 4, but there are 4"},
+		{"boosting", "target_ids", set(-1), "target -1"},
+		{"boosting", "n_targets", set(1 << 40), "from 1 to 65536 targets"},
+		{"boosting", "nodes_values", shorten, "nodes_values has"},
+		{"boosting", "nodes_modes", func(a *attribute) { a.texts[0] = "OTHER" }, `mode "OTHER" is not supported`},
+		{"aggregates", "nodes_falsenodeids", set(0), "do not form trees"},
+		{"ensemble", "tree_roots", set(2), "do not form trees"},
+		{"logistic-two", "coefficients", shorten, "do not suit 4 features"},
+		{"logistic-words", "scale", shorten, "scale has 3 values"},
+		{"logistic-words", "classlabels_strings", func(a *attribute) { a.texts = a.texts[1:] }, "2 labels for 3 classes"},
+		{"svc-two", "vectors_per_class", set(1), "support vectors"},
+		{"encoders", "keys_floats", shorten, "2 keys and 3 values"},
+	} {
+		if _, err := withMLSetting(t, c.model, c.setting, c.change); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s with another %s: got %v, want %q", c.model, c.setting, err, c.want)
+		}
+	}
+}
+
+func TestUnknownCategoryFailsTheRecord(t *testing.T) {
+	runner, err := withMLSetting(t, "columns", "zeros", func(a *attribute) { a.ints = []int64{0} })
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := runner.Run(map[string][]float64{"X": {1, 1, 1, 2}}); err == nil || !strings.Contains(err.Error(), "none of the categories") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzML(f *testing.F) {
+	paths, _ := filepath.Glob("testdata/ml/*.onnx")
+	for _, path := range paths {
+		f.Add(mlFile(f, path))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		g, err := Read(data, Options{})
+		if err != nil {
+			if strings.Contains(err.Error(), unchecked) {
+				t.Fatal(err)
+			}
+			return
+		}
+		inputs := map[string][]float64{}
+		for _, p := range g.Inputs {
+			inputs[p.Name] = make([]float64, p.Tensor.Len())
+		}
+		if runner, err := programtest.Link(g); err == nil && runner.Operations < 1e6 {
+			if _, err := runner.Run(inputs); err != nil && !slices.Contains(runner.Reasons, err.Error()) {
+				t.Fatal(err)
+			}
+		}
+	})
+}
