@@ -38,8 +38,11 @@ func linearClassifier(c *call) []value {
 	return c.classify(scores)
 }
 
-// svmKernels returns the kernel function of each row of the input with each of so many support vectors.
-func (c *call) svmKernels(count int) tensor {
+// svmKernels returns the kernel function of each row of the input with each of so many support vectors. They are float64,
+// since a decision is a sum of thousands of them that mostly cancel.
+func (c *call) svmKernels(count int) tensor { return c.Cast(c.kernelValues(count), program.Float64) }
+
+func (c *call) kernelValues(count int) tensor {
 	x := c.Cast(c.featureRows(0), program.Float32)
 	vectors := c.rowsLike(x, "support_vectors")
 	if vectors.Shape[0] != count {
@@ -116,8 +119,8 @@ func svmClassifier(c *call) []value {
 func (c *call) svmDecisions(pairs [][2]int, starts []int) tensor {
 	classes, count := len(starts)-1, starts[len(starts)-1]
 	kernels := c.svmKernels(count)
-	coefficients := program.Values[float32](c.Builder, c.rowsLike(kernels, "coefficients").Reshape(classes-1, count))
-	weights := program.Generate(c.Builder, []int{len(pairs), count}, func(at int) float32 {
+	coefficients := program.Values[float64](c.Builder, c.rowsLike(kernels, "coefficients").Reshape(classes-1, count))
+	weights := program.Generate(c.Builder, []int{len(pairs), count}, func(at int) float64 {
 		switch i, j, vector := pairs[at/count][0], pairs[at/count][1], at%count; {
 		case vector >= starts[i] && vector < starts[i+1]:
 			return coefficients[(j-1)*count+vector]
@@ -148,7 +151,6 @@ const svmSweeps = 16
 // one element at a time. It stops where libsvm does, since that is too early for the result not to depend on it.
 func (c *call) svmProbabilities(decisions tensor, pairs [][2]int) tensor {
 	const least = 1e-7
-	decisions = c.Cast(decisions, program.Float64)
 	odds := c.Map(program.OpFMA, c.perFeature(decisions, 0, "prob_b"), c.perFeature(decisions, 0, "prob_a"), decisions)
 	r := c.pairMatrices(c.by(program.OpMin, c.by(program.OpMax, c.Map(program.OpSigmoid, c.Map(program.OpNeg, odds)), least), 1-least), pairs)
 	rows, k, losses := r.Shape[0], r.Shape[1], c.swapLast(r)

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"flag"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,15 +13,6 @@ import (
 )
 
 var mlFolder = flag.String("ml", "testdata/ml", "a folder that testdata/ml/export.py has filled")
-
-func mlFile(t testing.TB, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
-}
 
 // mlRecord has each field's numbers, of which nil is NaN.
 type mlRecord map[string][]*float64
@@ -42,10 +32,10 @@ func (r mlRecord) numbers() map[string][]float64 {
 
 func checkMLModel(t *testing.T, path string) {
 	var answers struct{ Records []struct{ In, Out mlRecord } }
-	if err := json.Unmarshal(mlFile(t, strings.TrimSuffix(path, ".onnx")+".json"), &answers); err != nil || len(answers.Records) == 0 {
+	if err := json.Unmarshal(readFile(t, strings.TrimSuffix(path, ".onnx")+".json"), &answers); err != nil || len(answers.Records) == 0 {
 		t.Fatalf("no answers: %v", err)
 	}
-	g, err := Read(mlFile(t, path), Options{})
+	g, err := Read(readFile(t, path), Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -56,12 +46,11 @@ func checkMLModel(t *testing.T, path string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	near := func(x, y float64) bool { return math.Abs(x-y) <= 1e-4 || math.IsNaN(x) && math.IsNaN(y) }
 	for _, record := range answers.Records {
 		got, err := runner.Run(record.In.numbers())
 		for name, want := range record.Out.numbers() {
-			if !slices.EqualFunc(got[name], want, near) {
-				t.Fatalf("%v gives %s = %v (%v), want %v", record.In.numbers(), name, got[name], err, want)
+			if problem := firstDifference(got[name], want, 1e-4); err != nil || problem != "" {
+				t.Fatalf("%s for %v: %s (%v)", name, record.In.numbers(), problem, err)
 			}
 		}
 	}
@@ -79,7 +68,7 @@ func TestMLModels(t *testing.T) {
 
 // withMLSetting compiles a model of testdata/ml, with an attribute changed wherever it stands.
 func withMLSetting(t *testing.T, name, setting string, change func(*attribute)) (*programtest.Runner, error) {
-	m := decode(mlFile(t, "testdata/ml/"+name+".onnx"))
+	m := decode(readFile(t, "testdata/ml/"+name+".onnx"))
 	for _, n := range m.graph.nodes {
 		for _, a := range n.attributes {
 			if a.name == setting {
@@ -137,7 +126,7 @@ func TestUnknownCategoryFailsTheRecord(t *testing.T) {
 func FuzzML(f *testing.F) {
 	paths, _ := filepath.Glob("testdata/ml/*.onnx")
 	for _, path := range paths {
-		f.Add(mlFile(f, path))
+		f.Add(readFile(f, path))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		g, err := Read(data, Options{})

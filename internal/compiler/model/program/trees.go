@@ -133,10 +133,11 @@ func (f *forest) sum(b *Builder, features, start Tensor) Tensor {
 
 	// Each output has a row of the same length. Its unused places take a last value of zero.
 	places := make([][]int, start.Len())
+	row := 0
 	for place, output := range f.outputs {
 		places[output] = append(places[output], place)
+		row = max(row, len(places[output]))
 	}
-	row := len(slices.MaxFunc(append(places, nil), func(x, y []int) int { return len(x) - len(y) }))
 	shape := []int{len(places), row}
 	pick := func(from []int, unused int) func(int) int {
 		return func(i int) int {
