@@ -120,6 +120,7 @@ var mayImport = map[string]string{
 
 	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",
+	"internal/testing/modeltest":            "",
 	"internal/testing/mutation":             "",
 	"internal/testing/programtest":          "internal/compiler/model/program",
 	"internal/testing/conformance":          "internal/backend/cuda internal/backend/goexec internal/backend/native internal/backend/nvrtc internal/compiler/cppgen internal/testing/eventually",

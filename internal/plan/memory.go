@@ -32,7 +32,7 @@ func (b *builder) budgetMemory(stage *stageNode, budget int64) {
 		b.errorf(cmp.Or(k.MaxKeys.Pos, k.Name.Pos), "%s; kernel %q holds %d keys of %d bytes, so give it a lower max_keys",
 			cause, k.Name.V, k.planned.KeyBound(), k.planned.EntryStride())
 	case fixed:
-		b.errorf(pos, "%s; tables and parameters take %s, so use smaller tables", cause, sizeText(int64(fixed)))
+		b.errorf(pos, "%s; tables, weights and parameters take %s, so use smaller tables or models", cause, sizeText(int64(fixed)))
 	default:
 		advice := "emit fewer or smaller records"
 		if slices.ContainsFunc(stage.Graph.Rings, func(r executor.Ring) bool { return r.Capacity > 0 }) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
 )
 
 func definition(name string, threads int, k *lang.Kernel) *lang.Kernel {
@@ -19,6 +20,7 @@ func TestChoose(t *testing.T) {
 		light = executor.Kernel{Name: "mean", Def: definition("Mean", 1, &lang.Kernel{Compiled: &lang.Compiled{}})}
 		team  = executor.Kernel{Name: "price", Def: definition("Price", 128, &lang.Kernel{Compiled: &lang.Compiled{}})}
 		own   = executor.Kernel{Name: "mine", Def: definition("Rising", 1, &lang.Kernel{File: &lang.File{Path: "rising.go"}})}
+		model = executor.Kernel{Name: "score", Def: lang.ModelKernel(lang.Signature{Name: "fraud.json"}, "fraud.json", &program.Program{})}
 
 		noGPU    = func() (string, error) { return "", errors.New("no driver") }
 		bare     = machine{noGPU, func() error { return errors.New("no c++") }}
@@ -42,6 +44,8 @@ func TestChoose(t *testing.T) {
 		{Auto, light, compiler, Go, []string{"compiled in", "no driver"}},
 		{Auto, team, compiler, Native, []string{"price has a team", "no driver"}},
 		{Auto, own, compiler, Native, []string{"mine (rising.go:Rising)", "no driver"}},
+		{Auto, model, compiler, Native, []string{"score runs fraud.json"}},
+		{Auto, model, bare, Go, []string{"score would be faster on native", "no c++"}},
 		{Auto, light, bare, Go, []string{"compiled in"}},
 		{Auto, team, bare, Go, []string{"price", "no c++"}},
 		{Auto, own, bare, "", []string{"mine (rising.go:Rising)", "no c++", "no driver"}},

@@ -20,7 +20,7 @@ type nearestOutput struct {
 	Score float64
 }
 
-func nearest(t tester, rows [][]float32, vectors ...[]float32) []result[nearestOutput] {
+func tableFile(t tester, rows [][]float32) string {
 	t.Helper()
 	var text strings.Builder
 	for _, row := range rows {
@@ -30,11 +30,16 @@ func nearest(t tester, rows [][]float32, vectors ...[]float32) []result[nearestO
 	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	return path
+}
+
+func nearest(t tester, rows [][]float32, vectors ...[]float32) []result[nearestOutput] {
+	t.Helper()
 	inputs := make([]nearestInput, len(vectors))
 	for i, v := range vectors {
 		inputs[i].Dimensions = copy(inputs[i].Vector[:], v)
 	}
-	return run[nearestOutput](t, fmt.Sprintf("use: nearest, tables: {vectors: %q}", path), unkeyed(inputs...))
+	return run[nearestOutput](t, fmt.Sprintf("use: nearest, tables: {vectors: %q}", tableFile(t, rows)), unkeyed(inputs...))
 }
 
 func randomVectors(random *rand.Rand, rows, cols int) [][]float32 {

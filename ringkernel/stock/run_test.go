@@ -102,12 +102,15 @@ func (r result[Out]) failed(t tester, cause string) {
 
 // lint checks a pipeline of one kernel, whose entry has the given settings.
 func lint(settings string) (*plan.Plan, error) {
+	return lintKernels("  tested: {subscribes: [inputs], publishes: [outputs], " + settings + "}")
+}
+
+func lintKernels(entries string) (*plan.Plan, error) {
 	return plan.Parse("test.yaml", []byte(`
 name: test
 topics: {inputs: {subject: in}, outputs: {subject: out}}
 kernels:
-  tested: {subscribes: [inputs], publishes: [outputs], `+settings+`}
-`), plan.Options{})
+`+entries), plan.Options{})
 }
 
 // run takes inputs through such a pipeline.

@@ -23,7 +23,7 @@ func TestEveryStockKernelLoads(t *testing.T) {
 		k, err := Lookup(name)
 		if err != nil {
 			t.Errorf("%s: %v", name, err)
-		} else if k.Name != name || len(k.Compiled.Handlers) != len(k.Inputs) {
+		} else if k.Name != name || !IsTemplate(k) && len(k.Compiled.Handlers) != len(k.Inputs) {
 			t.Errorf("%s is %+v", name, k)
 		}
 	}

@@ -78,20 +78,22 @@ func (e *Entry) split(later *schema.Type, rename map[string]string) (results *sc
 }
 
 // Pass lets through each field of a later kernel's record that the model does not produce. It reports whether any is new.
-func (e *Entry) Pass(later *schema.Type, rename map[string]string) bool {
-	before := len(e.wanted)
+func (e *Entry) Pass(later *schema.Type, rename map[string]string) (grown bool) {
 	results, passing := e.split(later, rename)
-	// A record has one group of fields of which it needs some. The model's own group comes first, and a result meets the need.
+	// A record has only one group of fields of which it needs some. So the model's own group comes first, and those of
+	// later kernels are joined. A group that has one of the model's results needs nothing of the input.
 	needsSome := !slices.ContainsFunc(slices.Concat(e.model.in.fields, results.Fields), func(f schema.Field) bool { return f.AnyOf })
 	for _, f := range passing {
 		key := declaration(f)
-		if other, known := e.wanted[key]; !known || other.AnyOf {
-			f.AnyOf, f.Type = f.AnyOf && needsSome, withoutDeleted(f.Type)
-			e.wanted[key] = f
+		f.AnyOf, f.Type = f.AnyOf && needsSome, withoutDeleted(f.Type)
+		if other, known := e.wanted[key]; !known || f.AnyOf && !other.AnyOf {
+			e.wanted[key], grown = f, true
 		}
 	}
-	e.layOut()
-	return len(e.wanted) > before
+	if grown {
+		e.layOut()
+	}
+	return grown
 }
 
 // Project returns how a later kernel's record, which has been given to [Entry.Pass], is made from the output record.
@@ -111,9 +113,7 @@ func (e *Entry) layOut() {
 	e.passed, e.copies = map[string]schema.Field{}, nil
 	for _, key := range slices.Sorted(maps.Keys(e.wanted)) {
 		f := e.wanted[key]
-		from := slices.IndexFunc(e.model.in.fields, func(own schema.Field) bool {
-			return own.Name == f.Name && own.Type.String() == f.Type.String() && !own.NullIsNaN && f.Count == nil
-		})
+		from := slices.IndexFunc(e.model.in.fields, func(own schema.Field) bool { return serves(own, f) })
 		if from < 0 {
 			from = len(in.fields)
 			in.add(f)
@@ -127,6 +127,12 @@ func (e *Entry) layOut() {
 		e.passed[key], e.copies = out.fields[to], append(e.copies, copiesOf(in.fields[from], out.fields[to])...)
 	}
 	e.in, e.out = in.named(e.model.name), out.named(e.model.name)
+}
+
+// serves reports whether a field that the model reads always holds just what a later kernel would read itself.
+func serves(own, later schema.Field) bool {
+	return own.Name == later.Name && !own.NullIsNaN && !later.AnyOf && later.Count == nil &&
+		declaration(schema.Field{Type: own.Type}) == declaration(schema.Field{Type: later.Type})
 }
 
 // copiesOf returns the copies between two fields of one declaration.

@@ -47,7 +47,8 @@ func (r *replayChecker) check(ctx context.Context, c *storedCommit, st *plan.Sta
 		}
 		return r.refuse(ctx, c, madeBy, instead, haltCode, code...)
 	}
-	if backend != "" && backend != c.Backend && slices.ContainsFunc(st.Graph.Kernels, tiedToBackend) {
+	hasSource := slices.ContainsFunc(st.Graph.Kernels, func(k executor.Kernel) bool { return k.Def.Program == nil }) // models never differ
+	if backend != "" && backend != c.Backend && hasSource && slices.ContainsFunc(st.Graph.Kernels, tiedToBackend) {
 		return r.refuse(ctx, c, "the "+c.Backend+" backend", "it with --backend "+c.Backend, haltBackend, c.Backend, backend)
 	}
 	return nil
