@@ -2,11 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/ringbus/ringbus/internal/testing/modeltest"
 )
 
 func TestMain(m *testing.M) {
@@ -22,7 +25,7 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		UpdateScripts:       os.Getenv("UPDATE") != "",
 		Setup: func(env *testscript.Env) error {
-			return os.CopyFS(filepath.Join(env.WorkDir, "examples"), os.DirFS(examples))
+			return errors.Join(os.CopyFS(filepath.Join(env.WorkDir, "examples"), os.DirFS(examples)), os.CopyFS(filepath.Join(env.WorkDir, "models"), modeltest.Files))
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			// onejson checks that the last command printed exactly one JSON value.

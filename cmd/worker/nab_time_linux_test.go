@@ -144,16 +144,7 @@ func (r nabRun) start(t *testing.T, messages []nabMessage) (_ *process, nextResu
 		worker = start()
 	}
 	publish(len(messages))
-	stored, err := js.OrderedConsumer(t.Context(), "RING_nab", jetstream.OrderedConsumerConfig{FilterSubjects: []string{"out.>"}})
-	must(t, err)
-	reader, err := stored.Messages()
-	must(t, err)
-	t.Cleanup(reader.Stop)
-	return worker, func() (string, []byte) {
-		m, err := reader.Next(jetstream.NextMaxWait(timeout))
-		must(t, err)
-		return m.Subject(), m.Data()
-	}
+	return worker, c.results("nab", "out.>", true)
 }
 
 func TestNABByItsOwnTimesEqualsABatchJob(t *testing.T) {

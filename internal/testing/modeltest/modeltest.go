@@ -11,12 +11,14 @@ import (
 //go:embed files
 var files embed.FS
 
+// Files holds the models.
+var Files, _ = fs.Sub(files, "files") // the name is valid
+
 // Folder returns a new folder that holds the models.
 func Folder(tb testing.TB) string {
 	tb.Helper()
 	dir := tb.TempDir()
-	models, _ := fs.Sub(files, "files") // the name is valid
-	if err := os.CopyFS(dir, models); err != nil {
+	if err := os.CopyFS(dir, Files); err != nil {
 		tb.Fatal(err)
 	}
 	return dir

@@ -1,0 +1,139 @@
+package conformance
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ringbus/ringbus/internal/plan"
+)
+
+// answers is what a model's own library gives for some records. It lies beside the model, as NAME.answers.json.
+type answers struct {
+	Shapes, Constants, Carry json.RawMessage
+	Records                  []struct {
+		In  json.RawMessage
+		Out map[string]any
+	}
+
+	model string
+}
+
+// TestModelFilesGiveTheSameBitsOnEachBackend takes the readers' test models from their files to their payloads.
+func TestModelFilesGiveTheSameBitsOnEachBackend(t *testing.T) {
+	SkipIfShort(t)
+	folder := cmp.Or(os.Getenv("RINGBUS_TEST_MODELS"), filepath.Join(moduleRoot(), "internal", "compiler", "model"))
+	for _, reader := range []string{"onnx", "trees"} {
+		t.Run(reader, func(t *testing.T) {
+			// Many models share a stage, since each stage is compiled.
+			for models := range slices.Chunk(readAnswers(t, filepath.Join(folder, reader, "testdata")), 200) {
+				checkAnswers(t, models)
+			}
+		})
+	}
+}
+
+func readAnswers(t *testing.T, folder string) (all []answers) {
+	for _, ext := range []string{".onnx", ".json", ".ubj", ".txt"} {
+		models, _ := filepath.Glob(filepath.Join(folder, "*"+ext))
+		for _, model := range models {
+			text, err := os.ReadFile(strings.TrimSuffix(model, ext) + ".answers.json")
+			if errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			a := answers{model: model}
+			if err := errors.Join(err, json.Unmarshal(text, &a)); err != nil {
+				t.Fatalf("%s: %v", model, err)
+			}
+			all = append(all, a)
+		}
+	}
+	if len(all) == 0 {
+		t.Fatalf("%s has no models with answers", folder)
+	}
+	return all
+}
+
+// stageOf returns a stage in which each model has an input of its own.
+func stageOf(t *testing.T, models []answers) *plan.Stage {
+	topics, kernels := map[string]any{"out": map[string]string{"subject": "out"}}, map[string]any{}
+	for i, a := range models {
+		name := fmt.Sprintf("m%03d", i)
+		topics[name] = map[string]string{"subject": name}
+		kernels[name] = map[string]any{"use": a.model, "subscribes": name, "publishes": "out", "shapes": a.Shapes, "constants": a.Constants, "carry": a.Carry}
+	}
+	src, _ := json.MarshalIndent(map[string]any{"name": "models", "topics": topics, "kernels": kernels}, "", " ")
+	p, err := plan.Parse("models.yaml", src, plan.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p.Stages[0]
+}
+
+func checkAnswers(t *testing.T, models []answers) {
+	stage := stageOf(t, models)
+	var inputs []Input
+	var wanted []map[string]any
+	for i, a := range models {
+		in := stage.Inputs[i]
+		for _, r := range a.Records {
+			decoder, record := in.Codec.NewDecoder(), make([]byte, stage.Graph.Rings[in.Rings[0]].Record.Size)
+			if decoder.Reset(r.In); !decoder.More() {
+				t.Fatalf("%s: a record is empty", a.model)
+			}
+			if refused := decoder.Next([][]byte{record}); refused != nil {
+				t.Fatalf("%s: %v", a.model, refused)
+			}
+			inputs, wanted = append(inputs, Input{Ring: in.Rings[0], Record: record}), append(wanted, r.Out)
+		}
+	}
+	outputs := agreeWithGo(t, stage.Graph, inputs)
+	if len(outputs) != len(inputs) {
+		t.Fatalf("%d records give %d results", len(inputs), len(outputs))
+	}
+	for i, out := range outputs {
+		name := filepath.Base(models[inputs[i].Ring].model)
+		if out.Fault != "" {
+			t.Fatalf("%s: %s", name, out.Fault)
+		}
+		payload, refused := stage.Routes[out.Ring][0].Codec.NewEncoder().Append(nil, out.Record, nil)
+		var got map[string]any
+		if err := json.Unmarshal(payload, &got); err != nil || refused != nil {
+			t.Fatal(name, err, refused)
+		}
+		for field, want := range wanted[i] {
+			if !slices.EqualFunc(elementsOf(got[field]), elementsOf(want), sameAnswer) {
+				t.Errorf("%s: %s is %v, want %v", name, field, got[field], want)
+			}
+		}
+	}
+}
+
+func elementsOf(value any) (elements []any) {
+	list, isList := value.([]any)
+	if !isList {
+		return []any{value}
+	}
+	for _, item := range list {
+		elements = append(elements, elementsOf(item)...)
+	}
+	return elements
+}
+
+func sameAnswer(got, want any) bool {
+	x, isNumber := got.(float64)
+	if got == true {
+		x = 1
+	}
+	y, wantsNumber := want.(float64)
+	_, isBool := got.(bool)
+	return got == want || (isNumber || isBool) && wantsNumber && math.Abs(x-y) <= 1e-4*max(1, math.Abs(y))
+}
