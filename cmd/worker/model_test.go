@@ -103,7 +103,7 @@ func TestModelAd01GivesItsPublishedError(t *testing.T) {
 	pipeline := fmt.Sprintf(`
 name: ad01
 topics: {windows: {subject: in}, rebuilt: {subject: out}}
-kernels: {rebuild: {use: %q, subscribes: windows, publishes: rebuilt, rename: {INPUT: frames}}}`, model)
+kernels: {rebuild: {use: %q, subscribes: windows, publishes: rebuilt, rename: {x: frames}}}`, model)
 
 	onEachBackend(t, func(t *testing.T, backend string) {
 		client := start(t, workerCommand(writeFile(t, "p.yaml", pipeline), "--backend", backend)).client()
@@ -115,7 +115,7 @@ kernels: {rebuild: {use: %q, subscribes: windows, publishes: rebuilt, rename: {I
 		squares := 0.0
 		for i := range frames - window + 1 {
 			var got struct {
-				Values [window * bands]float64 `json:"OUTPUT"`
+				Values [window * bands]float64 `json:"y"`
 			}
 			must(t, json.Unmarshal(next(t, results).Data, &got))
 			for j, value := range got.Values {

@@ -31,6 +31,9 @@ type answers struct {
 func TestModelFilesGiveTheSameBitsOnEachBackend(t *testing.T) {
 	SkipIfShort(t)
 	folder := cmp.Or(os.Getenv("RINGBUS_TEST_MODELS"), filepath.Join(moduleRoot(), "internal", "compiler", "model"))
+	if _, err := os.Stat(folder); err != nil {
+		t.Skipf("away from the source, RINGBUS_TEST_MODELS must name a folder with onnx/testdata and trees/testdata: %v", err)
+	}
 	for _, reader := range []string{"onnx", "trees"} {
 		t.Run(reader, func(t *testing.T) {
 			// Many models share a stage, since each stage is compiled.
