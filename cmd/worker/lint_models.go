@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -44,7 +46,12 @@ func (s modelSummary) print(w io.Writer) {
 	fmt.Fprintf(w, "\nkernel %s, %s: %d operations for each record, %d weights, %s\n", s.Kernel, s.Model, s.Operations, s.Weights, state)
 	var rows []string
 	add := func(role string, fields []ringkernel.Field) {
-		rows = append(rows, each(fieldRows(fields), func(row string) string { return role + "\t" + row })...)
+		for _, f := range fields {
+			if strings.ContainsFunc(f.Name, func(r rune) bool { return !unicode.IsPrint(r) }) { // a model's file may name it anything
+				f.Name = strconv.Quote(f.Name)
+			}
+			rows = append(rows, role+"\t"+fieldRows([]ringkernel.Field{f})[0])
+		}
 	}
 	add("in", s.Inputs)
 	add("out", s.Outputs)

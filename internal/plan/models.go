@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 
 	"github.com/ringbus/ringbus/config"
@@ -17,6 +18,9 @@ import (
 
 // A model becomes a kernel in two steps. Reading it gives a signature. It is linked once the graph is known,
 // since later kernels decide which fields pass through it.
+
+// largeWeights is the size from which it is worth a garbage collection to return the memory that reading models took.
+const largeWeights = 8 << 20
 
 // Model describes a kernel that is a model file, search or nearest.
 type Model struct {
@@ -156,6 +160,7 @@ func (b *builder) linkModels() {
 			*k.signature = k.model.Signature()
 		}
 	}
+	weightBytes := 0
 	for _, k := range b.kernels {
 		if k.model == nil {
 			continue
@@ -163,13 +168,16 @@ func (b *builder) linkModels() {
 		if def, err := k.model.Link(); err != nil {
 			b.errorf(k.Use.Pos, "%s: %v", k.signature.Name, err)
 		} else {
-			*k.planned.Def = *def
+			*k.planned.Def, weightBytes = *def, weightBytes+len(def.Program.Data)
 		}
 	}
 	for _, m := range b.models {
 		if m != nil {
 			m.Release()
 		}
+	}
+	if weightBytes > largeWeights { // a running worker allocates so little that the copies made while reading would stay for minutes
+		debug.FreeOSMemory()
 	}
 	for _, e := range edges {
 		b.warnOfMisspeltResult(e)

@@ -146,21 +146,20 @@ func copiesOf(from, to schema.Field) []schema.Copy {
 
 // declaration is the same for two fields if one can stand for the other. Names in Go do not count.
 func declaration(f schema.Field) string {
-	text := fmt.Sprintf("%q %d %d %d %t %x %t %t", f.Name, f.Type.Kind, f.Type.Len, f.Type.Size, f.Optional, f.Default, f.Tensor, f.NullIsNaN)
+	text := fmt.Appendf(nil, "%q %d %d %d %t %x %t %t", f.Name, f.Type.Kind, f.Type.Len, f.Type.Size, f.Optional, f.Default, f.Tensor, f.NullIsNaN)
 	if f.Count != nil {
-		text += fmt.Sprintf(" count %d", f.Count.Type.Kind)
+		text = fmt.Appendf(text, " count %d", f.Count.Type.Kind)
 	}
 	if f.Type.Elem != nil {
-		text += " of " + declaration(schema.Field{Type: f.Type.Elem})
+		text = fmt.Appendf(text, " of %s", declaration(schema.Field{Type: f.Type.Elem}))
 	}
 	for _, member := range f.Type.WireFields() {
-		text += fmt.Sprintf(" {%d %s", member.Offset, declaration(*member))
+		text = fmt.Appendf(text, " {%d %s}", member.Offset, declaration(*member))
 		if member.Count != nil {
-			text += fmt.Sprintf(" at %d", member.Count.Offset)
+			text = fmt.Appendf(text, " counted at %d", member.Count.Offset)
 		}
-		text += "}"
 	}
-	return text
+	return string(text)
 }
 
 // withoutDeleted returns a type with no Deleted member, since a model takes no deletes.
@@ -177,6 +176,7 @@ func withoutDeleted(t *schema.Type) *schema.Type {
 }
 
 // Declarations describes the kernel's records and state. With the program's digest, it covers all that decides a result.
+// Durable pipelines store a digest of it, so its wording must not change.
 func (e *Entry) Declarations() (text string) {
 	for _, t := range []*schema.Type{e.in, e.out, e.model.state.named("")} {
 		text += declaration(schema.Field{Type: t}) + "\n"

@@ -183,8 +183,8 @@ func (m *Model) requireSomeField() {
 
 // store adds the field of an output.
 func (m *Model) store(p program.Port, t *schema.Type, found *faults) {
-	if m.out.has(p.Name) {
-		found.add("", "", "the model has two outputs named %q; export it with a name for each", p.Name)
+	if p.Name == "" || m.out.has(p.Name) {
+		found.add("", "", "output %q has no name of its own; export the model with a name for each", p.Name)
 		return
 	}
 	if p.Labels != nil {
