@@ -68,9 +68,9 @@ func TestFieldsPassThroughModels(t *testing.T) {
 				"a", `{"amount":8,"fee":0.5,"age":60,"shop":"café","items":[1.5,2],"card":{"chip":true}}`, "8.5",
 				`"prediction":11,"amount":8,"shop":"café","limit":500,"items":[1.5,2],"card":{"chip":true,"issued":"1970-01-01T00:00:00Z"}`, "8",
 			},
-			{ // no float32 holds this amount
+			{ // no float32 holds this amount, which the trees class with a missing one
 				"b", `{"amount":16777217,"fee":0,"age":20,"shop":"","limit":-3,"items":[],"card":{"chip":false,"issued":"2030-01-02T03:04:05Z"}}`, "16777216",
-				`"prediction":10,"amount":16777217,"shop":"","limit":-3,"items":[],"card":{"chip":false,"issued":"2030-01-02T03:04:05Z"}`, "16777217",
+				`"prediction":100,"amount":16777217,"shop":"","limit":-3,"items":[],"card":{"chip":false,"issued":"2030-01-02T03:04:05Z"}`, "16777217",
 			},
 			{
 				"a", `{"amount":2,"fee":[[1]],"age":20,"shop":"x","items":[3],"card":{"chip":true}}`, "11.5",
