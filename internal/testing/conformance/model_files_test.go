@@ -13,15 +13,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vmihailenco/msgpack/v5"
+
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
-// answers is what a model's own library gives for some records. It lies beside the model, as NAME.answers.json.
+// answers is what a model's own library gives for some records. It lies beside the model, as NAME.json or NAME.answers.json.
 type answers struct {
 	Shapes, Constants, Carry json.RawMessage
 	Records                  []struct {
-		In  json.RawMessage
-		Out map[string]any
+		In, Out map[string]any
 	}
 
 	model string
@@ -45,19 +46,22 @@ func TestModelFilesGiveTheSameBitsOnEachBackend(t *testing.T) {
 }
 
 func readAnswers(t *testing.T, folder string) (all []answers) {
-	for _, ext := range []string{".onnx", ".json", ".ubj", ".txt"} {
-		models, _ := filepath.Glob(filepath.Join(folder, "*"+ext))
-		for _, model := range models {
-			text, err := os.ReadFile(strings.TrimSuffix(model, ext) + ".answers.json")
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-			a := answers{model: model}
-			if err := errors.Join(err, json.Unmarshal(text, &a)); err != nil {
-				t.Fatalf("%s: %v", model, err)
-			}
-			all = append(all, a)
+	models, _ := filepath.Glob(filepath.Join(folder, "*"))
+	deeper, _ := filepath.Glob(filepath.Join(folder, "*", "*.onnx"))
+	for _, model := range append(models, deeper...) {
+		ext, ending := filepath.Ext(model), ".answers.json"
+		if ext == ".onnx" {
+			ending = ".json"
 		}
+		text, err := os.ReadFile(strings.TrimSuffix(model, ext) + ending)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		a := answers{model: model}
+		if err := errors.Join(err, json.Unmarshal(text, &a)); err != nil {
+			t.Fatalf("%s: %v", model, err)
+		}
+		all = append(all, a)
 	}
 	if len(all) == 0 {
 		t.Fatalf("%s has no models with answers", folder)
@@ -70,7 +74,7 @@ func stageOf(t *testing.T, models []answers) *plan.Stage {
 	topics, kernels := map[string]any{"out": map[string]string{"subject": "out"}}, map[string]any{}
 	for i, a := range models {
 		name := fmt.Sprintf("m%03d", i)
-		topics[name] = map[string]string{"subject": name}
+		topics[name] = map[string]string{"subject": name, "codec": "msgpack"}
 		kernels[name] = map[string]any{"use": a.model, "subscribes": name, "publishes": "out", "shapes": a.Shapes, "constants": a.Constants, "carry": a.Carry}
 	}
 	src, _ := json.MarshalIndent(map[string]any{"name": "models", "topics": topics, "kernels": kernels}, "", " ")
@@ -89,8 +93,9 @@ func checkAnswers(t *testing.T, models []answers) {
 		in := stage.Inputs[i]
 		for _, r := range a.Records {
 			decoder, record := in.Codec.NewDecoder(), make([]byte, stage.Graph.Rings[in.Rings[0]].Record.Size)
-			if decoder.Reset(r.In); !decoder.More() {
-				t.Fatalf("%s: a record is empty", a.model)
+			payload, err := msgpack.Marshal(withNaN(r.In))
+			if decoder.Reset(payload); err != nil || !decoder.More() {
+				t.Fatalf("%s: no record: %v", a.model, err)
 			}
 			if refused := decoder.Next([][]byte{record}); refused != nil {
 				t.Fatalf("%s: %v", a.model, refused)
@@ -118,6 +123,18 @@ func checkAnswers(t *testing.T, models []answers) {
 			}
 		}
 	}
+}
+
+// withNaN returns flat fields with NaN in place of each null, which stands for it in JSON.
+func withNaN(fields map[string]any) map[string][]any {
+	flat := map[string][]any{}
+	for name, value := range fields {
+		flat[name] = []any{}
+		for _, element := range elementsOf(value) {
+			flat[name] = append(flat[name], cmp.Or[any](element, math.NaN()))
+		}
+	}
+	return flat
 }
 
 func elementsOf(value any) (elements []any) {
