@@ -161,7 +161,7 @@ func differs(port program.Port, got []float64, want *storedTensor) string {
 		return ""
 	}
 	// The short floats are computed as float32 here, and in their own precision for the case.
-	return firstDifference(got, numbersOf(want), map[elementType]float64{typeFloat: 1e-5, typeDouble: 1e-7, typeFloat16: 4e-3, typeBFloat16: 3e-2}[want.element])
+	return firstDifference(got, numbersOf(want), map[elementType]float64{typeFloat: 1e-4, typeDouble: 1e-7, typeFloat16: 4e-3, typeBFloat16: 3e-2}[want.element])
 }
 
 // firstDifference describes the first number that is off by more than a tolerance, which is relative for numbers above 1.

@@ -53,7 +53,7 @@ func (c *compiler) input(d declaration) value {
 	}
 	held, shape := d.element.held(), inputShape(d, c.options.Shapes)
 	given, fixed := c.options.Constants[d.name]
-	if !fixed {
+	if !fixed && program.Elements(shape) > 0 {
 		t := c.Input(held, shape...)
 		c.Inputs = append(c.Inputs, program.Port{Name: d.name, Kind: d.element.kind(), Tensor: t})
 		return value{tensor: t, element: d.element}
