@@ -55,10 +55,13 @@ __global__ void mix(double* out, bool on, char c, unsigned short s, long long l,
 
 __device__ int calls;
 
+// NVRTC removes an endless loop that touches only local variables, even volatile ones.
+__device__ volatile long long spins;
+
 // probe counts its calls into out[at]. It first spins for so many rounds, or for ever if they are negative.
 __global__ void probe(int* out, long long at, long long rounds) {
   if (INDEX > 0) return;
   printf("call %d\n", ++calls);
-  for (volatile long long round = 0; round != rounds;) round = round + 1;
+  for (long long round = 0; round != rounds; round++) spins = round;
   out[at] = calls;
 }

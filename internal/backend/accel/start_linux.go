@@ -24,7 +24,7 @@ import (
 // StartCUDA starts a worker-cuda for a device. It takes nothing from the device until it is asked to Open.
 func StartCUDA(ctx context.Context, device int) (*Executor, error) {
 	return start(func(files ...*os.File) (*child.Process, error) {
-		process, _, err := cuda.StartChild(ctx, []string{"accelerate", Version, strconv.Itoa(device)}, files...)
+		process, _, err := cuda.StartChild(ctx, []string{"accelerate", Version, strconv.Itoa(device)}, 0, files...)
 		return process, err
 	})
 }

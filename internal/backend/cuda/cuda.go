@@ -62,6 +62,17 @@ type LoadRequest struct {
 	Stages     []StageLoad
 }
 
+// streams returns how many worker-cuda makes: one for copies, and in each slot one for each kernel and one for its helpers.
+func (r *LoadRequest) streams() int {
+	streams := 1
+	for _, s := range r.Stages {
+		for _, k := range s.Kernels {
+			streams += len(s.SharedAt) * (1 + min(k.UsefulHelpers, 1))
+		}
+	}
+	return streams
+}
+
 // StageLoad is one stage. Its offsets are in the file of rings.
 type StageLoad struct {
 	Name       string

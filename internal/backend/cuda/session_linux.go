@@ -160,7 +160,7 @@ func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProc
 	p.memory = memory
 	p.refs.Store(1)
 	if p.eventFD, err = child.NewEventFD(); err == nil {
-		p.Process, _, err = StartChild(ctx, b.serveArgs(), rings, tables, p.eventFD)
+		p.Process, _, err = StartChild(ctx, b.serveArgs(), load.streams(), rings, tables, p.eventFD)
 	}
 	if err != nil {
 		p.unref()

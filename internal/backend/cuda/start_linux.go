@@ -18,13 +18,14 @@ import (
 const (
 	programName = "worker-cuda"
 	// A driver that has been idle takes seconds to start. One that is wedged never answers.
-	helloTimeout = time.Minute
+	helloTimeout   = time.Minute
+	maxConnections = 32 // the driver's limit
 )
 
 // Probe describes the device, or says what is missing to run kernels on it.
 // It allocates nothing there, and starts no process if there is no worker-cuda.
 func (b Backend) Probe(ctx context.Context) (GPU, error) {
-	process, gpu, err := StartChild(ctx, b.serveArgs())
+	process, gpu, err := StartChild(ctx, b.serveArgs(), 0)
 	if err == nil {
 		_ = process.Close() // it has said all that was wanted
 	}
@@ -34,16 +35,17 @@ func (b Backend) Probe(ctx context.Context) (GPU, error) {
 func (b Backend) serveArgs() []string { return []string{"serve", strconv.Itoa(b.Device)} }
 
 // StartChild starts worker-cuda and returns once it has sent its [Hello], or says what is missing to run it.
-// The child finds the files from number 4 on.
-func StartChild(ctx context.Context, args []string, files ...*os.File) (*child.Process, GPU, error) {
+// The child will make so many streams, and finds the files from number 4 on.
+func StartChild(ctx context.Context, args []string, streams int, files ...*os.File) (*child.Process, GPU, error) {
 	path, err := findProgram()
 	if err != nil {
 		return nil, GPU{}, err
 	}
 	cmd := exec.Command(path, args...)
 	// The driver reads these before worker-cuda's main. Lazy loading and blocking launches would wait for a
-	// resident kernel, and streams that share a connection may wait for each other.
-	cmd.Env = append(os.Environ(), "CUDA_MODULE_LOADING=EAGER", "CUDA_LAUNCH_BLOCKING=0", "CUDA_DEVICE_MAX_CONNECTIONS=32")
+	// resident kernel, and streams that share a connection may wait for each other. But each connection slows the start.
+	connections := min(streams+1, maxConnections) // one is the default stream's
+	cmd.Env = append(os.Environ(), "CUDA_MODULE_LOADING=EAGER", "CUDA_LAUNCH_BLOCKING=0", fmt.Sprint("CUDA_DEVICE_MAX_CONNECTIONS=", connections))
 	bounded, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
 	var hello struct {

@@ -44,6 +44,7 @@ struct Context {
   i64 emit_at;  // the time of its results
   i64 period;
   Outbox* outboxes;
+  bool is_staged;  // they are in the staging area, which is cheap to read and whose slots hold only valid keys
 
   Fault fault;     // the first failure, or code 0
   bool unwinding;  // Go would be panicking: every caller must return at once
@@ -70,7 +71,12 @@ struct Context {
     slot->origin = message->origin;
     slot->stamp = stamp;
     slot->now = emit_at;
-    slot->key = key;
+    if (RB_DEVICE && is_staged) {  // each store from a thread is a request of its own, so leave the words that are zero already
+      RB_ROLLED
+      for (u32 used = words_of(key), i = greater(used, words_of(slot->key)); i-- > 0;) slot->key.words[i] = i < used ? key.words[i] : 0;
+    } else {
+      slot->key = key;
+    }
     return (u8*)(slot + 1);
   }
 };

@@ -31,6 +31,9 @@ RB_INLINE u32 used_words(const Span& span, const u64* whole) {
   return u32(lesser<u64>((end + 7) / 8 - span.first, span.words));
 }
 
+// Only the words up to a key's length can differ from zero.
+RB_INLINE u32 words_of(const Text& key) { return u32(key.words[0] & 63) / 8 + 1; }
+
 // Slots is an array of slots, which a running index wraps around.
 struct Slots {
   u8* base;
@@ -51,21 +54,38 @@ struct Slots {
 
 // copy_run copies words that lie side by side. Each warp takes whole cache lines of the side that may be across PCIe, since a
 // part of a line costs a request too.
-RB_INLINE void copy_run(const Block& block, u64* to, const u64* from, u64 count, const u64* aligned) {
-  constexpr u32 kLineWords = kLineBytes / 8, kInFlight = 2 * kLoadsInFlight;
-  const i64 first = i64(block.rank) - i64(u64(aligned) / 8 % kLineWords);
-  if (count + kLineWords <= block.size) {
-    if (u64(first) < count) to[first] = from[first];
-    return;
-  }
+template <class Word>
+RB_INLINE void copy_run(const Block& block, Word* to, const Word* from, u64 count, const void* aligned) {
+  constexpr u32 kLineWords = kLineBytes / sizeof(Word);
+  const i64 first = i64(block.rank) - i64(u64(aligned) / sizeof(Word) % kLineWords);
   RB_ROLLED
-  for (i64 i = first; i < i64(count); i += kInFlight * block.size) {
-    u64 words[kInFlight] = {};
-    for (u32 d = 0; d < kInFlight; d++)
+  for (i64 i = first; i < i64(count); i += kLoadsInFlight * block.size) {
+    Word words[kLoadsInFlight] = {};
+    for (u32 d = 0; d < kLoadsInFlight; d++)
       if (u64(i + d * block.size) < count) words[d] = from[i + d * block.size];
-    for (u32 d = 0; d < kInFlight; d++)
+    for (u32 d = 0; d < kLoadsInFlight; d++)
       if (u64(i + d * block.size) < count) to[i + d * block.size] = words[d];
   }
+}
+
+// fetch_run is copy_run from the host to a mirror, which has the same alignment. What limits it is the number of loads in
+// flight, so they are of two words.
+RB_INLINE void fetch_run(const Block& block, u64* to, const u64* from, u64 count) {
+  struct alignas(16) Pair {
+    u64 words[2];
+  };
+#ifdef PREFETCH
+  for (u64 at = block.rank * (PREFETCH / 8); at < count; at += block.size * (PREFETCH / 8)) prefetch(from + at);
+#endif
+  const u32 odd = u64(from) / 8 % 2;
+  if (block.rank == block.size - 1 && odd) to[0] = from[0];
+  if (block.rank == block.size / 2 && (count - odd) % 2) to[count - 1] = from[count - 1];
+  copy_run(block, (Pair*)(to + odd), (const Pair*)(from + odd), (count - odd) / 2, from + odd);
+}
+
+// copy_few copies at most a word for each thread, with the least work.
+RB_INLINE void copy_few(const Block& block, u64* to, const u64* from, u32 count) {
+  if (block.rank < count) to[block.rank] = from[block.rank];
 }
 
 // Unused says what becomes of the words of a span that are not in use.

@@ -57,9 +57,10 @@ RB_INLINE void run(u32 index, Role role, const Memory& memory, u8* grid_scratch,
   else kernel.run_lead_block(block, scratch, K::kThreads > 1 && role == Role::kLead);
 }
 
-// A team's speed depends on how many of its blocks fit, so the compiler must leave registers for 512 threads. Zero asks for nothing.
-template <class K>
-constexpr u32 kMinBlocks = K::kThreads > 1 ? 512 / Resident<K>::kBlockThreads : 0;
+// A team's speed depends on how many of its blocks fit, so the compiler must leave registers for eight small blocks, or for
+// 512 threads in large ones. Zero asks for nothing.
+template <class K, u32 kBlockThreads = Resident<K>::kBlockThreads>
+constexpr u32 kMinBlocks = K::kThreads == 1 ? 0 : kBlockThreads <= 128 ? 8 : 512 / kBlockThreads;
 
 // Every parameter is 8 bytes, which is all that gorgonia.org/cu can pass.
 #define RB_ENTRY(index, K)                                                                                                 \

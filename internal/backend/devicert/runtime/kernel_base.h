@@ -29,6 +29,7 @@ struct KernelBase {
   Keys keys;
   Activity activity;
   Meter meter;
+  Posts<kReaders + kWriters + Meter::kMostPosts> posts;
 
   u64 stamp;
   u32 frontier;     // every message of an earlier origin has been handled
@@ -82,7 +83,7 @@ struct KernelBase {
   RB_FN void serve_command(const Block& block) {
     run_command(block, memory, keys, stamp);
     if (block.rank != 0) return;
-    meter.record_keys(keys.taken());
+    posts.clear(), meter.record_keys(posts, keys.taken()), posts.store(Team{0, 1});
     release_fence(Scope::kSystem);
     store_after_fence(&memory.control()->command.done, last_command);  // pairs with conn.awaitCommand in package child
   }
@@ -157,8 +158,17 @@ struct KernelBase {
     return greater(from, lesser(tick_slice.first + tick_slice.count, keys.used)) - from;
   }
 
-  // publish ends a round. The frontier moves even if it read and wrote nothing.
-  RB_INLINE void publish() {
+  // publish ends a round. The frontier moves even if it read and wrote nothing. The pollers call it together.
+  RB_INLINE void publish(const Team& pollers) {
+    if (pollers.rank == 0) post_progress();
+    pollers.sync();
+    release_fence(posts.scope);
+    posts.store(pollers);
+    pollers.sync();
+    if (pollers.rank == 0) fence_if_sequential();
+  }
+
+  RB_INLINE void post_progress() {
     if (meter.flushed && handled != 0) meter.record_queue_time(oldest_origin());
     if (K::kTicks && ticking) advance_tick();
     else advance_frontier();
@@ -168,10 +178,9 @@ struct KernelBase {
       if (writers[i].written != 0 && writers[i].ring.scope == Scope::kSystem) scope = Scope::kSystem;
     if (K::kKeyed && keys.report_used() && K::kTicks) scope = Scope::kSystem;  // pairs with Inlet.TickReady
     if (K::kTicks && ticking && handled != 0) store_relaxed((u64*)&keys.report->ticked, tick_cause.now), scope = Scope::kSystem;  // likewise
-    release_fence(scope);
-    for (u32 i = 0; i < kWriters; i++) writers[i].publish(frontier);
-    for (u32 i = 0; i < kReaders; i++) readers[i].release();
-    fence_if_sequential();
+    posts.clear(), posts.scope = scope;
+    for (u32 i = 0; i < kWriters; i++) writers[i].publish(posts, frontier);
+    for (u32 i = 0; i < kReaders; i++) readers[i].release(posts);
   }
 
   RB_INLINE u32 oldest_origin() const {
@@ -181,15 +190,21 @@ struct KernelBase {
     return oldest;
   }
 
-  // report tells the worker of a round that was published, and returns how long it took.
-  RB_INLINE i64 report() {
-    if (K::kKeyed) meter.record_keys(keys.taken());
-    if (handled == 0) return 0;
-    for (u32 i = 0; i < K::kInputs; i++)
-      if (readers[i].taken != 0) store_relaxed(readers[i].gauge, readers[i].next);
-    for (u32 i = 0; i < K::kPorts; i++)
-      if (writers[i].gauge) store_relaxed(writers[i].gauge, writers[i].tail);
-    return meter.record_round(handled);
+  // report tells the worker of a round that was published. The pollers call it together.
+  RB_INLINE void report(const Team& pollers) {
+    if (pollers.rank == 0) {
+      posts.clear();
+      if (K::kKeyed) meter.record_keys(posts, keys.taken());
+      for (u32 i = 0; handled != 0 && i < K::kInputs; i++)
+        if (readers[i].taken != 0) posts.add(readers[i].gauge, readers[i].next);
+      for (u32 i = 0; handled != 0 && i < K::kPorts; i++)
+        if (writers[i].gauge) posts.add(writers[i].gauge, writers[i].tail);
+      if (handled != 0) meter.record_round(posts, handled);
+    }
+    pollers.sync();
+#ifndef NOREPORT
+    posts.store(pollers);
+#endif
   }
 
   // The frontier must be exact: were it to lag, a merge could wait on it with this kernel's ring full.

@@ -6,9 +6,6 @@
 
 namespace rb {
 
-// Only the words up to a key's length can differ from zero.
-RB_INLINE u32 words_of(const Text& key) { return u32(key.words[0] & 63) / 8 + 1; }
-
 RB_INLINE bool same_key(const Text& a, const Text& b) {
   for (u32 i = 0, n = words_of(a); i < n; i++)
     if (a.words[i] != b.words[i]) return false;

@@ -6,11 +6,14 @@
 namespace rb {
 
 struct Meter {
+  static constexpr u32 kMostPosts = 7;
+
   Report totals;  // the report is only ever written, since a read may cross PCIe
   Report* report;
   const i64* flushed;  // null without timestamps
   u32 origin_mask;
   i64 began, handlers;  // of the current round: its start, and that of its handlers or how long they took
+  i64 took;             // by the last round that handled something
 
   RB_INLINE void open(const Memory& memory, const KernelPlan& plan) {
     *this = {{}, memory.at<Report>(plan.report), plan.flushed ? memory.at<i64>(plan.flushed) : nullptr, plan.origin_mask};
@@ -33,19 +36,20 @@ struct Meter {
   // shorter than the calibration's error may come out below zero.
   RB_INLINE void record_queue_time(u32 origin) { totals.queue += greater(began - flushed[origin & origin_mask], 0ll); }
 
-  // record_round is called after the round is published, so that no result waits for it. It returns how long the round took.
-  RB_INLINE i64 record_round(u32 messages) {
-    i64 took = nanoseconds() - began;
-    store_relaxed(&report->busy, totals.busy += took);
-    if (flushed) store_relaxed(&report->queue, totals.queue), store_relaxed(&report->handler, totals.handler += handlers);
-    if (totals.fences != 0) store_relaxed(&report->fences, totals.fences);
-    store_relaxed(&report->rounds, ++totals.rounds);
-    store_relaxed(&report->messages, totals.messages += messages);
-    return took;
+  // record_round is called after the round is published, so that no result waits for it.
+  template <class Posts>
+  RB_INLINE void record_round(Posts& posts, u32 messages) {
+    took = nanoseconds() - began;
+    posts.add(&report->busy, totals.busy += took);
+    if (flushed) posts.add(&report->queue, totals.queue), posts.add(&report->handler, totals.handler += handlers);
+    if (totals.fences != 0) posts.add(&report->fences, totals.fences);
+    posts.add(&report->rounds, ++totals.rounds);
+    posts.add(&report->messages, totals.messages += messages);
   }
 
-  RB_INLINE void record_keys(u32 keys) {
-    if (keys != totals.keys) store_relaxed(&report->keys, totals.keys = keys);
+  template <class Posts>
+  RB_INLINE void record_keys(Posts& posts, u32 keys) {
+    if (keys != totals.keys) posts.add(&report->keys, totals.keys = keys);
   }
 };
 

@@ -60,8 +60,8 @@ struct TunedKernel {
     const bool spread = tuner.should_spread(n), timed = tuner.should_time(n, spread);
     const i64 cpu_before = timed ? cpu_nanoseconds() : 0;
     kernel.round(kAlone, scratch, spread, [n] { pool.wake_helpers(n - 1); });
-    const i64 elapsed = kernel.report();
-    tuner.learn({n, kernel.handled, spread, elapsed, timed ? cpu_nanoseconds() - cpu_before : 0});
+    kernel.report(kAlone);
+    tuner.learn({n, kernel.handled, spread, kernel.meter.took, timed ? cpu_nanoseconds() - cpu_before : 0});
     if (kernel.max_iterations != 0 && kernel.handled != 0 && ++iterations == kernel.max_iterations) yield_core();
     return readiness;
   }

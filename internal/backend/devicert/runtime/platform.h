@@ -81,23 +81,26 @@ RB_INLINE void atomic_add(u32* p, u32 v) { atomicAdd(p, v); }
 RB_INLINE void atomic_min(u32* p, u32 v) { atomicMin(p, v); }
 RB_INLINE void atomic_max(u32* p, u32 v) { atomicMax(p, v); }
 
+RB_INLINE void prefetch(const void* p) { asm volatile("prefetch.L2 [%0];" ::"l"(p) : "memory"); }
+
 constexpr u32 kEagerPolls = 1 << 16;  // before an idle kernel relaxes between polls
 RB_INLINE void relax(u32 nanoseconds) { __nanosleep(nanoseconds); }
 
-// Block is the threads that run a round together.
+// Block is the threads that run a round together. They all sync at the same place in the code, so the barrier is the aligned
+// one, which joins a warp whose lanes have diverged. With the other kind, a block has hung after inserting keys.
 struct Block {
   u32 rank, size;
-  RB_INLINE void sync() const { asm volatile("barrier.sync 0;" ::: "memory"); }
+  RB_INLINE void sync() const { asm volatile("barrier.sync.aligned 0;" ::: "memory"); }
 };
 
 // Team is the threads that share one message: a tile of a warp, or else a whole block.
-// Its leader and its followers may meet at different call sites.
+// Its leader and its followers meet in a function that is not inlined, and so at the same place too.
 struct Team {
   u32 rank, size;
   // mask names the lanes of this thread's warp that are in the team.
   RB_INLINE u32 mask() const { return size >= 32 ? ~0u : ((1u << size) - 1) << (threadIdx.x & 31 & ~(size - 1)); }
   RB_INLINE void sync() const {
-    if (size > 32) asm volatile("barrier.sync 1;" ::: "memory");
+    if (size > 32) asm volatile("barrier.sync.aligned 1;" ::: "memory");
     else if (size > 1) __syncwarp(mask());
   }
 
@@ -146,6 +149,8 @@ RB_INLINE void atomic_min(u32* p, u32 v) {
 RB_INLINE void atomic_max(u32* p, u32 v) {
   for (u32 old = __atomic_load_n(p, __ATOMIC_RELAXED); v > old;) old = compare_swap(p, old, v);
 }
+
+RB_INLINE void prefetch(const void*) {}
 
 constexpr u32 kEagerPolls = 256;
 

@@ -48,8 +48,8 @@ struct Resident : Rounds<K> {
   RB_FN void run_lead_block(const Block& block, u8* scratch, bool has_helpers) {
     if (parked) resume(block);
     if (block.rank == 0) meter.record_launch();
-    for (;;) {
-      if (const Team pollers = pollers_of(block); block.rank < pollers.size) await_action(pollers, block);
+    for (const Team pollers = pollers_of(block);;) {
+      if (block.rank < pollers.size) await_action(pollers, block);
       block.sync();
       if (action == Action::kReturn) break;
       if (action == Action::kCommand) {
@@ -57,7 +57,8 @@ struct Resident : Rounds<K> {
         continue;
       }
       R::round(block, scratch, has_helpers, [] {});
-      if (block.rank == 0) S::report(), rounds += S::handled != 0;
+      if (block.rank < pollers.size) S::report(pollers);
+      if (block.rank == 0) rounds += S::handled != 0;
     }
     if (parked) park(block);
     if (block.rank == 0) meter.record_return();

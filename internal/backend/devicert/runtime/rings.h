@@ -2,6 +2,7 @@
 #pragma once
 
 #include "copy.h"
+#include "posts.h"
 
 namespace rb {
 
@@ -76,8 +77,9 @@ struct Reader {
     if (view.base == ring.slots.base || !before(viewed, next + visible)) return;
     const Slots to = view, from = ring.slots;
     const u32 first = viewed, n = next + visible - first;
-    if (copier.copies_all_of(from))
-      return from.each_run(first, n, [&](u32 i, u64 words) { copy_run(block, to.at(first + i), from.at(first + i), words, from.at(first + i)); });
+    if (copier.copies_all_of(from) && n == 1 && copier.leading_words <= block.size) return copy_few(block, to.at(first), from.at(first), copier.leading_words);
+    if (copier.copies_all_of(from) && to.base == mirror)
+      return from.each_run(first, n, [&](u32 i, u64 words) { fetch_run(block, to.at(first + i), from.at(first + i), words); });
     copier.fetch(block, n, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(first + i); });
   }
 
@@ -97,14 +99,15 @@ struct Reader {
     return a->origin != b->origin ? before(a->origin, b->origin) : a->stamp < b->stamp;
   }
 
-  // release follows a release fence, and pairs with Writer::room.
-  RB_INLINE void release() {
+  // release posts the cursor, which follows a release fence and pairs with Writer::room.
+  template <class Posts>
+  RB_INLINE void release(Posts& posts) {
     const u32 in_mirror = view.base == mirror ? visible : taken;  // slots that were viewed in a buffer never reached the mirror
     if (before(viewed, next + in_mirror)) viewed = next + in_mirror;
     view.base = mirror, view.mask = ring.slots.mask;
     if (taken == 0) return;
     next += taken;
-    store_after_fence(cursor, next);
+    posts.add(cursor, next);
   }
 };
 
@@ -146,16 +149,20 @@ struct Writer {
   RB_INLINE void fill(const Block& block, u8* array, const u32* sources) const {
     const Slots to = ring.slots, from{array, kNone, to.stride};
     const u32 first = tail;
-    if (!sources && copier.copies_all_of(to))
+    const bool is_run = !sources && copier.copies_all_of(to);
+    if (is_run && written == 1 && copier.leading_words <= block.size) return copy_few(block, to.at(first), from.at(0), copier.leading_words);
+    if (is_run)
       return to.each_run(first, written, [&](u32 i, u64 words) { copy_run(block, to.at(first + i), from.at(i), words, to.at(first + i)); });
     copier.store(block, written, [&](u32 i) { return to.at(first + i); }, [&](u32 i) { return from.at(sources ? sources[i] : i); });
   }
 
-  // publish follows a release fence, and pairs with the polls in Resident::await_action and KernelBase::poll_inputs, or with the worker's Ring.Head.
-  RB_INLINE void publish(u32 frontier) {
+  // publish posts the head, which follows a release fence. It pairs with the polls in Resident::await_action and
+  // KernelBase::poll_inputs, or with the worker's Ring.Head.
+  template <class Posts>
+  RB_INLINE void publish(Posts& posts, u32 frontier) {
     tail += written;
     written = 0;
-    store_after_fence(ring.head, u64(frontier) << 32 | tail);
+    posts.add(ring.head, u64(frontier) << 32 | tail);
   }
 };
 

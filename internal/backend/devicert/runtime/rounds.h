@@ -77,7 +77,7 @@ struct Rounds : KernelBase<K> {
       if (block.size > 1) write_out_lone(block);
     }
     block.sync();
-    if (block.rank == 0) S::publish();
+    if (const Team pollers = pollers_of(block); block.rank < pollers.size) S::publish(pollers);
     if (K::kKeyed && S::table_full && keys.can_make_room(S::table_full_at)) keys.make_room(block, scanner, S::table_full_at);
     block.sync();
   }
@@ -292,6 +292,9 @@ struct Rounds : KernelBase<K> {
 
   RB_FN void run_chain(Context& c, u32 first, u32 n) const {
     if (work[first].first != first) return;
+#ifndef WHOLEKEY
+    c.is_staged = true;
+#endif
     for (u32 i = first; i < n; i = work[i].next) {
       for (u32 w = 0; w < kWriters; w++) {
         u32 at = i * writers[w].max_emits;

@@ -13,14 +13,13 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"syscall"
 )
 
 var (
 	list  = flag.Bool("list", false, "only list the steps, with their time limits")
 	scale = flag.Float64("scale", 0, "multiply the time limits, but for smoke's, by this `FACTOR` (default 1, and 20 on native)")
-	lanes = flag.Int("lanes", min((runtime.NumCPU()+1)/2, 8), "run this many of a step's tests at once; they take turns on the card")
+	lanes = flag.Int("lanes", 2, "run this many of a step's tests at once; they take turns on the card, and more are slower")
 	pack  = flag.String("pack", "", "for scripts/gpu-check: compile the steps' kernels, and make the kit of them and this `FOLDER`")
 )
 
