@@ -20,13 +20,32 @@ func LayOut(stages []executor.Stage) (layouts []*executor.Layout, tables *os.Fil
 		}
 		layouts = append(layouts, l)
 	}
-	tables, memory, err := SharedMemory("tables", set.Bytes)
-	if err != nil {
-		return nil, nil, 0, err
+	if tables, err = MemoryFile("tables", WholePages(set.Bytes)); err == nil {
+		if err = fillTables(tables, &set, stages); err == nil {
+			return layouts, tables, set.Bytes, nil
+		}
+		_ = tables.Close() // err is the cause
 	}
-	set.Fill(memory)
-	_ = unix.Munmap(memory) // it fails only for what is not a mapping
-	return layouts, tables, set.Bytes, nil
+	return nil, nil, 0, fmt.Errorf("making %d MiB of memory for tables and models, to share with the executor: %w", set.Bytes>>20, err)
+}
+
+// fillTables writes the file, and lets each model keep its weights only there.
+func fillTables(file *os.File, set *executor.TableSet, stages []executor.Stage) error {
+	for _, part := range set.Parts {
+		if _, err := file.WriteAt(part.Data, int64(part.At)); err != nil {
+			return err
+		}
+	}
+	for _, stage := range stages {
+		for i := range stage.Graph.Kernels {
+			if p := stage.Graph.Kernels[i].Def.Program; p != nil {
+				if err := p.ShareData(file, int(set.Place(p.Data))); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // WholePages rounds a size up to at least one whole page.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
-	"github.com/ringbus/ringbus/internal/record/table"
 )
 
 func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
@@ -36,9 +35,9 @@ func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
 
 // readsDirectly reports whether k's teams take an input's records straight from a shared ring, and not from its mirror.
 // A team copies a large record to its scratch in any case, and all the teams together read faster than one lead block.
-// A projection of many small copies would make a trip across PCIe for each.
+// A projection of many small copies would make a trip across PCIe for each, and so would a model, which reads across its records.
 func (k *Kernel) readsDirectly(in *Input, recordBytes int) bool {
-	return k.Def.Threads > 1 && recordBytes >= TeamCopyBytes && in.Projection.IsIdentity(recordBytes)
+	return k.Def.Threads > 1 && k.Def.Program == nil && recordBytes >= TeamCopyBytes && in.Projection.IsIdentity(recordBytes)
 }
 
 func (l *Layout) subscribe(ring int, direct bool) shm.InputPlan {
@@ -102,7 +101,7 @@ func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
 	plan.Emitted = l.reserve(shm.Heap, batch*len(outputs)*4)
 	plan.Sources = l.reserve(shm.Heap, batch*maxEmits*4)
 	plan.TickSlots = l.reserve(shm.Heap, batch*shm.SlotBytes)
-	plan.Claims, plan.Finished = l.reserve(shm.Heap, 8), l.reserve(shm.Heap, 8)
+	plan.Offer, plan.Finished = l.reserve(shm.Heap, int(unsafe.Sizeof(shm.Offer{}))), l.reserve(shm.Heap, 8)
 }
 
 func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
@@ -124,15 +123,19 @@ func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
 }
 
 func (l *Layout) placeParams(k *Kernel, tables *TableSet) shm.Address {
+	before := tables.Bytes
+	defer func() { l.Tables += tables.Bytes - before }()
+	if p := k.Def.Program; p != nil { // its one parameter is where its program is
+		return put(l, []uint64{tables.Place(p.Data)})
+	}
 	params := slices.Clone(k.Params)
 	for port, out := range k.Def.Outputs {
 		copy(params[out.Offset:], shm.BytesOf([]uint32{uint32(port)}))
 	}
-	before := tables.Bytes
 	for i, t := range k.Tables {
-		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{tables.place(t)}))
+		ref := shm.TableRef{Cells: tables.Place(t.Cells), Norms: tables.Place(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
+		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{ref}))
 	}
-	l.Tables += tables.Bytes - before
 	return put(l, params)
 }
 
@@ -158,38 +161,5 @@ func (l *Layout) placeOptions(k *Kernel, plan *shm.KernelPlan) {
 			l.Flushed = l.reserve(shm.Shared, l.Window*8)
 		}
 		plan.Flushed, plan.OriginMask = l.Flushed, uint32(l.Window-1)
-	}
-}
-
-// TableSet is the tables region of some graphs. Each table is in it once, however many kernels,
-// stages and instances read it. The zero value is empty, and [TableSet.Layout] adds to it.
-type TableSet struct {
-	Bytes int
-	refs  map[*table.Table]shm.TableRef
-}
-
-func (s *TableSet) place(t *table.Table) shm.TableRef {
-	ref, placed := s.refs[t]
-	if placed {
-		return ref
-	}
-	reserve := func(data []byte) uint64 {
-		at := s.Bytes
-		s.Bytes += shm.Align(len(data), shm.LineBytes)
-		return uint64(at)
-	}
-	ref = shm.TableRef{Cells: reserve(t.Cells), Norms: reserve(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
-	if s.refs == nil {
-		s.refs = map[*table.Table]shm.TableRef{}
-	}
-	s.refs[t] = ref
-	return ref
-}
-
-// Fill writes the tables into memory of at least the set's size.
-func (s *TableSet) Fill(memory []byte) {
-	for t, ref := range s.refs {
-		copy(memory[ref.Cells:], t.Cells)
-		copy(memory[ref.Norms:], shm.BytesOf(t.Norms))
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
 )
 
 var update = flag.Bool("update", false, "rewrite the C++ header")
@@ -33,7 +35,7 @@ func TestHeaderIsCurrent(t *testing.T) {
 
 func header() string {
 	var h strings.Builder
-	h.WriteString("// Code generated from internal/backend/shm/layout.go, which explains it. DO NOT EDIT.\n#pragma once\n\n")
+	h.WriteString("// Code generated from internal/backend/shm/layout.go and package program, which explain it. DO NOT EDIT.\n#pragma once\n\n")
 	h.WriteString("#include \"platform.h\"\n\nnamespace rb {\n\nusing Address = u64;\n\nstruct Text {\n  u64 words[8];\n};\n\n")
 	for _, c := range []struct {
 		name  string
@@ -47,6 +49,7 @@ func header() string {
 		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)}, {"FaultMemory", uint32(FaultMemory)},
+		{"PanelOutputs", program.PanelOutputs}, {"BestGroup", program.BestGroup},
 		{"FaultNotWhole", uint32(FaultNotWhole)}, {"FaultOutOfRange", uint32(FaultOutOfRange)}, {"FaultWrongCount", uint32(FaultWrongCount)},
 	} {
 		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
@@ -55,7 +58,8 @@ func header() string {
 		reflect.TypeFor[Slot](), reflect.TypeFor[Fault](), reflect.TypeFor[Tick](), reflect.TypeFor[Growth](),
 		reflect.TypeFor[StateHeader](), reflect.TypeFor[Command](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
 		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
-		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](),
+		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](), reflect.TypeFor[Offer](),
+		reflect.TypeFor[program.Header](), reflect.TypeFor[program.Operand](), reflect.TypeFor[program.Step](), reflect.TypeFor[program.TreeRef](),
 	} {
 		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())
 		for f := range t.Fields() {

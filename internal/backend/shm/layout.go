@@ -211,7 +211,7 @@ type KernelPlan struct {
 
 	// A round's working memory.
 	Work, Groups, Emitted, Sources, TickSlots Address
-	Claims, Finished                          Address
+	Offer, Finished                           Address
 
 	Report  Address
 	Parked  Address // in event mode: a word that is 1 while the kernel runs, then what it keeps while it does not
@@ -267,6 +267,13 @@ type Work struct {
 	Next     uint32 // the round's next
 	Marks    uint32 // those that its call left on the entry; before the call, kForgot if the key is new
 	Sibling  uint32 // the message that joined its group before it
+}
+
+// Offer is how a lead block shares a round with its helpers. It writes the rest before it releases Claims.
+type Offer struct {
+	Claims                       uint64 // the round's units of work in the high half, and its next unclaimed one in the low
+	Messages, Chains, TileChains uint32 // for a model
+	_                            uint32
 }
 
 // Group is a cell of a round's hash table of keys. It is zero between rounds.

@@ -29,7 +29,7 @@ import (
 // projections and spans, but not on parameters, tables or the sizes of rings.
 func Graph(g *executor.Graph) (executor.Code, error) {
 	code, err := assemble(g, runtime.GOARCH, false)
-	if err != nil || !slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return k.CUDASource != "" }) {
+	if err != nil || !slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return k.CUDASource != "" || isModel(k) }) {
 		return code, err
 	}
 	device, err := assemble(g, runtime.GOARCH, true)
@@ -78,7 +78,11 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 			byKernel[use.Def], units = u, append(units, u)
 		}
 		name := fmt.Sprintf("Kernel%d", i)
-		code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs, g.Rings))
+		if isModel(*use) {
+			code.ScratchBytes = append(code.ScratchBytes, u.modelEntryPoints(name, use.Inputs, forDevice))
+		} else {
+			code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs, g.Rings))
+		}
 		fmt.Fprintf(&aliases, "using %s = rb::go::%s::%[1]s;\n", name, u.namespace)
 		fmt.Fprintf(&list, " X(%d, %s)", i, name)
 	}
@@ -87,6 +91,9 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n#include \"undo.h\"\n")
 	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return converts(k.Inputs) }) {
 		out.WriteString("#include \"convert.h\"\n")
+	}
+	if slices.ContainsFunc(g.Kernels, isModel) {
+		out.WriteString("#include \"model.h\"\n")
 	}
 	for _, u := range units {
 		u.write(&out)
@@ -115,10 +122,14 @@ type unit struct {
 }
 
 func newUnit(def *lang.Kernel, number int, arch string) *unit {
+	name := "model"
+	if def.Program == nil {
+		name = alphanumeric(def.Type.Obj().Name())
+	}
 	return &unit{
 		File:         def.File,
 		def:          def,
-		namespace:    fmt.Sprintf("k%d_%s", number, alphanumeric(def.Type.Obj().Name())),
+		namespace:    fmt.Sprintf("k%d_%s", number, name),
 		arch:         arch,
 		inlinedSizes: map[*types.Func]int{},
 		structs:      map[string]string{},

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/ringbus/ringbus/internal/compiler/model/program"
@@ -19,6 +20,7 @@ func ModelKernel(s Signature, path string, p *program.Program) *Kernel {
 		sum := sha256.New()
 		fmt.Fprintln(sum, p.Routines)
 		sum.Write(p.Data)
+		runtime.KeepAlive(p)
 		return hex.EncodeToString(sum.Sum(nil)[:8])
 	})
 	s.Threads, s.Failure = modelThreads, FailureTraits{Possible: len(p.Reasons) > 0}

@@ -6,6 +6,7 @@
 //     static constexpr u32 kInputs;      // subscriptions, not counting ticks
 //     static constexpr u32 kPorts;       // output ports
 //     static constexpr u32 kThreads;     // the team size that the kernel asks for
+//     static constexpr u32 kTileRecords; // 0, but for a model
 //     static constexpr u64 kStateBytes;  // 0 if stateless or the state is an empty struct
 //     static constexpr bool kKeyed, kTicks, kForgets;
 //     static constexpr bool kFails;      // some call can fail
@@ -21,7 +22,13 @@
 //     static RB_FN void release_followers(Context&);
 //   };
 //
-// and ends with: #define RB_KERNELS(X) X(0, Kernel0) X(1, Kernel1) ...
+// A model has these in place of tick, follow and release_followers. Its handle is finish_lane of tile.h.
+//
+//     static constexpr u64 kInputBytes, kArenaAt;  // of the record that it declares, and in scratch
+//     static RB_FN void project(Context&, const u8*& in, u8* buffer, u32 input, const u8* record);  // it may fail
+//     static RB_FN void run_step(const Tile&, const Step&);
+//
+// The translator ends with: #define RB_KERNELS(X) X(0, Kernel0) X(1, Kernel1) ...
 #pragma once
 
 #include "copy.h"

@@ -13,7 +13,7 @@ enum class Role : u64 { kDryRun, kLeadAlone, kLead, kHelp };
 extern __shared__ __align__(64) u8 block_scratch[];
 
 // The runtime calls a team's handlers from four places. One copy compiles in half the time, and the call costs a team little.
-template <class K, bool kHasTeam = (K::kThreads > 1)>
+template <class K, bool kHasTeam = (K::kThreads > 1 && K::kTileRecords == 0)>
 struct OnDevice : K {};
 
 template <class K>

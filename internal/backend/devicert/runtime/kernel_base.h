@@ -279,16 +279,16 @@ struct KernelBase {
     return marks | kForgot;
   }
 
-  // as_team runs body on a team's leader, while the rest of the team follows it into its loops.
+  // as_team runs body on a team's leader, while the rest of the team follows it into its loops. All of a model's team runs it.
   template <class Body>
   RB_INLINE void as_team(const Block& block, u8* scratch, Body body) const {
     Outbox outboxes[kWriters];
     Context c = context(team_of(block, team_size(block)), scratch, outboxes);
-    if constexpr (K::kThreads > 1) {
+    if constexpr (K::kThreads > 1 && K::kTileRecords == 0) {
       if (c.team.rank != 0) return K::follow(c, params);
     }
     body(c);
-    if constexpr (K::kThreads > 1) {
+    if constexpr (K::kThreads > 1 && K::kTileRecords == 0) {
       if (c.team.size > 1) K::release_followers(c);
     }
   }

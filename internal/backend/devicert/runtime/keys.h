@@ -146,10 +146,13 @@ struct Keys {
     used += count - reused;
   }
 
+  // An expiry of zero is that of an entry that was never used.
+  static RB_INLINE bool has_lapsed(const Entry* e, i64 now) { return e->expires <= now && e->expires != 0; }
+
   // refresh is called for each message. It resets the state of an expired or forgotten entry, and extends its life.
   template <u64 kStateBytes>
   RB_INLINE void refresh(Entry* e, i64 now) const {
-    if (e->expires <= now && e->expires != 0)  // zero is an entry that was never used
+    if (has_lapsed(e, now))
       for (u64 i = 0; i * 8 < kStateBytes; i++) ((u64*)(e + 1))[i] = 0;
     e->expires = ttl == 0 ? kForever : now + lesser(ttl, kForever - now);
   }

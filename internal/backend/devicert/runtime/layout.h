@@ -1,4 +1,4 @@
-// Code generated from internal/backend/shm/layout.go, which explains it. DO NOT EDIT.
+// Code generated from internal/backend/shm/layout.go and package program, which explain it. DO NOT EDIT.
 #pragma once
 
 #include "platform.h"
@@ -39,6 +39,8 @@ constexpr u32 kFaultShift = 4u;
 constexpr u32 kFaultEmits = 5u;
 constexpr u32 kFaultKeys = 6u;
 constexpr u32 kFaultMemory = 7u;
+constexpr u32 kPanelOutputs = 8u;
+constexpr u32 kBestGroup = 32u;
 constexpr u32 kFaultNotWhole = 8u;
 constexpr u32 kFaultOutOfRange = 9u;
 constexpr u32 kFaultWrongCount = 10u;
@@ -187,7 +189,7 @@ struct KernelPlan {
   Address emitted;
   Address sources;
   Address tick_slots;
-  Address claims;
+  Address offer;
   Address finished;
   Address report;
   Address parked;
@@ -236,5 +238,50 @@ struct Group {
   u32 newest;
 };
 static_assert(sizeof(Group) == 8, "");
+
+struct Offer {
+  u64 claims;
+  u32 messages;
+  u32 chains;
+  u32 tile_chains;
+  u8 padding20[4];
+};
+static_assert(sizeof(Offer) == 24, "");
+
+struct Header {
+  u32 steps;
+  u32 computing;
+  u32 total;
+  u32 failure;
+};
+static_assert(sizeof(Header) == 16, "");
+
+struct Operand {
+  u32 at;
+  u32 constant;
+  u32 index;
+  u32 offsets;
+};
+static_assert(sizeof(Operand) == 16, "");
+
+struct Step {
+  u32 routine;
+  u32 out;
+  u32 count;
+  u32 depth;
+  u32 outputs;
+  Operand a;
+  Operand b;
+  Operand c;
+};
+static_assert(sizeof(Step) == 68, "");
+
+struct TreeRef {
+  u32 splits;
+  u32 leaves;
+  u32 first_leaf;
+  u32 has_sets;
+};
+static_assert(sizeof(TreeRef) == 16, "");
 
 }  // namespace rb

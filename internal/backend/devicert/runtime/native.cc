@@ -48,7 +48,8 @@ struct TunedKernel {
     kernel.open(memory, index, 1);
     kernel.meter.record_launch();
     launched = true;
-    tuner.open(pool.size + 1, K::kThreads > 1);
+    kernel.sharers = pool.size + 1;
+    tuner.open(pool.size + 1, K::kThreads > 1, K::kTileRecords);
   }
 
   Readiness step(u8* scratch, u64 doorbell) {
@@ -74,7 +75,7 @@ struct TunedKernel {
   }
 
   void help(u8* scratch) const {
-    kernel.as_team(kAlone, scratch, [&](Context& c) { kernel.claim_chains(c); });
+    kernel.as_team(kAlone, scratch, [&](Context& c) { kernel.claim_units(c); });
   }
 };
 

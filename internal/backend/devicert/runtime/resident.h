@@ -81,8 +81,8 @@ struct Resident : Rounds<K> {
   RB_FN void run_helper_block(const Block& block, u8* scratch, const u64* recalled) const {
     S::as_team(block, scratch, [&](Context& c) {
       // Thousands of teams poll the same words, so idle ones back off.
-      for (u32 pause = 256; !load_relaxed(recalled) && (!parked || load_relaxed(parked)); relax(pause))
-        pause = R::claim_chains(c) ? 256 : lesser(2 * pause, 8192u);
+      auto is_wanted = [&] { return !load_relaxed(recalled) && (!parked || load_relaxed(parked)); };
+      for (u32 pause = 256; R::by_leader(c, is_wanted); relax(pause)) pause = R::claim_units(c) ? 256 : lesser(2 * pause, 8192u);
     });
   }
 

@@ -22,15 +22,17 @@ struct RoundTuner {
   static constexpr u32 kMessagesPerThread = 16;  // with fewer messages each, threads wait long for the last
 
   u32 threads;
+  u32 full_round;    // the messages that keep every thread busy, which a round may take longer for
   u32 max_messages;  // messages in the next round
   i64 message_ns;
   u32 spread_rounds, rounds_to_time;
 
   // A kernel that asks for a team is taken to be heavy until it shows otherwise.
-  void open(u32 thread_count, bool has_team) {
+  void open(u32 thread_count, bool has_team, u32 tile_records = 0) {
     threads = thread_count;
+    full_round = greater(tile_records, kMessagesPerThread) * min_messages();
     message_ns = has_team ? 1000000 : 0;
-    max_messages = has_team ? min_messages() : kMessagesPerThread * min_messages();
+    max_messages = has_team ? min_messages() : full_round;
   }
 
   u32 min_messages() const { return greater(threads, 2u); }
@@ -64,9 +66,9 @@ struct RoundTuner {
   void fit_rounds(const Timing& round) {
     if (round.elapsed_ns > kLongRoundNs) {
       auto fitting = [&](i64 ns) { return u32(lesser<i64>(max_messages, round.handled * ns / round.elapsed_ns)); };
-      max_messages = greater(greater(fitting(kLongRoundNs), min_messages()), lesser(fitting(kMessagesPerThread * kLongRoundNs), kMessagesPerThread * min_messages()));
+      max_messages = greater(greater(fitting(kLongRoundNs), min_messages()), lesser(fitting(kMessagesPerThread * kLongRoundNs), full_round));
     }
-    bool quick = round.elapsed_ns < (max_messages < kMessagesPerThread * min_messages() ? kMessagesPerThread : 1) * kLongRoundNs / 2;
+    bool quick = round.elapsed_ns < (max_messages < full_round ? kMessagesPerThread : 1) * kLongRoundNs / 2;
     if (round.planned == max_messages && quick) max_messages *= 2;
   }
 };

@@ -9,24 +9,22 @@
 // and publish moves the frontiers, which lets the next kernel or the egress see the outputs.
 #pragma once
 
-#include "kernel_base.h"
+#include "chains.h"
 
 namespace rb {
 
 template <class K>
-struct Rounds : KernelBase<K> {
+struct Rounds : Chains<K> {
   using S = KernelBase<K>;
+  using C = Chains<K>;
+  using C::emitted, C::finished, C::offer, C::slot_of, C::sources, C::work;
   using S::kTickInput, S::kWriters, S::keys, S::meter, S::readers, S::writers, S::room, S::until;
 
-  Work* work;
   Group* groups;
-  u32* emitted;  // by writer, then by message
-  u32* sources;  // for each slot that a writer is about to fill, its place in the staging area
   Slot* tick_slots;
-  u64* claims;    // a round's count in the high half, and its next unclaimed message in the low
-  u64* finished;  // the claims that are done
-  u64 offered;    // what finished reaches once all the rounds so far are done
+  u64 offered;  // what finished reaches once all the rounds so far are done
   u32 group_mask;
+  u32 sharers;  // about how many teams share a round that is spread
 
   // A lone message, the only one of its round, and its results pass through these. On a device they are in shared memory,
   // so one thread can read and write them quickly, and the whole block moves them across PCIe.
@@ -44,9 +42,10 @@ struct Rounds : KernelBase<K> {
     emitted = memory.at<u32>(plan.emitted);
     sources = memory.at<u32>(plan.sources);
     tick_slots = memory.at<Slot>(plan.tick_slots);
-    claims = memory.at<u64>(plan.claims);
+    offer = memory.at<Offer>(plan.offer);
     finished = memory.at<u64>(plan.finished);
     group_mask = plan.group_mask;
+    sharers = RB_DEVICE ? 128 : 2;
     offered = count = has_new_keys = 0;
     cutoff = kNone;
     for (u32 w = 0, used = 0; w < kWriters; w++) {
@@ -70,9 +69,9 @@ struct Rounds : KernelBase<K> {
     RB_ROLLED
     for (u32 i = 0; block.size > 1 && i < K::kInputs; i++) readers[i].fill_view(block);
     block.sync();
-    if (const bool ticks = K::kTicks && S::ticking; ticks || (room > 1 && (block.size > 1 || spread))) {
+    if (const bool ticks = K::kTicks && S::ticking; ticks || (K::kTileRecords != 0 ? room > 0 : room > 1 && (block.size > 1 || spread))) {
       run_parallel(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, wake_helpers);
-    } else if (room > 0) {
+    } else if (K::kTileRecords == 0 && room > 0) {
       if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_serial(c); });
       if (block.size > 1) write_out_lone(block);
     }
@@ -132,8 +131,6 @@ struct Rounds : KernelBase<K> {
     S::table_full = true;
     S::table_full_at = message->now;
   }
-
-  RB_INLINE const Slot* slot_of(u32 i) const { return (const Slot*)work[i].slot; }
 
   RB_INLINE u32 list_ticks(const Block& block) {
     u32 from = S::tick_slice.first + S::tick_offset;
@@ -245,31 +242,52 @@ struct Rounds : KernelBase<K> {
       meter.start_handlers();
     }
     u32 size = S::team_size(block), teams = block.size / size;
-    spread = spread && n > teams;
+    u32 units = n;
+    if constexpr (K::kTileRecords != 0) units = list_tiles(block, n, spread ? sharers : 1);
+    spread = spread && units > teams;
     if (spread && block.rank == 0) {
       release_fence(Scope::kDevice);
-      store_after_fence(claims, u64(n) << 32);  // pairs with the add in claim_chains
-      offered += n;
+      store_after_fence(&offer->claims, u64(units) << 32);  // pairs with the add in claim_units
+      offered += units;
       wake_helpers();
     }
     if (spread) block.sync();
     S::as_team(block, scratch, [&](Context& c) {
-      if (spread) claim_chains(c);
+      if (spread) C::claim_units(c);
       else
-        for (u32 i = block.rank / size; i < n; i += teams) run_chain(c, i, n);
+        for (u32 i = block.rank / size; i < units; i += teams) C::run_unit(c, i, units);
     });
     if (spread && block.rank == 0) await_helpers();
     block.sync();
     if (block.rank == 0) meter.end_handlers();
     RB_ROLLED
     for (u32 w = 0; w < kWriters; w++) write_out(block, w, n);
-    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(work[work[i].first].entry, work[i].marks);
+    for (u32 i = block.rank; K::kKeyed && i < n; i += block.size) S::count_marks(C::entry_of(i), work[i].marks);
+  }
+
+  // list_tiles divides a model's chains evenly among so many teams, and returns the number of tiles.
+  RB_INLINE u32 list_tiles(const Block& block, u32 n, u32 teams) {
+    auto divide_up = [](u32 a, u32 b) { return (a + b - 1) / b; };
+    u32 chains = n;
+    if constexpr (K::kKeyed)
+      chains = scanner.prefix_sum(
+          block, n, [&](u32 i) { return work[i].first == i; },
+          [&](u32 i, u64 place, u64 is_first) {
+            if (is_first) sources[place] = i;
+          });
+    if (chains == 0) return 0;
+    constexpr u32 kLeast = RB_DEVICE ? 8 : kLaneMultiple;  // a smaller tile would take about as long
+    const u32 tiles = divide_up(divide_up(chains, K::kTileRecords), teams) * teams;
+    const u32 tile_chains = lesser(divide_up(divide_up(chains, tiles), kLeast) * kLeast, +K::kTileRecords);
+    if (block.rank == 0) offer->messages = n, offer->chains = chains, offer->tile_chains = tile_chains;
+    block.sync();
+    return divide_up(chains, tile_chains);
   }
 
   RB_INLINE void await_helpers() const {
     for (u32 polls = 0; load_relaxed(finished) != offered; polls++)
       if (polls >= kEagerPolls) relax(100);
-    load_acquire(finished, Scope::kDevice);  // pairs with the last add in claim_chains
+    load_acquire(finished, Scope::kDevice);  // pairs with the last add in claim_units
   }
 
   // Stamp i is max(stamp i-1, its cause's) + 1. With n-i added to each cause's, that is a running maximum.
@@ -277,34 +295,6 @@ struct Rounds : KernelBase<K> {
     scanner.scan(
         block, n, [&](u32 i) { return work[i].stamp + (n - i); }, [](u64 a, u64 b) { return greater(a, b); },
         [&](u32 i, u64 earlier, u64 own) { work[i].stamp = greater(S::stamp + n, greater(earlier, own)) - (n - i) + 1; });
-  }
-
-  // claim_chains runs chains until none is left to claim, and reports whether it got any.
-  RB_INLINE bool claim_chains(Context& c) const {
-    auto open = [](u64 word) { return u32(word) < u32(word >> 32); };
-    u32 claimed = 0;
-    // The add returns both the message and its round's count, so a claim is valid even if a new round began after the load.
-    for (u64 word; open(load_relaxed(claims)) && open(word = add_acq_rel(claims, 1)); claimed++)
-      run_chain(c, u32(word), u32(word >> 32));
-    if (claimed != 0) add_acq_rel(finished, claimed);
-    return claimed != 0;
-  }
-
-  RB_FN void run_chain(Context& c, u32 first, u32 n) const {
-    if (work[first].first != first) return;
-#ifndef WHOLEKEY
-    c.is_staged = true;
-#endif
-    for (u32 i = first; i < n; i = work[i].next) {
-      for (u32 w = 0; w < kWriters; w++) {
-        u32 at = i * writers[w].max_emits;
-        c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
-      }
-      const u32 began = coarse_time();
-      work[i].marks = S::call(c, slot_of(i), work[i].input, work[first].entry, work[i].marks, work[i].stamp);
-      if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
-      for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
-    }
   }
 
   // write_out packs a writer's staged slots into its ring.

@@ -60,7 +60,7 @@ func (b *Builder) link(binding Binding) *Program {
 		}
 	}
 	header := Header{Steps: l.place(bytesOf(steps)), Computing: uint32(len(nodes) - len(stores)), Total: uint32(len(nodes)), Failure: l.arena[b.failure.buffer]}
-	l.Data = allocate(l.size)
+	l.allocateData(l.size)
 	copy(l.Data, bytesOf([]Header{header}))
 	for _, parts := range l.placed {
 		for _, p := range parts {

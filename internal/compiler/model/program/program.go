@@ -51,7 +51,7 @@ func sizeOf(k schema.Kind) int { return schema.Scalar(k).Size }
 
 // Program is a linked model. It is immutable.
 type Program struct {
-	Data       []byte    // a Header, and all that it leads to: steps, index tables and weights
+	Data       []byte    // a Header, and all that it leads to: steps, index tables and weights; valid while the program is reachable
 	Routines   []Routine // by Step.Routine. Only these and ArenaBytes decide the C++, so new weights need no compile.
 	Reasons    []string  // why a record can fail, as Header.Failure numbers them
 	ArenaBytes int       // the working memory of one record

@@ -1,0 +1,35 @@
+package executor
+
+import (
+	"os"
+
+	"github.com/ringbus/ringbus/internal/backend/shm"
+)
+
+// TableSet is the tables region of some graphs, which also holds their models' programs. Each is in it once, however many
+// kernels, stages and instances read it. The zero value is empty, and [TableSet.Layout] adds to it.
+type TableSet struct {
+	Bytes int
+	Parts []TablePart
+}
+
+// TablePart is some data with its offset in the tables region. One of a page or more starts a page.
+type TablePart struct {
+	At   int
+	Data []byte
+}
+
+// Place returns the offset of some data, which is not empty. It adds the data unless that very memory is in the set.
+func (s *TableSet) Place(data []byte) uint64 {
+	for _, p := range s.Parts {
+		if &p.Data[0] == &data[0] {
+			return uint64(p.At)
+		}
+	}
+	if len(data) >= os.Getpagesize() {
+		s.Bytes = shm.Align(s.Bytes, os.Getpagesize())
+	}
+	s.Parts = append(s.Parts, TablePart{s.Bytes, data})
+	s.Bytes += shm.Align(len(data), shm.LineBytes)
+	return uint64(s.Parts[len(s.Parts)-1].At)
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package program
+
+func (p *Program) allocateData(bytes int) { p.Data = allocate(bytes) }
