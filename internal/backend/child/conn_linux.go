@@ -162,6 +162,8 @@ const (
 	// spinFor covers a light round trip many times over. After it, a sleep adds little to the wait.
 	spinFor      = time.Millisecond
 	pollInterval = 50 * time.Microsecond
+	// yieldInterval spaces the yields of an outlet that spins. Each may wake another thread, which takes half as long as a round trip.
+	yieldInterval = 20 * time.Microsecond
 )
 
 // pollingEngine is the engine of kernels that cannot wake the outlet, as on a GPU.
@@ -197,6 +199,11 @@ func (p *pollingEngine) Await(outlet executor.OutletStatus) error {
 				return err
 			}
 			pause(began)
+			for turn := time.Now(); turn.Sub(began) < spinFor && time.Since(turn) < yieldInterval; {
+				if outlet.Ready() {
+					return nil
+				}
+			}
 			continue
 		}
 		select {

@@ -170,6 +170,10 @@ func (w *writer) emit(e *ast.CallExpr) {
 	w.line("u8* %s = c.emit(%d, %s, %d);", slot, w.port(e), key, w.lineOf(e.Lparen))
 	w.faults = true
 	w.line("if (!%s) return;", slot)
+	if size := w.sizeof(record.typ); record.literal == nil && 16 < size && size <= stackBytes && w.Sizes.Alignof(record.typ) == 8 {
+		w.line("store_record(%s, %s);", slot, record.code)
+		return
+	}
 	to := operand{typ: record.typ, code: w.name("t", "")}
 	w.line("auto& %s = place<%s>(%s);", to.code, w.typeName(to.typ), slot)
 	w.initialise(to, record)

@@ -75,13 +75,15 @@ struct Context {
       return nullptr;
     }
     Slot* slot = (Slot*)box.slots.at(box.at++);
-    slot->origin = message->origin;
-    slot->stamp = stamp;
-    slot->now = emit_at;
-    if (RB_DEVICE && is_staged) {  // each store from a thread is a request of its own, so leave the words that are zero already
+    if (RB_DEVICE && is_staged) {  // with the fewest stores: most of a key's words are zero already
+      const u32 used = words_of(key), written = greater(used, words_of(slot->key));
+      store_words((u64*)slot, {message->origin, stamp, u64(emit_at), key.words[0]});
       RB_ROLLED
-      for (u32 used = words_of(key), i = greater(used, words_of(slot->key)); i-- > 0;) slot->key.words[i] = i < used ? key.words[i] : 0;
+      for (u32 i = 1; i < written; i++) slot->key.words[i] = i < used ? key.words[i] : 0;
     } else {
+      slot->origin = message->origin;
+      slot->stamp = stamp;
+      slot->now = emit_at;
       slot->key = key;
     }
     return (u8*)(slot + 1);

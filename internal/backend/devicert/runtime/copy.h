@@ -21,6 +21,24 @@ RB_INLINE void copy_words(const Threads& threads, Word* to, const Word* from, u6
   }
 }
 
+// Pair is two words, which a thread loads or stores with one request.
+struct alignas(16) Pair {
+  u64 words[2];
+};
+
+// store_words stores what one thread holds, in pairs as far as the alignment lets it. A device's handlers are limited by the
+// number of their stores, since each thread's go to a line of its own.
+template <u32 kCount>
+RB_INLINE void store_words(u64* to, const u64 (&words)[kCount]) {
+  auto store = [&](u32 odd) {
+    if (odd) to[0] = words[0];
+    for (u32 i = odd; i + 1 < kCount; i += 2) *(Pair*)(to + i) = {{words[i], words[i + 1]}};
+    if ((kCount - odd) % 2) to[kCount - 1] = words[kCount - 1];
+  };
+  if (u64(to) % sizeof(Pair) == 0) store(0);
+  else store(1);
+}
+
 // used_words returns how many of a span's words are in use, in the slot or record that its offsets refer to.
 // A count that is out of range, or negative, gives them all.
 RB_INLINE u32 used_words(const Span& span, const u64* whole) {
@@ -71,12 +89,6 @@ RB_INLINE void copy_run(const Block& block, Word* to, const Word* from, u64 coun
 // fetch_run is copy_run from the host to a mirror, which has the same alignment. What limits it is the number of loads in
 // flight, so they are of two words.
 RB_INLINE void fetch_run(const Block& block, u64* to, const u64* from, u64 count) {
-  struct alignas(16) Pair {
-    u64 words[2];
-  };
-#ifdef PREFETCH
-  for (u64 at = block.rank * (PREFETCH / 8); at < count; at += block.size * (PREFETCH / 8)) prefetch(from + at);
-#endif
   const u32 odd = u64(from) / 8 % 2;
   if (block.rank == block.size - 1 && odd) to[0] = from[0];
   if (block.rank == block.size / 2 && (count - odd) % 2) to[count - 1] = from[count - 1];

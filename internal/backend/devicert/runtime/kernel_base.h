@@ -202,9 +202,7 @@ struct KernelBase {
       if (handled != 0) meter.record_round(posts, handled);
     }
     pollers.sync();
-#ifndef NOREPORT
     posts.store(pollers);
-#endif
   }
 
   // The frontier must be exact: were it to lag, a merge could wait on it with this kernel's ring full.

@@ -118,6 +118,19 @@ RB_INLINE void move(void* to, const void* from, u64 bytes) {
 #endif
 }
 
+// store_record copies a small record, which is aligned to 8 bytes, to a slot.
+template <class T>
+RB_INLINE void store_record(u8* at, const T& record) {
+#if RB_DEVICE
+  u64 words[sizeof(T) / 8];
+  move<8>(words, &record, sizeof(T));
+  store_words((u64*)at, words);
+  aliasing_barrier();
+#else
+  place<T>(at) = record;
+#endif
+}
+
 // ContextCopy is a large handler's own copy of its context, which can stay in registers. It writes the results back when it ends.
 struct ContextCopy {
   Context& original;

@@ -201,6 +201,7 @@ template <class T, class Walk>
 RB_INLINE void trees_rows(i64* out, const View<T>& features, const u32* forest, u32 count, u32 width, Walk walk) {
   using V = typename Vector<T>::Type;
   using Leaves = decltype(V{} < V{});
+  using Wide = typename Vector<i64, 8 * Vector<T>::kLanes>::Type;
   constexpr u32 kLanes = Vector<T>::kLanes, kMostLeaves = 24 * kLanes;  // beyond which a walk for each lane is quicker
   for (u32 i = 0; i < count; i++, out += width) {
     const TreeRef tree = ((const TreeRef*)forest)[i];
@@ -217,7 +218,6 @@ RB_INLINE void trees_rows(i64* out, const View<T>& features, const u32* forest, 
         const Leaves first = Leaves{} + i32(split->first), middle = Leaves{} + i32(split->middle);
         RB_UNROLLED for (u32 v = 0; v < kVectors; v++) at[v] = (x[v] >= split->low) & (x[v] <= split->high) & (at[v] == first) ? middle : at[v];
       }
-      using Wide = typename Vector<i64, 8 * kLanes>::Type;
       RB_UNROLLED for (u32 v = 0; v < kVectors; v++) ((Wide*)(out + lane))[v] = __builtin_convertvector(at[v], Wide) + i64(tree.first_leaf);
     });
   }

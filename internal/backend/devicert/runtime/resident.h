@@ -94,7 +94,8 @@ struct Resident : Rounds<K> {
       // only every 64th poll reads it, or the first after coarse_time has moved.
       if (pollers.rank == 0) polls_doorbell = polls++ % 64 == 0 || coarse_time() != doorbell_polled_at || eager_doorbell_polls != 0;
       pollers.sync();
-      for (u32 i = pollers.rank; i < S::kReaders + polls_doorbell; i += pollers.size) seen[i] = load_acquire(watched[i], Scope::kSystem);
+      const u32 loads = polls_doorbell ? S::kReaders + 1 : idle == 0 && knows_of_full_round() ? 0 : S::kReaders;
+      for (u32 i = pollers.rank; i < loads; i += pollers.size) seen[i] = load_acquire(watched[i], Scope::kSystem);
       pollers.sync();
       if (pollers.rank == 0) {
         action = choose_action(return_at);
@@ -105,6 +106,10 @@ struct Resident : Rounds<K> {
       if (action != Action::kPoll) return;
     }
   }
+
+  // knows_of_full_round reports whether the last poll saw enough for the next round too. A launch's first poll reads the doorbell,
+  // so there has been one.
+  RB_INLINE bool knows_of_full_round() const { return S::kReaders == 1 && S::readers[0].tail - S::readers[0].next > S::max_batch; }
 
   RB_INLINE Action choose_action(i64 return_at) {
     if (rounds == max_iterations && rounds != 0) return Action::kReturn;

@@ -13,6 +13,10 @@
 
 namespace rb {
 
+// AlignedWork tells the compiler that an entry of the work list can be stored two words at a time.
+struct alignas(sizeof(Pair)) AlignedWork : Work {};
+static_assert(sizeof(AlignedWork) == sizeof(Work), "");
+
 template <class K>
 struct Rounds : Chains<K> {
   using S = KernelBase<K>;
@@ -154,7 +158,7 @@ struct Rounds : Chains<K> {
         for (u32 other = 0; other < K::kInputs; other++)
           if (other != input) place += readers[other].count_ahead_of(slot, other < input);
         if (place >= room || !before(slot->origin, until)) break;
-        work[place] = {u64(slot), slot->stamp, input, position, 0, 0, place, kNone};
+        *(AlignedWork*)&work[place] = {{u64(slot), slot->stamp, input, position, 0, 0, place, kNone}};
         listed = greater(listed, place + 1);
       }
     }
@@ -162,7 +166,8 @@ struct Rounds : Chains<K> {
     block.sync();
     u32 n = count;
     if constexpr (K::kKeyed) n = find_keys(block, n);
-    for (u32 input = 0; input < K::kInputs; input++) {
+    if (K::kInputs == 1 && block.rank == 0) readers[0].taken = n;
+    for (u32 input = 0; K::kInputs > 1 && input < K::kInputs; input++) {
       u32 taken = 0;
       for (u32 i = block.rank; i < n; i += block.size)
         if (work[i].input == input) taken = work[i].position + 1;
