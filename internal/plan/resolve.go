@@ -38,7 +38,8 @@ func (b *builder) resolve(k *kernelNode) {
 func (b *builder) fromCatalog(k *kernelNode) *lang.Kernel {
 	use := k.Use
 	def, err := lookUp(k)
-	if errors.Is(err, catalog.ErrUnknown) {
+	switch {
+	case errors.Is(err, catalog.ErrUnknown):
 		advice := suggest.Instead(use.V, catalog.Names())
 		if _, near := suggest.Closest(use.V, catalog.Names()); strings.ContainsAny(use.V, `./\`) {
 			advice = "write ./FILE.go:Type for a kernel of your own, or a model whose name ends in .onnx, .json, .ubj or .txt"
@@ -46,9 +47,9 @@ func (b *builder) fromCatalog(k *kernelNode) *lang.Kernel {
 			advice += ", or ./FILE.go:Type for a kernel of your own"
 		}
 		b.errorf(use.Pos, "there is no kernel %q; %s", use.V, advice)
-	} else if err != nil {
+	case err != nil:
 		b.kernelError(use.Pos, err)
-	} else if catalog.IsTemplate(def) {
+	case catalog.IsTemplate(def):
 		return b.fromTable(k, &def.Signature)
 	}
 	return def
