@@ -86,17 +86,17 @@ func TestTheTumblingWindowKeepsItsCode(t *testing.T) {
 }
 
 func TestAUsersKernelReplacesANewerStockKernel(t *testing.T) {
-	stock := registry.kernels["session"]
-	t.Cleanup(func() { registry.kernels["session"] = stock })
+	stock := registry.kernels["search"]
+	t.Cleanup(func() { registry.kernels["search"] = stock })
 	own := &lang.Kernel{}
 	load := func() (*lang.Kernel, error) { return own, nil }
-	if err := Register("session", load); err != nil {
+	if err := Register("search", load); err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := Lookup("session"); got != own || IsStock("session") {
+	if got, _ := Lookup("search"); got != own || IsStock("search") {
 		t.Error("the name still selects the stock kernel")
 	}
-	if Register("session", load) == nil {
+	if Register("search", load) == nil {
 		t.Error("a user's kernel was replaced")
 	}
 }
