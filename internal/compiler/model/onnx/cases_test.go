@@ -20,12 +20,14 @@ import (
 // refusals has every reason for which a case may be refused. docs/reference/onnx-operators.md describes them.
 var refusals = regexp.MustCompile(strings.Join([]string{
 	`this operator is not supported`,
-	`opset [1-8] is not supported`,
+	`align_corners is not supported with a scale`,
+	`opset 8 is not supported`,
 	`the element type .* is not supported`,
 	`only tensors of numbers or bools can be inputs`,
 	`text is not supported|text cannot be converted`,
 	`^(Resize|Scatter\w+|BatchNormalization) .*: \w+ = \w+ is not supported`,
 	`^MaxPool .*: its output 2 is not supported`,
+	`^Attention .*: (its output 4|its input nonpad_kv_seqlen|a mask .*) is not supported`,
 	`training mode is not supported`,
 	`integers can be raised only to one constant power`,
 	`an empty tensor of \w+ cannot be reduced`,
@@ -50,8 +52,8 @@ func TestOperatorCases(t *testing.T) {
 		}
 		if slices.Contains(results, true) {
 			total++
-			for _, n := range c.model.graph.nodes {
-				passed[n.operator]++
+			if nodes := c.model.graph.nodes; len(nodes) == 1 {
+				passed[nodes[0].operator]++
 			}
 		}
 	}
@@ -71,6 +73,9 @@ type operatorCase struct {
 
 func readCase(t *testing.T, folder string) (c operatorCase) {
 	c.folder, c.model = folder, decode(readFile(t, filepath.Join(folder, "model.onnx")))
+	if c.model.opsets[""] < 8 { // a case has the opset in which its operator last changed, so it holds for 9 too
+		c.model.opsets[""] = 9
+	}
 	tensors := func(kind string, declared []declaration) []*storedTensor {
 		return convert(len(declared), func(i int) (stored *storedTensor) {
 			if declared[i].element != 0 {

@@ -19,6 +19,7 @@ type compiler struct {
 
 	constants  map[*storedTensor]value
 	transposes map[matrixKey]tensor
+	bytesRead  map[string]int64 // of each external file
 	faults     []fault
 
 	fileBytes    int64
@@ -78,7 +79,7 @@ func printable(text string, length int) string {
 // charge counts work that takes time but none of the builder's memory.
 func (c *compiler) charge(work int) {
 	if c.work += work; c.work > maxWork {
-		program.Failf("the graph is too large: its nodes have more than %d inputs, outputs and settings once loops are unrolled", maxWork)
+		program.Failf("the graph is too large: with its loops unrolled, it has more than %d nodes, inputs, outputs and settings", maxWork)
 	}
 }
 

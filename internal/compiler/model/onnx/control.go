@@ -18,6 +18,7 @@ func (c *call) subgraph(name string, inputs []value, outputs int) ([]value, bool
 	if c.scopes > maxScopes {
 		program.Failf("more than %d subgraphs wait for each other", maxScopes)
 	}
+	c.charge(g.bytes / 64) // long names and lists take time too, at every step of a loop
 	s := c.newScope(g, c.scope)
 	for i, d := range g.inputs {
 		s.values[d.name] = inputs[i].plainly()

@@ -84,20 +84,25 @@ func gathering(positions func(*call, tensor) tensor) func(*call) []value {
 	return moving(func(c *call, x tensor) tensor { return c.Take(x, positions(c, x)) })
 }
 
-// scattering returns an operator that replaces elements. With static indexes that only chooses where each result comes from.
+// scattering returns an operator that replaces elements. It works out where each result comes from. The last update wins.
 func scattering(positions func(*call, tensor) tensor) func(*call) []value {
 	return one(func(c *call) value {
 		x, updates := c.in(0), c.alike(2)
-		c.static(1)
-		targets, n := positions(c, x.tensor), x.Len()
+		targets, n, m := positions(c, x.tensor), x.Len(), updates.Len()
 		if !slices.Equal(targets.Shape, updates.Shape) {
 			program.Failf("its updates have the shape %v, and need %v", updates.Shape, targets.Shape)
 		}
-		index := c.Grid(0, []int{n}, []int{1})
-		for i, at := range program.Values[int64](c.Builder, targets) {
-			index[at] = int32(n + i)
+		both := c.Concat(0, x.Reshape(n), updates.Reshape(m))
+		if targets.IsConstant() {
+			index := c.Grid(0, []int{n}, []int{1})
+			for i, at := range program.Values[int64](c.Builder, targets) {
+				index[at] = int32(n + i)
+			}
+			return x.with(c.Select(both, index, x.Shape...))
 		}
-		return x.with(c.Select(c.Concat(0, x.Reshape(n), updates.Reshape(updates.Len())), index, x.Shape...))
+		own := c.count(n).Reshape(n, 1)
+		sources := c.Map(program.OpWhere, c.Map(program.OpEqual, own, targets.Reshape(m)), c.by(program.OpAdd, c.count(m), float64(n)), own)
+		return x.with(c.Take(both, c.Reduce(program.OpMax, sources, 1)).Reshape(x.Shape...))
 	})
 }
 

@@ -23,13 +23,14 @@ type Options struct {
 
 // Bounds on a model, beside those of package program.
 const (
-	maxFileBytes int64 = 2 << 30 // of the model and its external data together
-	maxMessages        = 1 << 21
-	maxNesting         = 100 // of messages; a graph within a graph takes three
-	maxRank            = 12
-	maxWork            = 1 << 23 // nodes that are compiled, with their inputs, outputs and lists
-	maxScopes          = 1000    // subgraphs that are being compiled at once
-	maxFaults          = 100     // that differ, in one error
+	maxFileBytes  int64 = 2 << 30 // of the model and its external data together
+	maxMessages         = 1 << 21
+	maxNesting          = 100 // of messages; a graph within a graph takes three
+	maxAttributes       = 64  // of a node
+	maxRank             = 12
+	maxWork             = 1 << 22 // nodes that are compiled, with their inputs, outputs and lists
+	maxScopes           = 1000    // subgraphs that are being compiled at once
+	maxFaults           = 100     // that differ, in one error
 )
 
 // Read compiles a model for one record. An error lists every operator and setting at fault.
@@ -47,7 +48,7 @@ func Read(data []byte, options Options) (*program.Graph, error) {
 func compile(m *model, options Options, fileBytes int64) (*program.Graph, error) {
 	c := &compiler{
 		Graph: &program.Graph{Builder: &program.Builder{}}, options: options, opsets: m.opsets, domains: domains,
-		fileBytes: fileBytes, constants: map[*storedTensor]value{}, transposes: map[matrixKey]tensor{},
+		fileBytes: fileBytes, constants: map[*storedTensor]value{}, bytesRead: map[string]int64{}, transposes: map[matrixKey]tensor{},
 	}
 	c.try("the graph", "", func() {
 		s := c.newScope(m.graph, nil)

@@ -20,6 +20,7 @@ type graph struct {
 	nodes           []*node
 	initializers    []*storedTensor
 	inputs, outputs []declaration
+	bytes           int // that it takes in the file, without its tensors
 }
 
 type node struct {
@@ -62,7 +63,7 @@ type declaration struct {
 
 // decoder bounds what a file may expand to. A number or a text in a list takes at most 8 times its size in the file, but an
 // empty message takes far more, so messages are counted.
-type decoder struct{ messages, depth int }
+type decoder struct{ messages, depth, tensorBytes int }
 
 // field is one field of a message.
 type field struct {
@@ -120,7 +121,7 @@ func appendNumbers[T, Bits any](list []T, f field, wire protowire.Type, consume 
 	if f.wire != protowire.BytesType {
 		f.expect(wire)
 	}
-	list = slices.Grow(list, len(f.data)/8)
+	list = slices.Grow(list, len(f.data)/4)
 	for data := f.data; len(data) > 0; {
 		bits, n := consume(data)
 		list, data = append(list, convert(bits)), data[consumed(n):]
@@ -170,7 +171,7 @@ func decode(data []byte) *model {
 }
 
 func (d *decoder) graph(f field) *graph {
-	g := &graph{}
+	g := &graph{bytes: len(f.data) + d.tensorBytes}
 	d.each(f, func(f field) {
 		switch f.number {
 		case 1:
@@ -185,6 +186,7 @@ func (d *decoder) graph(f field) *graph {
 			program.Failf("it has sparse weights, which are not supported")
 		}
 	})
+	g.bytes -= d.tensorBytes
 	return g
 }
 
@@ -206,6 +208,9 @@ func (d *decoder) node(f field) *node {
 			n.domain = domainOf(f)
 		}
 	})
+	if len(n.attributes) > maxAttributes {
+		program.Failf("a node has more than %d attributes", maxAttributes)
+	}
 	return n
 }
 
@@ -232,6 +237,7 @@ func (d *decoder) attribute(f field) *attribute {
 
 func (d *decoder) tensor(f field) *storedTensor {
 	t := &storedTensor{}
+	d.tensorBytes += len(f.data)
 	d.each(f, func(f field) {
 		switch f.number {
 		case 1:
@@ -246,6 +252,7 @@ func (d *decoder) tensor(f field) *storedTensor {
 			t.texts = append(t.texts, f.text())
 		case 8:
 			t.name = f.text()
+			d.tensorBytes -= len(t.name)
 		case 9:
 			t.raw = f.expect(protowire.BytesType)
 		case 10:

@@ -122,6 +122,9 @@ func (c *call) resizedShape(from []int) (sizes []int, scales []float64) {
 		if !(size >= 1 && size <= program.MaxElements) {
 			program.Failf("axis %d cannot be given the length %v", axis, size)
 		}
+		if size != math.Floor(size) && c.text("coordinate_transformation_mode", "") == "align_corners" {
+			program.Failf("align_corners is not supported with a scale that gives no whole length, since runtimes differ there; give the size")
+		}
 		sizes[axis], scales[axis] = int(size), choose(bySize, size/float64(from[axis]), given[i])
 	}
 	return shapeOf(sizes), scales

@@ -12,6 +12,7 @@ const (
 
 // standardOperators is the default domain. docs/reference/onnx-operators.md lists them.
 var standardOperators = map[string]operator{
+	"Attention":     {"is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision", attention},
 	"Conv":          {kernelSettings + " group", ofFloats(conv)},
 	"ConvTranspose": {kernelSettings + " group output_padding output_shape", ofFloats(convTranspose)},
 	"Einsum":        {"equation", one(einsum)},

@@ -113,25 +113,28 @@ func (c *compiler) externalData(where map[string]string, size int) []byte {
 	if c.fileBytes += int64(size); c.fileBytes > maxFileBytes {
 		program.Failf("the model and its weights take more than %d GiB", maxFileBytes>>30)
 	}
-	data, err := readRange(c.options.Folder, path.Clean(name), int64(offset), int64(size))
+	data, err := c.readRange(path.Clean(name), int64(offset), int64(size))
 	if err != nil {
 		program.Failf("its data in %.80q cannot be read: %v", name, err)
 	}
 	return data
 }
 
-func readRange(folder fs.FS, name string, offset, size int64) ([]byte, error) {
+func (c *compiler) readRange(name string, offset, size int64) ([]byte, error) {
+	folder := c.options.Folder
 	if folder == nil {
 		return nil, errors.New("the model is in no folder")
 	}
 	info, err := fs.Stat(folder, name) // before it is opened, since opening a pipe would wait
-	switch {
+	switch c.bytesRead[name] += size; {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular():
 		return nil, errors.New("it is not a regular file")
 	case offset+size > info.Size():
 		return nil, errors.New("the file is cut short")
+	case c.bytesRead[name] > 4*info.Size(): // tensors may share data, but a small file must not fill the memory
+		return nil, errors.New("the model's tensors overlap in it too often")
 	}
 	file, err := folder.Open(name)
 	if err != nil {

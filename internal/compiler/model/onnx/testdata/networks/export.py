@@ -113,7 +113,8 @@ def from_torch(name, make, inputs, outputs=("y",), external=False, dynamo_batch=
         store(full, records, **({} if new and not dynamo_batch else settings))
 
 
-def from_keras(name, shape, build, draw=None):
+def from_keras(name, shape, build, draw=None, batch=None):
+    """With a fixed batch, Keras takes PyTorch's newer exporter."""
     keras.utils.set_random_seed(1)
     x = keras.Input(shape, dtype="int32" if draw else "float32", name="x")
     net = keras.Model(x, build(x))
@@ -121,7 +122,7 @@ def from_keras(name, shape, build, draw=None):
     net.compile("adam", "mse")
     net.fit(draw(32), np.random.randn(32, *net.output_shape[1:]), epochs=2, verbose=0)
     path = FOLDER / f"{name}_keras.onnx"
-    net.export(str(path), format="onnx", verbose=False)
+    net.export(str(path), format="onnx", verbose=False, input_signature=[keras.InputSpec(x.dtype, (batch, *shape), name="x")])
     graph = onnx.load(path).graph
     given = [draw(1) for _ in range(RECORDS)]
     store(path.stem, [{"in": {graph.input[0].name: x}, "out": {graph.output[0].name: net.predict(x, verbose=0)}} for x in given])
@@ -133,8 +134,8 @@ def lstm_step(m, x, h, c):
 
 
 def gru_step(m, x, h):
-    y, hn = m.gru(x.unsqueeze(0), h)
-    return m.head(y[0]), hn
+    y, hn = m.gru(x, h)
+    return m.head(y[:, -1]), hn
 
 
 def encode(m, ids):
@@ -173,9 +174,9 @@ def torch_networks():
         nn.ConvTranspose1d(4, 2, 3, stride=2, padding=1, output_padding=1), nn.Softplus())), {"x": floats(2, 16)})
     from_torch("lstm", lambda: Net(lstm_step, lstm=nn.LSTM(3, 6, 2, batch_first=True), head=nn.Linear(6, 2)),
                {"x": floats(4, 3), "h": states(2, 6), "c": states(2, 6)}, ("y", "hn", "cn"))
-    from_torch("gru", lambda: Net(gru_step, gru=nn.GRU(3, 8, 2), head=nn.Linear(8, 1)), {"x": floats(3), "h": states(2, 8)}, ("y", "hn"))
+    from_torch("gru", lambda: Net(gru_step, gru=nn.GRU(3, 8, 2, batch_first=True), head=nn.Linear(8, 1)), {"x": floats(2, 3), "h": states(2, 8)}, ("y", "hn"))
     from_torch("tagger", lambda: Net(lambda m, ids: m.head(m.rnn(m.lstm(m.embed(ids))[0])[0]), embed=nn.Embedding(20, 4),
-                                     lstm=nn.LSTM(4, 5, batch_first=True, bidirectional=True), rnn=nn.RNN(10, 4, batch_first=True), head=nn.Linear(4, 2)),
+                                     lstm=nn.LSTM(4, 5, batch_first=True, bidirectional=True), rnn=nn.RNN(10, 4, 2, batch_first=True), head=nn.Linear(4, 2)),
                {"ids": tokens(5)}, dynamo_batch=False, shapes={"ids": [5]})
     from_torch("encoder", lambda: Net(encode, embed=nn.Embedding(20, 8), place=nn.Embedding(6, 8), head=nn.Linear(8, 3),
                                       encoder=nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), 2, enable_nested_tensor=False)),
@@ -196,9 +197,9 @@ def through(*parts):
 def keras_networks():
     keras.utils.set_random_seed(1)
     from_keras("mlp", (6,), through(layers.Normalization(mean=0.5, variance=2.0), layers.Dense(16, "relu"), layers.BatchNormalization(),
-                                    layers.Dropout(0.2), layers.Dense(8, "gelu"), layers.LayerNormalization(), layers.Dense(3, "softmax")))
+                                    layers.Dropout(0.2), layers.Dense(8, "gelu"), layers.LayerNormalization(), layers.Dense(3, "softmax")), batch=1)
     from_keras("cnn", (8, 8, 2), through(layers.Conv2D(8, 3, 2, "same", activation="relu"), layers.SeparableConv2D(6, 3, padding="same"),
-                                         layers.MaxPooling2D(), layers.AveragePooling2D(padding="same"), layers.GlobalAveragePooling2D(), layers.Dense(2)))
+                                         layers.MaxPooling2D(), layers.AveragePooling2D(2, padding="same"), layers.GlobalAveragePooling2D(), layers.Dense(2)))
     from_keras("recurrent", (3, 2), through(layers.Conv1D(4, 2, padding="causal"), layers.Bidirectional(layers.LSTM(4, return_sequences=True)),
                                             layers.GRU(5), layers.Dense(1, "sigmoid")))
     embed, attend = layers.Embedding(20, 8), layers.MultiHeadAttention(2, 4)

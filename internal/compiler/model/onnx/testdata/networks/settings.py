@@ -136,7 +136,7 @@ def select(g):
 
 
 def resize(g):
-    x, mode = g.input(floats(1, 1, 3, 4)), pick("nearest", "linear")
+    x, mode = g.input(floats(1, 1, 2, 4)), pick("nearest", "linear")
     scales = g.constant(np.array([1, 1, pick(1, 1.5, 2), pick(2, 3, *[0.5, 0.75] * (g.opset > 9))], np.float32))
     if g.opset < 11:
         g.node("Upsample" if g.opset == 9 else "Resize", x, scales, mode=mode)
