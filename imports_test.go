@@ -113,6 +113,7 @@ var mayImport = map[string]string{
 	"deploy/pipeline":            "ringkernel/ring",
 	"deploy/publisher":           "internal/tools/vibration",
 	"examples":                   "internal/tools/demo internal/tools/vibration examples/nexmark",
+	"examples/fraud":             "ringkernel/ring",
 	"examples/nexmark":           "examples/nexmark/generator ringkernel",
 	"examples/nexmark/generator": "",
 	"examples/orders":            "ringkernel/ring",

@@ -1,7 +1,7 @@
 // Command examples runs one of the pipelines in this folder on an embedded NATS
 // server, feeds it as a client would, and prints the results.
 //
-//	go run ./examples plant|bearing|options|orders|nexmark/q3|nexmark/q4|nexmark/q5|nexmark/q7|nexmark/q8
+//	go run ./examples fraud|plant|bearing|options|orders|nexmark/q3|nexmark/q4|nexmark/q5|nexmark/q7|nexmark/q8
 package main
 
 import (
@@ -25,6 +25,7 @@ import (
 
 // clients holds, for the pipeline NAME/NAME.yaml or FOLDER/NAME.yaml, what feeds it and prints its results.
 var clients = map[string]func(*demo.Session, io.Writer){
+	"fraud":   fraud,
 	"plant":   plant,
 	"bearing": bearing,
 	"options": options,

@@ -16,6 +16,9 @@ import (
 
 const repository = "../.."
 
+// guideModels holds the files that the Python scripts of docs/guides/models.md save.
+const guideModels = "testdata/guide"
+
 // block is a fenced block of a page.
 type block struct {
 	language, text string
@@ -92,6 +95,8 @@ func TestEveryKernelAndPipelineInTheManualPassesLint(t *testing.T) {
 
 func lintWith(t *testing.T, pipeline string, sources []string) error {
 	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS(guideModels)))
+	saveText(t, filepath.Join(dir, "fraud.json"), readText(t, repository+"/examples/fraud/fraud.json"))
 	for _, use := range usedFile.FindAllStringSubmatch(pipeline, -1) {
 		for _, source := range sources {
 			if strings.Contains(source, "\ntype "+use[2]+" struct") {

@@ -5,13 +5,9 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strings"
 	"testing"
-	"testing/fstest"
 
-	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/ringbustest"
 	"github.com/ringbus/ringbus/ringkernel"
 )
@@ -95,28 +91,5 @@ func TestEachSpikeRaisesOneAlert(t *testing.T) {
 				t.Errorf("%s: %d alerts after the last spike", sensor, n)
 			}
 		}
-	}
-}
-
-func TestTheREADMEShowsThisPipeline(t *testing.T) {
-	readme, err := os.ReadFile("../../README.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	block := func(language string) []byte {
-		_, text, _ := strings.Cut(string(readme), "```"+language+"\n")
-		text, _, _ = strings.Cut(text, "```")
-		return []byte(text)
-	}
-	shown, err := plan.Parse("plant.yaml", block("yaml"), plan.Options{FS: fstest.MapFS{"rising.go": {Data: block("go")}}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	tested, err := plan.Load("plant.yaml", plan.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	if differences := shown.Version().Differences(tested.Version()); differences != nil {
-		t.Errorf("the README differs: %q", differences)
 	}
 }

@@ -75,12 +75,12 @@ func TestAModelsResultsMustMatchInOrder(t *testing.T) {
 	}
 	right := encode(number("output", 0), found(49_999))
 	for want, payload := range map[string][]byte{
-		"record 2 gave [NaN]":     encode(number("prediction", math.NaN())),
-		"record 2 gave []":        encode(number("other", 0)),
-		"record 2 gave [49999 1]": encode(found(49_999)),
-		"record 3 gave [49998 1]": encode(number("output", 0), found(49_998)),
-		"record 3: EOF":           right[:len(right)-1],
-		"nothing that was sent":   append(encode(number("output", 0)), 0),
+		"record 2 gave [NaN]":      encode(number("prediction", math.NaN())),
+		"record 2 gave []":         encode(number("other", 0)),
+		"record 2 gave [49999 1]":  encode(found(49_999)),
+		"record 3 gave [49998 1]":  encode(number("output", 0), found(49_998)),
+		"record 3: unexpected EOF": right[:len(right)-1],
+		"nothing that was sent":    append(encode(number("output", 0)), 0),
 	} {
 		c := modelChecker{answers: [][]float32{{0}, {49_999, 1}}, passed: make([][]byte, 2)}
 		if err := c.check(right); err != nil {

@@ -1,0 +1,2 @@
+// Package fraud holds the kernels of the fraud example.
+package fraud
