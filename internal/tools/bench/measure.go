@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -25,8 +26,8 @@ type row struct {
 	unit           string
 	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
-	baselineOn     worker.Backend // if the baseline is Ringbus on another backend
-	measuredBy     string         // says what measures it, if this program does not
+	versusNative   bool   // the baseline is Ringbus on the native backend, whichever is measured
+	measuredBy     string // says what measures it, if this program does not
 }
 
 type targets map[worker.Backend]target
@@ -72,6 +73,18 @@ func (all *seriesSet) get(t *trial, on worker.Backend) *series {
 	}
 	*all = append(*all, &series{trial: t, backend: on})
 	return (*all)[len(*all)-1]
+}
+
+// baselineOf returns the series that a row is compared with on a backend.
+func (all *seriesSet) baselineOf(r row, on worker.Backend) *series {
+	if !r.versusNative {
+		return all.get(r.baseline.trial, on)
+	}
+	baseline := all.get(r.baseline.trial, worker.Native)
+	if _, err := native.FindCompiler(); err != nil {
+		baseline.err = unavailableError(err.Error())
+	}
+	return baseline
 }
 
 // comparison is a row on a backend. Its series are nil if it cannot be measured.
@@ -121,7 +134,7 @@ func (g group) comparisons(backends []backend) (comparisons []comparison, all se
 				b.missing = errInterpreted
 			}
 			if b.missing == nil && r.measuredBy == "" {
-				baseline := all.get(r.baseline.trial, cmp.Or(r.baselineOn, b.name))
+				baseline := all.baselineOf(r, b.name)
 				comparisons = append(comparisons, comparison{r, b, all.get(r.ours.trial, b.name), baseline})
 			} else if _, targeted := r.targets[b.name]; targeted || len(backends) == 1 {
 				comparisons = append(comparisons, comparison{row: r, on: b})

@@ -106,7 +106,7 @@ func modelRows() group {
 	versusNative := func(name, what string, m *model) row {
 		t := m.ringbusTrial(forAGPU)
 		r := rates(name, what+" ÷ native on all cores", t, t, targets{worker.CUDA: {AtLeast: 5, Aim: 10}})
-		r.baselineOn = worker.Native
+		r.versusNative = true
 		return r
 	}
 	return group{name: "models", plotted: true, models: true, rows: slices.Concat(batched, single, []row{
