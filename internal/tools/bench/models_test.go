@@ -65,7 +65,7 @@ func TestTheGPURowsAreComparedWithNative(t *testing.T) {
 
 func TestAModelsResultsMustMatchInOrder(t *testing.T) {
 	number := func(name string, value float64) map[string]float64 { return map[string]float64{name: value} }
-	found := func(index int) map[string][]int { return map[string][]int{"indexes": {index}, "scores": {1}} }
+	found := func(index int) modelResult { return modelResult{Indexes: []int{index}, Scores: []float64{1}} }
 	encode := func(results ...any) []byte {
 		payload, err := msgpack.Marshal(results)
 		if err != nil {
