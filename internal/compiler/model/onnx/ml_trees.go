@@ -98,22 +98,8 @@ func (c *call) ensembleByIDs(targets int, prefix string) *ensemble {
 	})
 	e := c.newEnsemble(targets, modes, parameterColumn[float64](c, len(modes), "nodes_values", "nodes_values_as_tensor"))
 	ids := func(n int, name string) []int64 { return parameterColumn[int64](c, n, name) }
-	trees, places, rooted := ids(len(modes), "nodes_treeids"), make(map[[2]int64]int, len(modes)), map[int64]bool{}
-	for i, id := range ids(len(modes), "nodes_nodeids") {
-		if places[[2]int64{trees[i], id}] = i; len(places) != i+1 {
-			program.Failf("tree %d has two nodes with the ID %d", trees[i], id)
-		}
-		if !rooted[trees[i]] {
-			e.roots, rooted[trees[i]] = append(e.roots, i), true
-		}
-	}
-	find := func(tree, id int64) int {
-		at, found := places[[2]int64{tree, id}]
-		if !found {
-			program.Failf("tree %d has no node %d", tree, id)
-		}
-		return at
-	}
+	trees := ids(len(modes), "nodes_treeids")
+	find := e.indexNodes(trees, ids(len(modes), "nodes_nodeids"))
 	yes, no := ids(len(modes), "nodes_truenodeids"), ids(len(modes), "nodes_falsenodeids")
 	for i, mode := range modes {
 		if mode != branchLeaf {
@@ -128,6 +114,36 @@ func (c *call) ensembleByIDs(targets int, prefix string) *ensemble {
 		leaf.votes = append(leaf.votes, leafVote{indexBelow(targets, target, prefix), weights[i]})
 	}
 	return e
+}
+
+// indexNodes sets the roots, and returns a function that gives a node's place. Nearly every node is as far from its root as its
+// ID says, so only the others are kept in a map, which for millions of nodes would take seconds.
+func (e *ensemble) indexNodes(trees, ids []int64) (find func(tree, id int64) int) {
+	roots, others := map[int64]int64{}, map[[2]int64]int{}
+	place := func(tree, id int64) (at int, found bool) {
+		if at := roots[tree] + id; at >= 0 && at < int64(len(ids)) && trees[at] == tree && ids[at] == id {
+			return int(at), true
+		}
+		at, found = others[[2]int64{tree, id}]
+		return at, found
+	}
+	for i, tree := range trees {
+		if _, rooted := roots[tree]; !rooted {
+			e.roots, roots[tree] = append(e.roots, i), int64(i)
+		}
+		if at, found := place(tree, ids[i]); !found {
+			others[[2]int64{tree, ids[i]}] = i
+		} else if at != i {
+			program.Failf("tree %d has two nodes with the ID %d", tree, ids[i])
+		}
+	}
+	return func(tree, id int64) int {
+		at, found := place(tree, id)
+		if !found {
+			program.Failf("tree %d has no node %d", tree, id)
+		}
+		return at
+	}
 }
 
 func (c *call) baseValues(x tensor, targets int) tensor {

@@ -130,7 +130,7 @@ def single_operators():
 
     # The first tree has a chain of tests for equality that share a subtree. No leaf names the last target.
     forest = {
-        "n_targets": 4, "nodes_treeids": [7] * 6 + [3] * 3, "nodes_nodeids": [0, 1, 2, 3, 4, 5, 0, 1, 2], "nodes_featureids": [3, 3, 0, 0, 0, 0, 1, 0, 0],
+        "n_targets": 4, "nodes_treeids": [7] * 6 + [3] * 3, "nodes_nodeids": [0, 1, 2, 3, 4, 5, 0, 2, 1], "nodes_featureids": [3, 3, 0, 0, 0, 0, 1, 0, 0],
         "nodes_modes": ["BRANCH_EQ", "BRANCH_EQ", "BRANCH_LT", "LEAF", "LEAF", "LEAF", "BRANCH_GT", "LEAF", "LEAF"],
         "nodes_values": [7.0, 1.0] + [0.0] * 7, "nodes_truenodeids": [2, 2, 3, 0, 0, 0, 1, 0, 0], "nodes_falsenodeids": [1, 5, 4, 0, 0, 0, 2, 0, 0],
         "target_treeids": [7, 7, 7, 7, 3, 3, 3], "target_nodeids": [3, 3, 4, 5, 1, 2, 2], "target_ids": [0, 2, 1, 0, 0, 1, 2],
