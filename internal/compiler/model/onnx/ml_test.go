@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"flag"
 	"math"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -123,27 +124,41 @@ func TestUnknownCategoryFailsTheRecord(t *testing.T) {
 	}
 }
 
+// FuzzML changes decoded models, as FuzzEdits does, and also their settings' lists.
 func FuzzML(f *testing.F) {
 	paths, _ := filepath.Glob("testdata/ml/*.onnx")
-	for _, path := range paths {
-		f.Add(readFile(f, path))
+	models := convert(len(paths), func(i int) []byte { return readFile(f, paths[i]) })
+	for seed := range uint64(20) {
+		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		g, err := Read(data, Options{})
-		if err != nil {
-			if strings.Contains(err.Error(), unchecked) {
-				t.Fatal(err)
+	f.Fuzz(func(t *testing.T, seed uint64) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		for range 20 {
+			m := decode(anyOf(r, models))
+			if r.IntN(2) == 0 {
+				edit(r, m)
 			}
-			return
-		}
-		inputs := map[string][]float64{}
-		for _, p := range g.Inputs {
-			inputs[p.Name] = make([]float64, p.Tensor.Len())
-		}
-		if runner, err := programtest.Link(g); err == nil && runner.Operations < 1e6 {
-			if _, err := runner.Run(inputs); err != nil && !slices.Contains(runner.Reasons, err.Error()) {
-				t.Fatal(err)
+			for _, n := range m.graph.nodes {
+				if len(n.attributes) > 0 && n.domain != "" && r.IntN(2) == 0 {
+					editList(r, anyOf(r, n.attributes))
+				}
 			}
+			g, err := compile(m, Options{}, 0)
+			checkOutcome(t, g, err)
 		}
 	})
+}
+
+func editList(r *rand.Rand, a *attribute) {
+	switch r.IntN(4) {
+	case 0:
+		a.ints, a.floats, a.texts = a.ints[:r.IntN(len(a.ints)+1)], a.floats[:r.IntN(len(a.floats)+1)], a.texts[:r.IntN(len(a.texts)+1)]
+	case 1:
+		*a = anyOf(r, []attribute{
+			{name: a.name, floats: []float32{1, 2}}, {name: a.name, texts: []string{"a", "b"}},
+			{name: a.name, tensor: &storedTensor{element: typeFloat, dims: []int64{0}}},
+		})
+	default:
+		a.ints = edited(r, a.ints)
+	}
 }
