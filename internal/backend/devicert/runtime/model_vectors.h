@@ -44,14 +44,18 @@ struct Number {
   static constexpr u32 value = kValue;
 };
 
-// each_group calls body(first lane, number of vectors) for the lanes of a tile. One vector alone would be slow, so four are two pairs.
-template <u32 kLanes, class Body>
+template <u32 kMost, class Body>
+RB_INLINE void with_constant(u32 vectors, u32 lane, Body body) {
+  if (vectors == kMost) body(lane, Number<kMost>{});
+  else if constexpr (kMost > 1) with_constant<kMost - 1>(vectors, lane, body);
+}
+
+// each_group calls body(first lane, number of vectors) for the lanes of a tile. It leaves no vector alone at the end, which is slow.
+template <u32 kLanes, u32 kMost = kMostVectors, class Body>
 RB_INLINE void each_group(u32 width, Body body) {
   for (u32 lane = 0, left = width / kLanes, taken; left > 0; lane += taken * kLanes, left -= taken) {
-    taken = left == 4 ? 2 : lesser(left, kMostVectors);
-    if (taken == 3) body(lane, Number<3>{});
-    else if (taken == 2) body(lane, Number<2>{});
-    else body(lane, Number<1>{});
+    taken = left == kMost + 1 ? left / 2 : lesser(left, kMost);
+    with_constant<kMost>(taken, lane, body);
   }
 }
 
@@ -210,7 +214,7 @@ RB_INLINE void trees_rows(i64* out, const View<T>& features, const u32* forest, 
       continue;
     }
     const Split<T>* const splits = (const Split<T>*)(forest + tree.splits);
-    each_group<kLanes>(width, [&](u32 lane, auto vectors) __attribute__((always_inline)) {
+    each_group<kLanes, 6>(width, [&](u32 lane, auto vectors) __attribute__((always_inline)) {
       constexpr u32 kVectors = decltype(vectors)::value;
       Leaves at[kVectors] = {};
       for (const Split<T>* split = splits; split != splits + tree.leaves - 1; split++) {
