@@ -280,7 +280,7 @@ struct TreeRef {
   u32 splits;
   u32 leaves;
   u32 first_leaf;
-  u32 has_sets;
+  u32 irregular;
 };
 static_assert(sizeof(TreeRef) == 16, "");
 

@@ -12,7 +12,8 @@ constexpr u32 kMaxTileRecords = 96;
 template <class T>
 struct Split {
   T low, high;
-  u32 feature, first, middle, set, set_length, unused;
+  u32 feature, first, middle, set, set_length;
+  float sign;
 };
 
 }  // namespace rb::model
@@ -100,6 +101,9 @@ RB_OUTLINE void run_take(const Tile t, const Step s) {
   const View<i64> index = t.view<i64>(s.a);
   const View<T> from = t.view<T>(s.b);
   T* const out = t.in_arena<T>(s.out);
+#if !RB_DEVICE
+  if (t.team.size == 1 && t.width > 1 && from.lane_step == 0) return take_rows(out, index, from.base, s.depth, s.count, t.width);
+#endif
   t.each(s.count, t.width, [&](u32 i, u32 lane) {
     out[u64(i) * t.width + lane] = from.at(u32(lesser<i64>(greater<i64>(index.at(index.start(i), lane), 0), s.depth - 1)), lane);
   });
@@ -124,9 +128,9 @@ RB_OUTLINE void run_trees(const Tile t, const Step s) {
     const Split<T>* split = (const Split<T>*)(forest + tree.splits);
     u32 first = 0;
     for (u32 end = tree.leaves; end - first > 1;) {
-      const T x = features.at(split->feature, lane);
+      const T x = features.at(split->feature, lane) * T(split->sign);
       bool in = (split->low <= x) & (x <= split->high);
-      if (tree.has_sets && in && split->set_length != 0) in = is_member((const T*)(forest + split->set), split->set_length, x);
+      if (tree.irregular && in && split->set_length != 0) in = is_member((const T*)(forest + split->set), split->set_length, x);
       const u32 middle = split->middle;
       split += in ? middle - first : 1, first = in ? middle : first, end = in ? end : middle;
     }

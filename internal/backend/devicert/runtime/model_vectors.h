@@ -20,6 +20,11 @@ struct Vector {
 };
 
 #define RB_UNROLLED _Pragma("GCC unroll 16")
+#ifdef __x86_64__
+#define RB_VECTOR_REGISTER "+v"
+#else
+#define RB_VECTOR_REGISTER "+w"
+#endif
 
 // accumulate is OpFMA or OpDistance on vectors of floats.
 template <class Op, class V>
@@ -95,6 +100,14 @@ RB_INLINE void map_rows(To* out, const View<First>& a, const View<T>& b, const V
   for (u32 i = 0; i < count; i++)
     map_run<Op>(out + u64(i) * width, lanes_of(a, a.start(i), width, x), Op::kOperands > 1 ? lanes_of(b, b.start(i), width, y) : y,
                 Op::kOperands > 2 ? lanes_of(c, c.start(i), width, z) : z, width);
+}
+
+template <class T>
+RB_INLINE void take_rows(T* __restrict out, const View<i64>& index, const T* table, i64 length, u32 count, u64 width) {
+  for (u32 i = 0; i < count; i++, out += width) {
+    const i64* const lanes = index.row(index.start(i));
+    for (u64 lane = 0; lane < width; lane++) out[lane] = table[lesser(greater<i64>(lanes[lane], 0), length - 1)];
+  }
 }
 
 // ---- Sums
@@ -209,7 +222,7 @@ RB_INLINE void trees_rows(i64* out, const View<T>& features, const u32* forest, 
   constexpr u32 kLanes = Vector<T>::kLanes, kMostLeaves = 24 * kLanes;  // beyond which a walk for each lane is quicker
   for (u32 i = 0; i < count; i++, out += width) {
     const TreeRef tree = ((const TreeRef*)forest)[i];
-    if (tree.has_sets || tree.leaves > kMostLeaves || features.lane_step == 0) {
+    if (tree.irregular || tree.leaves > kMostLeaves || features.lane_step == 0) {
       for (u32 lane = 0; lane < width; lane++) walk(i, lane);
       continue;
     }
@@ -220,7 +233,12 @@ RB_INLINE void trees_rows(i64* out, const View<T>& features, const u32* forest, 
       for (const Split<T>* split = splits; split != splits + tree.leaves - 1; split++) {
         const V* const x = (const V*)(features.row(split->feature) + lane);
         const Leaves first = Leaves{} + i32(split->first), middle = Leaves{} + i32(split->middle);
-        RB_UNROLLED for (u32 v = 0; v < kVectors; v++) at[v] = (x[v] >= split->low) & (x[v] <= split->high) & (at[v] == first) ? middle : at[v];
+        RB_UNROLLED for (u32 v = 0; v < kVectors; v++) {
+          // A lane that has passed over this split is at middle or beyond. The comparison of x does not wait for the last split.
+          Leaves next = x[v] * T(split->sign) <= split->high ? middle : Leaves{};
+          asm("" : RB_VECTOR_REGISTER(next));
+          at[v] = at[v] >= first ? (at[v] > next ? at[v] : next) : at[v];
+        }
       }
       RB_UNROLLED for (u32 v = 0; v < kVectors; v++) ((Wide*)(out + lane))[v] = __builtin_convertvector(at[v], Wide) + i64(tree.first_leaf);
     });

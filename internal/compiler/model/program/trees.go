@@ -34,7 +34,7 @@ type TreeRef struct {
 	Splits    uint32 // the position of its splits: each comes before those of its Out side, and those before the ones of its In side
 	Leaves    uint32
 	FirstLeaf uint32 // the number that the step gives for its first. The rest follow, with Out sides before In sides.
-	HasSets   uint32
+	Irregular uint32 // 1 if a split has a set, or a Low above minus infinity
 }
 
 // Split is a [Node] in the data.
@@ -43,7 +43,7 @@ type Split[T Element] struct {
 	Feature        uint32
 	First, Middle  uint32 // the first leaves of its Out side and its In side, within the tree
 	Set, SetLength uint32
-	_              uint32
+	Sign           float32 // the feature is multiplied by it first, so that most splits need only High
 }
 
 // The trees of one step have at most this many values in their leaves together, which bounds the arena.
@@ -96,13 +96,8 @@ func (f *forest) add(tree Tree, features, outputs int) {
 			Failf("a tree splits on feature %d, but there are %d", n.Feature, features)
 		}
 		own := len(f.splits)
-		f.splits = append(f.splits, Split[float64]{
-			Low: n.Low, High: n.High, Feature: uint32(n.Feature), First: uint32(len(leaves)), Set: uint32(len(f.members)), SetLength: uint32(len(n.Set)),
-		})
-		if f.members = append(f.members, n.Set...); len(n.Set) > 0 {
-			ref.HasSets = 1
-		} else if n.Set != nil {
-			f.splits[own].Low = math.NaN() // nothing is in an empty set
+		if f.addSplit(n, len(leaves)); n.Set != nil || !math.IsInf(f.splits[own].Low, -1) {
+			ref.Irregular = 1
 		}
 		visit(n.Out, depth+1)
 		f.splits[own].Middle = uint32(len(leaves))
@@ -120,6 +115,17 @@ func (f *forest) add(tree Tree, features, outputs int) {
 	}
 	ref.Leaves = uint32(len(leaves))
 	f.refs, f.depths = append(f.refs, ref), f.depths+deepest
+}
+
+func (f *forest) addSplit(n *Node, firstLeaf int) {
+	s := Split[float64]{Low: n.Low, High: n.High, Sign: 1, Feature: uint32(n.Feature), First: uint32(firstLeaf), Set: uint32(len(f.members)), SetLength: uint32(len(n.Set))}
+	switch {
+	case n.Set == nil && math.IsInf(n.High, 1):
+		s.Low, s.High, s.Sign = -n.High, -n.Low, -1
+	case n.Set != nil && len(n.Set) == 0:
+		s.High = math.NaN() // nothing is in an empty set
+	}
+	f.splits, f.members = append(f.splits, s), append(f.members, n.Set...)
 }
 
 func (f *forest) sum(b *Builder, features, start Tensor) Tensor {
@@ -164,7 +170,7 @@ func encodeForest[T Element](f *forest) []byte {
 	}
 	for i, s := range f.splits {
 		set := splitsAt + uint32(len(splits))*splitWords + s.Set*uint32(unsafe.Sizeof(T(0))/4)
-		splits[i] = Split[T]{Low: T(s.Low), High: T(s.High), Feature: s.Feature, First: s.First, Middle: s.Middle, Set: set, SetLength: s.SetLength}
+		splits[i] = Split[T]{Low: T(s.Low), High: T(s.High), Sign: s.Sign, Feature: s.Feature, First: s.First, Middle: s.Middle, Set: set, SetLength: s.SetLength}
 	}
 	for i, member := range f.members {
 		members[i] = T(member)
@@ -180,7 +186,7 @@ func findLeaves[T Element](out []int64, features []T, data []byte) {
 		at, first, end := uint32(0), uint32(0), ref.Leaves
 		for end-first > 1 {
 			s := &splits[at]
-			x := features[s.Feature]
+			x := features[s.Feature] * T(s.Sign)
 			in := s.Low <= x && x <= s.High
 			if in && s.SetLength > 0 {
 				_, in = slices.BinarySearch(as[T](data[4*s.Set:])[:s.SetLength], x)
