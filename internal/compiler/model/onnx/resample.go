@@ -12,8 +12,8 @@ func (c *compiler) picked(x tensor, shape []int, fill tensor, source func(at []i
 	at, n, filled := make([]int, len(shape)), x.Len(), false
 	index := c.Positions(program.Elements(shape), func(int) int {
 		from := source(at)
-		for axis := len(shape) - 1; axis >= 0; axis-- {
-			if at[axis]++; at[axis] < shape[axis] {
+		for axis, size := range slices.Backward(shape) {
+			if at[axis]++; at[axis] < size {
 				break
 			}
 			at[axis] = 0
