@@ -57,7 +57,7 @@ func testSilero(t *testing.T, durable bool) {
 	model, err := filepath.Abs(conformance.Data(t, "models", "silero_vad.onnx"))
 	must(t, err)
 	onEachBackend(t, func(t *testing.T, backend string) {
-		keys, c := 2, newCluster(t, bus.ServerOptions{})
+		keys, c := 2, newCluster(t, bus.ServerOptions{NoSync: true})
 		if backend == "native" {
 			keys = 100
 		}

@@ -117,14 +117,18 @@ func TestEntriesOfOneModelShareItsWeights(t *testing.T) {
 }
 
 func TestWeightsCountInTheMemoryBudget(t *testing.T) {
-	files := fstest.MapFS{"small.csv": {Data: []byte("1,2\n")}, "large.csv": {Data: []byte(strings.Repeat("1,2\n", 1<<20))}}
+	var rows []byte
+	for i := range 1 << 20 {
+		rows = fmt.Appendf(rows, "%d,%d\n", i%1021+1, i/1021)
+	}
+	files := fstest.MapFS{"small.csv": {Data: []byte("1,2\n")}, "large.csv": {Data: rows}}
 	entry := "k: {use: search, subscribes: in, publishes: out, tables: {vectors: small.csv}}"
 	p, err := plan.Parse("p.yaml", withKernels(entry), plan.Options{FS: files})
 	if err != nil {
 		t.Fatal(err)
 	}
 	need, _ := p.Stages[0].Graph.Footprint()
-	if got := refusal("", "use: search, tables: {vectors: large.csv}", plan.Options{FS: files, MemoryBudget: int64(need.Total()) + 4<<20}); !strings.Contains(got, "but its budget is") {
+	if got := refusal("", "use: search, tables: {vectors: large.csv}", plan.Options{FS: files, MemoryBudget: int64(need.Total()) + 4<<20}); !strings.Contains(got, "use smaller tables or models") {
 		t.Error(got)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
@@ -103,7 +104,12 @@ func checkAnswers(t *testing.T, models []answers) {
 			inputs, wanted = append(inputs, Input{Ring: in.Rings[0], Record: record}), append(wanted, r.Out)
 		}
 	}
-	outputs := agreeWithGo(t, stage.Graph, inputs)
+	outputs := Run(t, goexec.Backend{}, stage.Graph, inputs)
+	for _, backend := range Backends(t) {
+		if difference := Differ(outputs, Run(t, backend, stage.Graph, inputs)); difference != "" {
+			t.Errorf("%s differs from go: %s", backend.Name(), difference)
+		}
+	}
 	if len(outputs) != len(inputs) {
 		t.Fatalf("%d records give %d results", len(inputs), len(outputs))
 	}
