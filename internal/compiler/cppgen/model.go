@@ -16,8 +16,8 @@ type tileShape struct{ most, multiple, least, arenaBytes int }
 var (
 	// Six vectors of AVX-512 share each weight's load. Beyond a processor's caches, more lanes would gain nothing.
 	hostTile = tileShape{most: 96, multiple: 16, least: 1, arenaBytes: 32 << 20}
-	// A full round then has a tile for each multiprocessor of a large GPU, and their scratch fits in the helpers' bound.
-	deviceTile = tileShape{most: 32, multiple: 4, least: 4, arenaBytes: 8 << 20}
+	// A full round then has two tiles for each multiprocessor of a large GPU, and their scratch fits in the helpers' bound.
+	deviceTile = tileShape{most: 16, multiple: 4, least: 4, arenaBytes: 4 << 20}
 )
 
 const laneBytes = 40 // of a TileLane in tile.h

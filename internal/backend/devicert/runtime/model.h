@@ -52,36 +52,67 @@ RB_OUTLINE void run_fold(const Tile t, const Step s) {
   });
 }
 
+template <class T>
+struct alignas(16) Quad {
+  T at[4];
+};
+
+// load_constant reads a program's data with one instruction, which on a device is the one for memory that no kernel writes.
+template <class T>
+RB_INLINE Quad<T> load_constant(const Quad<T>* p) {
+#if RB_DEVICE
+  const float4 v = __ldg((const float4*)p);
+  if constexpr (kIsFloat<T>) return {{v.x, v.y, v.z, v.w}};
+  else return {{T(to_bits(v.x)), T(to_bits(v.y)), T(to_bits(v.z)), T(to_bits(v.w))}};
+#else
+  return *p;
+#endif
+}
+
 // dense_block works out one panel's outputs for kLanes neighbouring lanes, in registers.
+//
+// It waits for the L2 cache, so it loads the operands of several terms at once. They are loaded in one turn of the loop and
+// used in the next, or the compiler would move each load down to its use.
 template <class Op, u32 kLanes>
 RB_INLINE void dense_block(const Tile& t, const Step& s, u32 item, u32 first, u32 lane) {
   struct alignas(4 * kLanes) Lanes {
     float at[kLanes];
   };
-  struct alignas(16) Panel {
-    float at[kPanelOutputs];
+  struct Panel {
+    Quad<float> halves[kPanelOutputs / 4];
+    RB_INLINE float at(u32 j) const { return halves[j / 4].at[j % 4]; }
+    static RB_INLINE Panel load(const Panel* p) { return {{load_constant(p->halves), load_constant(p->halves + 1)}}; }
   };
   const View<float> x = t.view<float>(s.a);
   const float* const in = x.row(x.start(item)) + lane;
-  const Panel *weights = (const Panel*)(t.data + s.b.at + u64(first) * s.depth), bias = *(const Panel*)(t.data + s.c.at + first);
+  const Panel *const weights = (const Panel*)(t.data + s.b.at + u64(first) * s.depth), bias = Panel::load((const Panel*)(t.data + s.c.at + first));
   Lanes sums[kPanelOutputs];
   for (u32 j = 0; j < kPanelOutputs; j++)
-    for (float& sum : sums[j].at) sum = bias.at[j];
+    for (float& sum : sums[j].at) sum = bias.at(j);
   auto take = [&](const Lanes& terms, const Panel& panel) {
     for (u32 j = 0; j < kPanelOutputs; j++)
-      for (u32 l = 0; l < kLanes; l++) sums[j].at[l] = Op::apply(sums[j].at[l], terms.at[l], panel.at[j]);
+      for (u32 l = 0; l < kLanes; l++) sums[j].at[l] = Op::apply(sums[j].at[l], terms.at[l], panel.at(j));
   };
-  constexpr u32 kAhead = 4;  // terms whose loads are in flight together
-  u32 k = 0;
+
+  constexpr u32 kAhead = 4;
+  Lanes terms[kAhead];
+  Panel panels[kAhead];
+  auto load_ahead = [&](u32 k) {
+    const Quad<i32> offsets = load_constant((const Quad<i32>*)(x.offsets + k));
+    for (u32 d = 0; d < kAhead; d++) panels[d] = Panel::load(weights + k + d), terms[d] = *(const Lanes*)(in + offsets.at[d] * t.width);
+  };
+  const u32 whole = s.depth - s.depth % kAhead;
+  if (whole != 0) load_ahead(0);
   RB_ROLLED
-  for (; k + kAhead <= s.depth; k += kAhead) {
-    Lanes terms[kAhead];
-    Panel panels[kAhead];
-    for (u32 d = 0; d < kAhead; d++) panels[d] = weights[k + d], terms[d] = *(const Lanes*)(in + x.offsets[k + d] * t.width);
+  for (u32 k = kAhead; k <= whole; k += kAhead) {
     for (u32 d = 0; d < kAhead; d++) take(terms[d], panels[d]);
+    load_ahead(lesser(k, whole - kAhead));
+#ifdef PF
+    if (RB_DEVICE) asm volatile("prefetch.global.L1 [%0];" ::"l"(weights + lesser(k + PF + lane / 4 % 4, s.depth - 1)));
+#endif
   }
   RB_ROLLED
-  for (; k < s.depth; k++) take(*(const Lanes*)(in + x.offsets[k] * t.width), weights[k]);
+  for (u32 k = whole; k < s.depth; k++) take(*(const Lanes*)(in + x.offsets[k] * t.width), Panel::load(weights + k));
   for (u32 j = 0; j < kPanelOutputs; j++)
     if (first + j < s.outputs) *(Lanes*)(t.in_arena<float>(s.out + item * s.outputs + first + j) + lane) = sums[j];
 }

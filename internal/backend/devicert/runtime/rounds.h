@@ -49,7 +49,7 @@ struct Rounds : Chains<K> {
     offer = memory.at<Offer>(plan.offer);
     finished = memory.at<u64>(plan.finished);
     group_mask = plan.group_mask;
-    sharers = RB_DEVICE ? 128 : 2;
+    sharers = RB_DEVICE ? 256 : 2;
     offered = count = has_new_keys = 0;
     cutoff = kNone;
     for (u32 w = 0, used = 0; w < kWriters; w++) {
