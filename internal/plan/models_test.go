@@ -128,7 +128,7 @@ func TestWeightsCountInTheMemoryBudget(t *testing.T) {
 		t.Fatal(err)
 	}
 	need, _ := p.Stages[0].Graph.Footprint()
-	if got := refusal("", "use: search, tables: {vectors: large.csv}", plan.Options{FS: files, MemoryBudget: int64(need.Total()) + 4<<20}); !strings.Contains(got, "use smaller tables or models") {
+	if got := refusal("", "use: search, tables: {vectors: large.csv}", plan.Options{FS: files, MemoryBudget: int64(need.Total()) + 7<<20}); !strings.Contains(got, "but its budget is") {
 		t.Error(got)
 	}
 }
