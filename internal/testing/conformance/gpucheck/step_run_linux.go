@@ -34,7 +34,8 @@ type stepRun struct {
 func (c *check) begin(s step) (*stepRun, error) {
 	r := &stepRun{check: c, lanes: c.lanes, temp: filepath.Join(c.work, "tmp", s.name)}
 	r.env = append(os.Environ(), "TMPDIR="+r.temp, "RINGBUS_DUMP_DIR="+r.temp,
-		"RINGBUS_TEST_BACKENDS="+c.backend, "RINGBUS_TEST_DATA="+c.inKit("data"), "RINGBUS_CUDA_EXECUTOR="+c.inKit("worker-cuda"))
+		"RINGBUS_TEST_BACKENDS="+c.backend, "RINGBUS_TEST_DATA="+c.inKit("data"), "RINGBUS_TEST_MODELS="+c.inKit("models"),
+		"RINGBUS_CUDA_EXECUTOR="+c.inKit("worker-cuda"))
 	err := errors.Join(os.MkdirAll(r.temp, 0o700), os.MkdirAll(c.logs(), 0o700))
 	if err == nil {
 		r.log, err = os.OpenFile(filepath.Join(c.logs(), s.name+".log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

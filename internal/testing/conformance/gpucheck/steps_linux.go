@@ -35,27 +35,29 @@ func (e notRunError) Error() string { return string(e) }
 
 // steps come in the order of their worth when GPU time is short: the main job, the figures, and the long suites.
 var steps = []step{
-	{name: "smoke", seconds: 30, run: smoke, exact: true},
-	{name: "partitions", seconds: 15, run: tests("gpu.test", "^TestPartitionsComeAndGo$", "")},
+	{name: "smoke", seconds: 30, run: withData("nab", tests("worker.test", "^TestNAB$", "")), exact: true},
+	{name: "partitions", seconds: 10, run: tests("gpu.test", "^TestPartitionsComeAndGo$", "")},
 
 	{name: "rings", seconds: 25, run: rings},
-	{name: "option", seconds: 25, run: benchRows("option")},
-	{name: "nearest", seconds: 25, run: benchRows("nearest")},
-	{name: "spectrum", seconds: 20, run: benchRows("spectrum")},
-	{name: "ewma", seconds: 20, run: benchRows("ewma")},
-	{name: "light", seconds: 60, run: benchRows("batch,batch-same,latency,hot-key")},
-	{name: "restart", seconds: 20, run: restart},
-	{name: "launches", seconds: 15, run: launches},
+	{name: "option", seconds: 20, run: benchRows("option")},
+	{name: "nearest", seconds: 20, run: benchRows("nearest")},
+	{name: "spectrum", seconds: 15, run: benchRows("spectrum")},
+	{name: "ewma", seconds: 15, run: benchRows("ewma")},
+	{name: "models", seconds: 50, run: benchRows("dense-gpu,search-gpu")},
+	{name: "light", seconds: 45, run: benchRows("batch,batch-same,latency,hot-key")},
+	{name: "restart", seconds: 15, run: restart},
+	{name: "launches", seconds: 10, run: launches},
 
-	{name: "recovery", seconds: 15, run: recovery},
+	{name: "recovery", seconds: 10, run: recovery},
 	{name: "reset", seconds: 10, run: tests("process.test", "Reset", "")},
-	{name: "worker", seconds: 25, run: tests("worker.test", "^TestSignalLosesNothing$|^TestKilled|^TestAKilledExecutorsRecords|^TestTheWatchdogEndsALoop", "")},
-	{name: "sanitizer", seconds: 15, run: sanitizer},
+	{name: "worker", seconds: 20, run: tests("worker.test", "^TestSignalLosesNothing$|^TestKilled|^TestAKilledExecutorsRecords|^TestTheWatchdogEndsALoop", "")},
+	{name: "silero", seconds: 20, run: withData("models", tests("worker.test", "^TestModel", ""))},
+	{name: "sanitizer", seconds: 10, run: sanitizer},
 	// ExampleOpen needs a C++ compiler.
 	{name: "accelerators", seconds: 30, run: tests("gpu.test", ".", "^TestACardRecovers|^TestPartitionsComeAndGo$|^ExampleOpen$")},
-	{name: "stock", seconds: 20, run: tests("stock.test", ".", "")},
+	{name: "stock", seconds: 25, run: tests("stock.test", ".", "")},
 	{name: "conformance", seconds: 60, run: tests("conformance.test", ".", "")},
-	{name: "soak", seconds: 70, run: tests("soak.test", "^TestSoak$", "")},
+	{name: "soak", seconds: 45, run: tests("soak.test", "^TestSoak$", "")},
 }
 
 // choose returns the named steps in their usual order, or all if none is named.
@@ -77,11 +79,14 @@ func choose(names []string) (chosen []step, _ error) {
 	return chosen, nil
 }
 
-func smoke(ctx context.Context, r *stepRun) error {
-	if _, err := os.Stat(r.inKit("data/nab")); errors.Is(err, os.ErrNotExist) {
-		return notRunError("the kit was built without the NAB series")
+// withData returns an action that runs only if the kit has a folder of public data.
+func withData(folder string, run action) action {
+	return func(ctx context.Context, r *stepRun) error {
+		if _, err := os.Stat(r.inKit("data/" + folder)); errors.Is(err, os.ErrNotExist) {
+			return notRunError("the kit was built without data/" + folder)
+		}
+		return run(ctx, r)
 	}
-	return tests("worker.test", "^TestNAB$", "")(ctx, r)
 }
 
 // recovery breaks the GPU's context on purpose, so its tests run one after the other.
@@ -150,7 +155,7 @@ func sanitizer(ctx context.Context, r *stepRun) error {
 		}
 		r.env = append(r.env, "RINGBUS_CUDA_EXECUTOR="+wrapper)
 	}
-	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall")
+	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall|AModelsState")
 	r.attachLogs()
 	switch log := r.printed(); {
 	case strings.Contains(strings.ToLower(log), "device not supported"):
