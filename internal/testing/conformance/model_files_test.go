@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"math"
@@ -15,7 +16,9 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
 	"github.com/ringbus/ringbus/internal/plan"
 )
 
@@ -38,11 +41,36 @@ func TestModelFilesGiveTheSameBitsOnEachBackend(t *testing.T) {
 	}
 	for _, reader := range []string{"onnx", "trees"} {
 		t.Run(reader, func(t *testing.T) {
-			// Many models share a stage, since each stage is compiled.
-			for models := range slices.Chunk(readAnswers(t, filepath.Join(folder, reader, "testdata")), 200) {
-				checkAnswers(t, models)
+			models := readAnswers(t, filepath.Join(folder, reader, "testdata"))
+			checkAnswers(t, models, nil)
+			if !*everyModel {
+				models = covering(t, models)
 			}
+			checkAnswers(t, models, Backends(t))
 		})
+	}
+}
+
+var everyModel = flag.Bool("every-model", false, "compile each of the readers' test models, which takes minutes")
+
+// covering returns a few models that together use every routine that any does. Only those differ in their C++.
+func covering(t *testing.T, models []answers) (chosen []answers) {
+	kernels, covered := stageOf(t, models).Graph.Kernels, map[program.Routine]bool{}
+	for {
+		best, most := 0, 0
+		for i := range kernels {
+			added := slices.DeleteFunc(slices.Clone(kernels[i].Def.Program.Routines), func(r program.Routine) bool { return covered[r] })
+			if len(added) > most {
+				best, most = i, len(added)
+			}
+		}
+		if most == 0 {
+			return chosen
+		}
+		chosen = append(chosen, models[best])
+		for _, r := range kernels[best].Def.Program.Routines {
+			covered[r] = true
+		}
 	}
 }
 
@@ -86,7 +114,7 @@ func stageOf(t *testing.T, models []answers) *plan.Stage {
 	return p.Stages[0]
 }
 
-func checkAnswers(t *testing.T, models []answers) {
+func checkAnswers(t *testing.T, models []answers, compared []executor.Backend) {
 	stage := stageOf(t, models)
 	var inputs []Input
 	var wanted []map[string]any
@@ -105,7 +133,7 @@ func checkAnswers(t *testing.T, models []answers) {
 		}
 	}
 	outputs := Run(t, goexec.Backend{}, stage.Graph, inputs)
-	for _, backend := range Backends(t) {
+	for _, backend := range compared {
 		if difference := Differ(outputs, Run(t, backend, stage.Graph, inputs)); difference != "" {
 			t.Errorf("%s differs from go: %s", backend.Name(), difference)
 		}
