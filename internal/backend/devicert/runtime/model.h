@@ -107,9 +107,6 @@ RB_INLINE void dense_block(const Tile& t, const Step& s, u32 item, u32 first, u3
   for (u32 k = kAhead; k <= whole; k += kAhead) {
     for (u32 d = 0; d < kAhead; d++) take(terms[d], panels[d]);
     load_ahead(lesser(k, whole - kAhead));
-#ifdef PF
-    if (RB_DEVICE) asm volatile("prefetch.global.L1 [%0];" ::"l"(weights + lesser(k + PF + lane / 4 % 4, s.depth - 1)));
-#endif
   }
   RB_ROLLED
   for (u32 k = whole; k < s.depth; k++) take(*(const Lanes*)(in + x.offsets[k] * t.width), Panel::load(weights + k));
