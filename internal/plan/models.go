@@ -47,6 +47,9 @@ func (b *builder) fromModelFile(k *kernelNode) *lang.Kernel {
 		for _, f := range faults {
 			b.errorf(k.settingPos(f.Key, f.Name), "%s", f.Message)
 		}
+		if m != nil && m.Warning() != "" {
+			b.warnf(k.Use.Pos, "%s: %s", filepath.Base(k.file), m.Warning())
+		}
 		return m
 	})
 }

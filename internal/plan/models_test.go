@@ -207,3 +207,20 @@ func TestAStoredPipelineWithNearestIsRecognised(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestRoundsAfterTheBestOneGetAWarning(t *testing.T) {
+	stump := `{"left_children":[-1],"right_children":[-1],"split_indices":[0],"split_conditions":[1],"default_left":[0]}`
+	const threeRounds = `{"learner":{"attributes":{"best_iteration":"%d"},"objective":{"name":"multi:softprob"},
+		"learner_model_param":{"base_score":"0.5","num_class":"2","num_feature":"1"},"gradient_booster":{"name":"gbtree",
+		"model":{"gbtree_model_param":{"num_parallel_tree":"2"},"tree_info":[0,0,1,1,0,0,1,1,0,0,1,1],"trees":[%s]}}}}`
+	for best, says := range []string{"chose 1 of its 3 rounds", "save model.get_booster()[:2], or [:3]", "[]"} {
+		files := fstest.MapFS{"m.json": {Data: fmt.Appendf(nil, threeRounds, best, stump+strings.Repeat(","+stump, 11))}}
+		p, err := plan.Parse("p.yaml", withKernels("k: {use: m.json, subscribes: in, publishes: out}"), plan.Options{FS: files})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(p.Warnings); !strings.Contains(got, says) {
+			t.Errorf("the best round %d gives %s, want %q", best, got, says)
+		}
+	}
+}

@@ -37,12 +37,13 @@ func Read(file fs.File, path string, folder fs.FS, s Settings) (*Model, []Fault)
 	name := filepath.Base(path)
 	data, err := readAll(file, extension(path))
 	var g *program.Graph
+	var warning string
 	switch readTrees := treeReaders[extension(path)]; {
 	case err != nil:
 	case readTrees == nil:
 		g, err = onnx.Read(data, onnx.Options{Shapes: s.Shapes, Constants: s.Constants, Folder: folder})
 	default:
-		g, err = fromTrees(data, readTrees, &s, &found)
+		g, warning, err = fromTrees(data, readTrees, &s, &found)
 	}
 	if err != nil {
 		for line := range strings.Lines(err.Error()) {
@@ -51,6 +52,7 @@ func Read(file fs.File, path string, folder fs.FS, s Settings) (*Model, []Fault)
 		return nil, found
 	}
 	m := newModel(name, path, g.Builder)
+	m.warning = warning
 	if m.bind(g, s, &found); found != nil {
 		return nil, found
 	}
@@ -84,7 +86,7 @@ func readAll(file fs.File, ext string) ([]byte, error) {
 }
 
 // fromTrees reads a tree model. Its own names of features are the fields of its input, unless the pipeline lists others.
-func fromTrees(data []byte, read func([]byte) (*trees.Model, error), s *Settings, found *faults) (*program.Graph, error) {
+func fromTrees(data []byte, read func([]byte) (*trees.Model, error), s *Settings, found *faults) (g *program.Graph, warning string, err error) {
 	for key, names := range map[string][]string{
 		"shapes": slices.Collect(maps.Keys(s.Shapes)), "constants": slices.Collect(maps.Keys(s.Constants)), "carry": slices.Collect(maps.Keys(s.Carry)),
 	} {
@@ -95,10 +97,10 @@ func fromTrees(data []byte, read func([]byte) (*trees.Model, error), s *Settings
 	s.Carry = nil
 	m, err := read(data)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if len(s.Inputs) == 0 && m.FeatureNames != nil {
 		s.Inputs = map[string][]string{m.Inputs[0].Name: m.FeatureNames}
 	}
-	return m.Graph, nil
+	return m.Graph, m.Warning, nil
 }

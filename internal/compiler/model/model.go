@@ -31,6 +31,7 @@ type Model struct {
 	binding        program.Binding
 	carried        []string // the inputs and outputs that are not on the wire
 	passesNothing  bool
+	warning        string
 
 	programs map[string]*program.Program // by their passes, so that entries share weights
 }
@@ -67,6 +68,9 @@ func (f *faults) unknown(key, name, what, written string, ports []program.Port) 
 	}
 	f.add(key, name, "the model has no %s %q; %s", what, written, advice)
 }
+
+// Warning says why a model that can run may not give what its author expects. It is empty for most.
+func (m *Model) Warning() string { return m.warning }
 
 func newModel(name, path string, b *program.Builder) *Model {
 	return &Model{name: name, path: path, port: "in", builder: b, programs: map[string]*program.Program{}}

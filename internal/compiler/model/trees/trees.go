@@ -25,6 +25,7 @@ const (
 type Model struct {
 	*program.Graph
 	FeatureNames []string // nil unless the model has names of its own
+	Warning      string   // why the model may not give what its author expects, or empty
 }
 
 // ReadXGBoostJSON compiles a model that XGBoost saved as JSON.

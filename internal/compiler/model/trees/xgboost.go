@@ -29,7 +29,27 @@ func (f *xgboostFile) compile() *Model {
 	default:
 		program.Failf("its booster %.80q is not supported", f.booster)
 	}
-	return newModel(b, input, link.apply(b, margin), f.featureNames)
+	m := newModel(b, input, link.apply(b, margin), f.featureNames)
+	m.Warning = f.earlyStoppingWarning()
+	return m
+}
+
+// earlyStoppingWarning tells of trees after the best round. Booster.predict uses them, but the scikit-learn classes do not.
+func (f *xgboostFile) earlyStoppingWarning() string {
+	best, err := strconv.Atoi(f.bestIteration)
+	parallel, _ := strconv.Atoi(f.parallelTrees) // absent before XGBoost 1.6
+	trees := 0
+	for _, output := range f.treeInfo {
+		if output == 0 {
+			trees++
+		}
+	}
+	rounds := trees / max(parallel, 1)
+	if err != nil || best < 0 || best >= rounds-1 {
+		return ""
+	}
+	return fmt.Sprintf("early stopping chose %d of its %d rounds, but all are used, as in Booster.predict; to match XGBClassifier and XGBRegressor, "+
+		"save model.get_booster()[:%[1]d], or [:%[2]d] to keep all without this warning", best+1, rounds)
 }
 
 func (f *xgboostFile) savedBefore(version ...float64) bool {

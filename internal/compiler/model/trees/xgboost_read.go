@@ -11,17 +11,19 @@ const saveXGBoost = `save the model with XGBoost's booster.save_model("model.jso
 
 // xgboostFile is what prediction needs of a file. Its fields are named after the file's keys.
 type xgboostFile struct {
-	version      []float64
-	parameters   map[string]string // learner_model_param
-	objective    string
-	featureNames []string
-	booster      string
-	hasModel     bool
-	trees        []xgboostTree
-	treeInfo     []float64 // each tree's output
-	weightDrop   []float64 // each tree's factor, if it was trained with dropout
-	weights      []float64 // of gblinear: for each feature and then for the bias, one for each output
-	columns      []categories
+	version       []float64
+	parameters    map[string]string // learner_model_param
+	objective     string
+	featureNames  []string
+	booster       string
+	hasModel      bool
+	trees         []xgboostTree
+	parallelTrees string    // num_parallel_tree: the trees of one round for each output
+	treeInfo      []float64 // each tree's output
+	weightDrop    []float64 // each tree's factor, if it was trained with dropout
+	weights       []float64 // of gblinear: for each feature and then for the bias, one for each output
+	columns       []categories
+	bestIteration string // set by early stopping
 
 	nodes nodeCount
 }
@@ -72,6 +74,7 @@ func (f *xgboostFile) readLearner(d decoder) {
 	members(d, map[string]func(){
 		"learner_model_param": func() { f.parameters = readParameters(d) },
 		"objective":           func() { members(d, map[string]func(){"name": func() { f.objective = d.string() }}) },
+		"attributes":          func() { members(d, map[string]func(){"best_iteration": func() { f.bestIteration = d.string() }}) },
 		"feature_names": func() {
 			d.array(func() {
 				f.featureNames = append(f.featureNames, strings.Clone(d.string()))
@@ -107,10 +110,11 @@ func readParameters(d decoder) map[string]string {
 func (f *xgboostFile) readModel(d decoder) {
 	f.hasModel = true
 	members(d, map[string]func(){
-		"tree_info":   func() { f.treeInfo = numbers(d, 64, nil) },
-		"weight_drop": func() { f.weightDrop = numbers(d, 32, nil) },
-		"weights":     func() { f.weights = numbers(d, 32, nil) },
-		"cats":        func() { members(d, map[string]func(){"enc": func() { d.array(func() { f.readColumn(d) }) }}) },
+		"gbtree_model_param": func() { members(d, map[string]func(){"num_parallel_tree": func() { f.parallelTrees = d.string() }}) },
+		"tree_info":          func() { f.treeInfo = numbers(d, 64, nil) },
+		"weight_drop":        func() { f.weightDrop = numbers(d, 32, nil) },
+		"weights":            func() { f.weights = numbers(d, 32, nil) },
+		"cats":               func() { members(d, map[string]func(){"enc": func() { d.array(func() { f.readColumn(d) }) }}) },
 		"trees": func() {
 			var t xgboostArrays
 			d.array(func() {
