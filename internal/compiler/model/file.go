@@ -102,5 +102,24 @@ func fromTrees(data []byte, read func([]byte) (*trees.Model, error), s *Settings
 	if len(s.Inputs) == 0 && m.FeatureNames != nil {
 		s.Inputs = map[string][]string{m.Inputs[0].Name: m.FeatureNames}
 	}
+	checkFeatureOrder(m, s.Inputs[m.Inputs[0].Name], found)
 	return m.Graph, m.Warning, nil
+}
+
+// checkFeatureOrder refuses a list of fields that has one of the model's own names in the place of another.
+func checkFeatureOrder(m *trees.Model, fields []string, found *faults) {
+	if len(fields) != len(m.FeatureNames) {
+		return
+	}
+	places := map[string]int{}
+	for i, name := range m.FeatureNames {
+		places[name] = i
+	}
+	for i, field := range fields {
+		if at, own := places[field]; own && fields[at] != field {
+			found.add("inputs", m.Inputs[0].Name, "%q is field %d of the list, but feature %d of the model; list the fields in the model's order, "+
+				"or remove inputs to match them by name", field, i+1, at+1)
+			return
+		}
+	}
 }
