@@ -93,6 +93,23 @@ func TestCategoryThatTrainingNeverSaw(t *testing.T) {
 	}
 }
 
+func TestPandasCodeForAMissingText(t *testing.T) {
+	// Missing values go right, where a number that is no category goes left.
+	const name = "xgboost-pandas.json"
+	text := regexp.MustCompile(`"default_left":\[[^\]]*`).ReplaceAllStringFunc(edited(t, name), strings.NewReplacer("1", "0").Replace)
+	_, runner := load(t, name, text)
+	run := func(kind float64) float64 {
+		out, err := runner.Run(map[string][]float64{"features": {1, math.NaN(), kind, 10}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return out["prediction"][0]
+	}
+	if code, missing, unknown := run(-1), run(math.NaN()), run(-2); code != missing || code == unknown {
+		t.Errorf("-1 gives %v, a missing value %v, and -2 %v", code, missing, unknown)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	const xgboost, lightgbm = "xgboost-one-hot.json", "lightgbm-categorical.txt"
 	ubjson := func(value string) string { return "{i\x01a" + value }

@@ -3,6 +3,7 @@ package trees
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -121,7 +122,21 @@ func (f *xgboostFile) input(b *program.Builder, count int) (input, features prog
 		b.Require(b.Map(program.OpEqual, missing(input), missing(features)),
 			fmt.Sprintf("feature %s is none of the categories on which the model was trained", featureName(f.featureNames, feature)))
 	}
-	return input, b.Cast(features, program.Float32)
+	return input, f.withMissingCodes(b, b.Cast(features, program.Float32))
+}
+
+// withMissingCodes reads -1 as missing in the columns of text, since that is the code that pandas gives a missing value.
+func (f *xgboostFile) withMissingCodes(b *program.Builder, features program.Tensor) program.Tensor {
+	if !slices.ContainsFunc(f.columns, func(c categories) bool { return len(c.texts) > 0 }) {
+		return features
+	}
+	codes := program.Generate(b, features.Shape, func(i int) float32 {
+		if i < len(f.columns) && len(f.columns[i].texts) > 0 {
+			return -1
+		}
+		return float32(math.NaN())
+	})
+	return b.Map(program.OpWhere, b.Map(program.OpEqual, features, codes), b.Scalar(program.Float32, math.NaN()), features)
 }
 
 // missingCategory stands for NaN in a categorical feature, so that a split's members can include it.
