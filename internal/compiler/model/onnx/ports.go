@@ -49,7 +49,7 @@ func (c *compiler) checkNames(setting string, given, inputs []string) {
 
 func (c *compiler) input(d declaration) value {
 	if d.element == 0 || d.element == typeString {
-		program.Failf("only tensors of numbers or bools can be inputs")
+		program.Failf("only tensors of numbers or bools can be inputs; for text, train on its codes, such as df[column].cat.codes, and send those")
 	}
 	held, shape := d.element.held(), inputShape(d, c.options.Shapes)
 	given, fixed := c.options.Constants[d.name]
@@ -71,7 +71,7 @@ func (c *compiler) input(d declaration) value {
 	return value{tensor: c.Cast(t, held), element: d.element}
 }
 
-// inputShape returns an input's shape for one record. Its first free dimension is the batch.
+// inputShape returns an input's shape for one record. Its first free dimension is the batch, unless shapes gives that a size.
 func inputShape(d declaration, shapes map[string][]int) []int {
 	given, has := shapes[d.name]
 	if !d.ranked {
@@ -86,6 +86,9 @@ func inputShape(d declaration, shapes map[string][]int) []int {
 		rest = slices.Delete(rest, batch, batch+1)
 	}
 	fits := func(size int64, given int) bool { return free(size) && given > 0 || size == int64(given) }
+	if batch > 0 && d.dims[0] == 1 && !slices.EqualFunc(rest, given, fits) && slices.EqualFunc(d.dims[1:], given, fits) {
+		batch, rest = 0, d.dims[1:] // exported for a batch of one, with a free length
+	}
 	switch {
 	case has && !slices.EqualFunc(rest, given, fits):
 		program.Failf("shapes gives it %s, but its dimensions without the batch are %s", listOf(given), listOf(rest))
