@@ -56,6 +56,7 @@ func compile(m *model, options Options, fileBytes int64) (*program.Graph, error)
 		c.declareOutputs(s)
 	})
 	if len(c.faults) == 0 {
+		c.Missing = takesMissingValues(m.graph, c.Inputs)
 		return c.Graph, nil
 	}
 	return nil, errors.New(strings.Join(convert(len(c.faults), func(i int) string { return c.faults[i].String() }), "\n"))
