@@ -80,7 +80,11 @@ func (d *Decoder) seeName(s *objectScan, name []byte, pos int) (used bool, err *
 		return false, nil
 	}
 	d.folded = appendFolded(d.folded[:0], name)
-	for _, i := range s.byFolded[string(d.folded)] {
+	members := s.byFolded[string(d.folded)]
+	if members == nil && s.features != nil {
+		members = s.features[string(underscoreSpaces(d.folded))]
+	}
+	for _, i := range members {
 		if s.states[i] != seenExactly {
 			s.states[i].seeOtherCase(pos)
 			s.last = &s.members[i]

@@ -3,6 +3,7 @@ package codec
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 
@@ -92,6 +93,7 @@ type object struct {
 	members    []member
 	byName     map[string]int   // nil if there are so few members that a linear search is faster
 	byFolded   map[string][]int // the members with each name, as appendFolded writes it
+	features   map[string][]int // those of byFolded that can be missing values and have a _, which is how LightGBM saves a space
 	floats     []floatMember    // one for each member, or nil if few are floats
 	firstState int              // where its members start in Decoder.memberStates
 	initials   [256]bool        // the bytes that may start a member's name, in any letter case
@@ -171,6 +173,7 @@ func (o *object) finish(free int) int {
 			o.byName[m.name] = i
 		}
 		o.noteInitial(m.name)
+		o.noteFeature(i)
 		for _, j := range o.byFolded[string(appendFolded(nil, []byte(m.name)))] {
 			if !slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(o.members[j].slots, r) }) {
 				m.caseVariants = append(m.caseVariants, j)
@@ -206,6 +209,29 @@ func appendFolded(dst, name []byte) []byte {
 		dst = utf8.AppendRune(dst, letter)
 	}
 	return dst
+}
+
+// noteFeature lets a payload write a feature with spaces for underscores. It would otherwise be a missing value, in silence.
+func (o *object) noteFeature(i int) {
+	m := &o.members[i]
+	if !strings.Contains(m.name, "_") || !slices.ContainsFunc(m.targets, func(t target) bool { return t.nullIsNaN }) {
+		return
+	}
+	if o.features == nil {
+		o.features = map[string][]int{}
+	}
+	folded := string(appendFolded(nil, []byte(m.name)))
+	o.features[folded], o.initials[' '] = append(o.features[folded], i), true
+}
+
+// underscoreSpaces changes name in place.
+func underscoreSpaces(name []byte) []byte {
+	for i, c := range name {
+		if c == ' ' {
+			name[i] = '_'
+		}
+	}
+	return name
 }
 
 func (o *object) noteInitial(name string) {

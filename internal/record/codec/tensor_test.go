@@ -115,6 +115,15 @@ func TestMissingElements(t *testing.T) {
 	}
 }
 
+func TestAFeatureMayHaveSpacesForUnderscores(t *testing.T) {
+	record := featureRecord(schema.Float32, "age_in_years", "_net", "not_feature")
+	record.Fields[2].NullIsNaN = false
+	wantInBoth(t, record, InputSpec{}, map[string]string{
+		`{"Age in_years":1," net":2,"not feature":3}`: "1 2 0",
+		`{"age in years":1,"age_in_years":2}`:         "2 0 0",
+	})
+}
+
 func TestPythonsNaNInJSON(t *testing.T) {
 	record := featureRecord(schema.Float32, "a", "b")
 	record.Fields[1].NullIsNaN = false
