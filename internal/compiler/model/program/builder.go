@@ -1,11 +1,8 @@
 package program
 
 import (
-	"fmt"
 	"math"
 	"slices"
-
-	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // Builder collects the steps for one record. A step whose operands are all constant is run at once, and leaves no trace.
@@ -17,7 +14,9 @@ type Builder struct {
 	failure Tensor // see Header.Failure; not valid until something is required
 	panels  map[panelKey]Tensor
 
-	weightBytes, spentBytes, folded int64
+	weightBytes      int64 // of the constants from the model's file, which raise the bounds on the next two
+	spentBytes       int64 // of all other constants and index tables so far
+	foldedOperations int64 // on constants so far
 }
 
 // node is a step whose tensors have no positions yet.
@@ -34,11 +33,16 @@ type Window struct {
 	Starts, Offsets []int32
 }
 
-func (t Tensor) String() string { return fmt.Sprint(schema.Scalar(t.Type), t.Shape) }
+// Clone returns a builder with the same steps, which can be linked while b is kept. The two share their tensors.
+func (b *Builder) Clone() *Builder {
+	clone := *b
+	clone.nodes, clone.reasons, clone.panels = slices.Clip(b.nodes), slices.Clip(b.reasons), nil
+	return &clone
+}
 
 // spend counts memory that building takes.
 func (b *Builder) spend(bytes int) {
-	if bound := maxBuildBytes + foldsOfWeight*b.weightBytes; b.spentBytes+int64(bytes) > bound {
+	if bound := maxBuildBytes + allowancePerWeightByte*b.weightBytes; b.spentBytes+int64(bytes) > bound {
 		Failf("its tensors are too large: compiling it would take more than %d MiB", bound>>20)
 	}
 	b.spentBytes += int64(bytes)
@@ -63,9 +67,10 @@ func (b *Builder) add(n node, shape []int) Tensor {
 		b.keep(n)
 		return n.out
 	}
-	if b.folded += n.operations(); b.folded > maxFolding+foldsOfWeight*b.weightBytes {
-		Failf("working out its constants would take more than %d operations", maxFolding+foldsOfWeight*b.weightBytes)
+	if bound := maxFolding + allowancePerWeightByte*b.weightBytes; b.foldedOperations+n.operations() > bound {
+		Failf("working out its constants would take more than %d operations", bound)
 	}
+	b.foldedOperations += n.operations()
 	out := b.newConstant(n.To, shape)
 	var views [3]view
 	for i, w := range n.operands {
@@ -153,129 +158,6 @@ func (b *Builder) join(shape []int, parts []Tensor) Tensor {
 	return joined
 }
 
-// checked returns a window whose tensor is contiguous, and which has so many items and terms, all inside it.
-func (b *Builder) checked(w Window, items, terms int) Window {
-	if len(w.Starts) != items || len(w.Offsets) != terms {
-		Failf("the operands of a sum differ in size")
-	}
-	if items > 0 && terms > 0 && (min(slices.Min(w.Starts), slices.Min(w.Offsets)) < 0 || int(slices.Max(w.Starts))+int(slices.Max(w.Offsets)) >= w.Len()) {
-		Failf("a window reaches outside a tensor of shape %v", w.Shape)
-	}
-	w.Tensor = b.contiguous(w.Tensor)
-	return w
-}
-
-// Fold returns a result for each item of the windows, in start's shape. Each begins as start's element, and takes its terms in
-// order. The operator is OpAdd, OpMul, OpMin or OpMax with one window, or OpFMA with two, whose terms it multiplies.
-func (b *Builder) Fold(op Op, start Tensor, terms ...Window) Tensor {
-	operands := []Tensor{start}
-	n := node{count: start.Len(), depth: len(terms[0].Offsets), operands: [3]Window{{Tensor: start}}}
-	for i, w := range terms {
-		operands, n.operands[i+1] = append(operands, w.Tensor), b.checked(w, n.count, n.depth)
-	}
-	n.Routine = op.routine(operands)
-	if n.Kind = KindFold; n.depth == 0 {
-		return start
-	}
-	return b.add(n, start.Shape)
-}
-
-// Identity returns the constant from which a fold with an operator starts.
-func (b *Builder) Identity(op Op, t Type, shape ...int) Tensor {
-	return b.Broadcast(b.Scalar(t, map[Op]float64{OpMul: 1, OpMin: math.Inf(1), OpMax: math.Inf(-1)}[op]), shape...)
-}
-
-// Reduce folds some axes of t with OpAdd, OpMul, OpMin or OpMax. They remain, with a length of 1.
-func (b *Builder) Reduce(op Op, t Tensor, axes ...int) Tensor {
-	kept, folded := slices.Clone(t.Shape), slices.Repeat([]int{1}, len(t.Shape))
-	for _, axis := range axes {
-		t.checkAxis(axis)
-		kept[axis], folded[axis] = 1, t.Shape[axis]
-	}
-	strides := Strides(t.Shape)
-	return b.Fold(op, b.Identity(op, t.Type, kept...), Window{t, b.Grid(0, kept, strides), b.Grid(0, folded, strides)})
-}
-
-// Dense multiplies each item of x by constant weights of shape [outputs, terms], and adds a constant bias, which may be the zero
-// Tensor. Its result has the shape [items, outputs]. It is the fast way to multiply, and takes only Float32.
-func (b *Builder) Dense(x Window, weights, bias Tensor) Tensor {
-	return b.dense(OpFMA, x, weights, bias)
-}
-
-// Distances is Dense with the negated squares of the differences in place of the products.
-func (b *Builder) Distances(x Window, rows Tensor) Tensor {
-	return b.dense(OpDistance, x, rows, Tensor{})
-}
-
-func (b *Builder) dense(op Op, x Window, weights, bias Tensor) Tensor {
-	if len(weights.Shape) != 2 || x.Type != Float32 || weights.Type != Float32 || weights.Shape[1] != len(x.Offsets) {
-		Failf("%d terms of %s cannot be multiplied by %s", len(x.Offsets), x.Tensor, weights)
-	}
-	n := node{Routine: Routine{KindDense, op, Float32, Float32}, count: len(x.Starts), depth: len(x.Offsets), outputs: weights.Shape[0]}
-	if !bias.Valid() {
-		bias = b.Scalar(Float32, 0)
-	}
-	if bias = b.Broadcast(bias, n.outputs); n.depth == 0 {
-		return b.Broadcast(bias, n.count, n.outputs)
-	}
-	n.operands = [3]Window{b.checked(x, n.count, n.depth), {Tensor: b.inPanels(weights)}, {Tensor: b.inPanels(bias.Reshape(n.outputs, 1))}}
-	return b.add(n, []int{n.count, n.outputs})
-}
-
-// panelKey identifies a matrix, so that the steps of a recurrent layer share its panels.
-type panelKey struct {
-	buffer                *buffer
-	first, outputs, terms int
-}
-
-func (b *Builder) inPanels(weights Tensor) Tensor {
-	outputs, terms := weights.Shape[0], weights.Shape[1]
-	key := panelKey{weights.buffer, weights.first, outputs, terms}
-	if panels, made := b.panels[key]; made {
-		return panels
-	}
-	from, panels := Values[float32](b, weights), b.newConstant(Float32, []int{roundUp(outputs, PanelOutputs), terms})
-	for output := range outputs {
-		to := as[float32](panels.data())[output/PanelOutputs*PanelOutputs*terms+output%PanelOutputs:]
-		for k, weight := range from[output*terms:][:terms] {
-			to[k*PanelOutputs] = weight
-		}
-	}
-	if b.panels == nil {
-		b.panels = map[panelKey]Tensor{}
-	}
-	b.panels[key] = panels
-	return panels
-}
-
-// MatMul multiplies matrices of the shapes [..., m, k] and [..., k, n], whose other axes it broadcasts together. Each sum starts
-// from bias, which is broadcast to the result, or from zero if that is the zero Tensor.
-func (b *Builder) MatMul(x, y, bias Tensor) Tensor {
-	xAxes, yAxes := len(x.Shape)-2, len(y.Shape)-2
-	if xAxes < 0 || yAxes < 0 || x.Shape[xAxes+1] != y.Shape[yAxes] {
-		Failf("%s cannot be multiplied by %s", x, y)
-	}
-	m, k, n := x.Shape[xAxes], y.Shape[yAxes], y.Shape[yAxes+1]
-	shape := append(BroadcastShape(x.Shape[:xAxes], y.Shape[:yAxes]), m, n)
-	if !bias.Valid() {
-		bias = b.Scalar(x.Type, 0)
-	}
-	terms := b.Grid(0, []int{k}, []int{1})
-	byColumn := bias.IsConstant() && (bias.Len() == 1 || bias.Len() == n && bias.Shape[len(bias.Shape)-1] == n)
-	if y.IsConstant() && y.Type == Float32 && y.Len() == k*n && byColumn {
-		rows := Window{x, b.Grid(0, []int{Elements(shape[:len(shape)-1])}, []int{k}), terms}
-		return b.Dense(rows, b.Transpose(y.Reshape(k, n), 1, 0), bias.Reshape(bias.Len())).Reshape(shape...)
-	}
-	stridesOf := func(t Tensor, size, row, column int) (strides []int) {
-		for _, stride := range BroadcastStrides(t.Shape[:len(t.Shape)-2], shape[:len(shape)-2]) {
-			strides = append(strides, stride*size)
-		}
-		return append(strides, row, column)
-	}
-	return b.Fold(OpFMA, b.Broadcast(bias, shape...),
-		Window{x, b.Grid(0, shape, stridesOf(x, m*k, k, 0)), terms}, Window{y, b.Grid(0, shape, stridesOf(y, k*n, 0, 1)), b.Grid(0, []int{k}, []int{n})})
-}
-
 // Softmax returns the exponentials of t, each divided by their sum along an axis.
 func (b *Builder) Softmax(t Tensor, axis int) Tensor {
 	powers := b.Map(OpExp, b.Map(OpSub, t, b.Reduce(OpMax, t, axis)))
@@ -297,7 +179,8 @@ func (b *Builder) IsNaN(t Tensor) Tensor { return b.Not(b.Map(OpEqual, t, t)) }
 // Not returns the opposite of each bool.
 func (b *Builder) Not(t Tensor) Tensor { return b.Map(OpSub, b.Scalar(Int64, 1), t) }
 
-// Take returns, for each Int64 of index, that element of t. One that is outside t gives the nearest, so [Builder.Require] better.
+// Take returns, for each Int64 of index, that element of t. An index outside t gives the nearest element; to fail
+// such a record instead, use [Builder.Require].
 func (b *Builder) Take(t, index Tensor) Tensor {
 	if index.Type != Int64 || t.Len() == 0 && index.Len() > 0 {
 		Failf("%s cannot index %s", index, t)
@@ -328,38 +211,4 @@ func (b *Builder) Require(holds Tensor, reason string) {
 		own = b.Map(OpWhere, b.failure, b.failure, own)
 	}
 	b.failure = own
-}
-
-// Best finds the k highest of very many Float32 scores, which it is given a part at a time.
-type Best struct {
-	builder *Builder
-	k, rows int
-	list    Tensor // see KindBest
-}
-
-// NewBest returns a search that has had no scores.
-func (b *Builder) NewBest(k int) *Best {
-	list := Generate(b, []int{2, k}, func(i int) int64 { return [2]int64{-1, int64(math.Float64bits(math.Inf(-1)))}[i/k] })
-	return &Best{builder: b, k: k, list: list}
-}
-
-// Add takes the scores of the next rows, which must not be constant. Minus infinity and NaN are never among the best.
-func (s *Best) Add(scores Tensor) {
-	b, rows := s.builder, scores.Len()
-	scores = b.contiguous(scores)
-	groups, terms := roundUp(rows, BestGroup)/BestGroup, min(rows, BestGroup)
-	starts := b.Positions(groups, func(i int) int { return min(i*BestGroup, rows-terms) }) // the last may overlap the one before it
-	highest := b.Fold(OpMax, b.Identity(OpMax, Float32, groups), Window{scores, starts, b.Grid(0, []int{terms}, []int{1})})
-	n := node{Routine: Routine{Kind: KindBest, From: Float32, To: Int64}, count: rows, depth: s.rows, outputs: s.k}
-	n.operands = [3]Window{{Tensor: scores}, {Tensor: s.list}, {Tensor: highest}}
-	s.list, s.rows = b.add(n, s.list.Shape), s.rows+rows
-}
-
-// Result returns the best rows, highest first, and their scores. The lowest row wins a tie. If too few scores were numbers
-// above minus infinity, the last rows are -1.
-func (s *Best) Result() (rows, scores Tensor) {
-	b := s.builder
-	scores = b.Slice(s.list, 0, 1, 1, 1).Reshape(s.k)
-	scores.Type = Float64
-	return b.Slice(s.list, 0, 0, 1, 1).Reshape(s.k), b.Cast(scores, Float32)
 }

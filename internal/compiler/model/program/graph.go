@@ -1,10 +1,6 @@
 package program
 
-import (
-	"slices"
-
-	"github.com/ringbus/ringbus/internal/record/schema"
-)
+import "github.com/ringbus/ringbus/internal/record/schema"
 
 // Graph is a model as its reader gives it: the steps, and the tensors that are fields of a record.
 type Graph struct {
@@ -21,11 +17,4 @@ type Port struct {
 	Kind   schema.Kind // of the field's elements: a number or a bool, whose tensor has the type [TypeOf] it
 	Tensor Tensor      // an input's is from [Builder.Input]
 	Labels []string    // if an output has these, its field is text: the label that each Int64 element numbers
-}
-
-// Clone returns a builder with the same steps, which can be linked while b is kept. The two share their tensors.
-func (b *Builder) Clone() *Builder {
-	clone := *b
-	clone.nodes, clone.reasons, clone.panels = slices.Clip(b.nodes), slices.Clip(b.reasons), nil
-	return &clone
 }

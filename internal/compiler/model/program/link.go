@@ -30,7 +30,7 @@ func (b *Builder) Link(binding Binding) (p *Program, err error) {
 }
 
 func (b *Builder) link(binding Binding) *Program {
-	if !b.failure.Valid() {
+	if !b.failure.Valid() { // every program has a Header.Failure, so one that cannot fail takes a step to clear it
 		zero := b.Input(Int64)
 		b.keep(node{Routine: Routine{Op: OpCopy, From: Int64, To: Int64}, out: zero, count: 1, operands: [3]Window{{Tensor: b.Scalar(Int64, 0)}}})
 		b.failure = zero
@@ -47,11 +47,12 @@ func (b *Builder) link(binding Binding) *Program {
 	for _, c := range binding.Passes {
 		stores = append(stores, node{Routine: Routine{Kind: KindPass}, count: c.Size, depth: c.From, outputs: c.To})
 	}
+	stores = slices.DeleteFunc(stores, func(n node) bool { return n.count == 0 }) // a team divides by a step's count
 	nodes := needed(slices.Concat(loads, b.nodes, stores), b.failure)
 
 	l := linker{Program: &Program{Reasons: b.reasons}, seed: maphash.MakeSeed(), placed: map[uint64][]part{}, constants: map[*buffer]uint32{}}
 	l.size = int(unsafe.Sizeof(Header{}))
-	l.arena, l.ArenaBytes = allot(nodes, b.failure)
+	l.arena, l.ArenaBytes = layOutArena(nodes, b.failure)
 	steps := make([]Step, len(nodes))
 	for i := range nodes {
 		steps[i] = l.step(&nodes[i])
@@ -93,40 +94,6 @@ func needed(nodes []node, failure Tensor) (kept []node) {
 	return kept
 }
 
-// allot gives each computed buffer a position in the arena, where it stays from its first step to its last.
-func allot(nodes []node, failure Tensor) (positions map[*buffer]uint32, arenaBytes int) {
-	type span struct{ at, end, until int }
-	last := map[*buffer]int{}
-	for i, n := range nodes {
-		for _, w := range n.operands {
-			last[w.buffer] = i
-		}
-	}
-	last[failure.buffer] = len(nodes)
-	positions = map[*buffer]uint32{}
-	var live []span // by position
-	for i, n := range nodes {
-		for _, w := range n.operands {
-			if _, written := positions[w.buffer]; w.Valid() && !w.IsConstant() && !written {
-				Failf("an input of %s is given no value", w.Tensor)
-			}
-		}
-		if _, placed := positions[n.out.buffer]; placed || !n.out.Valid() {
-			continue
-		}
-		live = slices.DeleteFunc(live, func(s span) bool { return s.until < i })
-		size, at, gap := roundUp(n.out.buffer.bytes, 8), 0, 0
-		for ; gap < len(live) && live[gap].at-at < size; gap++ {
-			at = live[gap].end
-		}
-		live = slices.Insert(live, gap, span{at, at + size, last[n.out.buffer]})
-		if positions[n.out.buffer], arenaBytes = uint32(at/4), max(arenaBytes, at+size); arenaBytes > MaxArenaBytes {
-			Failf("its tensors take more than the %d MiB that one record may use", MaxArenaBytes>>20)
-		}
-	}
-	return positions, arenaBytes
-}
-
 // linker lays out a program's data. Equal tables and constants are there once.
 type linker struct {
 	*Program
@@ -137,6 +104,7 @@ type linker struct {
 	placed    map[uint64][]part // by hash
 }
 
+// part is some data, with its offset in bytes.
 type part struct {
 	at   int
 	data []byte

@@ -139,4 +139,4 @@ func choose[T Element](first bool, a, b T) T {
 	return b
 }
 
-func isNaN[T Element](x T) bool { return x != x } //nolint:gocritic,staticcheck // only NaN differs from itself
+func isNaN[T Element](x T) bool { return x != x } //nolint:gocritic // only NaN differs from itself

@@ -132,9 +132,10 @@ const (
 	MaxSteps      = 1 << 18
 	MaxOperations = 1 << 36 // for one record
 
-	maxFolding    = 1 << 30   // operations on constants, beside foldsOfWeight for each byte of weights
-	maxBuildBytes = 512 << 20 // of constants and index tables that are made while building, beside foldsOfWeight times the weights
-	foldsOfWeight = 8
+	// Building may spend this much on constants and index tables, and more in proportion to the model's own weights.
+	maxFolding             = 1 << 30 // operations
+	maxBuildBytes          = 512 << 20
+	allowancePerWeightByte = 8 // further operations, and further bytes
 )
 
 // Error says why a model cannot be compiled. A Builder's methods panic with one, and [Try] returns it.

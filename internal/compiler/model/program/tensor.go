@@ -1,6 +1,11 @@
 package program
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
 
 // Tensor is an array of fixed shape, in row-major order: a constant, or something that is computed for each record.
 // It is a value. Rearranging one copies nothing at run time, since steps read their operands through index tables.
@@ -18,6 +23,8 @@ type buffer struct {
 	bytes    int
 	constant []byte // nil if it is computed
 }
+
+func (t Tensor) String() string { return fmt.Sprint(schema.Scalar(t.Type), t.Shape) }
 
 // Len returns the number of elements.
 func (t Tensor) Len() int { return Elements(t.Shape) }
@@ -142,7 +149,7 @@ func (b *Builder) Select(t Tensor, index []int32, shape ...int) Tensor {
 	return t
 }
 
-// Positions returns a table of n indexes.
+// Positions returns a table of n indexes. One that no tensor has becomes -1 or [MaxElements], so it cannot wrap into range.
 func (b *Builder) Positions(n int, position func(i int) int) []int32 {
 	b.spend(4 * Elements([]int{n}))
 	table := make([]int32, n)
@@ -157,11 +164,11 @@ func (b *Builder) Grid(first int, shape, strides []int) []int32 {
 	at, next := make([]int, len(shape)), first
 	return b.Positions(Elements(shape), func(int) int {
 		position := next
-		for axis := len(shape) - 1; axis >= 0; axis-- {
-			if at[axis], next = at[axis]+1, next+strides[axis]; at[axis] < shape[axis] {
+		for axis, length := range slices.Backward(shape) {
+			if at[axis], next = at[axis]+1, next+strides[axis]; at[axis] < length {
 				break
 			}
-			at[axis], next = 0, next-shape[axis]*strides[axis]
+			at[axis], next = 0, next-length*strides[axis]
 		}
 		return position
 	})
