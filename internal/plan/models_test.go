@@ -56,6 +56,8 @@ func TestAFileThatNeedsPythonGetsTheLineThatExportsIt(t *testing.T) {
 		{"m.json", "binf\x00\x00\x00\x3f", "xgboost.Booster(model_file="},
 		{"m.ubj", "\x00\x00\x00\x3f" + strings.Repeat("\x00", 150) + "\x06\x00\x00\x00\x00\x00\x00\x00gbtree", "old binary format"},
 		{"m.model", `{"learner":`, "end its name in .json"},
+		{"m.txt", `{"learner":`, "end its name in .json"},
+		{"m.json", "tree\nversion=v4", "end its name in .txt"},
 		{"m.bst", "{L\x00", "end its name in .ubj"},
 		{"m.model", "tree\r\nversion=v4", "end its name in .txt"},
 		{"m.onnx", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},

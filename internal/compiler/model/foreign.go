@@ -64,14 +64,14 @@ func refuseForeign(head []byte, ext string) error {
 		return errors.New("it is a Git LFS pointer, not the model itself; fetch that with git lfs pull")
 	case i >= 0:
 		format = &foreignFormats[i]
+	case begins(head, "{\"") && ext != ".json":
+		return errors.New("it holds JSON; if XGBoost saved it, end its name in .json")
+	case begins(head, "{L") && ext != ".ubj":
+		return errors.New("it holds UBJSON; if XGBoost saved it, end its name in .ubj")
+	case begins(head, "tree\n", "tree\r") && ext != ".txt":
+		return errors.New("it is a LightGBM model; end its name in .txt")
 	case format == nil:
 		return nil
-	case begins(head, "{\""):
-		return errors.New("it holds JSON; if XGBoost saved it, end its name in .json")
-	case begins(head, "{L"):
-		return errors.New("it holds UBJSON; if XGBoost saved it, end its name in .ubj")
-	case begins(head, "tree\n", "tree\r"):
-		return errors.New("it is a LightGBM model; end its name in .txt")
 	}
 	return fmt.Errorf("it is %s, and cannot run without Python; export it with %s", format.what, format.export)
 }

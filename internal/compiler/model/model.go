@@ -79,7 +79,11 @@ func newModel(name, path string, b *program.Builder) *Model {
 // bind gives each of a graph's ports its fields.
 func (m *Model) bind(g *program.Graph, s Settings, found *faults) {
 	for _, name := range slices.Sorted(maps.Keys(s.Carry)) {
-		m.carry(g, name, s.Carry[name], found)
+		if _, fixed := s.Constants[name]; fixed {
+			found.add("carry", name, "input %q is a constant, so it cannot be carried; remove it from constants or from carry", name)
+		} else {
+			m.carry(g, name, s.Carry[name], found)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Inputs)) {
 		if _, carried := s.Carry[name]; carried {
