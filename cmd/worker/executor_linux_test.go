@@ -141,7 +141,8 @@ func (j *jobs) load() (stop func()) {
 func (j *jobs) killExecutor() time.Duration {
 	executor, began := j.executor(), time.Now()
 	must(j.t, syscall.Kill(executor, syscall.SIGKILL))
-	eventually.True(j.t, "the executor is gone", func() bool { return !statOf(executor).running })
+	// Its first thread ends at once, while its kernels may answer on a GPU until the driver has let the last one go.
+	eventually.True(j.t, "the executor is gone", func() bool { return syscall.Kill(executor, 0) != nil })
 	j.awaitAnswers()
 	return time.Since(began)
 }

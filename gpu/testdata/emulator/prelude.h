@@ -94,4 +94,5 @@ inline void ptx_fence(const char* kind) {
   emulator::traffic::fence(strstr(kind, ".sys"));
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
 }
+inline void ptx_prefetch(const char*, const void*) {}
 inline void ptx_barrier(const char*) { emulator::sync_block(); }

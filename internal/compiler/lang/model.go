@@ -1,30 +1,16 @@
 package lang
 
-import (
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
-	"runtime"
-	"sync"
-
-	"github.com/ringbus/ringbus/internal/compiler/model/program"
-)
+import "github.com/ringbus/ringbus/internal/compiler/model/program"
 
 // modelThreads is the team that runs a tile of a model's records on a GPU: one block.
 const modelThreads = 256
 
 // ModelKernel returns the kernel that runs a program in place of Go source. The signature has one input port and one output
-// port, which gets one record for each, and no parameters, tables or ticks. The path names the model in messages.
-func ModelKernel(s Signature, path string, p *program.Program) *Kernel {
-	digest := sync.OnceValue(func() string {
-		sum := sha256.New()
-		fmt.Fprintln(sum, p.Routines)
-		sum.Write(p.Data)
-		runtime.KeepAlive(p)
-		return hex.EncodeToString(sum.Sum(nil)[:8])
-	})
+// port, which gets one record for each, and no parameters, tables or ticks. The path names the model in messages, and
+// the digest changes when the model does.
+func ModelKernel(s Signature, path, digest string, p *program.Program) *Kernel {
 	s.Threads, s.Failure = modelThreads, FailureTraits{Possible: len(p.Reasons) > 0}
-	return &Kernel{Signature: s, File: &File{Path: path, Reasons: p.Reasons, digest: digest}, Program: p}
+	return &Kernel{Signature: s, File: &File{Path: path, Reasons: p.Reasons, digest: func() string { return digest }}, Program: p}
 }
 
 // ModelTemplate returns a kernel that only describes one that [ModelKernel] will make. It has no File, and cannot run.

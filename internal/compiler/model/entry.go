@@ -194,7 +194,7 @@ func (e *Entry) Link() (*lang.Kernel, error) {
 		}
 		m.programs[key] = p
 	}
-	return lang.ModelKernel(e.Signature(), m.path, m.programs[key]), nil
+	return lang.ModelKernel(e.Signature(), m.path, m.digest, m.programs[key]), nil
 }
 
 // Release frees the graph, whose weights the programs have copied. No entry of the model can be linked afterwards.

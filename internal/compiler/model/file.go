@@ -37,13 +37,17 @@ func Read(file fs.File, path string, folder fs.FS, s Settings) (*Model, []Fault)
 	name := filepath.Base(path)
 	data, err := readAll(file, extension(path))
 	var g *program.Graph
-	var warning string
+	var warning, digest string
+	weights := weightFiles{folder, map[string]bool{}}
 	switch readTrees := treeReaders[extension(path)]; {
 	case err != nil:
 	case readTrees == nil:
-		g, err = onnx.Read(data, onnx.Options{Shapes: s.Shapes, Constants: s.Constants, Folder: folder})
+		g, err = onnx.Read(data, onnx.Options{Shapes: s.Shapes, Constants: s.Constants, Folder: weights})
 	default:
 		g, warning, err = fromTrees(data, readTrees, &s, &found)
+	}
+	if err == nil {
+		digest, err = weights.digest(data, s)
 	}
 	if err != nil {
 		for line := range strings.Lines(err.Error()) {
@@ -52,7 +56,7 @@ func Read(file fs.File, path string, folder fs.FS, s Settings) (*Model, []Fault)
 		return nil, found
 	}
 	m := newModel(name, path, g.Builder)
-	m.warning = warning
+	m.warning, m.digest = warning, digest
 	if m.bind(g, s, &found); found != nil {
 		return nil, found
 	}

@@ -32,6 +32,7 @@ type Model struct {
 	carried        []string // the inputs and outputs that are not on the wire
 	passesNothing  bool
 	warning        string
+	digest         string
 
 	programs map[string]*program.Program // by their passes, so that entries share weights
 }

@@ -86,7 +86,7 @@ func (m Metric) Check() error {
 // Search returns the stock kernel search for a table of float32, which it consumes.
 func Search(t *table.Table, k int, metric Metric) (*Model, error) {
 	m, candidates := newModel("search", "search", &program.Builder{}), t.Rows
-	m.port = "vector"
+	m.port, m.digest = "vector", digestOf(t.Cells, fmt.Sprintf("search %d %d %s", t.Cols, k, metric))
 	for _, norm := range t.Norms {
 		if norm == 0 && metric == Cosine {
 			candidates--
@@ -123,6 +123,7 @@ func newNearest() *Model {
 // Nearest returns the stock kernel nearest for a table of float32, which it consumes.
 func Nearest(t *table.Table) (*Model, error) {
 	m := newNearest()
+	m.digest = digestOf(t.Cells, fmt.Sprintf("nearest %d", t.Cols))
 	return m, program.Try(func() {
 		b := m.builder
 		query, length := b.Input(program.Float32, t.Cols), b.Input(program.Int64)

@@ -11,7 +11,9 @@ const (
 	flightTime = time.Second
 
 	fewestOrigins = 32
-	maxGrowth     = 16 // of the limit, in one step
+	// fewestOperations lowers that floor for heavy models. The slowest backend does so many in about half a second.
+	fewestOperations = 1 << 30
+	maxGrowth        = 16 // of the limit, in one step
 )
 
 // flightLimit keeps a slow kernel's backlog in the source, and out of the rings. State can be saved only while nothing
@@ -30,7 +32,13 @@ type flightLimit struct {
 }
 
 func newFlightLimit(g *executor.Graph, window int) flightLimit {
-	fewest := min(fewestOrigins, window)
+	operations := int64(1)
+	for i := range g.Kernels {
+		if p := g.Kernels[i].Def.Program; p != nil {
+			operations += p.Operations
+		}
+	}
+	fewest := min(fewestOrigins, window, int(max(fewestOperations/operations, 1)))
 	for i := range g.Kernels {
 		if g.Kernels[i].Options.Linger > 0 { // it waits for a full round
 			fewest = window

@@ -49,7 +49,7 @@ func tileGraph(t *testing.T, build func(b *program.Builder, in, state program.Te
 		t.Fatal(err)
 	}
 	g := &executor.Graph{}
-	AddWithSources(t, g, lang.ModelKernel(s, "tiled", p), nil)
+	AddWithSources(t, g, lang.ModelKernel(s, "tiled", "", p), nil)
 	return g
 }
 

@@ -49,13 +49,17 @@ struct Chains : KernelBase<K> {
     if constexpr (K::kTileRecords != 0) {
       run_tile(c, unit);
     } else if (work[unit].first == unit) {
-      for (u32 i = unit; i < units; i = work[i].next) run_message(c, i, work[unit].entry);
+      // Most chains are short, and then a warp's threads store together. Far along one, a thread is alone and waits for its loads.
+      c.spares_stores = true;
+      for (u32 i = unit, entry = work[unit].entry, next; i < units; i = next, c.spares_stores = false) {
+        if ((next = work[i].next) < units) prefetch(&work[next].marks);
+        run_message(c, i, entry);
+      }
     }
   }
 
   // run_message calls the handler, which emits into the staging area.
   RB_INLINE void run_message(Context& c, u32 i, u32 entry) const {
-    c.is_staged = true;
     for (u32 w = 0; w < kWriters; w++) {
       u32 at = i * writers[w].max_emits;
       c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};

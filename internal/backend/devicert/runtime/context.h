@@ -51,7 +51,7 @@ struct Context {
   i64 emit_at;  // the time of its results
   i64 period;
   Outbox* outboxes;
-  bool is_staged;  // they are in the staging area, which is cheap to read and whose slots hold only valid keys
+  bool spares_stores;  // emit reads a slot to store less in it. Only the staging area is cheap to read, and holds only valid keys.
 
   Fault fault;     // the first failure, or code 0
   bool unwinding;  // Go would be panicking: every caller must return at once
@@ -75,7 +75,7 @@ struct Context {
       return nullptr;
     }
     Slot* slot = (Slot*)box.slots.at(box.at++);
-    if (RB_DEVICE && is_staged) {  // with the fewest stores: most of a key's words are zero already
+    if (RB_DEVICE && spares_stores) {  // most of a key's words are zero already
       const u32 used = words_of(key), written = greater(used, words_of(slot->key));
       store_words((u64*)slot, {message->origin, stamp, u64(emit_at), key.words[0]});
       RB_ROLLED

@@ -6,9 +6,6 @@
 namespace rb::go {
 
 template <class T>
-constexpr bool kFloat = T(0.5) != T(0);
-
-template <class T>
 RB_INLINE bool is_negative(T x) { return kSigned<T> && i64(x) < 0; }
 
 // conversion_fault returns the code of the fault if a To cannot hold x, and otherwise 0.

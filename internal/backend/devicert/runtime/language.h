@@ -37,6 +37,8 @@ struct Array {
 template <class T>
 constexpr bool kSigned = T(-1) < T(0);
 template <class T>
+constexpr bool kFloat = T(0.5) != T(0);
+template <class T>
 constexpr u32 kBits = 8 * sizeof(T);
 
 template <u64 kBytes>

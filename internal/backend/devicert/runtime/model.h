@@ -62,7 +62,7 @@ template <class T>
 RB_INLINE Quad<T> load_constant(const Quad<T>* p) {
 #if RB_DEVICE
   const float4 v = __ldg((const float4*)p);
-  if constexpr (kIsFloat<T>) return {{v.x, v.y, v.z, v.w}};
+  if constexpr (kFloat<T>) return {{v.x, v.y, v.z, v.w}};
   else return {{T(to_bits(v.x)), T(to_bits(v.y)), T(to_bits(v.z)), T(to_bits(v.w))}};
 #else
   return *p;
@@ -213,7 +213,7 @@ RB_OUTLINE void run_store(const Tile t, const Step s) {
     if (!t.lanes[lane].out) return;
     To* const to = (To*)((s.depth ? t.lanes[lane].state : t.lanes[lane].out) + s.outputs) + i;
     const From x = from.at(from.start(i), lane);
-    if constexpr (kIsFloat<From>) *(decltype(to_bits(x))*)to = x == x ? to_bits(x) : sizeof x == 4 ? 0x7fc00000 : u64(0x7ff8) << 48;
+    if constexpr (kFloat<From>) *(decltype(to_bits(x))*)to = x == x ? to_bits(x) : sizeof x == 4 ? 0x7fc00000 : u64(0x7ff8) << 48;
     else *to = To(x);
   });
 }

@@ -88,10 +88,11 @@ RB_INLINE double sin_after(double x, u64 quarters) {
 RB_INLINE double pow(double x, double y) {
   const bool whole = floor(y) == y, odd = whole & (floor(y * 0.5) != y * 0.5);
   double z = exp(y * log(magnitude(x)));
-  z = (magnitude(x) == 1) & whole ? 1 : z;
-  z = odd & (i64(to_bits(x)) < 0) ? -z : z;
-  z = !whole & (x < 0) & (x >= -kLargest) ? not_a_number() : z;
-  return (y == 0) | (x == 1) ? 1 : z;
+  z = (whole & (y > 0) & (floor(x) == x) & (z < 0x1p40)) ? round_to_even(z) : z;
+  z = (whole & (magnitude(x) == 1)) ? 1 : z;
+  z = (odd & (i64(to_bits(x)) < 0)) ? -z : z;
+  z = (!whole & (x < 0) & (x >= -kLargest)) ? not_a_number() : z;
+  return ((y == 0) | (x == 1)) ? 1 : z;
 }
 
 }  // namespace rb::model

@@ -5,29 +5,28 @@
 
 namespace rb::model {
 
-template <class T>
-constexpr bool kIsFloat = T(0.5) != T(0);
+using go::kFloat;
 
 // below is < in a form from which NVRTC makes no min or max instruction.
 template <class T>
 RB_INLINE bool below(T a, T b) {
-  if constexpr (kIsFloat<T>) return less(a, b);
+  if constexpr (kFloat<T>) return less(a, b);
   else return a < b;
 }
 
 template <class To, class From>
 RB_INLINE To cast(From x) {
-  if constexpr (kIsFloat<From> && !kIsFloat<To>) return go::convert_saturating<To>(x);
+  if constexpr (kFloat<From> && !kFloat<To>) return go::convert_saturating<To>(x);
   else return To(x);
 }
 
 // Each operator takes three operands, and ignores those beyond its own number. First is the type of the first, and T that of the others.
-#define RB_OPERATOR(name, operands, ...)                  \
-  struct Op##name {                                       \
-    static constexpr u32 kOperands = operands;            \
-    template <class T>                                    \
-    using First = T;                                      \
-    template <class T>                                    \
+#define RB_OPERATOR(name, operands, ...)                               \
+  struct Op##name {                                                    \
+    static constexpr u32 kOperands = operands;                         \
+    template <class T>                                                 \
+    using First = T;                                                   \
+    template <class T>                                                 \
     static RB_INLINE auto apply(T a, T b, T c) { return __VA_ARGS__; } \
   };
 
@@ -38,9 +37,9 @@ RB_OPERATOR(Relu, 1, below(a, T(0)) ? T(0) : a)
 RB_OPERATOR(Add, 2, go::add(a, b))
 RB_OPERATOR(Sub, 2, go::sub(a, b))
 RB_OPERATOR(Mul, 2, go::mul(a, b))
-RB_OPERATOR(Div, 2, !kIsFloat<T> && b == 0 ? T(0) : go::quo(a, b))
-RB_OPERATOR(Min, 2, below(b, a) | (b != b) ? b : a)
-RB_OPERATOR(Max, 2, below(a, b) | (b != b) ? b : a)
+RB_OPERATOR(Div, 2, !kFloat<T> && b == 0 ? T(0) : go::quo(a, b))
+RB_OPERATOR(Min, 2, (below(b, a) | (b != b)) ? b : a)
+RB_OPERATOR(Max, 2, (below(a, b) | (b != b)) ? b : a)
 RB_OPERATOR(Less, 2, i64(a < b))
 RB_OPERATOR(LessEqual, 2, i64(a <= b))
 RB_OPERATOR(Equal, 2, i64(a == b))

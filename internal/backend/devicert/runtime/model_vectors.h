@@ -28,7 +28,7 @@ struct Vector {
 
 // accumulate is OpFMA or OpDistance on vectors of floats.
 template <class Op, class V>
-RB_INLINE void accumulate(V& sum, V x, V weight) {
+RB_INLINE V accumulate(V sum, V x, V weight) {
   if constexpr (__is_same(Op, OpDistance)) {
     const V difference = x - weight;
     weight = -difference, x = difference;
@@ -38,6 +38,7 @@ RB_INLINE void accumulate(V& sum, V x, V weight) {
 #else
   for (u32 i = 0; i < sizeof sum / 4; i++) sum[i] = fma(x[i], weight[i], sum[i]);
 #endif
+  return sum;
 }
 
 // splat subtracts zeros, which unlike adding them keeps the sign of a zero, and so costs nothing.
@@ -160,7 +161,7 @@ RB_OUTLINE void dense_vectors(float* out, u32 wanted, const float* in, const i32
     RB_UNROLLED for (u32 v = 0; v < kVectors; v++) x[v] = terms[v];
     __builtin_prefetch(weights + 64 * kPanelOutputs);
     RB_UNROLLED for (u32 j = 0; j < kPanelRows; j++) {
-      RB_UNROLLED for (u32 v = 0; v < kVectors; v++) accumulate<Op>(sums[j][v], x[v], splat<V>(weights[j]));
+      RB_UNROLLED for (u32 v = 0; v < kVectors; v++) sums[j][v] = accumulate<Op>(sums[j][v], x[v], splat<V>(weights[j]));
     }
   }
   RB_UNROLLED for (u32 j = 0; j < kPanelRows; j++) {
@@ -200,7 +201,7 @@ RB_INLINE void dense_alone(const Tile& t, const Step& s) {
         weights[p] = (const V*)(t.data + s.b.at) + u64(panel) * s.depth, sums[p] = ((const V*)(t.data + s.c.at))[panel];
       }
       for (u64 k = 0; k < s.depth; k++) {
-        RB_UNROLLED for (u32 p = 0; p < kPanels; p++) accumulate<Op>(sums[p], splat<V>(in[x.offsets[k]]), weights[p][k]);
+        RB_UNROLLED for (u32 p = 0; p < kPanels; p++) sums[p] = accumulate<Op>(sums[p], splat<V>(in[x.offsets[k]]), weights[p][k]);
       }
       V results[kPanels];  // taking the address of sums would keep them in memory
       RB_UNROLLED for (u32 p = 0; p < kPanels; p++) results[p] = sums[p];

@@ -81,6 +81,8 @@ RB_INLINE void atomic_add(u32* p, u32 v) { atomicAdd(p, v); }
 RB_INLINE void atomic_min(u32* p, u32 v) { atomicMin(p, v); }
 RB_INLINE void atomic_max(u32* p, u32 v) { atomicMax(p, v); }
 
+RB_INLINE void prefetch(const void* p) { asm volatile("prefetch.L1 [%0];" ::"l"(p) : "memory"); }
+
 constexpr u32 kEagerPolls = 1 << 16;  // before an idle kernel relaxes between polls
 RB_INLINE void relax(u32 nanoseconds) { __nanosleep(nanoseconds); }
 
@@ -147,6 +149,8 @@ RB_INLINE void atomic_min(u32* p, u32 v) {
 RB_INLINE void atomic_max(u32* p, u32 v) {
   for (u32 old = __atomic_load_n(p, __ATOMIC_RELAXED); v > old;) old = compare_swap(p, old, v);
 }
+
+RB_INLINE void prefetch(const void*) {}
 
 constexpr u32 kEagerPolls = 256;
 

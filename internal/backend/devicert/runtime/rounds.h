@@ -188,6 +188,7 @@ struct Rounds : Chains<K> {
     for (u32 i = block.rank; i < n; i += block.size) {
       work[i].first = groups[work[i].group].first - 1;
       work[i].next = next_of_key(i, n);
+      prefetch(slot_of(i) + 1);  // the record
     }
     block.sync();
     for (u32 i = block.rank; i < n; i += block.size)

@@ -110,7 +110,8 @@ func pow(x, y float64) float64 {
 	whole := math.Floor(y) == y
 	odd := whole && math.Floor(y*0.5) != y*0.5
 	z := exp(y * log(math.Abs(x)))
-	z = choose(math.Abs(x) == 1 && whole, 1, z)
+	z = choose(whole && y > 0 && math.Floor(x) == x && z < 0x1p40, math.RoundToEven(z), z) // so 2 to the 3 is 8, and not just under it
+	z = choose(whole && math.Abs(x) == 1, 1, z)
 	z = choose(odd && math.Signbit(x), -z, z)
 	z = choose(!whole && x < 0 && x >= -math.MaxFloat64, math.NaN(), z)
 	return choose(y == 0 || x == 1, 1, z)

@@ -83,6 +83,9 @@ func TestPowAgreesWithPackageMath(t *testing.T) {
 	for range 5000 {
 		check(100*r.Float64(), 20*r.NormFloat64())
 		check(10*r.NormFloat64(), float64(r.IntN(21)-10))
+		if x, y := float64(r.IntN(41)-20), float64(r.IntN(10)); pow(x, y) != math.Pow(x, y) {
+			t.Errorf("pow(%v, %v) is %v, which is not exact", x, y, pow(x, y))
+		}
 	}
 }
 
