@@ -1,10 +1,12 @@
 package executor
 
 import (
-	"os"
-
 	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/compiler/model/program"
 )
+
+// largestPage is not this machine's, since a footprint must be the same everywhere.
+const largestPage = 64 << 10
 
 // TableSet is the tables region of some graphs, which also holds their models' programs. Each is in it once, however many
 // kernels, stages and instances read it. The zero value is empty, and [TableSet.Layout] adds to it.
@@ -13,7 +15,7 @@ type TableSet struct {
 	Parts []TablePart
 }
 
-// TablePart is some data with its offset in the tables region. One of a page or more starts a page.
+// TablePart is some data with its offset in the tables region. One that is large enough to be mapped starts a page.
 type TablePart struct {
 	At   int
 	Data []byte
@@ -26,8 +28,8 @@ func (s *TableSet) Place(data []byte) uint64 {
 			return uint64(p.At)
 		}
 	}
-	if len(data) >= os.Getpagesize() {
-		s.Bytes = shm.Align(s.Bytes, os.Getpagesize())
+	if len(data) >= program.LeastMappedBytes {
+		s.Bytes = shm.Align(s.Bytes, largestPage)
 	}
 	s.Parts = append(s.Parts, TablePart{s.Bytes, data})
 	s.Bytes += shm.Align(len(data), shm.LineBytes)

@@ -48,6 +48,9 @@ struct Chains : KernelBase<K> {
   RB_FN void run_unit(Context& c, u32 unit, u32 units) const {
     if constexpr (K::kTileRecords != 0) {
       run_tile(c, unit);
+    } else if constexpr (!K::kKeyed) {
+      c.spares_stores = true;
+      run_message(c, unit, 0);
     } else if (work[unit].first == unit) {
       // Most chains are short, and then a warp's threads store together. Far along one, a thread is alone and waits for its loads.
       c.spares_stores = true;
@@ -65,7 +68,8 @@ struct Chains : KernelBase<K> {
       c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
     }
     const u32 began = coarse_time();
-    work[i].marks = S::call(c, slot_of(i), work[i].input, entry, work[i].marks, work[i].stamp);
+    const u32 marks = S::call(c, slot_of(i), K::kInputs + K::kTicks == 1 ? 0 : work[i].input, entry, K::kKeyed && work[i].marks, work[i].stamp);
+    if (K::kKeyed) work[i].marks = marks;
     if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
     for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
   }

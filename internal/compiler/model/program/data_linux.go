@@ -8,12 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// leastMapped is the size from which a program's data lies outside Go's heap, where it can be moved to a file.
-const leastMapped = 1 << 20
-
 // allocateData gives p zeros as its data, which last as long as p is reachable.
 func (p *Program) allocateData(bytes int) {
-	if bytes < leastMapped {
+	if bytes < LeastMappedBytes {
 		p.Data = allocate(bytes)
 		return
 	}
@@ -28,7 +25,7 @@ func (p *Program) allocateData(bytes int) {
 // ShareData frees a large program's own copy of its data, and reads a file's in its place, so that the weights are in memory once.
 // The file must hold the data from an offset that starts a page. Data keeps its address, so other goroutines may go on reading it.
 func (p *Program) ShareData(file *os.File, offset int) error {
-	if len(p.Data) < leastMapped {
+	if len(p.Data) < LeastMappedBytes {
 		return nil
 	}
 	_, err := unix.MmapPtr(int(file.Fd()), int64(offset), unsafe.Pointer(&p.Data[0]), uintptr(len(p.Data)), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_FIXED)

@@ -59,6 +59,9 @@ type Program struct {
 	Weights    int64     // the constants that its steps read
 }
 
+// LeastMappedBytes is the size from which a program's data lies outside Go's heap on Linux, so that it can be moved to a file.
+const LeastMappedBytes = 1 << 20
+
 // Header begins a program's data. A position in the data or the arena counts words of 4 bytes.
 type Header struct {
 	Steps     uint32 // the position of the first
