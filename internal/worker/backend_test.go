@@ -20,7 +20,7 @@ func TestChoose(t *testing.T) {
 		light = executor.Kernel{Name: "mean", Def: definition("Mean", 1, &lang.Kernel{Compiled: &lang.Compiled{}})}
 		team  = executor.Kernel{Name: "price", Def: definition("Price", 128, &lang.Kernel{Compiled: &lang.Compiled{}})}
 		own   = executor.Kernel{Name: "mine", Def: definition("Rising", 1, &lang.Kernel{File: &lang.File{Path: "rising.go"}})}
-		model = executor.Kernel{Name: "score", Def: lang.ModelKernel(lang.Signature{Name: "fraud.json"}, "fraud.json", &program.Program{})}
+		model = executor.Kernel{Name: "score", Def: lang.ModelKernel(lang.Signature{Name: "fraud.json"}, "fraud.json", "", &program.Program{})}
 
 		noGPU    = func() (string, error) { return "", errors.New("no driver") }
 		bare     = machine{noGPU, func() error { return errors.New("no c++") }}
