@@ -2,6 +2,7 @@ package gpu_test
 
 import (
 	_ "embed"
+	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -63,7 +64,7 @@ func weighStages(t *testing.T, copies int) []executor.Stage {
 			values[i] = float64(rows + i)
 		}
 		cells := unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 8*rows)
-		return &table.Table{Elem: schema.Float64, Rows: rows, Cols: 1, Cells: cells, Norms: values}
+		return &table.Table{Elem: schema.Float64, Rows: rows, Cols: 1, Cells: cells, Norms: slices.Clone(values)}
 	}
 	stage := func(name string, tables ...*table.Table) executor.Stage {
 		g, file := &executor.Graph{}, must(lang.Load("teams.go", teamsSource))

@@ -104,7 +104,7 @@ func TestALoneMessageTakesThreeTrips(t *testing.T) {
 		got := startMeter(t, "use: ../internal/testing/conformance/flow/flow.go:Relay").steady(t, 1, `{"words":`+numbers(8)+"}")
 		between(t, "trips", got.trips, 3, 3)
 		between(t, "bytes read", got.read, 152, 152)
-		between(t, "requests, of which six are heads and the report", got.requests, 8, 9)
+		between(t, "requests, of which two or three are the slot, and the rest heads and the report", got.requests, 6, 8)
 		between(t, "bytes stored in device memory, where only the cursor is", got.stored, 8, 8)
 	})
 	t.Run("with ticks", func(t *testing.T) {

@@ -24,7 +24,7 @@ type TablePart struct {
 // Place returns the offset of some data, which is not empty. It adds the data unless that very memory is in the set.
 func (s *TableSet) Place(data []byte) uint64 {
 	for _, p := range s.Parts {
-		if &p.Data[0] == &data[0] {
+		if &p.Data[0] == &data[0] && len(p.Data) == len(data) {
 			return uint64(p.At)
 		}
 	}

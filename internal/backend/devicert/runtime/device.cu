@@ -58,9 +58,9 @@ RB_INLINE void run(u32 index, Role role, const Memory& memory, u8* grid_scratch,
 }
 
 // A team's speed depends on how many of its blocks fit, so the compiler must leave registers for eight small blocks, or for
-// 512 threads in large ones. Zero asks for nothing.
+// 512 threads in large ones. A kernel with no team has one block, and so needs to spill nothing.
 template <class K, u32 kBlockThreads = Resident<K>::kBlockThreads>
-constexpr u32 kMinBlocks = K::kThreads == 1 ? 0 : kBlockThreads <= 128 ? 8 : 512 / kBlockThreads;
+constexpr u32 kMinBlocks = K::kThreads == 1 ? 1 : kBlockThreads <= 128 ? 8 : 512 / kBlockThreads;
 
 // Every parameter is 8 bytes, which is all that gorgonia.org/cu can pass.
 #define RB_ENTRY(index, K)                                                                                                 \
