@@ -36,7 +36,7 @@ func (w weightFiles) Stat(name string) (fs.FileInfo, error) { return fs.Stat(w.F
 
 // digest returns that of a model's file, with its weights' files and its settings. Its inputs are part of its fields.
 func (w weightFiles) digest(data []byte, s Settings) (string, error) {
-	settings := fmt.Sprint(s.Shapes, s.Constants, s.Carry)
+	settings := fmt.Append(nil, s.Shapes, s.Constants, s.Carry)
 	for _, name := range slices.Sorted(maps.Keys(w.opened)) {
 		file, err := w.FS.Open(name)
 		if err != nil {
@@ -47,7 +47,7 @@ func (w weightFiles) digest(data []byte, s Settings) (string, error) {
 		if _ = file.Close(); err != nil { // it was only read
 			return "", err
 		}
-		settings += hex.EncodeToString(sum.Sum(nil))
+		settings = hex.AppendEncode(settings, sum.Sum(nil))
 	}
-	return digestOf(data, settings), nil
+	return digestOf(data, string(settings)), nil
 }
