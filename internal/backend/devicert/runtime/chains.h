@@ -49,13 +49,10 @@ struct Chains : KernelBase<K> {
     if constexpr (K::kTileRecords != 0) {
       run_tile(c, unit);
     } else if constexpr (!K::kKeyed) {
-      c.spares_stores = true;
       run_message(c, unit, 0);
     } else if (work[unit].first == unit) {
-      // Most chains are short, and then a warp's threads store together. Far along one, a thread is alone and waits for its loads.
-      c.spares_stores = true;
-      for (u32 i = unit, entry = work[unit].entry, next; i < units; i = next, c.spares_stores = false) {
-        if ((next = work[i].next) < units) prefetch(&work[next].marks);
+      for (u32 i = unit, entry = work[unit].entry, next; i < units; i = next) {
+        if ((next = work[i].next) < units) prefetch(&work[next].marks);  // a long chain is one thread's, which waits for each load
         run_message(c, i, entry);
       }
     }
@@ -67,9 +64,10 @@ struct Chains : KernelBase<K> {
       u32 at = i * writers[w].max_emits;
       c.outboxes[w] = {{writers[w].staging, kNone, writers[w].ring.slots.stride}, at, at + writers[w].max_emits};
     }
-    const u32 began = coarse_time();
-    const u32 marks = S::call(c, slot_of(i), K::kInputs + K::kTicks == 1 ? 0 : work[i].input, entry, K::kKeyed && work[i].marks, work[i].stamp);
-    if (K::kKeyed) work[i].marks = marks;
+    if (K::kThreads == 1) c.key_words = &this->staged_key_words;  // with helpers, no one block would know it
+    const u32 began = coarse_time(), old_marks = K::kKeyed ? work[i].marks : 0;
+    const u32 marks = S::call(c, slot_of(i), K::kInputs + K::kTicks == 1 ? 0 : work[i].input, entry, old_marks != 0, work[i].stamp);
+    if (marks != old_marks) work[i].marks = marks;
     if (coarse_time() != began) store_relaxed(&meter.report->heartbeat, work[i].stamp);  // a planned round cannot be cut short
     for (u32 w = 0; w < kWriters; w++) emitted[w * S::max_batch + i] = c.outboxes[w].at - i * writers[w].max_emits;
   }

@@ -51,7 +51,7 @@ struct Context {
   i64 emit_at;  // the time of its results
   i64 period;
   Outbox* outboxes;
-  bool spares_stores;  // emit reads a slot to store less in it. Only the staging area is cheap to read, and holds only valid keys.
+  u32* key_words;  // if it is set, no key in the outboxes has ever had more words than this, so the rest are zero already
 
   Fault fault;     // the first failure, or code 0
   bool unwinding;  // Go would be panicking: every caller must return at once
@@ -75,8 +75,9 @@ struct Context {
       return nullptr;
     }
     Slot* slot = (Slot*)box.slots.at(box.at++);
-    if (RB_DEVICE && spares_stores) {  // most of a key's words are zero already
-      const u32 used = words_of(key), written = greater(used, words_of(slot->key));
+    if (RB_DEVICE && key_words) {
+      const u32 used = words_of(key), written = greater(used, *key_words);
+      if (used > *key_words) atomic_max(key_words, used);
       store_words((u64*)slot, {message->origin, stamp, u64(emit_at), key.words[0]});
       RB_ROLLED
       for (u32 i = 1; i < written; i++) slot->key.words[i] = i < used ? key.words[i] : 0;

@@ -35,6 +35,7 @@ struct KernelBase {
   u32 frontier;     // every message of an earlier origin has been handled
   bool backlogged;  // some message of the frontier's origin is still waiting
   u32 tick_offset;  // entries of the waiting tick that are done
+  mutable u32 staged_key_words;  // of the longest key that the lead block has staged; any of its threads may raise it
   u32 last_command;  // the number of the last command that it accepted
 
   // Batch processing.
@@ -70,7 +71,7 @@ struct KernelBase {
     stamp = 0;
     frontier = kStart;
     backlogged = false;
-    due = tick_offset = last_command = overdue = 0;
+    due = tick_offset = staged_key_words = last_command = overdue = 0;
   }
 
   // accept_command reports whether the doorbell holds a new command for this kernel. If so, serve_command must follow.

@@ -57,6 +57,7 @@ struct Rounds : Chains<K> {
       if (block_threads == 1 || writers[w].ring.scope != Scope::kSystem) lone_outboxes[w] = nullptr;
       else if (used + bytes <= kLoneOutputBytes) lone_outboxes[w] = lone_outputs + used, used += bytes;
       else lone_outboxes[w] = writers[w].copier.span_count != 0 ? writers[w].staging : nullptr;
+      if (lone_outboxes[w] == writers[w].staging) S::staged_key_words = sizeof(Text) / 8;  // run_serial does not count its keys
     }
   }
 
