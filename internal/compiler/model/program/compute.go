@@ -111,16 +111,39 @@ func dense(op Op, out []float32, outputs int, in view, weights, bias []float32) 
 		x := as[float32](in.data)[in.start(item):]
 		for first := 0; first < outputs; first += PanelOutputs {
 			sums, panel := [PanelOutputs]float32(bias[first:]), weights[first*len(in.offsets):]
-			for k, offset := range in.offsets {
-				for j, weight := range (*[PanelOutputs]float32)(panel[k*PanelOutputs:]) {
-					if op == OpFMA {
-						sums[j] = fma32(x[offset], weight, sums[j])
-					} else {
-						sums[j] = fma32(weight-x[offset], x[offset]-weight, sums[j])
-					}
-				}
+			if op == OpFMA {
+				addProducts(&sums, x, in.offsets, panel)
+			} else {
+				subtractSquares(&sums, x, in.offsets, panel)
 			}
 			copy(out[item*outputs:][first:outputs], sums[:])
+		}
+	}
+}
+
+// addProducts takes nearly all of a network's time. It works on four sums at once, in registers of their own, and leaves to fma32
+// only the terms that need it.
+func addProducts(sums *[PanelOutputs]float32, x []float32, offsets []int32, panel []float32) {
+	for first := 0; first < PanelOutputs; first += 4 {
+		s0, s1, s2, s3 := sums[first], sums[first+1], sums[first+2], sums[first+3]
+		for k, offset := range offsets {
+			term, w := float64(x[offset]), (*[4]float32)(panel[k*PanelOutputs+first:])
+			w0, w1, w2, w3 := float64(w[0]), float64(w[1]), float64(w[2]), float64(w[3])
+			t0, t1, t2, t3 := term*w0+float64(s0), term*w1+float64(s1), term*w2+float64(s2), term*w3+float64(s3) // the products are exact
+			if term != 0 && (mayRoundTwice(t0) || mayRoundTwice(t1) || mayRoundTwice(t2) || mayRoundTwice(t3)) {
+				s0, s1, s2, s3 = fma32(x[offset], w[0], s0), fma32(x[offset], w[1], s1), fma32(x[offset], w[2], s2), fma32(x[offset], w[3], s3)
+			} else {
+				s0, s1, s2, s3 = float32(t0), float32(t1), float32(t2), float32(t3)
+			}
+		}
+		sums[first], sums[first+1], sums[first+2], sums[first+3] = s0, s1, s2, s3
+	}
+}
+
+func subtractSquares(sums *[PanelOutputs]float32, x []float32, offsets []int32, panel []float32) {
+	for k, offset := range offsets {
+		for j, weight := range (*[PanelOutputs]float32)(panel[k*PanelOutputs:]) {
+			sums[j] = fma32(weight-x[offset], x[offset]-weight, sums[j])
 		}
 	}
 }

@@ -10,8 +10,7 @@ import "math"
 func fma32(x, y, z float32) float32 {
 	product := float64(float64(x) * float64(y)) // exact
 	sum := product + float64(z)
-	// Rounding twice can be wrong only from halfway between two float32, which for the subnormal ones is at a higher bit.
-	if bits := math.Float64bits(sum); bits&(1<<28-1) == 0 {
+	if bits := math.Float64bits(sum); mayRoundTwice(sum) {
 		part := sum - product
 		if lost := (product - (sum - part)) + (float64(z) - part); lost > 0 || lost < 0 {
 			sum = math.Float64frombits(bits + 1 - 2*((bits^math.Float64bits(lost))>>63))
@@ -19,6 +18,10 @@ func fma32(x, y, z float32) float32 {
 	}
 	return float32(sum)
 }
+
+// mayRoundTwice reports whether a sum may lie halfway between two float32, which for the subnormal ones is at a higher bit.
+// Only there can rounding it again be wrong.
+func mayRoundTwice(sum float64) bool { return math.Float64bits(sum)&(1<<28-1) == 0 }
 
 const (
 	ln2High, ln2Low = 0x1.62e42fefa39efp-1, 0x1.abc9e3b39803fp-56 // their sum is ln 2 to 106 bits
