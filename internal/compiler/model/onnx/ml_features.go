@@ -31,12 +31,11 @@ func normalizer(c *call) value {
 	case "MAX":
 		norm = c.Reduce(program.OpMax, c.Map(program.OpAbs, x), 1)
 	case "L1":
-		norm = c.Reduce(program.OpAdd, c.Map(program.OpAbs, x), 1)
+		norm = reduceL1(c, x, []int{1})
 	default:
-		norm = c.Map(program.OpSqrt, c.Reduce(program.OpAdd, c.Map(program.OpMul, x, x), 1))
+		norm = reduceL2(c, x, []int{1})
 	}
-	norm = c.Map(program.OpWhere, c.by(program.OpEqual, norm, 0), c.Scalar(x.Type, 1), norm)
-	return c.asFloat(c.Map(program.OpDiv, x, norm).Reshape(c.in(0).Shape...))
+	return c.asFloat(c.dividedByNorm(x, norm).Reshape(c.in(0).Shape...))
 }
 
 func imputer(c *call) value {

@@ -59,8 +59,7 @@ func (c *call) kernelValues(count int) tensor {
 	case "SIGMOID":
 		return c.Map(program.OpTanh, scaled())
 	case "RBF":
-		rows := program.Window{Tensor: x, Starts: c.Grid(0, x.Shape[:1], x.Shape[1:]), Offsets: c.Grid(0, x.Shape[1:], []int{1})}
-		return c.Map(program.OpExp, c.by(program.OpMul, c.Distances(rows, vectors), gamma))
+		return c.Map(program.OpExp, c.by(program.OpMul, c.Distances(c.rows(x), vectors), gamma))
 	}
 	return c.linear(x, vectors, tensor{})
 }

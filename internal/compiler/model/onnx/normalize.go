@@ -83,8 +83,12 @@ func (c *call) normalizeGroups(x tensor, groups, scales int) tensor {
 	return c.Map(program.OpFMA, c.perChannel(2, y), y, c.perChannel(1, y)).Reshape(x.Shape...)
 }
 
-// lpNormalization leaves a vector of zeros as it is.
 func lpNormalization(c *call, x tensor) tensor {
 	norm := choose(c.int("p", 2) == 1, reduceL1, reduceL2)(c, x, []int{c.axis(c.in(0), -1)})
+	return c.dividedByNorm(x, norm)
+}
+
+// dividedByNorm leaves a vector of zeros as it is.
+func (c *compiler) dividedByNorm(x, norm tensor) tensor {
 	return c.Map(program.OpDiv, x, c.Map(program.OpWhere, c.by(program.OpEqual, norm, 0), c.Scalar(x.Type, 1), norm))
 }
