@@ -146,12 +146,18 @@ func (c *call) classLabels() value {
 	return c.neededParameters("classlabels_strings", "classlabels_ints", "classlabels_int64s")
 }
 
-// bestLabel returns the label of the first class whose score is highest, for each row.
-func (c *call) bestLabel(scores tensor) value {
+// labelsFor returns the class labels, and fails unless there is one for each column of scores.
+func (c *call) labelsFor(scores tensor) value {
 	labels := c.classLabels()
 	if labels.Len() != scores.Shape[1] {
 		program.Failf("it has %d labels for %d classes", labels.Len(), scores.Shape[1])
 	}
+	return labels
+}
+
+// bestLabel returns the label of the first class whose score is highest, for each row.
+func (c *call) bestLabel(scores tensor) value {
+	labels := c.labelsFor(scores)
 	return labels.with(c.Take(labels.tensor, c.ArgMax(scores, 1).Reshape(scores.Shape[0])))
 }
 
@@ -173,8 +179,6 @@ func (c *compiler) bothSides(margin tensor) tensor {
 // zipMap leaves the scores as they are: a record has them as an array, in the order of the classes.
 func zipMap(c *call) value {
 	x := c.featureRows(0)
-	if labels := c.classLabels().Len(); labels != x.Shape[1] {
-		program.Failf("it has %d labels for %d classes", labels, x.Shape[1])
-	}
+	c.labelsFor(x)
 	return c.asFloat(x)
 }
