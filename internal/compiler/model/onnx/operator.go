@@ -50,12 +50,15 @@ func (op operator) check(a *attribute) {
 		if name != a.name {
 			continue
 		}
-		given := a.texts
+		if !limited {
+			return
+		}
+		allowed, given := strings.Split(choices, "|"), a.texts
 		if len(given) == 0 {
 			given = []string{fmt.Sprint(first(a.ints))}
 		}
 		for _, v := range given {
-			if allowed := strings.Split(choices, "|"); limited && !slices.Contains(allowed, v) {
+			if !slices.Contains(allowed, v) {
 				program.Failf("%s = %.40s is not supported, only %s", name, v, suggest.Or(allowed))
 			}
 		}
