@@ -162,9 +162,10 @@ func (o *object) finish(free int) int {
 		o.byName = make(map[string]int, len(o.members))
 	}
 	o.byFolded = make(map[string][]int, len(o.members))
+	folded := make([]string, len(o.members))
 	for i := range o.members {
-		folded := string(appendFolded(nil, []byte(o.members[i].name)))
-		o.byFolded[folded] = append(o.byFolded[folded], i)
+		folded[i] = string(appendFolded(nil, []byte(o.members[i].name)))
+		o.byFolded[folded[i]] = append(o.byFolded[folded[i]], i)
 	}
 	o.firstState, free = free, free+len(o.members)+1 // Decoder.order needs one more
 	for i := range o.members {
@@ -173,8 +174,8 @@ func (o *object) finish(free int) int {
 			o.byName[m.name] = i
 		}
 		o.noteInitial(m.name)
-		o.noteFeature(i)
-		for _, j := range o.byFolded[string(appendFolded(nil, []byte(m.name)))] {
+		o.noteFeature(i, folded[i])
+		for _, j := range o.byFolded[folded[i]] {
 			if !slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(o.members[j].slots, r) }) {
 				m.caseVariants = append(m.caseVariants, j)
 			}
@@ -212,7 +213,7 @@ func appendFolded(dst, name []byte) []byte {
 }
 
 // noteFeature lets a payload write a feature with spaces for underscores. It would otherwise be a missing value, in silence.
-func (o *object) noteFeature(i int) {
+func (o *object) noteFeature(i int, folded string) {
 	m := &o.members[i]
 	if !strings.Contains(m.name, "_") || !slices.ContainsFunc(m.targets, func(t target) bool { return t.nullIsNaN }) {
 		return
@@ -220,8 +221,8 @@ func (o *object) noteFeature(i int) {
 	if o.features == nil {
 		o.features = map[string][]int{}
 	}
-	folded := string(appendFolded(nil, []byte(m.name)))
-	o.features[folded], o.initials[' '] = append(o.features[folded], i), true
+	o.features[folded] = append(o.features[folded], i)
+	o.initials[' '] = true // the name may start with a _
 }
 
 // underscoreSpaces changes name in place.
