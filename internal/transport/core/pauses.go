@@ -15,8 +15,8 @@ import (
 // origins in flight. Those of all senders are kept to about a fifth of max_held. A sender that is still
 // paused when it starts again reads nothing, so further stops add no more.
 const (
-	windowsPerSource = 64   // a held record takes up to five times its bytes in a frame
-	bytesPerOrigin   = 4096 // 16 times about what a held record takes
+	windowsPerSource = 64   // a held record takes up to five times the bytes that it has in a frame
+	bytesPerOrigin   = 4096 // of max_held; about 16 times what a held record takes
 )
 
 // mayPause reports that a link's receiver may pause it. A stage's only time source is never ahead.
@@ -27,6 +27,7 @@ func perSource(link *plan.Link, divisor int) int {
 	return max(int(link.To.Timing.MaxHeld)/len(link.To.Timing.Sources)/divisor, 1)
 }
 
+// maxOrigins returns the most origins that a sender may have in flight, which is math.MaxInt if no receiver can pause it.
 func maxOrigins(sender *plan.Stage) int {
 	origins := math.MaxInt
 	for _, link := range sender.LinksOut {
