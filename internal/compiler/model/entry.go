@@ -188,7 +188,7 @@ func (e *Entry) Declarations() (text string) {
 func (e *Entry) Link() (*lang.Kernel, error) {
 	m, key := e.model, fmt.Sprint(e.copies)
 	if m.programs[key] == nil {
-		p, err := m.builder.Clone().Link(program.Binding{Loads: m.binding.Loads, Stores: m.binding.Stores, Passes: e.copies})
+		p, err := m.builder.Link(program.Binding{Loads: m.binding.Loads, Stores: m.binding.Stores, Passes: e.copies})
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ type Runner struct {
 	machine         *program.Machine
 }
 
-// Link links a graph, whose builder cannot be used further.
+// Link links a graph.
 func Link(g *program.Graph) (*Runner, error) {
 	fields := func(ports []program.Port) (list []program.Field) {
 		offset := 0

@@ -33,13 +33,6 @@ type Window struct {
 	Starts, Offsets []int32
 }
 
-// Clone returns a builder with the same steps, which can be linked while b is kept. The two share their tensors.
-func (b *Builder) Clone() *Builder {
-	clone := *b
-	clone.nodes, clone.reasons, clone.panels = slices.Clip(b.nodes), slices.Clip(b.reasons), nil
-	return &clone
-}
-
 // spend counts memory that building takes.
 func (b *Builder) spend(bytes int) {
 	if bound := maxBuildBytes + allowancePerWeightByte*b.weightBytes; b.spentBytes+int64(bytes) > bound {

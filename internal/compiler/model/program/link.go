@@ -22,10 +22,11 @@ type Binding struct {
 	Passes        []schema.Copy // from the input record to the output record
 }
 
-// Link returns the program that computes what is stored. The builder cannot be used further.
+// Link returns the program that computes what is stored. It leaves the builder as it was.
 func (b *Builder) Link(binding Binding) (p *Program, err error) {
-	err = Try(func() { p = b.link(binding) })
-	*b = Builder{}
+	own := *b
+	own.nodes = slices.Clip(b.nodes) // linking may add a step
+	err = Try(func() { p = own.link(binding) })
 	return p, err
 }
 

@@ -78,7 +78,7 @@ func TestAnEmptyFieldTakesNoStep(t *testing.T) {
 		{Loads: empty, Stores: empty},
 		{Passes: []schema.Copy{{}}},
 	} {
-		p, err := b.Clone().Link(binding)
+		p, err := b.Link(binding)
 		if err != nil {
 			t.Error(err)
 		} else if slices.ContainsFunc(p.Routines, func(r program.Routine) bool { return r.Kind != program.KindMap }) {
