@@ -72,7 +72,7 @@ type Code struct {
 	Source       string
 	ScratchBytes []int // what one team of each kernel needs
 
-	// The same with the hand-written device handlers, if there are any.
+	// The same for a GPU, if that differs: with hand-written handlers, or with models.
 	DeviceSource       string
 	DeviceScratchBytes []int
 }

@@ -51,7 +51,8 @@ func singleKernelGraph(k *lang.Kernel) *executor.Graph {
 	return &executor.Graph{Kernels: []executor.Kernel{use}, Rings: rings}
 }
 
-// assemble writes the code of all of g's kernels. For a device, it calls their hand-written handlers where they have any.
+// assemble writes the code of all of g's kernels. For a device, it calls their hand-written handlers where they have any,
+// and gives models the entry points for a GPU.
 func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Code, err error) {
 	defer func() {
 		// The translation is a deep recursion with one way to fail, so that way unwinds.

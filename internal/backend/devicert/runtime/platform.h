@@ -93,7 +93,7 @@ struct Block {
   RB_INLINE void sync() const { asm volatile("barrier.sync.aligned 0;" ::: "memory"); }
 };
 
-// Team is the threads that share one message: a tile of a warp, or else a whole block.
+// Team is the threads that share one message: some lanes of a warp, or else a whole block.
 // Its leader and its followers meet in a function that is not inlined, and so at the same place too.
 struct Team {
   u32 rank, size;

@@ -1,5 +1,4 @@
-// Words for other processors to see, which a warp stores with one instruction. A GPU makes such stores from one thread one
-// after another, each a trip across PCIe, and its next poll waits behind them.
+// Words for other processors to see. The leader collects them, and a warp then stores them all with one instruction.
 #pragma once
 
 #include "platform.h"
