@@ -60,7 +60,9 @@ func TestAnInputPassesToAnotherStageOnlyWithoutAGap(t *testing.T) {
 	r.wantText(r.refusal(sidePassedOn), "stage front", "left to handle", "stop the publishers")
 	r.start(twoInputs).drain()
 	r.send("side.b", `{"value":1}`)
-	r.start(sidePassedOn).drain()
+	w := r.start(sidePassedOn)
+	w.quiesce() // a drain alone stores a record that waits for its time
+	w.drain()
 	r.wantSums("b", 1, 1)
 	if far := r.totals("far.b"); len(far) != 1 {
 		t.Errorf("the stage that took the input over gave %v", far)
