@@ -47,6 +47,7 @@ type tap struct {
 }
 
 func (s tap) Publish(_ context.Context, m *nats.Msg) error { s.see(m); return nil }
+func (s tap) Reply(_ context.Context, m *nats.Msg) error   { s.see(m); return nil }
 
 func ignore(*nats.Msg) {}
 

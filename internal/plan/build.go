@@ -102,6 +102,7 @@ func (b *builder) build() *Plan {
 	if plan.Storage != nil {
 		b.planStreamSubjects(plan)
 	}
+	b.planRequests()
 	b.planOutputs()
 	b.planInputs()
 	b.planTiming()

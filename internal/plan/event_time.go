@@ -58,11 +58,11 @@ func (b *builder) checkEventTimeReaders(s *stageInput, answered bool) {
 	}
 }
 
-// warnOfDelayedReply warns of the longest lateness among the inputs that the stage of a request waits for.
+// warnOfDelayedReply warns of the longest lateness among the inputs that the stages on a request's path wait for.
 func (b *builder) warnOfDelayedReply(s *stageInput) {
 	longest := s.EventTime.V.Lateness
 	for _, other := range b.stageInputs {
-		if lateness := other.EventTime.V.Lateness; lateness.V > longest.V && b.firstOf(other.reaches, func(k *kernelNode) bool { return k.stage == s.stage }) != nil {
+		if lateness := other.EventTime.V.Lateness; lateness.V > longest.V && b.firstOf(other.reaches, func(k *kernelNode) bool { return slices.Contains(s.requests.stages, k.stage) }) != nil {
 			longest = lateness
 		}
 	}

@@ -29,9 +29,6 @@ func (b *builder) planOutputs() {
 		if t.readBack {
 			out.MaxHops = t.maxHops
 		}
-		if out.Reply {
-			b.checkReply(t)
-		}
 		for _, bind := range withKnownPorts(t.publishers) {
 			encoder, err := codec.NewOutput(outputSpec(t, bind))
 			if err != nil {
@@ -77,20 +74,15 @@ func (b *builder) keptFields() []string {
 
 // planInputs adds an [Input] to each stage for each topic that it reads from NATS.
 func (b *builder) planInputs() {
-	var answered []*stageInput
 	for _, s := range b.stageInputs {
-		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: b.isAnswered(s), Returns: s.readBack, Mapping: b.mapping(s)}
+		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: s.requests != nil, Returns: s.readBack, Mapping: b.mapping(s)}
 		if !b.opts.WithoutJetStream {
 			in.Stream, in.Start = s.Stream.V, s.start()
 		}
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
 		in.EventTime, in.NeedsTime = s.eventTime(), b.firstOf(s.reaches, (*kernelNode).dependsOnTime) != nil
-		b.checkStreamReaders(s, in.Replies)
+		in.OneRecord = in.Replies && s.requests.oneRecord
 		b.checkEventTimeReaders(s, in.Replies)
-		if in.Replies && s.template != nil {
-			b.checkAnsweredOnce(s, answered)
-			answered = append(answered, s)
-		}
 		if s.Key.Set() && s.Key.V == "" {
 			b.errorf(s.Key.Pos, "key is empty; write the name of the payload's field that holds the key, or leave it out")
 		}

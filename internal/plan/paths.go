@@ -13,7 +13,9 @@ type stageInput struct {
 	views   []view
 
 	reaches        map[*kernelNode]bool // the kernels that its records can get to
-	reachesInStage map[*kernelNode]bool // those with no link on the way, so that the partition still has the request to answer
+	reachesInStage map[*kernelNode]bool // those with no link on the way, so that the partition still has the message
+
+	requests *requestPath // nil unless its requests are answered
 }
 
 // anyPublishes reports whether any of the given kernels publishes t.
@@ -114,66 +116,4 @@ func (b *builder) refusePathsMeeting(x, y *stageInput, k *kernelNode) {
 	}
 	b.errorf(k.Name.Pos, "%s, and their paths meet at kernel %q, where they cannot be put in causal order; move kernel %q to stage %q so that one stage reads for both, or set causal: false on stage %q",
 		what, k.Name.V, y.readers[0].kernel.Name.V, x.stage.Name, k.stage.Name)
-}
-
-// isAnswered reports whether requests to an input are answered. It refuses a second topic that would answer them.
-func (b *builder) isAnswered(s *stageInput) bool {
-	var first *topic
-	for _, out := range b.outputsOf(s.reachesInStage) {
-		switch {
-		case !out.Reply.V:
-		case first == nil:
-			first = out
-		default:
-			b.errorf(out.Reply.Pos, "topics %q and %q would both answer a request to %q; keep one, and let several ports publish to it",
-				first.Name.V, out.Name.V, s.Name.V)
-		}
-	}
-	return first != nil
-}
-
-// checkAnsweredOnce refuses an input that answers requests if one of others could get and answer the same request.
-func (b *builder) checkAnsweredOnce(s *stageInput, others []*stageInput) {
-	for _, other := range others {
-		switch {
-		case s.topic == other.topic:
-			b.errorf(s.Subject.Pos, "stages %q and %q would both answer a request to %s; put the kernels that lead to the answer in one stage",
-				other.stage.Name, s.stage.Name, s.template)
-		case s.template.Overlaps(other.template):
-			b.errorf(s.Subject.Pos, "a request could match both %s and %s of input %q, and be answered twice; make the subjects differ, or let the kernels share one input",
-				s.template, other.template, other.Name.V)
-		}
-	}
-}
-
-// checkReply refuses a reply topic that requests reach only over a link. Only the partition
-// that read a request knows its reply subject, and when no answer is coming.
-func (b *builder) checkReply(t *topic) {
-	b.checkTicksHaveASubject(t)
-	for _, bind := range t.publishers {
-		held := slices.ContainsFunc(b.stageInputs, func(s *stageInput) bool { return s.reachesInStage[bind.kernel] })
-		i := slices.IndexFunc(b.stageInputs, func(s *stageInput) bool { return s.reaches[bind.kernel] })
-		switch {
-		case held || i < 0 || b.wiringBroken:
-		case b.stageInputs[i].stage == bind.kernel.stage:
-			b.errorf(t.Reply.Pos, "kernel %q cannot answer requests to %q, because they reach it only as feedback; publish the answer before that, or to a subject, with keep: [id]",
-				bind.kernel.Name.V, b.stageInputs[i].Name.V)
-		default:
-			b.errorf(t.Reply.Pos, "kernel %q of stage %q cannot answer requests to %q, which stage %q reads; move the kernels on the way to stage %[4]q, or publish the answer to a subject, with keep: [id]",
-				bind.kernel.Name.V, bind.kernel.stage.Name, b.stageInputs[i].Name.V, b.stageInputs[i].stage.Name)
-		}
-	}
-}
-
-// checkTicksHaveASubject refuses a topic that only replies if a Tick emits to it, on a port that no other topic reads.
-func (b *builder) checkTicksHaveASubject(t *topic) {
-	if t.Subject.Set() || len(t.subscribers) > 0 || t.Faulty || b.wiringBroken {
-		return
-	}
-	for _, bind := range withKnownPorts(t.publishers) {
-		k := bind.kernel
-		if k.signature.Outputs[bind.port].OnTick && !slices.ContainsFunc(k.out, func(other *binding) bool { return other != bind && other.port == bind.port }) {
-			b.errorf(t.Reply.Pos, "kernel %q emits to topic %q in its Tick, which answers no request, so those records would be lost; give the topic a subject", k.Name.V, t.Name.V)
-		}
-	}
 }

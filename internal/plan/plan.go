@@ -114,6 +114,9 @@ type Link struct {
 
 	Keeps bool // an output downstream keeps fields of the input record, so the link carries those too
 
+	// Requests says that the link leads to a reply topic, so a request whose results take it goes on to To, and is answered there or later.
+	Requests bool
+
 	// Sorted says that From's partitions are among To's time sources. The records of any other link are handled on arrival.
 	Sorted bool
 
@@ -142,7 +145,8 @@ type Input struct {
 
 	KeyInPayload bool // the decoder gives the key; otherwise Subject does
 	Keeps        bool // an output, of any stage, copies fields from its records
-	Replies      bool // it feeds an output of this stage that answers requests
+	Replies      bool // it leads to an output, of any stage, that answers requests; never with a Stream. See [Input.IsRequest].
+	OneRecord    bool // a request must hold one record, since the results of several could end up in several partitions
 	Returns      bool // it can read an output that has MaxHops, so its messages may state their hops
 
 	// Mapping is set if Subject has {partition}, so that the server sends each partition only its own keys.

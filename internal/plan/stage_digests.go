@@ -129,6 +129,9 @@ func (b *builder) describeStage(p *Plan, stage *stageNode, describeKernel func(*
 		b.topic(in.Topic).describe(f.part)
 		f.numbers("rings", in.Rings...)
 		f.numbers("max bytes", in.MaxBytes)
+		if in.Replies {
+			f.add("requests", strconv.FormatBool(in.OneRecord))
+		}
 	}
 	for _, s := range b.stageInputs {
 		if s.stage == stage {
@@ -159,6 +162,9 @@ func (b *builder) describeStage(p *Plan, stage *stageNode, describeKernel func(*
 	for _, l := range stage.LinksOut {
 		f.add("to", l.To.Name, strconv.FormatBool(l.Keeps))
 		f.numbers("ring, partitions, hops", l.FromRing, l.To.Partitions, l.MaxHops)
+		if l.Requests {
+			f.add("requests")
+		}
 	}
 	return f
 }

@@ -180,6 +180,7 @@ func (b *builder) checkStream(t *topic) {
 	bucket, isBucket := strings.CutPrefix(name, names.KVStreamPrefix)
 	switch {
 	case !t.Stream.Set():
+		b.warnOfMissingStream(t)
 	case name == "" || len(name) > maxStreamName || strings.ContainsFunc(name, unfitForStream):
 		b.errorf(t.Stream.Pos, `%q cannot name a stream; write 1 to %d bytes with no white space and none of . * > / \`, name, maxStreamName)
 	case name == names.Stream(b.file.Name.V):
@@ -194,13 +195,32 @@ func (b *builder) checkStream(t *topic) {
 	}
 }
 
-func unfitForStream(r rune) bool {
-	return unicode.IsSpace(r) || !unicode.IsPrint(r) || strings.ContainsRune(`.*>/\`, r)
+// warnOfMissingStream warns of an input that reads a bucket's subjects on core NATS. A durable pipeline refuses that.
+func (b *builder) warnOfMissingStream(t *topic) {
+	if t.template == nil || t.template.Partitioned() || t.Faulty || b.file.Durable.V {
+		return
+	}
+	if setting := t.streamOfBucket(); setting != "" {
+		b.warnf(t.Subject.Pos, "input %q has no stream, so it misses all that is put in the bucket while no worker runs; add %s", t.Name.V, setting)
+	}
 }
 
-// checkStreamReaders refuses an answer to an input that has a stream.
-func (b *builder) checkStreamReaders(s *stageInput, answered bool) {
-	if s.Stream.Set() && answered && !b.file.Durable.V {
-		b.errorf(s.Stream.Pos, "input %q feeds a reply, but a stream does not keep where a request's answer goes; remove stream, or publish the answer to a subject, with keep: [id]", s.Name.V)
+// streamOfBucket returns the settings that make an input read the stream of the bucket that its subject names, or "" if it names none.
+func (t *topic) streamOfBucket() string {
+	for subjects, streams := range map[string]string{names.KVSubjectPrefix: names.KVStreamPrefix, names.ObjectSubjectPrefix: names.ObjectStreamPrefix} {
+		rest, inBucket := strings.CutPrefix(t.template.Filter(), subjects)
+		bucket, _, _ := strings.Cut(rest, ".")
+		switch {
+		case !inBucket || strings.ContainsFunc(bucket, unfitForStream):
+		case t.EventTime.Set() && !t.Start.Set():
+			return "stream: " + streams + bucket + " and start: all"
+		default:
+			return "stream: " + streams + bucket
+		}
 	}
+	return ""
+}
+
+func unfitForStream(r rune) bool {
+	return unicode.IsSpace(r) || !unicode.IsPrint(r) || strings.ContainsRune(`.*>/\`, r)
 }

@@ -37,6 +37,10 @@ type Sink interface {
 
 	// Publish keeps no reference to m. It refuses m with nats.ErrMaxPayload or nats.ErrBadSubject.
 	Publish(ctx context.Context, m *nats.Msg) error
+	// Reply is like Publish, for the one answer to a request. It comes in the last step of the request's last origin, in whichever
+	// stage that is. m.Subject is the request's address: the Msg.Reply that a source gave, byte for byte. Only a transport reads
+	// an address. It travels with each of the request's records between stages, so it counts toward their MaxPayload.
+	Reply(ctx context.Context, m *nats.Msg) error
 	// Forward copies a record for the partition that owns its key, at the far end of a link. cause is the record's
 	// stamp. It refuses r with causal.ErrTooLarge, causal.ErrHopLimit or causal.ErrFeedbackFull.
 	Forward(ctx context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error

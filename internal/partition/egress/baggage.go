@@ -22,7 +22,7 @@ import (
 //
 // Kept fields, if any, are a format's number and then a payload in that format, which is
 // the input's carrier. Each field is named by its index in Plan.Kept.
-// On a link with event time, an [inflight.Timing] stands before all this.
+// On a link with event time, an [inflight.Timing] stands before all this, and then an [inflight.RequestTag] if the record is part of a request.
 const baggageHead = 4
 
 // baggageCodec packs and unpacks baggage.
@@ -106,12 +106,12 @@ func (p *baggageCodec) pack(o *inflight.Origin, own *codec.Kept, keeps bool) ([]
 	return p.packed, err
 }
 
-// of returns a record's baggage, without its timing.
+// of returns a record's baggage, without its timing and its request's tag.
 func (p *baggageCodec) of(r *causal.Record) []byte {
-	if !p.links[r.Link].HasEventTime() {
-		return r.Baggage
+	if len(r.Baggage) == 0 {
+		return nil
 	}
-	_, rest := inflight.ReadTiming(r.Baggage)
+	_, rest := inflight.ReadRequestTag(p.links[r.Link], r)
 	return rest
 }
 

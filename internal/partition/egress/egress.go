@@ -61,15 +61,15 @@ type Egress struct {
 	wait      waitState
 	next      uint32 // the first origin that is not finished
 	batches   batches
-	request   request
+	requests  requests
 	overflow  overflow
 	oldest    ring.Time // the arrival of the first result in hand; zero if there is none
 	out, sent uint64    // records published, and forwarded to stages, and not yet added to stats
 	dropped   uint64    // records that the failed sink did not take, and that are not in the table
 
 	// These are reused, so that a record causes no allocation.
-	subject, encoded, timed []byte
-	forwarded               causal.Record
+	subject, encoded, prefixed []byte
+	forwarded                  causal.Record
 }
 
 // route takes one ring's records to an output.
@@ -79,9 +79,7 @@ type route struct {
 	codec   *codec.Output
 	encoder *codec.Encoder
 
-	// For a reply topic.
-	answer    *codec.Batch // reused for each answer that is a batch
-	replyOnly bool         // nothing but an answer carries the ring's records
+	replyOnly bool // nothing but an answer carries the ring's records
 }
 
 // New returns an egress that does nothing until Run.
@@ -98,9 +96,7 @@ func New(opts Options) *Egress {
 	for i, routes := range stage.Routes {
 		for n, r := range routes {
 			to := route{Output: &stage.Outputs[r.Output], number: n, codec: r.Codec, encoder: r.Codec.NewEncoder()}
-			if to.Reply {
-				to.answer, to.replyOnly = codec.NewBatch(to.Format), to.Subject == nil && e.readers(i) == 1
-			}
+			to.replyOnly = to.Reply && to.Subject == nil && e.readers(i) == 1
 			e.routes[i] = append(e.routes[i], to)
 		}
 	}
@@ -180,7 +176,11 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
 	id := e.Table.ID(e.next)
 	replayable := id.Seq != 0
-	if replayable && !e.Sink.Begin(*id) || o.IsMarker() {
+	stored := replayable && !e.Sink.Begin(*id)
+	if e.beginOrigin(o); stored && e.requests.spansEntries() { // its answer may not be stored yet, and the sink discards what is
+		stored, replayable = false, false
+	}
+	if stored || o.IsMarker() {
 		for e.nextResult() != nil {
 			continue
 		}
@@ -195,7 +195,7 @@ func (e *Egress) publishOrigin(ctx context.Context, o *inflight.Origin) {
 	if replayable {
 		e.Sink.Step(ctx, e.batches.open, 0, e.cutFunc)
 	}
-	if o.Failure != nil || o.Last {
+	if o.Failure != nil || o.Last || e.requests.inHand != nil {
 		e.finishOrigin(ctx, o)
 	}
 }
@@ -226,7 +226,7 @@ func (e *Egress) route(ctx context.Context, o *inflight.Origin, r *executor.Resu
 		}
 	}
 	for _, link := range e.links[r.Ring] {
-		if f := e.forward(ctx, o, r, link); f != nil {
+		if f := e.forwardInOrder(ctx, o, r, link); f != nil {
 			e.fail(ctx, o, r.Key, f.At(link.Topic))
 		}
 	}
@@ -234,8 +234,9 @@ func (e *Egress) route(ctx context.Context, o *inflight.Origin, r *executor.Resu
 
 // emit sends one record to one output.
 func (e *Egress) emit(ctx context.Context, o *inflight.Origin, r *executor.Result, to *route) *deadletter.Failure {
-	answers := to.Reply && o.Answers
-	if answers && e.request.to != nil && e.request.batch == nil {
+	request := e.requests.inHand
+	answers := to.Reply && request != nil
+	if answers && request.to != nil && !request.isBatch {
 		if answers = false; to.replyOnly {
 			e.dropResults(1, to, "a request of one record is answered with its first result only; send the record in an array, or give the topic batch or a subject")
 		}
@@ -251,7 +252,7 @@ func (e *Egress) emit(ctx context.Context, o *inflight.Origin, r *executor.Resul
 		return aboveLimit(len(e.encoded), to.Output)
 	}
 	if answers {
-		e.addToAnswer(o, to, r.Stamp)
+		e.addToAnswer(request, to, r.Stamp)
 	}
 	env := envelope{stamped: to.Stamp, cause: r.Stamp, trace: e.baggage.traceOf(o)}
 	switch {
@@ -307,15 +308,21 @@ func (e *Egress) makeSubject(to *plan.Output, key *ring.Text) *deadletter.Failur
 	return nil
 }
 
-// forward sends one record to another stage.
-func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Result, link *plan.Link) *deadletter.Failure {
-	baggage, refused := e.baggage.pack(o, e.Table.Kept(e.next), link.Keeps)
+// forward sends one record to another stage, with a tag if it takes a request there.
+func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Result, link *plan.Link, tag *inflight.RequestTag) *deadletter.Failure {
+	baggage, refused := e.baggage.pack(o, e.Table.Kept(e.next), link.Keeps && (tag == nil || !tag.Blank))
 	if refused != nil {
 		return deadletter.Internal(string(refused.Code), refused.Cause()).InField(refused.Field)
 	}
-	if link.HasEventTime() {
-		e.timed = append(e.Table.TimingOf(e.next).Append(e.timed[:0]), baggage...)
-		baggage = e.timed
+	if e.prefixed = e.prefixed[:0]; link.HasEventTime() {
+		e.prefixed = e.Table.TimingOf(e.next).Append(e.prefixed)
+	}
+	if tag != nil {
+		e.prefixed = tag.Append(e.prefixed)
+	}
+	if len(e.prefixed) > 0 {
+		e.prefixed = append(e.prefixed, baggage...)
+		baggage = e.prefixed
 	}
 	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: nocopy.Bytes(r.Key), Data: r.Record, Baggage: baggage}
 	switch err := e.Sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {
@@ -335,6 +342,10 @@ func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Re
 
 // finishOrigin sends the dead letter and the reply that are owed once all of an origin's results are known.
 func (e *Egress) finishOrigin(ctx context.Context, o *inflight.Origin) {
+	request := e.requests.inHand
+	if request != nil {
+		e.passOn(ctx, o)
+	}
 	switch {
 	case o.Failure == nil || o.Blank:
 	case o.Msg == nil || o.Sorted:
@@ -345,13 +356,7 @@ func (e *Egress) finishOrigin(ctx context.Context, o *inflight.Origin) {
 	if o.Last && e.overflow.letters > 0 && e.sender.err == nil {
 		e.endOverflow(ctx, o)
 	}
-	if !o.Answers {
-		return
-	}
-	if e.request.failure == nil {
-		e.request.failure = o.Failure
-	}
-	if o.Last {
-		e.reply(ctx, o)
+	if request != nil && request.Last {
+		e.endRequest(ctx, o)
 	}
 }

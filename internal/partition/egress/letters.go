@@ -59,7 +59,10 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 	if r := o.Linked; r != nil { // it has no subject and no payload of its own
 		keyed := *f
 		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
-		f, l.subject, l.payload = &keyed, names.Link(e.Plan.Name, e.Stage.Name, e.Index), e.linkedAsJSON(r)
+		f, l.subject, l.payload = &keyed, names.Link(e.Plan.Name, e.Stage.Name, e.Index), nil
+		if !o.Blank {
+			l.payload = e.linkedAsJSON(r)
+		}
 	} else if o.Msg != nil {
 		l.subject, l.handledBy = o.Msg.Subject, e.handledBy(o)
 		l.reached = len(l.handledBy)+len(f.Kernels)+len(f.Topics) > 0

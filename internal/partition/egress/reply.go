@@ -15,14 +15,15 @@ import (
 	"github.com/ringbus/ringbus/internal/record/codec"
 )
 
-// request gathers the answer to one message. A message's origins are consecutive, so one is enough.
-type request struct {
-	to       *route              // of the first result; nil until there is one
-	batch    *codec.Batch        // all the results; nil if the answer is a lone record
-	payload  []byte              // the lone record
+// answer gathers a request's results on a reply topic.
+type answer struct {
+	to       *route       // of the first result; nil until there is one
+	isBatch  bool         // it is all the results, in batch, and not a lone record, in payload
+	batch    *codec.Batch // reused, as payload is
+	format   codec.Format // of batch
+	payload  []byte
 	cause    uint64              // the greatest stamp among the results
 	tooLarge *deadletter.Failure // set once a result does not fit the batch
-	failure  *deadletter.Failure // of the first record that failed
 
 	held        uint64 // results that nothing but this answer carries
 	lastOrigin  uint32 // of the last of those
@@ -40,12 +41,13 @@ func (e *Egress) readers(ring int) int {
 	return n
 }
 
-// addToAnswer puts the encoded record in the answer to o's message.
-func (e *Egress) addToAnswer(o *inflight.Origin, to *route, stamp uint64) {
-	r := &e.request
+// addToAnswer puts the encoded record in a request's answer.
+func (e *Egress) addToAnswer(r *request, to *route, stamp uint64) {
 	if r.to == nil {
-		if r.to = to; o.Batched || to.Batch > 0 {
-			r.batch = to.answer
+		if r.to, r.isBatch = to, r.Batched || to.Batch > 0; r.isBatch {
+			if r.batch == nil || r.format != to.Format {
+				r.batch, r.format = codec.NewBatch(to.Format), to.Format
+			}
 			r.batch.Reset()
 		}
 	}
@@ -54,7 +56,7 @@ func (e *Egress) addToAnswer(o *inflight.Origin, to *route, stamp uint64) {
 		r.held++
 	}
 	switch {
-	case r.batch == nil:
+	case !r.isBatch:
 		r.payload = append(r.payload[:0], e.encoded...)
 	case r.tooLarge != nil:
 	case to.MaxBytes > 0 && !r.batch.Fits(e.encoded, to.MaxBytes):
@@ -71,7 +73,7 @@ func answerAbove(limit string, bytes int) *deadletter.Failure {
 }
 
 // heldBefore counts the held results of the origins before the one in hand.
-func (r *request) heldBefore(origin uint32) uint64 {
+func (r *answer) heldBefore(origin uint32) uint64 {
 	if origin == r.lastOrigin {
 		return r.heldEarlier
 	}
@@ -84,41 +86,50 @@ func (e *Egress) dropResults(count uint64, to *route, cause string) {
 	e.dropWarnings.Warn("dropping results that no answer carries", "topic", to.Topic, "cause", cause, "total", total)
 }
 
-// reply answers the message whose last origin is o. It reports a failure as NATS services do.
-func (e *Egress) reply(ctx context.Context, o *inflight.Origin) {
-	r := &e.request
-	if r.failure == nil {
-		if r.failure = e.replyWithOutput(ctx, o); r.failure != nil {
-			e.deadLetter(ctx, &inflight.Origin{Msg: o.Msg, Record: o.Msg.Data}, r.failure)
-		}
-	} else if r.held > 0 {
-		e.dropResults(r.held, r.to, "a request with a failed record is answered with the error only; send one record in each request, or give the topic a subject")
+// dropAnswer accounts for the results of an answer that is not sent.
+func (e *Egress) dropAnswer(r *request, cause string) {
+	if r.held > 0 {
+		e.dropResults(r.held, r.to, cause)
 		r.held, r.heldEarlier = 0, 0
+	}
+}
+
+// reply answers the request whose last origin is o. It reports a failure as NATS services do.
+func (e *Egress) reply(ctx context.Context, o *inflight.Origin, r *request) {
+	if r.failure != nil {
+		e.dropAnswer(r, "a request with a failed record is answered with the error only; send one record in each request, or give the topic a subject")
+	} else if r.failure = e.replyWithOutput(ctx, o, r); r.failure != nil {
+		whole := o
+		if o.Msg != nil {
+			whole = &inflight.Origin{Msg: o.Msg, Record: o.Msg.Data}
+		}
+		e.deadLetter(ctx, whole, r.failure)
 	}
 	if f := r.failure; f != nil {
 		room := e.Sink.MaxPayload() - header.Bytes(micro.ErrorHeader, micro.ErrorCodeHeader) - len(f.Status)
 		h := nats.Header{micro.ErrorHeader: {deadletter.CleanLine(f.String(), min(room, deadletter.MaxReasonBytes))}, micro.ErrorCodeHeader: {f.Status}}
-		e.sender.sendTraced(ctx, o.Msg.Reply, h, nil, e.baggage.traceOf(o)) // if even this is refused, the dead letter must do
-	}
-	if e.sender.err == nil { // or else Abandon counts what it holds
-		*r = request{payload: r.payload}
+		e.sender.replying = true
+		e.sender.sendTraced(ctx, r.Address, h, nil, e.baggage.traceOf(o)) // if even this is refused, the dead letter must do
+		e.sender.replying = false
 	}
 }
 
-func (e *Egress) replyWithOutput(ctx context.Context, o *inflight.Origin) *deadletter.Failure {
-	r, env := &e.request, envelope{trace: e.baggage.traceOf(o)}
+func (e *Egress) replyWithOutput(ctx context.Context, o *inflight.Origin, r *request) *deadletter.Failure {
+	e.sender.replying = true
+	defer func() { e.sender.replying = false }()
+	env := envelope{trace: e.baggage.traceOf(o)}
 	switch {
 	case r.to == nil:
-		return e.sender.send(ctx, o.Msg.Reply, nil, &env)
+		return e.sender.send(ctx, r.Address, nil, &env)
 	case r.tooLarge != nil:
 		return r.tooLarge.At(r.to.Topic)
 	}
 	payload, records := r.payload, 1
-	if r.batch != nil {
+	if r.isBatch {
 		payload, records = r.batch.Bytes(), r.batch.Len()
 	}
 	env.stamped, env.cause = r.to.Stamp, r.cause
-	if f := e.sender.send(ctx, o.Msg.Reply, payload, &env); f != nil {
+	if f := e.sender.send(ctx, r.Address, payload, &env); f != nil {
 		return f.At(r.to.Topic)
 	}
 	if r.to.Subject == nil && e.sender.err == nil { // or else they were counted on their way to the subject

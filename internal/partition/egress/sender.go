@@ -32,6 +32,8 @@ type sender struct {
 	clock *hlc.Clock
 	err   error // why the sink takes nothing more; nothing is sent once it is set
 
+	replying bool // subjects are the addresses of requests
+
 	msg                        nats.Msg
 	stampOnly, mixed           nats.Header
 	stamp, hops, parent, state [1]string // their values
@@ -99,7 +101,13 @@ func (s *sender) sendWith(ctx context.Context, subject string, h nats.Header, pa
 		return nil
 	}
 	s.msg.Subject, s.msg.Header, s.msg.Data = subject, h, payload
-	switch err := s.sink.Publish(ctx, &s.msg); {
+	var err error
+	if s.replying {
+		err = s.sink.Reply(ctx, &s.msg)
+	} else {
+		err = s.sink.Publish(ctx, &s.msg)
+	}
+	switch {
 	case err == nil:
 	case errors.Is(err, nats.ErrMaxPayload):
 		return s.tooLarge(payload)

@@ -69,9 +69,9 @@ func (e *Egress) Abandon(ctx context.Context, unsent []causal.Frame, end uint32,
 			rest(yield)
 		}, deadletter.Internal(deadletter.ExecutorFailed, cause.Error()))
 	}
-	dropped = e.dropped + e.overflow.records + e.request.heldBefore(e.next)
+	dropped = e.dropped + e.overflow.records + e.requests.heldBefore(e.next)
 	e.Stats.Dropped.Add(dropped)
-	e.next, e.dropped, e.overflow, e.request = end, 0, overflow{}, request{}
+	e.next, e.dropped, e.overflow, e.requests = end, 0, overflow{}, requests{}
 	return dropped, e.sender.err
 }
 
@@ -85,7 +85,7 @@ func (e *Egress) abandon(ctx context.Context, origins iter.Seq[*inflight.Origin]
 		if o.Failure == nil {
 			o.Failure = why
 		}
-		if e.sender.err == nil {
+		if e.beginOrigin(o); e.sender.err == nil {
 			e.finishOrigin(ctx, o)
 		}
 		if e.sender.err != nil && !o.Blank {

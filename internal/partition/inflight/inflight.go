@@ -33,9 +33,9 @@ type Origin struct {
 	Input   int32  // for a message, an index into Stage.Inputs
 	Hops    uint16 // how often its causes were fed back
 	Last    bool   // no further origin comes of Msg
-	Blank   bool   // it is no record, and only ends Msg: an empty batch, or one that ends in other partitions' keys
+	Blank   bool   // it is no record, and only ends Msg (an empty batch, or one that ends in other partitions' keys) or Linked's request
 	Batched bool   // Msg holds it in an array, or with other records
-	Answers bool   // Msg is a request, and this partition is the one to answer
+	Answers bool   // Msg is a request, and this partition is the one to answer it or pass it on
 	Sorted  bool   // it was held for its time, so origins of other messages may lie between those of Msg
 }
 
@@ -44,7 +44,7 @@ func (o *Origin) IsTick() bool { return o.Msg == nil && o.Linked == nil }
 
 // IsMarker reports an origin of which nothing is published. It tells the sink that the entries before
 // its ID are complete, or it is a tick that an earlier owner may have run already.
-func (o *Origin) IsMarker() bool { return o.Blank && o.Msg == nil }
+func (o *Origin) IsMarker() bool { return o.Blank && o.IsTick() }
 
 // LinkedBytes is what a record from another stage counts for while it is in flight.
 func LinkedBytes(r *causal.Record) int { return len(r.Data) + len(r.Baggage) }

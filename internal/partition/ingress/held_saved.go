@@ -96,7 +96,7 @@ func (s *sorting) restoreMessage(h *snapshot.Held, at eventtime.Position) *deadl
 		m.left = 1
 	} else {
 		r.in = &r.inputs[input]
-		m.origin = inflight.Origin{Msg: msg, Record: h.Data, Input: int32(input), Hops: h.Hops, Batched: h.Batched, Answers: r.in.Replies && h.Reply != ""}
+		m.origin = inflight.Origin{Msg: msg, Record: h.Data, Input: int32(input), Hops: h.Hops, Batched: h.Batched, Answers: r.in.IsRequest(h.Subject, h.Reply)}
 		m.reserve(r.in, stage.Graph)
 		if r.in.decoder.Reset(h.Data); !r.in.decoder.More() {
 			return deadletter.Internal(deadletter.BadFrame, "it was held for its time, and is no record in the topic's present codec").Unredacted()
@@ -141,7 +141,7 @@ func (s *sorting) yieldUnpushed(yield func(*inflight.Origin) bool, andHeld bool)
 			o.Linked = &m.linked[held.index]
 		case m.whole:
 			s.g.in++
-			o = inflight.Origin{Msg: m.Msg, Record: m.Msg.Data, Input: int32(m.Input), Last: true, Answers: s.g.Stage.Inputs[m.Input].Replies && m.Msg.Reply != ""}
+			o = inflight.Origin{Msg: m.Msg, Record: m.Msg.Data, Input: int32(m.Input), Last: true, Answers: s.g.Stage.Inputs[m.Input].IsRequest(m.Msg.Subject, m.Msg.Reply)}
 		default:
 			o = m.originOf(held.index)
 		}

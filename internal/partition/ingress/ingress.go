@@ -295,7 +295,7 @@ func (g *Ingress) pushLinked(r *causal.Record, stamp uint64, refused *deadletter
 	refused = cmp.Or(refused, g.replay.skip)
 	g.Table.Link(g.Inlet.Origin(), r, refused)
 	key := ring.TextOf(nocopy.String(r.Key))
-	if to := g.Links[r.Link].ToRing; refused == nil {
+	if to := g.Links[r.Link].ToRing; refused == nil && !inflight.IsBlank(g.Links[r.Link], r) {
 		copy(g.Inlet.Record(to), r.Data)
 		g.Inlet.Push(&key, stamp, g.time.Now(), to)
 	} else {

@@ -80,7 +80,7 @@ func (r *reader) decodeToScratch() {
 // start does what is done once for a message: it takes the key from the subject, and stamps the message.
 func (r *reader) start(m transport.Message) {
 	r.in, r.more, r.answerer, r.decoded = &r.inputs[m.Input], true, -1, 0
-	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.Replies && m.Msg.Reply != ""}
+	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.IsRequest(m.Msg.Subject, m.Msg.Reply)}
 	if r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg); r.deletes {
 		r.in = r.in.forDeletes
 	}
@@ -162,6 +162,9 @@ func (r *reader) next(o *inflight.Origin) {
 		o.Record, r.more = o.Msg.Data, false
 	case !r.tooLarge && r.decodeOwn(o):
 		o.Record, o.Batched, r.more = r.in.decoder.Record(), r.in.decoder.Batched(), r.in.decoder.More()
+		if r.in.OneRecord && o.Answers && o.Failure == nil && (r.more || r.decoded > 1) {
+			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records could end up in several partitions, and no one answer would hold them; send one record in each request").Unredacted()
+		}
 	default:
 		o.Blank, o.Failure, r.more = true, nil, false
 	}

@@ -133,6 +133,9 @@ func (t *commitTracker) Publish(_ context.Context, m *nats.Msg) error {
 	return nil
 }
 
+// Reply refuses every address, since the log gives none.
+func (*commitTracker) Reply(context.Context, *nats.Msg) error { return nats.ErrBadSubject }
+
 func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
 	limit := t.MaxPayload()
 	if size := new(causal.StoredWriter).SizeWith(r); size > limit {
