@@ -81,7 +81,7 @@ func (r *renewer) write(ctx context.Context, read storedTable, out outcome, bega
 }
 
 func sameOwners(a, b table) bool {
-	return maps.Equal(a.Partitions, b.Partitions) && maps.EqualFunc(a.Workers, b.Workers, func(x, y member) bool { return x.Leaving == y.Leaving })
+	return a.Latest == b.Latest && maps.Equal(a.Partitions, b.Partitions) && maps.EqualFunc(a.Workers, b.Workers, func(x, y member) bool { return x.Leaving == y.Leaving })
 }
 
 // mustAnnounce reports that this worker is about to replace workers of another version, whose silence may only mean that they [renewer.hold].

@@ -51,6 +51,7 @@ type Lease struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	offer   *offer // nil unless it is to have a successor; the manager's lock guards it
+	started bool   // likewise
 }
 
 // validity is how long a worker may trust its latest renewal.
@@ -114,6 +115,10 @@ type Options struct {
 	Stages   []Capacity
 	Optional bool         // a worker that may not use leases runs as with no JetStream
 	Log      *slog.Logger // nil discards
+
+	// Origin is set for a worker that replaces those of another version. It returns what a supervisor's
+	// restart of the worker would have too, and a deliberate start would not.
+	Origin func() string
 }
 
 // Manager takes and renews one worker's leases.
@@ -135,7 +140,10 @@ type Manager struct {
 	held     map[Partition]*Lease
 	stored   table // as the latest renewal wrote it
 	leaving  bool
-	released bool // a partition was given up, so the other workers are to be woken after the next renewal
+	released bool // a partition was given up, or the like, so the other workers are to be woken after the next renewal
+
+	orders    []*pendingOrder
+	replacing replacing
 }
 
 // Start returns once it knows whether there is JetStream. With none, or if leases are optional and not permitted, the manager
@@ -217,11 +225,14 @@ func (m *Manager) claim(heartbeat uint64, version plan.Version) claim {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c := claim{
-		worker: m.worker, member: member{Heartbeat: heartbeat, Leaving: m.leaving}, version: version, lease: m.opts.Duration,
+		worker: m.worker, member: member{Heartbeat: heartbeat, Leaving: m.leaving, Replaceable: true, Answer: m.replacing.answer},
+		version: version, lease: m.opts.Duration, orders: slices.Clone(m.orders),
 		stages: m.opts.Stages, held: make(map[Partition]uint64, len(m.held)), offers: map[Partition]*offer{},
 	}
 	for p, l := range m.held {
-		c.held[p], c.offers[p] = l.Incarnation, l.offer
+		if c.held[p], c.offers[p] = l.Incarnation, l.offer; l.started {
+			c.started = append(c.started, p.String())
+		}
 	}
 	return c
 }
@@ -283,7 +294,7 @@ func (m *Manager) Reissue(ctx context.Context, stage string) error {
 	return nil
 }
 
-// Changed receives after a lease was gained or lost.
+// Changed receives after a lease was gained or lost, or an order was stored.
 func (m *Manager) Changed() <-chan struct{} { return m.changed }
 
 // Assigned is closed once each partition that this worker has room for is its own, or that of a worker seen to be alive.

@@ -41,6 +41,7 @@ type renewer struct {
 	last         table // the latest seen; it stands in for one that the server has lost
 	heartbeat    uint64
 	joined       bool      // a write may have reached the table
+	committedAt  time.Time // when it first saw the commit of the replacement that is under way
 	woken        bool      // another worker asked for this renewal
 	failingSince time.Time // zero while renewals succeed
 	warned       bool      // of the present run of failures
@@ -93,6 +94,9 @@ func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
 			return
 		}
 		delay := r.period()
+		if r.role() != Member { // the members judge its heartbeat by their own lease
+			delay = min(delay, r.last.Lease/renewalsPerLease)
+		}
 		if lifecycle.Reached(r.assigned) && err == nil {
 			retryDelay = firstRetryDelay
 		} else {
@@ -143,7 +147,7 @@ func (r *renewer) afterRenewal(ctx context.Context, err error) error {
 
 // onFailure returns a failure that is final. Any other it notes, and warns of once it has lasted.
 func (r *renewer) onFailure(err error) error {
-	if errors.Is(err, errOtherVersion) || errors.Is(err, errVolatile) {
+	if errors.Is(err, errOtherVersion) || errors.Is(err, ErrNotReplaced) || errors.Is(err, errVolatile) {
 		return err
 	}
 	if _, refused := errors.AsType[*bus.RefusedError](err); refused {
@@ -175,16 +179,17 @@ func (r *renewer) renew(ctx context.Context) error {
 	}
 	r.heartbeat++
 	c := r.claim(r.heartbeat, r.version)
-	if wait, err := r.checkVersion(ctx, read.table, c); wait {
+	if wait, err := r.checkVersion(ctx, read, c); wait {
 		return err
 	}
+	c.overdue = r.overdue(read.table)
 	out := read.renew(c, &r.detector)
 	r.joined = true
 	if err := r.write(ctx, read, out, began); err != nil {
 		return err
 	}
 	r.last = out.table
-	r.apply(read.table, out, began)
+	r.apply(read.table, c, out, began)
 	if out.assigned && !lifecycle.Reached(r.assigned) {
 		close(r.assigned)
 	}
@@ -214,7 +219,7 @@ func (r *renewer) read(ctx context.Context) (storedTable, error) {
 }
 
 // checkVersion reports whether workers of another version keep this one out, for now or, with an error, for good.
-func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait bool, err error) {
+func (r *renewer) checkVersion(ctx context.Context, read storedTable, c claim) (wait bool, err error) {
 	if len(read.Version) == 0 || maps.Equal(read.Version, r.version) {
 		return false, nil
 	}
@@ -225,7 +230,13 @@ func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait b
 	r.mu.Unlock()
 	clear(c.held)
 
+	if read.Replaced.lists(r.worker) {
+		return true, r.followSuccessors(ctx, read)
+	}
 	running, doubtful := read.blockers(&r.detector)
+	if len(running) > 0 && r.opts.Origin != nil && r.stored.Workers == nil { // a worker replaces others only as it starts
+		return true, r.stand(ctx, read, c, running)
+	}
 	if len(running) > 0 {
 		differences := r.version.Differences(read.Version)
 		if more := len(differences) - maxDifferences; more > 0 {
@@ -234,7 +245,7 @@ func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait b
 		if read.Workers[running[0]].Joined == 0 {
 			differences = append(differences, "That worker is of an earlier release, whose defaults and stock kernels differ, so the files may be the same")
 		}
-		return true, fmt.Errorf("%w on %s; stop all its workers first, or give this one another name:\n  %s",
+		return true, fmt.Errorf("%w on %s; add --replace to take over from it, or stop all its workers first, or give this one another name:\n  %s",
 			errOtherVersion, strings.Join(running, ", "), strings.Join(differences, "\n  "))
 	}
 	if len(doubtful) > 0 {
@@ -245,10 +256,12 @@ func (r *renewer) checkVersion(ctx context.Context, read table, c claim) (wait b
 }
 
 // apply makes the leases match a table that has been stored.
-func (r *renewer) apply(before table, out outcome, began time.Time) {
+func (r *renewer) apply(before table, c claim, out outcome, began time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.noteOrders(out.table, c)
 	r.stored = out.table
+	r.setView(Member, out.table)
 	for _, p := range out.lost {
 		r.revoke(p)
 	}
@@ -285,7 +298,7 @@ func (r *renewer) wakeOthers(ctx context.Context) {
 
 // deregister takes the worker out of the table. If it cannot, the others will, a lease later.
 func (r *renewer) deregister(ctx context.Context) {
-	if !r.joined {
+	if !r.joined || r.role() == Replaced {
 		return
 	}
 	err := r.request(ctx, func(ctx context.Context) error {

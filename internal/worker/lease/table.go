@@ -20,6 +20,11 @@ type table struct {
 	Partitions map[string]grant  `json:"partitions"`  // by Partition.String
 	Latest     uint64            `json:"incarnation"` // ≥ every incarnation ever granted
 	Epoch      uint64            `json:"epoch"`       // differs each time that the table is made anew; zero until it is stored
+
+	Orders      map[string]Order `json:"orders,omitempty"` // by stage; they outlast workers and versions
+	Receipts    []receipt        `json:"receipts,omitempty"`
+	Replacement *replacement     `json:"replacement,omitempty"`
+	Replaced    history          `json:"replaced,omitzero"`
 }
 
 type member struct {
@@ -28,6 +33,9 @@ type member struct {
 
 	Joined   uint64         `json:"joined,omitempty"`   // greater than that of each member that came before; zero in a table that an earlier release wrote
 	Capacity map[string]int `json:"capacity,omitempty"` // by stage, how many partitions it may own
+
+	Replaceable bool    `json:"replaceable,omitempty"` // false in a table that a release without replacements wrote
+	Answer      *answer `json:"answer,omitempty"`
 }
 
 // grant is a partition's latest acquisition. It stays when its owner goes, so that
@@ -69,6 +77,9 @@ type claim struct {
 	stages  []Capacity
 	held    map[Partition]uint64 // the incarnations that it runs
 	offers  map[Partition]*offer // those of them that are to have a successor
+	started []string             // those of them that have started
+	overdue bool                 // the workers that it has replaced are not to wait any longer
+	orders  []*pendingOrder
 }
 
 // entryIn returns the worker's entry in the table that follows t.
@@ -108,6 +119,8 @@ func (t table) renew(c claim, others *failureDetector) outcome {
 		}
 	}
 	next.Workers[c.worker] = c.entryIn(t)
+	next.carryReplacement(t, c, others)
+	next.carryOrders(t, c)
 	// This frees the worker's own partitions too. Below, it gets back those that it still runs.
 	for name, g := range next.Partitions {
 		if _, present := next.Workers[g.Worker]; !present || g.Worker == c.worker {
@@ -191,6 +204,7 @@ func (t table) blockers(others *failureDetector) (running, doubtful []string) {
 func (t table) without(worker string) table {
 	t.Workers, t.Partitions = maps.Clone(t.Workers), maps.Clone(t.Partitions)
 	delete(t.Workers, worker)
+	t.Replacement = t.Replacement.withoutCandidates(func(name string) bool { return name == worker })
 	for name, g := range t.Partitions {
 		if g.Worker == worker {
 			g.Free = true
@@ -228,7 +242,7 @@ func (d *failureDetector) observe(t table, now time.Time, maxStep time.Duration)
 		passed = min(passed, maxStep)
 	}
 	seen := make(map[string]observation, len(t.Workers))
-	for name, m := range t.Workers {
+	for name, m := range t.heartbeats() {
 		o, known := d.seen[name]
 		if known && m.Heartbeat <= o.heartbeat { // less, if the read was stale
 			o.silence += passed
