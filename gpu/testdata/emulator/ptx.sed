@@ -4,6 +4,7 @@
   s/ *[:,]+ *"=?[lr]"\(([^)]*)\)/, \1/g
   s/asm volatile\("([a-z]+)/ptx_\1("/
 }
+s/asm\("ld\.global\.v4\.f32 .*/v = *(const float4*)p;/
 s/^ *__shared__ .* (\w+);/& spoil(\1);/
 s/^#define RB_OFFSET\(T, field\) .*/#define RB_OFFSET __builtin_offsetof/
 # These name a GPU's registers, and only restrain its compiler.

@@ -31,6 +31,9 @@ type Kernels struct {
 	// Allocate returns memory that a state table grows into, which lasts until Release. A refusal matches
 	// [executor.ErrNoMemory]. If it is nil, the kernel maps the memory itself.
 	Allocate func(ctx context.Context, bytes int) (shm.Address, error)
+
+	Data Data                                                 // what the kernels run first
+	Load func(context.Context, *executor.Graph) (Data, error) // for a swap
 }
 
 var _ executor.Inspector = (*conn)(nil)
@@ -45,6 +48,7 @@ type conn struct {
 	commands commands
 	clock    clock
 	tables   []tableMemory // by kernel
+	inUse    []Data        // what the kernels may read; the commands' lock guards it
 	answered []uint64      // each kernel's requests for memory; only the outlet's goroutine uses it
 
 	stopped    chan struct{}
@@ -57,7 +61,7 @@ func newConn(k Kernels) *conn {
 	c := &conn{
 		Kernels: k, control: k.Shared.Control(),
 		transfer: k.Shared[k.Layout.Transfer.Offset():][:k.Layout.TransferBytes], stopped: make(chan struct{}),
-		answered: make([]uint64, len(k.Layout.Plans)),
+		answered: make([]uint64, len(k.Layout.Plans)), inUse: []Data{k.Data},
 	}
 	for i := range k.Layout.Plans {
 		c.tables = append(c.tables, newTableMemory(&k.Layout.Plans[i]))
@@ -75,7 +79,11 @@ func newConn(k Kernels) *conn {
 // instance gives an engine that embeds c an inlet and an outlet. It closes the engine if it fails.
 func (c *conn) instance(ctx context.Context, engine executor.Engine) (*executor.Instance, error) {
 	instance := executor.NewInstance(c.Layout, c.Shared, engine)
-	if err := c.followClock(ctx); err != nil {
+	err := c.applyFirstData(ctx)
+	if err == nil {
+		err = c.followClock(ctx)
+	}
+	if err != nil {
 		_ = instance.Close() // err is the cause
 		return nil, err
 	}
@@ -98,6 +106,7 @@ func (c *conn) Stop() { c.stop() }
 func (c *conn) Close() error {
 	c.goroutines.Wait()
 	c.setOpen(false)
+	defer c.releaseData()
 	return c.Release()
 }
 

@@ -2,7 +2,7 @@
 //
 // It defines their protocol and how a device is divided between kernels. It links no CUDA library, so the worker runs
 // without a driver; package cudadriver is the other side. One child serves every instance on its device, and takes all of
-// its memory before the first kernel starts, but for what state tables need beyond their reserved keys.
+// its memory before the first kernel starts, but for what state tables need beyond their reserved keys, and for new tables.
 package cuda
 
 import (
@@ -23,14 +23,14 @@ func (Backend) Name() string { return "cuda" }
 //
 //	worker-cuda  Hello
 //	worker       LoadRequest
-//	worker-cuda  {}, once it has seen that the device holds every instance at once
+//	worker-cuda  Reply with the address of the tables, once it has seen that the device holds every instance at once
 //	worker       RunRequest, and then any number more, one at a time
 //	worker-cuda  Reply, once each is carried out
 //
 // A failure at any time is worker-cuda's exit, with the cause on its standard error.
 
 // protocolVersion changes with these messages.
-const protocolVersion = "4"
+const protocolVersion = "5"
 
 // Version identifies the messages and the C++ runtime, on both of which the two programs must agree.
 func Version() string { return devicert.Digest([]string{protocolVersion})[:12] }
@@ -90,6 +90,16 @@ type RunRequest struct {
 	Stage, Slot int
 	Run         bool
 	GrowBytes   int // if it is not 0, the instance runs on, and gets this much memory until it stops
+
+	// With either of these, the request is about no instance.
+	TablesBytes int // of memory for further tables, which lasts as long as the process
+	Upload      *Upload
+}
+
+// Upload copies a part of the file of rings to the device, while kernels run.
+type Upload struct {
+	From, Bytes int
+	To          uint64
 }
 
 // Reply answers a [RunRequest]. Only one that asks for memory gets a field set.

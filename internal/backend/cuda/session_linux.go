@@ -23,18 +23,19 @@ import (
 // session keeps a worker-cuda on a device. A fault or a hang there ends every instance, and the next Start replaces it.
 type session struct {
 	Backend
-	stages  []executor.Stage
-	current chan *deviceProcess // also a lock: take the process out to use or replace it, then put one back
-	closed  bool                // guarded by current
+	current chan *deviceProcess // also a lock on the rest: take the process out to use or replace it, then put one back
+	stages  []executor.Stage    // each with its oldest graph
+	graphs  []stageGraph        // oldest first
+	closed  bool
 }
 
 // Start runs g in a worker-cuda of its own.
 func (b Backend) Start(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
-	process, err := b.load(ctx, []executor.Stage{{Graph: g, MaxInstances: 1}})
+	process, err := b.load(ctx, []executor.Stage{{Graph: g, MaxInstances: 1}}, []*executor.Graph{g})
 	if err != nil {
 		return nil, err
 	}
-	return process.startAt(ctx, process.stages[0], 0, func() error {
+	return process.startAt(ctx, process.stages[0], 0, g, func() error {
 		process.RequestExit()
 		process.killIfHung(process.stages[0], 0, process.Exited())
 		return process.close()
@@ -44,11 +45,14 @@ func (b Backend) Start(ctx context.Context, g *executor.Graph) (*executor.Instan
 // Open compiles the stages, or finds them in the cache, uploads their tables and sets aside all their
 // memory. It refuses them unless the device holds every instance at once. No kernel runs until a Start.
 func (b Backend) Open(ctx context.Context, stages []executor.Stage) (executor.Session, error) {
-	process, err := b.load(ctx, stages)
+	s := &session{Backend: b, stages: slices.Clone(stages), current: make(chan *deviceProcess, 1)}
+	for i, stage := range stages {
+		s.graphs = append(s.graphs, stageGraph{i, stage.Graph, stage.Graph})
+	}
+	process, err := s.loadAll(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Backend: b, stages: slices.Clone(stages), current: make(chan *deviceProcess, 1)}
 	s.current <- process
 	return s, nil
 }
@@ -62,16 +66,12 @@ func (s *session) Close() error {
 
 // Start runs g in one of its stage's slots, with empty state.
 func (s *session) Start(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
-	stage := slices.IndexFunc(s.stages, func(stage executor.Stage) bool { return stage.Graph == g })
-	if stage < 0 {
-		return nil, executor.ErrUnknownGraph
-	}
 	for retried := false; ; retried = true {
-		process, err := s.liveProcess(ctx)
+		process, stage, err := s.processFor(ctx, g)
 		if err != nil {
 			return nil, err
 		}
-		instance, err := process.start(ctx, process.stages[stage])
+		instance, err := process.start(ctx, process.stages[stage], g)
 		process.unref()
 		// Try once more if the process was already dying of another instance's fault.
 		if err == nil || retried || process.exitErr() == nil {
@@ -88,28 +88,43 @@ func (s *session) Renew() {
 	<-process.Exited()
 }
 
-// liveProcess returns the current process, after replacing it if it has ended. The caller must unref it.
-func (s *session) liveProcess(ctx context.Context) (*deviceProcess, error) {
+// processFor returns a live process and the stage of g. The caller must unref the process.
+func (s *session) processFor(ctx context.Context, g *executor.Graph) (*deviceProcess, int, error) {
+	process, err := s.takeLiveProcess(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer func() { s.current <- process }()
+	at := s.find(g)
+	if at < 0 {
+		return nil, 0, executor.ErrUnknownGraph
+	}
+	process.refs.Add(1)
+	return process, s.graphs[at].stage, nil
+}
+
+// takeLiveProcess takes the current process, after replacing it if it has ended. Unless that fails, the caller must put it back.
+func (s *session) takeLiveProcess(ctx context.Context) (*deviceProcess, error) {
 	var process *deviceProcess
 	select {
 	case process = <-s.current:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	defer func() { s.current <- process }()
 	if s.closed {
+		s.current <- process
 		return nil, errors.New("the backend was closed")
 	}
-	if process.exitErr() != nil {
-		next, err := s.load(ctx, s.stages)
-		if err != nil {
-			return nil, fmt.Errorf("replacing the cuda executor: %w", err)
-		}
-		_ = process.close() // its instances report why it ended
-		process = next
+	if process.exitErr() == nil {
+		return process, nil
 	}
-	process.refs.Add(1)
-	return process, nil
+	next, err := s.loadAll(ctx)
+	if err != nil {
+		s.current <- process
+		return nil, fmt.Errorf("replacing the cuda executor: %w", err)
+	}
+	_ = process.close() // its instances report why it ended
+	return next, nil
 }
 
 // requestTimeout is for a wedged driver. A kernel that hangs is given up on sooner, and by name.
@@ -123,6 +138,7 @@ type deviceProcess struct {
 	requesting sync.Mutex                    // held from a request to its reply
 	stopsDone  atomic.Pointer[chan struct{}] // closed once the instances closed so far have left the device
 	hang       atomic.Pointer[error]         // why it was killed
+	tables     deviceTables
 
 	memory  shm.Memory   // each stage's image, and its slots' shared regions
 	eventFD *os.File     // wakes it to launch a kernel in event mode
@@ -138,8 +154,8 @@ type loadedStage struct {
 	freeSlots chan int     // slots whose kernels have left the device
 }
 
-// load starts a worker-cuda and has it prepare for the stages.
-func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProcess, error) {
+// load starts a worker-cuda and has it prepare for the stages, whose graphs it knows by the given keys.
+func (b Backend) load(ctx context.Context, stages []executor.Stage, keys []*executor.Graph) (*deviceProcess, error) {
 	layouts, tables, tableBytes, err := child.LayOut(stages)
 	if err != nil {
 		return nil, err
@@ -149,6 +165,10 @@ func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProc
 	for i, stage := range stages {
 		p.addStage(&load, stage, layouts[i])
 	}
+	p.tables.stagingAt, p.tables.versions = load.RingBytes, map[*executor.Graph]version{}
+	if tableBytes > 0 { // otherwise no revision has any
+		load.RingBytes += stagingBytes
+	}
 	rings, memory, err := child.SharedMemory("rings", load.RingBytes)
 	if err != nil {
 		return nil, err
@@ -157,7 +177,7 @@ func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProc
 	for i, l := range layouts {
 		l.Fill(shm.Image, memory[load.Stages[i].ImageAt:])
 	}
-	p.memory = memory
+	p.memory, p.tables.staging = memory, memory[p.tables.stagingAt:]
 	p.refs.Store(1)
 	if p.eventFD, err = child.NewEventFD(); err == nil {
 		p.Process, _, err = StartChild(ctx, b.serveArgs(), load.streams(), rings, tables, p.eventFD)
@@ -170,10 +190,13 @@ func (b Backend) load(ctx context.Context, stages []executor.Stage) (*deviceProc
 		defer p.unref()
 		return p.explainKill(p.Close())
 	})
-	if err := p.Call(ctx, load); err != nil {
+	var reply Reply
+	if err := p.Ask(ctx, load, &reply); err != nil {
 		_ = p.close() // err is the cause
 		return nil, err
 	}
+	p.tables.region, p.tables.blocks = reply.Address, []*tableBlock{{address: reply.Address, bytes: tableBytes}}
+	p.tables.add(p.tables.blocks[0], keys, layouts)
 	return p, nil
 }
 
@@ -217,30 +240,38 @@ func (p *deviceProcess) explainKill(exitErr error) error {
 
 // start runs an instance in a free slot. It first waits for closed instances to leave the device, since one that hangs has
 // the process killed, and would take the new one with it.
-func (p *deviceProcess) start(ctx context.Context, s *loadedStage) (*executor.Instance, error) {
+func (p *deviceProcess) start(ctx context.Context, s *loadedStage, g *executor.Graph) (*executor.Instance, error) {
 	if int(s.open.Add(1)) > len(s.SharedAt) {
 		s.open.Add(-1)
 		return nil, fmt.Errorf("GPU %d was prepared for %d partitions of the stage, and they all run", p.device, len(s.SharedAt))
 	}
-	if stopsDone := p.stopsDone.Load(); stopsDone != nil {
-		select {
-		case <-*stopsDone:
-		case <-ctx.Done():
-			s.open.Add(-1)
-			return nil, ctx.Err()
-		}
+	if err := p.awaitStops(ctx); err != nil {
+		s.open.Add(-1)
+		return nil, err
 	}
 	slot := <-s.freeSlots
 	p.refs.Add(1)
-	return p.startAt(ctx, s, slot, func() error {
+	return p.startAt(ctx, s, slot, g, func() error {
 		p.stopAsync(ctx, s, slot)
 		s.open.Add(-1)
 		return p.exitErr()
 	})
 }
 
+// awaitStops returns once the instances that were closed so far have left the device.
+func (p *deviceProcess) awaitStops(ctx context.Context) error {
+	if stopsDone := p.stopsDone.Load(); stopsDone != nil {
+		select {
+		case <-*stopsDone:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 // startAt runs an instance in the given slot. It calls release when the instance is closed, or if it does not start.
-func (p *deviceProcess) startAt(ctx context.Context, s *loadedStage, slot int, release func() error) (*executor.Instance, error) {
+func (p *deviceProcess) startAt(ctx context.Context, s *loadedStage, slot int, g *executor.Graph, release func() error) (*executor.Instance, error) {
 	shared := p.shared(s, slot)
 	clear(shared)
 	s.layout.Fill(shm.Shared, shared)
@@ -248,7 +279,19 @@ func (p *deviceProcess) startAt(ctx context.Context, s *loadedStage, slot int, r
 		_ = release() // err is the cause
 		return nil, err
 	}
+	data, err := p.tables.acquire(g)
+	if err != nil { // it was retired meanwhile
+		_ = release() // err is the cause
+		return nil, err
+	}
 	kernels := child.Kernels{Layout: s.layout, Shared: shared, Exited: p.Exited(), Ended: p.exitErr, Wake: p.wake, OnStop: func() {}, Release: release}
+	kernels.Data = data
+	kernels.Load = func(_ context.Context, next *executor.Graph) (child.Data, error) {
+		if err := p.exitErr(); err != nil { // only the process that replaced it was given next
+			return child.Data{}, err
+		}
+		return p.tables.acquire(next)
+	}
 	kernels.Allocate = func(ctx context.Context, bytes int) (shm.Address, error) {
 		reply, err := p.request(ctx, RunRequest{Stage: s.number, Slot: slot, GrowBytes: bytes})
 		if reply.Refusal != "" {
@@ -309,7 +352,7 @@ func (p *deviceProcess) killIfHung(s *loadedStage, slot int, stopped <-chan stru
 	}
 }
 
-// request has worker-cuda start, stop or grow an instance. It ignores the end of ctx, because giving up kills the child and
+// request has worker-cuda carry out a request. It ignores the end of ctx, because giving up kills the child and
 // with it every instance on the device.
 func (p *deviceProcess) request(ctx context.Context, r RunRequest) (reply Reply, err error) {
 	p.requesting.Lock()

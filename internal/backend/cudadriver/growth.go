@@ -23,17 +23,26 @@ type allocation struct {
 //
 // Allocating does not wait for resident kernels, but freeing does. So the memory of an instance that has stopped is kept
 // for the next, whose tables grow by the same steps.
-func (sc *scheduler) grow(p *instanceSlot, bytes int) cuda.Reply {
-	a := allocation{bytes: bytes}
+func (sc *scheduler) grow(p *instanceSlot, bytes int) (reply cuda.Reply) {
 	if unused := sc.unused[bytes]; len(unused) > 0 {
-		a.at, sc.unused[bytes] = unused[0], unused[1:]
-	} else if free, total, err := cu.MemInfo(); err == nil && free-int64(bytes) < total/spareOneIn {
-		return cuda.Reply{Refusal: fmt.Sprintf("%s has %d of %d MiB free, and the table needs %d MiB", sc.Name, free>>20, total>>20, mebibytes(bytes))}
-	} else if a.at, err = sc.allocate("a state table", bytes); err != nil {
+		reply.Address, sc.unused[bytes] = uint64(unused[0]), unused[1:]
+	} else if reply = sc.allocateSpare("the table", bytes); reply.Refusal != "" {
+		return reply
+	}
+	p.grown = append(p.grown, allocation{cu.DevicePtr(reply.Address), bytes})
+	return reply
+}
+
+// allocateSpare allocates while kernels run, unless that would leave the device too little.
+func (sc *scheduler) allocateSpare(purpose string, bytes int) cuda.Reply {
+	if free, total, err := cu.MemInfo(); err == nil && free-int64(bytes) < total/spareOneIn {
+		return cuda.Reply{Refusal: fmt.Sprintf("%s has %d of %d MiB free, and %s needs %d MiB", sc.Name, free>>20, total>>20, purpose, mebibytes(bytes))}
+	}
+	at, err := sc.allocate(purpose, bytes)
+	if err != nil {
 		return cuda.Reply{Refusal: err.Error()}
 	}
-	p.grown = append(p.grown, a)
-	return cuda.Reply{Address: uint64(a.at)}
+	return cuda.Reply{Address: uint64(at)}
 }
 
 // reclaim takes back what a slot's tables grew into. No block may use it any more.

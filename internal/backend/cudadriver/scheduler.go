@@ -59,6 +59,10 @@ func leadGridsOf(slots []*instanceSlot) (leadGrids []*grid) {
 
 func (sc *scheduler) handle(request cuda.RunRequest) (reply cuda.Reply, err error) {
 	switch p := sc.stages[request.Stage].slots[request.Slot]; {
+	case request.Upload != nil:
+		return reply, sc.upload(request.Upload)
+	case request.TablesBytes > 0:
+		return sc.allocateSpare("the new version", request.TablesBytes), nil
 	case request.GrowBytes > 0:
 		return sc.grow(p, request.GrowBytes), nil
 	case request.Run:
@@ -109,6 +113,14 @@ func (sc *scheduler) reset(p *instanceSlot) error {
 		return failed("clearing a partition's state", err)
 	}
 	return sc.await(sc.copies, "the clearing of a partition's state")
+}
+
+// upload copies from pinned memory, which does not wait for resident kernels.
+func (sc *scheduler) upload(u *cuda.Upload) error {
+	if err := cu.MemcpyHtoDAsync(cu.DevicePtr(u.To), unsafe.Pointer(&sc.rings[u.From]), int64(u.Bytes), sc.copies); err != nil {
+		return failed("uploading new tables", err)
+	}
+	return sc.await(sc.copies, "the upload of new tables")
 }
 
 // stop returns once no block uses the slots' memory. It leaves the helpers recalled.

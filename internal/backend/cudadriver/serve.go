@@ -49,7 +49,7 @@ func Serve(ordinal int) error {
 		if err != nil {
 			return err
 		}
-		writeJSON(replies, struct{}{})
+		writeJSON(replies, cuda.Reply{Address: uint64(sc.tables)})
 		return sc.serve(requests, replies)
 	})
 }

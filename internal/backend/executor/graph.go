@@ -75,6 +75,7 @@ type Code struct {
 	// The same for a GPU, if that differs: with hand-written handlers, or with models.
 	DeviceSource       string
 	DeviceScratchBytes []int
+	DeviceArenaBytes   []int // the part of that for a model's arenas, which has room for a larger program
 }
 
 // ForDevice returns the code that a GPU runs.

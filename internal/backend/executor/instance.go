@@ -26,9 +26,14 @@ type Stage struct {
 }
 
 // Session is a backend that was opened for some stages, whose instances then share their tables and, on cuda, a process.
-// It starts only those stages' graphs, from any goroutine and at any time.
+// It starts only those stages' graphs and their revisions, from any goroutine and at any time.
 type Session interface {
 	Backend
+	// Revise lets the session run each revision's To as well as its From, and instances of the one swap to the other.
+	// The new graphs share one copy of their tables. An error that matches [ErrNoSwap] says that they need a new session.
+	Revise(ctx context.Context, revisions []Revision) error
+	// Retire says that g is no longer started or swapped to. Its tables are freed once no instance runs it.
+	Retire(g *Graph)
 	// Close frees the session. Each of its instances must have been closed.
 	Close() error
 }

@@ -34,7 +34,7 @@ func (g *Graph) Footprint() (Footprint, error) {
 // Layout says where each part of a graph lies in memory.
 type Layout struct {
 	Footprint
-	Graph  *Graph
+	Graph  *Graph       // without its tables and weights, which a swap replaces
 	Window int          // the most origins in flight, and the capacity of each ring that the inlet writes
 	Rings  []PlacedRing // the graph's, then those for ticks and faults
 	Ticks  []int        // each kernel's tick ring, if it has one
@@ -47,6 +47,7 @@ type Layout struct {
 	Flushed       shm.Address // KernelPlan.Flushed, or 0 if no kernel takes timestamps
 
 	patches []patch
+	params  []params // by kernel
 }
 
 // PlacedRing is a ring with its place in memory.
@@ -97,11 +98,12 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.placeOutputs(k, &plans[i], l.Faults[i])
 		l.placeState(k, &plans[i])
 		l.placeOptions(k, &plans[i])
-		plans[i].Params = l.placeParams(k, s)
+		plans[i].Params = l.placeParams(i, s)
 		plans[i].Report = l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Report{})))
 		l.TransferBytes = max(l.TransferBytes, min(k.ReservedKeys()*k.EntryStride(), maxTransferBytes))
 	}
 	l.Transfer = l.reserve(shm.Shared, l.TransferBytes)
+	l.Graph = g.withoutData()
 	return l, nil
 }
 

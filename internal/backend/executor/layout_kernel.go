@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/bits"
 	"math/rand/v2"
-	"slices"
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
@@ -120,23 +119,6 @@ func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
 	plan.ReservedKeys, plan.Capacity, plan.SegmentShift = uint32(keys), uint32(k.NextCapacity(0)), uint64(bits.Len(uint(k.SegmentKeys()-1)))
 	plan.TTL, plan.SweepGap, plan.Seed = int64(k.TTL), int64(k.SweepGap()), rand.Uint64()
 	l.State += l.Heap - before
-}
-
-func (l *Layout) placeParams(k *Kernel, tables *TableSet) shm.Address {
-	before := tables.Bytes
-	defer func() { l.Tables += tables.Bytes - before }()
-	if p := k.Def.Program; p != nil { // its one parameter is where its program is
-		return put(l, []uint64{tables.Place(p.Data)})
-	}
-	params := slices.Clone(k.Params)
-	for port, out := range k.Def.Outputs {
-		copy(params[out.Offset:], shm.BytesOf([]uint32{uint32(port)}))
-	}
-	for i, t := range k.Tables {
-		ref := shm.TableRef{Cells: tables.Place(t.Cells), Norms: tables.Place(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
-		copy(params[k.Def.Tables[i].Offset:], shm.BytesOf([]shm.TableRef{ref}))
-	}
-	return put(l, params)
 }
 
 // placeOptions puts k's options in its plan. They are data, so changing one compiles nothing.

@@ -41,7 +41,11 @@ func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, 
 	}
 	shared := shm.Allocate(l.Shared)
 	l.Fill(shm.Shared, shared)
-	return executor.NewInstance(l, shared, newEngine(l, shared)), nil
+	e := newEngine(l, shared)
+	for i, r := range e.kernels {
+		r.kernelData = newKernelData(&g.Kernels[i])
+	}
+	return executor.NewInstance(l, shared, e), nil
 }
 
 var _ executor.Inspector = (*engine)(nil)

@@ -37,8 +37,8 @@ type tableField struct {
 
 // kernel is one running kernel: its struct, its state and its ends of the rings.
 type kernel struct {
+	kernelData
 	def     *lang.Kernel
-	self    unsafe.Pointer // the kernel's struct
 	context handlerContext // its stamp is the kernel's clock
 	origin  uint32
 	emitAt  ring.Time // the time of the current call's results
@@ -82,8 +82,6 @@ func newKernel(l *executor.Layout, index int, queues []*queue) *kernel {
 	var model lang.Handler
 	if k.Def.Program != nil {
 		model = r.modelHandler()
-	} else {
-		r.self = instantiate(k)
 	}
 	for i := range k.Inputs {
 		in := &k.Inputs[i]

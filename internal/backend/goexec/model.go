@@ -9,10 +9,10 @@ import (
 
 // modelHandler returns the handler of a kernel that has a program. A record that fails has written nothing, so it needs no undo.
 func (r *kernel) modelHandler() lang.Handler {
-	machine, inBytes, outBytes := r.def.Program.NewMachine(), r.def.Inputs[0].Record.Size, r.def.Outputs[0].Record.Size
+	inBytes, outBytes := r.def.Inputs[0].Record.Size, r.def.Outputs[0].Record.Size
 	return func(_ unsafe.Pointer, _ *ring.Context, stateAt, inAt unsafe.Pointer) {
 		in, state := unsafe.Slice((*byte)(inAt), inBytes), unsafe.Slice((*byte)(stateAt), len(r.old))
-		if reason := machine.Compute(in, state); reason >= 0 {
+		if reason := r.machine.Compute(in, state); reason >= 0 {
 			r.context.failed, r.context.reason = true, r.def.File.Reasons[reason]
 			return
 		}
@@ -20,6 +20,6 @@ func (r *kernel) modelHandler() lang.Handler {
 		slot.Key = r.context.key
 		out := slot.Record(outBytes)
 		clear(out)
-		machine.Store(in, state, out)
+		r.machine.Store(in, state, out)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -31,31 +32,29 @@ func (b Backend) Start(ctx context.Context, g *executor.Graph) (*executor.Instan
 
 // Open makes one copy of the stages' tables for all their instances. It does not limit their number.
 func (b Backend) Open(_ context.Context, stages []executor.Stage) (executor.Session, error) {
-	layouts, tables, tableBytes, err := child.LayOut(stages)
-	if err != nil {
+	s := &session{Backend: b, versions: map[*executor.Graph]version{}}
+	if err := s.add(stages); err != nil {
 		return nil, err
 	}
-	return &session{Backend: b, layouts: layouts, tables: tables, tableBytes: tableBytes}, nil
+	return s, nil
 }
 
 // session gives each instance a child of its own.
 type session struct {
 	Backend
-	layouts    []*executor.Layout
-	tables     *os.File
-	tableBytes int
+	mu       sync.Mutex
+	versions map[*executor.Graph]version // nil once it is closed
 }
-
-func (s *session) Close() error { return s.tables.Close() }
 
 // Start builds an executor for g, or finds one in the cache, and runs it.
 func (s *session) Start(ctx context.Context, g *executor.Graph) (*executor.Instance, error) {
-	stage := slices.IndexFunc(s.layouts, func(l *executor.Layout) bool { return l.Graph == g })
-	if stage < 0 {
-		return nil, executor.ErrUnknownGraph
+	v, err := s.acquire(g)
+	if err != nil {
+		return nil, err
 	}
-	l := s.layouts[stage]
-	cmd, err := s.command(ctx, l)
+	defer v.tables.unref()
+	l := v.layout
+	cmd, err := s.command(ctx, v)
 	if err != nil {
 		return nil, err
 	}
@@ -71,18 +70,33 @@ func (s *session) Start(ctx context.Context, g *executor.Graph) (*executor.Insta
 		_ = unix.Munmap(memory) // it fails only for what is not a mapping
 		return nil, err
 	}
-	free := func() error { return errors.Join(eventFD.Close(), unix.Munmap(memory)) }
-	process, err := child.Start(ctx, s.Name(), cmd, &struct{}{}, rings, eventFD, s.tables)
+	socket, childEnd, err := newSocketPair()
+	tables := &mapper{socket: socket}
+	free := func() error { return errors.Join(eventFD.Close(), unix.Munmap(memory), tables.close()) }
+	if err == nil {
+		tables.process, err = child.Start(ctx, s.Name(), cmd, &struct{}{}, rings, eventFD, v.tables.File, childEnd)
+		_ = childEnd.Close() // the child has its own
+	}
 	if err != nil {
 		_ = free() // err is the cause
 		return nil, err
 	}
+	process := tables.process
 	kernels := child.Kernels{
 		Layout: l, Shared: memory, Exited: process.Exited(), Ended: process.Ended, OnStop: process.RequestExit,
 		Wake: func() { wakeFutex(&memory.Control().ExecutorAsleep) },
 		Release: func() error {
 			defer time.AfterFunc(child.HangTimeout, process.Kill).Stop() // it exits whatever its kernels do, unless it is frozen
 			return errors.Join(process.Close(), free())
+		},
+		Data: tables.data(ctx, v, 0),
+		Load: func(ctx context.Context, next *executor.Graph) (child.Data, error) {
+			v, err := s.acquire(next)
+			if err != nil {
+				return child.Data{}, err
+			}
+			defer v.tables.unref()
+			return tables.load(ctx, v)
 		},
 	}
 	if s.Blocks > 0 {
@@ -97,7 +111,8 @@ func wakeFutex(word *uint32) {
 }
 
 // command compiles the executor, and returns its command line as Launch in host.h reads it.
-func (s *session) command(ctx context.Context, l *executor.Layout) (*exec.Cmd, error) {
+func (s *session) command(ctx context.Context, v version) (*exec.Cmd, error) {
+	l := v.layout
 	entryFile, flags, threads := "native.cc", optimisedFlags(), runtime.GOMAXPROCS(0)
 	if s.Blocks > 0 {
 		entryFile, flags, threads = "blocks.cc", sanitisedFlags, s.BlockThreads
@@ -108,7 +123,7 @@ func (s *session) command(ctx context.Context, l *executor.Layout) (*exec.Cmd, e
 	}
 	scratch := shm.Align(slices.Max(l.Graph.Code.ScratchBytes), shm.LineBytes)
 	var args []string
-	for _, arg := range []int{child.WholePages(l.Shared), l.Image, l.Heap, s.tableBytes, scratch, threads, s.Blocks} {
+	for _, arg := range []int{child.WholePages(l.Shared), l.Image, l.Heap, v.tables.bytes, scratch, threads, s.Blocks} {
 		args = append(args, strconv.Itoa(arg))
 	}
 	cmd := exec.Command(program, args...)

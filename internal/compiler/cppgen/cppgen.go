@@ -34,6 +34,12 @@ func Graph(g *executor.Graph) (executor.Code, error) {
 	}
 	device, err := assemble(g, runtime.GOARCH, true)
 	code.DeviceSource, code.DeviceScratchBytes = device.Source, device.ScratchBytes
+	code.DeviceArenaBytes = make([]int, len(g.Kernels))
+	for i, k := range g.Kernels {
+		if isModel(k) {
+			code.DeviceArenaBytes[i] = deviceArenaBytes(k.Def.Program)
+		}
+	}
 	return code, err
 }
 

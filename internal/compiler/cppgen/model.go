@@ -17,8 +17,30 @@ var (
 	// Six vectors of AVX-512 share each weight's load. Beyond a processor's caches, more lanes would gain nothing.
 	hostTile = tileShape{most: 96, multiple: 16, least: 1, arenaBytes: 32 << 20}
 	// A full round then has two tiles for each multiprocessor of a large GPU, and their scratch fits in the helpers' bound.
-	deviceTile = tileShape{most: 16, multiple: 4, least: 4, arenaBytes: 4 << 20}
+	deviceTile = tileShape{most: 16, multiple: executor.LeastDeviceTile, least: executor.LeastDeviceTile, arenaBytes: 4 << 20}
 )
+
+// records returns the most records in a tile of p.
+func (s tileShape) records(p *program.Program) int {
+	return max(min(s.arenaBytes/p.ArenaBytes, s.most)/s.multiple*s.multiple, s.least)
+}
+
+// hostArenaBytes returns room for the arenas of any program that has p's code, so that a swap always fits.
+// Only what is touched takes memory.
+func hostArenaBytes(p *program.Program) int {
+	if hostTile.records(p) == hostTile.least {
+		return program.MaxArenaBytes
+	}
+	return hostTile.arenaBytes
+}
+
+// deviceHeadroom is more than any number of trees, or of rows to search, adds to an arena.
+const deviceHeadroom = 10 << 10
+
+// deviceArenaBytes returns room for a tile of p. Shared memory is scarce, so a larger program that is swapped in gets smaller tiles.
+func deviceArenaBytes(p *program.Program) int {
+	return max(deviceTile.records(p)*p.ArenaBytes, deviceTile.least*(p.ArenaBytes+deviceHeadroom))
+}
 
 const laneBytes = 40 // of a TileLane in tile.h
 
@@ -31,14 +53,14 @@ func isModel(k executor.Kernel) bool { return k.Def.Program != nil }
 
 // modelEntryPoints is entryPoints for a model. The steps are data, so the code only names the routines that they use.
 func (u *unit) modelEntryPoints(name string, inputs []executor.Input, forDevice bool) (scratchBytes int) {
-	p, shape, stateBytes := u.def.Program, hostTile, 0
+	p, stateBytes := u.def.Program, 0
+	records, arenaBytes := hostTile.records(p), hostArenaBytes(p)
 	if forDevice {
-		shape = deviceTile
+		records, arenaBytes = deviceTile.records(p), deviceArenaBytes(p)
 	}
 	if u.def.State != nil {
 		stateBytes = u.def.State.Size
 	}
-	records := max(min(shape.arenaBytes/p.ArenaBytes, shape.most)/shape.multiple*shape.multiple, shape.least)
 	size := u.def.Inputs[0].Record.Size
 	arenaAt := alignUp(shm.LineBytes+records*(laneBytes+alignUp(size, 8)), shm.LineBytes)
 
@@ -71,7 +93,7 @@ func (u *unit) modelEntryPoints(name string, inputs []executor.Input, forDevice 
 	w.close("}")
 	w.close("};")
 	fmt.Fprint(&u.entryCode, "\n", &w.code)
-	return alignUp(arenaAt+records*p.ArenaBytes, frameAlign)
+	return alignUp(arenaAt+arenaBytes, frameAlign)
 }
 
 // elementType returns the C++ type in which a routine moves values of a kind. A bool is a byte.

@@ -50,5 +50,5 @@ int main(int, char** args) {
 #define RB_START(index, K) start_block<K>(launch, index, block == 0);
     RB_KERNELS(RB_START)
   }
-  Launch::serve();
+  launch.serve();
 }

@@ -78,7 +78,7 @@ struct Chains : KernelBase<K> {
     const Offer round = {0, offer->messages, offer->chains, offer->tile_chains};
     TileLane* const lanes = (TileLane*)(c.scratch + kLineBytes);
     const u32 first = unit * round.tile_chains;
-    Tile tile{team, (const u32*)(c.tables + *(const u64*)S::params), (u32*)(c.scratch + K::kArenaAt), lanes, lesser(round.tile_chains, round.chains - first)};
+    Tile tile{team, (const u32*)(c.tables + ((const ModelParams*)S::params)->program), (u32*)(c.scratch + K::kArenaAt), lanes, lesser(round.tile_chains, round.chains - first)};
     for (u32 lane = team.rank; lane < tile.count; lane += team.size) lanes[lane].message = K::kKeyed ? sources[first + lane] : first + lane;
     while (tile.count != 0) {
       tile.width = !RB_DEVICE && tile.count == 1 ? 1 : (tile.count + kLaneMultiple - 1) / kLaneMultiple * kLaneMultiple;

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
@@ -19,7 +20,7 @@
 namespace rb {
 
 // The files that the worker passes, as packages child and native number them.
-constexpr int kRepliesFd = 3, kMemoryFd = 4, kEventFd = 5, kTablesFd = 6;
+constexpr int kRepliesFd = 3, kMemoryFd = 4, kEventFd = 5, kTablesFd = 6, kSocketFd = 7;
 
 [[noreturn]] inline void die(const char* doing) {
   perror(doing);
@@ -41,6 +42,18 @@ u8* try_allocate(u64 bytes) {
   return memory == MAP_FAILED ? nullptr : (u8*)memory;
 }
 
+// receive_file returns the next file that the worker has sent, or -1.
+inline int receive_file() {
+  char byte;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+  msghdr message = {};
+  message.msg_iov = &data, message.msg_iovlen = 1, message.msg_control = control, message.msg_controllen = sizeof control;
+  int file = -1;
+  if (recvmsg(kSocketFd, &message, 0) == 1 && CMSG_FIRSTHDR(&message)) __builtin_memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
+  return file;
+}
+
 // Launch is the executor's command line.
 struct Launch {
   Memory memory;
@@ -52,6 +65,7 @@ struct Launch {
     u64 shared = next(), image = next(), heap = next(), tables = next();
     memory = {{map(shared, MAP_SHARED, kMemoryFd), map(image, MAP_SHARED, kMemoryFd, shared), allocate(heap),
                map(tables, MAP_SHARED, kTablesFd, 0, PROT_READ)}};
+    close(kTablesFd);  // so that unmapping the tables frees them
     scratch_bytes = next();
     threads = next();
     blocks = next();
@@ -61,11 +75,31 @@ struct Launch {
   }
 
   // serve tells the worker that the kernels run, and exits when it closes the standard input or dies.
-  [[noreturn]] static void serve() {
-    if (write(kRepliesFd, "{}\n", 3) != 3) die("answering the worker");
-    char ignored;
-    for (ssize_t n; (n = read(0, &ignored, 1)) > 0 || (n < 0 && errno == EINTR);) continue;
+  //
+  // Meanwhile it answers requests. [bytes] maps the next file on the socket, and gives its distance from the tables region,
+  // or null. [bytes,distance] unmaps.
+  [[noreturn]] void serve() const {
+    const i64 region = i64(memory.regions[kTables]);
+    char line[64];
+    for (reply("{}\n"); fgets(line, sizeof line, stdin); reply(line)) {
+      u64 bytes = 0;
+      if (i64 distance; sscanf(line, "[%llu,%lld", &bytes, &distance) == 2) {
+        munmap((void*)(region + distance), bytes);
+        snprintf(line, sizeof line, "{}\n");
+        continue;
+      }
+      const int file = receive_file();
+      const void* const tables = mmap(nullptr, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, file, 0);
+      close(file);
+      add_acq_rel(&memory.control()->command.done, 0);  // only for ThreadSanitizer: see run_command
+      if (tables == MAP_FAILED) snprintf(line, sizeof line, "null\n");
+      else snprintf(line, sizeof line, "%lld\n", i64(tables) - region);
+    }
     _exit(0);
+  }
+
+  static void reply(const char* line) {
+    if (write(kRepliesFd, line, __builtin_strlen(line)) < 0) die("answering the worker");
   }
 };
 

@@ -57,11 +57,13 @@ struct alignas(16) Quad {
   T at[4];
 };
 
-// load_constant reads a program's data with one instruction, which on a device is the one for memory that no kernel writes.
+// load_constant reads a program's data with one instruction. On a device that is not __ldg, whose cache an acquire need not
+// empty: a swap puts new weights where a resident kernel has read older ones.
 template <class T>
 RB_INLINE Quad<T> load_constant(const Quad<T>* p) {
 #if RB_DEVICE
-  const float4 v = __ldg((const float4*)p);
+  float4 v;
+  asm("ld.global.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(__cvta_generic_to_global(p)));
   if constexpr (kFloat<T>) return {{v.x, v.y, v.z, v.w}};
   else return {{T(to_bits(v.x)), T(to_bits(v.y)), T(to_bits(v.z)), T(to_bits(v.w))}};
 #else

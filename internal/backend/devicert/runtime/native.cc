@@ -152,5 +152,5 @@ int main(int, char** args) {
   start_coarse_timer();
   spawn([launch] { run_main_thread(launch.memory.control(), allocate(launch.scratch_bytes)); });
   for (u32 i = 0; i < pool.size; i++) spawn([launch] { help(allocate(launch.scratch_bytes)); });
-  Launch::serve();
+  launch.serve();
 }

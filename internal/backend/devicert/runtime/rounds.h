@@ -284,8 +284,9 @@ struct Rounds : Chains<K> {
           });
     if (chains == 0) return 0;
     constexpr u32 kLeast = RB_DEVICE ? 8 : kLaneMultiple;  // a smaller tile would take about as long
-    const u32 tiles = divide_up(divide_up(chains, K::kTileRecords), teams) * teams;
-    const u32 tile_chains = lesser(divide_up(divide_up(chains, tiles), kLeast) * kLeast, +K::kTileRecords);
+    const u32 most = RB_DEVICE ? u32(lesser<u64>(((const ModelParams*)S::params)->device_tile, +K::kTileRecords)) : K::kTileRecords;
+    const u32 tiles = divide_up(divide_up(chains, most), teams) * teams;
+    const u32 tile_chains = lesser(divide_up(divide_up(chains, tiles), kLeast) * kLeast, most);
     if (block.rank == 0) offer->messages = n, offer->chains = chains, offer->tile_chains = tile_chains;
     block.sync();
     return divide_up(chains, tile_chains);

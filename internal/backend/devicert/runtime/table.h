@@ -9,7 +9,7 @@ constexpr u32 kDotLanes = 16;
 
 template <class T>
 struct Table {
-  u64 cells, norms;  // offsets from the context's tables
+  i64 cells, norms;  // offsets from the context's tables, which a swap can make negative
   i64 rows, cols;
 };
 

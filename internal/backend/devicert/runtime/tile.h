@@ -8,6 +8,12 @@
 
 namespace rb {
 
+// ModelParams is a model's parameters.
+struct ModelParams {
+  i64 program;      // its offset from the context's tables
+  u64 device_tile;  // the records whose arenas fit in a team's scratch on a GPU
+};
+
 // TileLane is one record of a tile.
 struct TileLane {
   const u8* in;  // as the model declares it

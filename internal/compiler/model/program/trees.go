@@ -154,7 +154,8 @@ func (f *forest) sum(b *Builder, features, start Tensor) Tensor {
 		}
 	}
 	index := b.Select(leaves, b.Positions(Elements(shape), pick(f.trees, 0)), shape...)
-	if shift := pick(f.shifts, len(f.values)); Elements(shape) != len(f.refs) || len(f.outputs) != len(f.refs) {
+	// One output needs no shift. Several always get one, so that the routines do not depend on the number of trees.
+	if shift := pick(f.shifts, len(f.values)); len(places) > 1 {
 		index = b.Map(OpAdd, index, Generate(b, shape, func(i int) int64 { return int64(shift(i)) }))
 	}
 	values := b.Take(b.Cast(Constant(b, append(f.values, 0), len(f.values)+1), start.Type), index)

@@ -114,3 +114,28 @@ func TestSumTreesRefusesWhatIsNoTree(t *testing.T) {
 		}
 	}
 }
+
+// A model that is trained again is swapped in place only if its code is the same.
+func TestTheNumberOfTreesChangesNoRoutine(t *testing.T) {
+	for _, classes := range []int{1, 3, 4} {
+		var first []program.Routine
+		for _, rounds := range []int{10, 1, 2, 64, 65, 86, 256, 257, 1000} {
+			var trees []program.Tree
+			for i := range rounds * classes {
+				trees = append(trees, program.Tree{FirstOutput: i % classes, Nodes: []program.Node{{High: float64(i), In: 1, Out: 2}, {Leaf: []float64{1}}, {Leaf: []float64{2}}}})
+			}
+			b := &program.Builder{}
+			in := b.Input(program.Float32, 2)
+			out := b.SumTrees(in, trees, b.Identity(program.OpAdd, program.Float32, classes))
+			p, err := b.Link(program.Binding{Loads: []program.Field{{Tensor: in, Kind: program.Float32}}, Stores: []program.Field{{Tensor: out, Kind: program.Float32}}})
+			if err != nil {
+				t.Fatal(err)
+			}
+			if first == nil {
+				first = p.Routines
+			} else if !slices.Equal(p.Routines, first) {
+				t.Errorf("%d rounds of %d classes take the routines %v, and not %v", rounds, classes, p.Routines, first)
+			}
+		}
+	}
+}
