@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/gob"
 	"fmt"
 	"slices"
@@ -84,13 +85,16 @@ func (b backlog) encode(st *plan.Stage) []byte {
 	return encodeGob(stored)
 }
 
-func decodeBacklog(st *plan.Stage, data []byte) (b backlog, _ error) {
+func decodeBacklog(st *plan.Stage, data []byte) (backlog, error) { return decodeRenamed(st, data, nil) }
+
+// decodeRenamed is decodeBacklog for one from a version in which some topics had other names.
+func decodeRenamed(st *plan.Stage, data []byte, topics map[string]string) (b backlog, _ error) {
 	var stored storedBacklog
 	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&stored); err != nil {
 		return backlog{}, err
 	}
 	for _, m := range stored.Messages {
-		input := slices.IndexFunc(st.Inputs, func(in plan.Input) bool { return in.Topic == m.Topic })
+		input := slices.IndexFunc(st.Inputs, func(in plan.Input) bool { return in.Topic == cmp.Or(topics[m.Topic], m.Topic) })
 		if input < 0 {
 			return backlog{}, fmt.Errorf("stage %s has no input %q", st.Name, m.Topic)
 		}

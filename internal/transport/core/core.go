@@ -53,6 +53,12 @@ type Options struct {
 
 	// Discards reports that a drain is to save the state at once, and drop the input that waits. Nil means never.
 	Discards func() bool
+	// Suspends reports that a drain is to be a suspension, which needs a Standby. Nil means never.
+	Suspends func() bool
+	// KeepsPause reports that a drain is to handle no input, provided that the next owner can get it. Nil means never.
+	KeepsPause func() bool
+
+	Predecessors []Predecessor // set for a partition's first run in a version that replaces another
 
 	QueuedMessages, QueuedBytes int // bound what waits for the ingress; zero means 524,288 and 128 MiB
 	WindowBytes                 int // bounds what is queued on each channel; zero leaves that to package causal
@@ -63,7 +69,7 @@ type common struct {
 	Options
 	clock   *hlc.Clock    // stamps inputs, frames and outputs alike
 	dropped atomic.Uint64 // records
-	joined  atomic.Bool   // a successor has answered, and is queueing the input
+	joined  atomic.Bool   // a successor has answered, and is queueing the input; or it is being suspended
 
 	cutoff     cutoff // from then on, no input is handled
 	waitCutoff cutoff // from then on, no receiver that is absent is waited for; it does not come before cutoff
@@ -76,8 +82,10 @@ func newCommon(opts Options) *common {
 	if opts.AwaitLease == nil {
 		opts.AwaitLease = func(context.Context) error { return nil }
 	}
-	if opts.Discards == nil {
-		opts.Discards = func() bool { return false }
+	for _, ask := range []*func() bool{&opts.Discards, &opts.Suspends, &opts.KeepsPause} {
+		if *ask == nil {
+			*ask = func() bool { return false }
+		}
 	}
 	c := &common{Options: opts, clock: hlc.New(opts.Now, opts.Plan.MaxDrift)}
 	c.cutoff.before, c.cutoff.end = context.WithCancel(context.Background())

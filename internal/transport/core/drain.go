@@ -34,6 +34,9 @@ func (c *cutoff) pass() {
 // scheduleCutoff keeps the last quarter of a drain for the records in flight, the state and the backlog.
 func (c *common) scheduleCutoff(drain context.Context) {
 	passBoth := func() { c.cutoff.pass(); c.waitCutoff.pass() }
+	if c.KeepsPause() {
+		c.cutoff.passed.Store(true) // before the pause ends; Stop then passes it in full, or takes it back
+	}
 	if c.Discards() {
 		passBoth()
 	} else if deadline, ok := drain.Deadline(); ok {
@@ -51,16 +54,34 @@ func (s *source) Stop(ctx context.Context) {
 	defer cancel()
 	defer context.AfterFunc(s.cutoff.before, cancel)()
 
-	s.stopStreams(ctx)
-	if (subscribes(s.Stage) || s.receives()) && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
-		if s.handover.begin(ctx, s.subs); s.joined.Load() && !feedsItself(s.Stage) {
-			time.AfterFunc(backlogTime, s.cutoff.pass)
-		}
+	s.suspending = s.Suspends() && !s.Discards()
+	paused := s.KeepsPause() || s.suspending && s.loading()
+	if paused && s.Saved != nil {
+		s.streams.postponed.Store(true)
+		s.streams.stop()
+	} else {
+		s.stopStreams(ctx)
+	}
+	if s.suspending {
+		s.joined.Store(true)
+		s.subs.holding.Store(true)
+	} else if (subscribes(s.Stage) || s.receives()) && s.Standby != nil && s.Standby.Leaving() && ctx.Err() == nil {
+		s.handover.begin(ctx, s.subs)
+	}
+	switch {
+	case paused && (s.Saved != nil || s.joined.Load()):
+		s.cutoff.pass()
+	case paused:
+		s.cutoff.passed.Store(s.cutoff.before.Err() != nil)
+	case s.joined.Load() && !feedsItself(s.Stage):
+		time.AfterFunc(backlogTime, s.cutoff.pass)
 	}
 	if s.Stage.Timing.Sends {
 		go s.endPauses() // only now, since a cutoff would prevent the hand-over
 	}
-	s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
+	if !s.suspending {
+		s.subs.drain(s.run) // even if the ingress has stopped, so that what is on its way becomes dead letters
+	}
 	close(s.stopped)
 	if s.receives() {
 		s.stopLinks(ctx)

@@ -46,6 +46,9 @@ type handoverRequest struct {
 	Group   string // if set, this is the first request, and asks to join
 	Backlog []byte // the next part of an encoded backlog
 	Last    bool   // the owner has left the groups, and has sent its whole backlog
+
+	Inherited map[string]string // with Group; see subscriptions
+	Inherit   *inheritRequest   // if set, a partition of another version asks, and the answer is an inheritAnswer
 }
 
 // subjectOf returns where a worker takes requests. Its name holds a host's, which may have any character.
@@ -54,7 +57,7 @@ func subjectOf(pipeline, worker string) string {
 	return names.Handover(pipeline, hex.EncodeToString(sum[:8]))
 }
 
-func encodeGob[T handoverRequest | storedBacklog](value T) []byte {
+func encodeGob[T handoverRequest | inheritAnswer | storedBacklog](value T) []byte {
 	var encoded bytes.Buffer
 	_ = gob.NewEncoder(&encoded).Encode(value) // nothing in these can fail to encode
 	return encoded.Bytes()
@@ -81,7 +84,7 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 		if cancel(); h.successor == "" {
 			return
 		}
-		switch err := h.ask(ctx, handoverRequest{Group: subs.group}); {
+		switch err := h.ask(ctx, handoverRequest{Group: subs.group, Inherited: subs.inherited}); {
 		case err == nil:
 			h.joined.Store(true)
 			subs.holding.Store(true)

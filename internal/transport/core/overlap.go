@@ -44,6 +44,9 @@ func (s *subscriptions) recordOrder(ctx context.Context) (err error) {
 }
 
 func (o *overlapOrder) stop() {
+	if o == nil {
+		return
+	}
 	o.timer.Stop()
 	unsubscribe(o.subs)
 }

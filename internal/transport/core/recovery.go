@@ -55,6 +55,9 @@ func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start
 			return start, err
 		}
 	}
+	if r.Standby != nil {
+		state = r.Standby.withUnsaved(partitionID{r.Stage.Name, r.Index}, r.Previous, state)
+	}
 	if state.Backlog != nil && !failed {
 		if r.source.saved, err = decodeBacklog(r.Stage, state.Backlog); err != nil {
 			return start, fmt.Errorf("cannot read the input that was saved with the state: %w", err)
@@ -163,11 +166,19 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 		r.source.frames.add(unread...)
 	}
 	r.sink.allowed, r.source.closing = 0, true
+	described := r.source.subs.describe()
 	r.source.subs.release()
 	reached := r.source.streams.leave()
 	var unkept error
-	if cause == nil {
+	switch {
+	case cause == nil && r.source.suspending:
+		unkept = r.suspend(ctx, left, reached, described)
+	case cause == nil:
 		unkept = r.keep(ctx, left, reached)
+	case r.source.suspending:
+		r.source.subs.unsubscribe()
+	}
+	if cause == nil {
 		unsent = append(unsent, r.source.frames.takeAll()...)
 	}
 	dropped, err := left.Abandon(ctx, unsent, cause)

@@ -36,9 +36,10 @@ type source struct {
 	stopped   chan struct{} // closed once no more messages will arrive
 	mayRead   chan struct{} // see awaitCredit
 
-	postponed atomic.Bool   // a drain handles only frames, and leaves the messages to the next owner
-	unread    atomic.Uint64 // for Stats
-	closing   bool          // the ingress has ended, so Next gives what a cutoff has left
+	postponed  atomic.Bool   // a drain handles only frames, and leaves the messages to the next owner
+	unread     atomic.Uint64 // for Stats
+	suspending bool          // set by Stop, for the recovery
+	closing    bool          // the ingress has ended, so Next gives what a cutoff has left
 
 	// Only the ingress uses these.
 	sawStop    bool // Await has returned for stopped, and need not again
@@ -107,9 +108,14 @@ func (s *source) subscribe(ctx context.Context) error {
 			return nil
 		}
 		s.Log.Warn("the previous owner did not finish its hand-over, so some input may be lost", "from", s.Previous)
-		s.subs.drain(ctx)
-		s.subs.queueArrivals()
+	} else if len(s.Predecessors) == 0 {
+		return s.subs.open(ctx, group)
+	} else if alone, err := s.inherit(ctx, group); alone || err != nil {
+		return err
 	}
+	s.subs.drain(ctx)
+	s.subs.queueArrivals()
+	s.subs.inherited = nil
 	return s.subs.open(ctx, group)
 }
 

@@ -65,6 +65,8 @@ type pendingHandover struct {
 	backlog  bytes.Buffer
 	complete bool // the owner has left the queue groups, and has sent its whole backlog
 
+	suspension *suspension // nil unless the owner is this worker
+
 	stopQueueing, stopWatching func()
 }
 
@@ -121,14 +123,20 @@ func (s *Standby) Close() {
 func (s *Standby) answer(ctx context.Context, m *nats.Msg) {
 	var r handoverRequest
 	err := gob.NewDecoder(bytes.NewReader(m.Data)).Decode(&r)
+	answer := &nats.Msg{Subject: m.Reply}
 	switch {
 	case err != nil:
+	case r.Inherit != nil:
+		part, refusal := s.release(ctx, r)
+		if refusal != nil {
+			part.Refusal = refusal.Error()
+		}
+		answer.Data = encodeGob(part)
 	case r.Group != "":
 		err = s.join(ctx, r)
 	default:
 		err = s.receiveBacklog(r)
 	}
-	answer := &nats.Msg{Subject: m.Reply}
 	if err != nil {
 		answer.Data = []byte(err.Error())
 	}
@@ -143,6 +151,7 @@ func (s *Standby) join(ctx context.Context, r handoverRequest) error {
 	}
 	defer p.mu.Unlock()
 	subs := newSubscriptions(newCommon(Options{Plan: s.Plan, Stage: s.Plan.Stage(r.Stage), Index: r.Index, Bus: s.Bus, Log: s.Log, Now: s.Now}))
+	subs.inherited = r.Inherited
 	subscribing, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	if err = subs.recordOrder(subscribing); err == nil {
@@ -258,7 +267,11 @@ func (s *Standby) remove(p *pendingHandover) {
 		p.subs.unsubscribe()
 		p.stopQueueing()
 		dropped = backlog{p.subs.takeAll(), p.frames}.size() + p.subs.dropped.Load()
-		s.Log.Warn("a partition that was being handed over will not run here", "stage", p.id.stage, "partition", p.id.index, "dropped", dropped)
+		if p.suspension == nil {
+			s.Log.Warn("a partition that was being handed over will not run here", "stage", p.id.stage, "partition", p.id.index, "dropped", dropped)
+		} else if dropped > 0 {
+			s.Log.Warn("dropping messages that came during the replacement, and that no partition has taken", "stage", p.id.stage, "partition", p.id.index, "dropped", dropped)
+		}
 	}
 	s.mu.Lock()
 	delete(s.joined, p.id)

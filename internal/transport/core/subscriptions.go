@@ -26,11 +26,12 @@ type subscriptions struct {
 	*common
 	warnings jsapi.Throttle
 
-	group    string               // begins the name of each input's queue group
-	mu       sync.Mutex           // lets other goroutines read subs and arrivals, and guards missed
-	subs     []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
-	arrivals chan *nats.Msg
-	missed   []int // by input, the messages known to have found arrivals full
+	group     string               // begins the name of each input's queue group
+	inherited map[string]string    // by topic, the names of those that came from another version instead
+	mu        sync.Mutex           // lets other goroutines read subs and arrivals, and guards missed
+	subs      []*nats.Subscription // by input; nil for a stream, and a nil one refuses every call
+	arrivals  chan *nats.Msg
+	missed    []int // by input, the messages known to have found arrivals full
 
 	queue []transport.Message // those from head on wait
 	head  int
@@ -63,7 +64,7 @@ func (s *subscriptions) open(ctx context.Context, group string) (err error) {
 			continue
 		}
 		var sub *nats.Subscription
-		sub, err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), group+"-"+in.Topic, s.arrivals)
+		sub, err = s.Bus.QueueSubscribe(ctx, in.Filter(s.Index), s.queueOf(in.Topic), s.arrivals)
 		s.mu.Lock()
 		s.subs[i], s.missed[i] = sub, 0
 		s.mu.Unlock()
@@ -75,6 +76,7 @@ func (s *subscriptions) open(ctx context.Context, group string) (err error) {
 func (s *subscriptions) adopt(from *subscriptions) {
 	s.mu.Lock()
 	s.group, s.subs, s.arrivals, s.missed = from.group, from.subs, from.arrivals, from.missed
+	s.inherited = from.inherited
 	s.mu.Unlock()
 	s.prepend(from.queued())
 	s.dropped.Add(from.dropped.Load())

@@ -120,6 +120,7 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 	stop := entries.stop.choose(ctx, cp.reader)
 	lifecycle.Signal(entries.limitMoved)
 	last, err := cp.reader.lastSeq(ctx, cp.filters)
+	last = min(last, entries.limit.Load()) // see Journal.KeepInput
 	for began := time.Now(); err == nil && entries.delivered.Load() < last && !entries.atLimit.Load() && time.Since(began) < drainReadTimeout; {
 		err = jsapi.Sleep(ctx, drainPoll)
 	}

@@ -88,6 +88,9 @@ func highestPosition(changes []*stageChange) (seq uint64) {
 // checkRewiring notes a loss unless a stage has nothing to replay, passes over nothing on the way to its start, and
 // leaves no frames behind that it could no longer read. It moves the start past those frames.
 func (cut *cutover) checkRewiring(ctx context.Context, change *stageChange) error {
+	if change.running {
+		return nil
+	}
 	start := change.start
 	for _, c := range change.commits {
 		var frames []string
@@ -112,6 +115,9 @@ func (cut *cutover) checkRewiring(ctx context.Context, change *stageChange) erro
 
 // checkHandOver notes a loss unless a stage has handled all that came on some inputs up to the sequence at which another takes them over.
 func (cut *cutover) checkHandOver(ctx context.Context, former *stageChange, inputs []string, seq uint64) error {
+	if former.running {
+		return nil
+	}
 	for _, c := range former.commits {
 		read, err := cut.reader.noMatchUntil(ctx, cut.inputFilters(&c, former.stored.only(inputs...)), c.Base, seq)
 		if err == nil && read < seq {

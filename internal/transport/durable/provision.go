@@ -256,6 +256,20 @@ func (p *provisioner) update(ctx context.Context, config jetstream.StreamConfig)
 	return p.explainRefusal(ctx, "change stream "+config.Name, err)
 }
 
+// otherStreamOn returns a stream, other than the log, that takes some subjects of a filter, or "".
+func (r *logReader) otherStreamOn(ctx context.Context, filter string) string {
+	for name := range r.api.StreamNames(ctx, jetstream.WithStreamListSubject(filter)).Name() {
+		if name != r.stream {
+			return name
+		}
+	}
+	return ""
+}
+
+func overlapError(stream, filter string) error {
+	return fmt.Errorf("stream %s already stores subjects of %s. If that is an input, read it with stream: %[1]s; otherwise change the subject", stream, filter)
+}
+
 // explainRefusal adds advice to the server's refusal of a configuration.
 func (p *provisioner) explainRefusal(ctx context.Context, attempt string, err error) error {
 	switch code := jsapi.Code(err); {
@@ -265,10 +279,8 @@ func (p *provisioner) explainRefusal(ctx context.Context, attempt string, err er
 		return fmt.Errorf("cannot %s: the account or its servers have no room for its max_bytes (%w); raise their limit on JetStream storage, remove a stream, or state a lower storage.max_bytes", attempt, err)
 	case code == jsapi.CodeSubjectsOverlap:
 		for _, subject := range slices.Concat(p.storage.Captured, p.storage.Results, []string{p.logFilter()}) {
-			for name := range p.api.StreamNames(ctx, jetstream.WithStreamListSubject(subject)).Name() {
-				if name != p.reader.stream {
-					return fmt.Errorf("cannot %s: stream %s already stores subjects of %s. If that is an input, read it with stream: %[2]s; otherwise change the subject", attempt, name, subject)
-				}
+			if name := p.reader.otherStreamOn(ctx, subject); name != "" {
+				return fmt.Errorf("cannot %s: %w", attempt, overlapError(name, subject))
 			}
 		}
 	case p.storage.Replicas > 0 && (code == jsapi.CodeNoPeers || code == jsapi.CodeNotClustered):

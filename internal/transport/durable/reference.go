@@ -49,7 +49,7 @@ func (u *upgrader) checkReference(ctx context.Context, change *stageChange) erro
 		case err != nil:
 			return err
 		case loss == "":
-		case u.reader.newerCommit(ctx, c) != nil: // another worker has made this upgrade, and loaded the data since
+		case !change.running && u.reader.newerCommit(ctx, c) != nil: // another worker has made this upgrade, and loaded the data since
 			return ErrSuperseded
 		default:
 			change.losses = append(change.losses, loss)

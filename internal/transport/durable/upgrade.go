@@ -29,6 +29,8 @@ type upgrader struct {
 	namer     *lossNamer
 	replays   *replayChecker
 	opened    *jetstream.StreamInfo // the stream as this worker found it
+
+	running func(stage string, index int) bool // set only by Check
 }
 
 // stageChange is how one stage's stored commits differ from the plan.
@@ -41,6 +43,7 @@ type stageChange struct {
 	isNew   bool   // the stage has never run, though it may have been given state
 	rewired bool   // it reads other things than it did, or nothing
 	rebuilt bool   // a commit was made again, or changed, to go on after a loss
+	running bool   // some of its partitions have yet to stop, so their positions will change
 	start   uint64 // if it is new or rewired, no partition goes on from below this sequence
 
 	readers reference.Readers // what its commits are to list
@@ -62,9 +65,24 @@ func (u *upgrader) run(ctx context.Context) error {
 }
 
 func (u *upgrader) try(ctx context.Context) error {
-	m, err := u.reader.manifest(ctx)
+	changes, err := u.decide(ctx)
 	if err != nil {
 		return err
+	}
+	slices.SortStableFunc(changes, func(a, b *stageChange) int { return a.order() - b.order() })
+	for _, change := range changes {
+		if err := u.apply(ctx, change); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// decide works out every stage's change, and stores nothing. A refusal for what they would lose comes with the changes.
+func (u *upgrader) decide(ctx context.Context) ([]*stageChange, error) {
+	m, err := u.reader.manifest(ctx)
+	if err != nil {
+		return nil, err
 	}
 	stages := slices.Collect(maps.Keys(m.Stages))
 	for _, st := range u.Plan.Stages {
@@ -75,32 +93,23 @@ func (u *upgrader) try(ctx context.Context) error {
 	for _, name := range slices.Compact(stages) {
 		change, err := u.compare(ctx, m, name)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		changes = append(changes, change)
 	}
 	if err := u.dropLostSnapshots(ctx, changes); err != nil {
-		return err
+		return nil, err
 	}
 	cut := &cutover{upgrader: u, changes: changes}
 	for _, change := range changes {
 		if err := cut.setStart(ctx, change); err != nil {
-			return err
+			return nil, err
 		}
 		if err := u.checkReference(ctx, change); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	if err := u.checkLosses(changes); err != nil {
-		return err
-	}
-	slices.SortStableFunc(changes, func(a, b *stageChange) int { return a.order() - b.order() })
-	for _, change := range changes {
-		if err := u.apply(ctx, change); err != nil {
-			return err
-		}
-	}
-	return nil
+	return changes, u.checkLosses(changes)
 }
 
 // order puts new stages first and removed ones last: if an upgrade is cut short, those still say where the new ones start.
@@ -122,7 +131,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 	if change.commits, err = u.reader.stageCommits(ctx, name, listed && st != nil); err != nil {
 		return nil, err
 	}
-	if st == nil {
+	if u.assumeStopped(change); st == nil {
 		change.rewired = len(change.commits) > 0
 		err := u.checkRemoval(ctx, change)
 		change.checkHeld(name)

@@ -1,0 +1,40 @@
+package snapshot
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+)
+
+// SameKernels reports that any state of some kernels fits others, since each that has state is there unchanged, or with more room.
+func SameKernels(from, to []Kernel) bool {
+	return !slices.ContainsFunc(from, func(k Kernel) bool {
+		return k.Layout != nil && !slices.ContainsFunc(to, func(other Kernel) bool {
+			return other.Name == k.Name && other.MaxKeys >= k.MaxKeys && reflect.DeepEqual(other.Layout, k.Layout)
+		})
+	})
+}
+
+// Fits returns the refusal of [Snapshot.Migrate] for kernels that another process has described, as [Empty] does.
+func (s *Snapshot) Fits(kernels []Kernel) error {
+	to := &Snapshot{Kernels: slices.Clone(kernels)}
+	for _, k := range kernels {
+		if k.Layout == nil {
+			continue
+		}
+		if err := k.Layout.check(); err != nil {
+			return fmt.Errorf("kernel %s: %w", k.Name, err)
+		}
+	}
+	var reasons []string
+	for i := range s.Kernels {
+		stored := &s.Kernels[i]
+		for _, reason := range stored.migrateTo(to.Kernel(stored.Name), s.Now) {
+			reasons = append(reasons, "kernel "+stored.Name+" "+reason)
+		}
+	}
+	if reasons != nil {
+		return &RefusedError{Reasons: reasons}
+	}
+	return nil
+}
