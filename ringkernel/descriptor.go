@@ -10,16 +10,17 @@ import (
 
 // Descriptor is what the author of a pipeline needs to know of a kernel.
 type Descriptor struct {
-	Name       string  `json:"name"`
-	Package    string  `json:"package"` // as the file's package clause has it
-	Doc        string  `json:"doc,omitempty"`
-	Inputs     []Port  `json:"inputs"`
-	Outputs    []Port  `json:"outputs,omitempty"`
-	Params     []Param `json:"params,omitempty"`
-	Tables     []Table `json:"tables,omitempty"`
-	StateBytes int     `json:"state_bytes"` // for each key
-	Threads    int     `json:"threads"`     // in a message's team
-	Ticks      bool    `json:"ticks"`       // it has a Tick method, so it needs a tick period
+	Name       string   `json:"name"`
+	Package    string   `json:"package"` // as the file's package clause has it
+	Doc        string   `json:"doc,omitempty"`
+	Inputs     []Port   `json:"inputs"`
+	Outputs    []Port   `json:"outputs,omitempty"`
+	Params     []Param  `json:"params,omitempty"`
+	Tables     []Table  `json:"tables,omitempty"`
+	Lookups    []Lookup `json:"lookups,omitempty"`
+	StateBytes int      `json:"state_bytes"` // for each key
+	Threads    int      `json:"threads"`     // in a message's team
+	Ticks      bool     `json:"ticks"`       // it has a Tick method, so it needs a tick period
 
 	BarrierScope string  `json:"barrier_scope"` // how far a team's wait reaches on a GPU: none, warp or block
 	Uses         Uses    `json:"uses"`
@@ -64,6 +65,14 @@ type Table struct {
 	MaxCols int    `json:"max_cols,omitempty"` // 0 for any number
 }
 
+// Lookup is a map from keys to rows, whose topic or file a pipeline names under tables.
+type Lookup struct {
+	Name   string  `json:"name"`
+	Type   string  `json:"type"`  // the row's name in Go, or struct if it has none
+	Bytes  int     `json:"bytes"` // of a row
+	Fields []Field `json:"fields,omitempty"`
+}
+
 func describe(k *lang.Kernel) Descriptor {
 	d := Descriptor{
 		Name: k.Name, Package: "stock", Doc: k.Doc, Threads: k.Threads, Ticks: k.Ticks,
@@ -86,6 +95,9 @@ func describe(k *lang.Kernel) Descriptor {
 	}
 	for _, t := range k.Tables {
 		d.Tables = append(d.Tables, Table{Name: t.Name, Type: schema.Scalar(t.Elem).Name, MaxCols: t.MaxCols})
+	}
+	for _, l := range k.Lookups {
+		d.Lookups = append(d.Lookups, Lookup{Name: l.Name, Type: l.Row.String(), Bytes: l.Row.Size, Fields: wireFields(l.Row)})
 	}
 	return d
 }

@@ -182,6 +182,9 @@ func (s selection) printDetails(w io.Writer) {
 		if len(k.Tables) > 0 {
 			section("tables", each(k.Tables, tableRow))
 		}
+		for _, lookup := range k.Lookups {
+			section("lookup "+lookup.Name+", under tables", fieldRows(lookup.Fields))
+		}
 		for _, in := range k.Inputs {
 			section("input port "+in.Name, fieldRows(in.Fields))
 		}

@@ -59,6 +59,9 @@ func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, erro
 	answer, err := c.runCommand(ctx, kernel, shm.Command{Kind: shm.CommandDescribe})
 	plan, header := &c.Layout.Plans[kernel], answer.StateHeader
 	s := executor.KernelState{Stamp: header.Stamp}
+	if err == nil {
+		s.Lookups, err = c.saveLookups(ctx, kernel)
+	}
 	if err != nil || plan.EntryStride == 0 {
 		return s, err
 	}
@@ -90,6 +93,13 @@ func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) 
 	}
 	if err := c.copyIn(ctx, kernel, table.free, shm.BytesOf(s.Free)); err != nil {
 		return err
+	}
+	for i, rows := range s.Lookups {
+		if rows != nil {
+			if err := c.restoreLookup(ctx, kernel, &c.Layout.PlacedLookups[kernel][i], rows); err != nil {
+				return err
+			}
+		}
 	}
 	header := shm.StateHeader{
 		Stamp: s.Stamp, NextSweep: s.NextSweep, Limit: s.Limit,

@@ -22,7 +22,7 @@ type KernelMonitor struct {
 func NewKernelMonitor(l *executor.Layout, index int) KernelMonitor {
 	inlet := slices.IndexFunc(l.Rings, func(r executor.PlacedRing) bool { return r.Ingress })
 	m := KernelMonitor{Kernel: index, Report: l.Plans[index].Report, OwnHead: l.Rings[l.Faults[index]].Head, InletHead: l.Rings[inlet].Head}
-	for _, in := range l.Graph.Kernels[index].Inputs {
+	for _, in := range l.Graph.Kernels[index].Subscriptions() {
 		for i := range index {
 			if slices.Contains(l.Graph.Kernels[i].Outputs, in.Ring) {
 				m.UpstreamHeads = append(m.UpstreamHeads, l.Rings[l.Faults[i]].Head)

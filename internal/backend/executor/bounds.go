@@ -69,7 +69,7 @@ func (g *Graph) bursts() (rings, kernels []int, err error) {
 	}
 	for i := range g.Kernels {
 		k := &g.Kernels[i]
-		for _, in := range k.Inputs {
+		for _, in := range k.Subscriptions() {
 			kernels[i] += rings[in.Ring]
 		}
 		if k.Tick > 0 {

@@ -31,6 +31,9 @@ func (f *Fault) Describe() (code, cause string) {
 		return "too_many_keys", fmt.Sprintf("kernel %s: the state table is full at %d keys%s", f.Kernel.Name, f.Kernel.KeyBound(), f.Kernel.boundAdvice())
 	case shm.FaultMemory:
 		return "out_of_memory", f.Kernel.GrowthError(ErrNoMemory).Error()
+	case shm.FaultRows:
+		port := f.Kernel.Subscriptions()[f.Line].Port
+		return "too_many_rows", fmt.Sprintf("kernel %s: lookup %s is full at %d rows; raise its max_rows", f.Kernel.Name, def.Lookups[port].Name, f.Kernel.Lookups[port].RowBound())
 	case shm.FaultIndex:
 		code, cause = "index_out_of_range", "index out of range"
 	case shm.FaultDivide:
@@ -50,9 +53,14 @@ func (f *Fault) Describe() (code, cause string) {
 // IsRefusal reports whether the record could not be converted to the one that the kernel declares, so no handler saw it.
 func (f *Fault) IsRefusal() bool { return shm.FaultNotWhole <= f.Code && f.Code <= shm.FaultWrongCount }
 
+// IsUpdate reports whether the message was an update of a lookup, which is then as it was.
+func (f *Fault) IsUpdate() bool {
+	return (f.Code == shm.FaultRows || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
+}
+
 // describeRefusal uses the codes that the same value would get from the wire.
 func (f *Fault) describeRefusal() (code, cause string) {
-	c := f.Kernel.Inputs[f.Line].Projection.Conversion(int(f.Detail))
+	c := f.Kernel.Subscriptions()[f.Line].Projection.Conversion(int(f.Detail))
 	switch f.Code {
 	case shm.FaultNotWhole:
 		return "wrong_type", fmt.Sprintf("%s has a value that is not a whole number, as %s needs", c.Name, schema.Scalar(c.ToType.Kind))

@@ -49,6 +49,11 @@ type Kernel struct {
 	Inputs  []Input        // messages of equal origin and stamp are taken in this order
 	Outputs []int          // the ring of each of Def.Outputs
 
+	// Updates feed the Lookups that have no file. A record, projected to the lookup's Update type, puts or deletes the row of its key.
+	// An origin's updates all take effect before its records reach the handlers.
+	Lookups []Lookup // one for each of Def.Lookups
+	Updates []Input
+
 	MaxKeys  int           // the keys for which memory is reserved; 0 picks a number from the state's size
 	GrowTo   int           // if it is more than that, the most keys
 	MaxBatch int           // the most messages in a round; 0 picks one from their size
@@ -63,7 +68,7 @@ type Kernel struct {
 // Input subscribes one of a kernel's ports to a ring.
 type Input struct {
 	Ring       int
-	Port       int // an index into Def.Inputs
+	Port       int // an index into Def.Inputs or, for an update, Def.Lookups
 	Projection schema.Projection
 }
 

@@ -12,11 +12,12 @@ import (
 
 // Footprint is the most memory that a graph's instance uses, in bytes, until a state table outgrows its reserved keys.
 type Footprint struct {
-	Shared int // rings that the worker reads or writes
-	Image  int // parameters, and the places of everything else
-	Tables int // those that no graph before it in a TableSet has
-	Heap   int // state, rings between kernels, and rounds' working memory
-	State  int // the part of Heap that is state tables
+	Shared  int // rings that the worker reads or writes
+	Image   int // parameters, and the places of everything else
+	Tables  int // those that no graph before it in a TableSet has
+	Heap    int // state, rings between kernels, and rounds' working memory
+	State   int // the part of Heap that is state tables
+	Lookups int // the part of Heap that is lookups' tables, with room for max_rows of the longest keys
 }
 
 // Total returns the bytes of all the regions.
@@ -40,7 +41,9 @@ type Layout struct {
 	Ticks  []int        // each kernel's tick ring, if it has one
 	Faults []int        // each kernel's fault ring
 	Plans  []shm.KernelPlan
-	Gauges [][]shm.Address // InputPlan.Gauge for each of each kernel's Inputs
+	Gauges [][]shm.Address // InputPlan.Gauge for each of each kernel's Subscriptions
+
+	PlacedLookups [][]PlacedLookup // by kernel
 
 	Transfer      shm.Address // the shared memory through which state is saved and restored
 	TransferBytes int
@@ -99,6 +102,9 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.placeState(k, &plans[i])
 		l.placeOptions(k, &plans[i])
 		plans[i].Params = l.placeParams(i, s)
+		if err := l.placeLookups(k, &plans[i]); err != nil {
+			return nil, err
+		}
 		plans[i].Report = l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Report{})))
 		l.TransferBytes = max(l.TransferBytes, min(k.ReservedKeys()*k.EntryStride(), maxTransferBytes))
 	}
@@ -151,7 +157,7 @@ func (g *Graph) ringsOnHost() []bool {
 	onHost := make([]bool, len(g.Rings))
 	for i := range g.Kernels {
 		if k := &g.Kernels[i]; k.Options.Messaging == lang.MessagingHost {
-			for _, in := range k.Inputs {
+			for _, in := range k.Subscriptions() {
 				onHost[in.Ring] = true
 			}
 			for _, r := range k.Outputs {

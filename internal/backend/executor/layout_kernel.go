@@ -18,12 +18,18 @@ func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
 		inputs = append(inputs, l.subscribe(in.Ring, k.readsDirectly(&in, l.Rings[in.Ring].RecordBytes)))
 		gauges = append(gauges, inputs[i].Gauge)
 	}
-	l.Gauges = append(l.Gauges, gauges)
 	ticks := -1
 	if k.Tick > 0 {
 		ticks = l.placeRing(PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Tick{})), Burst: 1, Ingress: true}, l.Window)
 		inputs = append(inputs, l.subscribe(ticks, false))
 	}
+	for _, in := range k.Updates {
+		update := l.subscribe(in.Ring, false)
+		update.Copy = shm.CopyPlan{LeadingWords: update.Ring.Stride / 8} // a row is stored whole, with the zeros beyond its arrays' counts
+		update.Lookup = uint32(in.Port)
+		inputs, gauges = append(inputs, update), append(gauges, update.Gauge)
+	}
+	l.Gauges = append(l.Gauges, gauges)
 	plan.Inputs, plan.Period = put(l, inputs), int64(k.Tick)
 
 	batch := l.batch(k)
@@ -125,7 +131,7 @@ func (l *Layout) placeState(k *Kernel, plan *shm.KernelPlan) {
 func (l *Layout) placeOptions(k *Kernel, plan *shm.KernelPlan) {
 	o := &k.Options
 	if o.Mode == lang.Event {
-		plan.Parked = l.reserve(shm.Heap, shm.ParkedBytes*(1+len(k.Inputs)+len(k.Outputs)))
+		plan.Parked = l.reserve(shm.Heap, shm.ParkedBytes*(1+len(k.Inputs)+len(k.Updates)+len(k.Outputs)))
 		plan.MaxIterations = uint32(min(o.MaxIterations, math.MaxInt32))
 	}
 	if o.Processing == lang.Batch {

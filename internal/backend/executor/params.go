@@ -51,7 +51,8 @@ func (l *Layout) placeParams(kernel int, tables *TableSet) shm.Address {
 func (g *Graph) params(kernel int, tables *TableSet) params {
 	k := &g.Kernels[kernel]
 	if p := k.Def.Program; p != nil {
-		return params{shm.BytesOf([]modelParams{{tables.Place(p.Data), uint64(g.DeviceTile(kernel))}}), []int{0}}
+		data := shm.BytesOf([]modelParams{{tables.Place(p.Data), uint64(g.DeviceTile(kernel))}})
+		return params{append(data, make([]byte, 8*len(k.Lookups))...), []int{0}} // its lookups' fields follow
 	}
 	p := params{data: slices.Clone(k.Params)}
 	for port, out := range k.Def.Outputs {
@@ -62,6 +63,12 @@ func (g *Graph) params(kernel int, tables *TableSet) params {
 		ref := shm.TableRef{Cells: tables.Place(t.Cells), Norms: tables.Place(shm.BytesOf(t.Norms)), Rows: uint64(t.Rows), Cols: uint64(t.Cols)}
 		copy(p.data[at:], shm.BytesOf([]shm.TableRef{ref}))
 		p.offsets = append(p.offsets, at+int(unsafe.Offsetof(ref.Cells)), at+int(unsafe.Offsetof(ref.Norms)))
+	}
+	for i, l := range k.Lookups {
+		if at := k.Def.Lookups[i].Offset; l.File != nil {
+			binary.NativeEndian.PutUint64(p.data[at:], tables.Place(l.File.Memory()))
+			p.offsets = append(p.offsets, at)
+		}
 	}
 	return p
 }

@@ -8,6 +8,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/ringbus/ringbus/internal/backend/lookup"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -24,6 +25,9 @@ type KernelState struct {
 
 	NextSweep ring.Time
 	Forgot    bool // since the last sweep
+
+	// Lookups is nil, or has the rows of each of Kernel.Lookups. Those are nil for a lookup that has a file, or whose rows were not kept.
+	Lookups []*lookup.Rows
 }
 
 // Save returns a copy of each kernel's state. The kernels stay where they are.
@@ -75,6 +79,9 @@ func (inst *Instance) Restore(ctx context.Context, states []KernelState) error {
 
 // check refuses what would make a table overrun its memory, or answer differently on two backends.
 func (k *Kernel) check(s *KernelState) error {
+	if err := k.checkLookups(s.Lookups); err != nil {
+		return err
+	}
 	stride := k.EntryStride()
 	if stride == 0 {
 		if len(s.Entries) > 0 || len(s.Free) > 0 || s.Limit > 0 {

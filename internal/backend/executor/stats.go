@@ -16,11 +16,12 @@ type Stats struct {
 	Rings   []RingStats   // as in Graph.Rings
 }
 
-// KernelStats is one kernel's part of [Stats]. All but Keys only grow.
+// KernelStats is one kernel's part of [Stats]. All but Keys and Rows only grow.
 type KernelStats struct {
 	Keys     int           // entries taken, of Kernel.KeyBound; an expired key counts until a sweep
 	Entries  int           // used, which is the most that Keys has been
-	Messages uint64        // handled, with each key's tick as one
+	Rows     []int         // in each of Kernel.Lookups; 0 for one that has a file
+	Messages uint64        // handled, with each key's tick and each update of a lookup as one
 	Rounds   uint64        // that handled a message; on go, the runs of origins between two turns of the outlet
 	Busy     time.Duration // in those rounds; on go, an estimate from samples
 	Launches uint64        // 1 unless the kernel is in event mode
@@ -51,7 +52,7 @@ func (inst *Instance) Stats() Stats {
 	for i := range s.Kernels {
 		r := inst.shared.Report(l.Plans[i].Report)
 		s.Kernels[i] = KernelStats{
-			Keys: int(load(&r.Keys)), Entries: int(load(&r.Entries)),
+			Keys: int(load(&r.Keys)), Entries: int(load(&r.Entries)), Rows: l.lookupRows(i, inst.shared),
 			Messages: load(&r.Messages), Rounds: load(&r.Rounds), Busy: time.Duration(load(&r.Busy)),
 			Launches: load(&r.Launches), Fences: load(&r.Fences), Queue: time.Duration(load(&r.Queue)), Handler: time.Duration(load(&r.Handler)),
 		}

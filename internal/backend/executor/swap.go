@@ -77,7 +77,7 @@ func unnamed(t *schema.Type) *schema.Type {
 // settings returns k without its code and data.
 func (k *Kernel) settings() Kernel {
 	own := *k
-	own.Def, own.Params, own.Tables = nil, nil, nil
+	own.Def, own.Params, own.Tables, own.Lookups = nil, nil, nil, k.lookupsWithoutData()
 	return own
 }
 
@@ -97,7 +97,7 @@ func (g *Graph) withoutData() *Graph {
 	own.Kernels = slices.Clone(g.Kernels)
 	for i := range own.Kernels {
 		k := &own.Kernels[i]
-		if k.Tables = nil; k.Def.Program != nil {
+		if k.Tables, k.Lookups = nil, k.lookupsWithoutData(); k.Def.Program != nil {
 			def := *k.Def
 			def.Program, k.Def = &program.Program{}, &def
 		}

@@ -7,6 +7,7 @@ package goexec
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -41,9 +42,12 @@ func (Backend) Start(_ context.Context, g *executor.Graph) (*executor.Instance, 
 	}
 	shared := shm.Allocate(l.Shared)
 	l.Fill(shm.Shared, shared)
-	e := newEngine(l, shared)
+	e, err := newEngine(l, shared)
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
 	for i, r := range e.kernels {
-		r.kernelData = newKernelData(&g.Kernels[i])
+		r.kernelData = r.newData(&g.Kernels[i])
 	}
 	return executor.NewInstance(l, shared, e), nil
 }
@@ -74,7 +78,8 @@ type queue struct {
 	cursor      *atomic.Uint64 // the outlet's
 }
 
-func newEngine(l *executor.Layout, shared shm.Memory) *engine {
+// newEngine returns an engine that must be closed, even with an error.
+func newEngine(l *executor.Layout, shared shm.Memory) (*engine, error) {
 	e := &engine{origin: shm.Start, inputReady: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, timeEveryOrigin: l.Flushed != 0}
 	e.stop = sync.OnceFunc(func() {
 		close(e.stopped)
@@ -98,13 +103,16 @@ func newEngine(l *executor.Layout, shared shm.Memory) *engine {
 	}
 	for i := range l.Graph.Kernels {
 		r := newKernel(l, i, queues)
+		e.kernels = append(e.kernels, r)
+		if err := r.openLookups(l, i, queues, shared); err != nil {
+			return e, err
+		}
 		r.meter = r.newMeter(l, i, shared)
 		if r.keys != nil {
 			r.keys.guardMemory(l.Graph, e.fail)
 		}
-		e.kernels = append(e.kernels, r)
 	}
-	return e
+	return e, nil
 }
 
 func (e *engine) NotifyInput() {
@@ -118,7 +126,13 @@ func (e *engine) NotifyRoom()      {}
 func (e *engine) RequestProgress() { e.progressWanted.Store(true) }
 func (e *engine) Clock() int64     { return executor.Nanoseconds() }
 func (e *engine) Stop()            { e.stop() }
-func (e *engine) Close() error     { return nil }
+
+func (e *engine) Close() error {
+	for _, k := range e.kernels {
+		k.freeLookups()
+	}
+	return nil
+}
 
 func (e *engine) Await(outlet executor.OutletStatus) error {
 	for {
@@ -206,7 +220,7 @@ func (e *engine) Save(ctx context.Context, index int) (executor.KernelState, err
 		return executor.KernelState{}, err
 	}
 	r := e.kernels[index]
-	s := executor.KernelState{Stamp: r.context.stamp}
+	s := executor.KernelState{Stamp: r.context.stamp, Lookups: r.saveLookups()}
 	if t := r.keys; t != nil {
 		s.Entries, s.Free = shm.Allocate(int(t.used)*int(t.stride)), append([]uint32(nil), t.free...)
 		s.Limit, s.NextSweep, s.Forgot = t.limit, t.nextSweep, t.forgot
@@ -227,5 +241,5 @@ func (e *engine) Restore(ctx context.Context, index int, s executor.KernelState)
 		r.keys.restore(&s)
 		r.reportKeys()
 	}
-	return nil
+	return r.restoreLookups(s.Lookups)
 }

@@ -48,10 +48,12 @@ type kernel struct {
 	inputs   []input
 	ticks    *input    // nil if it has none
 	activity *activity // likewise
+	updates  []update
+	lookups  []lookupTable
 	outputs  []output
 	faults   *queue
 
-	handled uint64 // messages and ticks of keys
+	handled uint64 // messages, updates and ticks of keys
 	meter   meter
 }
 
@@ -124,9 +126,16 @@ func (in *input) peek(origin uint32) *shm.Slot {
 	return nil
 }
 
-// run handles all of one origin's messages: by stamp, then by input.
+func (in *input) refusalFault() shm.Fault {
+	return shm.Fault{Code: shm.FaultNotWhole + shm.FaultCode(in.refusal.Problem-schema.NotWhole), Line: in.index, Detail: uint32(in.refusal.Conversion)}
+}
+
+// run handles all of one origin's messages, after its updates: by stamp, then by input.
 func (r *kernel) run(origin uint32) {
 	r.origin = origin
+	if r.updates != nil {
+		r.applyUpdates(origin)
+	}
 	if r.ticks != nil {
 		if slot := r.ticks.peek(origin); slot != nil {
 			r.ticks.next++
@@ -213,8 +222,8 @@ func (r *kernel) call(in *input, e *shm.Entry) (succeeded bool) {
 	if r.activity != nil {
 		r.activity.noteCall(e)
 	}
-	if refusal := in.refusal; refusal.Problem != 0 {
-		r.report(shm.Fault{Code: shm.FaultNotWhole + shm.FaultCode(refusal.Problem-schema.NotWhole), Line: in.index, Detail: uint32(refusal.Conversion)})
+	if in.refusal.Problem != 0 {
+		r.report(in.refusalFault())
 		return false
 	}
 	state := unsafe.Slice((*byte)(stateOf(e)), len(r.old))

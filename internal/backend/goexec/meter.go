@@ -41,8 +41,11 @@ func (r *kernel) newMeter(l *executor.Layout, index int, shared shm.Memory) mete
 	show := func(at shm.Address, value *uint32) {
 		m.gauges = append(m.gauges, gauge{(*uint64)(unsafe.Pointer(shared.Word(at))), value})
 	}
-	for i, at := range l.Gauges[index] {
-		show(at, &r.inputs[i].next)
+	for i := range r.inputs {
+		show(l.Gauges[index][i], &r.inputs[i].next)
+	}
+	for i := range r.updates {
+		show(l.Gauges[index][len(r.inputs)+i], &r.updates[i].next)
 	}
 	for port, ring := range l.Graph.Kernels[index].Outputs {
 		if !l.Rings[ring].Egress {

@@ -35,18 +35,20 @@ type kernelData struct {
 	machine *program.Machine // for a model
 }
 
-func newKernelData(k *executor.Kernel) kernelData {
+func (r *kernel) newData(k *executor.Kernel) kernelData {
 	if k.Def.Program != nil {
 		return kernelData{machine: k.Def.Program.NewMachine()}
 	}
-	return kernelData{self: instantiate(k)}
+	self := instantiate(k)
+	r.bindLookups(self, k)
+	return kernelData{self: self}
 }
 
 // PrepareSwap's commit needs no lock, for the same reason as Save.
 func (e *engine) PrepareSwap(_ context.Context, next *executor.Graph) (commit func(context.Context) error, free func(), err error) {
 	data := make([]kernelData, len(next.Kernels))
 	for i := range data {
-		data[i] = newKernelData(&next.Kernels[i])
+		data[i] = e.kernels[i].newData(&next.Kernels[i])
 	}
 	return func(ctx context.Context) error {
 		if err := cmp.Or(e.ended(), ctx.Err()); err != nil {

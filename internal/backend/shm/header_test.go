@@ -51,6 +51,7 @@ func header() string {
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)}, {"FaultMemory", uint32(FaultMemory)},
 		{"PanelOutputs", program.PanelOutputs}, {"BestGroup", program.BestGroup},
 		{"FaultNotWhole", uint32(FaultNotWhole)}, {"FaultOutOfRange", uint32(FaultOutOfRange)}, {"FaultWrongCount", uint32(FaultWrongCount)},
+		{"FaultRows", uint32(FaultRows)}, {"LookupLastAt", LookupLastAt}, {"LookupPagesAt", LookupPagesAt}, {"LeastPrefetchedRows", LeastPrefetchedRows},
 	} {
 		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
 	}
@@ -59,6 +60,7 @@ func header() string {
 		reflect.TypeFor[StateHeader](), reflect.TypeFor[Command](), reflect.TypeFor[Control](), reflect.TypeFor[Report](),
 		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
 		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](), reflect.TypeFor[Offer](),
+		reflect.TypeFor[LookupHeader](), reflect.TypeFor[LookupPage](), reflect.TypeFor[LookupPlan](), reflect.TypeFor[LookupProbe](),
 		reflect.TypeFor[program.Header](), reflect.TypeFor[program.Operand](), reflect.TypeFor[program.Step](), reflect.TypeFor[program.TreeRef](),
 	} {
 		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())

@@ -67,6 +67,8 @@ const (
 	FaultNotWhole
 	FaultOutOfRange
 	FaultWrongCount
+
+	FaultRows // a lookup is at its bound. Line is the input's index, as for a refusal; a kernel's updates count on from its inputs.
 )
 
 // Fault is the record of a kernel's fault ring.
@@ -184,7 +186,8 @@ type InputPlan struct {
 	Mirror Address  // for a shared ring, a copy in device memory
 	Gauge  Address  // a copy of the cursor that the worker can see
 	Copy   CopyPlan // to the mirror
-	Direct uint64   // 1 if the mirror gets only the heads of slots, and handlers read their records from the ring
+	Lookup uint32   // the one that it feeds, if it is a ring of updates
+	Direct uint32   // 1 if the mirror gets only the heads of slots, and handlers read their records from the ring
 }
 
 // OutputPlan is a kernel's end of a ring that it writes.
@@ -199,9 +202,12 @@ type OutputPlan struct {
 
 // KernelPlan is a kernel's run-time configuration: where its memory is, and its options.
 type KernelPlan struct {
-	Params  Address
-	Inputs  Address // an InputPlan for each subscription, then one for ticks
-	Outputs Address // an OutputPlan for each port, then one for faults
+	Params     Address
+	Inputs     Address // an InputPlan for each subscription, then one for ticks, then one for each ring of updates
+	Lookups    Address // a LookupPlan for each lookup, which is zero if it has a file
+	Probes     Address // ProbeCount LookupProbes
+	ProbeCount uint64
+	Outputs    Address // an OutputPlan for each port, then one for faults
 
 	Entries, Index, Free Address // the state table, for its reserved keys
 	Segments             Address // a pointer to each segment of entries beyond those

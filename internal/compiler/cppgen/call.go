@@ -27,6 +27,8 @@ func (w *writer) call(e *ast.CallExpr) []operand {
 		return w.callFunction(e, fn)
 	case fn != nil && fn.Pkg().Path() == lang.MathPath:
 		return w.callMath(e, fn)
+	case lang.RingFunc(fn) == "Lookup.Get":
+		return w.callLookup(e)
 	}
 	if result := w.callRing(e, lang.RingFunc(fn)); result.typ != nil {
 		return []operand{w.snapshot(result)}
@@ -55,7 +57,7 @@ func (w *writer) builtin(e *ast.CallExpr) operand {
 
 func (w *writer) callFunction(e *ast.CallExpr, fn *types.Func) []operand {
 	args := w.receiverAndArgs(e)
-	results, codes := w.resultsOf(fn)
+	results, codes := w.resultsOf(fn.Signature())
 	for _, arg := range args {
 		if w.sizeof(arg.typ) > stackBytes {
 			arg = w.snapshot(arg)
@@ -77,9 +79,9 @@ func (w *writer) receiver(x ast.Expr, method *types.Func) operand {
 	return w.address(x)
 }
 
-// resultsOf declares a temporary for each of fn's results.
-func (w *writer) resultsOf(fn *types.Func) (results []operand, codes []string) {
-	for v := range fn.Signature().Results().Variables() {
+// resultsOf declares a temporary for each of a function's results.
+func (w *writer) resultsOf(s *types.Signature) (results []operand, codes []string) {
+	for v := range s.Results().Variables() {
 		result := w.declare(w.name("t", ""), v.Type(), false)
 		result.stable = true
 		results, codes = append(results, result), append(codes, result.code)
@@ -101,7 +103,7 @@ func (w *writer) callMath(e *ast.CallExpr, fn *types.Func) []operand {
 		code := fmt.Sprintf("math::%s(%s)", fn.Name(), strings.Join(args, ", "))
 		return []operand{w.snapshot(operand{typ: w.Info.TypeOf(e), code: code})}
 	}
-	results, codes := w.resultsOf(fn)
+	results, codes := w.resultsOf(fn.Signature())
 	w.line("math::%s(%s);", fn.Name(), strings.Join(append(codes, args...), ", "))
 	return results
 }
@@ -251,7 +253,7 @@ func (w *writer) inline(e *ast.CallExpr, fn *types.Func) []operand {
 		}
 	}
 
-	results, _ := w.resultsOf(fn)
+	results, _ := w.resultsOf(signature)
 	caller, call := w.scope, &inlining{}
 	w.scope = scope{vars: map[*types.Var]string{}, results: results, inlining: call}
 	maps.Copy(b.outer.vars, aliases) // only now, since an argument may call the same function

@@ -86,9 +86,9 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 		}
 		name := fmt.Sprintf("Kernel%d", i)
 		if isModel(*use) {
-			code.ScratchBytes = append(code.ScratchBytes, u.modelEntryPoints(name, use.Inputs, forDevice))
+			code.ScratchBytes = append(code.ScratchBytes, u.modelEntryPoints(name, use, forDevice))
 		} else {
-			code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use.Inputs, g.Rings))
+			code.ScratchBytes = append(code.ScratchBytes, u.entryPoints(name, use, g.Rings))
 		}
 		fmt.Fprintf(&aliases, "using %s = rb::go::%s::%[1]s;\n", name, u.namespace)
 		fmt.Fprintf(&list, " X(%d, %s)", i, name)
@@ -96,8 +96,11 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 
 	var out strings.Builder
 	out.WriteString("#include \"math_functions.h\"\n#include \"table.h\"\n#include \"team_uniform.h\"\n#include \"undo.h\"\n")
-	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return converts(k.Inputs) }) {
+	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return converts(k.Subscriptions()) }) {
 		out.WriteString("#include \"convert.h\"\n")
+	}
+	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return len(k.Def.Lookups) > 0 }) {
+		out.WriteString("#include \"lookup.h\"\n")
 	}
 	if slices.ContainsFunc(g.Kernels, isModel) {
 		out.WriteString("#include \"model.h\"\n")

@@ -18,8 +18,8 @@ const unrolledCopies = 32
 
 // entryPoints writes the struct through which the runtime calls one use of the kernel,
 // and returns the scratch that a team of it needs.
-func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executor.Ring) int {
-	stateBytes := 0
+func (u *unit) entryPoints(name string, use *executor.Kernel, rings []executor.Ring) int {
+	inputs, stateBytes := use.Inputs, 0
 	if u.def.State != nil {
 		stateBytes = u.def.State.Size
 	}
@@ -32,6 +32,7 @@ func (u *unit) entryPoints(name string, inputs []executor.Input, rings []executo
 	w.line("static constexpr u64 kStateBytes = %d;", stateBytes)
 	w.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
 	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || u.handwritten != nil || converts(inputs))
+	w.lookupEntryPoints(use)
 
 	nodes := 0
 	for _, input := range inputs {

@@ -74,7 +74,7 @@ func (h *handwritten) typeName(t types.Type) string {
 	named, _ := t.(*types.Named)
 	switch own := lang.RingType(t); own {
 	case "":
-	case "Out", "Table":
+	case "Out", "Table", "Lookup":
 		return fmt.Sprintf("::ring::%s<%s>", own, h.typeName(lang.TypeArgument(t)))
 	default:
 		return "::ring::" + own

@@ -52,7 +52,8 @@ var routineNames = map[program.Kind]string{
 func isModel(k executor.Kernel) bool { return k.Def.Program != nil }
 
 // modelEntryPoints is entryPoints for a model. The steps are data, so the code only names the routines that they use.
-func (u *unit) modelEntryPoints(name string, inputs []executor.Input, forDevice bool) (scratchBytes int) {
+func (u *unit) modelEntryPoints(name string, use *executor.Kernel, forDevice bool) (scratchBytes int) {
+	inputs := use.Inputs
 	p, stateBytes := u.def.Program, 0
 	records, arenaBytes := hostTile.records(p), hostArenaBytes(p)
 	if forDevice {
@@ -70,19 +71,13 @@ func (u *unit) modelEntryPoints(name string, inputs []executor.Input, forDevice 
 	w.line("static constexpr u64 kStateBytes = %d, kInputBytes = %d, kArenaAt = %d;", stateBytes, alignUp(size, 8), arenaAt)
 	w.line("static constexpr bool kKeyed = %t, kTicks = false, kForgets = false;", u.def.State != nil)
 	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || converts(inputs))
+	w.lookupEntryPoints(use)
 	w.line("static RB_FN void handle(Context& c, const u8*, u8* state, u32, const u8*) { finish_lane(c, state); }")
 
 	w.open("static RB_FN void project(Context& c, const u8*& projected, u8* buffer, u32 input, const u8* record) {")
 	w.line("u8& in = *buffer;")
 	for i := range inputs {
-		w.open("if (input == %d) {", i)
-		if projection := &inputs[i].Projection; projection.IsIdentity(size) {
-			w.line("projected = record;")
-		} else {
-			w.line("projected = buffer;")
-			w.project(i, projection, size, 8)
-		}
-		w.close("}")
+		w.projectInput(i, i, &inputs[i].Projection, size)
 	}
 	w.close("}")
 

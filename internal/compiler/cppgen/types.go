@@ -27,8 +27,8 @@ func (u *unit) typeName(t types.Type) string {
 		return lang.RingType(t)
 	case "Out":
 		return "u32"
-	case "Table":
-		return "Table<" + u.typeName(lang.TypeArgument(t)) + ">"
+	case "Table", "Lookup":
+		return lang.RingType(t) + "<" + u.typeName(lang.TypeArgument(t)) + ">"
 	}
 	switch under := types.Default(t).Underlying().(type) {
 	case *types.Basic:

@@ -118,6 +118,8 @@ func (c *checker) allowSelector(e *ast.SelectorExpr) {
 		c.errorf(e.Pos(), "a port can only be used as %s.Emit(...) or EmitKey; pass a helper the kernel's pointer", types.ExprString(e))
 	case "Table":
 		c.errorf(e.Pos(), "a table can only be used through its methods, as %s.At(row, col); pass a helper the kernel's pointer", types.ExprString(e))
+	case "Lookup":
+		c.errorf(e.Pos(), "a lookup can only be used as %s.Get(key); pass a helper the kernel's pointer", types.ExprString(e))
 	}
 	if selection := c.Info.Selections[e]; selection != nil && selection.Kind() == types.FieldVal {
 		c.allowExpr(e.X)

@@ -28,7 +28,7 @@ const (
 	asVariable                   // a parameter or an initialised local: also a pointer
 	asTarget                     // what a pointer points to: also a kernel, a context or an empty struct
 	asDefinition                 // the right side of a type declaration: also an empty struct
-	asKernelField                // also a port or a table
+	asKernelField                // also a port, a table or a lookup
 )
 
 func (c *checker) checkLanguage() {
@@ -167,7 +167,7 @@ func (c *checker) allowNamedType(e ast.Expr, use typeUse) {
 		if use != asTarget {
 			c.errorf(e.Pos(), "%s cannot be copied or stored; take a *%[1]s as a parameter or receiver", c.typeString(t))
 		}
-	case name == "Out" || name == "Table":
+	case name == "Out" || name == "Table" || name == "Lookup":
 		index, direct := e.(*ast.IndexExpr)
 		if use != asKernelField {
 			c.errorf(e.Pos(), "a ring.%s can only be a field of a struct marked %s; a helper reaches it through a pointer to the kernel", name, directive)

@@ -15,7 +15,8 @@ type function struct {
 	decl   *ast.FuncDecl
 	calls  []call
 	dots   []dotCall
-	rekeys []*types.Var // the ports on which it calls EmitKey itself
+	gets   []*ast.CallExpr // of Lookup.Get
+	rekeys []*types.Var    // the ports on which it calls EmitKey itself
 	Features
 	effects
 }
@@ -88,6 +89,8 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 		c.Reasons = appendNew(c.Reasons, constant.StringVal(c.Info.Types[e.Args[0]].Value))
 	case "Out.EmitKey":
 		f.rekeys = append(f.rekeys, c.receiverField(e))
+	case "Lookup.Get":
+		f.gets = append(f.gets, e)
 	case "Table.Dot":
 		array := pointee(c.Info.TypeOf(e.Args[1])).Underlying().(*types.Array)
 		f.dots = append(f.dots, dotCall{c.receiverField(e), int(array.Len())})

@@ -198,6 +198,8 @@ func findRingMismatch(source types.Type, compiled reflect.Type, path string) str
 		return findMismatch(TypeArgument(source), emit.Type.In(2), path)
 	case name == "Table":
 		return findMismatch(TypeArgument(source), compiled.Field(0).Type.Elem(), path)
+	case name == "Lookup":
+		return findMismatch(TypeArgument(source), compiled.Field(0).Type.Elem().Elem(), path)
 	}
 	return ""
 }

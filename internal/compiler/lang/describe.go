@@ -23,6 +23,7 @@ func (c *checker) describeKernels() {
 			c.errorf(k.Type.Obj().Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(maxRecordBytes))
 		}
 		c.describeFields(k, c.describeHandlers(k))
+		c.findProbes(k)
 		c.checkLinks(k)
 	}
 }
@@ -66,7 +67,7 @@ func (c *checker) describeHandlers(k *Kernel) []*function {
 		params := Parameters(method)
 		writes := c.functions[method].writesTo(params[len(params)-1])
 		k.Inputs = append(k.Inputs, Input{Name: port, Record: c.record(in, method.Pos())})
-		k.Handlers = append(k.Handlers, InputHandler{method, writes})
+		k.Handlers = append(k.Handlers, InputHandler{Method: method, Writes: writes})
 	}
 	if !declared {
 		c.errorf(k.Type.Obj().Pos(), "%s has no input; add a method like func (k *%[1]s) OnReading(c *ring.Context, in *Reading)", k.Name)
@@ -132,7 +133,7 @@ func (c *checker) record(t types.Type, pos token.Pos) *schema.Type {
 	return record
 }
 
-// describeFields sorts the fields of k's struct into outputs, tables and parameters.
+// describeFields sorts the fields of k's struct into outputs, tables, lookups and parameters.
 func (c *checker) describeFields(k *Kernel, handlers []*function) {
 	fields, reached := k.Type.Underlying().(*types.Struct), reachable(handlers)
 	var params []member
@@ -152,6 +153,11 @@ func (c *checker) describeFields(k *Kernel, handlers []*function) {
 			table := Table{Name: cmp.Or(m.tags.name, snakeCase(m.Name())), Offset: m.offset, Elem: c.layout(TypeArgument(m.Type())).Kind, MaxCols: shortestDot(m.Var, reached)}
 			c.claimName(tables, table.Name, m.Var)
 			k.Tables = append(k.Tables, table)
+		case RingType(m.Type()) == "Lookup":
+			m.tags = c.readTags(m.Var, fields.Tag(i), "a lookup")
+			lookup := c.describeLookup(m)
+			c.claimName(tables, lookup.Name, m.Var)
+			k.Lookups = append(k.Lookups, lookup)
 		default:
 			m.tags = c.readTags(m.Var, fields.Tag(i), "a parameter", "default", "min", "max", "len")
 			params = append(params, m)

@@ -51,6 +51,9 @@ func TestRingDeclarations(t *testing.T) {
 				if fn.Body = nil; !fn.Name.IsExported() {
 					continue
 				}
+				if fn.Type.TypeParams != nil { // a generic function must have a body
+					fn.Body = &ast.BlockStmt{List: []ast.Stmt{&ast.ForStmt{Body: &ast.BlockStmt{}}}}
+				}
 			} else if general, ok := decl.(*ast.GenDecl); ok && general.Tok == token.IMPORT {
 				continue
 			}

@@ -58,6 +58,7 @@ type Kernel struct {
 type InputHandler struct {
 	Method *types.Func
 	Writes bool // it can change its message, so it needs a copy of its own
+	Probes []Probe
 }
 
 // Compiled is a kernel's Go code, bound once so that a call needs no reflection.

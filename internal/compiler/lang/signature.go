@@ -19,11 +19,12 @@ type Signature struct {
 	Options               Options  // Settings, resolved
 	Subscribes, Publishes []string // the kernels that it links to directly
 
-	Size    int // of the kernel's struct, which holds Params, Outputs and Tables
+	Size    int // of the kernel's struct, which holds Params, Outputs, Tables and Lookups
 	Params  []Param
 	Inputs  []Input
 	Outputs []Output
 	Tables  []Table
+	Lookups []Lookup
 
 	State *schema.Type // of one key; nil if the kernel is stateless
 	Ticks bool         // the kernel handles ticks, so a pipeline must give it a period

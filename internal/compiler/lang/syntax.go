@@ -107,7 +107,7 @@ func Indirect(t types.Type) types.Type {
 	return types.Unalias(t)
 }
 
-// TypeArgument returns the T of a ring.Out[T] or ring.Table[T].
+// TypeArgument returns the T of a ring.Out[T], ring.Table[T] or ring.Lookup[T].
 func TypeArgument(t types.Type) types.Type {
 	return types.Unalias(t).(*types.Named).TypeArgs().At(0)
 }

@@ -69,6 +69,12 @@ func diamond(tb testing.TB, s shape) *executor.Graph {
 	for _, inner := range slices.Concat(fan, join) {
 		g.Rings[inner].Egress = false
 	}
+	s.apply(g)
+	g.Kernels[1].Tick = time.Second
+	return g
+}
+
+func (s shape) apply(g *executor.Graph) {
 	for i := range g.Rings {
 		g.Rings[i].Capacity = s.capacity
 	}
@@ -80,8 +86,6 @@ func diamond(tb testing.TB, s shape) *executor.Graph {
 			g.Kernels[i].MaxKeys, g.Kernels[i].TTL = s.maxKeys, s.ttl
 		}
 	}
-	g.Kernels[1].Tick = time.Second
-	return g
 }
 
 // events returns inputs of which about half have one hot key. Time moves about a second in 300 of them.

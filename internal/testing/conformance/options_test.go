@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -142,7 +143,7 @@ func TestStatsCountWhatKernelsAndRingsDid(t *testing.T) {
 				t.Errorf("%d results of %d keys came from %+v through %+v", len(emitted), len(keys), teamFold, ring)
 			}
 		}
-		if !slices.Equal(got.Kernels, want.Kernels) || !slices.Equal(got.Rings, want.Rings) {
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s %+v\n got %+v\nwant %+v", backend.Name(), backend, got, want)
 		}
 		if stop(); p.Stats().Kernels != nil {

@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,7 +90,7 @@ func TestSavedStateCarriesOnAnywhere(t *testing.T) {
 }
 
 func sameState(a, b executor.KernelState) bool {
-	return string(a.Entries) == string(b.Entries) && slices.Equal(a.Free, b.Free) &&
+	return string(a.Entries) == string(b.Entries) && slices.Equal(a.Free, b.Free) && reflect.DeepEqual(a.Lookups, b.Lookups) &&
 		a.Stamp == b.Stamp && a.Limit == b.Limit && a.NextSweep == b.NextSweep && a.Forgot == b.Forgot
 }
 

@@ -1,6 +1,7 @@
 // What a hand-written device handler sees. Namespace ring is a stable interface; docs/guides/device-handlers.md describes it.
 #pragma once
 
+#include "lookup.h"
 #include "table.h"
 #include "team.h"
 
@@ -77,6 +78,9 @@ struct Out {
 template <class T>
 using Table = rb::go::Table<T>;
 
+template <class T>
+using Lookup = rb::go::Lookup<T>;
+
 class Context {
  public:
   // The reasons are those of the kernel's Go file, each ended by a zero.
@@ -97,6 +101,15 @@ class Context {
   RB_INLINE const T* row(const Table<T>& table, long long index) const { return rb::go::table_row(tables_, table, index); }
   template <class T>
   RB_INLINE double norm(const Table<T>& table, long long index) const { return rb::go::table_norm(tables_, table, index); }
+
+  // get copies a key's row and returns true, or gives the zero row and returns false.
+  template <class T>
+  RB_INLINE bool get(const Lookup<T>& lookup, const Text& key, T& row) const {
+    bool found;
+    rb::go::aliasing_barrier();
+    rb::go::lookup_get<(sizeof(T) < 8 ? 1 : 4)>(row, found, tables_, lookup, (const rb::Text&)key);
+    return found;
+  }
 
   template <class T>
   RB_INLINE void emit(Out<T> out, const typename Out<T>::Record& record) const { emit_key(out, key(), record); }

@@ -3,7 +3,8 @@
 // For each kernel of a stage, the translator defines a struct of this shape:
 //
 //   struct Kernel0 {
-//     static constexpr u32 kInputs;      // subscriptions, not counting ticks
+//     static constexpr u32 kInputs;      // subscriptions, not counting ticks or updates
+//     static constexpr u32 kLookups, kUpdates;  // lookups, and the subscriptions that feed them
 //     static constexpr u32 kPorts;       // output ports
 //     static constexpr u32 kThreads;     // the team size that the kernel asks for
 //     static constexpr u32 kTileRecords; // 0, but for a model
@@ -20,6 +21,9 @@
 //     // Only the context's team, scratch and tables are set. Neither is called for a team of one.
 //     static RB_FN void follow(Context&, const u8* params);
 //     static RB_FN void release_followers(Context&);
+//
+//     // Only with updates. It points to the update's record, which it builds in the buffer if it must. It may fail.
+//     static RB_FN void project_update(Context&, const u8*& projected, u8* buffer, u32 update, const u8* record);
 //   };
 //
 // A model has these in place of tick, follow and release_followers. Its handle is finish_lane of tile.h.

@@ -54,6 +54,13 @@ inline int receive_file() {
   return file;
 }
 
+// use_huge_pages spares searches of memory that is in use most of their TLB misses. It is only advice, which Linux takes from version 6.1.
+void use_huge_pages(u8* memory, u64 bytes) {
+  constexpr u64 kHugePageBytes = 2 << 20;
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  if (const u64 skip = -u64(memory) % kHugePageBytes; bytes >= skip + kHugePageBytes) madvise(memory + skip, bytes - skip, kCollapse);
+}
+
 // Launch is the executor's command line.
 struct Launch {
   Memory memory;

@@ -4,6 +4,7 @@
 #include "activity.h"
 #include "context.h"
 #include "command.h"
+#include "lookups.h"
 #include "meter.h"
 #include "scan.h"
 
@@ -14,9 +15,9 @@ enum class Readiness { kNoInput, kNoRoom, kLingering, kReady };
 // KernelBase is in memory that a block shares. The leader writes it; other threads read it after a sync.
 template <class K>
 struct KernelBase {
-  static constexpr u32 kReaders = K::kInputs + K::kTicks;  // ticks come last
-  static constexpr u32 kWriters = K::kPorts + 1;           // faults come last
-  static constexpr u32 kTickInput = K::kInputs;
+  static constexpr u32 kReaders = K::kInputs + K::kTicks + K::kUpdates;  // in that order
+  static constexpr u32 kWriters = K::kPorts + 1;                         // faults come last
+  static constexpr u32 kTickInput = K::kInputs, kFirstUpdate = Lookups<K>::kFirstUpdate;
   static constexpr u32 kBlockThreads = K::kThreads > 32 ? K::kThreads : 256;  // on a GPU; the most on a host
 
   Memory memory;
@@ -45,10 +46,12 @@ struct KernelBase {
 
   // The current round.
   u32 bound;  // the lowest frontier of the inputs
-  u32 until;  // the bound, or the origin of a tick before it
+  u32 until;  // the bound, or the origin of a tick or an update before it; in a round of updates, of a tick or a record
   u32 room;   // the most messages that it may take
   u32 waiting, handled;
   bool ticking;
+  bool updating;      // it has only updates of lookups
+  u32 updates_until;  // those of earlier origins may be applied
   bool table_full;  // it stopped at a new key for which room may be made
   i64 table_full_at;
   Slot tick_cause;
@@ -64,14 +67,20 @@ struct KernelBase {
     params = memory.at<u8>(plan.params);
     period = plan.period;
     max_batch = plan.max_batch;
-    for (u32 i = 0; i < kReaders; i++) readers[i].open(memory, memory.at<InputPlan>(plan.inputs)[i], mirror && i != kTickInput);
+    for (u32 i = 0; i < kReaders; i++) readers[i].open(memory, memory.at<InputPlan>(plan.inputs)[i], mirror && !(K::kTicks && i == kTickInput));
     for (u32 i = 0; i < kWriters; i++) writers[i].open(memory, memory.at<OutputPlan>(plan.outputs)[i]);
     keys.open(memory, plan);
     if (K::kTicks) activity.open(memory, plan);
     stamp = 0;
     frontier = kStart;
-    backlogged = false;
+    backlogged = updating = false;
     due = tick_offset = staged_key_words = last_command = overdue = 0;
+  }
+
+  RB_INLINE Lookups<K> lookups() const { return {memory, ((const KernelPlan*)memory.regions[kImage])[index]}; }
+
+  RB_INLINE void bind_lookups(bool restored) const {
+    if constexpr (K::kLookups != 0) lookups().bind(restored);
   }
 
   // accept_command reports whether the doorbell holds a new command for this kernel. If so, serve_command must follow.
@@ -84,6 +93,7 @@ struct KernelBase {
   RB_FN void serve_command(const Block& block) {
     run_command(block, memory, keys, stamp);
     if (block.rank != 0) return;
+    bind_lookups(!RB_DEVICE && memory.control()->command.kind == kCommandRestore);
     posts.clear(), meter.record_keys(posts, keys.taken()), posts.store(Team{0, 1});
     release_fence(Scope::kSystem);
     store_after_fence(&memory.control()->command.done, last_command);  // pairs with conn.awaitCommand in package child
@@ -102,15 +112,22 @@ struct KernelBase {
       if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
     if (bound == frontier || (K::kKeyed && keys.awaits_memory)) return Readiness::kNoInput;
     look_for_tick();
+    if constexpr (K::kUpdates != 0) look_for_updates();
     waiting = 0;
-    for (u32 i = 0; i < K::kInputs; i++) waiting += readers[i].tail - readers[i].next;
-    if (linger != 0 && lingers()) return Readiness::kLingering;
-    room = lesser(ticking ? entries_to_tick() : waiting, lesser(max_messages, max_batch));
+    if (is_updating()) {
+      room = 0;
+      for (u32 i = kFirstUpdate; i < kReaders; i++) room += readers[i].tail - readers[i].next;
+      room = lesser(room, max_batch);
+    } else {
+      for (u32 i = 0; i < K::kInputs; i++) waiting += readers[i].tail - readers[i].next;
+      if (linger != 0 && lingers()) return Readiness::kLingering;
+      room = lesser(ticking ? entries_to_tick() : waiting, lesser(max_messages, max_batch));
+    }
     bool wanted = room != 0;
-    for (u32 i = 0; i < kWriters; i++) room = writers[i].room(memory, room);
+    for (u32 i = is_updating() ? K::kPorts : 0; i < kWriters; i++) room = writers[i].room(memory, room);
     if (wanted && room == 0 && backlogged) return Readiness::kNoRoom;
     for (u32 i = 0; i < kReaders; i++) {  // look at one message more than fits, since its origin is the next frontier
-      readers[i].visible = ticking ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
+      readers[i].visible = ticking || is_updating() != (i >= kFirstUpdate) ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
       readers[i].taken = 0;
     }
     table_full = false;
@@ -120,7 +137,7 @@ struct KernelBase {
     return Readiness::kReady;
   }
 
-  // lingers reports whether to wait for a fuller round. Nothing that comes later can pass a waiting tick.
+  // lingers reports whether to wait for a fuller round. Nothing that comes later can pass a waiting tick or update.
   RB_INLINE bool lingers() {
     if (overdue != 0 || waiting == 0) return false;
     if (waiting < full_round && until == bound) {
@@ -154,6 +171,21 @@ struct KernelBase {
     }
   }
 
+  RB_INLINE bool is_updating() const { return K::kUpdates != 0 && updating; }
+
+  // look_for_updates makes this a round of updates if one comes next, and otherwise ends it at the next. So no handler runs
+  // while a table changes. An origin's updates come before its records.
+  RB_INLINE void look_for_updates() {
+    u32 update = until, record = until;
+    for (u32 i = kFirstUpdate; i < kReaders; i++) update = readers[i].earlier_origin(update);
+    updating = false;
+    if (update == until) return;
+    for (u32 i = 0; i < K::kInputs; i++) record = readers[i].earlier_origin(record);
+    updating = !before(record, update);
+    updates_until = record == until ? until : record + 1;
+    until = updating ? record : update;
+  }
+
   RB_INLINE u32 entries_to_tick() const {
     u32 from = tick_slice.first + tick_offset;
     return greater(from, lesser(tick_slice.first + tick_slice.count, keys.used)) - from;
@@ -184,10 +216,12 @@ struct KernelBase {
     for (u32 i = 0; i < kReaders; i++) readers[i].release(posts);
   }
 
+  static RB_INLINE bool takes_messages(u32 reader) { return reader < K::kInputs || reader >= kFirstUpdate; }
+
   RB_INLINE u32 oldest_origin() const {
     u32 oldest = until;  // a tick's own
-    for (u32 i = 0; i < K::kInputs; i++)
-      if (readers[i].taken != 0 && before(readers[i].peek(0)->origin, oldest)) oldest = readers[i].peek(0)->origin;
+    for (u32 i = 0; i < kReaders; i++)
+      if (takes_messages(i) && readers[i].taken != 0 && before(readers[i].peek(0)->origin, oldest)) oldest = readers[i].peek(0)->origin;
     return oldest;
   }
 
@@ -196,8 +230,8 @@ struct KernelBase {
     if (pollers.rank == 0) {
       posts.clear();
       if (K::kKeyed) meter.record_keys(posts, keys.taken());
-      for (u32 i = 0; handled != 0 && i < K::kInputs; i++)
-        if (readers[i].taken != 0) posts.add(readers[i].gauge, readers[i].next);
+      for (u32 i = 0; handled != 0 && i < kReaders; i++)
+        if (takes_messages(i) && readers[i].taken != 0) posts.add(readers[i].gauge, readers[i].next);
       for (u32 i = 0; handled != 0 && i < K::kPorts; i++)
         if (writers[i].gauge) posts.add(writers[i].gauge, writers[i].tail);
       if (handled != 0) meter.record_round(posts, handled);
@@ -209,12 +243,12 @@ struct KernelBase {
   // The frontier must be exact: were it to lag, a merge could wait on it with this kernel's ring full.
   RB_INLINE void advance_frontier() {
     frontier = until;
-    for (u32 i = 0; i < K::kInputs; i++) {
+    for (u32 i = 0; i < kReaders; i++) {
       const Reader& reader = readers[i];
-      if (reader.taken < reader.visible && before(reader.peek(reader.taken)->origin, frontier)) frontier = reader.peek(reader.taken)->origin;
+      if (takes_messages(i) && reader.taken < reader.visible && before(reader.peek(reader.taken)->origin, frontier)) frontier = reader.peek(reader.taken)->origin;
     }
     backlogged = frontier != bound;
-    overdue -= lesser(overdue, handled);
+    if (!is_updating()) overdue -= lesser(overdue, handled);
   }
 
   RB_INLINE void advance_tick() {
@@ -222,7 +256,7 @@ struct KernelBase {
     backlogged = entries_to_tick() != 0;
     if (backlogged) return;
     tick_offset = 0;
-    readers[kReaders - 1].taken = 1;
+    readers[kReaders - K::kUpdates - 1].taken = 1;
     frontier++;
   }
 

@@ -12,6 +12,19 @@ RB_INLINE bool same_key(const Text& a, const Text& b) {
   return true;
 }
 
+// hash_words hashes a key of n words, of which word(i) gives each.
+template <class Word>
+RB_INLINE u64 hash_words(u64 seed, u32 n, Word word) {
+  constexpr u64 kOdd = 0x9e3779b97f4a7c15ull;
+  u64 h = seed;
+  for (u32 i = 0; i < n; i++) {
+    h = (h ^ word(i)) * kOdd;
+    h = (h ^ h >> 32) * kOdd;
+    h ^= h >> 29;
+  }
+  return h;
+}
+
 // Forgetting and expiry only mark an entry. It is freed when the table next runs out of room.
 //
 // The reserved entries lie side by side, and further ones in segments, so that growing moves and frees nothing:
@@ -105,14 +118,7 @@ struct Keys {
   }
 
   RB_INLINE u32 hash(const Text& key) const {
-    constexpr u64 kOdd = 0x9e3779b97f4a7c15ull;
-    u64 h = seed;
-    for (u32 i = 0, n = words_of(key); i < n; i++) {
-      h = (h ^ key.words[i]) * kOdd;
-      h = (h ^ h >> 32) * kOdd;
-      h ^= h >> 29;
-    }
-    return u32(h >> 32);
+    return u32(hash_words(seed, words_of(key), [&](u32 i) { return key.words[i]; }) >> 32);
   }
 
   RB_INLINE u32 find(const Text& key, u32 key_hash) const {

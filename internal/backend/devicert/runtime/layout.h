@@ -44,6 +44,10 @@ constexpr u32 kBestGroup = 32u;
 constexpr u32 kFaultNotWhole = 8u;
 constexpr u32 kFaultOutOfRange = 9u;
 constexpr u32 kFaultWrongCount = 10u;
+constexpr u32 kFaultRows = 11u;
+constexpr u32 kLookupLastAt = 128u;
+constexpr u32 kLookupPagesAt = 384u;
+constexpr u32 kLeastPrefetchedRows = 16384u;
 
 struct Slot {
   u32 origin;
@@ -158,7 +162,8 @@ struct InputPlan {
   Address mirror;
   Address gauge;
   CopyPlan copy;
-  u64 direct;
+  u32 lookup;
+  u32 direct;
 };
 static_assert(sizeof(InputPlan) == 72, "");
 
@@ -176,6 +181,9 @@ static_assert(sizeof(OutputPlan) == 72, "");
 struct KernelPlan {
   Address params;
   Address inputs;
+  Address lookups;
+  Address probes;
+  u64 probe_count;
   Address outputs;
   Address entries;
   Address index;
@@ -211,7 +219,7 @@ struct KernelPlan {
   u32 capacity;
   u64 segment_shift;
 };
-static_assert(sizeof(KernelPlan) == 248, "");
+static_assert(sizeof(KernelPlan) == 272, "");
 
 struct Entry {
   Text key;
@@ -247,6 +255,46 @@ struct Offer {
   u8 padding20[4];
 };
 static_assert(sizeof(Offer) == 24, "");
+
+struct LookupHeader {
+  u64 seed;
+  u64 index_at;
+  u64 data_at;
+  u32 row_bytes;
+  u32 unit_shift;
+  u32 page_shift;
+  u32 place_mask;
+  u32 cells;
+  u32 rows;
+  u32 max_rows;
+  u32 pages;
+  u32 free_page;
+  u8 padding60[4];
+};
+static_assert(sizeof(LookupHeader) == 64, "");
+
+struct LookupPage {
+  u32 key_bytes;
+  u32 entries;
+  u32 previous;
+};
+static_assert(sizeof(LookupPage) == 12, "");
+
+struct LookupPlan {
+  Address table;
+  Address field;
+  Address update;
+  Address rows;
+  LookupHeader empty;
+};
+static_assert(sizeof(LookupPlan) == 96, "");
+
+struct LookupProbe {
+  u32 input;
+  u32 field_at;
+  u32 key_at;
+};
+static_assert(sizeof(LookupProbe) == 12, "");
 
 struct Header {
   u32 steps;

@@ -46,6 +46,7 @@ struct TunedKernel {
 
   void open(const Memory& memory, u32 index) {
     kernel.open(memory, index, 1);
+    kernel.bind_lookups(false);
     kernel.meter.record_launch();
     launched = true;
     kernel.sharers = pool.size + 1;
@@ -57,7 +58,7 @@ struct TunedKernel {
     Readiness readiness = kernel.poll_inputs(tuner.max_messages);
     if (readiness != Readiness::kReady) return launched = !kernel.parked, readiness;
     if (!launched) kernel.meter.record_launch(), launched = true, iterations = 0;
-    const u32 n = kernel.room;
+    const u32 n = kernel.is_updating() ? 0 : kernel.room;  // updates say nothing of what a message costs
     const bool spread = tuner.should_spread(n), timed = tuner.should_time(n, spread);
     const i64 cpu_before = timed ? cpu_nanoseconds() : 0;
     kernel.round(kAlone, scratch, spread, [n] { pool.wake_helpers(n - 1); });

@@ -82,6 +82,8 @@ RB_INLINE void atomic_min(u32* p, u32 v) { atomicMin(p, v); }
 RB_INLINE void atomic_max(u32* p, u32 v) { atomicMax(p, v); }
 
 RB_INLINE void prefetch(const void* p) { asm volatile("prefetch.L1 [%0];" ::"l"(p) : "memory"); }
+RB_INLINE void prefetch_line(const void* p) { prefetch(p); }
+RB_INLINE void use_huge_pages(u8*, u64) {}
 
 constexpr u32 kEagerPolls = 1 << 16;  // before an idle kernel relaxes between polls
 RB_INLINE void relax(u32 nanoseconds) { __nanosleep(nanoseconds); }
@@ -150,7 +152,9 @@ RB_INLINE void atomic_max(u32* p, u32 v) {
   for (u32 old = __atomic_load_n(p, __ATOMIC_RELAXED); v > old;) old = compare_swap(p, old, v);
 }
 
+// prefetch is for what a processor fetches in time by itself, and prefetch_line for what it cannot foresee.
 RB_INLINE void prefetch(const void*) {}
+RB_INLINE void prefetch_line(const void* p) { __builtin_prefetch(p); }
 
 constexpr u32 kEagerPolls = 256;
 
@@ -158,6 +162,7 @@ constexpr u32 kEagerPolls = 256;
 i64 nanoseconds();
 void relax(u32 nanoseconds);
 u8* try_allocate(u64 bytes);
+void use_huge_pages(u8* memory, u64 bytes);
 struct Barrier;
 void arrive_and_wait(Barrier* barrier);
 bool arrive_and_vote(Barrier* barrier, bool vote);

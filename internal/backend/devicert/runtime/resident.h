@@ -20,7 +20,7 @@ struct Resident : Rounds<K> {
   // In event mode: a word that is 1 while the lead block runs, one that is 1 once it has returned, and then its KernelBase.
   u64* parked;
   u32 max_iterations;
-  static_assert(sizeof(S) % 8 == 0 && 16 + sizeof(S) <= kParkedBytes * (1 + K::kInputs + K::kPorts), "");
+  static_assert(sizeof(S) % 8 == 0 && 16 + sizeof(S) <= kParkedBytes * (1 + K::kInputs + K::kUpdates + K::kPorts), "");
 
   Action action;
   u32 polls, rounds;  // of this launch; here they take no registers from the handlers
@@ -47,7 +47,7 @@ struct Resident : Rounds<K> {
   // lead block calls it, with its team's scratch.
   RB_FN void run_lead_block(const Block& block, u8* scratch, bool has_helpers) {
     if (parked) resume(block);
-    if (block.rank == 0) meter.record_launch();
+    if (block.rank == 0) S::bind_lookups(false), meter.record_launch();
     for (const Team pollers = pollers_of(block);;) {
       if (block.rank < pollers.size) await_action(pollers, block);
       block.sync();

@@ -99,6 +99,24 @@ struct Reader {
     return a->origin != b->origin ? before(a->origin, b->origin) : a->stamp < b->stamp;
   }
 
+  // first_of returns the message that a merge of some readers takes next, and sets whose it is. It is null if they have no more.
+  static RB_INLINE const Slot* first_of(const Reader* readers, u32 count, u32& whose) {
+    const Slot* first = nullptr;
+    for (u32 i = 0; i < count; i++) {
+      if (readers[i].taken == readers[i].visible) continue;
+      const Slot* slot = readers[i].peek(readers[i].taken);
+      if (!first || precedes(slot, first)) first = slot, whose = i;
+    }
+    return first;
+  }
+
+  // earlier_origin returns the origin of the next message if there is one before a bound, or else the bound. It reads the ring itself.
+  RB_INLINE u32 earlier_origin(u32 bound) const {
+    if (next == tail) return bound;
+    const u32 origin = ((const Slot*)ring.slots.at(next))->origin;
+    return before(origin, bound) ? origin : bound;
+  }
+
   // release posts the cursor, which follows a release fence and pairs with Writer::room.
   template <class Posts>
   RB_INLINE void release(Posts& posts) {

@@ -72,9 +72,12 @@ struct Rounds : Chains<K> {
   template <class WakeHelpers>
   RB_INLINE void round(const Block& block, u8* scratch, bool spread, WakeHelpers wake_helpers) {
     RB_ROLLED
-    for (u32 i = 0; block.size > 1 && i < K::kInputs; i++) readers[i].fill_view(block);
+    for (u32 i = 0; block.size > 1 && i < S::kReaders; i++)
+      if (S::takes_messages(i)) readers[i].fill_view(block);
     block.sync();
-    if (const bool ticks = K::kTicks && S::ticking; ticks || (K::kTileRecords != 0 ? room > 0 : room > 1 && (block.size > 1 || spread))) {
+    if (S::is_updating()) {
+      if constexpr (K::kUpdates != 0) apply_updates(block);
+    } else if (const bool ticks = K::kTicks && S::ticking; ticks || (K::kTileRecords != 0 ? room > 0 : room > 1 && (block.size > 1 || spread))) {
       run_parallel(block, scratch, ticks ? list_ticks(block) : list_messages(block), spread, wake_helpers);
     } else if (K::kTileRecords == 0 && room > 0) {
       if (block.rank < S::team_size(block)) S::as_team(block, scratch, [&](Context& c) { run_serial(c); });
@@ -84,6 +87,16 @@ struct Rounds : Chains<K> {
     if (const Team pollers = pollers_of(block); block.rank < pollers.size) S::publish(pollers);
     if (K::kKeyed && S::table_full && keys.can_make_room(S::table_full_at)) keys.make_room(block, scanner, S::table_full_at);
     block.sync();
+  }
+
+  // apply_updates is a round of updates. The leader applies them, since each may depend on the one before.
+  RB_INLINE void apply_updates(const Block& block) {
+    Reader* const updates = readers + S::kFirstUpdate;
+    S::lookups().prepare(block, updates, room, &meter.report->heartbeat);
+    if (block.rank != 0) return;
+    meter.start_handlers();
+    S::handled = S::lookups().apply(updates, writers[K::kPorts], S::stamp, room, S::updates_until);
+    meter.end_handlers();
   }
 
   // run_serial is a round for one team, which needs no work list. In a block of several threads it has one message. It ends
@@ -97,14 +110,11 @@ struct Rounds : Chains<K> {
     u32 left = room;
     meter.start_handlers();
     for (const u32 began = coarse_time(); left > 0 && (left == room || coarse_time() == began); left--) {
-      const Slot* message = nullptr;
       u32 input = 0;
-      for (u32 i = 0; i < K::kInputs; i++) {
-        if (readers[i].taken == readers[i].visible) continue;
-        const Slot* slot = readers[i].peek(readers[i].taken);
-        if (!message || Reader::precedes(slot, message)) message = slot, input = i;
-      }
+      const Slot* message = Reader::first_of(readers, K::kInputs, input);
       if (!message || !before(message->origin, until)) break;
+      if constexpr (!RB_DEVICE && K::kLookups != 0)
+        if (room > 1 && readers[input].taken % Lookups<K>::kPrefetchMessages == 0) S::lookups().prefetch_rows(input, readers[input]);
       u32 entry = K::kKeyed ? keys.find(message->key, keys.hash(message->key)) : 0;
       const bool is_new = entry == kNone;
       if (is_new && keys.spare() > 0) {
