@@ -46,6 +46,7 @@ type memberOptions struct {
 	awaitLease func(context.Context) error
 	limits     limits
 	url        string
+	conn       *bus.Conn // to share with another member
 	dialer     nats.CustomDialer
 	backend    executor.Backend
 	prepare    func(*member) // before it runs
@@ -54,8 +55,11 @@ type memberOptions struct {
 // newMember returns a partition that is not yet running.
 func (r *harness) newMember(p *plan.Plan, stage string, at memberOptions) *member {
 	options := []nats.Option{nats.ReconnectWait(10 * time.Millisecond), nats.SetCustomDialer(at.dialer)}
-	conn := must(bus.Connect(cmp.Or(at.url, r.server.ClientURL()), bus.Options{NATS: options}))
-	r.t.Cleanup(conn.Close)
+	conn := at.conn
+	if conn == nil {
+		conn = must(bus.Connect(cmp.Or(at.url, r.server.ClientURL()), bus.Options{NATS: options}))
+		r.t.Cleanup(conn.Close)
+	}
 	at.Plan, at.Stage, at.flightBytes = p, p.Stage(stage), at.limits.flightBytes
 	at.Executor = startKernels(r.t, at.Stage, at.backend)
 	at.Transport = core.New(core.Options{

@@ -24,6 +24,8 @@ type load struct {
 
 	// message returns message i, which is valid until the next call. It is called in order, while the clock runs.
 	message func(i int) (subject string, payload []byte)
+	// replyTo returns the reply subject of message i. If it is nil, the messages are not requests.
+	replyTo func(i int) string
 
 	// due returns how many results the first messages must give, with no further input. If it is nil, each record gives one.
 	due func(messages int) int
@@ -104,7 +106,12 @@ func (d *driver) disconnect() {
 
 func (d *driver) send(count int) error {
 	for range count {
-		if err := d.sender.Publish(d.message(d.sent)); err != nil {
+		subject, payload := d.message(d.sent)
+		var reply string
+		if d.replyTo != nil {
+			reply = d.replyTo(d.sent)
+		}
+		if err := d.sender.PublishRequest(subject, reply, payload); err != nil {
 			return err
 		}
 		d.sent++

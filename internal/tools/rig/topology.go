@@ -77,7 +77,14 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	subject, filter := published.String(), published.Filter()
 	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, s.Graph.Rings[in.Rings[0]].Record, false})
 
-	reached := slices.Clone(in.Rings)
+	if in.Replies {
+		t.addReplies(s, in.Rings, subject, filter)
+	}
+}
+
+// addReplies adds the answers that requests to one subject can get, from some rings of a stage on.
+func (t *topology) addReplies(s *plan.Stage, rings []int, subject, filter string) {
+	reached := slices.Clone(rings)
 	for _, k := range s.Graph.Kernels {
 		if slices.ContainsFunc(k.Inputs, func(from executor.Input) bool { return slices.Contains(reached, from.Ring) }) {
 			reached = append(reached, k.Outputs...)
@@ -89,6 +96,16 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Record, out.Batch > 0})
 			}
 		}
+	}
+	var next *plan.Stage // the requests of one input all go on to the same stage
+	var entered []int
+	for _, link := range s.LinksOut {
+		if link.Requests && slices.Contains(reached, link.FromRing) {
+			next, entered = link.To, append(entered, link.ToRing)
+		}
+	}
+	if next != nil {
+		t.addReplies(next, entered, subject, filter)
 	}
 }
 

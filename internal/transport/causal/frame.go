@@ -120,6 +120,15 @@ func (m *message) parse(p []byte) error {
 	return nil
 }
 
+// Recipient returns the incarnation that a message is meant for, or zero if it names none.
+func Recipient(payload []byte) uint64 {
+	var m message
+	if m.parse(payload) != nil {
+		return 0
+	}
+	return m.to
+}
+
 func malformed(why string) error { return fmt.Errorf("%w: %s", errMalformed, why) }
 
 // A record in a frame is a MessagePack array, in which a bin is a bin8 or a bin32.

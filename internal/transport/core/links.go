@@ -26,6 +26,7 @@ type links struct {
 	*common
 	own      string                    // this partition's inbox subject
 	subjects map[causal.Address]string // each peer's
+	requests map[string]bool           // the stages that this one passes requests to, or gets them from
 	edges    []int                     // by link number, the endpoint's edge for a link that starts here
 	events   *eventLog
 	frames   atomic.Uint64 // published with records
@@ -53,16 +54,18 @@ func newLinks(c *common) *links {
 	}
 	l := &links{
 		common: c, own: names.Link(c.Plan.Name, s.Name, c.Index), subjects: map[causal.Address]string{},
-		edges: make([]int, len(c.Plan.Links)),
+		edges: make([]int, len(c.Plan.Links)), requests: map[string]bool{},
 		inbox: make(chan *nats.Msg, inboxSlots), barriers: make(chan chan struct{}),
 	}
 	var in, out []causal.Edge
 	for _, link := range s.LinksIn {
+		l.requests[link.From.Name] = l.requests[link.From.Name] || link.Requests
 		if i := addLink(&in, link, link.From); link.Sorted {
 			in[i].Sources, in[i].Retained = sourcesOf(s, link.From), link.From.Timing.Retained
 		}
 	}
 	for _, link := range s.LinksOut {
+		l.requests[link.To.Name] = l.requests[link.To.Name] || link.Requests
 		l.edges[link.Number] = addLink(&out, link, link.To)
 	}
 	for _, edge := range slices.Concat(in, out) {
@@ -108,10 +111,12 @@ func (l *links) open(ctx context.Context, abort func(error)) error {
 		return err
 	}
 	l.run, l.abort = ctx, abort
+	stopListening := l.listenLocally()
 	l.Open()
 	receiving, cancel := context.WithCancel(ctx)
 	var receiver sync.WaitGroup
 	l.receiving, l.stop = receiving, func() {
+		stopListening()
 		cancel()
 		receiver.Wait()
 		_ = sub.Unsubscribe() // fails only if it has ended already
@@ -185,12 +190,16 @@ func (l *links) send(to causal.Address, payload []byte) {
 		return
 	}
 	l.msg.Subject, l.msg.Data = l.subjects[to], payload
-	if bare {
+	switch {
+	case l.requests[to.Stage] && l.sendLocally(l.msg.Subject, payload):
+	case bare:
 		_ = l.Bus.Publish(oneTry, &l.msg) // the connection may have broken just now
-		return
+	default:
+		_ = l.Bus.Publish(l.run, &l.msg) // the receiver counts what it misses
 	}
-	_ = l.Bus.Publish(l.run, &l.msg) // the receiver counts what it misses
-	l.frames.Add(1)
+	if !bare {
+		l.frames.Add(1)
+	}
 }
 
 // oneTry has ended, so a publish under it does not wait for a connection.
