@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/devicert"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/lookup"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -46,6 +47,8 @@ func handWritten(t *testing.T) *executor.Graph {
 
 	cells := []float32{1, 2, 3, 4, 5, 6, 7, 8}
 	weights := &table.Table{Elem: schema.Float32, Rows: 4, Cols: 2, Cells: unsafe.Slice((*byte)(unsafe.Pointer(&cells[0])), 32), Norms: []float64{9, 8, 7, 6}}
+	guests := &lookup.Rows{RowBytes: 8}
+	copy(guests.Add([]byte("4")), conformance.Bytes(byhand.Guest{Seat: 44}))
 	for _, threads := range []int{1, 8, 64} {
 		file := must(lang.Load("contract.go", censusGo))
 		census := must(file.Bind("census", lang.Stateful((*byhand.Census).OnVisit), lang.Tick((*byhand.Census).Tick)))
@@ -54,6 +57,7 @@ func handWritten(t *testing.T) *executor.Graph {
 		}
 		k = conformance.Add(t, g, census, nil, conformance.Link{Port: "visit", Ring: 2})
 		k.MaxKeys, k.Tick, k.Tables = 10, time.Second, []*table.Table{weights}
+		k.Lookups = []executor.Lookup{{File: must(lookup.Build(guests))}}
 		k.Options.CUDA, k.CUDASource = "contract.cu", censusCUDA
 	}
 	g.Code = must(cppgen.Graph(g))

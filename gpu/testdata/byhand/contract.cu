@@ -4,7 +4,9 @@ __device__ void OnVisit(ring::Context& c, const Census& k, tally& s, const Visit
   if (c.rank() == 0 && (visits(s)++, s.first == 0)) s.first = c.now();
   if (in.Name == c.key()) return c.fail("it \"visits\" itself");
   if (in.Row == 3) c.fail("it");
-  for (int i = 0; i < in.Row; i++) c.emit_key(k.Entries, in.Name, {c.stamp(), c.row(k.Weights, in.Row)[1] + Weight(c.norm(k.Weights, 0)), 0, 1});
+  Guest guest;
+  if (!c.get(k.Guests, in.Name, guest)) guest.Seat--;
+  for (int i = 0; i < in.Row; i++) c.emit_key(k.Entries, in.Name, {c.stamp(), c.row(k.Weights, in.Row)[1] + Weight(c.norm(k.Weights, 0)), guest.Seat, 1});
   if (in.Veto && c.rank() == c.size() / 2) c.fail("vetoed");
   if (in.Veto && c.rank() >= c.size() / 2) c.fail("it");
 }

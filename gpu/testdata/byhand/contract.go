@@ -18,6 +18,10 @@ type Entry struct {
 	Source uint8         `json:"source"` // 1 from the device handler, which is how a test knows that it ran
 }
 
+type Guest struct {
+	Seat int64 `json:"seat"`
+}
+
 type tally struct {
 	new   struct{ größe [2][3]int32 }
 	first ring.Time
@@ -26,6 +30,7 @@ type tally struct {
 //ring:kernel
 type Census struct {
 	Weights ring.Table[float32]
+	Guests  ring.Lookup[Guest]
 	Entries ring.Out[Entry] `ring:"max=2"`
 }
 
@@ -40,8 +45,12 @@ func (k *Census) OnVisit(c *ring.Context, s *tally, in *Visit) {
 	if in.Row == 3 {
 		c.Fail("it")
 	}
+	guest, invited := k.Guests.Get(in.Name)
+	if !invited {
+		guest.Seat--
+	}
 	for range int(in.Row) {
-		k.Entries.EmitKey(c, in.Name, Entry{Entry: c.Stamp(), Weight: Weight(k.Weights.At(int(in.Row), 1)) + Weight(k.Weights.Norm(0))})
+		k.Entries.EmitKey(c, in.Name, Entry{Entry: c.Stamp(), Age: ring.Duration(guest.Seat), Weight: Weight(k.Weights.At(int(in.Row), 1)) + Weight(k.Weights.Norm(0))})
 	}
 	if in.Veto {
 		c.Fail("vetoed")

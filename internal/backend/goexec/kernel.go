@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/lookup"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -152,6 +153,9 @@ func (r *kernel) run(origin uint32) {
 		}
 		if first == nil {
 			return
+		}
+		if r.probes != nil && first.next%lookup.PrefetchKeys == 0 {
+			r.prefetchRows(first)
 		}
 		first.next++
 		r.handle(first, slot)

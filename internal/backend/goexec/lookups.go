@@ -45,10 +45,37 @@ func (r *kernel) openLookups(l *executor.Layout, index int, queues []*queue, sha
 	return nil
 }
 
-// bindLookups fills in the ring.Lookup fields of a new struct of the kernel, each of which is one function.
-func (r *kernel) bindLookups(self unsafe.Pointer, k *executor.Kernel) {
+// bindLookups fills in the ring.Lookup fields of a new struct of the kernel, each of which is one function, and returns their probes.
+func (r *kernel) bindLookups(self unsafe.Pointer, k *executor.Kernel) (probes []probe) {
 	for i, t := range r.lookups {
-		*(*func(ring.Text) unsafe.Pointer)(unsafe.Add(self, r.def.Lookups[i].Offset)) = cmp.Or(t.Table, k.Lookups[i].File).Find
+		table, at := cmp.Or(t.Table, k.Lookups[i].File), r.def.Lookups[i].Offset
+		*(*func(ring.Text) unsafe.Pointer)(unsafe.Add(self, at)) = table.Find
+		for _, p := range k.Probes() {
+			if int(p.FieldAt) == at {
+				probes = append(probes, probe{p, table})
+			}
+		}
+	}
+	return probes
+}
+
+// probe is a key in an input's slots that its handler is likely to look up in a table.
+type probe struct {
+	shm.LookupProbe
+	table *lookup.Table
+}
+
+// prefetchRows fetches the rows that an input's next messages are likely to ask for.
+func (r *kernel) prefetchRows(in *input) {
+	var buffer [lookup.PrefetchKeys]*ring.Text
+	keys := buffer[:min(in.tail-in.next, lookup.PrefetchKeys)]
+	for _, p := range r.probes {
+		if p.Input == in.index && len(keys) > 1 && p.table.Len() >= shm.LeastPrefetchedRows {
+			for i := range keys {
+				keys[i] = (*ring.Text)(unsafe.Add(unsafe.Pointer(in.Slot(in.next+uint32(i))), p.KeyAt))
+			}
+			p.table.Prefetch(keys)
+		}
 	}
 }
 

@@ -33,6 +33,7 @@ func (session) Revise(_ context.Context, revisions []executor.Revision) error {
 type kernelData struct {
 	self    unsafe.Pointer   // the kernel's struct
 	machine *program.Machine // for a model
+	probes  []probe
 }
 
 func (r *kernel) newData(k *executor.Kernel) kernelData {
@@ -40,8 +41,7 @@ func (r *kernel) newData(k *executor.Kernel) kernelData {
 		return kernelData{machine: k.Def.Program.NewMachine()}
 	}
 	self := instantiate(k)
-	r.bindLookups(self, k)
-	return kernelData{self: self}
+	return kernelData{self: self, probes: r.bindLookups(self, k)}
 }
 
 // PrepareSwap's commit needs no lock, for the same reason as Save.

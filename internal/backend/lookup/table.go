@@ -178,6 +178,10 @@ func (t *Table) valueOf(hash uint64, at int) uint32 {
 	return uint32(hash)&^t.header.PlaceMask | uint32(at>>t.header.UnitShift+1)
 }
 
+func (t *Table) mayHold(value uint32, hash uint64) bool {
+	return (value^uint32(hash))&^t.header.PlaceMask == 0
+}
+
 // search returns the cell that holds a key, or else the empty one that would.
 func (t *Table) search(key *words, hash uint64) int {
 	h, text := t.header, key.bytes()
@@ -186,7 +190,7 @@ func (t *Table) search(key *words, hash uint64) int {
 		if value == 0 {
 			return cell
 		}
-		if (value^uint32(hash))&^h.PlaceMask == 0 {
+		if t.mayHold(value, hash) {
 			at := t.offsetIn(value)
 			if int(t.pages[at>>h.PageShift].KeyBytes) == len(text) && string(t.data[at+int(h.RowBytes):][:len(text)]) == string(text) {
 				return cell

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	_ "embed"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"reflect"
@@ -10,10 +11,12 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/backend/lookup"
+	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
@@ -56,7 +59,7 @@ func lookupStage(t *testing.T, maxRows int, s shape) *executor.Graph {
 
 	k := Add(t, g, enrich, nil, Link{Port: "payment", Ring: edited[1]})
 	k.Tick = time.Second
-	k.Lookups = []executor.Lookup{{MaxRows: maxRows}, {MaxRows: maxRows}, {File: listedShops(t)}}
+	k.Lookups = []executor.Lookup{{MaxRows: maxRows}, {MaxRows: maxRows}, {File: listedShops(t, 500)}}
 	k.Updates = []executor.Input{feed(0, shopRing), {Ring: edited[0], Port: 1, Projection: edits}, feed(1, flagRing)}
 
 	k = Add(t, g, basket, nil, Link{Port: "payment", Ring: paymentRing})
@@ -68,10 +71,10 @@ func lookupStage(t *testing.T, maxRows int, s shape) *executor.Graph {
 }
 
 // listedShops returns a file's table, with every other one of the first keys.
-func listedShops(t *testing.T) *lookup.Table {
+func listedShops(t *testing.T, keys int) *lookup.Table {
 	t.Helper()
 	rows := &lookup.Rows{RowBytes: len(Bytes(lookups.Shop{}))}
-	for i := 0; i < 500; i += 2 {
+	for i := 0; i < keys; i += 2 {
 		copy(rows.Add([]byte(lookupKey(i))), Bytes(lookups.Shop{Risk: float64(i)}))
 	}
 	table, err := lookup.Build(rows)
@@ -256,4 +259,86 @@ func TestRestoreRefusesRowsThatItCouldMisread(t *testing.T) {
 		p, _ := Start(t, goexec.Backend{}, g)
 		expectError(t, p.Restore(t.Context(), states), want)
 	}
+}
+
+func TestASwapReplacesAFilesRowsAndKeepsTheOthers(t *testing.T) {
+	version := func(t *testing.T, listed int) *executor.Graph {
+		t.Helper()
+		g := lookupStage(t, 10, shape{})
+		g.Kernels[enrichAt].Lookups[2].File = listedShops(t, listed)
+		var err error
+		g.Code, err = cppgen.Graph(g)
+		succeed(t, err)
+		return g
+	}
+	first := func(t *testing.T) *executor.Graph { t.Helper(); return version(t, 500) }
+	eachSession(t, everyBackend(t), first, func(t *testing.T, session executor.Session, g *executor.Graph) {
+		p, _ := Start(t, session, g)
+		pay, next := payment(lookupKey(700), "a", 1), version(t, 5000)
+		before := enriched(g, exchange(t, p, []Input{change(shopRing, "a", lookups.Shop{Tier: 3}, false), pay}))
+		succeed(t, session.Revise(t.Context(), []executor.Revision{{From: g, To: next}}))
+		swapTo(t, p, next)
+		if after := enriched(g, exchange(t, p, []Input{pay})); before != "true:3/0/0" || after != "true:3/0/700" {
+			t.Errorf("it gave %s before the swap, and %s after", before, after)
+		}
+	})
+}
+
+// BenchmarkLookup measures records that each get a random row, from the inlet to the outlet. One in 1,000 follows an update.
+func BenchmarkLookup(b *testing.B) {
+	rate, err := lang.Compile("rate", "lookups.go", lookupsSource, lang.Stateless((*lookups.Rate).OnPayment))
+	if err != nil {
+		b.Fatal(err)
+	}
+	g, update := &executor.Graph{}, rate.Lookups[0].Update
+	k := AddWithSources(b, g, rate, nil)
+	k.Lookups, k.Updates = []executor.Lookup{{}}, []executor.Input{{Ring: Source(g, update), Projection: schema.Identity(update)}}
+	for _, backend := range Backends(b) {
+		for _, rows := range []uint64{1000, 1_000_000} {
+			b.Run(fmt.Sprintf("%s/rows=%d", backend.Name(), rows), func(b *testing.B) {
+				p, _ := Start(b, backend, g)
+				benchmarkGets(b, p, k.Updates[0].Ring, rows)
+			})
+		}
+	}
+}
+
+func benchmarkGets(b *testing.B, p *executor.Instance, updates int, rows uint64) {
+	b.Helper()
+	keyOf := func(row uint64) ring.Text {
+		return ring.TextOf(string(strconv.AppendUint(append(make([]byte, 0, 16), "shop"...), row, 10)))
+	}
+	put := func(row uint64) {
+		record, key := p.Inlet.Record(updates), keyOf(row)
+		clear(record)
+		binary.LittleEndian.PutUint64(record, row)
+		p.Inlet.Push(&key, 1, 1, updates)
+	}
+	rowOf := func(n uint64) uint64 { return n * 0x9e3779b97f4a7c15 >> 32 % rows }
+	take := func(n uint64) uint64 {
+		from, to, err := p.Outlet.Take()
+		if err != nil {
+			b.Fatal(err)
+		}
+		for origin := from; origin != to; origin, n = origin+1, n+1 {
+			if r := p.Outlet.Next(origin); r != nil && As[uint64](r.Record) != rowOf(n) {
+				b.Fatalf("record %d got %+v", n, r)
+			}
+		}
+		p.Outlet.Release()
+		return n
+	}
+	began := time.Now()
+	flood(b, p, int(rows), put, take)
+	loading := time.Since(began)
+	b.ResetTimer()
+	flood(b, p, b.N, func(n uint64) {
+		if n%1000 == 0 {
+			put(rowOf(n))
+			return
+		}
+		(*lookups.Payment)(unsafe.Pointer(&p.Inlet.Record(0)[0])).Shop = keyOf(rowOf(n))
+		p.Inlet.Push(&lineKey, 1, 1, 0)
+	}, take)
+	b.ReportMetric(float64(loading)/float64(rows), "load-ns/row")
 }

@@ -120,3 +120,16 @@ func (k *Basket) OnPayment(c *ring.Context, in *Payment) {
 	})
 	k.Out.Emit(c, out)
 }
+
+// Rate does nothing but one Get.
+//
+//ring:kernel
+type Rate struct {
+	Shops ring.Lookup[Shop]
+	Out   ring.Out[Shop]
+}
+
+func (k *Rate) OnPayment(c *ring.Context, in *Payment) {
+	shop, _ := k.Shops.Get(in.Shop)
+	k.Out.Emit(c, shop)
+}
