@@ -85,7 +85,6 @@ func (r *kernel) freeLookups() {
 			t.Free()
 		}
 	}
-	r.lookups = nil
 }
 
 // applyUpdates applies all of one origin's updates: by stamp, then by input.

@@ -28,8 +28,9 @@ func (t *Table) Prefetch(keys []*ring.Text) (sum uint32) {
 			}
 		}
 	}
+	data, inKey := t.data, int(t.header.RowBytes)+8
 	for _, at := range found {
-		sum += uint32(t.data[at]) + uint32(t.data[at+int(t.header.RowBytes)+8]) + t.pages[at>>t.header.PageShift].KeyBytes
+		sum += uint32(data[at] + data[at+inKey])
 	}
 	return sum
 }

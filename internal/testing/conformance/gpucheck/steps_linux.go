@@ -155,7 +155,7 @@ func sanitizer(ctx context.Context, r *stepRun) error {
 		}
 		r.env = append(r.env, "RINGBUS_CUDA_EXECUTOR="+wrapper)
 	}
-	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall|AModelsState")
+	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall|AModelsState|ALookupFollows")
 	r.attachLogs()
 	switch log := r.printed(); {
 	case strings.Contains(strings.ToLower(log), "device not supported"):
