@@ -67,6 +67,9 @@ type engine struct {
 	stopped        chan struct{}
 	stop           func()
 	failure        error // why it stopped itself; set before stopped is closed
+
+	users               atomic.Int32 // of the lookups: the engine until it is closed, and a call of Await
+	closeOnce, freeOnce sync.Once
 }
 
 // queue is a ring with its tail. One between two kernels only ever holds one origin.
@@ -81,6 +84,7 @@ type queue struct {
 // newEngine returns an engine that must be closed, even with an error.
 func newEngine(l *executor.Layout, shared shm.Memory) (*engine, error) {
 	e := &engine{origin: shm.Start, inputReady: make(chan struct{}, 1), stopped: make(chan struct{}), gap: 1, timeEveryOrigin: l.Flushed != 0}
+	e.users.Store(1)
 	e.stop = sync.OnceFunc(func() {
 		close(e.stopped)
 		e.RequestProgress()
@@ -127,14 +131,26 @@ func (e *engine) RequestProgress() { e.progressWanted.Store(true) }
 func (e *engine) Clock() int64     { return executor.Nanoseconds() }
 func (e *engine) Stop()            { e.stop() }
 
+// Close frees the lookups, unless a handler that the worker has given up on may still read them. The last user then does.
 func (e *engine) Close() error {
-	for _, k := range e.kernels {
-		k.freeLookups()
-	}
+	e.stop()
+	e.closeOnce.Do(e.release)
 	return nil
 }
 
+func (e *engine) release() {
+	if e.users.Add(-1) == 0 {
+		e.freeOnce.Do(func() {
+			for _, k := range e.kernels {
+				k.freeLookups()
+			}
+		})
+	}
+}
+
 func (e *engine) Await(outlet executor.OutletStatus) error {
+	e.users.Add(1) // before it sees that the engine has not ended
+	defer e.release()
 	for {
 		if err := e.ended(); err != nil {
 			return err

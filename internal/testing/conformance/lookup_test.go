@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
+	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -284,20 +286,46 @@ func TestASwapReplacesAFilesRowsAndKeepsTheOthers(t *testing.T) {
 	})
 }
 
-// BenchmarkLookup measures records that each get a random row, from the inlet to the outlet. One in 1,000 follows an update.
-func BenchmarkLookup(b *testing.B) {
+// rating is a lone Rate, with payments on ring 0.
+func rating(tb testing.TB) *executor.Graph {
+	tb.Helper()
 	rate, err := lang.Compile("rate", "lookups.go", lookupsSource, lang.Stateless((*lookups.Rate).OnPayment))
 	if err != nil {
-		b.Fatal(err)
+		tb.Fatal(err)
 	}
 	g, update := &executor.Graph{}, rate.Lookups[0].Update
-	k := AddWithSources(b, g, rate, nil)
+	k := AddWithSources(tb, g, rate, nil)
 	k.Lookups, k.Updates = []executor.Lookup{{}}, []executor.Input{{Ring: Source(g, update), Projection: schema.Identity(update)}}
+	return g
+}
+
+// The go backend cannot interrupt a handler, so a worker closes the instance under one that hangs.
+func TestAHandlerThatOutlivesItsInstanceCanReadItsLookup(t *testing.T) {
+	p, stop := Start(t, goexec.Backend{}, rating(t))
+	copy(p.Inlet.Record(0), payment("c", "a", -20_000_000).Record)
+	p.Inlet.Push(&lineKey, 1, 1, 0)
+	p.Inlet.Flush()
+	taken := make(chan error, 1)
+	go func() {
+		_, _, err := p.Outlet.Take()
+		taken <- err
+	}()
+	eventually.True(t, "the handler runs", func() bool {
+		stacks := make([]byte, 1<<20)
+		return len(taken) > 0 || strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "(*Rate).OnPayment")
+	})
+	stop()
+	succeed(t, <-taken)
+}
+
+// BenchmarkLookup measures records that each get a random row, from the inlet to the outlet. One in 1,000 is an update.
+func BenchmarkLookup(b *testing.B) {
+	g := rating(b)
 	for _, backend := range Backends(b) {
 		for _, rows := range []uint64{1000, 1_000_000} {
 			b.Run(fmt.Sprintf("%s/rows=%d", backend.Name(), rows), func(b *testing.B) {
 				p, _ := Start(b, backend, g)
-				benchmarkGets(b, p, k.Updates[0].Ring, rows)
+				benchmarkGets(b, p, g.Kernels[0].Updates[0].Ring, rows)
 			})
 		}
 	}

@@ -121,7 +121,7 @@ func (k *Basket) OnPayment(c *ring.Context, in *Payment) {
 	k.Out.Emit(c, out)
 }
 
-// Rate does nothing but one Get.
+// Rate gets a shop's row. A payment with a negative amount makes it do so until that has counted up to zero.
 //
 //ring:kernel
 type Rate struct {
@@ -131,5 +131,8 @@ type Rate struct {
 
 func (k *Rate) OnPayment(c *ring.Context, in *Payment) {
 	shop, _ := k.Shops.Get(in.Shop)
+	for i := in.Amount; i < 0; i++ {
+		shop, _ = k.Shops.Get(in.Shop)
+	}
 	k.Out.Emit(c, shop)
 }
