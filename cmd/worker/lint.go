@@ -70,7 +70,7 @@ func lint(out *output, path string) error {
 	if s := p.Storage; s != nil {
 		result.Stream = &streamSummary{
 			Name: names.Stream(p.Name), Replicas: s.Replicas, MaxAge: quantity.FormatDuration(s.MaxAge), MaxBytes: s.MaxBytes,
-			Inputs: append([]string{}, s.Captured...), Results: s.Results, Log: names.LogPrefix(p.Name) + ">",
+			Inputs: append([]string{}, s.Captured...), Requests: p.Requests(), Results: s.Results, Log: names.LogPrefix(p.Name) + ">",
 		}
 	}
 	return printResult(out, result, func(w io.Writer) {
@@ -103,6 +103,7 @@ type streamSummary struct {
 	MaxAge   string   `json:"max_age"`
 	MaxBytes int64    `json:"max_bytes,omitempty"`
 	Inputs   []string `json:"inputs"`
+	Requests []string `json:"requests,omitempty"` // a worker takes these, and appends them
 	Results  []string `json:"results"`
 	Log      string   `json:"log"`
 }
@@ -118,6 +119,7 @@ func (s *streamSummary) print(w io.Writer) {
 	}
 	fmt.Fprintln(w)
 	rows := each(s.Inputs, func(filter string) string { return "inputs\t" + filter })
+	rows = append(rows, each(s.Requests, func(filter string) string { return "requests\t" + filter })...)
 	rows = append(rows, each(s.Results, func(filter string) string { return "results\t" + filter })...)
 	printColumns(w, "  ", append(rows, "log\t"+s.Log))
 }

@@ -21,7 +21,7 @@ func (w *Worker) openStore(ctx context.Context) (*durable.Store, error) {
 		return store, nil
 	}
 	store, err := durable.Open(ctx, durable.Options{
-		Bus: w.conn, Plan: w.plan, Log: w.log, Current: w.leases.Confirmed, AcceptReplay: w.opts.AcceptReplay, AcceptLoss: w.opts.AcceptLoss,
+		Bus: w.conn, Plan: w.plan, Log: w.log, Intake: w.intake, Current: w.leases.Confirmed, AcceptReplay: w.opts.AcceptReplay, AcceptLoss: w.opts.AcceptLoss,
 	})
 	w.store.opened.Store(store)
 	return store, err

@@ -41,6 +41,7 @@ func (w *Worker) supervise(ctx context.Context) (err error) {
 	if failure != nil { // the other partitions may be waiting for the one that has failed
 		limit = min(limit, w.plan.Lease)
 	}
+	limit -= w.leaveIntake(guarded, limit/4)
 	w.leases.Leave()
 	return cmp.Or(failure, w.drain(ctx, limit))
 }

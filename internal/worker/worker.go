@@ -22,6 +22,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
+	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/internal/worker/status"
@@ -66,6 +67,7 @@ type Worker struct {
 	log    *slog.Logger
 	stages []*localStage // in the plan's order
 	store  lazyStore
+	intake *durable.Intake // nil unless the pipeline is durable
 
 	mappings mappingReport
 	core     coreState
@@ -97,7 +99,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
-	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts} {
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, w.release())
 		}

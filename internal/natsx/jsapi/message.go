@@ -11,11 +11,11 @@ import (
 	"github.com/ringbus/ringbus/bus"
 )
 
-// Query selects one stored message: the last that matches a filter, or the first from a sequence on.
+// Query selects one stored message: the last that matches a filter, or the first from a sequence on. With no filter, it is the one at that sequence.
 type Query struct {
 	LastOn string `json:"last_by_subj,omitempty"`
 	NextOn string `json:"next_by_subj,omitempty"`
-	From   uint64 `json:"seq,omitempty"` // for NextOn
+	From   uint64 `json:"seq,omitempty"`
 }
 
 // StoredMessage is the answer to a [Query].
@@ -23,6 +23,7 @@ type StoredMessage struct {
 	Subject  string    `json:"subject"`
 	Sequence uint64    `json:"seq"`
 	Time     time.Time `json:"time"`
+	Header   []byte    `json:"hdrs"` // as on the wire
 	Data     []byte    `json:"data"`
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -119,7 +120,7 @@ func (r *resender) resend(ctx context.Context, l DeadLetter) error {
 	if err := r.begin(ctx, l, in, &e); err != nil {
 		return err
 	}
-	sequence, err := publish(ctx, r.conn, messageOf(l, in), jetstream.WithMsgID(e.ID))
+	sequence, err := publish(ctx, r.conn, messageOf(r.plan, l, in), jetstream.WithMsgID(e.ID))
 	if err != nil {
 		return err
 	}
@@ -153,7 +154,7 @@ func (r *resender) arrived(ctx context.Context, in *plan.Input, e resendEntry) (
 	if stream == nil {
 		return false, false, err
 	}
-	err = scan(ctx, r.conn, stream, in.Subject.Filter(), e.After+1, func(m streamreader.Message) error {
+	err = scan(ctx, r.conn, stream, r.plan.StoredSubject(in.Subject.Filter()), e.After+1, func(m streamreader.Message) error {
 		arrived = arrived || m.Msg.Header.Get(jetstream.MsgIDHeader) == e.ID
 		return nil
 	})
@@ -194,13 +195,18 @@ func inputOf(p *plan.Plan, l DeadLetter) (_ *plan.Input, reason string) {
 	return nil, "came on a subject that no input of this pipeline file reads"
 }
 
-// messageOf returns the message that sends a letter in again.
-func messageOf(l DeadLetter, in *plan.Input) *nats.Msg {
-	m := &nats.Msg{Subject: l.Subject, Data: l.msg.Data, Header: nats.Header{}}
-	if in.Mapping != nil { // take the partition's token out: the server fills it in again, for today's number of partitions
-		at := slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")
-		m.Subject = strings.Join(slices.Delete(strings.Split(l.Subject, "."), at, at+1), ".")
+// messageOf returns the message that sends a letter in again. For an input that takes requests it goes
+// straight to the log, so that the stream acknowledges it, and no worker need run.
+func messageOf(p *plan.Plan, l DeadLetter, in *plan.Input) *nats.Msg {
+	m := &nats.Msg{Data: l.msg.Data, Header: nats.Header{}}
+	tokens, at := strings.Split(l.Subject, "."), slices.Index(strings.Split(in.Subject.String(), "."), "{partition}")
+	switch direct := p.StoredSubject(l.Subject) != l.Subject; {
+	case in.Mapping != nil && direct:
+		tokens[at] = strconv.Itoa(partitionOf(p, in, l.Subject))
+	case in.Mapping != nil: // the server fills the partition in again, for today's number of them
+		tokens = slices.Delete(tokens, at, at+1)
 	}
+	m.Subject = p.StoredSubject(strings.Join(tokens, "."))
 	trace := header.ReadTrace(l.msg.Header)
 	for name, value := range map[string]string{header.TraceParent: trace.Parent, header.TraceState: trace.State} {
 		if value != "" {
@@ -208,4 +214,11 @@ func messageOf(l DeadLetter, in *plan.Input) *nats.Msg {
 		}
 	}
 	return m
+}
+
+// partitionOf returns where the server would route a subject of an input that has {partition}. A bad key fails in any partition.
+func partitionOf(p *plan.Plan, in *plan.Input, subject string) int {
+	key, _ := in.Subject.AppendKey(nil, subject)
+	reads := func(other plan.Input) bool { return other.Topic == in.Topic }
+	return p.Stages[slices.IndexFunc(p.Stages, func(st *plan.Stage) bool { return slices.ContainsFunc(st.Inputs, reads) })].PartitionOf(key)
 }

@@ -27,6 +27,7 @@ const watermarkPeriod = 2 * time.Millisecond
 // meanwhile make the next, so a lone result leaves at once, and under load every batch is large.
 type committer struct {
 	writer     *batchWriter
+	answerer   *answerer
 	pipeline   string
 	checkLease func(context.Context) error
 	consumer   atomic.Pointer[string] // the name of the consumer through which the partition reads; nil until it has one
@@ -35,10 +36,10 @@ type committer struct {
 	watermarkSubject string // empty unless later stages wait for this one
 
 	mu      sync.Mutex
-	pending batch  // the pieces that are cut and not yet sent
-	next    Commit // what would end pending
-	edits   uint64 // how often next has changed
-	urgent  bool   // someone waits for next to be stored
+	pending results // the pieces that are cut and not yet sent
+	next    Commit  // what would end pending
+	edits   uint64  // how often next has changed
+	urgent  bool    // someone waits for next to be stored
 
 	watermark ring.Time // the highest that this owner has been given; it covers pending and all that is stored
 	raised    bool      // it is not yet sent
@@ -55,10 +56,10 @@ func (c *committer) ownMessages() int { return min(len(c.watermarkSubject), 1) }
 
 // add empties a piece into the next batch: its messages, and the position and the watermark that they reach, will be stored together.
 // It waits while that batch has no room for the piece.
-func (c *committer) add(ctx context.Context, piece *batch, at transport.Position, stamp uint64, watermark ring.Time, ahead span) error {
+func (c *committer) add(ctx context.Context, piece *results, at transport.Position, stamp uint64, watermark ring.Time, ahead span) error {
 	return c.await(ctx, func() bool {
 		p := &c.pending
-		if p.len() > 0 && piece.len() > 0 && !c.writer.fits(p.len()+piece.len()+c.ownMessages(), p.bytes()+piece.bytes()) {
+		if !p.empty() && !piece.empty() && !c.writer.fits(p.len()+piece.len()+c.ownMessages(), p.bytes()+piece.bytes()) {
 			return false
 		}
 		moved, raised := c.next.Position.Before(at), watermark > c.watermark
@@ -146,7 +147,7 @@ func (c *committer) lastCut() transport.Position {
 
 // run stores one batch after another, until ctx ends or a batch cannot be stored.
 func (c *committer) run(ctx context.Context) error {
-	var sending batch
+	var sending results
 	var idle, watermarkPause <-chan time.Time
 	for {
 		overdue := false
@@ -162,7 +163,7 @@ func (c *committer) run(ctx context.Context) error {
 		c.mu.Lock()
 		commit, edits := c.stored, c.edits
 		dirty := edits > c.storedEdits
-		due := dirty && (overdue || c.urgent || c.pending.len() > 0)
+		due := dirty && (overdue || c.urgent || !c.pending.empty())
 		if !due && c.raised && watermarkPause == nil {
 			due, watermarkPause = true, time.After(watermarkPeriod*time.Duration(c.next.Partitions))
 		}
@@ -188,17 +189,21 @@ func (c *committer) run(ctx context.Context) error {
 	}
 }
 
-// store writes a batch with the commit that ends it, which reflects so many edits.
-func (c *committer) store(ctx context.Context, b *batch, commit storedCommit, edits uint64) (err error) {
+// store writes a batch with the commit that ends it, which reflects so many edits. It then sends the
+// batch's answers, before anyone learns that it is stored, so a drain does not end ahead of them.
+func (c *committer) store(ctx context.Context, r *results, commit storedCommit, edits uint64) (err error) {
 	if err := c.checkLease(ctx); err != nil {
 		return err
 	}
 	if name := c.consumer.Load(); name != nil {
 		commit.Reader = *name
 	}
-	if commit.seq, err = c.writer.write(ctx, b, commit.message(c.pipeline)); errors.Is(err, errGuardGone) {
+	if commit.seq, err = c.writer.write(ctx, &r.batch, commit.message(c.pipeline)); errors.Is(err, errGuardGone) {
 		return commitLost(c.pipeline, commit.Partition)
 	} else if err != nil {
+		return err
+	}
+	if err := c.answerer.sendAll(ctx, &r.answers); err != nil {
 		return err
 	}
 	c.mu.Lock()

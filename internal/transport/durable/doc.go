@@ -18,10 +18,16 @@
 //	ring.P.log.wanted.STAGE       the watermark that a later stage asks for, in Unix nanoseconds
 //	ring.P.log.seen.STAGE         a transport.Announcement, as JSON
 //	ring.P.log.input.TOPIC.>      copies from a user's stream, with the time that it stored each in the header Ring-Stored
+//	ring.P.log.request.>          what an Intake has taken, with where its answer goes in the header Ring-Reply-To
+//	ring.P.log.answer.BUCKET      the answer to a request that has a Nats-Msg-Id, with the request's ID in the header Ring-Request
 //	ring.P.log.import.TOPIC       an importCommit, which says how far those have got
 //
 // Snapshots lie in the object store RING_P. Its metadata holds the manifest, which says
 // what the stream must hold, and so lies outside it. Later releases must read all of these.
+//
+// The stream would answer a request itself, so a worker's [Intake] takes the inputs that lead to a reply, and appends them.
+// A partition sends an answer once the batch with its request's results is stored. The stream refuses a retry by its
+// Nats-Msg-Id, and the intake then finds the answer that the batch holds.
 //
 // A worker opens one [Store], and a command an [Admin]. Both only put together these parts:
 //

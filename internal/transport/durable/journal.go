@@ -75,7 +75,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	}
 	j.entries.limit.Store(noLimit)
 	j.commits = &committer{
-		writer: s.writer, pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
+		writer: s.writer, answerer: newAnswerer(s.opts.Bus, p, c.Log), pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
 	if c.Stage.Timing.Sends {

@@ -37,6 +37,10 @@ type stageLayout struct {
 	Inputs []string `json:"inputs,omitempty"` // filters, which may hold partitionToken
 	Wiring string   `json:"wiring"`           // the plan's digest of the frames that the stage reads
 	Routes int      `json:"routes,omitempty"` // the most partitions that the stage has had; not part of its shape
+
+	// Requests says that the pipeline takes requests, or once did. The stage then reads each input both under its own subject
+	// and as an [Intake] stores it, so an input can gain or lose its reply while messages wait. It is not part of the shape.
+	Requests bool `json:"requests,omitempty"`
 }
 
 // importedTopics returns the topics that the stage reads from users' streams.
@@ -95,20 +99,27 @@ func (l stageLayout) only(inputs ...string) stageLayout {
 // readBy returns the filters of a partition's inputs and frames, in a stage of so many partitions.
 // Partition 0 reads the routes of retired partitions too.
 func (l stageLayout) readBy(pipeline string, p Partition, partitions int) []string {
-	filters := []string{names.Frame(pipeline, p.Stage, p.Index)}
+	var filters []string
 	for _, filter := range l.Inputs {
 		filters = append(filters, forPartition(filter, p.Index))
 	}
 	if p.Index == 0 {
 		filters = append(filters, l.routesFrom(partitions)...)
 	}
-	return plan.Cover(filters)
+	if l.Requests {
+		for _, filter := range filters {
+			if !strings.HasPrefix(filter, names.LogPrefix(pipeline)) {
+				filters = append(filters, names.RequestPrefix(pipeline)+filter)
+			}
+		}
+	}
+	return plan.Cover(append(filters, names.Frame(pipeline, p.Stage, p.Index)))
 }
 
 // exclusiveFilters returns the filters of what is sent to one partition in particular: its frames and its own routes.
 func (l stageLayout) exclusiveFilters(pipeline string, p Partition) []string {
 	routed := slices.DeleteFunc(slices.Clone(l.Inputs), func(filter string) bool { return !isRouted(filter) })
-	return stageLayout{Inputs: routed}.readBy(pipeline, p, 0)
+	return l.only(routed...).readBy(pipeline, p, 0)
 }
 
 // routesFrom returns the filters of the routed inputs, for every route from first on.
@@ -142,9 +153,13 @@ type routing struct {
 
 func newRouting(p *plan.Plan, stored manifest) *routing {
 	r := &routing{plan: p, layouts: map[string]stageLayout{}}
+	requests := len(p.Requests()) > 0
+	for _, l := range stored.Stages {
+		requests = requests || l.Requests
+	}
 	for _, st := range p.Stages {
 		l := layoutOf(p.Name, st)
-		l.Routes = max(st.Partitions, stored.Stages[st.Name].Routes)
+		l.Routes, l.Requests = max(st.Partitions, stored.Stages[st.Name].Routes), requests
 		r.layouts[st.Name] = l
 		r.partitions += st.Partitions
 	}
@@ -168,9 +183,13 @@ func (r *routing) filters(st *plan.Stage, index int) []string {
 	return plan.Cover(append(filters, names.Tick(r.plan.Name, st.Name, index)))
 }
 
-// inputSubjects returns the subjects on which the stream takes inputs, with each route in the place of a wildcard.
-func (r *routing) inputSubjects() (subjects []string) {
-	for _, filter := range r.plan.Storage.Captured {
+// inputSubjects returns the subjects on which the stream takes inputs, and requestSubjects those on which an [Intake] does.
+func (r *routing) inputSubjects() []string   { return r.withRoutes(r.plan.Storage.Captured) }
+func (r *routing) requestSubjects() []string { return r.withRoutes(r.plan.Requests()) }
+
+// withRoutes returns the filters of some inputs, with each route in the place of a wildcard.
+func (r *routing) withRoutes(filters []string) (subjects []string) {
+	for _, filter := range filters {
 		var read []string
 		for _, st := range r.plan.Stages {
 			for i := range st.Inputs {

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,8 @@ type provisioner struct {
 	log     *slog.Logger
 	storage plan.Storage // zero for an [Admin], which only adds routes
 	inputs  []string     // the subjects on which the stream takes inputs
+
+	requests []string // those on which an [Intake] may; none until the log is ready for them
 
 	full     atomic.Bool              // the stream was last configured to take none
 	capacity atomic.Pointer[capacity] // as last measured
@@ -145,6 +148,7 @@ func adopted(c jetstream.StreamConfig) jetstream.StreamConfig {
 // withSubjects returns c with the pipeline's subjects, and with atomic batches.
 func (p *provisioner) withSubjects(c jetstream.StreamConfig, takeInputs bool) jetstream.StreamConfig {
 	c.Subjects, c.AllowAtomicPublish = append([]string{p.logFilter()}, p.storage.Results...), true
+	c.Metadata = provision.WithEntry(c.Metadata, requestsKey, strings.Join(p.requests, " "))
 	if takeInputs {
 		c.Subjects = append(c.Subjects, p.inputs...)
 	}

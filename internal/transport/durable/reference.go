@@ -72,8 +72,10 @@ func (u *upgrader) referenceLoss(ctx context.Context, change *stageChange, in *p
 	if joining < 0 {
 		return "", nil
 	}
+	planned := layoutOf(u.Plan.Name, st)
+	planned.Requests = change.stored.Requests
 	for _, c := range change.commits { // the copies will follow whatever waits in the log
-		last, err := u.reader.lastSeq(ctx, layoutOf(u.Plan.Name, st).readBy(u.Plan.Name, c.Partition, st.Partitions))
+		last, err := u.reader.lastSeq(ctx, planned.readBy(u.Plan.Name, c.Partition, st.Partitions))
 		if err != nil {
 			return "", err
 		}

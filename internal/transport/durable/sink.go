@@ -30,7 +30,7 @@ type commitTracker struct {
 	results     []string     // the filters of all that the stream stores for outputs
 	maxMessages int          // that one step can add
 
-	piece      batch // the open piece
+	piece      results // the open piece
 	at, stored transport.Position
 	replaying  bool       // the open piece lies before stored
 	openBytes  int        // about those that wait in the egress's batches and in frames
@@ -51,11 +51,11 @@ type pendingFrame struct {
 func newCommitTracker(commits *committer, pacer *senderPacer, p *plan.Plan, stage *plan.Stage) *commitTracker {
 	t := &commitTracker{writer: commits.writer, commits: commits, pacer: pacer, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
 	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
-	// The end of an origin adds its dead letter and those of its message's overflow.
+	// The end of an origin adds its dead letter and those of its message's overflow, and for a request its answer, a dead letter of that, and a frame.
 	for _, routes := range stage.Routes {
 		t.maxMessages = max(t.maxMessages, 4*len(routes))
 	}
-	t.maxMessages += 3 + 3*len(stage.LinksOut) + commits.ownMessages()
+	t.maxMessages += 6 + 3*len(stage.LinksOut) + commits.ownMessages()
 	for _, link := range stage.LinksOut {
 		to := link.To
 		t.frames[to.Number] = make([]pendingFrame, to.Partitions)
@@ -132,9 +132,6 @@ func (t *commitTracker) Publish(_ context.Context, m *nats.Msg) error {
 	}
 	return nil
 }
-
-// Reply refuses every address, since the log gives none.
-func (*commitTracker) Reply(context.Context, *nats.Msg) error { return nats.ErrBadSubject }
 
 func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
 	limit := t.MaxPayload()

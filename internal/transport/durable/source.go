@@ -3,6 +3,7 @@ package durable
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"time"
 
 	"github.com/ringbus/ringbus/hlc"
@@ -25,6 +26,7 @@ type logSource struct {
 	stopped   chan struct{}
 
 	frameSubject, tickSubject string
+	requestPrefix             string
 	timeSubjects              map[string]timeSubject // empty unless the stage sorts or sends watermarks
 	frames                    causal.StoredReader
 	filters                   [][]string // by input
@@ -58,7 +60,7 @@ func newLogSource(j *Journal) *logSource {
 		journal: j, stage: st, entries: j.entries, requests: newTimeRequests(st, j.ticks), stopped: make(chan struct{}), timer: time.NewTimer(0),
 		frameSubject: names.Frame(pipeline, st.Name, index), tickSubject: names.Tick(pipeline, st.Name, index), timeSubjects: map[string]timeSubject{},
 		frames: causal.NewStoredReader(st.Wiring, links), filters: make([][]string, len(st.Inputs)), prefixes: make([]string, len(st.Inputs)),
-		periods: awaitedTickPeriods(st),
+		periods: awaitedTickPeriods(st), requestPrefix: names.RequestPrefix(pipeline),
 	}
 	routes := j.store.routing.layouts[st.Name].Routes
 	for i := range st.Inputs {
@@ -150,6 +152,10 @@ func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
 	m, subject, sorts := d.Msg, d.Msg.Subject, s.stage.Timing.Sorts()
 	if !s.stage.Timing.Event {
 		d.At = max(d.At, now)
+	}
+	if taken, ok := strings.CutPrefix(subject, s.requestPrefix); ok {
+		subject = taken
+		takeAddress(m)
 	}
 	for i, filters := range s.filters {
 		if !matchesAny(filters, subject) {
@@ -266,6 +272,9 @@ func (s *logSource) CatchUp(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(j.life, func() { cancel(errEnded) })()
+	if err := j.store.opts.Intake.flush(ctx); err != nil {
+		return err
+	}
 	if err := j.store.imports.catchUp(ctx, j.claim.Stage); err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type Options struct {
 	Plan *plan.Plan
 	Log  *slog.Logger // nil discards
 
+	Intake *Intake // the worker's; only a plan with no requests can do without
+
 	// Current reports that no other version of the pipeline can be running, so this worker may reconfigure the stream.
 	Current func() bool
 
@@ -83,7 +85,7 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 		return s.provisioner.writeManifest(ctx, manifest{Version: formatVersion, Stream: streamID, Stages: s.routing.layouts})
 	}
 	// The manifest says that every stage has commits, so it is written after them. Inputs are let in last.
-	for _, step := range []func(context.Context) error{adopt.begin, upgrade.run, s.imports.prepare, writeManifest, adopt.finish, s.provisioner.reconfigure} {
+	for _, step := range []func(context.Context) error{adopt.begin, upgrade.run, s.imports.prepare, writeManifest, adopt.finish, s.letInputsIn} {
 		if err := step(ctx); err != nil {
 			return nil, s.namer.withFlag(ctx, err)
 		}
@@ -93,6 +95,18 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	running.Go(func() { trim.run(trimming) })
 	s.stopTrimming = func() { cancel(); running.Wait() }
 	return s, nil
+}
+
+// letInputsIn has the stream take its inputs, and an intake the requests. The intake first gives up any subject that passes to the stream.
+func (s *Store) letInputsIn(ctx context.Context) error {
+	if err := s.opts.Intake.SetPlan(ctx, s.opts.Plan); err != nil {
+		return err
+	}
+	s.provisioner.requests = s.routing.requestSubjects()
+	if err := s.provisioner.reconfigure(ctx); err != nil {
+		return err
+	}
+	return s.opts.Intake.opened(ctx, s.provisioner.requests)
 }
 
 // provision makes sure that the object store and the stream exist, and returns the stream.

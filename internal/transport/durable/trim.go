@@ -201,14 +201,21 @@ func TrimUnleased(ctx context.Context, opts Options, warnings *jsapi.Throttle) e
 // trim purges what it can, and returns the stream as it then is.
 func (t *trimmer) trim(ctx context.Context) (*jetstream.StreamInfo, error) {
 	info, err := t.reader.describe(ctx)
-	if err != nil || !hasExpired(info, t.maxAge) {
-		return info, err
+	if err != nil {
+		return nil, err
+	}
+	maxAge := t.maxAge
+	if info.Config.Metadata[requestsKey] != "" { // a retry needs its first attempt and the answer
+		maxAge = max(maxAge, info.Config.Duplicates+windowMargin)
+	}
+	if !hasExpired(info, maxAge) {
+		return info, nil
 	}
 	needed, readers, err := t.reader.firstNeeded(ctx, t.streamID)
 	if err != nil {
 		return nil, err
 	}
-	keep, err := t.firstSince(ctx, info.TimeStamp.Add(-t.maxAge), info.State.FirstSeq, needed)
+	keep, err := t.firstSince(ctx, info.TimeStamp.Add(-maxAge), info.State.FirstSeq, needed)
 	first := max(info.State.FirstSeq, 1) // a purge up to 0 or 1 may be taken for one of everything
 	if err == nil && keep > first {
 		keep, err = t.firstUnread(ctx, keep, readers)

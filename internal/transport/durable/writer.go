@@ -136,36 +136,20 @@ func keepsRefusing(stream string, refusal error) error {
 func (w *batchWriter) send(ctx context.Context, b *batch, guarded []guardedMsg, timeout time.Duration) (seq uint64, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var values [8]string
 	id, number := []string{rand.Text()[:batchIDBytes]}, []string{""}
 	m, digits, sent := nats.Msg{Header: nats.Header{}}, make([]byte, 0, 4), 0
-	beginMessage := func() {
-		clear(m.Header)
+	addToBatch := func() {
 		if sent++; b.len()+len(guarded) > 1 { // a lone message goes plain, since a batch costs the server a file of its own
 			number[0] = nocopy.String(strconv.AppendInt(digits, int64(sent), 10))
 			m.Header[headerBatchID], m.Header[headerBatchNumber] = id, number
 		}
 	}
-	start, ends := 0, b.ends
-	nextField := func() (text []byte) {
-		text, start, ends = b.text[start:ends[0]], ends[0], ends[1:]
-		return text
-	}
-	for _, headers := range b.headers {
-		beginMessage()
-		m.Subject = nocopy.String(nextField())
-		for i := range headers {
-			name := nocopy.String(nextField())
-			values[i] = nocopy.String(nextField())
-			m.Header[name] = values[i : i+1]
-		}
-		m.Data = nextField()
-		if err := w.conn.Publish(ctx, &m); err != nil {
-			return 0, err
-		}
+	if err := b.each(&m, func() error { addToBatch(); return w.conn.Publish(ctx, &m) }); err != nil {
+		return 0, err
 	}
 	for i, g := range guarded {
-		beginMessage()
+		clear(m.Header)
+		addToBatch()
 		m.Subject, m.Data = g.subject, g.data
 		m.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(g.expectedSeq, 10))
 		if i == len(guarded)-1 {
@@ -187,17 +171,26 @@ func (w *batchWriter) sendLast(ctx context.Context, m *nats.Msg) (seq uint64, _ 
 	if err != nil {
 		return 0, err
 	}
+	ack, err := parseAck(w.reader.stream, answer)
+	return ack.Sequence, err
+}
+
+// parseAck reads what a stream answers to a publish.
+func parseAck(stream string, answer *nats.Msg) (none jetstream.PubAck, _ error) {
+	if len(answer.Data) == 0 && answer.Header.Get("Status") == "503" {
+		return none, nats.ErrNoResponders
+	}
 	var ack struct {
 		jetstream.PubAck
 		Error *jetstream.APIError `json:"error"`
 	}
 	switch err := json.Unmarshal(answer.Data, &ack); {
 	case ack.Error != nil:
-		return 0, ack.Error
-	case err != nil || ack.Stream != w.reader.stream || ack.Sequence == 0:
-		return 0, fmt.Errorf("an answer of %d bytes is not the stream's", len(answer.Data))
+		return none, ack.Error
+	case err != nil || ack.Stream != stream || ack.Sequence == 0:
+		return none, fmt.Errorf("an answer of %d bytes is not the stream's", len(answer.Data))
 	}
-	return ack.Sequence, nil
+	return ack.PubAck, nil
 }
 
 // batch is messages that wait to be stored atomically. They share one buffer, so adding one allocates nothing. The zero value is empty.
@@ -220,6 +213,30 @@ func (b *batch) add(m *nats.Msg) {
 	}
 	b.addField(nocopy.String(m.Data))
 	b.headers = append(b.headers, len(m.Header))
+}
+
+// each puts one message after another in m, whose Header it reuses, and calls visit.
+func (b *batch) each(m *nats.Msg, visit func() error) error {
+	var values [8]string
+	start, ends := 0, b.ends
+	nextField := func() (text []byte) {
+		text, start, ends = b.text[start:ends[0]], ends[0], ends[1:]
+		return text
+	}
+	for _, headers := range b.headers {
+		clear(m.Header)
+		m.Subject = nocopy.String(nextField())
+		for i := range headers {
+			name := nocopy.String(nextField())
+			values[i] = nocopy.String(nextField())
+			m.Header[name] = values[i : i+1]
+		}
+		m.Data = nextField()
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *batch) addField(text string) {
