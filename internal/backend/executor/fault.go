@@ -20,6 +20,10 @@ func (f *Fault) Describe() (code, cause string) {
 		code, cause = f.describeRefusal()
 		return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
 	}
+	if f.isVectorFault() {
+		code, cause = f.describeVectorFault()
+		return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
+	}
 	def := f.Kernel.Def
 	switch f.Code {
 	case shm.FaultFailed:
@@ -55,7 +59,7 @@ func (f *Fault) IsRefusal() bool { return shm.FaultNotWhole <= f.Code && f.Code 
 
 // IsUpdate reports whether the message was an update of a lookup, which is then as it was.
 func (f *Fault) IsUpdate() bool {
-	return (f.Code == shm.FaultRows || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
+	return (f.Code == shm.FaultRows || f.isVectorFault() || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
 }
 
 // describeRefusal uses the codes that the same value would get from the wire.

@@ -34,6 +34,9 @@ func (l *Lookup) RowBound() int { return cmp.Or(l.MaxRows, DefaultMaxRows) }
 func (k *Kernel) LookupShape(index int) (lookup.Shape, error) {
 	def := &k.Def.Lookups[index]
 	shape, err := lookup.NewShape(def.Row.Size, k.Lookups[index].RowBound(), rand.Uint64())
+	if def.HoldsVectors() {
+		shape, err = lookup.NewVectorShape(def.LeastLength, def.MostLength, k.Lookups[index].RowBound(), k.boundsVectorBytes(index), rand.Uint64())
+	}
 	if err != nil {
 		return shape, fmt.Errorf("lookup %s of kernel %s: %w; give it a lower max_rows", def.Name, k.Name, err)
 	}
@@ -102,6 +105,10 @@ func (k *Kernel) checkLookups(saved []*lookup.Rows) error {
 	for i, rows := range saved {
 		switch def, own := &k.Def.Lookups[i], &k.Lookups[i]; {
 		case rows == nil:
+		case def.HoldsVectors():
+			if err := k.checkVectors(i, rows); err != nil {
+				return fmt.Errorf("lookup %s: %w", def.Name, err)
+			}
 		case own.File != nil || rows.RowBytes != def.Row.Size:
 			return fmt.Errorf("its rows are not those of lookup %s", def.Name)
 		case rows.Count > own.RowBound():

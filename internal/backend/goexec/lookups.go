@@ -113,6 +113,11 @@ func (r *kernel) apply(u *update, slot *shm.Slot) {
 		r.report(u.refusalFault())
 	case u.record[r.def.Lookups[u.lookup].Row.Size] != 0:
 		t.Delete(&slot.Key)
+	case t.HoldsVectors():
+		if fault := t.PutVector(&slot.Key, u.record); fault.Code != 0 {
+			fault.Line = u.index
+			r.report(fault)
+		}
 	case !t.Put(&slot.Key, u.record):
 		r.report(shm.Fault{Code: shm.FaultRows, Line: u.index})
 	}

@@ -38,7 +38,11 @@ type kernelData struct {
 
 func (r *kernel) newData(k *executor.Kernel) kernelData {
 	if k.Def.Program != nil {
-		return kernelData{machine: k.Def.Program.NewMachine()}
+		machine := k.Def.Program.NewMachine()
+		if r.lookups != nil {
+			machine.Vectors = r.lookups[0].Table
+		}
+		return kernelData{machine: machine}
 	}
 	self := instantiate(k)
 	return kernelData{self: self, probes: r.bindLookups(self, k)}

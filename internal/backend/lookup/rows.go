@@ -79,6 +79,9 @@ func Build(rows *Rows) (*Table, error) {
 
 // Load fills an empty table that has room for the rows.
 func (t *Table) Load(rows *Rows) error {
+	if t.HoldsVectors() && rows.Count > 0 {
+		setVectorLength(t.header, rows.RowBytes/4-1)
+	}
 	t.growIndex(uint32(rows.Count))
 	for key, row := range rows.All() {
 		before, text := t.Len(), ring.TextOf(string(key))
@@ -114,6 +117,9 @@ func (t *Table) All() iter.Seq2[[]byte, []byte] {
 // Rows returns a copy of all the rows, in the order of [Table.All].
 func (t *Table) Rows() *Rows {
 	rows, bytes := &Rows{RowBytes: int(t.header.RowBytes)}, 0
+	if t.HoldsVectors() && t.Len() == 0 { // the length of its last row means nothing now
+		rows.RowBytes = 4*int(t.header.LeastLength) + 4
+	}
 	for _, page := range t.pages[:t.header.Pages] {
 		bytes += int(page.Entries) * (1 + int(page.KeyBytes) + rows.RowBytes)
 	}

@@ -52,6 +52,9 @@ func header() string {
 		{"PanelOutputs", program.PanelOutputs}, {"BestGroup", program.BestGroup},
 		{"FaultNotWhole", uint32(FaultNotWhole)}, {"FaultOutOfRange", uint32(FaultOutOfRange)}, {"FaultWrongCount", uint32(FaultWrongCount)},
 		{"FaultRows", uint32(FaultRows)}, {"LookupLastAt", LookupLastAt}, {"LookupPagesAt", LookupPagesAt}, {"LeastPrefetchedRows", LeastPrefetchedRows},
+		{"FaultVectorLength", uint32(FaultVectorLength)}, {"FaultVectorRange", uint32(FaultVectorRange)}, {"SearchOverrun", SearchOverrun},
+		{"SearchSlab", program.SearchSlab}, {"SearchWrongLength", program.SearchWrongLength}, {"SearchNotFinite", program.SearchNotFinite},
+		{"SearchZeros", program.SearchZeros}, {"SearchOverflow", program.SearchOverflow},
 	} {
 		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
 	}

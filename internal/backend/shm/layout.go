@@ -69,6 +69,10 @@ const (
 	FaultWrongCount
 
 	FaultRows // a lookup is at its bound. Line is the input's index, as for a refusal; a kernel's updates count on from its inputs.
+
+	// A lookup of vectors refused a row. Line is as for FaultRows, whose Detail is then the bound.
+	FaultVectorLength // Detail is the length that rows have, or 0
+	FaultVectorRange
 )
 
 // Fault is the record of a kernel's fault ring.

@@ -13,7 +13,11 @@ type LookupHeader struct {
 	Rows, MaxRows   uint32
 	Pages           uint32 // those that have ever been used
 	FreePage        uint32 // 0, or one more than the first page of the free list
-	_               uint32
+
+	// These are set only in a table of vectors, where RowBytes and MaxRows follow from the first row.
+	LeastLength, MostLength uint32
+	RowLimit, FullPages     uint32 // MaxRows is the lesser of RowLimit, and the rows with the longest keys in so many pages
+	_                       uint32
 }
 
 // LookupPage describes one page of a table's entries.
@@ -44,6 +48,9 @@ type LookupProbe struct {
 	FieldAt uint32 // of the lookup, in the kernel's parameters
 	KeyAt   uint32 // from the start of the slot
 }
+
+// SearchOverrun is how many vectors a search may score at once, and so read beyond the last.
+const SearchOverrun = 16
 
 // LeastPrefetchedRows is the size from which a table is too large for the processor's nearer caches.
 const LeastPrefetchedRows = 1 << 14

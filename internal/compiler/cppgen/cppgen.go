@@ -105,6 +105,9 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 	if slices.ContainsFunc(g.Kernels, isModel) {
 		out.WriteString("#include \"model.h\"\n")
 	}
+	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return isModel(k) && len(k.Lookups) > 0 }) {
+		out.WriteString("#include \"model_search.h\"\n")
+	}
 	for _, u := range units {
 		u.write(&out)
 	}

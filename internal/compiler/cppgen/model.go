@@ -47,6 +47,7 @@ const laneBytes = 40 // of a TileLane in tile.h
 var routineNames = map[program.Kind]string{
 	program.KindMap: "map", program.KindFold: "fold", program.KindDense: "dense", program.KindTake: "take", program.KindTrees: "trees",
 	program.KindBest: "best", program.KindLoad: "load", program.KindStore: "store", program.KindPass: "pass",
+	program.KindSearch: "search",
 }
 
 func isModel(k executor.Kernel) bool { return k.Def.Program != nil }

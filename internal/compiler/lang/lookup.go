@@ -15,7 +15,13 @@ type Lookup struct {
 	Offset int    // of the field in the kernel's struct
 	Row    *schema.Type
 	Update *schema.Type // the record that puts or deletes its key's row: Row's fields, and then a Deleted one at offset Row.Size
+
+	// These are set only for the vectors of search, whose Row is an array with a count. The table keeps just the elements in use.
+	LeastLength, MostLength int
 }
+
+// HoldsVectors reports whether l is the vectors of search.
+func (l *Lookup) HoldsVectors() bool { return l.MostLength != 0 }
 
 // NewLookup returns a lookup whose rows are of a struct type.
 func NewLookup(name string, offset int, row *schema.Type) Lookup {

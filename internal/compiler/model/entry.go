@@ -39,6 +39,7 @@ func (e *Entry) Signature() lang.Signature {
 		Name:    e.model.name,
 		Inputs:  []lang.Input{{Name: e.model.port, Record: e.in}},
 		Outputs: []lang.Output{{Name: "out", Record: e.out, MaxEmits: 1}},
+		Lookups: e.model.lookups,
 	}
 	if len(e.model.state.fields) > 0 {
 		s.State = e.model.state.named("the state of " + s.Name)

@@ -13,6 +13,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/compiler/model/program"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/text/suggest"
@@ -29,6 +30,7 @@ type Model struct {
 	builder        *program.Builder
 	in, out, state record
 	binding        program.Binding
+	lookups        []lang.Lookup
 	carried        []string // the inputs and outputs that are not on the wire
 	passesNothing  bool
 	warning        string

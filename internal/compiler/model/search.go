@@ -32,19 +32,28 @@ const (
 	maxSlabs = 1000
 )
 
+// Why a query fails.
+const (
+	notFinite = "vector must hold only finite numbers"
+	allZeros  = "vector is all zeros, so it has no direction"
+	overflows = "vector is so large that a score does not fit in a float32"
+)
+
 // SearchSignature describes search before it has a table. Its arrays are as long as they can be.
 func SearchSignature() lang.Signature {
 	var params, in, out record
 	params.add(schema.Field{Name: "k", Type: schema.Scalar(schema.Int64), Optional: true, Default: literal(schema.Int64, "10")})
 	params.add(schema.Field{Name: "metric", Type: schema.Scalar(schema.Text), Optional: true, Default: literal(schema.Text, string(Cosine))})
+	params.add(schema.Field{Name: "dimensions", Type: schema.Scalar(schema.Int64), Optional: true, Default: literal(schema.Int64, "0")})
 	in.add(counted("vector", schema.Float32, maxSearchColumns))
 	out.add(counted("indexes", schema.Int64, maxBest))
 	out.add(counted("scores", schema.Float32, maxBest))
 	s := searchSignature("search", &in, &out, maxSearchColumns)
-	s.Doc = "Search finds the k rows of a table that best match a vector.\n\nIts records are sized by the table and k."
+	s.Doc = "Search finds the k rows of a table that best match a vector.\n\nIts records are sized by the table and k. If the table follows a topic, they also have the rows' keys."
 	s.Size, s.Params = params.size, []lang.Param{
 		{Field: params.fields[0], Doc: "how many rows to give", Min: "1", Max: fmt.Sprint(maxBest)},
 		{Field: params.fields[1], Doc: "cosine, dot, or l2 for squared distances"},
+		{Field: params.fields[2], Doc: "the length of each vector; with 0, that of the first row", Min: "0", Max: fmt.Sprint(maxSearchColumns)},
 	}
 	return s
 }
@@ -100,7 +109,7 @@ func Search(t *table.Table, k int, metric Metric) (*Model, error) {
 		query := b.Input(program.Float32, t.Cols)
 		rows, scores := best(b, t, query, k, metric)
 		if metric != Cosine {
-			b.Require(isFinite(b, scores), "vector is so large that a score does not fit in a float32")
+			b.Require(isFinite(b, scores), overflows)
 		}
 		m.binding.Loads = []program.Field{{Tensor: query, Kind: schema.Float32, Offset: m.in.add(schema.Field{Name: "vector", Type: arrayOf(schema.Float32, t.Cols), Tensor: true})}}
 		m.binding.Stores = []program.Field{
@@ -137,7 +146,7 @@ func Nearest(t *table.Table) (*Model, error) {
 
 // best returns the k rows that best match a query, and their scores.
 func best(b *program.Builder, t *table.Table, query program.Tensor, k int, metric Metric) (rows, scores program.Tensor) {
-	b.Require(isFinite(b, query), "vector must hold only finite numbers")
+	b.Require(isFinite(b, query), notFinite)
 	if metric == Cosine {
 		query = normalised(b, query)
 	}
@@ -156,13 +165,19 @@ func best(b *program.Builder, t *table.Table, query program.Tensor, k int, metri
 			list.Add(b.Dense(window, weights, bias))
 		}
 	}
-	switch rows, scores = list.Result(); metric {
+	rows, scores = list.Result()
+	return rows, metric.present(b, scores)
+}
+
+// present turns scores of which the highest is the best into those that a result has.
+func (m Metric) present(b *program.Builder, scores program.Tensor) program.Tensor {
+	switch m {
 	case Cosine: // rounding can pass the ends of the range
-		scores = b.Map(program.OpMax, b.Map(program.OpMin, scores, b.Scalar(program.Float32, 1)), b.Scalar(program.Float32, -1))
+		return b.Map(program.OpMax, b.Map(program.OpMin, scores, b.Scalar(program.Float32, 1)), b.Scalar(program.Float32, -1))
 	case L2: // unlike a negation, this makes no -0
-		scores = b.Map(program.OpSub, b.Scalar(program.Float32, 0), scores)
+		return b.Map(program.OpSub, b.Scalar(program.Float32, 0), scores)
 	}
-	return rows, scores
+	return scores
 }
 
 func isFinite(b *program.Builder, t program.Tensor) program.Tensor {
@@ -173,7 +188,7 @@ func isFinite(b *program.Builder, t program.Tensor) program.Tensor {
 func normalised(b *program.Builder, vector program.Tensor) program.Tensor {
 	wide := b.Cast(vector, program.Float64)
 	length := b.Map(program.OpSqrt, b.Reduce(program.OpAdd, b.Map(program.OpMul, wide, wide), 0))
-	b.Require(b.Map(program.OpLess, b.Scalar(program.Float64, 0), length), "vector is all zeros, so it has no direction")
+	b.Require(b.Map(program.OpLess, b.Scalar(program.Float64, 0), length), allZeros)
 	return b.Cast(b.Map(program.OpDiv, wide, length), program.Float32)
 }
 

@@ -70,8 +70,8 @@ func bothKernels(g *executor.Graph, n int) []Input {
 }
 
 // exchange pushes inputs that fit in the window, and returns their results. It leaves nothing in flight and the inlet open.
-func exchange(t *testing.T, p *executor.Instance, inputs []Input) (outputs []Output) {
-	t.Helper()
+func exchange(tb testing.TB, p *executor.Instance, inputs []Input) (outputs []Output) {
+	tb.Helper()
 	defer time.AfterFunc(eventually.Timeout, p.Stop).Stop()
 	for _, in := range inputs {
 		copy(p.Inlet.Record(in.Ring), in.Record)
@@ -80,9 +80,7 @@ func exchange(t *testing.T, p *executor.Instance, inputs []Input) (outputs []Out
 	p.Inlet.Flush()
 	for ; p.Inlet.Ready() < p.Inlet.Window(); p.Outlet.Release() {
 		from, to, err := p.Outlet.Take()
-		if err != nil {
-			t.Fatal(err)
-		}
+		succeed(tb, err)
 		for origin := from; origin != to; origin++ {
 			for r := p.Outlet.Next(origin); r != nil; r = p.Outlet.Next(origin) {
 				outputs = append(outputs, Output{Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Record: slices.Clone(r.Record)})
@@ -114,10 +112,10 @@ func eachSession(t *testing.T, backends []executor.Backend, graph func(*testing.
 	}
 }
 
-func succeed(t *testing.T, err error) {
-	t.Helper()
+func succeed(tb testing.TB, err error) {
+	tb.Helper()
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 }
 

@@ -79,6 +79,8 @@ struct Chains : KernelBase<K> {
     TileLane* const lanes = (TileLane*)(c.scratch + kLineBytes);
     const u32 first = unit * round.tile_chains;
     Tile tile{team, (const u32*)(c.tables + ((const ModelParams*)S::params)->program), (u32*)(c.scratch + K::kArenaAt), lanes, lesser(round.tile_chains, round.chains - first)};
+    tile.heartbeat = &meter.report->heartbeat;
+    if constexpr (K::kLookups != 0) tile.lookup = (const u8*)(u64(c.tables) + ((const ModelParams*)S::params)->lookup);
     for (u32 lane = team.rank; lane < tile.count; lane += team.size) lanes[lane].message = K::kKeyed ? sources[first + lane] : first + lane;
     while (tile.count != 0) {
       tile.width = !RB_DEVICE && tile.count == 1 ? 1 : (tile.count + kLaneMultiple - 1) / kLaneMultiple * kLaneMultiple;
@@ -122,7 +124,7 @@ struct Chains : KernelBase<K> {
     for (u32 i = from, began = coarse_time(); i < to; i++) {
       K::run_step(tile, tile.step(i));
       tile.team.sync();
-      if (tile.team.rank == 0 && coarse_time() != began) began = coarse_time(), store_relaxed(&meter.report->heartbeat, nanoseconds());
+      tile.beat(began);
     }
   }
 };

@@ -48,6 +48,14 @@ constexpr u32 kFaultRows = 11u;
 constexpr u32 kLookupLastAt = 128u;
 constexpr u32 kLookupPagesAt = 384u;
 constexpr u32 kLeastPrefetchedRows = 16384u;
+constexpr u32 kFaultVectorLength = 12u;
+constexpr u32 kFaultVectorRange = 13u;
+constexpr u32 kSearchOverrun = 16u;
+constexpr u32 kSearchSlab = 512u;
+constexpr u32 kSearchWrongLength = 1u;
+constexpr u32 kSearchNotFinite = 2u;
+constexpr u32 kSearchZeros = 3u;
+constexpr u32 kSearchOverflow = 4u;
 
 struct Slot {
   u32 origin;
@@ -269,9 +277,13 @@ struct LookupHeader {
   u32 max_rows;
   u32 pages;
   u32 free_page;
-  u8 padding60[4];
+  u32 least_length;
+  u32 most_length;
+  u32 row_limit;
+  u32 full_pages;
+  u8 padding76[4];
 };
-static_assert(sizeof(LookupHeader) == 64, "");
+static_assert(sizeof(LookupHeader) == 80, "");
 
 struct LookupPage {
   u32 key_bytes;
@@ -287,7 +299,7 @@ struct LookupPlan {
   Address rows;
   LookupHeader empty;
 };
-static_assert(sizeof(LookupPlan) == 96, "");
+static_assert(sizeof(LookupPlan) == 112, "");
 
 struct LookupProbe {
   u32 input;

@@ -163,7 +163,7 @@ struct LookupTable : LookupHeader {
 
   // grow_index makes room in the index for some more rows. The whole block calls it, and it ends with a sync.
   RB_INLINE void grow_index(const Block& block, u32 more, u64* heartbeat) {
-    const u64 wanted = lesser(rows + more, max_rows);
+    const u64 wanted = lesser(rows + more, greater(max_rows, row_limit));  // a row may change max_rows of vectors
     const bool grows = 5 * wanted > 4 * u64(cells);
     block.sync();  // every thread has decided before the leader changes the header
     if (!grows) return;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "context.h"
-#include "lookup_table.h"
+#include "vectors.h"
 
 namespace rb {
 
@@ -77,6 +77,7 @@ struct Lookups {
     const u8* row = nullptr;
     K::project_update(c, row, memory.at<u8>(lookup.update), update, (const u8*)(message + 1));
     if (c.fault.code != 0) return c.fault;
+    if constexpr (K::kTileRecords != 0) return update_vector(table, message->key, row, K::kInputs + update);  // a model has no other lookup
     if (row[table.row_bytes] != 0) table.remove(message->key);
     else if (!table.put(message->key, row)) c.fail(kFaultRows, K::kInputs + update);
     return c.fault;

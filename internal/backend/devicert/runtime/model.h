@@ -173,6 +173,7 @@ RB_OUTLINE void run_trees(const Tile t, const Step s) {
 }
 
 // Each record has one thread, and those are spread over the warps, since they seldom take the same branch.
+// The lowest row wins a tie, in whatever order the slabs come. The old list may be the new one.
 template <class, class, class>
 RB_OUTLINE void run_best(const Tile t, const Step s) {
   const View<float> scores = t.view<float>(s.a), highest = t.view<float>(s.c);
@@ -181,17 +182,18 @@ RB_OUTLINE void run_best(const Tile t, const Step s) {
   for (u32 lane = t.team.rank / apart; t.team.rank % apart == 0 && lane < width; lane += (t.team.size + apart - 1) / apart) {
     i64 *const rows = t.in_arena<i64>(s.out) + lane, *const best = rows + k * width;
     auto score_at = [&](u32 place) { return from_bits(u64(best[place * width])); };
+    auto beats = [&](double score, i64 row, u32 place) { return score > score_at(place) || (score == score_at(place) && row < rows[place * width]); };
     for (u32 i = 0; i < 2 * k; i++) rows[i * width] = old.at(i, lane);
     float worst = float(score_at(k - 1));
     for (u32 first = 0; lane < t.count && first < s.count; first += kBestGroup) {
-      if (highest.at(first / kBestGroup, lane) <= worst) continue;
+      if (highest.at(first / kBestGroup, lane) < worst) continue;
       u32 better = 0;  // a bit for each score of the group; these loads need not wait for each other
-      for (u32 i = 0; i < kBestGroup; i++) better |= u32(scores.at(lesser(first + i, s.count - 1), lane) > worst) << i;
+      for (u32 i = 0; i < kBestGroup; i++) better |= u32(scores.at(lesser(first + i, s.count - 1), lane) >= worst) << i;
       for (u32 row = first; better != 0 && row < s.count; row++, better >>= 1) {
-        if (!(better & 1) || !(scores.at(row, lane) > worst)) continue;
+        if (!(better & 1) || !beats(scores.at(row, lane), s.depth + row, k - 1)) continue;
         const double score = scores.at(row, lane);
         u32 place = k - 1;
-        for (; place > 0 && score > score_at(place - 1); place--) rows[place * width] = rows[(place - 1) * width], best[place * width] = best[(place - 1) * width];
+        for (; place > 0 && beats(score, s.depth + row, place - 1); place--) rows[place * width] = rows[(place - 1) * width], best[place * width] = best[(place - 1) * width];
         rows[place * width] = s.depth + row, best[place * width] = i64(to_bits(score));
         worst = float(score_at(k - 1));
       }

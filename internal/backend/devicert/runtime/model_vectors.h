@@ -148,20 +148,22 @@ RB_INLINE void fold_rows(T* out, const View<T>& a, View<T> b, View<T> c, u32 cou
 }
 
 // dense_vectors works out kPanelRows outputs, of which so many are wanted, for kVectors vectors of lanes.
-template <class Op, u32 kVectors>
-RB_OUTLINE void dense_vectors(float* out, u32 wanted, const float* in, const i32* offsets, const float* weights, const float* bias, u64 depth, u64 width) {
+// With kRows the terms are side by side, and so are each output's weights, at some pitch from the last output's.
+template <class Op, u32 kVectors, bool kRows = false>
+RB_OUTLINE void dense_vectors(float* out, u32 wanted, const float* in, const i32* offsets, const float* weights, const float* bias, u64 depth, u64 width,
+                              u64 pitch = 0) {
   using V = Vector<float>::Type;
   V sums[kPanelRows][kVectors];
   RB_UNROLLED for (u32 j = 0; j < kPanelRows; j++) {
     RB_UNROLLED for (u32 v = 0; v < kVectors; v++) sums[j][v] = splat<V>(bias[j]);
   }
-  for (u64 k = 0; k < depth; k++, weights += kPanelOutputs) {
-    const V* const terms = (const V*)(in + offsets[k] * width);
+  for (u64 k = 0; k < depth; k++, weights += kRows ? 1 : kPanelOutputs) {
+    const V* const terms = (const V*)(in + (kRows ? k : offsets[k]) * width);
     V x[kVectors];
     RB_UNROLLED for (u32 v = 0; v < kVectors; v++) x[v] = terms[v];
-    __builtin_prefetch(weights + 64 * kPanelOutputs);
+    __builtin_prefetch(kRows ? weights + kPanelRows * pitch + (kPanelRows - 1) * k : weights + 64 * kPanelOutputs);
     RB_UNROLLED for (u32 j = 0; j < kPanelRows; j++) {
-      RB_UNROLLED for (u32 v = 0; v < kVectors; v++) sums[j][v] = accumulate<Op>(sums[j][v], x[v], splat<V>(weights[j]));
+      RB_UNROLLED for (u32 v = 0; v < kVectors; v++) sums[j][v] = accumulate<Op>(sums[j][v], x[v], splat<V>(weights[kRows ? j * pitch : j]));
     }
   }
   RB_UNROLLED for (u32 j = 0; j < kPanelRows; j++) {

@@ -12,6 +12,7 @@ namespace rb {
 struct ModelParams {
   i64 program;      // its offset from the context's tables
   u64 device_tile;  // the records whose arenas fit in a team's scratch on a GPU
+  u64 lookup;       // its offset from the same, if the model has one
 };
 
 // TileLane is one record of a tile.
@@ -45,6 +46,13 @@ struct Tile {
   u32* arena;
   TileLane* lanes;
   u32 count, width;  // the lanes from count on hold no record, and what is computed for them is ignored
+  const u8* lookup;
+  u64* heartbeat;
+
+  // beat shows the watchdog that a long tile is no hang. It keeps the coarse_time of the last beat.
+  RB_INLINE void beat(u32& last) const {
+    if (team.rank == 0 && coarse_time() != last) last = coarse_time(), store_relaxed(heartbeat, nanoseconds());
+  }
 
   RB_INLINE const Header& header() const { return *(const Header*)data; }
   RB_INLINE const Step& step(u32 i) const { return ((const Step*)(data + header().steps))[i]; }

@@ -8,10 +8,13 @@ import (
 
 // Machine runs a program on one record at a time. It is the go backend's way to run a model.
 type Machine struct {
-	program *Program
-	header  Header
-	steps   []Step
-	arena   []byte
+	Vectors Vectors // for a program that searches
+
+	searcher searcher
+	program  *Program
+	header   Header
+	steps    []Step
+	arena    []byte
 }
 
 // NewMachine returns a machine, for one goroutine.
@@ -27,9 +30,12 @@ func (m *Machine) Compute(in, state []byte) (reason int) {
 	for i := range m.steps[:m.header.Computing] {
 		s := &m.steps[i]
 		r, out := m.program.Routines[s.Routine], m.arena[4*s.Out:]
-		if r.Kind == KindLoad {
+		switch r.Kind {
+		case KindLoad:
 			load(r.From, out, [2][]byte{in, state}[s.Depth][s.Outputs:][:int(s.Count)*sizeOf(r.From)])
-		} else {
+		case KindSearch:
+			as[int64](out)[0] = m.searcher.search(r.Op, out, in, int(s.Depth), int(s.Outputs), m.Vectors)
+		default:
 			compute(r, int(s.Count), int(s.Depth), int(s.Outputs), out, [3]view{m.view(s, s.A), m.view(s, s.B), m.view(s, s.C)})
 		}
 	}

@@ -38,7 +38,8 @@ const (
 	OpCos
 	OpPow
 
-	OpDistance // a - (b-c)², for KindDense only
+	OpDistance // a - (b-c)², for KindDense and KindSearch only
+	OpCosine   // OpFMA on vectors that are scaled to a norm of 1, for KindSearch only
 )
 
 // ops has each operator's name, which is that of its struct in runtime/model_ops.h, and its number of operands.
@@ -51,6 +52,7 @@ var ops = [...]struct {
 	OpLess: {"Less", 2}, OpLessEqual: {"LessEqual", 2}, OpEqual: {"Equal", 2}, OpFMA: {"FMA", 3}, OpWhere: {"Where", 3}, OpAnd: {"And", 2},
 	OpFloor: {"Floor", 1}, OpRound: {"Round", 1}, OpSqrt: {"Sqrt", 1}, OpExp: {"Exp", 1}, OpLog: {"Log", 1}, OpTanh: {"Tanh", 1},
 	OpSigmoid: {"Sigmoid", 1}, OpErf: {"Erf", 1}, OpSin: {"Sin", 1}, OpCos: {"Cos", 1}, OpPow: {"Pow", 2}, OpDistance: {"Distance", 3},
+	OpCosine: {"Cosine", 3},
 }
 
 func (op Op) String() string { return ops[op].name }

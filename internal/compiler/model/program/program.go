@@ -119,6 +119,9 @@ const (
 	KindStore
 	// KindPass copies Count bytes from byte Depth of the input record to byte Outputs of the output record.
 	KindPass
+	// KindSearch gives the Outputs best of the kernel's [Vectors] for the query in the input record, which has room for Depth
+	// elements. [Builder.Search] lays out its result.
+	KindSearch
 )
 
 const (
