@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,6 +19,9 @@ import (
 
 // ErrStopped is what [Worker.Flush] wraps once the worker has stopped.
 var ErrStopped = errors.New("the worker has stopped")
+
+// started counts this process's workers. A program that was restarted repeats a count, and one that goes back to a version on purpose does not.
+var started atomic.Uint64
 
 // Backend names where kernels execute.
 type Backend string
@@ -51,6 +56,10 @@ type Options struct {
 	Stages        []string // run only these; the default is all
 	MaxPartitions int      // own at most this many of each stage; the default is no limit
 
+	// Replace takes the partitions over from workers of another version, with their state, like --replace.
+	// Those then stop as after Close. If that is refused, they go on, and Start fails with the cause.
+	Replace bool
+
 	Watchdog     time.Duration // how long a handler may take before its executor counts as hung; the default is 10 s
 	AcceptReplay []string      // IDs that errors have printed, as for --accept-replay
 	AcceptLoss   []string      // likewise, as for --accept-loss
@@ -71,6 +80,7 @@ func (o Options) internal() (worker.Options, error) {
 		Bus:    bus.Options{NATS: o.NATS, JetStreamDomain: o.JetStreamDomain, JetStreamPrefix: o.JetStreamPrefix},
 		Stages: o.Stages, MaxPartitions: o.MaxPartitions, HTTP: o.HTTP, DrainLimit: o.DrainLimit, Log: o.Log,
 		Embedded: bus.ServerOptions{Data: o.Data, NoSync: o.NoSync}, Watchdog: o.Watchdog, ShowPayloads: o.ShowPayloads,
+		Replace: o.Replace,
 	}
 	if err := cmp.Or(accept(&opts.AcceptReplay, "AcceptReplay", o.AcceptReplay), accept(&opts.AcceptLoss, "AcceptLoss", o.AcceptLoss)); err != nil {
 		return opts, err
@@ -139,10 +149,13 @@ func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
+	edition := strconv.FormatUint(started.Load(), 10)
+	internal.Edition = func() string { return edition }
 	w, err := worker.Start(ctx, p.plan, internal)
 	if err != nil {
 		return nil, err
 	}
+	started.Add(1)
 	return &Worker{w}, nil
 }
 

@@ -116,10 +116,10 @@ func printCommandResult(out *output, pipeline string, verb control.Verb, sent co
 	})
 }
 
-const untilLaunch = "Its workers keep its leases until worker ctl launch. One that starts from now on would run it, were they to exit."
+const untilLaunch = "It stays stopped until worker ctl launch. With JetStream, that holds for workers that start later too."
 
 var adviceAfter = map[control.Verb]string{
-	control.Pause: "Input waits until worker ctl resume. A worker that starts from now on would run the stage, were these to exit.",
+	control.Pause: "Input waits until worker ctl resume. With JetStream, that holds for workers that start later too.",
 	control.Drain: untilLaunch,
 	control.Stop:  untilLaunch,
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
 func runCommand(out *output) *cobra.Command {
@@ -54,6 +56,7 @@ func runCommand(out *output) *cobra.Command {
 	backendFlag(command, &opts.Backend)
 	flags.StringSliceVar(&opts.Stages, "stage", nil, "run only the stage with this `NAME`; may be repeated")
 	flags.IntVar(&opts.MaxPartitions, "max-partitions", 0, "own at most `N` partitions of each stage (default all)")
+	flags.BoolVar(&opts.Replace, "replace", false, "take the partitions over from workers of another version, which then exit")
 	flags.DurationVar(&opts.Watchdog, "watchdog", 10*time.Second, "replace an executor whose handler has not returned for this `DURATION`")
 	flags.Var(&opts.AcceptReplay, "accept-replay", "after a crash, allow the replay whose refusal printed this `ID`; may be repeated")
 	flags.Var(&opts.AcceptLoss, "accept-loss", "go on after the loss whose error printed this `ID`; may be repeated")
@@ -85,6 +88,7 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 	for _, warning := range p.Warnings {
 		opts.Log.Warn(warning.Error())
 	}
+	opts.Edition = func() string { return modified(path) }
 	result := runResult{OK: true, Pipeline: p.Name}
 	w, err := worker.Start(ctx, p, opts)
 	if errors.Is(err, context.Canceled) { // a signal during the start is a clean stop
@@ -110,6 +114,15 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 	return err
 }
 
+// modified returns when a file last changed, or "" if that is unknown.
+func modified(path string) string {
+	info, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	return info.ModTime().UTC().String()
+}
+
 func (r runResult) print(w io.Writer) {
 	n := r.Records
 	fmt.Fprintf(w, "%s has stopped: %d in, %d out, %d dead, %s dropped, %d refused\n", r.Pipeline, n.In, n.Out, n.Dead, atLeast(n.Dropped, n.UnknownLosses > 0), n.Refused)
@@ -131,6 +144,8 @@ func printReady(to io.Writer, p *plan.Plan, w *worker.Worker) {
 	}
 	for _, s := range w.Stages() {
 		switch {
+		case control.Mode(s.Mode) != control.Running:
+			text += fmt.Sprintf("  stage %s: %s by an order, on %s\n", s.Name, s.Mode, s.Backend)
 		case len(s.Owned) == 0:
 			text += fmt.Sprintf("  stage %s: standing by, on %s\n", s.Name, s.Backend)
 		case worker.MultiPartition(p):

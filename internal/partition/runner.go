@@ -75,6 +75,9 @@ func New(opts Options) *Runner {
 // Ready is closed once every input is being read.
 func (r *Runner) Ready() <-chan struct{} { return r.life.Ready() }
 
+// Opened is closed once input is being received, which is before reference data has loaded.
+func (r *Runner) Opened() <-chan struct{} { return r.opened }
+
 // Run moves records until a drain is complete, and then returns nil. It returns sooner if ctx ends, the
 // transport fails, or the executor dies and none takes over, and does so even if a Go handler never returns.
 // The transport's Recovery decides what becomes of the records that are left.

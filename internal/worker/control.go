@@ -15,7 +15,6 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/internal/worker/lease"
-	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 // serveControl starts the device monitors and the control service. It needs the backends, the connection and the leases.
@@ -30,7 +29,7 @@ func (w *Worker) serveControl(context.Context) error {
 	if err != nil {
 		return err
 	}
-	stop := control.Service{Pipeline: w.plan.Name, Name: w.leases.Worker(), Log: w.log, Handle: w.handleCommand}.Serve(js.Conn())
+	stop := control.Service{Pipeline: w.plan.Name, Name: w.leases.Worker(), Log: w.log, Handle: w.handleCommand, Answers: w.inTable}.Serve(js.Conn())
 	w.onClose(func() error { stop(); return nil })
 	return nil
 }
@@ -119,13 +118,10 @@ func barriersOf(p *plan.Plan) [][]string {
 // commandPoll is how often a command checks whether partitions have started or ended. Nothing polls between commands.
 const commandPoll = 2 * time.Millisecond
 
-var errStopped = errors.New("the stage is stopped; launch it first")
-
-// changeStage carries out a command that changes a stage. Such commands run one at a time,
-// except that a stop does not wait: it aborts a drain or a reset that is stuck.
+// changeStage carries out a command that changes a stage. Resets run one at a time.
 func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Verb, r control.Request) ([]control.Outcome, error) {
-	if verb == control.Stop {
-		return w.stopStage(ctx, s, func(p *partitionRun) error { p.stop(ctx); return nil }), nil
+	if verb.SetsMode() {
+		return w.order(ctx, s, verb, r)
 	}
 	select {
 	case s.commandLock <- struct{}{}:
@@ -133,27 +129,10 @@ func (w *Worker) changeStage(ctx context.Context, s *localStage, verb control.Ve
 	case <-ctx.Done():
 		return nil, fmt.Errorf("an earlier order is still being carried out: %w", context.Cause(ctx))
 	}
-	switch {
-	case verb == control.Drain:
-		return w.stopStage(ctx, s, func(p *partitionRun) error {
-			if p.drain(ctx); !p.ready() { // it had taken nothing in
-				return nil
-			}
-			return p.stopErr
-		}), nil
-	case verb == control.Launch:
-		err := w.launchStage(ctx, s)
-		return w.forHeld(s, nil), err
-	case s.stopped():
+	if s.stopped() {
 		return nil, errStopped
-	case verb == control.Reset:
-		return w.reset(ctx, s, r), nil
-	case verb == control.Pause:
-		s.setMode(control.Paused)
-	default:
-		s.setMode(control.Running)
 	}
-	return w.forHeld(s, nil), nil
+	return w.reset(ctx, s, r), nil
 }
 
 // partitionCommand is what a command does to one partition, which is nil if it does not run. It notes any loss in the outcome.
@@ -199,46 +178,8 @@ func (w *Worker) forRunning(s *localStage, do partitionCommand) []control.Outcom
 	})
 }
 
-// stopStage ends a stage's partitions. The worker keeps their leases, or a standby would take the partitions over.
-func (w *Worker) stopStage(ctx context.Context, s *localStage, end func(*partitionRun) error) []control.Outcome {
-	s.setMode(control.Stopped)
-	return w.forHeld(s, func(p *partitionRun, o *control.Outcome) error {
-		if p == nil {
-			return nil
-		}
-		before := p.stats()
-		failure := end(p)
-		if err := await(ctx, p.ended); err != nil {
-			return fmt.Errorf("it has not ended yet: %w", err)
-		}
-		after := p.stats()
-		o.Dropped, o.Dead = after.Dropped-before.Dropped, after.Dead-before.Dead
-		o.StateLost = w.plan.Storage == nil && s.stateful() && p.runner.Load() != nil && !p.wasSaved.Load()
-		return failure
-	})
-}
-
 func (s *localStage) stateful() bool {
 	return firstKernel(s.plan.Graph, func(k executor.Kernel) bool { return k.Def.State != nil }) != nil
-}
-
-// launchStage lets a stopped stage run again, and returns once it does. For any other stage it only waits for the start.
-func (w *Worker) launchStage(ctx context.Context, s *localStage) error {
-	if s.stopped() {
-		if err := await(ctx, func() bool { return len(s.running()) == 0 }); err != nil {
-			return fmt.Errorf("the stage has not finished stopping: %w", err)
-		}
-		err := w.leases.Reissue(ctx, s.plan.Name)
-		s.setMode(control.Running)
-		if lifecycle.Signal(w.wake); err != nil {
-			return fmt.Errorf("the stage will start once JetStream renews its leases: %w", err)
-		}
-	}
-	starting := func(index int) bool { return s.modeOf(index) == control.Starting }
-	if err := await(ctx, func() bool { return !slices.ContainsFunc(w.held(s), starting) }); err != nil {
-		return fmt.Errorf("the stage is still starting: %w", err)
-	}
-	return nil
 }
 
 // await polls until a condition holds, or ctx ends.

@@ -48,12 +48,16 @@ func (w *Worker) coreTransport(ctx context.Context, p *partitionRun) (transport.
 	default:
 		p.log.Warn("the saved state can be read but not written, so a stop may lose what changes from now on", "cause", err)
 	}
-	return core.New(core.Options{
+	t := core.New(core.Options{
 		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
 		Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
 		Saved: p.saved, OnSaved: func() { p.wasSaved.Store(true) }, AcceptLoss: w.opts.AcceptLoss, Discards: p.discards.Load,
 		Standby: w.core.standby, Succession: p.lease, Previous: p.lease.Previous,
-	}), nil
+		Suspends: p.suspends.Load, Predecessors: w.predecessorsOf(p.lease),
+		KeepsPause: sync.OnceValue(func() bool { return p.keepsPause() && (p.saved != nil || w.core.standby != nil) }),
+	})
+	p.core = t.Source.(core.Suspendable)
+	return t, nil
 }
 
 // openSaved returns nil if state cannot be saved.

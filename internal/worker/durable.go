@@ -34,6 +34,15 @@ func (s *lazyStore) close() error {
 	return nil
 }
 
+// reset closes the store, which the next partition to start opens again. None may be running.
+func (s *lazyStore) reset() {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	if store := s.opened.Swap(nil); store != nil {
+		store.Close()
+	}
+}
+
 // pipelineError concerns the whole pipeline, so its message does not name the partition that met it.
 type pipelineError struct{ error }
 

@@ -75,7 +75,7 @@ const (
 // state returns the word that /ready, the status page and worker ctl show for the worker.
 func (w *Worker) state() string {
 	switch {
-	case w.stopping():
+	case w.stopping(), lifecycle.Reached(w.life.Ready()) && !w.inTable():
 		return "stopping"
 	case !lifecycle.Reached(w.life.Ready()):
 		return "starting"

@@ -13,6 +13,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/saved"
+	"github.com/ringbus/ringbus/internal/transport/core"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -31,12 +32,15 @@ type partitionRun struct {
 	log   *slog.Logger
 	life  *lifecycle.Lifecycle // its result is an error that ends the worker; the loss of the lease is none
 
-	runner atomic.Pointer[partition.Runner] // nil while the executor starts
-	saved  *saved.Partition                 // set before runner, if a core pipeline's state can be saved
+	runner  atomic.Pointer[partition.Runner] // nil while the executor starts
+	saved   *saved.Partition                 // set before runner, if a core pipeline's state can be saved
+	core    core.Suspendable                 // likewise, in a core pipeline
+	journal *durable.Journal                 // likewise, in a durable one
 
 	wasSaved      atomic.Bool            // its drain has saved the state
+	suspends      atomic.Bool            // its drain is for a replacement
 	discards      atomic.Bool            // an operator wants it ended at once
-	stopRequested atomic.Bool            // by an operator, so the worker goes on and keeps the lease
+	stopRequested atomic.Bool            // by an operator or for a replacement, so the worker goes on and keeps the lease
 	stopErr       error                  // why the runner did not drain after that request
 	beforeRestart atomic.Pointer[func()] // runs once, between the present executor and the next
 }
@@ -93,12 +97,15 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 		return w.endPartition(ctx, p, err)
 	}
 	runner := partition.New(opts)
+	p.journal = journal
 	p.stage.attachRunner(p, runner)
 	go func() {
-		select {
-		case <-runner.Ready():
-			lifecycle.Signal(w.wake)
-		case <-p.life.Done():
+		for _, state := range []<-chan struct{}{runner.Opened(), runner.Ready()} {
+			select {
+			case <-state:
+				lifecycle.Signal(w.wake)
+			case <-p.life.Done():
+			}
 		}
 	}()
 	defer closeExecutor(runner, p.log)
@@ -134,9 +141,15 @@ func (w *Worker) endPartition(ctx context.Context, p *partitionRun, err error) e
 	return err
 }
 
+// ready is true of a paused partition before it has its reference data, which it loads only once it is resumed.
 func (p *partitionRun) ready() bool {
 	runner := p.runner.Load()
-	return runner != nil && lifecycle.Reached(runner.Ready())
+	return runner != nil && (lifecycle.Reached(runner.Ready()) || p.opened() && runner.Paused())
+}
+
+func (p *partitionRun) opened() bool {
+	runner := p.runner.Load()
+	return runner != nil && lifecycle.Reached(runner.Opened())
 }
 
 func (p *partitionRun) ended() bool { return lifecycle.Reached(p.life.Done()) }
@@ -156,12 +169,16 @@ func (p *partitionRun) stop(ctx context.Context) {
 	_ = p.runner.Load().Drain(ctx) // the outcome counts what was dropped
 }
 
-// drain returns once the partition has ended. One that is still starting is aborted.
-func (p *partitionRun) drain(ctx context.Context) {
-	if p.ready() {
+// drain returns once the partition has ended. One that is still starting is aborted, and then it returns false.
+func (p *partitionRun) drain(ctx context.Context) (drained bool) {
+	if drained = p.ready() || p.opened() && p.suspends.Load(); drained {
+		if p.journal != nil && p.keepsPause() {
+			p.journal.KeepInput()
+		}
 		_ = p.runner.Load().Drain(ctx) // Run returns the same error
 	} else {
 		p.life.Abort(errAborted)
 	}
 	<-p.life.Done()
+	return drained
 }

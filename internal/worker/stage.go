@@ -27,11 +27,17 @@ type localStage struct {
 	prestarted *executor.Instance // for the first partition; only the supervisor takes it
 
 	topics      []topicRings
-	commandLock chan struct{} // holds a token while a command changes the stage
+	commandLock chan struct{} // holds a token while a command resets the stage
+
+	following sync.Mutex     // taken before mu
+	followed  *followedOrder // the latest
 
 	mu    sync.Mutex
-	mode  control.Mode    // as the last command set it; a standby keeps to it when it takes over
+	mode  control.Mode    // as the last order set it
 	slots []partitionSlot // by partition
+
+	suspended bool // for a replacement
+	spent     bool // its partitions have ended or are to, and start again only under new leases
 }
 
 // partitionSlot outlasts each run of its partition, so that totals never go back.
@@ -52,7 +58,7 @@ func localStagesOf(p *plan.Plan, opts Options) (stages []*localStage, err error)
 		}
 		local := &localStage{
 			plan: s, maxPartitions: min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions), log: opts.Log, topics: topicRingsOf(p, s),
-			commandLock: make(chan struct{}, 1), mode: control.Running, slots: make([]partitionSlot, s.Partitions),
+			commandLock: make(chan struct{}, 1), followed: &followedOrder{}, mode: control.Running, slots: make([]partitionSlot, s.Partitions),
 		}
 		if len(p.Stages) > 1 {
 			local.label, local.log = s.Name, opts.Log.With("stage", s.Name)
@@ -100,6 +106,10 @@ func (s *localStage) add(p *partitionRun) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.slots[p.lease.Index].run = p
+	if s.spent { // since the supervisor looked
+		p.stopRequested.Store(true)
+		p.life.Abort(errAborted)
+	}
 }
 
 // remove takes out a partition that has ended, and keeps its totals.
@@ -141,14 +151,15 @@ func (s *localStage) modeOf(index int) control.Mode {
 func (s *localStage) setMode(mode control.Mode) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mode = mode
+	if s.mode = mode; mode == control.Stopped {
+		s.spendLeases()
+		return
+	}
 	for _, slot := range s.slots {
 		if slot.run == nil {
 			continue
 		}
 		switch runner := slot.run.runner.Load(); {
-		case mode == control.Stopped:
-			slot.run.stopRequested.Store(true)
 		case runner != nil && mode == control.Paused:
 			runner.Pause()
 		case runner != nil:
@@ -162,11 +173,7 @@ func (s *localStage) attachRunner(p *partitionRun, runner *partition.Runner) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.runner.Store(runner)
-	switch s.mode {
-	case control.Paused:
+	if s.mode == control.Paused {
 		runner.Pause()
-	case control.Stopped:
-		p.stopRequested.Store(true)
-		p.life.Abort(errAborted)
 	}
 }

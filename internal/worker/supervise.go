@@ -25,9 +25,11 @@ func (w *Worker) supervise(ctx context.Context) (err error) {
 		return strings.HasPrefix(subject, names.Prefix(w.plan.Name)) && subject != w.plan.DeadSubject && !w.conn.IsOptional(subject)
 	})
 	defer release()
+	defer w.answerReplacements(ctx)()
 	limit := w.opts.DrainLimit
 	failure := w.followLeases(guarded, w.life.Draining(), func() bool { return false })
 	w.life.BeginDrain()
+	w.leaveReplacement()
 	if standby := w.core.standby; standby != nil {
 		// A partition that this worker has joined has input queued here, so it runs before it is passed on.
 		if standby.Leave(); failure == nil && standby.Pending() {
@@ -86,8 +88,19 @@ func (w *Worker) reconcile() error {
 			return err
 		}
 	}
-	for _, l := range w.leases.Held() {
-		if s := w.stageNamed(l.Stage); s.at(l.Index) == nil && len(s.running()) < s.maxPartitions && !s.stopped() {
+	for _, s := range w.stages {
+		w.reissueLeases(s)
+	}
+	held := w.leases.Held() // before the orders, so that none is missed which was stored ahead of a lease
+	for _, s := range w.stages {
+		w.followOrder(s)
+	}
+	for _, l := range held {
+		s := w.stageNamed(l.Stage)
+		switch p := s.at(l.Index); {
+		case s.stopped(), p != nil && p.lease == l && p.ready():
+			l.MarkStarted()
+		case p == nil && len(s.running()) < s.maxPartitions && !s.needsLeases():
 			w.startPartition(s, l)
 		}
 	}

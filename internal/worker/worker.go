@@ -45,6 +45,10 @@ type Options struct {
 	MaxPartitions int      // of each stage; 0 is no limit
 	Backend       Backend  // one other than Auto, the default, overrides the stages' own
 
+	Replace bool // take the partitions over from workers of another version
+	// Edition returns a text that a supervisor's restart of this process would give again, and a deliberate start would not. It may be nil.
+	Edition func() string
+
 	Watchdog     time.Duration // how long a handler may take before its executor counts as hung; the default is 10 s
 	AcceptReplay halt.Accepted // the replays that may compute other results than the stored ones
 	AcceptLoss   halt.Accepted // the losses after which the pipeline goes on from what remains
@@ -71,6 +75,7 @@ type Worker struct {
 
 	mappings mappingReport
 	core     coreState
+	outgoing outgoingState
 
 	embeddedURL string
 	httpURL     string
@@ -99,7 +104,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
-	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests} {
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests, w.replaceOthers} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, w.release())
 		}
@@ -211,7 +216,9 @@ func (w *Worker) embed(client bus.Options) (*bus.Conn, error) {
 	opts := w.opts.Embedded
 	opts.Log, opts.Mappings = w.log, ServerMappings(w.plan)
 	server, err := bus.Serve(w.opts.Listen, &opts)
-	if err != nil {
+	if err != nil && w.opts.Replace {
+		return nil, fmt.Errorf("%w. --replace needs a NATS server that outlasts the workers, and not an embedded one; name it with --server", err)
+	} else if err != nil {
 		return nil, err
 	}
 	w.onClose(func() error { server.Close(); return nil })
@@ -229,7 +236,7 @@ func ServerMappings(p *plan.Plan) map[string]string {
 }
 
 func (w *Worker) startLeases(ctx context.Context) (err error) {
-	opts := lease.Options{Bus: w.conn, Pipeline: w.plan.Name, Duration: w.plan.Lease, Version: w.plan.Version, Optional: w.plan.Storage == nil, Log: w.log}
+	opts := lease.Options{Bus: w.conn, Pipeline: w.plan.Name, Duration: w.plan.Lease, Version: w.plan.Version, Optional: w.plan.Storage == nil, Log: w.log, Origin: w.origin()}
 	whole := len(w.stages) == len(w.plan.Stages)
 	for _, s := range w.stages {
 		opts.Stages = append(opts.Stages, lease.Capacity{Stage: s.plan.Name, Partitions: s.plan.Partitions, MaxOwned: s.maxPartitions})

@@ -56,7 +56,7 @@ func (s *source) Stop(ctx context.Context) {
 
 	s.suspending = s.Suspends() && !s.Discards()
 	paused := s.KeepsPause() || s.suspending && s.loading()
-	if paused && s.Saved != nil {
+	if (paused || s.postponed.Load()) && s.Saved != nil {
 		s.streams.postponed.Store(true)
 		s.streams.stop()
 	} else {

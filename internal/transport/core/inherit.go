@@ -71,7 +71,7 @@ func (s *source) inherit(ctx context.Context, group string) (alone bool, err err
 		if err != nil {
 			s.Log.Warn("a replaced worker has not passed its input on, so some may be lost", "from", p.Worker, "cause", err)
 			alone = false
-		} else if p.Frames && !s.afterCrash { // so the saved one is a copy
+		} else if len(rest.frames) > 0 && !s.afterCrash { // so the saved one is a copy
 			s.saved = backlog{}
 		}
 		all.messages, all.frames = append(all.messages, rest.messages...), append(all.frames, rest.frames...)

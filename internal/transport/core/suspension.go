@@ -28,12 +28,15 @@ type suspension struct {
 	released map[string][]byte // by inheritRequest.ID, what is left to send of a backlog
 }
 
-// Postponer is the source of a core partition.
-type Postponer interface {
+// Suspendable is the source of a core partition, as its worker needs it before a suspension.
+type Suspendable interface {
+	// Stranded reports that records wait for a receiver that is absent. A suspension would make dead letters of them.
+	Stranded() bool
 	// Postpone has the partition take only records from other stages, or everything again. Wake its ingress after the latter.
 	Postpone(messages bool)
 }
 
+func (s *source) Stranded() bool { return s.links != nil && s.links.Stranded() }
 func (s *source) Postpone(messages bool) { s.postponed.Store(messages) }
 
 // queueOf returns the name of an input's queue group.

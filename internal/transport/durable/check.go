@@ -77,8 +77,10 @@ func (u *upgrader) checkSubjects(ctx context.Context) error {
 	u.Bus.Optional(listsStreams)
 	ctx, release := u.Bus.Guard(ctx, listsStreams)
 	defer release()
-	planned := slices.Concat(u.Plan.Storage.Captured, u.Plan.Storage.Results)
-	for _, subject := range without(planned, overlapping(planned, u.opened.Config.Subjects)) {
+	for _, subject := range slices.Concat(newRouting(u.Plan, manifest{}).inputSubjects(), u.Plan.Storage.Results) {
+		if matchesAny(u.opened.Config.Subjects, subject) {
+			continue
+		}
 		if name := u.reader.otherStreamOn(ctx, subject); name != "" {
 			return fmt.Errorf("cannot change stream %s: %w", u.reader.stream, overlapError(name, subject))
 		}

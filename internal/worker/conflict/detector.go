@@ -56,6 +56,7 @@ type Options struct {
 	Lease    time.Duration   // a longer absence costs a worker its precedence
 	Draining <-chan struct{} // closed once the worker is stopping
 	Log      *slog.Logger
+	Replaces bool // it was asked to replace other versions, which it cannot do to a rival
 
 	Streams []Stream // of which no other JetStream may have a copy within reach
 	Durable bool     // it writes to them all the time, so they are probed again once in each Lease

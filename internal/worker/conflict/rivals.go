@@ -3,6 +3,7 @@ package conflict
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/nats-io/nats.go"
@@ -90,6 +91,8 @@ func (d *detector) hear(ctx context.Context, other notice) error {
 	objection := other.Against != nil && other.Against.sameStanding(d.self)
 	switch objects := d.self.precedes(other.presence) && !d.self.Draining; {
 	case d.self.contested(other.presence) == "" || !objection && !objects || !d.confirmApart(ctx, other.presence):
+	case objection && d.Replaces && d.self.Starting:
+		return conflictError{fmt.Errorf("%w. --replace works only among workers that take leases from one JetStream", rivalError(d.Pipeline, d.self, other.presence))}
 	case objection:
 		return conflictError{rivalError(d.Pipeline, d.self, other.presence)}
 	default:

@@ -38,7 +38,7 @@ var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, Verb
 
 func (v Verb) subject(pipeline string) string { return names.Control(pipeline, string(v)) }
 
-// SetsMode reports whether a verb sets a stage's [Mode], which standbys must record too.
+// SetsMode reports whether a verb sets a stage's [Mode], which holds for standbys and later workers too.
 func (v Verb) SetsMode() bool { return slices.Contains([]Verb{Launch, Pause, Resume, Drain, Stop}, v) }
 
 // The levels of a reset. Each does all that the one before it does.
@@ -72,6 +72,8 @@ type Request struct {
 	Cancel  bool    `json:"cancel,omitempty"`          // for reset: do not wait for what is in flight
 	Window  Seconds `json:"window_seconds,omitempty"`  // for profile
 	Timeout Seconds `json:"timeout_seconds,omitempty"` // 0 means DefaultTimeout
+
+	ID string `json:"-"` // equal at all the workers that hear the request
 }
 
 // limit is how long a worker may take over the request.

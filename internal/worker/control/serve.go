@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,6 +40,8 @@ type Service struct {
 
 	// Handle is called with requests that have passed Check, several at once. It must return soon after ctx ends.
 	Handle func(ctx context.Context, verb Verb, r Request) (Response, error)
+	// Answers is false while the worker is not one of the pipeline's, before or after a replacement. Nil means always.
+	Answers func() bool
 }
 
 // Serve answers requests until stop is called. If it cannot, it says so once in the log, and the worker goes on.
@@ -127,7 +131,7 @@ func (s *server) warnOnce(cause error) {
 
 // serve does not wait for the work, or a long profile or drain of one stage would hold up those of the others.
 func (s *server) serve(verb Verb, request micro.Request, active chan struct{}) {
-	if request.Reply() == "" { // a message that wants no answer may be a stray result
+	if request.Reply() == "" || s.Answers != nil && !s.Answers() { // a message that wants no answer may be a stray result
 		return
 	}
 	r, err := parse(verb, request.Data())
@@ -136,6 +140,8 @@ func (s *server) serve(verb Verb, request micro.Request, active chan struct{}) {
 		return
 	}
 	if verb != VerbStatus {
+		sum := sha256.Sum256(fmt.Appendln(nil, verb, r.Stage, request.Reply()))
+		r.ID = hex.EncodeToString(sum[:8])
 		logOrder(s.Log, verb, r, request)
 	}
 	active <- struct{}{}

@@ -63,6 +63,7 @@ type replacing struct {
 	answer   *answer
 	proposal *proposal
 	step     uint64 // of the leader's last request
+	prepared bool
 }
 
 // Replacement returns the worker's view, and a channel that is closed when there is a later one.
@@ -122,6 +123,14 @@ func (m *Manager) Withdraw() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.replacing.answer = nil
+}
+
+// Prepare says that a candidate has passed its own checks. Until then its capacity does not count.
+func (m *Manager) Prepare() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.replacing.prepared = true
+	lifecycle.Signal(m.renewNow)
 }
 
 // Ask puts the leader's request to the members, and returns their answers by name. It does not wait for one that has died.
@@ -190,22 +199,25 @@ func (r *renewer) stand(ctx context.Context, read storedTable, c claim, running 
 	if err := r.mayReplace(read.table, running); err != nil {
 		return err
 	}
+	r.mu.Lock()
+	p := r.replacing.proposal
+	if !r.replacing.prepared {
+		c.stages = nil
+	}
+	r.mu.Unlock()
 	next, admitted := read.withCandidate(c, &r.detector)
 	if !admitted {
 		r.show(Candidate, table{})
 		r.warnings.Warn("waiting for another replacement to end")
 		return nil
 	}
-	r.mu.Lock()
-	p := r.replacing.proposal
-	r.mu.Unlock()
-	role, news := Candidate, !r.joined
+	role, news := Candidate, read.Replacement == nil || len(read.Replacement.Candidates[r.worker].Capacity) != len(c.stages)
 	var concluded bool
 	var result error
 	if next.Replacement.Leader == r.worker {
 		if role = Leader; p != nil {
 			next, concluded, result = r.advance(next, p)
-			news = next.Replacement.Step != stepOf(read.table) || next.Replacement.Refusal != ""
+			news = news || next.Replacement.Step != read.Replacement.Step || next.Replacement.Refusal != ""
 		}
 	}
 	r.joined = true
@@ -227,13 +239,6 @@ func (r *renewer) stand(ctx context.Context, read storedTable, c claim, running 
 	close(r.validity.Swap(&validity{until: time.Now(), renewed: make(chan struct{})}).renewed)
 	r.setView(role, next)
 	return nil
-}
-
-func stepOf(t table) uint64 {
-	if t.Replacement == nil {
-		return 0
-	}
-	return t.Replacement.Step
 }
 
 // advance returns the table with the leader's proposal, and whether storing that concludes the proposal.

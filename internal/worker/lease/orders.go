@@ -86,14 +86,14 @@ func (t *table) carryOrders(before table, c claim) {
 }
 
 func (t *table) addOrder(worker string, p *pendingOrder) {
-	isWorker := func(name string) bool { return name == worker }
 	for i := range t.Receipts {
 		if r := &t.Receipts[i]; r.ID == p.id && slices.Contains(r.Awaited, worker) {
-			r.Awaited = slices.DeleteFunc(r.Awaited, isWorker)
+			r.Awaited = slices.DeleteFunc(r.Awaited, func(name string) bool { return name == worker })
 			return
 		}
 	}
-	if others := slices.DeleteFunc(slices.Sorted(maps.Keys(t.Workers)), isWorker); len(others) > 0 {
+	ignores := func(name string) bool { return name == worker || t.Workers[name].Capacity[p.stage] == 0 }
+	if others := slices.DeleteFunc(slices.Sorted(maps.Keys(t.Workers)), ignores); len(others) > 0 {
 		t.Receipts = append(t.Receipts, receipt{ID: p.id, Awaited: others})
 	}
 	if !p.follows(t.Orders[p.stage]) {

@@ -24,6 +24,7 @@ const (
 	renewalTimeout   = 2 * time.Second        // bounds one renewal, with all its requests and retries
 	graceMargin      = 500 * time.Millisecond // for the renewal that an owner makes once it can
 	firstRetryDelay  = 4 * time.Millisecond   // after a renewal that failed or left partitions unassigned; it doubles up to the period
+	quickRenewals    = 8                      // that many of those take about a second
 	wakeBuffer       = 1024
 	maxDifferences   = 20 // that an error lists between two versions
 )
@@ -94,8 +95,8 @@ func (r *renewer) run(ctx context.Context, wake <-chan *nats.Msg) {
 			return
 		}
 		delay := r.period()
-		if r.role() != Member { // the members judge its heartbeat by their own lease
-			delay = min(delay, r.last.Lease/renewalsPerLease)
+		if r.last.Replacement != nil { // a candidate's heartbeat is judged by the members' lease
+			delay = min(delay, min(r.last.Lease, candidateTimeout)/renewalsPerLease)
 		}
 		if lifecycle.Reached(r.assigned) && err == nil {
 			retryDelay = firstRetryDelay
@@ -249,7 +250,9 @@ func (r *renewer) checkVersion(ctx context.Context, read storedTable, c claim) (
 			errOtherVersion, strings.Join(running, ", "), strings.Join(differences, "\n  "))
 	}
 	if len(doubtful) > 0 {
-		r.warnings.Warn("waiting to see whether the workers of another version have gone", "workers", strings.Join(doubtful, ","))
+		if r.opts.Origin == nil || r.heartbeat > quickRenewals { // one that replaces them expects to find them
+			r.warnings.Warn("waiting to see whether the workers of another version have gone", "workers", strings.Join(doubtful, ","))
+		}
 		r.requestHeartbeats(ctx)
 	}
 	return len(doubtful) > 0, nil

@@ -21,6 +21,9 @@ import (
 // This file has the changes to the table, and does no I/O.
 
 const (
+	// candidateTimeout is the longest silence of a candidate, however long a lease is: the members may be waiting for it, and it owns nothing.
+	candidateTimeout = 5 * time.Second
+
 	// maxFormer bounds the replaced workers that the table remembers, beside those of the latest replacement.
 	maxFormer = 32
 
@@ -113,7 +116,7 @@ func (t *table) carryReplacement(before table, c claim, others *failureDetector)
 	if t.Replaced = before.Replaced; !maps.Equal(before.Version, t.Version) {
 		return
 	}
-	t.Replacement = before.Replacement.withoutCandidates(func(worker string) bool { return others.expired(worker, before.Lease) })
+	t.Replacement = before.Replacement.withoutCandidates(func(worker string) bool { return others.expired(worker, min(before.Lease, candidateTimeout)) })
 	if !t.Replacement.committed() {
 		return
 	}
@@ -127,7 +130,9 @@ func (t *table) carryReplacement(before table, c claim, others *failureDetector)
 // withCandidate returns the table after a candidate's renewal. It reports false if the worker must wait for another replacement to end.
 func (t table) withCandidate(c claim, others *failureDetector) (table, bool) {
 	version := c.version.Digest()
-	r := t.Replacement.withoutCandidates(func(worker string) bool { return worker != c.worker && others.expired(worker, t.Lease) })
+	r := t.Replacement.withoutCandidates(func(worker string) bool {
+		return worker != c.worker && others.expired(worker, min(t.Lease, candidateTimeout))
+	})
 	if r == nil {
 		r = &replacement{Version: version, Candidates: map[string]member{}}
 	}
