@@ -5,6 +5,9 @@
 #include "table.h"
 #include "team.h"
 
+// A table can change under a resident kernel, and the cache behind __ldg need not notice. So a handler's is a plain load.
+#define __ldg(p) (*(p))
+
 namespace rb::go {
 
 // A follower's failure packs its rank above the index of its reason, so that the least is that of the lowest rank.
