@@ -35,7 +35,7 @@ var mayImport = map[string]string{
 
 	"internal/record/schema": "ringkernel/ring internal/text/quantity",
 	"internal/record/codec":  "internal/record/schema internal/text/nocopy internal/text/suggest",
-	"internal/record/table":  "internal/record/schema",
+	"internal/record/table":  "internal/record/codec",
 
 	"internal/compiler/model/program": "internal/record/schema",
 

@@ -77,7 +77,8 @@ type Kernel struct {
 	Publishes  Value[[]Binding]
 	Params     Value[[]Entry]
 	Rename     Value[[]Pair]
-	Tables     Value[[]Pair]
+	Tables     Value[[]Pair] // those that are written as a file's name
+	Lookups    []Lookup      // the other entries under tables
 	MaxKeys    Value[int]
 	TTL        Value[time.Duration]
 	Tick       Value[time.Duration]

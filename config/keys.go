@@ -95,7 +95,7 @@ func kernelSettings(k *Kernel) []setting {
 		into("stage", &k.Stage, text),
 		into("params", &k.Params, entries),
 		into("rename", &k.Rename, pairs),
-		into("tables", &k.Tables, pairs),
+		tables(k),
 		into("inputs", &k.Inputs, namedLists(text)),
 		into("shapes", &k.Shapes, namedLists(dimension)),
 		into("constants", &k.Constants, namedLists(number)),

@@ -55,6 +55,7 @@ var sections = map[string]struct {
 	"topic":      {keysOf(topicSettings(&Topic{})), "{name: p, topics: {t: {%s: %s}}, kernels: {k: {use: u, subscribes: t}}}"},
 	"event_time": {keysOf(eventTimeSettings(&EventTime{})), "{name: p, topics: {t: {event_time: {<<: {field: at, lateness: 1s}, %s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
 	"kernel":     {keysOf(kernelSettings(&Kernel{})), "{name: p, topics: {t: {}}, kernels: {k: {<<: {use: u, subscribes: t}, %s: %s}}}"},
+	"lookup":     {keysOf(lookupSettings(&Lookup{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t, tables: {l: {%s: %s}}}}}"},
 	"stage":      {keysOf(stageSettings(&Stage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, stages: {s: {%s: %s}}}"},
 }
 

@@ -143,6 +143,12 @@ func (p *Pipeline) Request(subject string, payload any) {
 	must(p.t, p.rig.Request(subject, p.payload(payload, true)))
 }
 
+// Delete deletes the key of an input's subject, as a bucket does. A lookup loses that row.
+func (p *Pipeline) Delete(subject string) {
+	p.t.Helper()
+	must(p.t, p.rig.Delete(subject))
+}
+
 func (p *Pipeline) payload(value any, omitEmpty bool) rig.Payload {
 	p.t.Helper()
 	switch value := value.(type) {

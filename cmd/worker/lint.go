@@ -28,8 +28,9 @@ type lintResult struct {
 	Mappings []plan.Mapping `json:"mappings"`
 	Warnings []problem      `json:"warnings"`
 
-	OnArrival []onArrival    `json:"on_arrival,omitempty"`
-	Models    []modelSummary `json:"models,omitempty"`
+	OnArrival []onArrival     `json:"on_arrival,omitempty"`
+	Lookups   []lookupSummary `json:"lookups,omitempty"`
+	Models    []modelSummary  `json:"models,omitempty"`
 }
 
 func lintCommand(out *output) *cobra.Command {
@@ -65,7 +66,7 @@ func lint(out *output, path string) error {
 	result := lintResult{
 		OK: true, Pipeline: p.Name, Subjects: subjectsOf(p), Stages: each(p.Stages, summarise),
 		Mappings: append([]plan.Mapping{}, p.Mappings()...), Warnings: problemsOf(p.Warnings), OnArrival: handledOnArrival(p),
-		Models: each(p.Models, summariseModel),
+		Models: each(p.Models, summariseModel), Lookups: lookupsOf(p),
 	}
 	if s := p.Storage; s != nil {
 		result.Stream = &streamSummary{
@@ -82,6 +83,9 @@ func lint(out *output, path string) error {
 			for _, s := range result.Stages {
 				fmt.Fprintln(w, "  stage", s)
 			}
+		}
+		for _, l := range result.Lookups {
+			fmt.Fprintln(w, "  table", l)
 		}
 		for _, o := range result.OnArrival {
 			fmt.Fprintf(w, "  note  stage %s handles %s on arrival, not in time order, because %s\n", o.Stage, o.Topic, o.Reason)
@@ -169,6 +173,8 @@ func handledOnArrival(p *plan.Plan) (list []onArrival) {
 		for i, in := range s.Inputs {
 			switch {
 			case s.SourceOf(i) >= 0:
+			case in.Lookup != nil:
+				list = append(list, onArrival{s.Name, in.Name(), "it updates a lookup"})
 			case in.Start == plan.StartLastPerSubject:
 				list = append(list, onArrival{s.Name, in.Topic, "it is reference data"})
 			default:

@@ -58,6 +58,8 @@ type builder struct {
 	edges       []*edge
 	stageInputs []*stageInput
 
+	lookupInputs []*lookupInput // in the order of their stages
+
 	// wiringBroken says that an error may have lost a binding, so a topic or stage that looks unused is not reported.
 	wiringBroken bool
 	// linkRefused says that an error lost a direct link, so a kernel with no input is not reported.
@@ -99,17 +101,18 @@ func (b *builder) build() *Plan {
 		stage.sizeRings()
 	}
 	b.bindSubjects(plan)
+	b.planRequests()
 	if plan.Storage != nil {
 		b.planStreamSubjects(plan)
 	}
-	b.planRequests()
 	b.planOutputs()
 	b.planInputs()
+	b.planLookupInputs()
 	b.planTiming()
 	b.checkKernelOptions()
 	b.checkReached()
 	for _, t := range b.topics {
-		plan.Topics = append(plan.Topics, Topic{Name: t.Name.V, Subject: t.Subject.V, Publishers: portsOf(t.publishers), Subscribers: portsOf(t.subscribers)})
+		plan.Topics = append(plan.Topics, Topic{Name: t.Name.V, Subject: t.Subject.V, Publishers: portsOf(t.publishers), Subscribers: portsOf(t.subscribers), Lookups: t.lookupPorts()})
 	}
 	plan.version = sync.OnceValue(func() Version { return b.describe(plan) })
 	return plan
@@ -126,6 +129,7 @@ func (b *builder) readEntries() bool {
 	b.linkDirectly()
 	for _, k := range b.kernels {
 		b.bind(k)
+		b.bindLookups(k)
 	}
 	for _, t := range b.topics {
 		b.checkRole(t)

@@ -20,11 +20,14 @@ func (s *Stage) WithholdsDeletes() bool {
 
 // checkDeletesHaveAKey refuses an input that reads a bucket, takes its keys from payloads, and feeds a port that takes deletes.
 func (b *builder) checkDeletesHaveAKey(t *topic) {
-	isBucket := strings.HasPrefix(t.Stream.V, names.KVStreamPrefix) || strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix)
-	if i := slices.IndexFunc(t.subscribers, (*binding).takesDeletes); i >= 0 && isBucket && t.Key.Set() {
+	if i := slices.IndexFunc(t.subscribers, (*binding).takesDeletes); i >= 0 && t.readsBucket() && t.Key.Set() && len(t.lookups) == 0 {
 		b.errorf(t.Key.Pos, "kernel %q takes deletes, but a delete has no payload to take a key from; remove key, and name the key in the subject, as in $KV.BUCKET.{key}",
 			t.subscribers[i].kernel.Name.V)
 	}
+}
+
+func (t *topic) readsBucket() bool {
+	return strings.HasPrefix(t.Stream.V, names.KVStreamPrefix) || strings.HasPrefix(t.Subject.V, names.KVSubjectPrefix)
 }
 
 // takesDeletes reports whether a subscriber's port has a ring:"deleted" field.

@@ -27,6 +27,7 @@ func (p *Plan) HandledBy(subject string, from *Input, f Failures) []string {
 	for _, st := range p.Stages {
 		for i := range st.Inputs {
 			switch in := &st.Inputs[i]; {
+			case in.Lookup != nil: // to repeat an update does no harm
 			case in == from && f.Any():
 				h.follow(st, in.Rings, f)
 			case in != from && Matches(in.Subject.Filter(), subject):

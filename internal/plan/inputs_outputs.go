@@ -72,6 +72,8 @@ func (b *builder) keptFields() []string {
 	return slices.Compact(fields)
 }
 
+const emptyKey = "key is empty; write the name of the payload's field that holds the key, or leave it out"
+
 // planInputs adds an [Input] to each stage for each topic that it reads from NATS.
 func (b *builder) planInputs() {
 	for _, s := range b.stageInputs {
@@ -84,7 +86,7 @@ func (b *builder) planInputs() {
 		in.OneRecord = in.Replies && s.requests.oneRecord
 		b.checkEventTimeReaders(s, in.Replies)
 		if s.Key.Set() && s.Key.V == "" {
-			b.errorf(s.Key.Pos, "key is empty; write the name of the payload's field that holds the key, or leave it out")
+			b.errorf(s.Key.Pos, emptyKey)
 		}
 		if !s.Faulty && !b.wiringBroken && len(withKnownPorts(s.subscribers)) == len(s.subscribers) {
 			b.compileInput(s, &in)
@@ -97,6 +99,7 @@ func (b *builder) planInputs() {
 func (b *builder) compileInput(s *stageInput, in *Input) {
 	// Check the topic's settings against its readers in all stages. Then compile for this stage, which may read only some fields.
 	whole := b.inputSpec(s.topic, slices.DeleteFunc(slices.Clone(b.stageInputs), func(other *stageInput) bool { return other.topic != s.topic })...)
+	whole.Views = append(whole.Views, s.lookupViews()...)
 	if _, err := codec.NewInput(whole); err != nil {
 		b.specError(s.topic, err, fieldsRead(whole))
 		return

@@ -22,6 +22,7 @@ type kernelNode struct {
 	tablePath string       // of search and nearest
 
 	in, out []*binding
+	lookups []*lookupNode
 	inEdges []*edge
 	stage   *stageNode
 	planned executor.Kernel
@@ -113,6 +114,7 @@ func (b *builder) refuseUnread(k *kernelNode, ports []string) {
 func (b *builder) configure(k *kernelNode) {
 	b.checkModelKeys(k)
 	k.planned.Params, k.planned.Tables = b.params(k), b.loadTables(k)
+	b.configureLookups(k)
 	b.applyStockRules(k)
 	k.planned.MaxKeys = b.count("max_keys", k.MaxKeys, maxKeys)
 	k.planned.TTL = b.duration("ttl", k.TTL, minDuration)

@@ -26,7 +26,9 @@ func (b *builder) budgetMemory(stage *stageNode, budget int64) {
 	}
 	cause := fmt.Sprintf("%s needs %s of memory, but its budget is %s", who, sizeText(int64(need.Total())), sizeText(budget))
 	fixed := need.Tables + need.Image
-	switch rings := need.Total() - need.State - fixed; max(need.State, fixed, rings) {
+	switch rings := need.Total() - need.State - need.Lookups - fixed; max(need.State, need.Lookups, fixed, rings) {
+	case need.Lookups:
+		b.errorf(pos, "%s; lookups take %s when they are full, so give them a lower max_rows", cause, sizeText(int64(need.Lookups)))
 	case need.State:
 		k := slices.MaxFunc(stage.kernels, func(x, y *kernelNode) int { return cmp.Compare(x.stateBytes(), y.stateBytes()) })
 		b.errorf(cmp.Or(k.MaxKeys.Pos, k.Name.Pos), "%s; kernel %q holds %d keys of %d bytes, so give it a lower max_keys",

@@ -149,7 +149,7 @@ func (b *builder) checkModelKeys(k *kernelNode) {
 			b.errorf(pos, "%s has no effect on a model file, which takes inputs, shapes, constants and carry; remove it", key)
 		}
 	}
-	k.Params.V, k.Tables.V, k.Tick.Pos = nil, nil, config.Pos{}
+	k.Params.V, k.Tables.V, k.Lookups, k.Tick.Pos = nil, nil, nil, config.Pos{}
 }
 
 // linkModels lets through each model the fields that later kernels declare, and then makes its program.

@@ -188,8 +188,8 @@ func (b *builder) tableFiles(k *kernelNode) []config.Value[string] {
 	for _, p := range k.Tables.V {
 		if i := slices.Index(names, p.Key.V); i >= 0 {
 			files[i] = p.Value
-		} else {
-			b.unknownMember(k.signature.Name, "table", p.Key, names)
+		} else if lookups := lookupNames(k.signature); !slices.Contains(lookups, p.Key.V) {
+			b.unknownMember(k.signature.Name, "table", p.Key, slices.Concat(names, lookups))
 			misspelt = true
 		}
 	}

@@ -26,7 +26,12 @@ func (p *Plan) Mappings() []Mapping {
 }
 
 // Filter returns the subject that one partition subscribes to.
-func (in *Input) Filter(partition int) string { return in.Subject.InPartition(partition).Filter() }
+func (in *Input) Filter(partition int) string {
+	if in.Lookup != nil {
+		return in.Subject.Filter()
+	}
+	return in.Subject.InPartition(partition).Filter()
+}
 
 // PartitionOf returns the partition that owns a key, as the server's partition() does:
 // by the 32-bit FNV-1a hash of the key's tokens, joined with nothing between.

@@ -73,12 +73,13 @@ type Topic struct {
 	Subject string // as written; empty for none
 
 	Publishers, Subscribers []Port
+	Lookups                 []Port // those that follow it
 }
 
 // Port is one end of a topic.
 type Port struct {
 	Kernel string
-	Port   int // an index into the kernel's Def.Outputs, or its Def.Inputs
+	Port   int // an index into the kernel's Def.Outputs, its Def.Inputs or its Def.Lookups
 }
 
 // Storage sizes the stream of a durable pipeline.
@@ -128,7 +129,7 @@ type Link struct {
 
 // Input is a topic that a stage's ingress reads from NATS.
 type Input struct {
-	Topic   string
+	Topic   string // no other input of the stage has it; see [Input.Name]
 	Subject *topics.Template
 	Format  codec.Format
 	Codec   *codec.Input
@@ -152,6 +153,8 @@ type Input struct {
 	// Mapping is set if Subject has {partition}, so that the server sends each partition only its own keys.
 	// Otherwise every partition gets every message, and keeps its own keys.
 	Mapping *Mapping
+
+	Lookup *LookupInput // nil unless it feeds lookups, in place of subscribers
 }
 
 // Output is a topic that a stage's egress writes to NATS.

@@ -19,7 +19,7 @@ type view struct {
 	ring int
 }
 
-// assignRings fills in a stage's graph: first a ring for each view of an input,
+// assignRings fills in a stage's graph: first a ring for each view of an input and for each lookup that follows one,
 // then one for each link that ends there, then one for each output port.
 func (b *builder) assignRings(stage *stageNode) {
 	for _, s := range b.stageInputs {
@@ -27,6 +27,7 @@ func (b *builder) assignRings(stage *stageNode) {
 			s.assignViews()
 		}
 	}
+	b.assignLookupRings(stage)
 	for _, l := range stage.LinksIn {
 		l.ToRing = stage.addRing(executor.Ring{Record: l.Record})
 	}

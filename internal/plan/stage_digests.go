@@ -126,7 +126,7 @@ func (b *builder) describeStage(p *Plan, stage *stageNode, describeKernel func(*
 	f.numbers("partitions", stage.Partitions)
 	for _, in := range stage.Inputs {
 		f.add("input", in.Topic, strconv.FormatBool(in.Returns))
-		b.topic(in.Topic).describe(f.part)
+		b.topic(in.Name()).describe(f.part)
 		f.numbers("rings", in.Rings...)
 		f.numbers("max bytes", in.MaxBytes)
 		if in.Replies {

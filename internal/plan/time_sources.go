@@ -52,7 +52,7 @@ func (s *Stage) chooseTimeSources() {
 	t := &s.Timing
 	for i := range s.Inputs {
 		in := &s.Inputs[i]
-		if in.EventTime != nil || !t.Event && in.Stream != "" && in.Start != StartLastPerSubject {
+		if in.EventTime != nil || !t.Event && in.Stream != "" && in.Start != StartLastPerSubject && in.Lookup == nil {
 			t.Sources = append(t.Sources, TimeSource{Input: in})
 			t.Retained = t.Retained || in.Stream != ""
 		}
@@ -70,7 +70,7 @@ func (s *Stage) chooseTimeSources() {
 		}
 	}
 	// Records that all take their time from the clock are in order as they come.
-	if !t.Event && t.Sorts() && slices.ContainsFunc(s.Inputs, func(in Input) bool { return in.Stream == "" }) {
+	if !t.Event && t.Sorts() && slices.ContainsFunc(s.Inputs, func(in Input) bool { return in.followsClock() }) {
 		t.Sources = slices.Insert(t.Sources, 0, TimeSource{})
 	}
 }

@@ -71,12 +71,15 @@ type EventTime struct {
 // HasEventTime reports that the link's records have event times, and so say in their baggage how they are to be sorted.
 func (l *Link) HasEventTime() bool { return l.From.Timing.Event && !l.Feedback }
 
+// followsClock reports that the clock is the input's time source, in a stage that sorts by arrival.
+func (in *Input) followsClock() bool { return in.Stream == "" && in.Lookup == nil }
+
 // SourceOf returns the index in Timing.Sources that gives an input's records their place in time,
 // or -1 if they are handled on arrival.
 func (s *Stage) SourceOf(input int) int {
 	in := &s.Inputs[input]
 	for i, source := range s.Timing.Sources {
-		if source.Input == in || source == (TimeSource{}) && in.Stream == "" {
+		if source.Input == in || source == (TimeSource{}) && in.followsClock() {
 			return i
 		}
 	}

@@ -21,6 +21,7 @@ type topic struct {
 	from, to *kernelNode // set if it was made for a direct link between these two, and is not in the file
 
 	publishers, subscribers []*binding
+	lookups                 []*lookupNode
 	role                    role
 	inputs                  []*topic // the input topics whose records can lead to it
 	rekeyed                 bool     // a kernel on the way to it may call EmitKey
@@ -71,7 +72,7 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 
 // checkRole decides from a topic's bindings and subject what it is for.
 func (b *builder) checkRole(t *topic) {
-	published, subscribed := len(t.publishers) > 0, len(t.subscribers) > 0
+	published, subscribed := len(t.publishers) > 0, len(t.subscribers)+len(t.lookups) > 0
 	switch {
 	case published && (t.Subject.Set() || t.Reply.V):
 		t.role = roleOutput
@@ -95,6 +96,7 @@ func (b *builder) checkRole(t *topic) {
 	}
 	if t.role == roleInput {
 		b.checkStream(t)
+		b.checkLookupTopic(t)
 		b.checkEventTime(t)
 		b.checkDeletesHaveAKey(t)
 	}

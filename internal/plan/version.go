@@ -126,6 +126,7 @@ func (b *builder) describeKernel(k *kernelNode, part func(part, value string)) {
 		}
 		part("table "+k.signature.Tables[i].Name, b.tableDigests[t])
 	}
+	k.describeLookups(part)
 	if k.model != nil {
 		part("fields", digest([]byte(k.model.Declarations())))
 	}

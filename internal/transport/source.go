@@ -70,6 +70,8 @@ type Delivery struct {
 	Seq  uint64
 	More bool
 	Kind Kind
+
+	Repeated bool // Message updates lookups, and an earlier executor has made any dead letter of it
 }
 
 // Kind says what a [Delivery] holds.
@@ -115,10 +117,10 @@ const KeylessPartition = 0
 //
 // Unless the server routes an input, every partition of the stage gets every message. All decide
 // by the message's bytes alone, so exactly one handles, counts and answers each record.
-// Every record of an event_time input moves the watermark of every partition.
+// Every record of an event_time input moves the watermark of every partition, and every partition has every row of a lookup.
 func Takes(stage *plan.Stage, partition, input int, subject string) bool {
 	in := &stage.Inputs[input]
-	return in.KeyInPayload || in.Mapping != nil || in.EventTime != nil || Owns(stage, partition, in, subject)
+	return in.KeyInPayload || in.Lookup != nil || in.Mapping != nil || in.EventTime != nil || Owns(stage, partition, in, subject)
 }
 
 // Owns reports whether a partition owns the key in an input's subject.

@@ -50,6 +50,8 @@ var (
 
 	kernelKeys     = perPartition("ringbus_kernel_keys", "Keys in a kernel's state table.", "kernel")
 	kernelMaxKeys  = perPartition("ringbus_kernel_max_keys", "Keys that fit in that table.", "kernel")
+	lookupRows     = perPartition("ringbus_lookup_rows", "Rows in a kernel's lookup.", "kernel", "lookup")
+	lookupMaxRows  = perPartition("ringbus_lookup_max_rows", "Rows that fit in a lookup that follows a topic.", "kernel", "lookup")
 	kernelMessages = perPartition("ringbus_kernel_messages_total", "Messages and ticks that a kernel has handled.", "kernel")
 	kernelRounds   = perPartition("ringbus_kernel_rounds_total", "Rounds in which it handled them.", "kernel")
 	kernelBusy     = perPartition("ringbus_kernel_busy_seconds_total", "Time in those rounds. Its rate is the kernel's busy share.", "kernel")
@@ -209,6 +211,14 @@ func (s series) ringsAndKernels(of *localStage, r partitionStats) {
 		if k.Def.State != nil {
 			s.gauge(kernelKeys, float64(figures.Keys), k.Name)
 			s.gauge(kernelMaxKeys, float64(k.KeyBound()), k.Name)
+		}
+		for index, rows := range figures.Rows {
+			if l, name := &k.Lookups[index], k.Def.Lookups[index].Name; l.File != nil {
+				s.gauge(lookupRows, float64(l.File.Len()), k.Name, name)
+			} else {
+				s.gauge(lookupRows, float64(rows), k.Name, name)
+				s.gauge(lookupMaxRows, float64(l.RowBound()), k.Name, name)
+			}
 		}
 		if k.Options.Timestamps {
 			s.count(kernelQueue, figures.Queue.Seconds(), k.Name)

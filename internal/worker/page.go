@@ -46,7 +46,7 @@ func graphOf(p *plan.Plan) status.Snapshot {
 		return names
 	}
 	for _, t := range p.Topics {
-		page.Topics = append(page.Topics, status.Topic{Name: t.Name, Subject: t.Subject, From: kernels(t.Publishers), To: kernels(t.Subscribers)})
+		page.Topics = append(page.Topics, status.Topic{Name: t.Name, Subject: t.Subject, From: kernels(t.Publishers), To: kernels(slices.Concat(t.Subscribers, t.Lookups))})
 	}
 	for _, s := range p.Stages {
 		for _, k := range s.Graph.Kernels {

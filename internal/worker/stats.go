@@ -140,11 +140,13 @@ func topicRingsOf(p *plan.Plan, s *plan.Stage) (topics []topicRings) {
 	for _, topic := range p.Topics {
 		t := topicRings{topic: topic.Name}
 		for _, input := range s.Inputs {
-			if input.Topic == topic.Name {
+			if input.Name() == topic.Name && len(t.rings) > 0 { // its lookups, after its subscribers
+				t.repeats = append(t.repeats, input.Rings...)
+			} else if input.Name() == topic.Name {
 				t.rings, t.repeats = append(t.rings, input.Rings[0]), append(t.repeats, input.Rings[1:]...)
 			}
 		}
-		wanted := slices.ContainsFunc(topic.Subscribers, func(port plan.Port) bool { return kernelIn(s, port.Kernel) != nil })
+		wanted := slices.ContainsFunc(slices.Concat(topic.Subscribers, topic.Lookups), func(port plan.Port) bool { return kernelIn(s, port.Kernel) != nil })
 		for _, port := range topic.Publishers {
 			if k := kernelIn(s, port.Kernel); k != nil {
 				t.rings = append(t.rings, k.Outputs[port.Port])

@@ -22,9 +22,10 @@ type Lookup struct {
 	File    *lookup.Table // from lookup.Build; it is in the tables region, and is no part of the kernel's state
 	MaxRows int           // 0 for DefaultMaxRows
 
-	// Source is empty unless the rows can be read again from their start, and then says from where and how.
-	// A snapshot's rows are dropped, to be read again, if it or the row's layout has changed.
+	// Source is a digest of what the updates come from. Rows that were saved under another are not restored.
 	Source string
+	// Reloads says that the rows can be read again from a stream. Source then covers the row's layout and MaxRows too.
+	Reloads bool
 }
 
 // RowBound returns the most rows that a lookup with no file holds.

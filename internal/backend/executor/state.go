@@ -27,7 +27,7 @@ type KernelState struct {
 	Forgot    bool // since the last sweep
 
 	// Lookups is nil, or has the rows of each of Kernel.Lookups. Those are nil for a lookup that has a file, or whose rows were not kept.
-	Lookups []*lookup.Rows
+	Lookups []*lookup.Rows `json:",omitempty"` // so that the digest of a saved layout stays as it was
 }
 
 // Save returns a copy of each kernel's state. The kernels stay where they are.

@@ -188,6 +188,10 @@ func (c *consumer) receive(m *nats.Msg) error {
 func (c *consumer) markAlive() {
 	c.active, c.silentTicks = true, 0
 	c.attempts.Reset()
+	if !c.failingSince.IsZero() {
+		c.failingSince = time.Time{}
+		c.reader.trouble.Store(nil)
+	}
 }
 
 // status handles a message of the server's own: a heartbeat (100), or the end of a pull (408 and 409).

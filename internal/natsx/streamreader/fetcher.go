@@ -24,6 +24,8 @@ const (
 	inactiveThreshold = 5 * time.Second // after which the server deletes a consumer that nobody pulls from
 	latestBytes       = 32 << 20        // bounds a pull of each subject's latest message, if all have the largest size
 
+	troubleAfter = 3 * time.Second // longer than a cluster takes to choose a leader
+
 	// The bounds of fetcher.timeout. They are low, since nothing is read while a dead consumer is waited for.
 	minConsumerTimeout, maxConsumerTimeout = 750 * time.Millisecond, 10 * time.Second
 )
@@ -42,11 +44,12 @@ type fetcher struct {
 
 	// timeout is how long a consumer may take to be created, or stay silent. It grows each time that it runs out,
 	// so that a slow server or link is not given up on for ever. Only a new message or a heartbeat resets it.
-	timeout    time.Duration
-	started    bool // a consumer has been created
-	attempts   jsapi.Attempts
-	warnings   jsapi.Throttle
-	background sync.WaitGroup // requests that the read loop does not wait for
+	timeout      time.Duration
+	failingSince time.Time // of the first failure since a consumer last gave anything; zero if there is none
+	started      bool      // a consumer has been created
+	attempts     jsapi.Attempts
+	warnings     jsapi.Throttle
+	background   sync.WaitGroup // requests that the read loop does not wait for
 }
 
 func newFetcher(conn *bus.Conn, opts Options) (*fetcher, error) {
@@ -85,6 +88,11 @@ func (f *fetcher) run(ctx context.Context, started chan<- error) error {
 		}
 		if final := cmp.Or(context.Cause(ctx), f.conn.Err(), f.attempts.Failed(ctx, err)); final != nil {
 			return final
+		}
+		if f.failingSince.IsZero() {
+			f.failingSince = time.Now()
+		} else if time.Since(f.failingSince) > troubleAfter {
+			f.reader.trouble.Store(&err)
 		}
 		const message = "cannot read the stream; trying again"
 		if !f.warnings.Warn(message, "from", f.next, "cause", err) {

@@ -84,6 +84,7 @@ type Reader struct {
 	taken       []Message
 	caughtUp    atomic.Pointer[jetstream.StreamInfo]
 	unfetched   unfetched
+	trouble     atomic.Pointer[error]
 
 	mu      sync.Mutex
 	waiting []Message
@@ -178,6 +179,14 @@ func (r *Reader) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.err
+}
+
+// Trouble says why no consumer has given anything for some seconds. It is nil while the stream is being read.
+func (r *Reader) Trouble() error {
+	if err := r.trouble.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // CaughtUp returns the stream's state at a recent time when all that it held had been read, or nil.

@@ -83,6 +83,7 @@ func undelivered() *deadletter.Failure {
 func (e *Egress) abandon(ctx context.Context, origins iter.Seq[*inflight.Origin], why *deadletter.Failure) {
 	for o := range origins {
 		if o.Failure == nil {
+			o.Blank = o.Blank || e.isKeptUpdate(o)
 			o.Failure = why
 		}
 		if e.beginOrigin(o); e.sender.err == nil {
@@ -92,4 +93,13 @@ func (e *Egress) abandon(ctx context.Context, origins iter.Seq[*inflight.Origin]
 			e.dropped++
 		}
 	}
+}
+
+// isKeptUpdate reports that an origin updates lookups, and that it will be read again or is another partition's to report.
+func (e *Egress) isKeptUpdate(o *inflight.Origin) bool {
+	if o.Msg == nil || o.Linked != nil || int(o.Input) >= len(e.Stage.Inputs) {
+		return false
+	}
+	in := &e.Stage.Inputs[o.Input]
+	return in.LoadsLookups() || in.Lookup != nil && e.Index != 0
 }

@@ -224,7 +224,11 @@ func (g *Ingress) readMessage(ctx context.Context, m *transport.Message) error {
 		if err := g.reserve(ctx); err != nil {
 			return err
 		}
-		g.pushRecord(first)
+		if g.reader.in.Lookup != nil {
+			g.pushUpdate(first)
+		} else {
+			g.pushRecord(first)
+		}
 	}
 	return nil
 }

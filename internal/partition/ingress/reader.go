@@ -51,7 +51,7 @@ type input struct {
 }
 
 func newInput(in *plan.Input, stage *plan.Stage) input {
-	return input{Input: in, decoder: in.Codec.NewDecoder(), slots: make([][]byte, len(in.Rings)), byRecord: stage.Partitions > 1 && in.KeyInPayload}
+	return input{Input: in, decoder: in.Codec.NewDecoder(), slots: make([][]byte, len(in.Rings)), byRecord: stage.Partitions > 1 && in.KeyInPayload && in.Lookup == nil}
 }
 
 func newReader(opts Options) reader {
@@ -127,7 +127,7 @@ func (r *reader) readKey(subject string) *deadletter.Failure {
 }
 
 func (r *reader) readHeader(m transport.Message) *deadletter.Failure {
-	if m.Msg.Header == nil {
+	if m.Msg.Header == nil || r.in.Lookup != nil { // partitions could disagree about a stamp, and must agree about a row
 		r.stamp = uint64(r.clock.NowAt(int64(m.At)))
 		return nil
 	}

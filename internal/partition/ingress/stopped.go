@@ -15,7 +15,7 @@ import (
 // Checkpoint returns all of a checkpoint but the kernels' state, and the time of the next tick.
 func (g *Ingress) Checkpoint() (_ snapshot.Checkpoint, tickDue ring.Time) {
 	g.count()
-	c := snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.Start.Inputs.Last()), TickStamp: g.tickStamp}
+	c := snapshot.Checkpoint{Seq: g.replay.seq, Now: g.time.Now(), Clock: uint64(g.Start.Inputs.Last()), TickStamp: g.tickStamp, Loaded: g.Start.Loaded}
 	if g.sorting != nil {
 		c.Sorter = g.sorting.save()
 	}

@@ -42,15 +42,26 @@ type csvTable struct {
 	numbered       bool  // the file starts with 0, 1, 2 and so on
 }
 
-func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
-	text := bufio.NewReaderSize(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), separatorSample)
+// decodeText drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
+func decodeText(r io.Reader) io.Reader {
+	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
+}
+
+// newCSVReader returns a reader with the file's own separator.
+func newCSVReader(r io.Reader) *csv.Reader {
+	text := bufio.NewReaderSize(decodeText(r), separatorSample)
 	sample, _ := text.Peek(separatorSample) // a short file is no fault, and any other comes back in Read
-	t := csvTable{Table: Table{Elem: elem}, separator: findSeparator(string(sample))}
 	reader := csv.NewReader(text)
-	reader.Comma = t.separator
-	reader.TrimLeadingSpace = t.separator != '\t'
+	reader.Comma = findSeparator(string(sample))
+	reader.TrimLeadingSpace = reader.Comma != '\t'
 	reader.FieldsPerRecord = -1
 	reader.ReuseRecord = true
+	return reader
+}
+
+func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
+	reader := newCSVReader(r)
+	t := csvTable{Table: Table{Elem: elem}, separator: reader.Comma}
 	for {
 		record, err := reader.Read()
 		if errors.Is(err, io.EOF) {

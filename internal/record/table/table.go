@@ -1,4 +1,4 @@
-// Package table loads the NumPy and CSV files behind ring.Table fields.
+// Package table loads the NumPy and CSV files behind ring.Table fields, and the CSV and JSON Lines files behind ring.Lookup fields.
 //
 // A table holds only finite numbers, and its bytes and norms are the same on every machine, since plan digests cover them.
 package table

@@ -185,7 +185,7 @@ func inputOf(p *plan.Plan, l DeadLetter) (_ *plan.Input, reason string) {
 		for i := range st.Inputs {
 			switch in := &st.Inputs[i]; {
 			case !plan.Matches(in.Subject.Filter(), l.Subject):
-			case strings.HasPrefix(l.Subject, names.KVSubjectPrefix) || in.Start == plan.StartLastPerSubject:
+			case strings.HasPrefix(l.Subject, names.KVSubjectPrefix) || in.Start == plan.StartLastPerSubject || in.Lookup != nil:
 				return nil, "is reference data, and would overwrite any later value; store a corrected value instead"
 			default:
 				return in, ""

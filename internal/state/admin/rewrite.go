@@ -123,7 +123,7 @@ func (r *rewriter) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot
 			st.Name, strings.Join(refused.Reasons, "; "))
 	}
 	if err == nil {
-		err = r.moveHeld(st, old, next)
+		err = cmp.Or(r.moveHeld(st, old, next), copyRows(st, old, next))
 	}
 	if err != nil {
 		return nil, err
@@ -137,11 +137,28 @@ func (r *rewriter) change(st *plan.Stage, old []*snapshot.Snapshot) ([]*snapshot
 	return next, err
 }
 
-// withoutReplaced returns copies of some snapshots, which lack the kernels whose stored keys go.
+// copyRows keeps the rows of a stage's lookups, whatever becomes of its keys. Every partition has them all.
+func copyRows(st *plan.Stage, old, next []*snapshot.Snapshot) error {
+	for i := 0; i < len(next) && len(old) > 0; i++ {
+		from := old[i%len(old)]
+		if other := slices.IndexFunc(old, (*snapshot.Snapshot).HasRows); len(old) != len(next) && other >= 0 {
+			from = old[other]
+		}
+		if err := next[i].TakeRows(from); err != nil {
+			return fmt.Errorf("stage %s: %w", st.Name, err)
+		}
+	}
+	return nil
+}
+
+// withoutReplaced returns copies of some snapshots, which lack the kernels whose stored keys go, and the rows of lookups.
 func (r *rewriter) withoutReplaced(partitions []*snapshot.Snapshot) (kept []*snapshot.Snapshot) {
 	for _, s := range partitions {
 		s = new(*s)
 		s.Kernels = slices.DeleteFunc(slices.Clone(s.Kernels), func(k snapshot.Kernel) bool { return slices.Contains(r.replaced, k.Name) })
+		for i := range s.Kernels {
+			s.Kernels[i].State.Lookups = nil
+		}
 		kept = append(kept, s)
 	}
 	return kept

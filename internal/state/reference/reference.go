@@ -25,7 +25,7 @@ type Kernels map[string]bool
 func Of(st *plan.Stage) Readers {
 	r := Readers{}
 	for _, in := range st.Inputs {
-		if in.Stream == "" || in.Start != plan.StartLastPerSubject {
+		if in.Stream == "" || in.Start != plan.StartLastPerSubject || in.Lookup != nil {
 			continue
 		}
 		kernels, rings := Kernels{}, slices.Clone(in.Rings)

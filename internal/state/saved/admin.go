@@ -177,6 +177,8 @@ func (a *Admin) mergePositions(ctx context.Context, st *plan.Stage, old, s *stag
 		t := old.topic(topic)
 		switch i := slices.IndexFunc(st.Inputs, func(in plan.Input) bool { return in.Topic == topic && in.Stream == t.Stream }); {
 		case !t.started():
+		case plan.IsLookupTopic(topic):
+			positions[topic] = hindmostLoaded(t.Positions)
 		case i < 0:
 			unread[topic] = t
 			delete(s.Inputs, topic)

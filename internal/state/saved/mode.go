@@ -127,6 +127,10 @@ func (u *upgrader) commonStop(ctx context.Context, r *record) (Stop, error) {
 		if !(topicRecord{Positions: all}).started() {
 			continue
 		}
+		if in.Lookup != nil {
+			stop.Streams[topic] = hindmostLoaded(all)
+			continue
+		}
 		if in.Start == plan.StartLastPerSubject && slices.Contains(all, stream.Position{}) {
 			return stop, fmt.Errorf("the pipeline cannot become durable while only some of its partitions have loaded the reference data of topic %s; "+
 				"first run this version without durable, and stop it with SIGTERM", topic)

@@ -13,8 +13,7 @@ import (
 // commonPosition returns the one position from which any number of partitions can go on reading an input, given
 // where some have stopped. That is the furthest, provided that the hindmost has no message of the input left before it.
 func (u *upgrader) commonPosition(ctx context.Context, in *plan.Input, positions []stream.Position) (stream.Position, error) {
-	order := func(a, b stream.Position) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Seq, b.Seq)) }
-	hindmost, furthest := slices.MinFunc(positions, order), slices.MaxFunc(positions, order)
+	hindmost, furthest := slices.MinFunc(positions, comparePositions), slices.MaxFunc(positions, comparePositions)
 	left, err := u.hasLeft(ctx, in, hindmost, furthest)
 	if err != nil || !left {
 		return furthest, err
@@ -30,6 +29,35 @@ func (u *upgrader) commonPosition(ctx context.Context, in *plan.Input, positions
 	}
 	return furthest, fmt.Errorf("one partition stopped at sequence %d of stream %s and another at %d, with messages in between. %s. %s",
 		hindmost.Seq, in.Stream, furthest.Seq, advice, u.afreshAdvice())
+}
+
+func comparePositions(a, b stream.Position) int {
+	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Seq, b.Seq))
+}
+
+// hindmostLoaded returns the position from which the rows of any partition that has loaded a lookup can go on, or zero if none has.
+// It does no harm to apply updates again, in order, before other input. The position counts as one where reading began.
+func hindmostLoaded(positions []stream.Position) (hindmost stream.Position) {
+	for _, p := range positions {
+		if p.Stream != "" && !p.Loading && (hindmost.Stream == "" || comparePositions(p, hindmost) < 0) {
+			hindmost = p
+		}
+	}
+	hindmost.History = hindmost.Seq
+	return hindmost
+}
+
+// inheritLookupPositions keeps the positions of an input that feeds lookups, if the partitions keep their snapshots.
+// Another stage's positions would not fit the rows, and with none the lookups are loaded again. old may be nil.
+func (s *stageRecord) inheritLookupPositions(old *stageRecord, topic string) {
+	if old == nil || len(old.Partitions) != len(s.Partitions) {
+		return
+	}
+	for i, p := range old.Partitions {
+		if position := p.Streams[topic]; position.Stream != "" {
+			s.Partitions[i].Streams[topic] = position
+		}
+	}
 }
 
 // hasLeft reports whether a message of an input follows one position, up to another.

@@ -69,11 +69,11 @@ type partitionRecord struct {
 	Running bool `json:"running,omitempty"` // the owner has not saved
 
 	SavedAt  time.Time                  `json:"saved_at,omitzero"`
-	Snapshot *snapshot.Ref              `json:"snapshot,omitempty"` // nil unless some key is live, or the partition sorts
+	Snapshot *snapshot.Ref              `json:"snapshot,omitempty"` // nil unless some key is live, or the partition sorts or has lookups
 	Layout   string                     `json:"layout,omitempty"`   // the layoutDigest of the graph that Snapshot was taken from
 	Streams  map[string]stream.Position `json:"streams,omitempty"`  // by topic
 	Backlog  *backlogRecord             `json:"backlog,omitempty"`
-	Keyless  bool                       `json:"keyless,omitempty"` // Snapshot is stored only for its sorter
+	Keyless  bool                       `json:"keyless,omitempty"` // Snapshot is stored only for its sorter, or for rows that can be loaded again
 	Held     held.Summary               `json:"held,omitzero"`     // of the records in Snapshot that wait for their time
 
 	// The partition's clocks, which must not go back even if it has no keys.
@@ -92,7 +92,7 @@ type owner struct {
 // setState makes the entry describe a snapshot, which is stored under ref unless that is nil.
 func (p *partitionRecord) setState(snap *snapshot.Snapshot, ref *snapshot.Ref) {
 	p.Snapshot, p.Layout, p.Now, p.Clock, p.TickStamp = ref, "", snap.Now, snap.Clock, snap.TickStamp
-	p.Keyless, p.Held = ref != nil && snap.KernelsWithKeys() == nil, held.Summarize(snap.Sorter)
+	p.Keyless, p.Held = ref != nil && snap.KernelsWithKeys() == nil && !snap.HasOnlyCopy(), held.Summarize(snap.Sorter)
 	if ref != nil {
 		p.Layout = layoutDigest(snap)
 	}
@@ -222,7 +222,7 @@ func newStageRecords(p *plan.Plan) map[string]*stageRecord {
 	return stages
 }
 
-// Needed reports whether a stage has anything to save: a kernel with state, an input in a stream, records that it holds for sorting,
+// Needed reports whether a stage has anything to save: a kernel with state or a lookup that follows a topic, an input in a stream, records that it holds for sorting,
 // or records from a stage that has, which would not send them again.
 func Needed(st *plan.Stage) bool { return needed(st, map[*plan.Stage]bool{}) }
 
@@ -230,5 +230,6 @@ func needed(st *plan.Stage, seen map[*plan.Stage]bool) bool {
 	seen[st] = true
 	s := newStageRecord(st)
 	return len(s.Kernels) > 0 || len(s.Inputs) > 0 || st.Timing.Sorts() ||
+		slices.ContainsFunc(st.Graph.Kernels, func(k executor.Kernel) bool { return len(k.Updates) > 0 }) ||
 		slices.ContainsFunc(st.LinksIn, func(link *plan.Link) bool { return !seen[link.From] && needed(link.From, seen) })
 }

@@ -131,6 +131,10 @@ func (u *upgrader) setPositions(ctx context.Context, st *plan.Stage, s *stageRec
 		if in.Stream == "" {
 			continue
 		}
+		if in.Lookup != nil {
+			s.inheritLookupPositions(u.stored.Stages[st.Name], in.Topic)
+			continue
+		}
 		positions, storedAs := u.stored.readerOf(st.Name, in.Topic, s.Inputs[in.Topic], u.opts.Plan)
 		if positions == nil {
 			continue
@@ -205,7 +209,7 @@ func (r *record) keepUnread(old *record) {
 	maps.Copy(unread, old.Unread)
 	for _, name := range old.stageNames() {
 		for topic := range old.Stages[name].Inputs {
-			if t := old.Stages[name].topic(topic); t.started() {
+			if t := old.Stages[name].topic(topic); t.started() && !plan.IsLookupTopic(topic) {
 				unread[topic] = t
 			}
 		}

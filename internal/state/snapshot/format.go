@@ -24,7 +24,8 @@ const (
 	// A snapshot has the lowest version that can hold it, so that a worker can be rolled back where that loses nothing.
 	firstVersion  = 1
 	sorterVersion = 2
-	latestVersion = sorterVersion
+	lookupVersion = 3
+	latestVersion = lookupVersion
 
 	blockBytes = 256 << 10
 )
@@ -53,6 +54,7 @@ type header struct {
 
 	WatermarkBytes uint32 `json:"watermark_bytes,omitempty"`
 	Held           uint32 `json:"held,omitempty"`
+	Loaded         Loaded `json:"loaded,omitempty"`
 }
 
 type kernelHeader struct {
@@ -66,21 +68,25 @@ type kernelHeader struct {
 	Limit     uint32        `json:"limit"`
 	NextSweep ring.Time     `json:"next_sweep"`
 	Forgot    bool          `json:"forgot"`
+
+	Lookups []lookupHeader `json:"lookups,omitempty"`
 }
 
 func (s *Snapshot) encode() ([]byte, error) {
 	h := header{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, WatermarkBytes: uint32(len(s.Sorter.Watermarks)), Held: uint32(len(s.Sorter.Held))}
+	h.Loaded = s.Loaded
 	var tables [][]byte
 	for _, k := range s.Kernels {
 		if err := k.check(); err != nil { // better now than at recovery
 			return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
 		}
+		lookups, rows := k.encodeLookups()
 		h.Kernels = append(h.Kernels, kernelHeader{
 			Name: k.Name, Layout: k.Layout, MaxKeys: uint32(k.MaxKeys), TTL: k.TTL, Entries: uint32(k.Len()), Free: uint32(len(k.State.Free)),
-			Stamp: k.State.Stamp, Limit: k.State.Limit, NextSweep: k.State.NextSweep, Forgot: k.State.Forgot,
+			Stamp: k.State.Stamp, Limit: k.State.Limit, NextSweep: k.State.NextSweep, Forgot: k.State.Forgot, Lookups: lookups,
 		})
 		free, _ := binary.Append(nil, binary.LittleEndian, k.State.Free) // integers cannot fail to encode
-		tables = append(tables, k.State.Entries, free)
+		tables = append(append(tables, k.State.Entries, free), rows...)
 	}
 	text, err := json.Marshal(h)
 	if err != nil {
@@ -98,6 +104,9 @@ func (s *Snapshot) encode() ([]byte, error) {
 }
 
 func (s *Snapshot) version() uint32 {
+	if s.HasRows() {
+		return lookupVersion
+	}
 	if s.Sorter.IsZero() {
 		return firstVersion
 	}
@@ -192,7 +201,7 @@ func (b body) snapshot() (*Snapshot, error) {
 	if err := json.Unmarshal(text, &h); err != nil {
 		return nil, fmt.Errorf("its header: %w", err)
 	}
-	s := &Snapshot{Now: h.Now, Clock: h.Clock, TickStamp: h.TickStamp, Kernels: make([]Kernel, len(h.Kernels))}
+	s := &Snapshot{Now: h.Now, Clock: h.Clock, TickStamp: h.TickStamp, Kernels: make([]Kernel, len(h.Kernels)), Loaded: h.Loaded}
 	for i, k := range h.Kernels {
 		if s.Kernels[i], err = b.kernel(k); err != nil {
 			return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
@@ -233,6 +242,9 @@ func (b body) kernel(h kernelHeader) (k Kernel, err error) {
 	}
 	for ; len(free) > 0; free = free[4:] {
 		k.State.Free = append(k.State.Free, binary.LittleEndian.Uint32(free))
+	}
+	if err := b.lookups(&k, h.Lookups); err != nil {
+		return k, err
 	}
 	return k, k.check()
 }

@@ -29,7 +29,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels)), Sorter: s.Sorter}
+	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels)), Sorter: s.Sorter, Loaded: s.Loaded}
 	for i, k := range migrated.Kernels {
 		c.Kernels[i] = k.State
 	}
@@ -41,6 +41,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 // A kernel whose layout, max_keys and ttl are as stored gets its state bit for bit, in the snapshot's own memory,
 // even if its table now grows. Any other gets its live keys, in their order. What is new starts at zero, a number may
 // become a wider one, and a new ttl counts from a key's last input, or from now if there was none before.
+// For the rows of lookups, see [Snapshot.TakeRows].
 func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Sorter: s.Sorter})
 	var reasons []string
@@ -57,6 +58,9 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	}
 	if reasons != nil {
 		return nil, &RefusedError{Reasons: reasons}
+	}
+	if err := migrated.TakeRows(s); err != nil {
+		return nil, err
 	}
 	return migrated, nil
 }

@@ -23,6 +23,7 @@ type Checkpoint struct {
 	Clock, TickStamp uint64
 	Kernels          []executor.KernelState // nil if they have seen nothing
 	Sorter           Sorter
+	Loaded           Loaded
 }
 
 // Snapshot is a Checkpoint that describes its own layout, so it can be stored, and read without the kernels' code.
@@ -30,6 +31,7 @@ type Snapshot struct {
 	Now              ring.Time // the partition's time, which says which keys are live; event time may be far behind the clock, or zero
 	Clock, TickStamp uint64    // the ingress's last hybrid logical clock reading, and the stamp of its last tick
 	Kernels          []Kernel
+	Loaded           Loaded
 	Sorter           Sorter
 }
 
@@ -40,6 +42,7 @@ type Kernel struct {
 	MaxKeys int
 	TTL     time.Duration
 	State   executor.KernelState
+	Lookups []Lookup `json:",omitempty"` // as in State.Lookups
 }
 
 // Empty returns the snapshot of a graph whose kernels have seen nothing.
@@ -47,10 +50,10 @@ func Empty(g *executor.Graph) *Snapshot { return Capture(g, Checkpoint{}) }
 
 // Capture returns the snapshot of a checkpoint that was taken from g. The two share their memory.
 func Capture(g *executor.Graph, c Checkpoint) *Snapshot {
-	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels)), Sorter: c.Sorter}
+	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels)), Sorter: c.Sorter, Loaded: c.Loaded}
 	for i := range g.Kernels {
 		k := &g.Kernels[i]
-		s.Kernels[i] = Kernel{Name: k.Name, Layout: layoutOf(k.Def.State), MaxKeys: k.KeyBound(), TTL: k.TTL}
+		s.Kernels[i] = Kernel{Name: k.Name, Layout: layoutOf(k.Def.State), MaxKeys: k.KeyBound(), TTL: k.TTL, Lookups: lookupsOf(k)}
 		if c.Kernels != nil {
 			s.Kernels[i].State = c.Kernels[i]
 		} else {

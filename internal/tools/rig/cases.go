@@ -243,6 +243,13 @@ func (r *suiteParser) readStep(c *Case, e config.Entry) {
 			r.requireForm(e, e.Value.Kind == config.Scalar, "a dead letter's code, or words from its cause")
 			c.add(e, func(rig *Rig) error { _, err := rig.ExpectDead(e.Value.Text); return err })
 		},
+		"delete": func(e config.Entry) {
+			if r.requireForm(e, e.Value.Kind == config.Scalar, "a subject") && r.topology != nil {
+				_, err := r.topology.encode(e.Value.Text, Payload{Verbatim: true})
+				r.check(e.Value.Pos, err)
+			}
+			c.add(e, func(rig *Rig) error { return rig.Delete(e.Value.Text) })
+		},
 		"discard": func(e config.Entry) {
 			if r.requireForm(e, e.Value.Kind == config.Scalar, "a subject") && r.topology != nil {
 				r.check(e.Value.Pos, r.topology.checkOutput(e.Value.Text))

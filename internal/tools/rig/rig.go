@@ -26,6 +26,7 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -176,13 +177,25 @@ func (r *Rig) Request(subject string, p Payload) error {
 	return r.send(subject, replyPrefix+subject, p)
 }
 
+// Delete sends an input what a bucket does when a key is deleted.
+func (r *Rig) Delete(subject string) error {
+	if _, err := r.topology.encode(subject, Payload{Verbatim: true}); err != nil {
+		return err
+	}
+	return r.publish(&nats.Msg{Subject: subject, Header: nats.Header{stream.HeaderOperation: {"DEL"}}})
+}
+
 func (r *Rig) send(subject, reply string, p Payload) error {
 	data, err := r.topology.encode(subject, p)
 	if err != nil {
 		return err
 	}
-	if err := r.client.PublishMsg(&nats.Msg{Subject: subject, Reply: reply, Data: data}); err != nil {
-		return fmt.Errorf("cannot publish to %s: %w", subject, err)
+	return r.publish(&nats.Msg{Subject: subject, Reply: reply, Data: data})
+}
+
+func (r *Rig) publish(m *nats.Msg) error {
+	if err := r.client.PublishMsg(m); err != nil {
+		return fmt.Errorf("cannot publish to %s: %w", m.Subject, err)
 	}
 	return r.quiesce()
 }

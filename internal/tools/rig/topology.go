@@ -75,7 +75,11 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 		published, _ = published.Mapping(s.Partitions)
 	}
 	subject, filter := published.String(), published.Filter()
-	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, s.Graph.Rings[in.Rings[0]].Record, false})
+	record := s.Graph.Rings[in.Rings[0]].Record
+	if in.Lookup != nil {
+		record = in.Lookup.Targets[0].Row
+	}
+	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, record, false})
 
 	if in.Replies {
 		t.addReplies(s, in.Rings, subject, filter)

@@ -21,6 +21,7 @@ import (
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
 // warningInterval is the least time between two warnings of one kind.
@@ -44,6 +45,7 @@ type Options struct {
 
 	Saved      *saved.Partition // where the state is loaded from and saved; nil if it is not kept
 	OnSaved    func()           // hears that a drain has saved it; set if Saved is
+	Waits      *stream.Waits    // may be nil
 	AcceptLoss halt.Accepted    // of messages in streams
 
 	// Standby is nil unless partitions can be handed over. Previous is the worker that owned this one last.

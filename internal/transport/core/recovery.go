@@ -64,6 +64,9 @@ func (r *recovery) load(ctx context.Context, failed bool) (start transport.Start
 		}
 		r.source.afterCrash = state.Crashed
 	}
+	if err := r.source.streams.checkLookups(ctx, &state); err != nil {
+		return start, err
+	}
 	r.source.streams.from.Store(&state.Streams)
 	now := ring.Time(r.clock.Physical())
 	start.Checkpoint = state.Checkpoint
@@ -249,7 +252,7 @@ func (r *recovery) save(ctx context.Context, left transport.Unfinished, reached 
 		encoded = rest.encode(r.Stage)
 	}
 	checkpoint, err := left.Checkpoint(ctx)
-	if err == nil {
+	if checkpoint.Loaded = r.source.streams.loaded(reached); err == nil {
 		err = r.Saved.Save(ctx, checkpoint, reached, encoded)
 	}
 	if err != nil && !errors.Is(err, saved.ErrBacklog) {

@@ -161,7 +161,7 @@ func (s *source) nextRecords(d *transport.Delivery, demand *transport.Demand) bo
 	if d.Message, found = s.nextMessage(); !found {
 		return s.nextFrame(d, demand)
 	}
-	d.Kind, s.lastAt = transport.KindMessage, d.At
+	d.Kind, d.Repeated, s.streams.repeated, s.lastAt = transport.KindMessage, s.streams.repeated, false, d.At
 	s.sinceFrame++
 	return true
 }

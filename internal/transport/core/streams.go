@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,7 @@ import (
 //
 // A goroutine for each stream hands over one batch at a time. While the ingress takes none,
 // the stream is not read, so nothing of it is ever dropped. Until the reference data (each
-// last_per_subject input) is loaded, other streams are not read.
+// last_per_subject input, and each that feeds lookups) is loaded, other streams are not read. The lookups go first.
 type streams struct {
 	*common
 	inputs []*streamInput
@@ -30,12 +31,14 @@ type streams struct {
 
 	// slowest is the input that holds time back, while it has a backlog. The other timed ones wait, or their
 	// records would only be held. Only the ingress uses it.
-	slowest *streamInput
+	slowest  *streamInput
+	repeated bool // what [transport.Delivery] says of the message that next gave last; likewise
 
-	from      atomic.Pointer[positions] // where the kernels' state was saved, and so where reading begins
-	load      atomic.Uint64             // counts the times that reference data had to be loaded again
-	unloaded  atomic.Int64              // the reference inputs that the ingress has not had whole in this load
-	postponed atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
+	from            atomic.Pointer[positions] // where the kernels' state was saved, and so where reading begins
+	load            atomic.Uint64             // counts the times that reference data had to be loaded again
+	unloaded        atomic.Int64              // the reference inputs that the ingress has not had whole in this load
+	unloadedLookups atomic.Int64              // those of them that feed lookups
+	postponed       atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
 
 	life    context.Context
 	end     context.CancelCauseFunc // with the cause, if a stream fails
@@ -61,9 +64,12 @@ type streamInput struct {
 
 	start    stream.Position // where the input's start lay when the partition started
 	position stream.Position // the end of the last batch that the ingress has had whole; zero if there is none
+	reported uint64          // if it feeds lookups, the messages up to this sequence have had their dead letters
 }
 
-func (in *streamInput) isReference() bool { return in.Input.Start == plan.StartLastPerSubject }
+func (in *streamInput) isReference() bool {
+	return in.Input.Start == plan.StartLastPerSubject || in.Input.Lookup != nil
+}
 
 // batch is this partition's messages among some of one stream.
 type batch struct {
@@ -81,7 +87,7 @@ func newStreams(c *common) *streams {
 	s.life, s.end = context.WithCancelCause(context.Background())
 	for i := range c.Stage.Inputs {
 		if in := &c.Stage.Inputs[i]; in.Stream != "" {
-			opts := stream.Options{Input: in, Filter: in.Filter(c.Index), Log: c.Log, AcceptLoss: c.AcceptLoss}
+			opts := stream.Options{Input: in, Filter: in.Filter(c.Index), Log: c.Log, AcceptLoss: c.AcceptLoss, Waits: c.Waits}
 			if c.Saved == nil {
 				opts.LossAdvice = "start the worker again to begin anew at start: " + string(in.Start)
 			}
@@ -90,8 +96,8 @@ func newStreams(c *common) *streams {
 			if s.inputs = append(s.inputs, input); input.source >= 0 {
 				s.timed = append(s.timed, input)
 			}
-			if in.Start == plan.StartLastPerSubject {
-				s.unloaded.Add(1)
+			if input.Loads = input.isReference(); input.Loads {
+				s.countUnloaded(input, 1)
 			}
 		}
 	}
@@ -111,7 +117,12 @@ func (s *streams) findStarts(ctx context.Context) (err error) {
 	}
 	if len(unsaved) > 0 && s.Saved != nil {
 		if fixed, err := s.Saved.FixStarts(ctx, unsaved); err == nil {
-			s.from.Store(&fixed)
+			from := positions{} // not all of fixed, which may have the position of lookups that are loaded again
+			maps.Copy(from, *s.from.Load())
+			for topic := range unsaved {
+				from[topic] = fixed[topic]
+			}
+			s.from.Store(&from)
 		} else if !errors.Is(err, saved.ErrUnavailable) { // of which the worker has warned
 			return err
 		}
@@ -186,7 +197,7 @@ func (s *streams) read(in *streamInput, started func()) error {
 		}
 		failed := r.Err() != nil // before the Take, which then leaves nothing behind
 		b := s.take(in, r, behind)
-		b.load, b.completes = load, loading && !b.end.Loading && b.end.Seq >= in.start.History
+		b.load, b.completes = load, loading && !b.end.Loading && b.end.Seq >= in.start.History && (in.Input.Lookup == nil || r.Loaded())
 		if len(b.messages) > 0 || b.completes || b.end.Seq != in.handled.Load() || b.behind != behind {
 			in.unread.Held.Store(int64(len(b.messages)))
 			in.batches <- b
@@ -237,7 +248,7 @@ func (s *streams) take(in *streamInput, r *stream.Reader, behind bool) batch {
 
 // holds reports that next has a message of an input. It accepts the batches that wait, until one has.
 func (s *streams) holds(in *streamInput) bool {
-	if s.postponed.Load() {
+	if s.postponed.Load() || s.unloadedLookups.Load() > 0 && in.Input.Lookup == nil {
 		return false
 	}
 	for len(in.open.messages) == 0 {
@@ -268,6 +279,7 @@ func (s *streams) next(in *streamInput) (m transport.Message, found bool) {
 	b := &in.open
 	m, b.messages[0], b.messages = b.messages[0], m, b.messages[1:]
 	in.left.Store(int64(len(b.messages)))
+	s.repeated = in.noteGiven(b.seqs[0])
 	b.seqs = b.seqs[1:]
 	if len(b.messages) == 0 {
 		s.finish(in)
@@ -293,7 +305,8 @@ func (s *streams) finish(in *streamInput) {
 	in.position, in.progress = b.end, max(in.progress, b.skipped)
 	in.handled.Store(b.end.Seq)
 	if b.completes {
-		s.unloaded.Add(-1)
+		s.countUnloaded(in, -1)
+		lifecycle.Signal(s.ready) // an input that was passed over may go on
 	}
 }
 
@@ -316,16 +329,19 @@ func (s *streams) leave() positions {
 // reloadReference starts the reference data again, for kernels that have gone back to an older state. The ingress must not be running.
 func (s *streams) reloadReference() {
 	s.load.Add(1)
-	var inputs int64
+	var inputs, lookups int64
 	for _, in := range s.inputs {
 		if in.isReference() {
-			inputs++
+			if inputs++; in.Input.Lookup != nil {
+				lookups++
+			}
 			in.open, in.position = batch{}, s.optionsOf(in).From
 			in.handled.Store(0)
 			lifecycle.Signal(in.reload)
 		}
 	}
 	s.unloaded.Store(inputs)
+	s.unloadedLookups.Store(lookups)
 }
 
 // ends returns where each stream ends now, or nothing if they are no longer read.

@@ -29,7 +29,7 @@ func (cut *cutover) setStart(ctx context.Context, change *stageChange) error {
 	if !change.isNew && !change.rewired {
 		return nil
 	}
-	added := without(change.inputs, change.stored.Inputs)
+	added := withoutLookups(without(change.inputs, change.stored.Inputs))
 	var formerReaders, otherReaders []*stageChange // of the added inputs
 	for _, other := range cut.changes {
 		switch {
@@ -132,7 +132,7 @@ func (cut *cutover) checkHandOver(ctx context.Context, former *stageChange, inpu
 
 // checkAbandoned notes as a loss what waits on an input that no stage will read, since its publisher was told that it is stored.
 func (cut *cutover) checkAbandoned(ctx context.Context, change *stageChange) error {
-	abandoned := slices.Clone(change.stored.Inputs)
+	abandoned := withoutLookups(change.stored.Inputs)
 	for _, other := range cut.changes {
 		for _, kept := range other.inputs {
 			abandoned = slices.DeleteFunc(abandoned, func(filter string) bool { return plan.Matches(anyPartition(kept), anyPartition(filter)) })

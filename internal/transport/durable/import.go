@@ -89,7 +89,7 @@ func (s *imports) all(yield func(*plan.Input, *plan.Stage) bool) {
 func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Options {
 	return stream.Options{
 		Input: in, Filter: in.Subject.Filter(), From: from, Log: s.Log,
-		AcceptLoss: s.AcceptLoss,
+		AcceptLoss: s.AcceptLoss, Waits: s.Waits,
 	}
 }
 
@@ -97,19 +97,29 @@ func (s *imports) inputOptions(in *plan.Input, from stream.Position) stream.Opti
 func noLease(context.Context) error { return nil }
 
 // prepare gives each topic its first import commit, which fixes what is new for it.
-// Then it copies the reference data, the last_per_subject inputs, to its end.
+// Then it copies the updates of lookups, and the reference data, the last_per_subject inputs, to its end.
 func (s *imports) prepare(ctx context.Context) error {
 	m, err := s.reader.manifest(ctx)
 	if err != nil {
 		return err
 	}
 	for in := range s.all {
+		if in.Lookup != nil {
+			continue
+		}
 		if err := s.ensureCommit(ctx, in, slices.Contains(m.importedTopics(s.Plan.Name), in.Topic)); err != nil {
 			return err
 		}
 	}
 	for in := range s.all {
-		if in.Start == plan.StartLastPerSubject {
+		if in.Lookup != nil {
+			if err := s.prepareLookups(ctx, in); err != nil {
+				return err
+			}
+		}
+	}
+	for in := range s.all {
+		if in.Start == plan.StartLastPerSubject && in.Lookup == nil {
 			if err := (&importer{imports: s, in: in, checkLease: noLease, loadOnly: true, counter: &s.atOpen}).run(ctx); err != nil {
 				return err
 			}

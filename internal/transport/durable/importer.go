@@ -37,7 +37,8 @@ type importer struct {
 	imports    *imports
 	in         *plan.Input
 	checkLease func(context.Context) error
-	loadOnly   bool // stop once the last_per_subject has been copied
+	loadOnly   bool   // stop once the last_per_subject has been copied
+	until      uint64 // and the user's stream up to this sequence
 	counter    DeadLetterCounter
 
 	sortedBy    []*plan.Stage // those that have the input among their time sources
@@ -96,7 +97,9 @@ func (im *importer) resume(ctx context.Context) error {
 	if err := im.checkLease(ctx); err != nil {
 		return err
 	}
-	if im.source, err = stream.Open(ctx, s.Bus, s.inputOptions(im.in, latest.Position)); err != nil {
+	opts := s.inputOptions(im.in, latest.Position)
+	opts.Loads = im.loadOnly
+	if im.source, err = stream.Open(ctx, s.Bus, opts); err != nil {
 		return err
 	}
 	defer im.source.Close()
@@ -127,7 +130,7 @@ func (im *importer) end(ctx context.Context) {
 }
 
 func (im *importer) finished() bool {
-	return im.loadOnly && im.stored.Position.Stream == im.in.Stream && !im.stored.Position.Loading
+	return im.loadOnly && im.stored.Position.Stream == im.in.Stream && !im.stored.Position.Loading && im.stored.Position.Seq >= im.until
 }
 
 func (im *importer) follow(ctx context.Context) error {
@@ -168,9 +171,15 @@ func (im *importer) follow(ctx context.Context) error {
 // add copies a message into the batch, after storing the batch if that is full.
 func (im *importer) add(ctx context.Context, m streamreader.Message) error {
 	if s := im.imports; m.Msg != nil {
-		copied, dead := logCopy(s.Plan, names.ImportPrefix(s.Plan.Name, im.in.Topic), m.Msg, im.storedTime(m), s.writer.maxPayload())
+		limit := s.writer.maxPayload()
+		if im.in.Lookup != nil {
+			limit -= headerPlaceBytes
+		}
+		copied, dead := logCopy(s.Plan, names.ImportPrefix(s.Plan.Name, im.in.Topic), m.Msg, im.storedTime(m), limit)
 		if dead {
 			im.deadLetters.Warn("dead letter", "cause", fmt.Errorf("message %d of the stream %s is too large to copy", m.Seq, im.in.Stream))
+		} else if im.in.Lookup != nil {
+			setPlace(&copied, im.source.Position(), m.Seq)
 		}
 		if im.copies.len() > 0 && !s.writer.fits(im.copies.len()+1, im.copies.bytes()+len(copied.Subject)+header.MessageBytes(&copied)) {
 			if err := im.flush(ctx); err != nil {
@@ -215,7 +224,7 @@ func (im *importer) commitDue() bool {
 	case im.copies.len() > 0:
 		return true
 	case im.loadOnly:
-		return !im.source.Position().Loading
+		return !im.source.Position().Loading && im.source.Position().Seq >= im.until
 	}
 	return im.delaysTrimming() || time.Since(im.committedAt) >= idleCommitPeriod && im.source.WorthSaving(im.stored.Position)
 }

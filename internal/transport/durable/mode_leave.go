@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strconv"
 
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/provision"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/reference"
 	"github.com/ringbus/ringbus/internal/state/saved"
@@ -90,10 +93,25 @@ func (d *departure) Stop(ctx context.Context) (_ *saved.Stop, topics map[string]
 			if err != nil {
 				return nil, nil, err
 			}
-			stop.Streams[topic] = c.Position
+			if behind, err := d.isLookupBehind(ctx, topic); err != nil {
+				return nil, nil, err
+			} else if !behind {
+				stop.Streams[topic] = c.Position
+			}
 		}
 	}
 	return stop, topics, nil
+}
+
+// isLookupBehind reports that a topic feeds lookups, and that some partition's rows lack its last copy. With no position, they are loaded again.
+func (d *departure) isLookupBehind(ctx context.Context, topic string) (bool, error) {
+	if !plan.IsLookupTopic(topic) {
+		return false, nil
+	}
+	last, err := d.reader.lastSeq(ctx, []string{names.ImportPrefix(d.Plan.Name, topic) + ">"})
+	return slices.ContainsFunc(d.commits, func(c storedCommit) bool {
+		return c.Base < last && slices.Contains(d.manifest.Stages[c.Stage].importedTopics(d.Plan.Name), topic)
+	}), err
 }
 
 // checkAllHandled refuses unless each partition's snapshot reflects all that the log holds for it, or that loss is accepted.
@@ -105,6 +123,7 @@ func (d *departure) checkAllHandled(ctx context.Context) (accepted []error, _ er
 	id := halt.New("log", facts...)
 	for _, c := range d.commits {
 		l := d.manifest.Stages[c.Stage]
+		l.Inputs = withoutLookups(l.Inputs)
 		err := checkAllRead(ctx, d.reader, &c, l, c.Base, l.readBy(d.Plan.Name, c.Partition, c.Partitions))
 		switch _, unread := errors.AsType[unreadError](err); {
 		case unread && d.AcceptLoss.Covers(id):

@@ -40,6 +40,9 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	}
 	c := r.commits.latest()
 	state, err := r.restore(ctx, c)
+	if err == nil {
+		err = r.loadLookups(ctx, c, &state)
+	}
 	if err != nil {
 		return start, err
 	}

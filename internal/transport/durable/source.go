@@ -9,6 +9,7 @@ import (
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
@@ -32,6 +33,8 @@ type logSource struct {
 	filters                   [][]string // by input
 	prefixes                  []string   // by input; only a copy from a user's stream has one
 	clock                     *hlc.Clock // the one that stamps inputs; set for each executor
+
+	loaded snapshot.Loaded // set for each executor
 
 	deliveries   []transport.Delivery // those of an entry that may have several
 	given        int                  // how many of them Next has given
@@ -89,7 +92,7 @@ func newLogSource(j *Journal) *logSource {
 }
 
 func (s *logSource) resume(start *transport.Start) {
-	s.clock, s.deliveries, s.given = start.Inputs, nil, 0
+	s.clock, s.loaded, s.deliveries, s.given = start.Inputs, start.Loaded, nil, 0
 	if s.requests.reset(); s.readAhead != nil {
 		s.readAhead.reset()
 	}
@@ -158,7 +161,7 @@ func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
 		takeAddress(m)
 	}
 	for i, filters := range s.filters {
-		if !matchesAny(filters, subject) {
+		if in := &s.stage.Inputs[i]; !matchesAny(filters, subject) || in.LoadsLookups() && !isNewUpdate(m, in, s.loaded) {
 			continue
 		}
 		m.Subject = subject[len(s.prefixes[i]):] // an entry with a prefix matches no other input

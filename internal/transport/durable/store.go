@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
 // Options says which pipeline a worker runs, and what it may overlook.
@@ -26,6 +27,8 @@ type Options struct {
 
 	// Current reports that no other version of the pipeline can be running, so this worker may reconfigure the stream.
 	Current func() bool
+
+	Waits *stream.Waits // may be nil
 
 	AcceptReplay halt.Accepted // these replays go ahead, although other code or another backend made the stored results
 	AcceptLoss   halt.Accepted // after these losses, the pipeline goes on from what remains

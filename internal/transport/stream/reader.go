@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
@@ -45,6 +47,10 @@ type Options struct {
 	From   Position     // unless this is in the input's stream, reading begins at the input's Start
 	Log    *slog.Logger // nil discards
 
+	Waits *Waits // if set, it lists the input while that cannot be read or is loading, and a stream that does not exist yet is waited for
+
+	Loads bool // other inputs wait until this one is [Reader.Loaded]
+
 	AcceptLoss halt.Accepted // these losses are logged, and reading goes on from what remains
 	LossAdvice string        // if set, it ends the error for a loss in place of the flag, for a caller that stores no position
 }
@@ -56,6 +62,11 @@ type Reader struct {
 	opts     Options
 	position Position
 	refresh  time.Duration // a saved position this much older is replaced even if nothing was read; 0 is never
+
+	end       uint64 // the stream's last sequence at Open
+	compacted bool
+	loaded    atomic.Bool
+	unwatch   func()
 }
 
 // StartPosition checks that an input can be read, and returns where its Start is at present.
@@ -78,9 +89,21 @@ func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
 	return p
 }
 
+// Resumes reports whether lookups that have reached a position can go on from there. They cannot if the stream was replaced,
+// or is a bucket that has nothing left from then: it may have been purged, and loading it again costs no more.
+func Resumes(ctx context.Context, conn *bus.Conn, opts Options, from Position) (bool, error) {
+	opts.From = Position{}
+	info, err := inspect(ctx, conn, opts)
+	if err != nil {
+		return false, err
+	}
+	overtaken := strings.HasPrefix(from.Stream, names.KVStreamPrefix) && info.State.FirstSeq > from.Seq && info.State.LastSeq > 0
+	return from.Stream == opts.Input.Stream && from.Created.Equal(info.Created) && from.Seq <= info.State.LastSeq && !overtaken, nil
+}
+
 // Open starts to read. It outlasts outages; ctx bounds only the wait, and the Reader runs until Close.
 func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
-	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("topic", opts.Input.Topic)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler)).With("topic", opts.Input.Name())
 	info, err := inspect(ctx, conn, opts)
 	if err != nil {
 		return nil, err
@@ -101,10 +124,39 @@ func Open(ctx context.Context, conn *bus.Conn, opts Options) (*Reader, error) {
 	if r.position.Loading {
 		follow.LatestUntil = r.position.History
 	}
+	defer opts.Waits.watch(opts.unanswered)()
 	if r.Reader, err = streamreader.Follow(ctx, conn, follow); err != nil {
 		return nil, r.explain(err)
 	}
+	r.end, r.compacted = info.State.LastSeq, detector.compacted
+	r.loaded.Store(r.position.Seq >= r.end && !r.position.Loading)
+	r.unwatch = opts.Waits.watch(r.waitsFor)
 	return r, nil
+}
+
+// Close stops the reading.
+func (r *Reader) Close() {
+	r.unwatch()
+	r.Reader.Close()
+}
+
+// Loaded reports that the position has passed all that the stream held at Open. In a bucket, it has also passed the values that have replaced any of that.
+func (r *Reader) Loaded() bool { return r.loaded.Load() }
+
+// waitsFor says why the input is not ready, or returns "". Any goroutine may call it.
+func (r *Reader) waitsFor() string {
+	in := r.opts.Input
+	if err := r.Trouble(); err != nil {
+		return fmt.Sprintf("topic %s: cannot read the stream %s: %v", in.Name(), in.Stream, err)
+	}
+	if r.opts.Loads && !r.Loaded() {
+		return fmt.Sprintf("topic %s: loading from the stream %s", in.Name(), in.Stream)
+	}
+	return ""
+}
+
+func (o *Options) unanswered() string {
+	return fmt.Sprintf("topic %s: waiting for JetStream to open the stream %s", o.Input.Name(), o.Input.Stream)
 }
 
 // replacementID names the halt for a stream that was created again or has lost its end, since a position was taken in it.
@@ -150,6 +202,9 @@ func (r *Reader) Advance(m streamreader.Message) {
 	p := &r.position
 	p.Seq, p.At = max(p.Seq, m.Seq), m.At
 	p.Loading = p.Loading && (p.Seq < p.History || m.Pending > 0)
+	if !r.Loaded() && p.Seq >= r.end && !p.Loading && (m.Pending == 0 || !r.compacted) {
+		r.loaded.Store(true)
+	}
 }
 
 // Position returns where a later Open would go on.
@@ -177,7 +232,7 @@ func (r *Reader) explain(err error) error {
 	if changed, ok := errors.AsType[*streamreader.ChangedError](err); ok {
 		advice = r.opts.advice(replacementID(r.position, changed.Info, changed.Info.TimeStamp))
 	}
-	switch topic, read := r.opts.Input.Topic, r.position.Seq; {
+	switch topic, read := r.opts.Input.Name(), r.position.Seq; {
 	case err == nil:
 		return nil
 	case errors.Is(err, streamreader.ErrGone):
@@ -194,12 +249,12 @@ func (r *Reader) explain(err error) error {
 // inspect describes an input's stream. It refuses one that reading would change, or that could not hold the input's messages.
 func inspect(ctx context.Context, conn *bus.Conn, opts Options) (*jetstream.StreamInfo, error) {
 	name := opts.Input.Stream
-	info, err := streamreader.Describe(ctx, conn, name, opts.Log)
+	info, err := describe(ctx, conn, opts)
 	switch {
 	case errors.Is(err, streamreader.ErrGone) && opts.From.Stream == name:
 		return nil, (&Reader{opts: opts, position: opts.From}).explain(err)
 	case errors.Is(err, streamreader.ErrGone):
-		err = fmt.Errorf("%w; create it first, or correct the name (a key-value bucket B is the stream KV_B)", err)
+		err = opts.adviseCreation(err)
 	case jsapi.NotEnabled(err):
 		err = fmt.Errorf("the stream %s cannot be read, since JetStream is not enabled for this server, account or domain; "+
 			"enable it, or remove the topic's stream setting to read the subject on core NATS", name)
@@ -207,9 +262,33 @@ func inspect(ctx context.Context, conn *bus.Conn, opts Options) (*jetstream.Stre
 		err = checkConfig(&info.Config, opts.Filter)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("topic %s: %w", opts.Input.Topic, err)
+		return nil, fmt.Errorf("topic %s: %w", opts.Input.Name(), err)
 	}
 	return info, nil
+}
+
+// describe waits for a stream that the input has never read to be created, if opts.Waits can tell of that.
+func describe(ctx context.Context, conn *bus.Conn, opts Options) (*jetstream.StreamInfo, error) {
+	var missing atomic.Pointer[string]
+	defer opts.Waits.watch(func() string { return *cmp.Or(missing.Load(), new(opts.unanswered())) })()
+	for {
+		info, err := streamreader.Describe(ctx, conn, opts.Input.Stream, opts.Log) // it asks for some seconds before it believes that there is none
+		if !errors.Is(err, streamreader.ErrGone) || opts.Waits == nil || opts.From.Stream == opts.Input.Stream {
+			return info, err
+		}
+		cause := fmt.Sprintf("topic %s: %v", opts.Input.Name(), opts.adviseCreation(err))
+		missing.Store(&cause)
+		if _, logged := opts.Waits.logged.LoadOrStore(cause, true); !logged && opts.Log != nil {
+			opts.Log.Warn("waiting for a stream", "cause", cause)
+		}
+	}
+}
+
+func (o *Options) adviseCreation(missing error) error {
+	if bucket, ok := strings.CutPrefix(o.Input.Stream, names.KVStreamPrefix); ok {
+		return fmt.Errorf("%w; create it with nats kv add %s, or correct the name", missing, bucket)
+	}
+	return fmt.Errorf("%w; create it first, or correct the name (a key-value bucket B is the stream KV_B)", missing)
 }
 
 func checkConfig(c *jetstream.StreamConfig, filter string) error {

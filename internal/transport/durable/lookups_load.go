@@ -1,0 +1,172 @@
+package durable
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/backend/lookup"
+	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/internal/natsx/header"
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
+	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/state/snapshot"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/internal/transport/stream"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// rowLoader applies the messages of a user's stream to tables on the host, as an ingress and the kernels would.
+type rowLoader struct {
+	in      *plan.Input
+	graph   *executor.Graph
+	index   int // of the partition
+	decoder *codec.Decoder
+	letters *loadLetters
+
+	tables  []*lookup.Table // by target, like updates
+	updates [][]byte
+}
+
+// loadRows replaces the rows of the lookups that an input feeds with what its stream holds, and returns how far that reaches.
+func (r *logRecovery) loadRows(ctx context.Context, in *plan.Input, state *snapshot.Checkpoint, letters *loadLetters) (end snapshot.StreamEnd, _ error) {
+	l := &rowLoader{in: in, graph: r.claim.Stage.Graph, index: r.claim.Index, decoder: in.Codec.NewDecoder(), letters: letters}
+	for _, target := range in.Lookup.Targets {
+		k := &l.graph.Kernels[target.Kernel]
+		shape, err := k.LookupShape(target.Index)
+		if err != nil {
+			return end, err
+		}
+		table, err := lookup.New(shape)
+		if err != nil {
+			return end, err
+		}
+		defer table.Free()
+		l.tables, l.updates = append(l.tables, table), append(l.updates, make([]byte, k.Def.Lookups[target.Index].Update.Size))
+	}
+	opts := r.store.imports.inputOptions(in, stream.Position{})
+	opts.Loads, opts.LossAdvice = true, "start the worker again, which loads what remains"
+	source, err := stream.Open(ctx, r.store.opts.Bus, opts)
+	if err != nil {
+		return end, err
+	}
+	defer source.Close()
+	if err := l.read(ctx, source); err != nil {
+		return end, err
+	}
+	for i, target := range in.Lookup.Targets {
+		state.SetRows(l.graph, target.Kernel, target.Index, l.tables[i].Rows())
+	}
+	return snapshot.StreamEnd{Created: source.Position().Created, Seq: source.Position().Seq}, nil
+}
+
+func (l *rowLoader) read(ctx context.Context, source *stream.Reader) error {
+	for {
+		failed := source.Err() // before the Take, which then leaves nothing behind
+		for _, m := range source.Take() {
+			if source.Advance(m); m.Msg != nil {
+				if err := l.apply(ctx, m.Msg); err != nil {
+					return err
+				}
+			}
+		}
+		if source.Loaded() {
+			return nil
+		} else if failed != nil {
+			return failed
+		}
+		select {
+		case <-source.Ready():
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
+	var buffer [ring.MaxText]byte
+	key, deletes := buffer[:0], m.Header != nil && stream.IsDeleteMarker(m)
+	if !l.in.KeyInPayload {
+		key, err = l.in.Subject.AppendKey(key, m.Subject)
+	} else if deletes {
+		err = errors.New("a delete has no payload to take a key from; name the key in the subject of topic " + l.in.Name())
+	}
+	switch {
+	case err != nil && l.in.Lookup.ReportsBadKeys(l.index):
+		return l.letters.add(ctx, deadletter.BadInput(deadletter.BadKey, err.Error()), m.Subject, m.Data)
+	case err != nil:
+		return nil
+	case deletes:
+		for _, table := range l.tables {
+			table.Delete(new(ring.TextOf(nocopy.String(key))))
+		}
+		return nil
+	}
+	for l.decoder.Reset(m.Data); err == nil && l.decoder.More(); {
+		why, refused := l.putNext(key)
+		if why != nil && l.in.Lookup.Reports(l.index, l.decoder.Record(), refused) {
+			err = l.letters.add(ctx, why, m.Subject, l.decoder.Record())
+		}
+	}
+	return err
+}
+
+// putNext puts the message's next record in every table that has room. It returns the first failure, and whether that is the decoder's.
+func (l *rowLoader) putNext(key []byte) (why *deadletter.Failure, refused bool) {
+	if err := l.decoder.Next(l.updates); err != nil {
+		return deadletter.BadInput(string(err.Code), err.Cause()).InField(err.Field), true
+	}
+	if l.in.KeyInPayload {
+		key = l.decoder.Key()
+	}
+	text := ring.TextOf(nocopy.String(key))
+	for i, target := range l.in.Lookup.Targets {
+		if !l.tables[i].Put(&text, l.updates[i]) && why == nil {
+			k := &l.graph.Kernels[target.Kernel]
+			update := slices.IndexFunc(k.Updates, func(in executor.Input) bool { return in.Port == target.Index })
+			why = deadletter.Internal((&executor.Fault{Kernel: k, Fault: shm.Fault{Code: shm.FaultRows, Line: uint32(len(k.Inputs) + update)}}).Describe()).Unredacted()
+		}
+	}
+	return why, false
+}
+
+// loadLetters stores the dead letters of a load. Its last batch goes with the commit of the rows, so
+// only a load with more letters than a batch holds can store some twice, if it is cut short.
+type loadLetters struct {
+	*logRecovery
+	batch    batch
+	unstored heldLetters
+	warnings jsapi.Throttle
+}
+
+func (l *loadLetters) add(ctx context.Context, why *deadletter.Failure, subject string, payload []byte) error {
+	writer, letter := l.store.writer, &nats.Msg{Subject: l.store.opts.Plan.DeadSubject}
+	letter.Header, letter.Data = deadletter.Message(why.String(), subject, payload, writer.maxPayload())
+	if l.batch.len() > 0 && !writer.fits(l.batch.len()+1+l.commits.ownMessages(), l.batch.bytes()+len(letter.Subject)+header.MessageBytes(letter)) {
+		if err := l.commit(ctx, func(*Commit) {}); err != nil {
+			return err
+		}
+	}
+	l.batch.add(letter)
+	l.unstored.CountDeadLetters(1, letter)
+	l.warnings.Log = l.claim.Log
+	l.warnings.Warn("dead letter", "reason", deadletter.CleanLine(why.RedactedReason(), deadletter.MaxReasonBytes), "subject", subject, "sent_to", letter.Subject)
+	return nil
+}
+
+// commit stores the letters so far, and a change of the partition's commit. No egress runs, so nothing else is pending.
+func (l *loadLetters) commit(ctx context.Context, change func(next *Commit)) error {
+	err := l.commits.amend(ctx, func(next *Commit) {
+		l.commits.pending.batch.take(&l.batch)
+		change(next)
+	})
+	if err == nil {
+		l.unstored.moveTo(l.checkpoints.runner)
+	}
+	return err
+}
