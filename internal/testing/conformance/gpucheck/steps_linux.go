@@ -52,7 +52,7 @@ var steps = []step{
 	{name: "launches", seconds: 10, run: launches},
 
 	{name: "recovery", seconds: 10, run: recovery},
-	{name: "swap", seconds: 20, run: tests("conformance.test", swapTests, "")},
+	{name: "swap", seconds: 15, run: tests("conformance.test", swapTests, "")},
 	{name: "reset", seconds: 10, run: tests("process.test", "Reset", "")},
 	{name: "worker", seconds: 20, run: tests("worker.test", "^TestSignalLosesNothing$|^TestKilled|^TestAKilledExecutorsRecords|^TestTheWatchdogEndsALoop", "")},
 	{name: "silero", seconds: 20, run: withData("models", tests("worker.test", "^TestModel", ""))},
@@ -60,7 +60,7 @@ var steps = []step{
 	// ExampleOpen needs a C++ compiler.
 	{name: "accelerators", seconds: 30, run: tests("gpu.test", ".", "^TestACardRecovers|^TestPartitionsComeAndGo$|^ExampleOpen$")},
 	{name: "stock", seconds: 25, run: tests("stock.test", ".", "")},
-	{name: "conformance", seconds: 60, run: tests("conformance.test", ".", swapTests)},
+	{name: "conformance", seconds: 55, run: tests("conformance.test", ".", swapTests)},
 	{name: "soak", seconds: 45, run: tests("soak.test", "^TestSoak$", "")},
 }
 
