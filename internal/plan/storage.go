@@ -20,7 +20,7 @@ const (
 )
 
 // systemTokens start the subjects of NATS itself and of every pipeline. A stream that took them would answer their requests.
-var systemTokens = []string{names.Root, "_INBOX", "$JS", "$JSC", "$KV", "$O", "$SYS", "$SRV", "$NRG", "$MQTT"}
+var systemTokens = []string{names.Root, inboxToken, "$JS", "$JSC", "$KV", "$O", "$SYS", "$SRV", "$NRG", "$MQTT"}
 
 // newStorage returns nil unless the pipeline is durable. It leaves the subjects for [builder.planStreamSubjects].
 func (b *builder) newStorage() *Storage {
@@ -61,9 +61,6 @@ func (s streamFilter) String() string {
 func (b *builder) planStreamSubjects(plan *Plan) {
 	var all []streamFilter
 	for _, t := range b.topics {
-		if t.Reply.V && t.role == roleOutput {
-			b.errorf(t.Reply.Pos, "a durable pipeline cannot reply, because JetStream answers a request as it stores it; publish the answer to a subject, with keep: [id], or remove durable")
-		}
 		if t.Stream.Set() || t.Faulty || b.hasErrorAt(t.Subject.Pos) {
 			continue
 		}
@@ -77,11 +74,12 @@ func (b *builder) planStreamSubjects(plan *Plan) {
 	for _, filter := range b.cover(all, "one stream cannot store") {
 		if slices.ContainsFunc(all, func(s streamFilter) bool { return s.role == roleOutput && Matches(filter, s.filter) }) {
 			results = append(results, filter)
-		} else {
+		} else if !slices.ContainsFunc(all, func(s streamFilter) bool { return s.filter == filter && b.takesRequests(s.topic) }) {
 			plan.Storage.Captured = append(plan.Storage.Captured, filter)
 		}
 	}
 	plan.Storage.Results = Cover(results)
+	b.checkRequestsNotStored(plan, all)
 	for _, stage := range b.stages {
 		b.cover(slices.DeleteFunc(slices.Clone(all), func(s streamFilter) bool {
 			return !slices.ContainsFunc(b.stageInputs, func(source *stageInput) bool { return source.topic == s.topic && source.stage == stage })

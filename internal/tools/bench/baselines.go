@@ -23,6 +23,7 @@ var baselines = map[role]func(context.Context, baseline) error{
 	roleNexmark:   nexmarkByHand,
 	roleJetStream: byHandOnJetStream,
 	rolePipelined: pipelinedOnJetStream,
+	roleAnswering: answerByHand,
 	roleOption: func(_ context.Context, b baseline) error {
 		return onAllCores(b, func() func(*contract) quote { return (&plainTree{reach: 4.5}).price })
 	},

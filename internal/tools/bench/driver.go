@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ type load struct {
 	message func(i int) (subject string, payload []byte)
 	// replyTo returns the reply subject of message i. If it is nil, the messages are not requests.
 	replyTo func(i int) string
+	// identifies gives each message its number as a Nats-Msg-Id.
+	identifies bool
 
 	// due returns how many results the first messages must give, with no further input. If it is nil, each record gives one.
 	due func(messages int) int
@@ -107,11 +110,14 @@ func (d *driver) disconnect() {
 func (d *driver) send(count int) error {
 	for range count {
 		subject, payload := d.message(d.sent)
-		var reply string
+		m := nats.Msg{Subject: subject, Data: payload}
 		if d.replyTo != nil {
-			reply = d.replyTo(d.sent)
+			m.Reply = d.replyTo(d.sent)
 		}
-		if err := d.sender.PublishRequest(subject, reply, payload); err != nil {
+		if d.identifies {
+			m.Header = nats.Header{jetstream.MsgIDHeader: {strconv.Itoa(d.sent)}}
+		}
+		if err := d.sender.PublishMsg(&m); err != nil {
 			return err
 		}
 		d.sent++

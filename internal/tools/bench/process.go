@@ -114,6 +114,7 @@ const (
 	roleNexmark   role = "hand-written Nexmark"
 	roleJetStream role = "hand-written JetStream"
 	rolePipelined role = "pipelined JetStream"
+	roleAnswering role = "hand-written durable replies"
 	roleOption    role = "plain option"
 	roleNearest   role = "plain nearest"
 	roleSpectrum  role = "plain spectrum"

@@ -5,6 +5,8 @@ import (
 	"strings"
 )
 
+const requestsPerSecond = 1000
+
 // requested is averaged, sent as requests. Each is to be answered on the subject that its result would be published on.
 func (r readings) requested() load {
 	l, inboxes := r.averaged(), make([]string, r.keys)
@@ -17,9 +19,13 @@ func (r readings) requested() load {
 
 // replyTrial measures how long the pipeline takes to answer a request, when its output only replies.
 func (m ewmaPipeline) replyTrial() *trial {
+	return latencyTrial(requestsPerSecond, m.requested, m.replySpec())
+}
+
+func (m ewmaPipeline) replySpec() processSpec {
 	spec := m.spec()
 	spec.Pipeline = strings.Replace(spec.Pipeline, `subject: "means.{key}"`, "reply: true", 1)
-	return latencyTrial(1000, m.requested, spec)
+	return spec
 }
 
 // replyRows have one key, so that answers come in the order of their requests, and all but one of a stage's partitions are idle.

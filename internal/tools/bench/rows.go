@@ -165,6 +165,7 @@ func durableRows() group {
 		rates("durable-batch", "Durable, 100 records a message ÷ that worker, one a message", batched, waiting, onCPUs(target{AtLeast: 5, Aim: 50})),
 		rates("durable-pipelined", "Durable ewma ÷ a pipelined JetStream worker", single, throughputTrial(singles.stored, baselineSpec(rolePipelined)), nil),
 		rates("durable-batch-same", "Durable, 100 records a message ÷ that worker, the same batches", batched, throughputTrial(batches.stored, baselineSpec(rolePipelined)), nil),
+		durableReplyRow(),
 	}}
 }
 

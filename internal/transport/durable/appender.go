@@ -237,6 +237,16 @@ func (a *appender) expire(ctx context.Context) {
 	a.next = a.first
 }
 
+// repeat is for after a break of the connection. It has what was in flight sent again, ahead of all that comes later.
+func (a *appender) repeat() {
+	for _, p := range a.queue {
+		if p.mayRepeat() {
+			a.markUnsent(p)
+		}
+	}
+	a.next = a.first
+}
+
 func unconfirmed() *deadletter.Failure {
 	return unavailable("JetStream has not confirmed that this message is stored; send it again with the same " + jetstream.MsgIDHeader)
 }

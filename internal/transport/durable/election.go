@@ -53,6 +53,11 @@ func (e *election) hear(p presence) (isNew bool, evicted eviction) {
 		return false, notEvicted
 	}
 	isNew = e.peers[p.Worker] == nil
+	if p.Claims { // nobody may join an earlier group, though its member has yet to learn of its eviction
+		for _, other := range e.peers {
+			other.Group = 0
+		}
+	}
 	e.peers[p.Worker], e.highest = &elector{presence: p}, max(e.highest, p.Group)
 	e.self.Running = e.self.Running || p.Running
 	switch {
@@ -84,7 +89,8 @@ func (e *election) restart() { e.self.Group, e.listened = 0, -1 }
 
 // decide returns the group that this worker should be in, or zero, and whether that is a new one.
 func (e *election) decide(now time.Time) (group int64, claims bool) {
-	var staying, leaving *elector // other takers
+	var staying *elector // another taker
+	var leaving int64    // the group of one that wants a successor
 	var candidates, preferred bool
 	for name, p := range e.peers {
 		switch {
@@ -92,7 +98,7 @@ func (e *election) decide(now time.Time) (group int64, claims bool) {
 			candidates, preferred = candidates || p.Candidate, preferred || p.Candidate && name < e.self.Worker
 		case e.self.Group != 0 && p.Group != e.self.Group: // it is evicted once it hears of this one
 		case !p.Candidate:
-			leaving = p
+			leaving = max(leaving, p.Group)
 		case staying == nil || name < staying.Worker:
 			staying = p
 		}
@@ -103,8 +109,8 @@ func (e *election) decide(now time.Time) (group int64, claims bool) {
 		return e.self.Group, false
 	case taking || !e.self.Candidate || staying != nil || preferred:
 		return 0, false
-	case leaving != nil:
-		return leaving.Group, false
+	case leaving != 0:
+		return leaving, false
 	case e.listened < listenBeats:
 		return 0, false
 	}

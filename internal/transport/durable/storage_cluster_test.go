@@ -13,13 +13,13 @@ import (
 )
 
 // newCluster returns a rig on a cluster of so many servers, once that has a leader, and a function that adds a server.
-func newCluster(t *testing.T, size int) (r *rig, addServer func()) {
+func newCluster(t *testing.T, size int, change ...func(*server.Options)) (r *rig, addServer func()) {
 	spare := must(net.Listen("tcp", "127.0.0.1:0"))
 	must(0, spare.Close())
 	routes := server.RoutesFromStr("nats://" + spare.Addr().String())
-	r = newRig(t, func(o *server.Options) {
+	r = newRig(t, append(change, func(o *server.Options) {
 		o.ServerName, o.Routes, o.Cluster = "n0", routes, server.ClusterOpts{Name: "c", Host: "127.0.0.1", Port: spare.Addr().(*net.TCPAddr).Port}
-	})
+	})...)
 	servers := []*server.Server{r.server}
 	addServer = func() {
 		o := r.options.Clone()

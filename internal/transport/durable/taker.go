@@ -156,6 +156,7 @@ func (t *taker) checkConnection() {
 	if breaks := t.Bus.Breaks(); breaks != t.breaks {
 		t.breaks = breaks
 		t.election.restart()
+		t.appends.repeat()
 		t.abandon()
 	}
 }
