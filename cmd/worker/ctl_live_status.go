@@ -151,6 +151,9 @@ func (s *pipelineStatus) addWorker(name string, status control.Status) {
 			worker.Stages = append(worker.Stages, stageStatus{stage.Name, stage.Backend, stage.Mode, len(stage.Held)})
 		}
 	}
+	for _, cause := range status.Waits {
+		s.warn("worker " + name + " is not ready: " + cause)
+	}
 	s.Workers, s.Durable = append(s.Workers, worker), status.Durable
 }
 

@@ -67,7 +67,7 @@ func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control
 
 func (w *Worker) status() control.Status {
 	peers, ownerOf := w.leases.Members()
-	status := control.Status{State: w.state(), Durable: w.plan.Storage != nil, Peers: peers}
+	status := control.Status{State: w.state(), Durable: w.plan.Storage != nil, Peers: peers, Waits: w.waits.Causes()}
 	barriers := barriersOf(w.plan)
 	for _, s := range w.plan.Stages {
 		stage := control.Stage{Name: s.Name, Partitions: s.Partitions, Barriers: barriers[s.Number]}

@@ -52,7 +52,7 @@ func (w *Worker) coreTransport(ctx context.Context, p *partitionRun) (transport.
 		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
 		Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
 		Saved: p.saved, OnSaved: func() { p.wasSaved.Store(true) }, AcceptLoss: w.opts.AcceptLoss, Discards: p.discards.Load,
-		Standby: w.core.standby, Succession: p.lease, Previous: p.lease.Previous,
+		Standby: w.core.standby, Succession: p.lease, Previous: p.lease.Previous, Waits: &w.waits,
 		Suspends: p.suspends.Load, Predecessors: w.predecessorsOf(p.lease),
 		KeepsPause: sync.OnceValue(func() bool { return p.keepsPause() && (p.saved != nil || w.core.standby != nil) }),
 	})

@@ -22,6 +22,7 @@ func (w *Worker) openStore(ctx context.Context) (*durable.Store, error) {
 	}
 	store, err := durable.Open(ctx, durable.Options{
 		Bus: w.conn, Plan: w.plan, Log: w.log, Intake: w.intake, Current: w.leases.Confirmed, AcceptReplay: w.opts.AcceptReplay, AcceptLoss: w.opts.AcceptLoss,
+		Waits: &w.waits,
 	})
 	w.store.opened.Store(store)
 	return store, err

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -57,6 +58,7 @@ func (w *Worker) routes() http.Handler {
 			if state == stateUnmapped {
 				state += "\n" + w.mappings.String()
 			}
+			state = strings.Join(append([]string{state}, w.waits.Causes()...), "\n")
 			http.Error(out, state, http.StatusServiceUnavailable)
 			return
 		}
@@ -93,6 +95,8 @@ func (w *Worker) state() string {
 		return "stopped"
 	case !w.subscribed():
 		return "starting"
+	case len(w.waits.Causes()) > 0:
+		return "waiting"
 	case w.mappings.String() != "":
 		return stateUnmapped
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/transport/durable"
+	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/internal/worker/lease"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/internal/worker/status"
@@ -73,6 +74,7 @@ type Worker struct {
 	store  lazyStore
 	intake *durable.Intake // nil unless the pipeline is durable
 
+	waits    stream.Waits
 	mappings mappingReport
 	core     coreState
 	outgoing outgoingState
@@ -120,7 +122,11 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 			return w, nil
 		}
 	}
-	return nil, cmp.Or(w.Close(), ctx.Err())
+	waits := w.waits.Causes()
+	if err := w.Close(); err != nil || len(waits) == 0 {
+		return nil, cmp.Or(err, ctx.Err())
+	}
+	return nil, fmt.Errorf("%w, before it was ready: %s", ctx.Err(), strings.Join(waits, "; "))
 }
 
 // Wait returns once the pipeline has failed or, after ctx has ended, as [Worker.Close] does.

@@ -159,6 +159,7 @@ type Status struct {
 	Durable bool     `json:"durable"`
 	Peers   []string `json:"peers"` // all the workers in the table of leases; none without JetStream
 	Stages  []Stage  `json:"stages"`
+	Waits   []string `json:"waits,omitempty"` // why inputs or lookups are not ready
 }
 
 // Stage is a stage of the pipeline, whether this worker may run it or not.
