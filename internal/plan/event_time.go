@@ -76,7 +76,7 @@ func (b *builder) warnOfDelayedReply(s *stageInput) {
 func (b *builder) warnOfStoppedTimers(stage *stageNode) {
 	for _, k := range stage.kernels {
 		if k.hasTimer() {
-			b.warnf(cmp.Or(k.Tick.Pos, k.TTL.Pos), "stage %q has event time, so the %s of kernel %q stops while the inputs with event_time are silent; give one of those an idle, or move the kernel to a stage of its own",
+			b.warnf(cmp.Or(k.Tick.Pos, k.TTL.Pos), "stage %q has event time, so the %s of kernel %q stops while the inputs with event_time are silent; give one of those an idle, or move the kernel and those after it to a stage of their own",
 				stage.Name, k.timer(), k.Name.V)
 		}
 	}

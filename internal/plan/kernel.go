@@ -132,7 +132,7 @@ func (b *builder) configure(k *kernelNode) {
 		b.errorf(k.Tick.Pos, "tick has no effect, because %s has no Tick method; remove it", k.signature.Name)
 	case ticks && !k.Tick.Set() && !k.Faulty:
 		b.errorf(k.Name.Pos, "kernel %q needs a period, because %s has a Tick method; add one, such as tick: 10s", k.Name.V, k.signature.Name)
-	case ticks && 0 < k.TTL.V && k.TTL.V <= k.Tick.V: // if they are equal, a key last seen as a period starts expires as it ends
+	case ticks && 0 < k.TTL.V && k.TTL.V <= k.Tick.V && !b.hasErrorAt(k.TTL.Pos): // if they are equal, a key last seen as a period starts expires as it ends
 		b.errorf(k.TTL.Pos, "ttl is not longer than tick, so a key's state could be lost before its Tick runs; write more than %v, or remove ttl", k.Tick.V)
 	}
 }
@@ -146,7 +146,7 @@ func (b *builder) wire(k *kernelNode, s portSide, written bindingList) (bindings
 		if !hasTopic(w) {
 			continue
 		}
-		bind := &binding{kernel: k, port: port, topic: b.findTopic(w.Topic), pos: w.Topic.Pos}
+		bind := &binding{kernel: k, port: port, topic: b.findTopic(w.Topic, slices.Concat(k.Subscribes.V, k.Publishes.V)...), pos: w.Topic.Pos}
 		switch {
 		case bind.topic == nil:
 			b.wiringBroken = true
@@ -178,13 +178,20 @@ func (b *builder) findPort(k *kernelNode, s portSide, w config.Binding, list con
 	return noPort
 }
 
-func (b *builder) findTopic(name config.Value[string]) *topic {
+// findTopic returns nil after an error. That does not advise a topic which the kernel has listed, since it would be there twice or close a cycle.
+func (b *builder) findTopic(name config.Value[string], listed ...config.Binding) *topic {
 	names := namesOf(b.topics, func(t *topic) string { return t.Name.V })
 	if i := slices.Index(names, name.V); i >= 0 {
 		return b.topics[i]
 	}
 	names = names[:len(b.file.Topics)] // the rest are direct links
-	advice := "declare it under topics, or write " + suggest.Or(names)
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return slices.ContainsFunc(listed, func(w config.Binding) bool { return w.Topic.V == name })
+	})
+	advice := "declare it under topics"
+	if len(names) > 0 {
+		advice += ", or write " + suggest.Or(names)
+	}
 	if slices.ContainsFunc(b.kernels, func(k *kernelNode) bool { return k.Name.V == name.V }) {
 		advice = "write " + lang.LinkPrefix + name.V + " for a direct link to that kernel, or declare the topic"
 	}
@@ -212,8 +219,8 @@ func (b *builder) linkDirectly() {
 			k.Subscribes = orDirective(k.Subscribes, k.signature.Subscribes, k.Use.Pos)
 			k.Publishes = orDirective(k.Publishes, k.signature.Publishes, k.Use.Pos)
 		}
-		k.Subscribes.V = b.nameLinks(k.Subscribes.V, func(other *kernelNode) (from, to *kernelNode) { return other, k })
-		k.Publishes.V = b.nameLinks(k.Publishes.V, func(other *kernelNode) (from, to *kernelNode) { return k, other })
+		k.Subscribes.V = b.nameLinks(k, k.Subscribes.V, func(other *kernelNode) (from, to *kernelNode) { return other, k })
+		k.Publishes.V = b.nameLinks(k, k.Publishes.V, func(other *kernelNode) (from, to *kernelNode) { return k, other })
 	}
 	for _, t := range b.topics[len(b.file.Topics):] {
 		if !b.completeLink(t.from, t.from.outputs(), &t.from.Publishes, t.Name, t.to) || !b.completeLink(t.to, t.to.inputs(), &t.to.Subscribes, t.Name, t.from) {
@@ -235,13 +242,17 @@ func orDirective(written bindingList, kernels []string, use config.Pos) bindingL
 }
 
 // nameLinks returns bindings with the link's topic in place of each kernel:NAME, and adds the topics that are new.
-func (b *builder) nameLinks(bindings []config.Binding, ends func(other *kernelNode) (from, to *kernelNode)) (named []config.Binding) {
+func (b *builder) nameLinks(k *kernelNode, bindings []config.Binding, ends func(other *kernelNode) (from, to *kernelNode)) (named []config.Binding) {
 	kernels := namesOf(b.kernels, func(k *kernelNode) string { return k.Name.V })
 	for _, w := range bindings {
 		if name, isLink := strings.CutPrefix(w.Topic.V, lang.LinkPrefix); isLink {
 			i := slices.Index(kernels, strings.TrimSpace(name))
 			if i < 0 {
-				b.errorf(w.Topic.Pos, "the link %q names no kernel of this pipeline; %s", w.Topic.V, suggest.Instead(name, kernels))
+				advice := "add that kernel, or list a topic in place of the link"
+				if others := slices.DeleteFunc(slices.Clone(kernels), func(other string) bool { return other == k.Name.V }); len(others) > 0 {
+					advice = suggest.Instead(name, others)
+				}
+				b.errorf(w.Topic.Pos, "the link %q names no kernel of this pipeline; %s", w.Topic.V, advice)
 				b.wiringBroken, b.linkRefused = true, true
 				continue
 			}
@@ -269,7 +280,7 @@ func (b *builder) completeLink(k *kernelNode, s portSide, bindings *bindingList,
 		bindings.V = append(bindings.V, config.Binding{Topic: topic})
 		return true
 	case len(s.ports) == 0:
-		b.errorf(topic.Pos, "kernel %q cannot be linked to, because %s has no %s port; remove the link", k.Name.V, k.signature.Name, s.direction)
+		b.errorf(topic.Pos, "kernel %q cannot be linked to, because %s has no %s port; link another kernel, or list a topic in place of the link", k.Name.V, k.signature.Name, s.direction)
 	default:
 		b.errorf(topic.Pos, "kernel %q has %d %s ports, so it must say which is linked; give it %s: {%s: %s%s}, or another of its ports",
 			k.Name.V, len(s.ports), s.direction, s.key, s.ports[0], lang.LinkPrefix, other.Name.V)

@@ -17,40 +17,58 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the expected messages")
 
-// archives returns the files of cases. Each holds pairs: a pipeline, then what lint says of it.
-func archives(tb testing.TB) map[string]*txtar.Archive {
+// lintCase is a pipeline, what lint says of it and, perhaps, the ways of following lint's advice. Each is a file of an archive.
+type lintCase struct {
+	name           string
+	pipeline, says *txtar.File
+	following      string
+}
+
+// lintCases returns the cases, and the archives that hold them, by path.
+func lintCases(tb testing.TB) (cases []lintCase, archives map[string]*txtar.Archive) {
 	tb.Helper()
 	paths, err := filepath.Glob("testdata/messages/*.txtar")
 	if err != nil || len(paths) == 0 {
 		tb.Fatalf("found %d files of cases: %v", len(paths), err)
 	}
-	all := map[string]*txtar.Archive{}
+	archives = map[string]*txtar.Archive{}
 	for _, path := range paths {
-		if all[path], err = txtar.ParseFile(path); err != nil {
+		if archives[path], err = txtar.ParseFile(path); err != nil {
 			tb.Fatal(err)
 		}
+		for i := range archives[path].Files {
+			switch f := &archives[path].Files[i]; f.Name {
+			case "says":
+				cases[len(cases)-1].says = f
+			case "following":
+				cases[len(cases)-1].following = string(f.Data)
+			default:
+				cases = append(cases, lintCase{name: filepath.Base(path) + "/" + f.Name, pipeline: f})
+			}
+		}
 	}
-	return all
+	return cases, archives
 }
 
 func TestMessages(t *testing.T) {
-	for path, archive := range archives(t) {
-		for i := 0; i < len(archive.Files); i += 2 {
-			pipeline, want := archive.Files[i], &archive.Files[i+1]
-			t.Run(filepath.Base(path)+"/"+pipeline.Name, func(t *testing.T) {
-				got := lint(t, pipeline.Data)
-				if *update {
-					want.Data = []byte(got)
-				}
-				if diff := cmp.Diff(string(want.Data), got); diff != "" {
-					t.Errorf("messages (-want +got):\n%s", diff)
-				}
-			})
-		}
-		if *update {
-			if err := os.WriteFile(path, txtar.Format(archive), 0o644); err != nil {
-				t.Fatal(err)
+	cases, archives := lintCases(t)
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			got := lint(t, c.pipeline.Data)
+			if *update {
+				c.says.Data = []byte(got)
 			}
+			if diff := cmp.Diff(string(c.says.Data), got); diff != "" {
+				t.Errorf("messages (-want +got):\n%s", diff)
+			}
+		})
+	}
+	if !*update {
+		return
+	}
+	for path, archive := range archives {
+		if err := os.WriteFile(path, txtar.Format(archive), 0o644); err != nil {
+			t.Fatal(err)
 		}
 	}
 }
@@ -73,10 +91,9 @@ func lint(t *testing.T, src []byte) string {
 
 // FuzzParse checks that any file gives a whole plan, or errors of one line each with a position.
 func FuzzParse(f *testing.F) {
-	for _, archive := range archives(f) {
-		for i := 0; i < len(archive.Files); i += 2 {
-			f.Add(archive.Files[i].Data)
-		}
+	cases, _ := lintCases(f)
+	for _, c := range cases {
+		f.Add(c.pipeline.Data)
 	}
 	f.Fuzz(func(t *testing.T, src []byte) {
 		p, err := plan.Parse("testdata/p.yaml", src, plan.Options{})

@@ -101,11 +101,11 @@ func (b *builder) checkBackends(stage *stageNode) {
 		left = slices.DeleteFunc(left, func(backend string) bool { return !options.Allows(backend) })
 		switch {
 		case stage.Backend != "" && !options.Allows(stage.Backend):
-			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but stage %q has backend: %s (line %d); change one of the two, or move the kernel to another stage",
+			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but stage %q has backend: %s (line %d); change one of the two, or move the kernel and those after it to another stage",
 				k.Name.V, own, stage.Name, stage.Backend, stage.entry.Backend.Pos.Line)
 			return
 		case len(left) == 0:
-			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but shares stage %q with %s, which keeps it to %s; move one to another stage",
+			b.errorf(k.optionPos("backends"), "kernel %q runs only on %s, but shares stage %q with %s, which keeps it to %s; move it and the kernels after it to another stage",
 				k.Name.V, own, stage.Name, strings.Join(narrowing, " and "), before)
 			return
 		}

@@ -91,8 +91,12 @@ func (b *builder) checkMapping(s *stageInput) {
 		}
 		switch routed := other.template.Partitioned(); {
 		case !routed && !s.template.Overlaps(other.template):
-			b.errorf(other.Subject.Pos, "input %q would miss messages to %s, which the server renames to %s for input %q; write * or {partition} in the same place here",
-				other.Name.V, s.clientSubject(), s.template, s.Name.V)
+			token := "*"
+			if s.stage.Partitions == other.stage.Partitions && !other.Key.Set() && !other.Stream.Set() {
+				token = "* or {partition}"
+			}
+			b.errorf(other.Subject.Pos, "input %q would miss messages to %s, which the server renames to %s for input %q; write %s in the same place here",
+				other.Name.V, s.clientSubject(), s.template, s.Name.V, token)
 		case !routed || *s.mapping() == *other.mapping() || slices.Index(b.stageInputs, other) > slices.Index(b.stageInputs, s):
 		case s.stage.Partitions != other.stage.Partitions:
 			b.errorf(s.Subject.Pos, "stage %q has %d partitions and stage %q has %d, but the server can fill {partition} into %s for only one count; give them the same, or let one read a topic that has * in its place",

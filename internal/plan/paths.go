@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 )
 
 // stageInput is an input topic as one stage reads it.
@@ -71,7 +73,7 @@ func (b *builder) checkRekeying() {
 		}
 		reached := localPath.reach(e.to)
 		if i := slices.IndexFunc(stage.kernels, func(k *kernelNode) bool { return reached[k] && k.signature != nil && k.signature.State != nil }); i >= 0 {
-			b.errorf(e.to.pos, "kernel %q gives records new keys, so each of the %d partitions of stage %q would keep its own state for one key in kernel %q; put %[4]q in a later stage, which gets records by their new keys",
+			b.errorf(e.to.pos, "kernel %q gives records new keys, so each of the %d partitions of stage %q would keep its own state for one key in kernel %q; put %[4]q and the kernels after it in a later stage, which gets records by their new keys",
 				e.from.kernel.Name.V, stage.Partitions, stage.Name, stage.kernels[i].Name.V)
 		}
 	}
@@ -114,6 +116,23 @@ func (b *builder) refusePathsMeeting(x, y *stageInput, k *kernelNode) {
 	if x.topic != y.topic {
 		what = fmt.Sprintf("stage %q reads %s and stage %q reads %s, which one message can match", x.stage.Name, x.template, y.stage.Name, y.template)
 	}
-	b.errorf(k.Name.Pos, "%s, and their paths meet at kernel %q, where they cannot be put in causal order; move kernel %q to stage %q so that one stage reads for both, or set causal: false on stage %q",
-		what, k.Name.V, y.readers[0].kernel.Name.V, x.stage.Name, k.stage.Name)
+	b.errorf(k.Name.Pos, "%s, and their paths meet at kernel %q, where they cannot be put in causal order; move %s to stage %q so that one stage reads for both, or set causal: false on stage %q",
+		what, k.Name.V, b.readersToMove(y, x.stage), x.stage.Name, k.stage.Name)
+}
+
+// readersToMove names an input's readers, and the kernels between a stage and them, which would else make that stage wait for itself.
+func (b *builder) readersToMove(s *stageInput, to *stageNode) string {
+	stages, kernels := b.stageGraph(forward), b.kernelGraph(forward)
+	later := stages.reach(&binding{kernel: to.kernels[0]})
+	var moved []string
+	for _, k := range b.kernels {
+		reached := kernels.reach(&binding{kernel: k})
+		if slices.ContainsFunc(s.readers, func(r *binding) bool { return r.kernel == k || k.stage != to && later[k.stage] && reached[r.kernel] }) {
+			moved = append(moved, strconv.Quote(k.Name.V))
+		}
+	}
+	if last := len(moved) - 1; last > 0 {
+		return "kernels " + strings.Join(moved[:last], ", ") + " and " + moved[last]
+	}
+	return "kernel " + moved[0]
 }

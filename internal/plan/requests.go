@@ -57,14 +57,13 @@ func (b *builder) planRequests() {
 			if b.answeredInStage(p.stageInput) != local {
 				continue
 			}
-			if faults := b.tracePath(p, accepted); len(faults) > 0 {
-				b.refusePath(p, faults)
-			} else if p.answer != nil {
-				accepted, p.stageInput.requests = append(accepted, p), p
-				for _, e := range p.hops {
-					if e.link != nil {
-						e.link.Requests = true
-					}
+			if p = b.acceptPath(p, accepted); p == nil {
+				continue
+			}
+			accepted, p.stageInput.requests = append(accepted, p), p
+			for _, e := range p.hops {
+				if e.link != nil {
+					e.link.Requests = true
 				}
 			}
 		}
@@ -79,21 +78,35 @@ func (b *builder) replyTopics(kernels map[*kernelNode]bool) []*topic {
 	return slices.DeleteFunc(b.outputsOf(kernels), func(t *topic) bool { return !t.Reply.V })
 }
 
-// refusePath reports why an input's requests cannot be answered. That is only a warning if the input just feeds
-// kernels of a later stage which answer that stage's own input, as one that spreads settings does.
-func (b *builder) refusePath(p *requestPath, faults config.Errors) {
-	needed := b.answeredInStage(p.stageInput)
-	for _, t := range b.replyTopics(p.visited) {
-		for _, bind := range t.publishers {
-			servesOwnStage := func(s *stageInput) bool { return !s.Stream.Set() && s.reachesInStage[bind.kernel] }
-			needed = needed || p.visited[bind.kernel] && !slices.ContainsFunc(b.stageInputs, servesOwnStage)
+// acceptPath returns the path that an input's requests take, or nil if it takes none. A path with faults is only
+// warned of, and ends with the input's own stage, if the kernels beyond that answer another input anyway.
+// So an input may spread settings to all the partitions of a stage that answers requests.
+func (b *builder) acceptPath(p *requestPath, accepted []*requestPath) *requestPath {
+	faults := b.tracePath(p, accepted)
+	if faults != nil && b.onlyFeedsLaterAnswers(p) {
+		beyond := faults[0]
+		p = &requestPath{stageInput: p.stageInput, visited: p.reachesInStage}
+		if faults = b.tracePath(p, accepted); faults == nil {
+			b.warnf(beyond.Pos, "no later stage answers requests to %q, since %s", p.Name.V, beyond.Message)
 		}
 	}
-	if needed {
-		b.errs = append(b.errs, faults...)
-	} else {
-		b.warnf(faults[0].Pos, "input %q takes no requests, since %s", p.Name.V, faults[0].Message)
+	if b.errs = append(b.errs, faults...); faults != nil || p.answer == nil {
+		return nil
 	}
+	return p
+}
+
+// onlyFeedsLaterAnswers reports that each kernel which could answer p in a later stage answers an input of its own stage.
+func (b *builder) onlyFeedsLaterAnswers(p *requestPath) bool {
+	for _, t := range b.replyTopics(p.visited) {
+		for _, bind := range t.publishers {
+			answersLocally := func(s *stageInput) bool { return !s.Stream.Set() && s.reachesInStage[bind.kernel] }
+			if p.visited[bind.kernel] && !slices.ContainsFunc(b.stageInputs, answersLocally) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func faultf(pos config.Pos, format string, args ...any) config.Errors {
@@ -143,7 +156,7 @@ func (b *builder) traceStages(p *requestPath) config.Errors {
 				continue
 			}
 			if next != nil && next != to.stage {
-				return faultf(e.to.pos, "a request to %q goes from stage %q to both %q and %q on its way to topic %q, and could be answered twice; put the kernels of stages %[3]q and %[4]q in one stage",
+				return faultf(e.to.pos, "a request to %q goes from stage %q to both %q and %q on its way to topic %q, and could be answered twice; put the kernels between stage %[2]q and that topic in one stage",
 					p.Name.V, stage.Name, next.Name, to.stage.Name, p.answer.Name.V)
 			}
 			next, p.hops = to.stage, append(p.hops, e)
@@ -256,7 +269,7 @@ func (b *builder) checkRequestsReach(t *topic, paths []*requestPath) {
 				bind.kernel.Name.V, paths[i].Name.V, t.Name.V)
 		}
 	}
-	const unanswered = "no request leads to topic %q, because input %q is JetStream's, which is never answered; "
+	const unanswered = "no request leads to topic %q, because input %q reads from JetStream, and is never answered; "
 	switch {
 	case reached:
 	case t.Subject.Set() || len(t.subscribers) > 0:

@@ -55,9 +55,9 @@ func (b *builder) applyStockRules(k *kernelNode) {
 	}
 }
 
-// needTTL refuses a ttl that is shorter than least. One that does not even outlast a tick has a message of its own.
+// needTTL refuses a ttl that is shorter than least. If outlasting a tick asks for more, that has a message of its own.
 func (b *builder) needTTL(k *kernelNode, least time.Duration, format string, shown time.Duration) {
-	if k.Tick.V < k.TTL.V && k.TTL.V < least {
+	if 0 < k.TTL.V && k.TTL.V < least && k.Tick.V < least {
 		b.errorf(k.TTL.Pos, format, shown)
 	}
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -109,7 +110,11 @@ func (b *builder) bindSubjects(plan *Plan) {
 			b.checkOutputSubject(t)
 		}
 		if t.Feedback.V && !t.inCycle && !t.readBack {
-			b.warnf(t.Feedback.Pos, "feedback has no effect, because topic %q is in no cycle; remove it", t.Name.V)
+			also := ""
+			if t.MaxHops.Set() {
+				also = " and max_hops"
+			}
+			b.warnf(t.Feedback.Pos, "feedback has no effect, because topic %q is in no cycle; remove it%s", t.Name.V, also)
 		}
 	}
 }
@@ -174,8 +179,12 @@ func (b *builder) checkOutputSubject(out *topic) {
 			out.readBack, in.readBack = true, true
 			b.checkReadBack(out, in)
 		case !out.Faulty:
-			b.errorf(out.Subject.Pos, "output %q publishes to %s, which input %q reads as %s (line %d), so results would come back in; change one, so that they differ in a fixed token, or set feedback: true on %[1]q",
-				out.Name.V, out.template, in.Name.V, in.template, in.Subject.Pos.Line)
+			orFeedback := ""
+			if !out.Batch.Set() && out.format == in.format { // or checkReadBack would refuse it
+				orFeedback = fmt.Sprintf(", or set feedback: true on %q", out.Name.V)
+			}
+			b.errorf(out.Subject.Pos, "output %q publishes to %s, which input %q reads as %s (line %d), so results would come back in; change one, so that they differ in a fixed token%s",
+				out.Name.V, out.template, in.Name.V, in.template, in.Subject.Pos.Line, orFeedback)
 		}
 	}
 }

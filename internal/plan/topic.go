@@ -47,7 +47,7 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 	b.checkName("topic", entry.Name)
 	t := &topic{Topic: entry, maxHops: cmp.Or(b.count("max_hops", entry.MaxHops, maxHops), defaultMaxHops)}
 	if entry.MaxHops.Set() && !entry.Feedback.Set() && !entry.Faulty {
-		b.errorf(entry.MaxHops.Pos, "max_hops has no effect, because topic %q is not feedback; remove it, or add feedback: true", entry.Name.V)
+		b.errorf(entry.MaxHops.Pos, "max_hops has no effect, because topic %q is not feedback; remove it", entry.Name.V)
 	}
 	var err error
 	if t.format, err = codec.ParseFormat(entry.Codec.V); err != nil {
@@ -121,7 +121,7 @@ func (b *builder) checkOptions(t *topic) {
 		{"reply", t.Reply.Pos, t.Reply.V, false, true},
 	}
 	if t.role == roleInput && t.Feedback.V {
-		b.errorf(t.Feedback.Pos, "feedback is for topics that a kernel publishes, but none publishes %q; move it to the topic that holds the results", t.Name.V)
+		b.errorf(t.Feedback.Pos, "feedback is for topics that a kernel publishes, but none publishes %q; remove it, or move it to the topic that closes a cycle", t.Name.V)
 	}
 	if t.role != roleInput && t.EventTime.Set() {
 		b.errorf(t.EventTime.Pos, "event_time is for inputs, but kernel %q publishes topic %q, whose records inherit their times; move it to the input that leads here",

@@ -1,0 +1,3 @@
+// Lint reads this file, and does not compile it.
+__device__ void OnValue();
+__device__ void Tick();

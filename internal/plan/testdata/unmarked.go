@@ -1,0 +1,4 @@
+package kernels
+
+// Plain lacks the line that would make it a kernel.
+type Plain struct{}
