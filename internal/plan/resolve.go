@@ -64,8 +64,6 @@ func (b *builder) fromFile(k *kernelNode, name, typeName string) *lang.Kernel {
 	def := file.Kernel(typeName)
 	switch names := namesOf(file.Kernels, func(def *lang.Kernel) string { return def.Name }); {
 	case def != nil:
-	case len(names) == 0:
-		b.errorf(k.Use.Pos, "%s has no kernel; put the line //ring:kernel above the kernel's type", name)
 	case typeName == "":
 		b.errorf(k.Use.Pos, "use names a file but no kernel in it; write %s:%s", name, suggest.Or(names))
 	default:
