@@ -17,7 +17,7 @@ const (
 
 // checkEventTime checks the event_time of an input by itself.
 func (b *builder) checkEventTime(t *topic) {
-	if !t.EventTime.Set() {
+	if !t.EventTime.Set() || len(t.subscribers) == 0 { // on a topic that only lookups follow, it is refused whole
 		return
 	}
 	e, pos := t.EventTime.V, t.EventTime.Pos

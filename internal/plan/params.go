@@ -194,7 +194,8 @@ func (b *builder) tableFiles(k *kernelNode) []config.Value[string] {
 		}
 	}
 	for i, name := range names {
-		if !files[i].Set() && !misspelt && !k.Faulty {
+		givenAsLookup := slices.ContainsFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == name })
+		if !files[i].Set() && !misspelt && !givenAsLookup && !k.Faulty {
 			b.errorf(k.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", k.signature.Name, name)
 		}
 	}

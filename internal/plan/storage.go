@@ -90,12 +90,13 @@ func (b *builder) planStreamSubjects(plan *Plan) {
 // checkStorable refuses a filter that matches subjects of NATS itself, or of a user's stream.
 func (b *builder) checkStorable(s streamFilter) bool {
 	const cannot = "a durable pipeline cannot store %s"
-	tokens := strings.Split(s.filter, ".")
-	switch first := tokens[0]; {
+	switch first, _, _ := strings.Cut(s.filter, "."); {
 	case first == "*" || first == ">":
 		b.errorf(s.Subject.Pos, cannot+", which would take in the subjects of NATS itself, such as $JS.> and _INBOX.>; start it with a fixed token", s)
-	case first == "$KV" && s.role == roleInput && len(tokens) > 2:
-		b.errorf(s.Subject.Pos, cannot+", because the bucket does; add stream: KV_%s to read it from there", s, tokens[1])
+	case s.role == roleInput && s.streamOfBucket() != "":
+		b.errorf(s.Subject.Pos, cannot+", because the bucket does; add %s to read it from there", s, s.streamOfBucket())
+	case s.role == roleInput && first+"." == names.KVSubjectPrefix:
+		b.errorf(s.Subject.Pos, cannot+", because buckets do; read one bucket, with subject: $KV.BUCKET.{key} and stream: KV_BUCKET", s)
 	case slices.Contains(systemTokens, first):
 		b.errorf(s.Subject.Pos, cannot+", because subjects under %s.> are reserved; start it with another token", s, first)
 	default:

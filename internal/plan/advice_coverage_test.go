@@ -1,0 +1,70 @@
+package plan_test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// verb matches one of package fmt.
+var verb = regexp.MustCompile(`%(\[\d+\])?[-+#0-9.]*[a-zA-Z]`)
+
+// A message gives its advice after a semicolon, and ", or " stands between alternatives. So the source says what must be followed.
+func TestAllAdviceIsFollowedInSomeCase(t *testing.T) {
+	var followed [][]remedy
+	cases, _ := lintCases(t)
+	for _, c := range cases {
+		if c.following != "" {
+			followed = append(followed, remediesOf(t, c)...)
+		}
+	}
+	for _, c := range generatedCases() {
+		messages, _ := messagesOf(c.bad, c.opts)
+		followed = append(followed, slices.Repeat([]remedy{{message: messages[0]}}, len(c.followed)))
+	}
+	const notText = "the file is not text" // no file gets this, since the decoders replace what they cannot read
+	for text, where := range stringLiterals(t, ".", "../../config") {
+		_, advice, advises := strings.Cut(text, "; ")
+		if !advises || strings.HasPrefix(text, notText) {
+			continue
+		}
+		parts := verb.Split(text, -1)
+		for i := range parts {
+			parts[i] = regexp.QuoteMeta(parts[i])
+		}
+		format, ways := regexp.MustCompile(strings.Join(parts, ".*")), 1+strings.Count(advice, ", or ")
+		if !slices.ContainsFunc(followed, func(group []remedy) bool { return len(group) >= ways && format.MatchString(group[0].message.Message) }) {
+			t.Errorf("%s: no case in testdata/messages follows this in %d ways: %s", where, ways, text)
+		}
+	}
+}
+
+// stringLiterals returns those of some folders' Go files, but not their tests', each with one of its places.
+func stringLiterals(t *testing.T, folders ...string) map[string]token.Position {
+	literals, files := map[string]token.Position{}, token.NewFileSet()
+	for _, folder := range folders {
+		paths, _ := filepath.Glob(filepath.Join(folder, "*.go"))
+		if len(paths) == 0 {
+			t.Fatalf("%s has no Go files", folder)
+		}
+		for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+			file, err := parser.ParseFile(files, path, nil, 0)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for node := range ast.Preorder(file) {
+				if literal, ok := node.(*ast.BasicLit); ok && literal.Kind == token.STRING {
+					text, _ := strconv.Unquote(literal.Value)
+					literals[text] = files.Position(literal.Pos())
+				}
+			}
+		}
+	}
+	return literals
+}
