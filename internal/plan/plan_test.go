@@ -93,9 +93,9 @@ func checkStage(t rapid.TB, s *plan.Stage) {
 }
 
 func checkTrimmed(t rapid.TB, s *plan.Stage, ring int, linked bool) {
-	decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return slices.Contains(in.Rings, ring) })
+	decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return in.Lookup == nil && slices.Contains(in.Rings, ring) })
 	read := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool {
-		return slices.ContainsFunc(k.Inputs, func(in executor.Input) bool { return in.Ring == ring })
+		return slices.ContainsFunc(slices.Concat(k.Inputs, k.Updates), func(in executor.Input) bool { return in.Ring == ring })
 	})
 	if trimmed := s.Graph.Rings[ring].Trimmed; trimmed != (decoded || !read && !linked) {
 		t.Errorf("ring %d has Trimmed %v, though decoded is %v, read by a kernel %v and linked %v", ring, trimmed, decoded, read, linked)
