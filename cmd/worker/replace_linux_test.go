@@ -104,9 +104,7 @@ func TestARefusalDoesNotDisturbTheRunningVersion(t *testing.T) {
 		r.wantRefusal(r.version(2, `"in.{key}"`, `"in.{key}", stream: ABSENT`), `ABSENT`)
 		if strings.Contains(r.pipeline, "durable") {
 			r.wantRefusal(r.version(2, "durable: true", ""), `durable is false here and true there`)
-			js, err := jetstream.New(r.client)
-			must(r.t, err)
-			_, err = js.CreateStream(r.t.Context(), jetstream.StreamConfig{Name: "TAKEN", Subjects: []string{"taken.>"}})
+			_, err := jetStreamOf(r.t, r.client).CreateStream(r.t.Context(), jetstream.StreamConfig{Name: "TAKEN", Subjects: []string{"taken.>"}})
 			must(r.t, err)
 			r.wantRefusal(r.version(2, "out.{key}", "taken.{key}"), `stream TAKEN already stores`)
 		}
@@ -157,6 +155,63 @@ func TestTheOldVersionComesBackIfTheNewOneCannotStart(t *testing.T) {
 	r.verify(3)
 }
 
+func TestTheOldVersionKeepsStateThatItCouldNotSave(t *testing.T) {
+	r := newTicketRig(t, tickets)
+	r.start(r.version(1))
+	stop := r.keepSending()
+	js := jetStreamOf(t, r.client)
+	store, err := js.Stream(t.Context(), "OBJ_RING_tickets")
+	must(t, err)
+	config := store.CachedInfo().Config
+	config.MaxMsgSize = 16
+	_, err = js.UpdateStream(t.Context(), config)
+	must(t, err)
+	r.wantRefusal(r.version(2), `did not stop cleanly: the state was not saved`)
+	stop()
+	r.verify(1)
+}
+
+func TestReplaceGoesOnInAStream(t *testing.T) {
+	coreAndDurable(t, strings.Replace(tickets, `"in.{key}"`, `"in.{key}", stream: IN, start: all`, 1), func(r *ticketRig) {
+		_, err := jetStreamOf(r.t, r.client).CreateStream(r.t.Context(), jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.*"}})
+		must(r.t, err)
+		old := r.start(r.version(1))
+		stop := r.keepSending()
+		r.replace(r.version(2), old)
+		stop()
+		r.verify(2)
+	})
+}
+
+func TestReplaceNeedsNoPermissionsOfItsOwn(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const pipeline = `
+name: means
+topics:
+  values: {subject: "values.{key}"}
+  means:  {reply: true}
+kernels:
+  mean: {use: ewma, subscribes: [values], publishes: [means], params: {alpha: 0.5}}
+`
+	for text, permissions := range map[string]string{
+		pipeline: manualsPermissions(t, "Stages and leases", "Saved state", answering),
+		strings.Replace(pipeline, "{reply: true}", `{subject: "means.{key}"}`, 1) + "durable: true": manualsPermissions(t, "A durable pipeline", answering),
+	} {
+		s := serveFor(t, text, usersConfig(permissions))
+		old, admin := launchRestricted(t, s, text)
+		old.awaitOutput("is ready")
+		next, _ := launchRestricted(t, s, strings.Replace(text, "0.5", "0.25", 1), "--replace")
+		eventually.True(t, "the old worker exits", func() bool {
+			_, err := admin.Request("values.a", []byte(`{"value":1}`), 20*time.Second)
+			must(t, err)
+			return old.hasExited()
+		})
+		old.wantExit(0)
+		next.stopUnrefused()
+	}
+}
+
 func TestStateThatComesAfterTheCheckIsNotLost(t *testing.T) {
 	coreAndDurable(t, tickets, func(r *ticketRig) {
 		old := r.start(r.version(1))
@@ -187,9 +242,7 @@ func TestARestartedWorkerDoesNotTakeItsPartitionsBack(t *testing.T) {
 
 func TestReplaceNamesAWorkerOfAnEarlierRelease(t *testing.T) {
 	r := newTicketRig(t, tickets)
-	js, err := jetstream.New(r.client)
-	must(t, err)
-	bucket, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "RING_tickets_leases"})
+	bucket, err := jetStreamOf(t, r.client).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "RING_tickets_leases"})
 	must(t, err)
 	var beat int
 	renew := func() { // as that release does

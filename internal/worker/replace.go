@@ -44,6 +44,9 @@ const (
 	// stepLimit bounds a check, or the wait for one request's answers.
 	stepLimit = 45 * time.Second
 
+	// copySlots is the room for messages that are only discarded. The client reports those that find none.
+	copySlots = 1 << 16
+
 	// feedbackLimit is how long feedback between a core pipeline's stages may take to run out.
 	feedbackLimit = 3 * time.Second
 )
@@ -87,7 +90,11 @@ func (w *Worker) replaceOthers(ctx context.Context) error {
 		return nil
 	}
 	defer reportProgress(w.log, "replacing the workers of another version")()
-	if err := w.checkOwnAccess(ctx); err != nil {
+	err := w.checkOwnAccess(ctx)
+	if err == nil && w.plan.Storage == nil {
+		err = w.overhearRequests(ctx)
+	}
+	if err != nil {
 		return cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", lease.ErrNotReplaced, err))
 	}
 	for w.leases.Prepare(); view.Role != lease.Member; view, next = w.leases.Replacement() {
@@ -129,7 +136,7 @@ func (w *Worker) checkOwnAccess(ctx context.Context) error {
 		return nil
 	}
 	for _, subject := range append(subjects, names.Handover(w.plan.Name, rand.Text())) {
-		sub, err := w.conn.Subscribe(ctx, subject, make(chan *nats.Msg, 1<<16))
+		sub, err := w.conn.Subscribe(ctx, subject, make(chan *nats.Msg, copySlots))
 		if err != nil {
 			return err
 		}
@@ -138,6 +145,45 @@ func (w *Worker) checkOwnAccess(ctx context.Context) error {
 	w.core.mu.Lock()
 	defer w.core.mu.Unlock()
 	return w.core.unsaved
+}
+
+// overhearRequests gets a copy of each request until the worker is ready, and discards it.
+// Under allow_responses it may answer only requests that NATS has delivered to it, and it will inherit some that went to the old workers.
+func (w *Worker) overhearRequests(ctx context.Context) error {
+	var filters []string
+	for _, s := range w.stages {
+		for _, in := range s.plan.Inputs {
+			for index := 0; in.Replies && index < s.plan.Partitions; index++ {
+				filters = append(filters, in.Filter(index))
+			}
+		}
+	}
+	copies, released := make(chan *nats.Msg, copySlots), make(chan struct{})
+	w.onClose(func() error { close(released); return nil })
+	var subs []*nats.Subscription
+	var err error
+	for _, filter := range slices.Compact(filters) {
+		var sub *nats.Subscription
+		if sub, err = w.conn.Subscribe(ctx, filter, copies); err != nil {
+			break
+		}
+		subs = append(subs, sub)
+	}
+	go func() {
+		for hears := len(subs) > 0; hears; {
+			select {
+			case <-copies:
+			case <-w.life.Ready():
+				hears = false
+			case <-released:
+				hears = false
+			}
+		}
+		for _, sub := range subs {
+			_ = sub.Unsubscribe() // fails only if it has ended already
+		}
+	}()
+	return err
 }
 
 // lead makes attempts until one is committed or refused, or this worker no longer leads.
@@ -171,11 +217,11 @@ func (w *Worker) lead(ctx context.Context) error {
 	}
 }
 
-// awaitCandidates returns after a delay, or once the candidates' capacity differs from what it was.
+// awaitCandidates returns after a delay, or once the candidates' capacity differs from what it was, or the old workers have gone.
 func (w *Worker) awaitCandidates(ctx context.Context, was map[string]int, delay time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, delay)
 	defer cancel()
-	for view, next := w.leases.Replacement(); ctx.Err() == nil && (was == nil || maps.Equal(view.Capacity, was)); view, next = w.leases.Replacement() {
+	for view, next := w.leases.Replacement(); ctx.Err() == nil && view.Role == lease.Leader && (was == nil || maps.Equal(view.Capacity, was)); view, next = w.leases.Replacement() {
 		select {
 		case <-next:
 		case <-ctx.Done():
