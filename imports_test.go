@@ -98,7 +98,9 @@ var mayImport = map[string]string{
 
 	"internal/worker/lease":    "internal/natsx/provision internal/plan internal/worker/lifecycle",
 	"internal/worker/conflict": "internal/worker/lease",
-	"internal/worker/control":  "bus internal/natsx/names internal/partition/stats",
+	"internal/worker/reload":   "internal/worker/lifecycle",
+	"internal/worker/watch":    "",
+	"internal/worker/control":  "bus internal/worker/reload internal/natsx/names internal/partition/stats",
 	"internal/worker/status":   "internal/worker/control",
 	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
 	".":                        "internal/worker ringkernel",
@@ -109,7 +111,7 @@ var mayImport = map[string]string{
 	"internal/tools/scaffold":  "config",
 	"internal/tools/vibration": "",
 	"ringbustest":              ". internal/tools/rig",
-	"cmd/worker":               "internal/natsx/auth ringkernel internal/state/admin internal/tools/bench internal/tools/demo internal/tools/rig internal/tools/scaffold",
+	"cmd/worker":               "internal/natsx/auth internal/worker/watch ringkernel internal/state/admin internal/tools/bench internal/tools/demo internal/tools/rig internal/tools/scaffold",
 
 	"deploy/pipeline":            "ringkernel/ring",
 	"deploy/publisher":           "internal/tools/vibration",

@@ -2,6 +2,7 @@ package ringbus
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 
@@ -10,7 +11,10 @@ import (
 )
 
 // Pipeline has passed every check of "worker lint". It is immutable, and can be started any number of times.
-type Pipeline struct{ plan *plan.Plan }
+type Pipeline struct {
+	plan *plan.Plan
+	read func() (*plan.Plan, error) // reads its files again
+}
 
 // Loader says where a pipeline's files and variables come from. The zero value is ready to use.
 type Loader struct {
@@ -31,28 +35,34 @@ func Parse(path, text string) (*Pipeline, error) { return Loader{}.Parse(path, t
 // Load reads and checks a pipeline file with its kernels and tables. Register your kernels first.
 //
 // If the file can be read, an error is a [config.Errors] that lists every fault with its file and line.
-func (l Loader) Load(path string) (*Pipeline, error) { return checked(plan.Load(path, l.options())) }
+func (l Loader) Load(path string) (*Pipeline, error) {
+	opts := l.options()
+	return checked(func() (*plan.Plan, error) { return plan.Load(path, opts) })
+}
 
 // Parse is [Loader.Load] for a pipeline that is given as text. Messages call
 // it path, which is not opened, and the files that it names are relative to path.
 func (l Loader) Parse(path, text string) (*Pipeline, error) {
-	return checked(plan.Parse(path, []byte(text), l.options()))
+	opts := l.options()
+	return checked(func() (*plan.Plan, error) { return plan.Parse(path, []byte(text), opts) })
 }
 
 func (l Loader) options() plan.Options {
+	vars := maps.Clone(l.Vars) // a reload may read them at any time
 	return plan.Options{FS: l.FS, LookupEnv: func(name string) (string, bool) {
-		if value, ok := l.Vars[name]; ok {
+		if value, ok := vars[name]; ok {
 			return value, true
 		}
 		return os.LookupEnv(name)
 	}}
 }
 
-func checked(p *plan.Plan, err error) (*Pipeline, error) {
+func checked(read func() (*plan.Plan, error)) (*Pipeline, error) {
+	p, err := read()
 	if err != nil {
 		return nil, err
 	}
-	return &Pipeline{p}, nil
+	return &Pipeline{p, read}, nil
 }
 
 // Name returns the name that the file gives the pipeline.

@@ -130,7 +130,10 @@ type Counts struct {
 }
 
 // Worker is a running pipeline. It is safe for concurrent use.
-type Worker struct{ worker *worker.Worker }
+type Worker struct {
+	worker *worker.Worker
+	source *source
+}
 
 // Run runs the pipeline until it fails or ctx ends. It then stops as [Worker.Close] does,
 // so the result of a clean stop is nil. If ctx ends during the start, the result wraps its error.
@@ -151,12 +154,14 @@ func (p *Pipeline) Start(ctx context.Context, opts Options) (*Worker, error) {
 	}
 	edition := strconv.FormatUint(started.Load(), 10)
 	internal.Edition = func() string { return edition }
+	source := &source{read: p.read}
+	internal.Load = source.load
 	w, err := worker.Start(ctx, p.plan, internal)
 	if err != nil {
 		return nil, err
 	}
 	started.Add(1)
-	return &Worker{w}, nil
+	return &Worker{w, source}, nil
 }
 
 // URL returns where clients reach the embedded server, or "" if there is none.

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/worker/control"
@@ -18,6 +20,8 @@ type ctl struct {
 	out      *output
 	server   *connection
 	pipeline string // a name or a file; empty leaves it to discovery
+
+	nameIsEnough bool // the command goes on with a file that lint refuses, since it shows why a reload did too
 }
 
 func ctlCommand(out *output) *cobra.Command {
@@ -57,10 +61,11 @@ func (c *ctl) byName(act action) func(*cobra.Command, []string) error {
 	return func(_ *cobra.Command, args []string) (err error) {
 		ctx, t := untilSignal(c.out), &target{name: c.pipeline}
 		if c.hasFile() {
-			if t.plan, err = loadPlan(c.pipeline); err != nil {
+			if t.plan, err = loadPlan(c.pipeline); err == nil {
+				t.name = t.plan.Name
+			} else if t.name = nameIn(c.pipeline); !c.nameIsEnough || t.name == "" {
 				return err
 			}
-			t.name = t.plan.Name
 		}
 		if t.conn, err = c.server.dial("ringbus ctl"); err != nil {
 			return err
@@ -83,6 +88,15 @@ func (c *ctl) byFile(act action) func(*cobra.Command, []string) error {
 		}
 		return c.byName(act)(command, args)
 	}
+}
+
+// nameIn returns the name in a pipeline file that may have other faults, or "".
+func nameIn(path string) string {
+	src, _ := os.ReadFile(path) // an empty file has no name
+	if file, _ := config.Parse(path, src, os.LookupEnv); file != nil && !notInName.MatchString(file.Name.V) {
+		return file.Name.V
+	}
+	return ""
 }
 
 // notInName finds what no pipeline's name has, such as the dot of .yaml.

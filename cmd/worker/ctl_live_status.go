@@ -14,6 +14,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker/control"
+	"github.com/ringbus/ringbus/internal/worker/reload"
 )
 
 func statusCommand(c *ctl) *cobra.Command {
@@ -26,7 +27,7 @@ func statusCommand(c *ctl) *cobra.Command {
 			if len(args) > 0 && c.pipeline != "" {
 				return fmt.Errorf("the pipeline is named twice; leave out %s or --pipeline", args[0])
 			}
-			c.pipeline += strings.Join(args, "")
+			c.pipeline, c.nameIsEnough = c.pipeline+strings.Join(args, ""), true
 			return nil
 		},
 		RunE: c.byName(func(ctx context.Context, t *target, _ []string) error {
@@ -46,13 +47,15 @@ type pipelineStatus struct {
 	Workers    []workerStatus    `json:"workers"`
 	Partitions []partitionStatus `json:"partitions"`
 	HeldBy     []durable.Hold    `json:"held_by,omitempty"` // the consumers that keep the log from being trimmed
+	Reload     *reload.Outcome   `json:"last_reload,omitempty"`
 	Warnings   []problem         `json:"warnings"`
 }
 
 type workerStatus struct {
-	Name   string        `json:"name"`
-	State  string        `json:"state"`
-	Stages []stageStatus `json:"stages"` // those that it may run
+	Name    string        `json:"name"`
+	State   string        `json:"state"`
+	Version string        `json:"version,omitempty"`
+	Stages  []stageStatus `json:"stages"` // those that it may run
 }
 
 type stageStatus struct {
@@ -80,7 +83,7 @@ func statusOf(ctx context.Context, t *target) (*pipelineStatus, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &pipelineStatus{OK: true, Pipeline: t.name, Workers: []workerStatus{}, Partitions: []partitionStatus{}, Warnings: []problem{}}
+	s := &pipelineStatus{OK: true, Pipeline: t.name, Reload: members.LastReload(), Workers: []workerStatus{}, Partitions: []partitionStatus{}, Warnings: []problem{}}
 	for _, name := range members.Names() {
 		s.addWorker(name, members.Workers[name])
 	}
@@ -145,7 +148,7 @@ func (s *pipelineStatus) warn(message string) {
 }
 
 func (s *pipelineStatus) addWorker(name string, status control.Status) {
-	worker := workerStatus{Name: name, State: status.State}
+	worker := workerStatus{Name: name, State: status.State, Version: status.Version}
 	for _, stage := range status.Stages {
 		if stage.Mode != "" {
 			worker.Stages = append(worker.Stages, stageStatus{stage.Name, stage.Backend, stage.Mode, len(stage.Held)})
@@ -177,6 +180,7 @@ func (s *pipelineStatus) addPartition(members *control.Membership, stage string,
 func (s *pipelineStatus) print(w io.Writer) {
 	printAligned(w, s.printTables)
 	s.printTimes(w)
+	printLastReload(w, s.Reload)
 	for _, h := range s.HeldBy {
 		if h.Offline {
 			fmt.Fprintf(w, "consumer %s holds the whole log: it does not answer\n", h.Consumer)
@@ -201,6 +205,7 @@ func (s *pipelineStatus) printTables(table io.Writer) {
 	if s.Durable {
 		fmt.Fprint(table, "\tPOSITION\tLAG\tSNAPSHOT")
 	}
+	fmt.Fprint(table, "\tVERSION")
 	for _, p := range s.Partitions {
 		counts := fmt.Sprintf("%d\t%d\t%d\t%s\t%s\t%d\t%d", p.In, p.Out, p.Dead, atLeast(p.Dropped, p.DroppedUnknown), atLeast(p.Queued, p.QueuedUnknown), p.Keys, p.Restarts)
 		if p.State == silent || p.State == unowned {
@@ -209,7 +214,10 @@ func (s *pipelineStatus) printTables(table io.Writer) {
 		fmt.Fprintf(table, "\n%s/%d\t%s\t%s\t%s", p.Stage, p.Index, p.State, cmp.Or(p.Worker, "-"), counts)
 		if p.Stored != nil {
 			fmt.Fprintf(table, "\t%d\t%s\t%d", p.Stored.Position, atLeast(p.Stored.Lag, p.Stored.LagUnknown), p.Stored.Snapshot)
+		} else if s.Durable {
+			fmt.Fprint(table, "\t-\t-\t-")
 		}
+		fmt.Fprint(table, "\t", cmp.Or(p.Version, "-"))
 	}
 	fmt.Fprintln(table)
 }

@@ -212,11 +212,13 @@ func appendNew[T comparable](list []T, item T) []T {
 	return append(list, item)
 }
 
-func loadPlan(path string) (*plan.Plan, error) {
+func loadPlan(path string) (*plan.Plan, error) { return loadPlanNoting(path, nil) }
+
+func loadPlanNoting(path string, beforeOpen func(path string)) (*plan.Plan, error) {
 	if filepath.Ext(path) == ".go" {
 		return nil, fmt.Errorf("%s is not a pipeline file; to check a kernel alone, write worker kernels %[1]s", path)
 	}
-	return plan.Load(path, plan.Options{LookupEnv: os.LookupEnv})
+	return plan.Load(path, plan.Options{LookupEnv: os.LookupEnv, BeforeOpen: beforeOpen})
 }
 
 // subjects is where a pipeline meets NATS.

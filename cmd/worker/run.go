@@ -20,11 +20,12 @@ import (
 func runCommand(out *output) *cobra.Command {
 	var opts worker.Options
 	var server *connection
+	var watch bool
 	command := &cobra.Command{
 		Use:   "run FILE",
 		Short: "Run a pipeline",
 		Long: "Runs a pipeline until SIGTERM or SIGINT, which finish what is in flight and exit 0.\n" +
-			"A second signal stops at once. With no server named, it embeds one.",
+			"A second signal stops at once, and SIGHUP reloads the files. With no server named, it embeds one.",
 		Args: arguments(1, 1),
 		RunE: func(c *cobra.Command, args []string) error {
 			opts.Log = out.logger()
@@ -45,7 +46,7 @@ func runCommand(out *output) *cobra.Command {
 			if opts.HTTP == "off" {
 				opts.HTTP = ""
 			}
-			return server.explain(run(untilSignal(out), out, args[0], opts))
+			return server.explain(run(untilSignal(out), out, newPipelineFiles(args[0], watch), opts))
 		},
 	}
 	flags := command.Flags()
@@ -56,6 +57,7 @@ func runCommand(out *output) *cobra.Command {
 	backendFlag(command, &opts.Backend)
 	flags.StringSliceVar(&opts.Stages, "stage", nil, "run only the stage with this `NAME`; may be repeated")
 	flags.IntVar(&opts.MaxPartitions, "max-partitions", 0, "own at most `N` partitions of each stage (default all)")
+	flags.BoolVar(&watch, "watch", false, "reload whenever the pipeline file, or a file that it names, has changed")
 	flags.BoolVar(&opts.Replace, "replace", false, "take the partitions over from workers of another version, which then exit")
 	flags.DurationVar(&opts.Watchdog, "watchdog", 10*time.Second, "replace an executor whose handler has not returned for this `DURATION`")
 	flags.Var(&opts.AcceptReplay, "accept-replay", "after a crash, allow the replay whose refusal printed this `ID`; may be repeated")
@@ -80,15 +82,15 @@ type runResult struct {
 	Errors   []problem      `json:"errors,omitempty"`
 }
 
-func run(ctx context.Context, out *output, path string, opts worker.Options) error {
-	p, err := loadPlan(path)
+func run(ctx context.Context, out *output, files *pipelineFiles, opts worker.Options) error {
+	p, err := files.load()
 	if err != nil {
 		return err
 	}
 	for _, warning := range p.Warnings {
 		opts.Log.Warn(warning.Error())
 	}
-	opts.Edition = func() string { return modified(path) }
+	opts.Load, opts.Edition = files.load, func() string { return modified(files.path) }
 	result := runResult{OK: true, Pipeline: p.Name}
 	w, err := worker.Start(ctx, p, opts)
 	if errors.Is(err, context.Canceled) { // a signal during the start is a clean stop
@@ -100,7 +102,9 @@ func run(ctx context.Context, out *output, path string, opts worker.Options) err
 	if out.json {
 		opts.Log.Info("ready", "nats", w.EmbeddedURL(), "http", w.HTTPURL())
 	}
+	stopReloading := files.triggerReloads(ctx, w, opts.Log)
 	err = w.Wait(ctx)
+	stopReloading()
 	result.Backend, result.Records = w.Backend(), w.Counts()
 	if err == nil {
 		return printResult(out, result, result.print)

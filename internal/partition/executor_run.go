@@ -30,6 +30,10 @@ type executorRun struct {
 	egress  *egress.Egress
 	saved   *snapshot.Checkpoint // for the next executor, if a planned replacement needed it
 
+	// Set by a reload.
+	successor *executor.Instance // has the kernels' state already; nil once it runs
+	newTicks  bool
+
 	lost     transport.Loss // set before replaced is closed
 	replaced chan struct{}  // closed once the next executor has its state
 }
@@ -52,15 +56,15 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 		}
 		start.Kernels = nil // or the ingress would keep the copy alive
 	}
-	o := &r.opts
-	run.table = inflight.New(o.Stage, run.executor.Inlet.Window())
+	o, code := &r.opts, r.code.Load()
+	run.table = inflight.New(code.Stage, run.executor.Inlet.Window())
 	run.ingress = ingress.New(ingress.Options{
-		Stage: o.Stage, Index: o.Index, Links: o.Plan.Links, Source: r.source, Start: start, Inlet: run.executor.Inlet, Table: run.table,
+		Stage: code.Stage, Index: o.Index, Links: code.Plan.Links, Source: r.source, Start: start, Inlet: run.executor.Inlet, Table: run.table,
 		Mailbox: r.mailbox, Stats: &r.stats, Log: o.Log, MaxDrift: o.Plan.MaxDrift,
 		Uncounted: uncounted, MaxFlightBytes: int64(o.flightBytes), Parallelism: o.parallelism,
 	})
 	run.egress = egress.New(egress.Options{
-		Plan: o.Plan, Stage: o.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,
+		Plan: code.Plan, Stage: code.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,
 		Stats: &r.stats, Log: o.Log, Parallelism: o.parallelism, ShowPayloads: o.ShowPayloads,
 	})
 	return nil

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/partition/egress"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
@@ -115,18 +114,15 @@ func (r *Runner) replace(ctx context.Context, run *executorRun, cause error) (er
 	if stopped.State, stopped.TickDue = run.ingress.Checkpoint(); stopped.Saved {
 		stopped.State = *run.saved
 	}
+	if run.newTicks { // the one that was awaited may lie beyond the first of the new periods
+		stopped.TickDue = min(stopped.TickDue, stopped.State.Now+1)
+	}
 	if run.lost, err = r.recovery.Recover(ctx, stopped); err != nil {
 		return err
 	}
-	r.stats.Restarts.Add(1)
 	defer r.keepBuffering(ctx)()
 	_ = run.close() // it fails for the cause that has been logged
-	var started *executor.Instance
-	for range maxStarts {
-		if started, err = r.opts.Restart(ctx); err == nil || ctx.Err() != nil {
-			break
-		}
-	}
+	started, err := r.nextExecutor(ctx, run, cause)
 	if err != nil {
 		return fmt.Errorf("%w; and no other executor starts: %w", cause, err)
 	}

@@ -60,6 +60,7 @@ type Runner struct {
 	mailbox  *ingress.Mailbox
 	stats    stats.Live
 	current  atomic.Pointer[executorRun]
+	code     atomic.Pointer[Code] // the options', until a reload
 }
 
 // New returns a runner that does nothing until Run.
@@ -69,6 +70,7 @@ func New(opts Options) *Runner {
 	r := &Runner{opts: opts, source: opts.Transport.Source, sink: opts.Transport.Sink, recovery: opts.Transport.Recovery, life: lifecycle.New()}
 	r.mailbox, r.opened = ingress.NewMailbox(r.life), make(chan struct{})
 	r.current.Store(newExecutorRun(opts.Executor))
+	r.code.Store(&Code{Plan: opts.Plan, Stage: opts.Stage, Restart: opts.Restart})
 	return r
 }
 
@@ -125,7 +127,13 @@ func (r *Runner) Drain(ctx context.Context) error {
 }
 
 // Close frees the executor, after Run has returned.
-func (r *Runner) Close() error { return r.current.Load().close() }
+func (r *Runner) Close() error {
+	run := r.current.Load()
+	if run.successor != nil { // the run has ended in a reload
+		_ = run.successor.Close() // it has handled nothing
+	}
+	return run.close()
+}
 
 // Pause makes the partition take no more input, until Resume or Drain. What is in flight goes on.
 // On core NATS messages then queue up, and are dropped beyond the queue's bounds. It may come before Run.

@@ -53,8 +53,9 @@ func (r *Runner) watchEgress(ctx context.Context, run *executorRun, stopping <-c
 // handlerTimeout allows for a kernel that lingers to fill its batch.
 func (r *Runner) handlerTimeout() time.Duration {
 	var linger time.Duration
-	for i := range r.opts.Stage.Graph.Kernels {
-		linger = max(linger, r.opts.Stage.Graph.Kernels[i].Options.Linger)
+	kernels := r.code.Load().Stage.Graph.Kernels
+	for i := range kernels {
+		linger = max(linger, kernels[i].Options.Linger)
 	}
 	return max(r.opts.Watchdog, checksToHang) + linger
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
@@ -26,6 +27,9 @@ type Options struct {
 
 	// FS holds the pipeline file, kernel files, models and tables. If it is nil, the operating system does.
 	FS fs.FS
+
+	// BeforeOpen, unless it is nil, hears the path of each file that is needed, whether or not that exists.
+	BeforeOpen func(path string)
 
 	// MemoryBudget is the most bytes that one partition's rings, state, tables and weights may take. 0 means 16 GiB.
 	MemoryBudget int64
@@ -82,15 +86,31 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 		b.digestStage(plan, stage)
 	}
 	plan.Models = b.describeModels()
+	plan.digests = sync.OnceValue(func() []stageDigests { return b.digestForReload(plan) })
 	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil
 }
 
 func (o Options) open(path string) (fs.File, error) {
+	if o.BeforeOpen != nil {
+		o.BeforeOpen(path)
+	}
 	if o.FS == nil {
 		return os.Open(path)
 	}
 	return o.FS.Open(filepath.ToSlash(path))
+}
+
+// notedFS tells of each file that is opened in a folder.
+type notedFS struct {
+	fs.FS
+	dir        string
+	beforeOpen func(path string)
+}
+
+func (f notedFS) Open(name string) (fs.File, error) {
+	f.beforeOpen(filepath.Join(f.dir, filepath.FromSlash(name)))
+	return f.FS.Open(name)
 }
 
 // readFile reads at most limit bytes of a file.

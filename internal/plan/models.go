@@ -87,6 +87,9 @@ func (o Options) readModel(path string, s model.Settings) (*model.Model, []model
 		defer func() { _ = root.Close() }()
 		folder = root.FS()
 	}
+	if o.BeforeOpen != nil {
+		folder = notedFS{folder, filepath.Dir(path), o.BeforeOpen}
+	}
 	m, faults := model.Read(file, path, folder, s)
 	return m, faults, nil
 }

@@ -35,6 +35,7 @@ type Plan struct {
 	Warnings []config.Error // in the file's order
 
 	version func() Version
+	digests func() []stageDigests // by stage
 }
 
 // Stage is the kernels that run together, in each of its partitions.

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/ringbus/ringbus/hlc"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -17,6 +18,8 @@ type Recovery interface {
 	// Preserve comes before a planned replacement that is to keep the state. A recovery that
 	// has no other copy calls save, which stops the executor and puts its state in the Interruption.
 	Preserve(ctx context.Context, save func(context.Context) error) error
+	// PrepareReload readies a running partition's transport for other code, on a backend. The stage keeps its inputs, links and time sources.
+	PrepareReload(ctx context.Context, next *plan.Plan, backend string) (Reload, error)
 	// Recover accounts for an executor that has stopped and will be replaced.
 	Recover(ctx context.Context, stopped Interruption) (Loss, error)
 	// Close accounts for all that the run leaves behind, and returns the run's error. cause is nil after a whole drain.
@@ -58,6 +61,7 @@ type Interruption struct {
 	Planned bool // it was replaced on request
 
 	// State has no Kernels unless Saved is set, but it has the held records. Then nothing is unfinished, and TickDue is the tick that was awaited.
+	// In a reload it is in the new code's layout, and has no Kernels if the next executor has those already.
 	State   snapshot.Checkpoint
 	Saved   bool
 	TickDue ring.Time

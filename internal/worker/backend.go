@@ -156,71 +156,81 @@ const compiling = "compiling kernels; later starts will find them in the cache"
 
 // prepareKernels starts one executor for each stage, before the worker has any lease.
 // A standby has thus compiled them, and knows that they run here, before it is needed.
-func (w *Worker) prepareKernels(ctx context.Context) error {
+func (w *Worker) prepareKernels(ctx context.Context) (err error) {
+	v := w.current.Load()
 	machines := map[int]machine{} // by device, so that each GPU is probed once
 	for _, s := range w.stages {
 		if _, known := machines[s.plan.Device]; !known {
 			machines[s.plan.Device] = thisMachine(ctx, s.plan.Device)
 		}
-		if err := w.chooseBackend(s, machines[s.plan.Device]); err != nil {
+		why, err := w.chooseBackend(v.of(s), machines[s.plan.Device])
+		if err != nil {
 			return executor.InStage(s.label, err)
 		}
+		s.log.Info("starting kernels", "backend", string(v.of(s).backend), "why", why)
 	}
+	w.onClose(func() error { w.closePrestarted(); w.closeVersion(w.current.Load(), nil); return nil })
+	err = w.openBackends(ctx, v)
+	for i := 0; err == nil && i < len(w.stages); i++ {
+		s := w.stages[i]
+		s.prestarted, err = s.firstExecutor(ctx, v.of(s))
+	}
+	return err
+}
+
+// firstExecutor starts an executor whose kernels may have to be compiled.
+func (s *localStage) firstExecutor(ctx context.Context, c *stageCode) (*executor.Instance, error) {
+	defer reportProgress(s.log, compiling)()
+	instance, err := c.startExecutor(ctx)
+	return instance, executor.InStage(s.label, err)
+}
+
+// chooseBackend chooses a stage's backend, and generates C++ for its graph if that backend needs it.
+func (w *Worker) chooseBackend(c *stageCode, m machine) (why string, err error) {
+	c.graph = new(*c.plan.Graph) // the plan's own has no code, and is immutable
+	asked, own := w.opts.Backend, Backend(c.plan.Backend)
+	if asked == Auto {
+		asked = cmp.Or(own, Auto)
+	}
+	if c.backend, why, err = choose(asked, c.graph, m); err != nil {
+		return "", err
+	}
+	if own != "" && own != asked {
+		why += fmt.Sprintf(", in place of the stage's own %s", own)
+	}
+	if c.backend != Go {
+		c.graph.Code, err = cppgen.Graph(c.graph)
+	}
+	return why, err
+}
+
+// openBackends gives a session to each of a version's stages that has none.
+func (w *Worker) openBackends(ctx context.Context, v *version) error {
 	for _, s := range w.stages {
-		if s.starter != nil {
+		if v.of(s).session != nil {
 			continue
 		}
-		if err := w.openBackend(ctx, s); err != nil {
+		if err := w.openBackend(ctx, v, v.of(s)); err != nil {
 			return err
-		}
-	}
-	w.onClose(func() error { w.closePrestarted(); return nil })
-	for _, s := range w.stages {
-		done := reportProgress(s.log, compiling)
-		var err error
-		s.prestarted, err = s.startExecutor(ctx)
-		if done(); err != nil {
-			return executor.InStage(s.label, err)
 		}
 	}
 	return nil
 }
 
-// chooseBackend chooses a stage's backend, and generates C++ for its graph if that backend needs it.
-func (w *Worker) chooseBackend(s *localStage, m machine) (err error) {
-	graph := *s.plan.Graph // the plan's own has no code, and is immutable
-	s.graph = &graph
-	asked, own := w.opts.Backend, Backend(s.plan.Backend)
-	if asked == Auto {
-		asked = cmp.Or(own, Auto)
-	}
-	var why string
-	if s.backend, why, err = choose(asked, s.graph, m); err != nil {
-		return err
-	}
-	if own != "" && own != asked {
-		why += fmt.Sprintf(", in place of the stage's own %s", own)
-	}
-	s.log.Info("starting kernels", "backend", string(s.backend), "why", why)
-	if s.backend == Go {
-		s.starter = goexec.Backend{}
-		return nil
-	}
-	graph.Code, err = cppgen.Graph(s.graph)
-	return err
-}
-
-// openBackend opens first's backend once for all the stages that share it: those on the same GPU, or all those on native.
-func (w *Worker) openBackend(ctx context.Context, first *localStage) error {
-	var stages []*localStage
+// openBackend opens first's backend once for all the stages that share it: those on the same GPU, or all those on go or native.
+func (w *Worker) openBackend(ctx context.Context, v *version, first *stageCode) error {
+	var stages []*stageCode
 	var specs []executor.Stage
 	for _, s := range w.stages {
-		if s.backend == first.backend && (s.backend != CUDA || s.plan.Device == first.plan.Device) {
-			stages, specs = append(stages, s), append(specs, executor.Stage{Name: s.label, Graph: s.graph, MaxInstances: s.maxPartitions})
+		if c := v.of(s); c.session == nil && c.backend == first.backend && (c.backend != CUDA || c.plan.Device == first.plan.Device) {
+			stages, specs = append(stages, c), append(specs, executor.Stage{Name: s.label, Graph: c.graph, MaxInstances: s.maxPartitions})
 		}
 	}
-	open := native.Backend{}.Open
-	if first.backend == CUDA {
+	open := goexec.Backend{}.Open
+	switch first.backend {
+	case Native:
+		open = native.Backend{}.Open
+	case CUDA:
 		open = cuda.Backend{Device: first.plan.Device}.Open
 	}
 	defer reportProgress(w.log, compiling)()
@@ -228,19 +238,10 @@ func (w *Worker) openBackend(ctx context.Context, first *localStage) error {
 	if err != nil {
 		return fmt.Errorf("cannot start the %s backend: %w", first.backend, err)
 	}
-	w.onClose(func() error { closeExecutor(session, w.log); return nil })
-	for _, s := range stages {
-		s.starter = session
+	for _, c := range stages {
+		c.session = session
 	}
 	return nil
-}
-
-func (s *localStage) startExecutor(ctx context.Context) (*executor.Instance, error) {
-	instance, err := s.starter.Start(ctx, s.graph)
-	if err != nil {
-		return nil, fmt.Errorf("cannot start the %s backend: %w", s.backend, err)
-	}
-	return instance, nil
 }
 
 // closePrestarted stops the executors that no partition has taken, so that a standby costs next to nothing.

@@ -14,6 +14,7 @@ func (w *Worker) watchConflicts(ctx context.Context) error {
 		Bus: w.conn, Leases: w.leases, Pipeline: w.plan.Name, Lease: w.plan.Lease, Draining: w.life.Draining(), Log: w.log,
 		Streams:    []conflict.Stream{conflict.Log(w.plan.Name)},
 		Durable:    w.plan.Storage != nil,
+		OnUnleased: w.reloads.NoteUnleased, OnOther: w.reloads.Receive,
 		Replaces:   w.opts.Replace,
 		CannotSave: w.cannotSave,
 	}

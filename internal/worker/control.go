@@ -35,6 +35,9 @@ func (w *Worker) serveControl(context.Context) error {
 }
 
 func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control.Request) (response control.Response, err error) {
+	if verb == control.Reload {
+		return w.handleReload(ctx, r)
+	}
 	status := w.status()
 	if verb == control.VerbStatus {
 		return control.Response{Status: &status}, nil
@@ -68,7 +71,8 @@ func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control
 func (w *Worker) status() control.Status {
 	peers, ownerOf := w.leases.Members()
 	status := control.Status{State: w.state(), Durable: w.plan.Storage != nil, Peers: peers, Waits: w.waits.Causes()}
-	barriers := barriersOf(w.plan)
+	status.Version, status.Reload = w.Version(), w.reloads.Last()
+	barriers := barriersOf(w.current.Load().plan)
 	for _, s := range w.plan.Stages {
 		stage := control.Stage{Name: s.Name, Partitions: s.Partitions, Barriers: barriers[s.Number]}
 		for index := 0; w.leases.Shared() && index < s.Partitions; index++ {
@@ -78,7 +82,7 @@ func (w *Worker) status() control.Status {
 	}
 	for _, s := range w.stages {
 		stage := &status.Stages[s.plan.Number]
-		stage.Mode, stage.Backend = s.currentMode(), string(s.backend)
+		stage.Mode, stage.Backend = s.currentMode(), string(s.code().backend)
 		all := s.stats()
 		for _, index := range w.held(s) {
 			stage.Held = append(stage.Held, w.heldPartition(s, index, all[index]))
@@ -179,7 +183,7 @@ func (w *Worker) forRunning(s *localStage, do partitionCommand) []control.Outcom
 }
 
 func (s *localStage) stateful() bool {
-	return firstKernel(s.plan.Graph, func(k executor.Kernel) bool { return k.Def.State != nil }) != nil
+	return firstKernel(s.code().plan.Graph, func(k executor.Kernel) bool { return k.Def.State != nil }) != nil
 }
 
 // await polls until a condition holds, or ctx ends.
@@ -214,7 +218,7 @@ func (w *Worker) reset(ctx context.Context, s *localStage, r control.Request) []
 		}
 		return outcomes
 	}
-	if session, shared := s.starter.(interface{ Renew() }); shared && r.Level == control.Full && len(outcomes) > 0 {
+	if session, shared := s.code().session.(interface{ Renew() }); shared && r.Level == control.Full && len(outcomes) > 0 {
 		return w.restartDevice(ctx, s, session.Renew)
 	}
 	return w.forRunning(s, func(p *partitionRun, o *control.Outcome) error {
@@ -231,7 +235,7 @@ func (p *partitionRun) replaceExecutor(ctx context.Context, keepState bool, o *c
 // restartDevice replaces the worker-cuda process of a GPU. Other stages on that GPU have to move to the new process,
 // and keep their state. Every partition closes its executor before the old process ends, and then starts a new one.
 func (w *Worker) restartDevice(ctx context.Context, target *localStage, renew func()) (outcomes []control.Outcome) {
-	stages := slices.DeleteFunc(slices.Clone(w.stages), func(s *localStage) bool { return s.starter != target.starter || s.stopped() })
+	stages := slices.DeleteFunc(slices.Clone(w.stages), func(s *localStage) bool { return s.code().session != target.code().session || s.stopped() })
 	partitions := slices.DeleteFunc(w.running(), func(p *partitionRun) bool { return !slices.Contains(stages, p.stage) || !p.ready() })
 	outcomes = make([]control.Outcome, len(partitions))
 	var leaving, replacing sync.WaitGroup
@@ -252,12 +256,4 @@ func (w *Worker) restartDevice(ctx context.Context, target *localStage, renew fu
 	close(renewed)
 	replacing.Wait()
 	return outcomes
-}
-
-// restartExecutor starts a partition's next executor, once the last has been closed.
-func (p *partitionRun) restartExecutor(ctx context.Context) (*executor.Instance, error) {
-	if hook := p.beforeRestart.Swap(nil); hook != nil {
-		(*hook)()
-	}
-	return p.stage.startExecutor(ctx)
 }

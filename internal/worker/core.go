@@ -35,9 +35,12 @@ type coreState struct {
 
 // coreTransport connects a partition of a core pipeline, and makes this worker the one that may save its state.
 func (w *Worker) coreTransport(ctx context.Context, p *partitionRun) (transport.Transport, error) {
+	code := p.code()
 	store, err := w.openSaved(ctx)
-	if store != nil && saved.Needed(p.stage.plan) {
-		p.saved, err = store.Claim(ctx, p.stage.plan, p.lease.Index, p.lease.Incarnation)
+	if store != nil && saved.Needed(code.plan) {
+		if p.saved, err = store.Claim(ctx, code.plan, p.lease.Index, p.lease.Incarnation); p.saved != nil {
+			p.saved.Reload(code.pipeline) // the store may be of an earlier version
+		}
 	}
 	switch {
 	case err == nil:
@@ -49,7 +52,7 @@ func (w *Worker) coreTransport(ctx context.Context, p *partitionRun) (transport.
 		p.log.Warn("the saved state can be read but not written, so a stop may lose what changes from now on", "cause", err)
 	}
 	t := core.New(core.Options{
-		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Bus: w.conn, Log: p.log,
+		Plan: code.pipeline, Stage: code.plan, Fingerprints: &w.reloads.fingerprints, Index: p.lease.Index, Bus: w.conn, Log: p.log,
 		Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
 		Saved: p.saved, OnSaved: func() { p.wasSaved.Store(true) }, AcceptLoss: w.opts.AcceptLoss, Discards: p.discards.Load,
 		Standby: w.core.standby, Succession: p.lease, Previous: p.lease.Previous, Waits: &w.waits,
@@ -68,7 +71,7 @@ func (w *Worker) openSaved(ctx context.Context) (_ *saved.Store, err error) {
 	if c.store != nil || c.unsaved != nil {
 		return c.store, nil
 	}
-	if c.store, err = durable.OpenSaved(ctx, saved.Options{Bus: w.conn, Plan: w.plan, Log: w.log, AcceptLoss: w.opts.AcceptLoss}); err != nil {
+	if c.store, err = durable.OpenSaved(ctx, saved.Options{Bus: w.conn, Plan: w.current.Load().plan, Log: w.log, AcceptLoss: w.opts.AcceptLoss}); err != nil {
 		return nil, pipelineError{err}
 	}
 	return c.store, nil

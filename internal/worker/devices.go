@@ -24,7 +24,7 @@ func newDeviceMonitors(stages []*localStage) (*deviceMonitors, error) {
 	var devices []string
 	for _, s := range stages {
 		device := string(gpu.CPU)
-		if s.backend == CUDA {
+		if s.code().backend == CUDA {
 			device = fmt.Sprint(gpu.CUDA, ":", s.plan.Device)
 		}
 		devices = append(devices, device)

@@ -21,7 +21,7 @@ func (w *Worker) openStore(ctx context.Context) (*durable.Store, error) {
 		return store, nil
 	}
 	store, err := durable.Open(ctx, durable.Options{
-		Bus: w.conn, Plan: w.plan, Log: w.log, Intake: w.intake, Current: w.leases.Confirmed, AcceptReplay: w.opts.AcceptReplay, AcceptLoss: w.opts.AcceptLoss,
+		Bus: w.conn, Plan: w.current.Load().plan, Version: w.Version, Log: w.log, Intake: w.intake, Current: w.leases.Confirmed, AcceptReplay: w.opts.AcceptReplay, AcceptLoss: w.opts.AcceptLoss,
 		Waits: &w.waits,
 	})
 	w.store.opened.Store(store)
@@ -55,5 +55,5 @@ func (w *Worker) claimJournal(ctx context.Context, p *partitionRun) (*durable.Jo
 	if err != nil {
 		return nil, pipelineError{err}
 	}
-	return store.Claim(ctx, durable.Claim{Stage: p.stage.plan, Index: p.lease.Index, Backend: string(p.stage.backend), Log: p.log, CheckLease: p.lease.AwaitValid})
+	return store.Claim(ctx, durable.Claim{Stage: p.code().plan, Index: p.lease.Index, Backend: string(p.code().backend), Log: p.log, CheckLease: p.lease.AwaitValid})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/ringbus/ringbus/gpu"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/worker/control"
+	"github.com/ringbus/ringbus/internal/worker/reload"
 )
 
 func perPartition(name, help string, labels ...string) *prometheus.Desc {
@@ -59,6 +60,7 @@ var (
 	kernelHandler  = perPartition("ringbus_kernel_handler_seconds_total", "Time in handlers, by the device's timer.", "kernel")
 
 	refusals      = prometheus.NewDesc("ringbus_messages_refused_total", "Messages that the server discarded for want of a permission.", nil, nil)
+	reloads       = prometheus.NewDesc("ringbus_reloads_total", "Reloads that the worker took part in, by their result.", []string{"result"}, nil)
 	unknownLosses = prometheus.NewDesc("ringbus_unknown_losses_total", "Times that an unknown number of messages may have been lost.", nil, nil)
 	ready         = prometheus.NewDesc("ringbus_ready", "1 while /ready succeeds.", nil, nil)
 )
@@ -82,6 +84,9 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 		to <- prometheus.MustNewConstMetric(unknownLosses, prometheus.CounterValue, float64(c.unknownLosses()))
 		refused, _ := c.conn.Refused()
 		to <- prometheus.MustNewConstMetric(refusals, prometheus.CounterValue, float64(refused))
+		for _, result := range []reload.Result{reload.Reloaded, reload.Unchanged, reload.Refused} {
+			to <- prometheus.MustNewConstMetric(reloads, prometheus.CounterValue, float64(c.reloads.Count(result)), string(result))
+		}
 		for _, health := range devices.health() {
 			collectDevice(health, to)
 		}
@@ -95,7 +100,7 @@ func (c collector) Collect(to chan<- prometheus.Metric) {
 				out.time(timeOf(s.plan, r), r.Time != nil)
 			}
 			if r.hasExecutor() {
-				out.ringsAndKernels(s, r)
+				out.ringsAndKernels(r.version.of(s), r)
 			}
 		}
 	}
@@ -197,7 +202,7 @@ func (s series) histogram(desc *prometheus.Desc, h stats.Histogram) {
 	s.to <- prometheus.MustNewConstHistogram(desc, count+h.Counts[len(stats.LatencyBounds)], h.Sum.Seconds(), buckets, s.labels...)
 }
 
-func (s series) ringsAndKernels(of *localStage, r partitionStats) {
+func (s series) ringsAndKernels(of *stageCode, r partitionStats) {
 	for _, t := range of.topics {
 		ring := t.fullest(r.Executor.Rings)
 		s.gauge(ringDepth, float64(ring.Depth), t.topic)

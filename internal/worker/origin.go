@@ -19,7 +19,7 @@ func (w *Worker) origin() func() string {
 		if w.opts.Edition != nil {
 			edition = w.opts.Edition()
 		}
-		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", w.plan.Version().Digest(), host, os.Args, edition))
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", w.Version(), host, os.Args, edition))
 		return hex.EncodeToString(sum[:8])
 	}
 }

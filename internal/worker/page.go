@@ -14,7 +14,8 @@ import (
 
 // statusPage gives the status page the whole pipeline's graph, with the figures of the part that runs here.
 func (w *Worker) statusPage() status.Snapshot {
-	page := graphOf(w.plan)
+	v := w.current.Load()
+	page := graphOf(v.plan)
 	page.State, page.Stages = w.state(), []status.Stage{}
 	page.PayloadsHidden = !w.opts.ShowPayloads
 	devices := w.devices.Load()
@@ -29,7 +30,7 @@ func (w *Worker) statusPage() status.Snapshot {
 	for _, s := range w.stages {
 		all := s.stats()
 		page.Stages = append(page.Stages, s.summary(all))
-		s.addToPage(&page, all)
+		s.addToPage(&page, v.of(s), all)
 	}
 	slices.SortStableFunc(page.Dead, func(a, b status.DeadLetter) int { return b.Time.Compare(a.Time) })
 	page.Dead = page.Dead[:min(len(page.Dead), stats.RecentLetters)]
@@ -58,7 +59,7 @@ func graphOf(p *plan.Plan) status.Snapshot {
 
 // summary adds up the figures of all of a stage's partitions.
 func (s *localStage) summary(all []partitionStats) status.Stage {
-	shown := status.Stage{Name: s.plan.Name, Backend: string(s.backend), Mode: string(s.currentMode()), Partitions: s.plan.Partitions}
+	shown := status.Stage{Name: s.plan.Name, Backend: string(s.code().backend), Mode: string(s.currentMode()), Partitions: s.plan.Partitions}
 	var total partitionStats
 	for index, one := range all {
 		total, shown.Waiting = total.plus(one), shown.Waiting+one.unread()
@@ -79,7 +80,12 @@ func (s *localStage) summary(all []partitionStats) status.Stage {
 }
 
 // addToPage adds the figures of a stage's partitions to the page's dead letters, kernels and topics.
-func (s *localStage) addToPage(page *status.Snapshot, all []partitionStats) {
+func (s *localStage) addToPage(page *status.Snapshot, code *stageCode, all []partitionStats) {
+	for i, r := range all {
+		if r.hasExecutor() && r.version.of(s) != code { // a reload is under way
+			all[i].Executor = executor.Stats{}
+		}
+	}
 	first := slices.IndexFunc(page.Kernels, func(k status.Kernel) bool { return k.Stage == s.plan.Name })
 	for _, r := range all {
 		for _, l := range r.Letters {
@@ -93,7 +99,7 @@ func (s *localStage) addToPage(page *status.Snapshot, all []partitionStats) {
 		}
 	}
 	running := slices.DeleteFunc(slices.Clone(all), func(r partitionStats) bool { return !r.hasExecutor() })
-	for _, rings := range s.topics {
+	for _, rings := range code.topics {
 		t := &page.Topics[slices.IndexFunc(page.Topics, func(t status.Topic) bool { return t.Name == rings.topic })]
 		records, fullest := uint64(0), executor.RingStats{Depth: t.Depth, Capacity: t.Capacity}
 		for _, r := range running {

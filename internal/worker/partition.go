@@ -32,6 +32,9 @@ type partitionRun struct {
 	log   *slog.Logger
 	life  *lifecycle.Lifecycle // its result is an error that ends the worker; the loss of the lease is none
 
+	version  atomic.Pointer[version] // that it runs
+	changing atomic.Bool             // a reload is replacing its executor, so that may be of either version
+
 	runner  atomic.Pointer[partition.Runner] // nil while the executor starts
 	saved   *saved.Partition                 // set before runner, if a core pipeline's state can be saved
 	core    core.Suspendable                 // likewise, in a core pipeline
@@ -48,6 +51,7 @@ type partitionRun struct {
 // startPartition starts a partition, which ends by itself if its lease is lost.
 func (w *Worker) startPartition(s *localStage, l *lease.Lease) {
 	p := &partitionRun{stage: s, lease: l, log: w.log, life: lifecycle.New()}
+	p.version.Store(w.current.Load())
 	if MultiPartition(w.plan) || w.leases.Shared() {
 		p.log = w.log.With("stage", l.Stage, "partition", l.Index)
 	}
@@ -78,13 +82,14 @@ func MultiPartition(p *plan.Plan) bool { return len(p.Stages) > 1 || p.Stages[0]
 // runPartition builds a partition's runner from an executor and a transport, and runs it. If instance is nil, it starts an executor.
 func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *executor.Instance) (err error) {
 	for try := 1; instance == nil; try++ {
-		if instance, err = p.stage.startExecutor(ctx); err != nil && (try == startTries || ctx.Err() != nil) {
+		if instance, err = p.code().startExecutor(ctx); err != nil && (try == startTries || ctx.Err() != nil) {
 			return w.endPartition(ctx, p, err)
 		}
 	}
+	code := p.codeOf(p.code())
 	opts := partition.Options{
-		Plan: w.plan, Stage: p.stage.plan, Index: p.lease.Index, Executor: instance, Log: p.log,
-		Restart: p.restartExecutor, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
+		Plan: code.Plan, Stage: code.Stage, Index: p.lease.Index, Executor: instance, Log: p.log,
+		Restart: code.Restart, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
 	}
 	var journal *durable.Journal
 	if w.plan.Storage == nil {

@@ -27,8 +27,8 @@ func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duratio
 			return err
 		}
 		after := p.stats()
-		if after.Restarts != before.Restarts || !before.hasExecutor() || !after.hasExecutor() {
-			return errors.New("its executor was replaced meanwhile; try again")
+		if after.Restarts != before.Restarts || after.version != before.version || !before.hasExecutor() || !after.hasExecutor() {
+			return errors.New("its executor was replaced or reloaded meanwhile; try again")
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -44,7 +44,9 @@ func (w *Worker) profile(ctx context.Context, s *localStage, length time.Duratio
 }
 
 func (s *localStage) profileOf(windows []window, seconds float64) *control.Profile {
-	p := &control.Profile{Stage: s.plan.Name, Backend: string(s.backend), Window: control.Seconds(seconds)}
+	code := windows[0].after.version.of(s)
+	windows = slices.DeleteFunc(windows, func(win window) bool { return win.after.version.of(s) != code }) // a reload came as they began
+	p := &control.Profile{Stage: s.plan.Name, Backend: string(code.backend), Window: control.Seconds(seconds)}
 	var latencies stats.Histogram
 	for _, win := range windows {
 		before, after := win.before, win.after
@@ -63,7 +65,7 @@ func (s *localStage) profileOf(windows []window, seconds float64) *control.Profi
 	if latencies != (stats.Histogram{}) {
 		p.Latency = &control.Percentiles{P50: quantile(latencies, 0.5), P90: quantile(latencies, 0.9), P99: quantile(latencies, 0.99)}
 	}
-	for i, k := range s.plan.Graph.Kernels {
+	for i, k := range code.plan.Graph.Kernels {
 		p.Kernels = append(p.Kernels, profileKernel(k, i, windows, seconds))
 	}
 	p.Diagnose()

@@ -143,7 +143,7 @@ func (w *Worker) carryOut(ctx context.Context, encoded json.RawMessage) (report 
 		w.takeBack()
 		err = notYetError("is starting its partitions again")
 	case request.Check != nil:
-		report.Outline = new(outlineOf(w.plan))
+		report.Outline = new(outlineOf(w.current.Load().plan))
 		err = w.awaitOpen(ctx, w.stages...)
 	case request.Settle:
 		report.Activity = w.settle(ctx)
@@ -162,7 +162,7 @@ func (w *Worker) carryOut(ctx context.Context, encoded json.RawMessage) (report 
 		}
 		report.Partitions = append(report.Partitions, r)
 	}
-	if report.Version = w.plan.Version().Digest(); errors.Is(err, lease.ErrInterrupted) {
+	if report.Version = w.Version(); errors.Is(err, lease.ErrInterrupted) {
 		report.Busy = err.Error()
 	} else if err != nil {
 		report.Refusal = err.Error()
@@ -206,7 +206,7 @@ func (w *Worker) checkFit(ctx context.Context, p *partitionRun, is, next stageOu
 	if err != nil {
 		return holds, notYetError(fmt.Sprintf("cannot read the state of %s: %v", name, err))
 	}
-	if err := snapshot.Capture(p.stage.plan.Graph, checkpoint).Fits(next.Kernels); err != nil {
+	if err := snapshot.Capture(p.code().plan.Graph, checkpoint).Fits(next.Kernels); err != nil {
 		return holds, fmt.Errorf("%s: %w", name, err)
 	}
 	return held.Summarize(checkpoint.Sorter), nil

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/partition"
@@ -16,18 +17,14 @@ import (
 
 // localStage is a stage that this worker may run, with those of its partitions that run here.
 type localStage struct {
-	plan          *plan.Stage
+	plan          *plan.Stage // as the worker started; see Worker.plan
+	current       *atomic.Pointer[version]
 	maxPartitions int    // that may run here at once
 	label         string // its name in errors, or "" if the pipeline has no other stage
 	log           *slog.Logger
 
-	backend    Backend
-	starter    executor.Backend
-	graph      *executor.Graph    // the plan's, with C++ if the backend needs it
-	prestarted *executor.Instance // for the first partition; only the supervisor takes it
-
-	topics      []topicRings
-	commandLock chan struct{} // holds a token while a command resets the stage
+	prestarted  *executor.Instance // for the first partition; only the supervisor takes it
+	commandLock chan struct{}      // holds a token while a command resets the stage
 
 	following sync.Mutex     // taken before mu
 	followed  *followedOrder // the latest
@@ -46,7 +43,7 @@ type partitionSlot struct {
 	past partitionStats // of the runs that have ended
 }
 
-func localStagesOf(p *plan.Plan, opts Options) (stages []*localStage, err error) {
+func localStagesOf(p *plan.Plan, opts Options, current *atomic.Pointer[version]) (stages []*localStage, err error) {
 	if opts.MaxPartitions < 0 {
 		return nil, fmt.Errorf("a worker cannot own at most %d partitions; write 1 or more", opts.MaxPartitions)
 	}
@@ -57,7 +54,7 @@ func localStagesOf(p *plan.Plan, opts Options) (stages []*localStage, err error)
 			continue
 		}
 		local := &localStage{
-			plan: s, maxPartitions: min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions), log: opts.Log, topics: topicRingsOf(p, s),
+			plan: s, maxPartitions: min(cmp.Or(opts.MaxPartitions, s.Partitions), s.Partitions), log: opts.Log, current: current,
 			commandLock: make(chan struct{}, 1), followed: &followedOrder{}, mode: control.Running, slots: make([]partitionSlot, s.Partitions),
 		}
 		if len(p.Stages) > 1 {

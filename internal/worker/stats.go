@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -51,6 +52,7 @@ func (w *Worker) heldPartition(s *localStage, index int, r partitionStats) contr
 		Queued: r.unread(), QueuedUnknown: r.LagUnknown || !r.owned, DroppedUnknown: w.unknownLosses() > 0,
 	}
 	held.In, held.Out = r.allIn(), r.allOut()
+	held.Version = cmp.Or(r.version, w.current.Load()).digest()
 	if r.Time != nil {
 		held.Time = timeOf(s.plan, r)
 	}
@@ -67,6 +69,7 @@ type partitionStats struct {
 	events            map[transport.ChannelEvent]uint64
 	timeTotals        timeTotals
 	owned, paused     bool
+	version           *version // that it runs, and that Executor is of; nil if it is not here
 }
 
 // plus returns s with the totals of another added. What describes the present, such as the lag, stays s's own.
@@ -100,14 +103,17 @@ func (s partitionStats) hasExecutor() bool { return len(s.Executor.Kernels) > 0 
 
 // stats returns the figures of this run alone.
 func (p *partitionRun) stats() partitionStats {
-	runner := p.runner.Load()
+	runner, v := p.runner.Load(), p.version.Load()
 	if runner == nil {
-		return partitionStats{owned: true, Observation: stats.Observation{LagUnknown: true}}
+		return partitionStats{owned: true, version: v, Observation: stats.Observation{LagUnknown: true}}
 	}
 	s := partitionStats{Counters: runner.Counters(), Observation: runner.Observe(), events: runner.ChannelEvents(), owned: true, paused: runner.Paused()}
-	s.timeTotals = timeTotalsOf(s.Time)
+	s.timeTotals, s.version = timeTotalsOf(s.Time), v
+	if p.changing.Load() || p.version.Load() != v {
+		s.Executor = executor.Stats{}
+	}
 	if s.hasExecutor() {
-		for _, t := range p.stage.topics {
+		for _, t := range v.of(p.stage).topics {
 			s.Queued += uint64(t.fullest(s.Executor.Rings).Depth)
 		}
 	}

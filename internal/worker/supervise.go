@@ -95,12 +95,16 @@ func (w *Worker) reconcile() error {
 	for _, s := range w.stages {
 		w.followOrder(s)
 	}
+	mayStart := w.reloads.starts.TryLock() // a reload wakes the supervisor once it lets go
+	if mayStart {
+		defer w.reloads.starts.Unlock()
+	}
 	for _, l := range held {
 		s := w.stageNamed(l.Stage)
 		switch p := s.at(l.Index); {
 		case s.stopped(), p != nil && p.lease == l && p.ready():
 			l.MarkStarted()
-		case p == nil && len(s.running()) < s.maxPartitions && !s.needsLeases():
+		case p == nil && mayStart && len(s.running()) < s.maxPartitions && !s.needsLeases():
 			w.startPartition(s, l)
 		}
 	}

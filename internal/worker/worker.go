@@ -60,6 +60,9 @@ type Options struct {
 
 	ShowPayloads bool // the log and the status page may have payloads, and values from them
 
+	// Load reads the pipeline again, for a reload. If it is nil, the worker refuses those.
+	Load func() (*plan.Plan, error)
+
 	// Now is the kernels' physical clock, in Unix nanoseconds; nil is the system's.
 	// After moving it, call [Worker.Quiesce]. Leases and durable pipelines do not follow it.
 	Now func() int64
@@ -67,7 +70,11 @@ type Options struct {
 
 // Worker is one process's part of a running pipeline.
 type Worker struct {
-	plan   *plan.Plan
+	// plan is the version that the worker started with. It is good for all that [plan.Plan.Reload] refuses to change,
+	// such as subjects, stages, links and storage. Kernels, and what follows from them, are in current.
+	plan    *plan.Plan
+	current atomic.Pointer[version]
+
 	opts   Options
 	log    *slog.Logger
 	stages []*localStage // in the plan's order
@@ -78,6 +85,7 @@ type Worker struct {
 	mappings mappingReport
 	core     coreState
 	outgoing outgoingState
+	reloads  reloadState
 
 	embeddedURL string
 	httpURL     string
@@ -99,14 +107,15 @@ type Worker struct {
 func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	opts.DrainLimit, opts.Backend = cmp.Or(opts.DrainLimit, defaultDrainLimit), cmp.Or(opts.Backend, Auto)
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	stages, err := localStagesOf(p, opts)
-	if err != nil {
+	w := &Worker{plan: p, opts: opts, log: opts.Log, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
+	var err error
+	if w.stages, err = localStagesOf(p, opts, &w.current); err != nil {
 		return nil, err
 	}
-	w := &Worker{plan: p, opts: opts, log: opts.Log, stages: stages, began: time.Now(), life: lifecycle.New(), wake: make(chan struct{}, 1)}
+	w.current.Store(newVersion(p, w.stages))
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
-	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests, w.replaceOthers} {
+	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.startReloader, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests, w.replaceOthers} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, w.release())
 		}
@@ -180,8 +189,8 @@ func (w *Worker) release() (err error) {
 
 // Backend returns where the kernels run, or "" if that differs between stages. It is never Auto.
 func (w *Worker) Backend() Backend {
-	first := w.stages[0].backend
-	if slices.ContainsFunc(w.stages, func(s *localStage) bool { return s.backend != first }) {
+	first := w.stages[0].code().backend
+	if slices.ContainsFunc(w.stages, func(s *localStage) bool { return s.code().backend != first }) {
 		return ""
 	}
 	return first

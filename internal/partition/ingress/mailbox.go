@@ -22,6 +22,7 @@ type Mailbox struct {
 	commands chan command
 	barriers chan chan error // each is closed once all that waited before it has gone to the sink
 	paused   atomic.Bool
+	held     atomic.Bool
 
 	changed atomic.Bool   // one of those may have; cheaper to poll than a channel
 	wake    chan struct{} // signalled after changed is set
@@ -50,6 +51,12 @@ func (m *Mailbox) notify() {
 // SetPaused starts or ends a pause, in which the ingress takes no input.
 func (m *Mailbox) SetPaused(paused bool) {
 	m.paused.Store(paused)
+	m.notify()
+}
+
+// SetHeld starts or ends a pause of a reload's own, which neither a drain nor SetPaused ends.
+func (m *Mailbox) SetHeld(held bool) {
+	m.held.Store(held)
 	m.notify()
 }
 
@@ -104,7 +111,7 @@ func (g *Ingress) serveMailbox(ctx context.Context) error {
 		if m.barrier == nil && len(m.barriers) > 0 {
 			m.barrier, m.barrierAt = <-m.barriers, 0
 		}
-		if !m.Paused() {
+		if !m.Paused() && !m.held.Load() {
 			return nil
 		}
 		if err := g.pushMarker(ctx); err != nil {

@@ -42,7 +42,7 @@ func (p *Partition) storeBacklog(ctx context.Context, id snapshot.ID, data []byt
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBacklog, causeOf(ctx, err))
 	}
-	return &backlogRecord{Ref: ref, Wiring: p.stage.Wiring, Topics: subscribedTopics(p.store.opts.Plan, p.stage)}, nil
+	return &backlogRecord{Ref: ref, Wiring: p.stage.Wiring, Topics: subscribedTopics(p.plan, p.stage)}, nil
 }
 
 func (b *bucket) loadBacklog(ctx context.Context, p *partitionRecord) ([]byte, error) {

@@ -30,7 +30,8 @@ type State struct {
 // Partition is one worker's claim on a partition's saved state. It is safe for concurrent use.
 type Partition struct {
 	store       *Store // nil if the stage has nothing to save
-	stage       *plan.Stage
+	plan        *plan.Plan
+	stage       *plan.Stage // one of plan's; Reload changes both under mu
 	index       int
 	incarnation uint64 // of the lease
 
@@ -44,7 +45,7 @@ type Partition struct {
 // If the record can be read but not written, as in a full account, the error is an [ErrUnavailable] and the
 // Partition is not nil: it loads what was saved, and saves if there is room by then and no other worker has claimed it.
 func (s *Store) Claim(ctx context.Context, st *plan.Stage, index int, incarnation uint64) (*Partition, error) {
-	p := &Partition{stage: st, index: index, incarnation: incarnation}
+	p := &Partition{plan: s.opts.Plan, stage: st, index: index, incarnation: incarnation}
 	if !Needed(st) {
 		return p, nil
 	}
@@ -81,7 +82,7 @@ func (p *Partition) claim(ctx context.Context, mayReplace func(stored *partition
 	var recordID string
 	if err := p.store.update(ctx, func(r *record) error {
 		if r.Epoch == 0 && r.Stages == nil && !r.Spent {
-			r.Stages = newStageRecords(p.store.opts.Plan)
+			r.Stages = newStageRecords(p.plan)
 		}
 		stored, err := p.entryIn(r)
 		switch {
@@ -150,6 +151,13 @@ func (p *Partition) entryIn(r *record) (*partitionRecord, error) {
 		return nil, fmt.Errorf("the saved state of stage %s was discarded, or is now that of another version of the pipeline; start this worker again, with the latest", p.stage.Name)
 	}
 	return r.partition(p.stage.Name, p.index), nil
+}
+
+// Reload has the partition load and save its state for another version of the pipeline, whose stage has the same partitions and streams.
+func (p *Partition) Reload(next *plan.Plan) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.plan, p.stage = next, next.Stage(p.stage.Name)
 }
 
 // Load returns the state of the last clean stop. It may be called again, and reads it afresh each time.

@@ -67,6 +67,7 @@ type Config struct {
 	Incarnation uint64
 	// Fingerprint is equal at endpoints that agree on links and their records.
 	Fingerprint uint64
+	Changing    *Fingerprints // takes its place, unless it is nil
 
 	From, To  []Edge
 	Unordered bool          // take frames as they arrive, and never wait
@@ -211,8 +212,8 @@ func (e *Endpoint) route(m *message, payload []byte) (in *inbound, out *outbound
 	if err := m.parse(payload); err != nil {
 		return nil, nil, err
 	}
-	if m.fingerprint != e.config.Fingerprint {
-		return nil, nil, fmt.Errorf("%w: its fingerprint is %016x, not %016x", errMismatch, m.fingerprint, e.config.Fingerprint)
+	if !e.config.takes(m.fingerprint) {
+		return nil, nil, fmt.Errorf("%w: its fingerprint is %016x, not %016x", errMismatch, m.fingerprint, e.config.fingerprint())
 	}
 	if m.has(flagGrant) {
 		out = e.byReceiver[channelID{Address{string(m.stage), m.partition}, m.has(flagFeedback)}]
@@ -297,7 +298,7 @@ func (e *Endpoint) Close() (unread, unsent []Frame) {
 
 // send fills in who m is from and for, and sends it. The payload starts with room for the head.
 func (e *Endpoint) send(to *peer, m *message, payload []byte) {
-	m.fingerprint, m.partition = e.config.Fingerprint, e.config.Self.Partition
+	m.fingerprint, m.partition = e.config.fingerprint(), e.config.Self.Partition
 	m.from, m.to = e.config.Incarnation, to.incarnation
 	if to.feedback {
 		m.flags |= flagFeedback

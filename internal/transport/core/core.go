@@ -21,6 +21,7 @@ import (
 	"github.com/ringbus/ringbus/internal/state/halt"
 	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/transport"
+	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
@@ -42,6 +43,8 @@ type Options struct {
 	AwaitLease func(context.Context) error
 	// Now is the physical clock, in Unix nanoseconds. After moving it, quiesce the partition. Nil means the system's.
 	Now func() int64
+
+	Fingerprints *causal.Fingerprints // lets a reload change the [Fingerprint]; nil keeps that of Plan
 
 	Saved      *saved.Partition // where the state is loaded from and saved; nil if it is not kept
 	OnSaved    func()           // hears that a drain has saved it; set if Saved is

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,9 +73,8 @@ func newLinks(c *common) *links {
 		}
 	}
 	l.events = newEventLog(c, l.subjects)
-	fingerprint, _ := strconv.ParseUint(c.Plan.Version().Digest(), 16, 64) // a digest is 16 hex digits
 	l.Endpoint = causal.New(causal.Config{
-		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: fingerprint,
+		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: Fingerprint(c.Plan), Changing: c.Fingerprints,
 		From: in, To: out, Unordered: !s.Causal, MaxWait: s.MaxWait,
 		MaxPayload: c.Bus.MaxPayload(), WindowBytes: c.WindowBytes, Clock: c.clock, Send: l.send, Report: l.events.report,
 	})

@@ -36,7 +36,7 @@ type Suspendable interface {
 	Postpone(messages bool)
 }
 
-func (s *source) Stranded() bool { return s.links != nil && s.links.Stranded() }
+func (s *source) Stranded() bool         { return s.links != nil && s.links.Stranded() }
 func (s *source) Postpone(messages bool) { s.postponed.Store(messages) }
 
 // queueOf returns the name of an input's queue group.

@@ -48,8 +48,8 @@ type checkpointer struct {
 	entries   *entryReader
 	runner    Runner // set before run
 
-	graph          *executor.Graph
-	filters        []string // of the partition's entries
+	graph          *executor.Graph // a reload changes it, while it holds advancing
+	filters        []string        // of the partition's entries
 	period, maxAge time.Duration
 	idleLag        uint64 // how far the log's end may run ahead of an idle partition's base
 
@@ -151,9 +151,18 @@ func (cp *checkpointer) drain(ctx context.Context) error {
 
 // advance commits a new base, with a new snapshot if state is ahead of the old base.
 // The partition must have no entry between the later of those two and the new base.
-func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, base uint64, stopped bool) (err error) {
+func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, base uint64, stopped bool) error {
+	prune, err := cp.commitBase(ctx, state, base, stopped, false)
+	if err == nil {
+		prune(ctx)
+	}
+	return err
+}
+
+// commitBase is advance, except that prune removes the older snapshots. With save, there is a new one in any case.
+func (cp *checkpointer) commitBase(ctx context.Context, state snapshot.Checkpoint, base uint64, stopped, save bool) (prune func(context.Context), err error) {
 	c := cp.commits.latest()
-	ref, save := c.Snapshot, state.Seq > c.Base
+	ref, save := c.Snapshot, save || state.Seq > c.Base
 	if stopped && !save && ref != nil { // this is the last chance to make up for a snapshot that was removed
 		found, err := cp.snapshots.Has(ctx, *ref)
 		save = err != nil || !found
@@ -161,14 +170,14 @@ func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, 
 	if save {
 		c.raiseBase(state.Seq)
 		if ref, err = saveSnapshot(ctx, cp.snapshots, cp.reader.pipeline, c, snapshot.Capture(cp.graph, state)); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if _, err := cp.losses.check(ctx, cp.commits.latest()); err != nil {
-		return err
+		return nil, err
 	}
 	if err := cp.baseInUse.Acquire(ctx, 1); err != nil {
-		return err
+		return nil, err
 	}
 	defer cp.baseInUse.Release(1)
 	if err := cp.commits.amend(ctx, func(next *Commit) {
@@ -176,12 +185,14 @@ func (cp *checkpointer) advance(ctx context.Context, state snapshot.Checkpoint, 
 		next.Snapshot, next.Stopped = ref, stopped
 		next.Skipped = slices.DeleteFunc(slices.Clone(next.Skipped), func(s transport.Skip) bool { return s.Seq <= next.Base })
 	}); err != nil {
-		return err
+		return nil, err
 	}
-	if cp.advancedAt = time.Now(); save {
-		cp.snapshots.Prune(ctx, c.snapshotID(), ref)
-	}
-	return nil
+	cp.advancedAt = time.Now()
+	return func(ctx context.Context) {
+		if save {
+			cp.snapshots.Prune(ctx, c.snapshotID(), ref)
+		}
+	}, nil
 }
 
 // saveSnapshot stores a snapshot that is as of a commit's base, and says what to do about a failure.

@@ -45,6 +45,7 @@ type Commit struct {
 	// The backend and the digest of the code that made the results above Base.
 	Backend   string `json:"backend,omitempty"`
 	Behaviour string `json:"code,omitempty"`
+	Pipeline  string `json:"pipeline,omitempty"` // the digest of a version of the pipeline that has that code, for messages
 
 	Partitions int    `json:"of"`                // how many the stage has
 	Shape      string `json:"shape"`             // the digest of what the stage reads

@@ -29,6 +29,7 @@ type committer struct {
 	writer     *batchWriter
 	answerer   *answerer
 	pipeline   string
+	version    func() string // may be nil
 	checkLease func(context.Context) error
 	consumer   atomic.Pointer[string] // the name of the consumer through which the partition reads; nil until it has one
 	wake       chan struct{}          // tells run that there may be something to commit
@@ -194,6 +195,9 @@ func (c *committer) run(ctx context.Context) error {
 func (c *committer) store(ctx context.Context, r *results, commit storedCommit, edits uint64) (err error) {
 	if err := c.checkLease(ctx); err != nil {
 		return err
+	}
+	if c.version != nil {
+		commit.Pipeline = c.version()
 	}
 	if name := c.consumer.Load(); name != nil {
 		commit.Reader = *name

@@ -39,6 +39,10 @@ type Journal struct {
 	checkpoints   *checkpointer
 	announcements *announce.Coalescer
 
+	// What the partition runs, and on what. A reload changes them, while the claim's Stage stays that of the store's plan.
+	code    *plan.Stage
+	backend string
+
 	store *Store
 	claim Claim
 	life  context.Context // ends with Run
@@ -47,7 +51,7 @@ type Journal struct {
 
 // Claim is a worker's request to run one partition.
 type Claim struct {
-	Stage   *plan.Stage
+	Stage   *plan.Stage // of the store's plan, or of a version that was reloaded since
 	Index   int
 	Backend string
 	Log     *slog.Logger // nil is the store's
@@ -66,8 +70,10 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	if err != nil {
 		return nil, s.namer.withFlag(ctx, err)
 	}
+	code := c.Stage
+	c.Stage = s.opts.Plan.Stage(code.Name)
 	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitions
-	j := &Journal{store: s, claim: c}
+	j := &Journal{code: code, backend: c.Backend, store: s, claim: c}
 	j.life, j.halt = context.WithCancelCause(context.Background())
 	j.entries = &entryReader{
 		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), limitMoved: make(chan struct{}, 1),
@@ -75,7 +81,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	}
 	j.entries.limit.Store(noLimit)
 	j.commits = &committer{
-		writer: s.writer, answerer: newAnswerer(s.opts.Bus, p, c.Log), pipeline: p.Name, checkLease: c.CheckLease, stored: first, next: first.Commit,
+		writer: s.writer, answerer: newAnswerer(s.opts.Bus, p, c.Log), pipeline: p.Name, version: s.opts.Version, checkLease: c.CheckLease, stored: first, next: first.Commit,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
 	if c.Stage.Timing.Sends {
@@ -86,7 +92,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	j.announcements = announce.New(c.Stage.Partitions, j.storeAnnouncement)
 	j.checkpoints = &checkpointer{
 		reader: s.reader, snapshots: s.snapshots, losses: s.losses, commits: j.commits, entries: j.entries,
-		graph: c.Stage.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
+		graph: code.Graph, filters: filters, period: snapshotPeriod(p), maxAge: p.Storage.MaxAge,
 		idleLag:   uint64(2*partitions + 2), // or idle partitions would commit for ever, to get past each other's commits
 		advancing: semaphore.NewWeighted(1), baseInUse: semaphore.NewWeighted(1), advancedAt: time.Now(),
 	}
@@ -110,7 +116,7 @@ func (j *Journal) storeAnnouncement(ctx context.Context, a transport.Announcemen
 // With them, the origins of each entry, their stamps and times, and the order of their results depend
 // on nothing but the log. That is what lets a replay find where an earlier run had got to.
 func (j *Journal) Transport() transport.Transport {
-	source, sink := newLogSource(j), newCommitTracker(j.commits, newSenderPacer(j), j.store.opts.Plan, j.claim.Stage)
+	source, sink := newLogSource(j), newCommitTracker(j.commits, newSenderPacer(j), j.store.opts.Plan, j.code)
 	if sink.pacer != nil {
 		source.readAhead = sink.pacer.readAhead
 	}

@@ -95,7 +95,7 @@ func (s *imports) restartsLookups(ctx context.Context, in *plan.Input, from stre
 
 // loadLookups makes the lookups of a commit's state whole, and commits a new snapshot if that changes it.
 func (r *logRecovery) loadLookups(ctx context.Context, c *storedCommit, state *snapshot.Checkpoint) error {
-	st, loaded, letters := r.claim.Stage, snapshot.Loaded{}, &loadLetters{logRecovery: r}
+	st, loaded, letters := r.code, snapshot.Loaded{}, &loadLetters{logRecovery: r}
 	changed := false
 	for i := range st.Inputs {
 		in := &st.Inputs[i]

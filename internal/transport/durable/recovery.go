@@ -24,6 +24,8 @@ type logRecovery struct {
 	source *logSource
 	sink   *commitTracker
 
+	carried *snapshot.Checkpoint // what a reload has stored and migrated, so that Resume need not load it
+
 	suspect                   transport.RecordID // alone in flight at the last crash
 	firstSuspect, lastSuspect uint64             // the entries that a replay sends one record at a time
 }
@@ -39,16 +41,13 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 		return start, err
 	}
 	c := r.commits.latest()
-	state, err := r.restore(ctx, c)
-	if err == nil {
-		err = r.loadLookups(ctx, c, &state)
-	}
+	state, err := r.stateAt(ctx, c)
 	if err != nil {
 		return start, err
 	}
 	// Only now, so that a worker which cannot take the state leaves the partition as it found it.
 	if err := r.commits.amend(ctx, func(next *Commit) {
-		next.Stopped, next.Backend, next.Behaviour = false, r.claim.Backend, r.claim.Stage.Behaviour
+		next.Stopped, next.Backend, next.Behaviour = false, r.backend, r.code.Behaviour
 		if !r.claim.Stage.Timing.Sends {
 			next.Watermark, next.Ahead = 0, span{}
 		}
@@ -72,6 +71,19 @@ func (r *logRecovery) Resume(ctx context.Context) (start transport.Start, _ erro
 	return start, nil
 }
 
+// stateAt returns the state at a commit's base, with whole lookups.
+func (r *logRecovery) stateAt(ctx context.Context, c *storedCommit) (snapshot.Checkpoint, error) {
+	if carried := r.carried; carried != nil {
+		r.carried = nil
+		return *carried, nil
+	}
+	state, err := r.restore(ctx, c)
+	if err == nil {
+		err = r.loadLookups(ctx, c, &state)
+	}
+	return state, err
+}
+
 // restore returns the state in a commit's snapshot.
 func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snapshot.Checkpoint, _ error) {
 	if c.Snapshot == nil {
@@ -83,7 +95,7 @@ func (r *logRecovery) restore(ctx context.Context, c *storedCommit) (empty snaps
 	case err != nil:
 		return empty, err
 	default:
-		return snap.Restore(r.claim.Stage.Graph)
+		return snap.Restore(r.code.Graph)
 	}
 }
 
@@ -99,6 +111,9 @@ func (r *logRecovery) clockAt(last uint64) *hlc.Clock {
 func (*logRecovery) Preserve(context.Context, func(context.Context) error) error { return nil }
 
 func (r *logRecovery) Recover(ctx context.Context, stopped transport.Interruption) (transport.Loss, error) {
+	if stopped.Saved {
+		r.carried = &stopped.State
+	}
 	if stopped.Planned {
 		r.claim.Log.Info("replacing the executor; its state is kept")
 		return transport.Loss{}, nil

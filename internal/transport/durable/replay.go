@@ -38,7 +38,9 @@ func (r *replayChecker) check(ctx context.Context, c *storedCommit, st *plan.Sta
 			madeBy, instead = "an earlier release of Ringbus, and this one may compute others: "+change, "the earlier release once"
 		}
 	default:
-		madeBy = "other code or parameters"
+		if madeBy = "other code or parameters"; c.Pipeline != "" && c.Pipeline != r.Plan.Version().Digest() {
+			instead = fmt.Sprintf("version %s of the pipeline, which ran last (these files are version %s, as worker lint shows),", c.Pipeline, r.Plan.Version().Digest())
+		}
 	}
 	if madeBy != "" {
 		var code []string // of every stage, so that one ID serves the whole upgrade

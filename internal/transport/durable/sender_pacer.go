@@ -19,6 +19,7 @@ type senderPacer struct {
 	readAhead *readAhead
 	event     bool
 	draining  atomic.Bool
+	suspended atomic.Bool // by a reload, in which the peers may have paused
 
 	piece     span      // what the open piece forwards; its Time is the latest of a record
 	checkedAt time.Time // when it last asked whether a peer needs room in the log,
@@ -63,6 +64,9 @@ func (p *senderPacer) await(ctx context.Context) error {
 	return p.wait(ctx, func(behind *peer) (_ bool, err error) {
 		if p.draining.Load() {
 			p.entries.limit.CompareAndSwap(noLimit, p.entries.delivered.Load())
+			return true, nil
+		}
+		if p.suspended.Load() {
 			return true, nil
 		}
 		if time.Since(p.checkedAt) > pacerCheckPeriod {

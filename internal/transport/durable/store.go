@@ -27,6 +27,8 @@ type Options struct {
 
 	// Current reports that no other version of the pipeline can be running, so this worker may reconfigure the stream.
 	Current func() bool
+	// Version returns the digest of the version that the worker runs, which a reload changes. Commits name it, unless this is nil.
+	Version func() string
 
 	Waits *stream.Waits // may be nil
 

@@ -64,6 +64,10 @@ type Options struct {
 	// CannotSave is called, at the start, for a pipeline that is not durable and shares nothing with
 	// another JetStream but the subjects of its snapshots. It may run, but must not use its object store.
 	CannotSave func(cause error)
+
+	// Neither of these may wait, and either may be nil. Another subscription to the subject would upset the count of answers.
+	OnUnleased func(worker string) // hears each announcement of a running worker that does not share this one's lease table
+	OnOther    func(data []byte)   // gets the JSON on the subject that is no announcement
 }
 
 // detector runs both checks. One goroutine at a time uses it.
@@ -203,7 +207,9 @@ func (d *detector) serve(ctx context.Context, done func() bool) error {
 			d.inquiry.noteAnswer(m)
 		case json.Unmarshal(m.Data, &heard) != nil: // a worker's name, which is for package lease
 		case heard.Worker == "":
-			d.inquiry.noteTrace(m.Data)
+			if d.inquiry.noteTrace(m.Data); d.OnOther != nil {
+				d.OnOther(m.Data)
+			}
 		case heard.Worker != d.self.Worker:
 			if err := d.hear(ctx, heard); err != nil {
 				return err

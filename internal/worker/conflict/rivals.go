@@ -84,6 +84,9 @@ func (p presence) subscriptions() int {
 // hear acts on another worker's announcement. It returns an error if this worker must stop.
 func (d *detector) hear(ctx context.Context, other notice) error {
 	d.inquiry.noteWorker(other.presence)
+	if d.OnUnleased != nil && !d.self.sharesTable(other.presence) && !other.Starting && !other.Draining {
+		d.OnUnleased(other.Worker)
+	}
 	if other.Question {
 		d.announce(ctx, notice{})
 	}

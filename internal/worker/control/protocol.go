@@ -15,6 +15,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/text/suggest"
+	"github.com/ringbus/ringbus/internal/worker/reload"
 )
 
 const serviceName = "ringbus"
@@ -32,9 +33,10 @@ const (
 	Barrier     Verb = "barrier"
 	VerbProfile Verb = "profile"
 	Reset       Verb = "reset"
+	Reload      Verb = "reload"
 )
 
-var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset}
+var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset, Reload}
 
 func (v Verb) subject(pipeline string) string { return names.Control(pipeline, string(v)) }
 
@@ -70,6 +72,7 @@ type Request struct {
 	Barrier string  `json:"barrier,omitempty"`         // for barrier
 	Level   string  `json:"level,omitempty"`           // for reset
 	Cancel  bool    `json:"cancel,omitempty"`          // for reset: do not wait for what is in flight
+	Worker  string  `json:"worker,omitempty"`          // for reload: the one that is to begin it; without it, each does
 	Window  Seconds `json:"window_seconds,omitempty"`  // for profile
 	Timeout Seconds `json:"timeout_seconds,omitempty"` // 0 means DefaultTimeout
 
@@ -127,6 +130,8 @@ type Response struct {
 	Status   *Status   `json:"status,omitempty"`
 	Outcomes []Outcome `json:"outcomes,omitempty"` // of the partitions that it holds
 	Profile  *Profile  `json:"profile,omitempty"`
+
+	Reload *reload.Outcome `json:"reload,omitempty"`
 }
 
 // Outcome is what a command did to one partition.
@@ -159,7 +164,10 @@ type Status struct {
 	Durable bool     `json:"durable"`
 	Peers   []string `json:"peers"` // all the workers in the table of leases; none without JetStream
 	Stages  []Stage  `json:"stages"`
-	Waits   []string `json:"waits,omitempty"` // why inputs or lookups are not ready
+
+	Version string          `json:"version,omitempty"` // of the pipeline
+	Reload  *reload.Outcome `json:"reload,omitempty"`  // the latest that it was in
+	Waits   []string        `json:"waits,omitempty"`   // why inputs or lookups are not ready
 }
 
 // Stage is a stage of the pipeline, whether this worker may run it or not.
@@ -175,8 +183,9 @@ type Stage struct {
 
 // Partition is a partition whose lease a worker holds. Its counts are of records, since that worker started.
 type Partition struct {
-	Index int  `json:"partition"`
-	State Mode `json:"state"`
+	Index   int    `json:"partition"`
+	State   Mode   `json:"state"`
+	Version string `json:"version,omitempty"` // of the pipeline, that it runs
 
 	stats.Counters        // here In includes Received, and Out includes Sent
 	Queued         uint64 `json:"queued"` // messages, in the worker or on the server

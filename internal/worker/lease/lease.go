@@ -144,6 +144,7 @@ type Manager struct {
 
 	orders    []*pendingOrder
 	replacing replacing
+	ballot    *Ballot // nil unless the worker awaits the decision on a reload
 }
 
 // Start returns once it knows whether there is JetStream. With none, or if leases are optional and not permitted, the manager

@@ -38,6 +38,8 @@ type renewer struct {
 	wakeSubject string
 	version     plan.Version
 
+	reloadRound, reloadEpoch uint64 // of the reload that committed version, and of its table
+
 	detector     failureDetector
 	last         table // the latest seen; it stands in for one that the server has lost
 	heartbeat    uint64
@@ -178,6 +180,7 @@ func (r *renewer) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.followReload(&read.table)
 	r.heartbeat++
 	c := r.claim(r.heartbeat, r.version)
 	if wait, err := r.checkVersion(ctx, read, c); wait {
@@ -185,10 +188,12 @@ func (r *renewer) renew(ctx context.Context) error {
 	}
 	c.overdue = r.overdue(read.table)
 	out := read.renew(c, &r.detector)
+	r.decideReload(&out.table)
 	r.joined = true
 	if err := r.write(ctx, read, out, began); err != nil {
 		return err
 	}
+	r.followReload(&out.table)
 	r.last = out.table
 	r.apply(read.table, c, out, began)
 	if out.assigned && !lifecycle.Reached(r.assigned) {

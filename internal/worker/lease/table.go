@@ -21,6 +21,8 @@ type table struct {
 	Latest     uint64            `json:"incarnation"` // ≥ every incarnation ever granted
 	Epoch      uint64            `json:"epoch"`       // differs each time that the table is made anew; zero until it is stored
 
+	Reload reloadDecision `json:"reload,omitzero"`
+
 	Orders      map[string]Order `json:"orders,omitempty"` // by stage; they outlast workers and versions
 	Receipts    []receipt        `json:"receipts,omitempty"`
 	Replacement *replacement     `json:"replacement,omitempty"`
@@ -109,7 +111,7 @@ type outcome struct {
 // renew returns the table after a worker's renewal. It does no I/O, and leaves t as it is.
 func (t table) renew(c claim, others *failureDetector) outcome {
 	next := table{Version: c.version, Lease: c.lease, Latest: t.Latest, Workers: map[string]member{}, Partitions: map[string]grant{}}
-	next.Epoch = cmp.Or(t.Epoch, t.Latest)
+	next.Epoch, next.Reload = cmp.Or(t.Epoch, t.Latest), t.Reload
 	if maps.Equal(t.Version, c.version) {
 		maps.Copy(next.Partitions, t.Partitions)
 	}
