@@ -50,6 +50,19 @@ func (k *PassTickets) OnTicket(c *ring.Context, in *Ticket) {
 	k.Out.Emit(c, *in)
 }
 
+// StampTickets gives each ticket with the edition in the row of its key.
+//
+//ring:kernel
+type StampTickets struct {
+	Rows ring.Lookup[Ticket]
+	Out  ring.Out[Ticket]
+}
+
+func (k *StampTickets) OnTicket(c *ring.Context, in *Ticket) {
+	row, _ := k.Rows.Get(c.Key())
+	k.Out.Emit(c, Ticket{ID: in.ID, Count: in.Count, Edition: row.Edition})
+}
+
 // ReturnTickets sends each ticket back three times, and then on.
 //
 //ring:kernel

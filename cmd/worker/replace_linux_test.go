@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"strings"
@@ -180,6 +181,32 @@ func TestReplaceGoesOnInAStream(t *testing.T) {
 		r.replace(r.version(2), old)
 		stop()
 		r.verify(2)
+	})
+}
+
+func TestReplaceKeepsTheRowsOfALookup(t *testing.T) {
+	stamped := strings.NewReplacer("middle: {}", "middle: {}\n  counted: {}\n  rows: {subject: \"rows.{key}\"}", "publishes: [out]", "publishes: [counted]").Replace(tickets) +
+		"  stamp: {use: stamp_tickets, stage: b, subscribes: [counted], publishes: [out], barriers: [all], tables: {rows: {topic: rows, max_rows: 100}}}\n"
+	coreAndDurable(t, stamped, func(r *ticketRig) {
+		put := func(edition int) {
+			for key := range ticketKeys {
+				must(r.t, r.client.Publish(fmt.Sprint("rows.", key), fmt.Appendf(nil, `{"id":0,"edition":%d}`, edition)))
+			}
+			must(r.t, r.client.Flush())
+			r.ctl("barrier all", `passed`)
+		}
+		old := r.start(r.version(1))
+		put(7)
+		stop := r.keepSending()
+		r.wantRefusal(r.version(2, "max_rows: 100", "max_rows: 2"), `max_rows is now below their number`)
+		if strings.Contains(old.printed.String(), "suspending") {
+			r.t.Error("the running version was suspended")
+		}
+		r.replace(r.version(2), old)
+		stop()
+		r.verify(7)
+		put(8)
+		r.verify(8)
 	})
 }
 

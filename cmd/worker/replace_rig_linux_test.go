@@ -34,6 +34,7 @@ func init() {
 		ringkernel.Register("count_tickets", "tickets.go", source, ringkernel.Stateful((*CountTickets).OnTicket)),
 		ringkernel.Register("total_tickets", "tickets.go", source, ringkernel.Stateful((*TotalTickets).OnTicket)),
 		ringkernel.Register("pass_tickets", "tickets.go", source, ringkernel.Stateless((*PassTickets).OnTicket)),
+		ringkernel.Register("stamp_tickets", "tickets.go", source, ringkernel.Stateless((*StampTickets).OnTicket)),
 		ringkernel.Register("return_tickets", "tickets.go", source, ringkernel.Stateless((*ReturnTickets).OnTicket)),
 	); err != nil {
 		panic(err)

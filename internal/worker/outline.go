@@ -40,7 +40,7 @@ type inputOutline struct {
 	Key     string   `json:"key,omitempty"`
 	Stream  string   `json:"stream,omitempty"`
 	Start   string   `json:"start,omitempty"`
-	Readers []string `json:"readers,omitempty"` // the stage's kernels that subscribe to it
+	Readers []string `json:"readers,omitempty"` // the stage's kernels that read it
 }
 
 func outlineOf(p *plan.Plan) outline {
@@ -51,7 +51,7 @@ func outlineOf(p *plan.Plan) outline {
 		}
 		for _, in := range st.Inputs {
 			s.Inputs = append(s.Inputs, inputOutline{
-				Topic: in.Topic, Subject: in.Subject.String(), Key: p.Version().KeyOf(in.Topic), Stream: in.Stream, Start: string(in.Start), Readers: readersOf(p, st, in.Topic),
+				Topic: in.Topic, Subject: in.Subject.String(), Key: p.Version().KeyOf(in.Name()), Stream: in.Stream, Start: string(in.Start), Readers: readersOf(p, st, &in),
 			})
 		}
 		o.Stages = append(o.Stages, s)
@@ -59,10 +59,16 @@ func outlineOf(p *plan.Plan) outline {
 	return o
 }
 
-func readersOf(p *plan.Plan, st *plan.Stage, topic string) (kernels []string) {
+func readersOf(p *plan.Plan, st *plan.Stage, in *plan.Input) (kernels []string) {
+	if in.Lookup != nil {
+		for _, target := range in.Lookup.Targets {
+			kernels = append(kernels, st.Graph.Kernels[target.Kernel].Name)
+		}
+		return kernels
+	}
 	for _, t := range p.Topics {
 		for _, port := range t.Subscribers {
-			if t.Name == topic && slices.ContainsFunc(st.Graph.Kernels, func(k executor.Kernel) bool { return k.Name == port.Kernel }) {
+			if t.Name == in.Topic && slices.ContainsFunc(st.Graph.Kernels, func(k executor.Kernel) bool { return k.Name == port.Kernel }) {
 				kernels = append(kernels, port.Kernel)
 			}
 		}
@@ -171,7 +177,7 @@ func overlappingInputs(old, next outline) (pairs []inputPair) {
 			for _, from := range old.Stages {
 				for _, was := range from.subscriptions() {
 					switch pair := (inputPair{from, to, was, is}); {
-					case !was.overlaps(is):
+					case !was.overlaps(is), plan.IsLookupTopic(was.Topic) != plan.IsLookupTopic(is.Topic):
 					case was.Topic == is.Topic:
 						pairs = append(pairs, pair)
 					case !old.reads(is.Topic) || !next.reads(was.Topic): // or else the two merely overlap, in both versions

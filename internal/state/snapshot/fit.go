@@ -1,16 +1,17 @@
 package snapshot
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 )
 
-// SameKernels reports that any state of some kernels fits others, since each that has state is there unchanged, or with more room.
+// SameKernels reports that any state of some kernels fits others, since each that has state or lookups is there unchanged, or with more room.
 func SameKernels(from, to []Kernel) bool {
 	return !slices.ContainsFunc(from, func(k Kernel) bool {
-		return k.Layout != nil && !slices.ContainsFunc(to, func(other Kernel) bool {
-			return other.Name == k.Name && other.MaxKeys >= k.MaxKeys && reflect.DeepEqual(other.Layout, k.Layout)
+		return (k.Layout != nil || k.Lookups != nil) && !slices.ContainsFunc(to, func(other Kernel) bool {
+			return other.Name == k.Name && other.MaxKeys >= k.MaxKeys && reflect.DeepEqual(other.Layout, k.Layout) && reflect.DeepEqual(other.Lookups, k.Lookups)
 		})
 	})
 }
@@ -19,10 +20,14 @@ func SameKernels(from, to []Kernel) bool {
 func (s *Snapshot) Fits(kernels []Kernel) error {
 	to := &Snapshot{Kernels: slices.Clone(kernels)}
 	for _, k := range kernels {
-		if k.Layout == nil {
-			continue
+		var err error
+		if k.Layout != nil {
+			err = k.Layout.check()
 		}
-		if err := k.Layout.check(); err != nil {
+		for _, l := range k.Lookups {
+			err = cmp.Or(err, l.Layout.check())
+		}
+		if err != nil {
 			return fmt.Errorf("kernel %s: %w", k.Name, err)
 		}
 	}
@@ -36,5 +41,5 @@ func (s *Snapshot) Fits(kernels []Kernel) error {
 	if reasons != nil {
 		return &RefusedError{Reasons: reasons}
 	}
-	return nil
+	return to.TakeRows(s)
 }
