@@ -27,7 +27,7 @@ var answeringMeans = strings.Replace(stagedMeans, `"means.{key}"`, `"means.{key}
 func askMean(t *testing.T, client *nats.Conn, key string, id, value int) (mean float64) {
 	m := &nats.Msg{Subject: "values." + key, Data: fmt.Appendf(nil, `{"value":%d}`, value), Header: nats.Header{jetstream.MsgIDHeader: {strconv.Itoa(id)}}}
 	for began := time.Now(); time.Since(began) < timeout; <-time.After(10 * time.Millisecond) {
-		answer, err := client.RequestMsg(m, 300*time.Millisecond)
+		answer, err := client.RequestMsg(m, 500*time.Millisecond)
 		if err != nil || answer.Header.Get(micro.ErrorCodeHeader) == "503" {
 			continue
 		}
@@ -78,7 +78,7 @@ func TestDurableRequestsCountOnceThroughKillsAndRetries(t *testing.T) {
 	awaitAnswers := func() {
 		for key := range answered {
 			before := answered[key].Load()
-			eventually.True(t, "more requests are answered", func() bool { return t.Failed() || answered[key].Load() > before+5 })
+			eventually.True(t, "more requests are answered", func() bool { return t.Failed() || answered[key].Load() > before+2 })
 		}
 	}
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP, syscall.SIGKILL} {

@@ -44,7 +44,7 @@ func TestRowsAreMeasured(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(report.Rows) != 27 || !report.OK {
+	if len(report.Rows) != 28 || !report.OK {
 		t.Errorf("%d rows, and ok is %v", len(report.Rows), report.OK)
 	}
 	for _, r := range report.Rows {

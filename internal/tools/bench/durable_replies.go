@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"strconv"
 
@@ -25,49 +26,70 @@ func durableReplyRow() row {
 }
 
 // answerByHand appends each request to a stream, stores its answer and a guarded commit as one atomic batch, and answers.
-// The next request is appended while the last is committed. Unlike Ringbus, it takes no snapshots, and its stream has no limit.
+// The requests that arrive during a commit share the next. Unlike Ringbus, it takes no snapshots, and its stream has no limit.
 func answerByHand(ctx context.Context, b baseline) error {
 	js, err := jetstream.New(b.nc)
 	if err != nil {
 		return err
 	}
-	const requests, answers, commits = "log.request.", "log.answer", "log.commit"
 	if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: names.Stream(pipelineName), Subjects: []string{"log.>"}, AllowAtomicPublish: true}); err != nil {
 		return err
 	}
-	type appended struct {
-		request *nats.Msg
-		ack     jetstream.PubAckFuture
-	}
-	a, waiting, committed := newAverager(b), make(chan appended, maxAckPending), uint64(0)
-	commit := func(request *nats.Msg, seq uint64) error {
-		_, answer := a.answer(request.Subject, request.Data)
-		id := []string{strconv.FormatUint(seq, 10)}
-		if err := b.nc.PublishMsg(&nats.Msg{Subject: answers, Data: answer, Header: nats.Header{"Nats-Batch-Id": id, "Nats-Batch-Sequence": {"1"}}}); err != nil {
-			return err
-		}
-		last := &nats.Msg{Subject: commits, Data: []byte(id[0]), Header: nats.Header{"Nats-Batch-Id": id, "Nats-Batch-Sequence": {"2"}, "Nats-Batch-Commit": {"1"}}}
-		ack, err := js.PublishMsg(ctx, last, jetstream.WithExpectLastSequencePerSubject(committed))
-		if err != nil {
-			return err
-		}
-		committed = ack.Sequence
-		return b.nc.Publish(request.Reply, answer)
-	}
+	w := &committingWorker{averager: newAverager(b), js: js, waiting: make(chan appended, maxAckPending/2)}
 	go func() {
-		for next := range waiting {
-			select {
-			case ack := <-next.ack.Ok():
-				b.failIf(commit(next.request, ack.Sequence))
-			case err := <-next.ack.Err():
-				b.failIf(err)
-			}
+		for first := range w.waiting {
+			b.failIf(w.commit(ctx, first))
 		}
 	}()
 	return b.subscribe(func(m *nats.Msg) {
-		ack, err := js.PublishMsgAsync(&nats.Msg{Subject: requests + m.Subject, Header: m.Header, Data: m.Data})
+		ack, err := js.PublishMsgAsync(&nats.Msg{Subject: "log.request." + m.Subject, Header: m.Header, Data: m.Data})
 		if b.failIf(err); err == nil {
-			waiting <- appended{m, ack}
+			w.waiting <- appended{m, ack}
 		}
 	})
+}
+
+type appended struct {
+	request *nats.Msg
+	ack     jetstream.PubAckFuture
+}
+
+type committingWorker struct {
+	*averager
+	js        jetstream.JetStream
+	waiting   chan appended // holds less than one batch
+	committed uint64        // the sequence of the last commit
+}
+
+// commit stores the answers to one request and to those that wait behind it, and then sends them.
+func (w *committingWorker) commit(ctx context.Context, first appended) error {
+	requests := []appended{first}
+	for range len(w.waiting) {
+		requests = append(requests, <-w.waiting)
+	}
+	inBatch := func(number int) nats.Header {
+		return nats.Header{"Nats-Batch-Id": {strconv.FormatUint(w.committed, 10)}, "Nats-Batch-Sequence": {strconv.Itoa(number)}}
+	}
+	var position uint64
+	answers := make([][]byte, len(requests))
+	for i, r := range requests {
+		select {
+		case ack := <-r.ack.Ok():
+			position = ack.Sequence
+		case err := <-r.ack.Err():
+			return err
+		}
+		_, answer := w.answer(r.request.Subject, r.request.Data)
+		answers[i] = bytes.Clone(answer)
+		if err := w.nc.PublishMsg(&nats.Msg{Subject: "log.answer", Header: inBatch(i + 1), Data: answer}); err != nil {
+			return err
+		}
+	}
+	last := &nats.Msg{Subject: "log.commit", Header: inBatch(len(requests) + 1), Data: strconv.AppendUint(nil, position, 10)}
+	last.Header.Set("Nats-Batch-Commit", "1")
+	ack, err := w.js.PublishMsg(ctx, last, jetstream.WithExpectLastSequencePerSubject(w.committed))
+	for i := 0; err == nil && i < len(requests); i++ {
+		w.committed, err = ack.Sequence, w.nc.Publish(requests[i].request.Reply, answers[i])
+	}
+	return err
 }

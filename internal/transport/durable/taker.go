@@ -40,6 +40,9 @@ type taker struct {
 	announced presence
 	breaks    uint64 // of the connection, when the election last started
 
+	beatAt      time.Time
+	frozeAtBeat bool // the last beat came very late
+
 	planned []string // the plan's requests
 	listed  []string // the log's
 	wanted  []string // those of listed that planned covers
@@ -144,7 +147,11 @@ func (t *taker) checkConditions() {
 func (t *taker) beat(ctx context.Context) {
 	t.receiveAll(ctx)
 	t.countMissed()
-	t.appends.expire(ctx)
+	// After a freeze, the acknowledgements that seem overdue may be in the socket, so they get until the next beat.
+	if t.frozeAtBeat = !t.frozeAtBeat && time.Since(t.beatAt) > ackTimeout; !t.frozeAtBeat {
+		t.appends.expire(ctx)
+	}
+	t.beatAt = time.Now()
 	if t.checkConnection(); t.Bus.Connected() {
 		t.election.beat()
 		t.announced = presence{}
