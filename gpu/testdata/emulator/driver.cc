@@ -2,7 +2,7 @@
 // device branches. It says nothing of a GPU's memory order or speed, and a block only waits for room.
 //
 // EMULATE_<name> in the environment overrides a property of the device, or is the result of the call of
-// that name. Each launch, upload and allocation beside a grid is a line of the file $EMULATOR_LOG, and the process's id goes to
+// that name. Each launch, upload and allocation is a line of the file $EMULATOR_LOG, and the process's id goes to
 // $EMULATOR_WORK/pid. The device has a fault once the file $EMULATOR_FAULT exists, or a block has touched
 // memory that is not mapped. With EMULATE_vacancies, the log also says when the last grid has returned.
 // traffic.h describes EMULATE_traffic.
@@ -187,7 +187,7 @@ CUresult cuMemAlloc(CUdeviceptr* memory, size_t size) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (allocated + long(size) > setting("memory", 8L << 30)) return CUDA_ERROR_OUT_OF_MEMORY;
   allocated += size;
-  if (grids > 0) note("allocate " + std::to_string(size));
+  note((grids > 0 ? "allocate " : "reserve ") + std::to_string(size));
   void* start = memset(aligned_alloc(256, (size + 255) & ~255), 0xa5, size);
   watch(Memory::kDevice, start, size);
   return give(memory, start);

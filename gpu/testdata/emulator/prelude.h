@@ -24,6 +24,7 @@
 #define __shfl_xor_sync emulator::exchange
 #define __syncthreads_or emulator::any_in_block
 #define __any_sync emulator::any_in_warp
+#define __clz __builtin_clz
 #define __ldg(p) (*(p))
 #define __nanosleep(ns) emulator::nap()
 #define __double_as_longlong(x) __builtin_bit_cast(long long, x)

@@ -68,7 +68,7 @@ func (c *conn) Save(ctx context.Context, kernel int) (executor.KernelState, erro
 	s.Limit, s.NextSweep, s.Forgot = header.Limit, header.NextSweep, header.Forgot != 0
 	s.Entries = shm.Allocate(int(header.Used) * int(plan.EntryStride))
 	table := &c.tables[kernel]
-	err = table.copyEntries(s.Entries, func(at shm.Address, part []byte) error { return c.copyOut(ctx, kernel, at, part) })
+	err = copyExtents(table.extents, s.Entries, func(at shm.Address, part []byte) error { return c.copyOut(ctx, kernel, at, part) })
 	if err == nil && header.FreeAt < header.FreeEnd {
 		free := make([]uint32, header.FreeEnd)
 		s.Free, err = free[header.FreeAt:], c.copyOut(ctx, kernel, table.free, shm.BytesOf(free))
@@ -88,7 +88,7 @@ func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) 
 			return err
 		}
 	}
-	if err := table.copyEntries(s.Entries, func(at shm.Address, part []byte) error { return c.copyIn(ctx, kernel, at, part) }); err != nil {
+	if err := copyExtents(table.extents, s.Entries, func(at shm.Address, part []byte) error { return c.copyIn(ctx, kernel, at, part) }); err != nil {
 		return err
 	}
 	if err := c.copyIn(ctx, kernel, table.free, shm.BytesOf(s.Free)); err != nil {
@@ -96,7 +96,7 @@ func (c *conn) Restore(ctx context.Context, kernel int, s executor.KernelState) 
 	}
 	for i, rows := range s.Lookups {
 		if rows != nil {
-			if err := c.restoreLookup(ctx, kernel, &c.Layout.PlacedLookups[kernel][i], rows); err != nil {
+			if err := c.restoreLookup(ctx, kernel, i, rows); err != nil {
 				return err
 			}
 		}

@@ -28,7 +28,7 @@ type Kernels struct {
 	OnStop  func()          // called when the instance is first stopped
 	Release func() error    // called when the instance is first closed
 
-	// Allocate returns memory that a state table grows into, which lasts until Release. A refusal matches
+	// Allocate returns memory that a state table or a lookup grows into, which lasts until Release. A refusal matches
 	// [executor.ErrNoMemory]. If it is nil, the kernel maps the memory itself.
 	Allocate func(ctx context.Context, bytes int) (shm.Address, error)
 
@@ -47,9 +47,10 @@ type conn struct {
 
 	commands commands
 	clock    clock
-	tables   []tableMemory // by kernel
-	inUse    []Data        // what the kernels may read; the commands' lock guards it
-	answered []uint64      // each kernel's requests for memory; only the outlet's goroutine uses it
+	tables   []tableMemory    // by kernel
+	lookups  [][]lookupMemory // by kernel
+	inUse    []Data           // what the kernels may read; the commands' lock guards it
+	answered []uint64         // each kernel's requests for memory; only the outlet's goroutine uses it
 
 	stopped    chan struct{}
 	stop       func()
@@ -65,6 +66,7 @@ func newConn(k Kernels) *conn {
 	}
 	for i := range k.Layout.Plans {
 		c.tables = append(c.tables, newTableMemory(&k.Layout.Plans[i]))
+		c.lookups = append(c.lookups, newLookupMemory(k.Layout.PlacedLookups[i]))
 	}
 	c.stop = sync.OnceFunc(func() {
 		c.dumpIfBehind()

@@ -31,9 +31,9 @@ func newTableMemory(plan *shm.KernelPlan) tableMemory {
 	}
 }
 
-// copyEntries calls move for each part of a table's saved entries, with the place of that part.
-func (t *tableMemory) copyEntries(entries []byte, move func(shm.Address, []byte) error) error {
-	for _, e := range t.extents {
+// copyExtents calls move for each part of a table's saved entries, with the place of that part.
+func copyExtents(extents []extent, entries []byte, move func(shm.Address, []byte) error) error {
+	for _, e := range extents {
 		n := min(len(entries), e.bytes)
 		if err := move(e.at, entries[:n]); err != nil {
 			return err
@@ -60,6 +60,11 @@ func (c *conn) grantMemory() error {
 func (c *conn) answer(ctx context.Context, kernel int) error {
 	c.commands.Lock()
 	defer c.commands.Unlock()
+	for i := range c.lookups[kernel] {
+		if request := c.lookups[kernel][i].takeRequest(c.Shared); request != (shm.LookupGrant{}) {
+			return c.answerLookup(ctx, kernel, i, request)
+		}
+	}
 	g := c.Layout.Graph
 	err := g.CheckMemory(&g.Kernels[kernel], c.tables[kernel].capacity)
 	if err == nil {

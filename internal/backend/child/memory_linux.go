@@ -11,8 +11,8 @@ import (
 )
 
 // LayOut places each stage in memory, and returns a file with the tables of them all.
-func LayOut(stages []executor.Stage) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
-	var set executor.TableSet
+func LayOut(stages []executor.Stage, onDevice bool) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
+	set := executor.TableSet{OnDevice: onDevice}
 	for _, stage := range stages {
 		l, err := set.Layout(stage.Graph)
 		if err != nil {

@@ -42,8 +42,8 @@ func (b Backend) Start(ctx context.Context, g *executor.Graph) (*executor.Instan
 	})
 }
 
-// Open compiles the stages, or finds them in the cache, uploads their tables and sets aside all their
-// memory. It refuses them unless the device holds every instance at once. No kernel runs until a Start.
+// Open compiles the stages, or finds them in the cache, uploads their tables and sets aside the
+// memory that they start with. It refuses them unless the device holds every instance at once. No kernel runs until a Start.
 func (b Backend) Open(ctx context.Context, stages []executor.Stage) (executor.Session, error) {
 	s := &session{Backend: b, stages: slices.Clone(stages), current: make(chan *deviceProcess, 1)}
 	for i, stage := range stages {
@@ -156,7 +156,7 @@ type loadedStage struct {
 
 // load starts a worker-cuda and has it prepare for the stages, whose graphs it knows by the given keys.
 func (b Backend) load(ctx context.Context, stages []executor.Stage, keys []*executor.Graph) (*deviceProcess, error) {
-	layouts, tables, tableBytes, err := child.LayOut(stages)
+	layouts, tables, tableBytes, err := child.LayOut(stages, true)
 	if err != nil {
 		return nil, err
 	}

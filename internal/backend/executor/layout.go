@@ -17,7 +17,7 @@ type Footprint struct {
 	Tables  int // those that no graph before it in a TableSet has
 	Heap    int // state, rings between kernels, and rounds' working memory
 	State   int // the part of Heap that is state tables
-	Lookups int // the part of Heap that is lookups' tables, with room for max_rows of the longest keys
+	Lookups int // the part of Heap that is lookups' tables, with room for max_rows of the longest keys unless they are segmented
 }
 
 // Total returns the bytes of all the regions.
@@ -102,7 +102,7 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.placeState(k, &plans[i])
 		l.placeOptions(k, &plans[i])
 		plans[i].Params = l.placeParams(i, s)
-		if err := l.placeLookups(k, &plans[i]); err != nil {
+		if err := l.placeLookups(k, &plans[i], s.OnDevice); err != nil {
 			return nil, err
 		}
 		plans[i].Report = l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Report{})))

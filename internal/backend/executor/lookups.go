@@ -44,6 +44,11 @@ func (k *Kernel) LookupShape(index int) (lookup.Shape, error) {
 	return shape, nil
 }
 
+// LookupGrowthError adds the kernel, one of its lookups and the way out to the cause for which that could not grow.
+func (k *Kernel) LookupGrowthError(index int, cause error) error {
+	return fmt.Errorf("kernel %s: lookup %s: %w; run fewer partitions on the device, or use one with more memory", k.Name, k.Def.Lookups[index].Name, cause)
+}
+
 // Subscriptions returns k's Inputs and then its Updates.
 func (k *Kernel) Subscriptions() []Input { return slices.Concat(k.Inputs, k.Updates) }
 
@@ -54,7 +59,7 @@ type PlacedLookup struct {
 }
 
 // placeLookups places the tables of k's lookups that take updates. Its parameters have been placed.
-func (l *Layout) placeLookups(k *Kernel, plan *shm.KernelPlan) error {
+func (l *Layout) placeLookups(k *Kernel, plan *shm.KernelPlan, segmented bool) error {
 	placed, plans := make([]PlacedLookup, len(k.Lookups)), make([]shm.LookupPlan, len(k.Lookups))
 	for i, def := range k.Def.Lookups {
 		if k.Lookups[i].File != nil {
@@ -64,12 +69,17 @@ func (l *Layout) placeLookups(k *Kernel, plan *shm.KernelPlan) error {
 		if err != nil {
 			return err
 		}
+		bytes, request := shape.Bytes, shm.Address(0)
+		if segmented {
+			shape.Header.Segmented = 1
+			bytes, request = shm.LookupPagesAt+int(unsafe.Sizeof(shm.LookupSegments{})), l.reserve(shm.Shared, int(unsafe.Sizeof(shm.LookupGrant{})))
+		}
 		plans[i] = shm.LookupPlan{
-			Table: l.reserve(shm.Heap, shape.Bytes), Field: plan.Params + shm.Address(def.Offset),
-			Update: l.reserve(shm.Heap, def.Update.Size), Rows: l.reserve(shm.Shared, 8), Empty: shape.Header,
+			Table: l.reserve(shm.Heap, bytes), Field: plan.Params + shm.Address(def.Offset),
+			Update: l.reserve(shm.Heap, def.Update.Size), Rows: l.reserve(shm.Shared, 8), Request: request, Empty: shape.Header,
 		}
 		placed[i] = PlacedLookup{plans[i], shape}
-		l.Footprint.Lookups += shape.Bytes
+		l.Footprint.Lookups += bytes
 		l.TransferBytes = max(l.TransferBytes, min(shape.Bytes, maxTransferBytes))
 	}
 	l.PlacedLookups, plan.Lookups = append(l.PlacedLookups, placed), put(l, plans)

@@ -13,6 +13,8 @@ const largestPage = 64 << 10
 type TableSet struct {
 	Bytes int
 	Parts []TablePart
+
+	OnDevice bool // the layouts are for a GPU, where lookups grow by segments and take little of the heap
 }
 
 // TablePart is some data with its offset in the tables region. One that is large enough to be mapped starts a page.

@@ -67,15 +67,22 @@ type probe struct {
 
 // prefetchRows fetches the rows that an input's next messages are likely to ask for.
 func (r *kernel) prefetchRows(in *input) {
+	for _, p := range r.probes {
+		if p.Input == in.index {
+			in.prefetch(p.table, uintptr(p.KeyAt))
+		}
+	}
+}
+
+// prefetch fetches a table's rows for the keys at some offset in the next slots.
+func (in *input) prefetch(t *lookup.Table, keyAt uintptr) {
 	var buffer [lookup.PrefetchKeys]*ring.Text
 	keys := buffer[:min(in.tail-in.next, lookup.PrefetchKeys)]
-	for _, p := range r.probes {
-		if p.Input == in.index && len(keys) > 1 && p.table.Len() >= shm.LeastPrefetchedRows {
-			for i := range keys {
-				keys[i] = (*ring.Text)(unsafe.Add(unsafe.Pointer(in.Slot(in.next+uint32(i))), p.KeyAt))
-			}
-			p.table.Prefetch(keys)
+	if len(keys) > 1 && t.Len() >= shm.LeastPrefetchedRows {
+		for i := range keys {
+			keys[i] = (*ring.Text)(unsafe.Add(unsafe.Pointer(in.Slot(in.next+uint32(i))), keyAt))
 		}
+		t.Prefetch(keys)
 	}
 }
 
@@ -99,6 +106,9 @@ func (r *kernel) applyUpdates(origin uint32) {
 		}
 		if first == nil {
 			return
+		}
+		if first.next%lookup.PrefetchKeys == 0 {
+			first.prefetch(r.lookups[first.lookup].Table, unsafe.Offsetof(slot.Key))
 		}
 		first.next++
 		r.apply(first, slot)

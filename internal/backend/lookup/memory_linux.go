@@ -14,9 +14,14 @@ func reserve(bytes int) ([]byte, error) {
 func release(memory []byte) { _ = unix.Munmap(memory) } // it fails only for what is not a mapping
 
 // useHugePages spares searches most of their TLB misses. It is only advice, which Linux takes from version 6.1.
-func useHugePages(memory []byte) {
+func useHugePages(memory []byte) { adviseHugePages(memory, unix.MADV_COLLAPSE) }
+
+// expectHugePages has memory start as huge pages when it is first touched, so that useHugePages need not copy it.
+func expectHugePages(memory []byte) { adviseHugePages(memory, unix.MADV_HUGEPAGE) }
+
+func adviseHugePages(memory []byte, advice int) {
 	if len(memory) >= hugePageBytes {
 		skip := -uintptr(unsafe.Pointer(&memory[0])) % hugePageBytes
-		_ = unix.Madvise(memory[skip:], unix.MADV_COLLAPSE)
+		_ = unix.Madvise(memory[skip:], advice)
 	}
 }

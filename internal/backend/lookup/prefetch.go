@@ -16,9 +16,7 @@ func (t *Table) Prefetch(keys []*ring.Text) (sum uint32) {
 	for i, key := range keys {
 		hashes[i] = t.hash(wordsOf(key))
 	}
-	for _, hash := range hashes[:len(keys)] {
-		sum += t.index[t.home(hash)]
-	}
+	sum = t.prefetchCells(hashes[:len(keys)])
 	found := entries[:0]
 	for _, hash := range hashes[:len(keys)] {
 		for cell := t.home(hash); t.index[cell] != 0; cell = t.after(cell) {
@@ -31,6 +29,14 @@ func (t *Table) Prefetch(keys []*ring.Text) (sum uint32) {
 	data, inKey := t.data, int(t.header.RowBytes)+8
 	for _, at := range found {
 		sum += uint32(data[at] + data[at+inKey])
+	}
+	return sum
+}
+
+//go:noinline
+func (t *Table) prefetchCells(hashes []uint64) (sum uint32) {
+	for _, hash := range hashes {
+		sum += t.index[t.home(hash)]
 	}
 	return sum
 }

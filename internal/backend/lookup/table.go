@@ -1,8 +1,9 @@
-// Package lookup stores the rows behind a ring.Lookup. The C++ runtime's lookup.h reads and updates the same bytes by the same rules.
+// Package lookup stores the rows behind a ring.Lookup. The C++ runtime's lookup_table.h reads and updates the same bytes by the same rules.
 //
-// A table is one block of memory: a header, a description of each page, an index, and the pages. An entry is a row and then
-// the bytes of its key. All the keys of a page have one length, so a key takes only its own bytes. The pages of each length
-// are full but for the last: a delete moves the last entry into the gap, and an empty page can be used for any length.
+// A table is one block of memory: a header, a description of each page, an index, and the pages. On a GPU the last three lie
+// in segments, as [shm.LookupSegments] says. An entry is a row and then the bytes of its key. All the keys of a page have one
+// length, so a key takes only its own bytes. The pages of each length are full but for the last: a delete moves the last entry
+// into the gap, and an empty page can be used for any length.
 //
 // The index is open addressing with linear probing, at most 4/5 full. A cell is 0, or an entry's place with bits of its hash
 // above it, so a search seldom reads an entry other than its own. It grows in place, to 7 bytes for each row.
@@ -121,11 +122,11 @@ func (t *Table) Memory() []byte { return t.memory }
 // Extent is some bytes of a table's memory.
 type Extent struct{ At, Bytes int }
 
-// Used returns the parts of the table's memory that hold anything: its header and pages' descriptions, its index and its pages.
-func (t *Table) Used() [3]Extent {
+// Used returns what is in use of each part of the table that follows its header: its pages' descriptions, its index and its pages.
+func (t *Table) Used() [shm.LookupParts]Extent {
 	h := t.header
 	return [...]Extent{
-		{0, shm.LookupPagesAt + int(h.Pages)*int(unsafe.Sizeof(shm.LookupPage{}))},
+		{shm.LookupPagesAt, int(h.Pages) * int(unsafe.Sizeof(shm.LookupPage{}))},
 		{int(h.IndexAt), 4 * int(h.Cells)},
 		{int(h.DataAt), int(h.Pages) << h.PageShift},
 	}

@@ -91,29 +91,48 @@ func (t *Table) growIndex(rows uint32) {
 	}
 	h.Cells = cellsFor(rows)
 	t.index = t.index[:h.Cells]
-	clear(t.index)
 	if t.mapped {
-		useHugePages(shm.BytesOf(t.index))
+		expectHugePages(shm.BytesOf(t.index))
+		defer useHugePages(shm.BytesOf(t.index))
 	}
-	var key words
+	clear(t.index)
 	for i, page := range t.pages[:h.Pages] {
-		for at, size, n := i<<h.PageShift, stride(h, int(page.KeyBytes)), page.Entries; n > 0; at, n = at+size, n-1 {
-			t.loadKey(&key, at)
-			hash := t.hash(&key)
-			cell := t.home(hash)
-			for t.index[cell] != 0 {
-				cell = t.after(cell)
-			}
-			t.index[cell] = t.valueOf(hash, at)
+		size := stride(h, int(page.KeyBytes))
+		for first := 0; first < int(page.Entries); first += PrefetchKeys {
+			t.link(i<<h.PageShift+first*size, size, min(int(page.Entries)-first, PrefetchKeys))
 		}
+	}
+}
+
+// link indexes up to PrefetchKeys entries that lie side by side. It fetches their cells first, so that the cache misses overlap.
+func (t *Table) link(at, size, count int) {
+	var key words
+	var hashes [PrefetchKeys]uint64
+	for i := range count {
+		t.loadKey(&key, at+i*size)
+		hashes[i] = t.hash(&key)
+	}
+	t.prefetchCells(hashes[:count])
+	for i, hash := range hashes[:count] {
+		cell := t.home(hash)
+		for t.index[cell] != 0 {
+			cell = t.after(cell)
+		}
+		t.index[cell] = t.valueOf(hash, at+i*size)
 	}
 }
 
 const hugePageBytes = 2 << 20
 
-// useHugePagesIfDue is called before a page is first used. Only memory that is in use already becomes huge pages, so they waste none.
+// useHugePagesIfDue is called before a page is first used. Memory that is in use already becomes huge pages, which wastes none
+// but copies it. New memory starts as huge pages once the table can waste one, and still be at most twice its keys and rows.
 func (t *Table) useHugePagesIfDue() {
-	if used := int(t.header.Pages) << t.header.PageShift; t.mapped && used%hugePageBytes == 0 {
-		useHugePages(t.data[max(used-2*hugePageBytes, 0):used])
+	used := int(t.header.Pages) << t.header.PageShift
+	if !t.mapped || used%hugePageBytes != 0 {
+		return
+	}
+	useHugePages(t.data[max(used-2*hugePageBytes, 0):used])
+	if used >= 16*t.Len()+2*hugePageBytes { // 16 bytes cover a row's cells and twice its padding
+		expectHugePages(t.data[used:])
 	}
 }

@@ -35,7 +35,7 @@ type version struct {
 
 // add makes one copy of the stages' tables.
 func (s *session) add(stages []executor.Stage) error {
-	layouts, file, bytes, err := child.LayOut(stages)
+	layouts, file, bytes, err := child.LayOut(stages, false)
 	if err != nil {
 		return err
 	}

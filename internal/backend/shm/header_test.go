@@ -46,12 +46,14 @@ func header() string {
 		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
 		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes}, {"LineBytes", LineBytes},
 		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},
-		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)},
+		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)}, {"CommandResume", uint32(CommandResume)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)}, {"FaultMemory", uint32(FaultMemory)},
 		{"PanelOutputs", program.PanelOutputs}, {"BestGroup", program.BestGroup},
 		{"FaultNotWhole", uint32(FaultNotWhole)}, {"FaultOutOfRange", uint32(FaultOutOfRange)}, {"FaultWrongCount", uint32(FaultWrongCount)},
 		{"FaultRows", uint32(FaultRows)}, {"LookupLastAt", LookupLastAt}, {"LookupPagesAt", LookupPagesAt}, {"LeastPrefetchedRows", LeastPrefetchedRows},
+		{"FaultRowMemory", uint32(FaultRowMemory)}, {"LookupPages", LookupPages}, {"LookupIndex", LookupIndex}, {"LookupData", LookupData}, {"LookupParts", LookupParts},
+		{"LookupSegmentShift", LookupSegmentShift}, {"LookupStepShift", LookupStepShift}, {"LookupMaxSegments", LookupMaxSegments},
 		{"FaultVectorLength", uint32(FaultVectorLength)}, {"FaultVectorRange", uint32(FaultVectorRange)}, {"SearchOverrun", SearchOverrun},
 		{"SearchSlab", program.SearchSlab}, {"SearchWrongLength", program.SearchWrongLength}, {"SearchNotFinite", program.SearchNotFinite},
 		{"SearchZeros", program.SearchZeros}, {"SearchOverflow", program.SearchOverflow},
@@ -64,6 +66,7 @@ func header() string {
 		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
 		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](), reflect.TypeFor[Offer](),
 		reflect.TypeFor[LookupHeader](), reflect.TypeFor[LookupPage](), reflect.TypeFor[LookupPlan](), reflect.TypeFor[LookupProbe](),
+		reflect.TypeFor[LookupGrant](), reflect.TypeFor[LookupSegments](),
 		reflect.TypeFor[program.Header](), reflect.TypeFor[program.Operand](), reflect.TypeFor[program.Step](), reflect.TypeFor[program.TreeRef](),
 	} {
 		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())
@@ -80,6 +83,9 @@ var wordBoundary = regexp.MustCompile(`([a-z])([A-Z])`)
 func member(f reflect.StructField) string {
 	if f.Name == "_" {
 		return fmt.Sprintf("u8 padding%d[%d]", f.Offset, f.Type.Size())
+	}
+	if f.Type.Kind() == reflect.Array {
+		return fmt.Sprintf("%s[%d]", member(reflect.StructField{Name: f.Name, Type: f.Type.Elem()}), f.Type.Len())
 	}
 	name := strings.ToLower(wordBoundary.ReplaceAllString(f.Name, "${1}_${2}"))
 	if f.Type.Kind() == reflect.Struct || f.Type == reflect.TypeFor[Address]() {

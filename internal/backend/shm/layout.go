@@ -19,7 +19,7 @@ const (
 	Image                // kernels only, filled in by the worker; it begins with a KernelPlan for each
 	Heap                 // kernels only, zero at the start
 	Tables               // kernels only read it, so partitions and stages share one
-	Grown                // kernels only: what state tables have grown into; an offset in it is the executor's own pointer
+	Grown                // kernels only: what tables have grown into; an offset in it is the executor's own pointer
 )
 
 // regionShift is where an Address keeps its region.
@@ -73,6 +73,8 @@ const (
 	// A lookup of vectors refused a row. Line is as for FaultRows, whose Detail is then the bound.
 	FaultVectorLength // Detail is the length that rows have, or 0
 	FaultVectorRange
+
+	FaultRowMemory // a lookup was refused memory. Line is as for FaultRows.
 )
 
 // Fault is the record of a kernel's fault ring.
@@ -119,6 +121,7 @@ const (
 	CommandRestore                     // apply the state header, and index the entries that were copied in
 	CommandAllocate                    // on a CPU: map Words of memory, and set To, whose offset is 0 if that fails
 	CommandGrow                        // apply the growth
+	CommandResume                      // take input again: a lookup's request for memory has been answered
 )
 
 // Command is what one kernel does for the worker between two rounds. The worker owns it until it stores Control.Doorbell,
@@ -159,7 +162,7 @@ type Report struct {
 	Resident               uint64 // 1 from a launch until its lead block returns
 	Entries                uint64 // used, free ones included. With ticks, it is written before the round's frontier, since the inlet relies on it.
 	Ticked                 int64  // the time of the last tick that found a live key; it too is written before the frontier
-	MemoryRequests         uint64 // after each, the kernel takes no input until a CommandGrow
+	MemoryRequests         uint64 // after each, the kernel takes no input until a CommandGrow or a CommandResume
 }
 
 // RingPlan places a ring. It has one writer, which stores the head with release

@@ -322,7 +322,7 @@ func TestAHandlerThatOutlivesItsInstanceCanReadItsLookup(t *testing.T) {
 func BenchmarkLookup(b *testing.B) {
 	g := rating(b)
 	for _, backend := range Backends(b) {
-		for _, rows := range []uint64{1000, 1_000_000} {
+		for _, rows := range []uint64{1000, 100_000, 1_000_000} {
 			b.Run(fmt.Sprintf("%s/rows=%d", backend.Name(), rows), func(b *testing.B) {
 				p, _ := Start(b, backend, g)
 				benchmarkGets(b, p, g.Kernels[0].Updates[0].Ring, rows)

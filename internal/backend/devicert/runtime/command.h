@@ -1,4 +1,4 @@
-// The commands that a kernel runs for the worker between two rounds: report its clock, copy its state out or in, and grow its table.
+// The commands that a kernel runs for the worker between two rounds: report its clock, copy its state out or in, and grow its tables.
 #pragma once
 
 #include "keys.h"
@@ -21,6 +21,8 @@ RB_INLINE void run_command(const Block& block, const Memory& memory, Keys& keys,
     keys.link_all(block);
   } else if (kind == kCommandGrow) {
     keys.grow(block, command.growth);
+  } else if (kind == kCommandResume) {
+    if (block.rank == 0) keys.awaits_memory = false;
 #if !RB_DEVICE
   } else if (kind == kCommandAllocate) {
     if (block.rank == 0) command.to = u64(kGrown) << kRegionShift | u64(try_allocate(8 * command.words));

@@ -54,12 +54,16 @@ inline int receive_file() {
   return file;
 }
 
-// use_huge_pages spares searches of memory that is in use most of their TLB misses. It is only advice, which Linux takes from version 6.1.
-void use_huge_pages(u8* memory, u64 bytes) {
+inline void advise_huge_pages(u8* memory, u64 bytes, int advice) {
   constexpr u64 kHugePageBytes = 2 << 20;
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
-  if (const u64 skip = -u64(memory) % kHugePageBytes; bytes >= skip + kHugePageBytes) madvise(memory + skip, bytes - skip, kCollapse);
+  if (const u64 skip = -u64(memory) % kHugePageBytes; bytes >= skip + kHugePageBytes) madvise(memory + skip, bytes - skip, advice);
 }
+
+// use_huge_pages spares searches of memory that is in use most of their TLB misses. It is only advice, which Linux takes from version 6.1.
+void use_huge_pages(u8* memory, u64 bytes) { advise_huge_pages(memory, bytes, 25); }  // MADV_COLLAPSE, which older headers lack
+
+// expect_huge_pages has memory start as huge pages when it is first touched, so that use_huge_pages need not copy it.
+void expect_huge_pages(u8* memory, u64 bytes) { advise_huge_pages(memory, bytes, MADV_HUGEPAGE); }
 
 // Launch is the executor's command line.
 struct Launch {

@@ -110,7 +110,7 @@ struct KernelBase {
   RB_INLINE Readiness plan_round(u32 max_messages) {
     for (u32 i = 0; i < kReaders; i++)
       if (i == 0 || before(readers[i].frontier, bound)) bound = readers[i].frontier;
-    if (bound == frontier || (K::kKeyed && keys.awaits_memory)) return Readiness::kNoInput;
+    if (bound == frontier || ((K::kKeyed || K::kUpdates != 0) && keys.awaits_memory)) return Readiness::kNoInput;
     look_for_tick();
     if constexpr (K::kUpdates != 0) look_for_updates();
     waiting = 0;

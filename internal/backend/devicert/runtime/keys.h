@@ -175,8 +175,14 @@ struct Keys {
     block.sync();
     if (block.rank != 0) return;
     ask_at = now + kMemoryRetryGap;
+    request_memory();
+  }
+
+  // request_memory stops the kernel until the worker answers, for this table or for a lookup. One thread calls it.
+  RB_INLINE void request_memory() {
     awaits_memory = true;
-    store_relaxed(&report->memory_requests, ++memory_requests);
+    release_fence(Scope::kSystem);
+    store_after_fence(&report->memory_requests, ++memory_requests);  // pairs with conn.grantMemory in package child
   }
 
   // sweep frees expired and forgotten entries, and doubles a limit that is used up unless that gained a quarter of it.

@@ -32,6 +32,7 @@ constexpr u32 kCommandCopy = 1u;
 constexpr u32 kCommandRestore = 2u;
 constexpr u32 kCommandAllocate = 3u;
 constexpr u32 kCommandGrow = 4u;
+constexpr u32 kCommandResume = 5u;
 constexpr u32 kFaultFailed = 1u;
 constexpr u32 kFaultIndex = 2u;
 constexpr u32 kFaultDivide = 3u;
@@ -48,6 +49,14 @@ constexpr u32 kFaultRows = 11u;
 constexpr u32 kLookupLastAt = 128u;
 constexpr u32 kLookupPagesAt = 384u;
 constexpr u32 kLeastPrefetchedRows = 16384u;
+constexpr u32 kFaultRowMemory = 14u;
+constexpr u32 kLookupPages = 0u;
+constexpr u32 kLookupIndex = 1u;
+constexpr u32 kLookupData = 2u;
+constexpr u32 kLookupParts = 3u;
+constexpr u32 kLookupSegmentShift = 14u;
+constexpr u32 kLookupStepShift = 4u;
+constexpr u32 kLookupMaxSegments = 304u;
 constexpr u32 kFaultVectorLength = 12u;
 constexpr u32 kFaultVectorRange = 13u;
 constexpr u32 kSearchOverrun = 16u;
@@ -277,11 +286,11 @@ struct LookupHeader {
   u32 max_rows;
   u32 pages;
   u32 free_page;
+  u32 segmented;
   u32 least_length;
   u32 most_length;
   u32 row_limit;
   u32 full_pages;
-  u8 padding76[4];
 };
 static_assert(sizeof(LookupHeader) == 80, "");
 
@@ -289,17 +298,19 @@ struct LookupPage {
   u32 key_bytes;
   u32 entries;
   u32 previous;
+  u8 padding12[4];
 };
-static_assert(sizeof(LookupPage) == 12, "");
+static_assert(sizeof(LookupPage) == 16, "");
 
 struct LookupPlan {
   Address table;
   Address field;
   Address update;
   Address rows;
+  Address request;
   LookupHeader empty;
 };
-static_assert(sizeof(LookupPlan) == 112, "");
+static_assert(sizeof(LookupPlan) == 120, "");
 
 struct LookupProbe {
   u32 input;
@@ -307,6 +318,19 @@ struct LookupProbe {
   u32 key_at;
 };
 static_assert(sizeof(LookupProbe) == 12, "");
+
+struct LookupGrant {
+  u64 bytes[3];
+  i64 ask_at;
+};
+static_assert(sizeof(LookupGrant) == 32, "");
+
+struct LookupSegments {
+  LookupGrant granted;
+  u64 pointers[912];
+  u32 first_cells[4096];
+};
+static_assert(sizeof(LookupSegments) == 23712, "");
 
 struct Header {
   u32 steps;

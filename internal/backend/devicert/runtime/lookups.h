@@ -29,8 +29,8 @@ struct Lookups {
       const LookupPlan& lookup = memory.at<LookupPlan>(plan.lookups)[i];
       if (lookup.table == 0) continue;
       LookupTable& table = table_of(lookup);
-      if (table.cells == 0) (LookupHeader&)table = lookup.empty;
-      if (restored) use_huge_pages((u8*)table.index(), 4 * u64(table.cells)), use_huge_pages(table.data(), u64(table.pages) << table.page_shift);
+      if (table.cells == 0) table.open(lookup.empty);
+      if (restored) use_huge_pages((u8*)&table.index(0), 4 * u64(table.cells)), use_huge_pages(table.data(0), u64(table.pages) << table.page_shift);
       *memory.at<u64>(lookup.field) = u64(&table) - u64(memory.regions[kTables]);
       store_relaxed(memory.at<u64>(lookup.rows), table.rows);
     }
@@ -49,16 +49,18 @@ struct Lookups {
   }
 
   // apply applies up to count updates of origins before until, in the order of their merge, and returns their number.
-  // One thread calls it.
-  RB_INLINE u32 apply(Reader* updates, Writer& faults, u64& stamp, u32 count, u32 until) const {
+  // It ends once coarse_time moves, or large rows could look like a hang. One thread calls it.
+  RB_INLINE u32 apply(Reader* updates, Writer& faults, Keys& keys, u64& stamp, u32 count, u32 until) const {
     u32 applied = 0;
-    for (; applied < count; applied++) {
+    for (const u32 began = coarse_time(); applied < count && (applied == 0 || coarse_time() == began); applied++) {
       u32 update = 0;
       const Slot* message = Reader::first_of(updates, K::kUpdates, update);
       if (!message || !before(message->origin, until)) break;
+      const Fault fault = apply_one(update, message);
+      if (RB_DEVICE && fault.code == kFaultRowMemory && asks_for_memory(fed_by(update), message, keys)) break;
       updates[update].taken++;
       stamp = greater(stamp, message->stamp) + 1;
-      if (const Fault fault = apply_one(update, message); fault.code != 0) {
+      if (fault.code != 0) {
         Slot* slot = (Slot*)faults.ring.slots.at(faults.tail + faults.written++);
         *slot = *message;
         slot->stamp = stamp;
@@ -70,6 +72,17 @@ struct Lookups {
     return applied;
   }
 
+  // asks_for_memory asks the worker for what an update lacks, unless it was refused lately, and reports whether it did.
+  RB_INLINE bool asks_for_memory(const LookupPlan& lookup, const Slot* message, Keys& keys) const {
+    const LookupTable& table = table_of(lookup);
+    if (const i64 ask_at = table.segments().granted.ask_at; ask_at != 0 && message->now < ask_at) return false;
+    LookupGrant& request = *memory.at<LookupGrant>(lookup.request);
+    for (u32 part = 0; part < kLookupParts; part++) request.bytes[part] = table.needed(part, table.length_of(message->key));
+    request.ask_at = (message->now + kMemoryRetryGap) | 1;  // never 0
+    keys.request_memory();
+    return true;
+  }
+
   RB_INLINE Fault apply_one(u32 update, const Slot* message) const {
     const LookupPlan& lookup = fed_by(update);
     LookupTable& table = table_of(lookup);
@@ -79,7 +92,7 @@ struct Lookups {
     if (c.fault.code != 0) return c.fault;
     if constexpr (K::kTileRecords != 0) return update_vector(table, message->key, row, K::kInputs + update);  // a model has no other lookup
     if (row[table.row_bytes] != 0) table.remove(message->key);
-    else if (!table.put(message->key, row)) c.fail(kFaultRows, K::kInputs + update);
+    else if (const u32 code = table.put(message->key, row); code != 0) c.fail(code, K::kInputs + update);
     return c.fault;
   }
 

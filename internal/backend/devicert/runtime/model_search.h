@@ -34,20 +34,22 @@ struct SearchArena {
         scores(query + s.depth), highest(scores + kSearchSlab) {}
 };
 
-// score_block is dense_block for a panel of rows. The last panel of a slab reads on past its rows, and those scores are not used.
+// score_block is dense_block for a panel of rows. The last panel of a slab repeats its last row, since a segment may end there,
+// and those scores are not used.
 template <class Op, u32 kLanes>
 RB_INLINE void score_block(float* out, const float* in, u32 width, const Slab& slab, u32 first) {
   struct alignas(4 * kLanes) Lanes {
     float at[kLanes];
   };
   const float* const rows = slab.row(first);
+  auto row = [&](u32 j) { return rows + lesser(j, slab.count - 1 - first) * slab.pitch; };
   Lanes sums[kPanelOutputs] = {}, terms[4];
   Quad<float> weights[kPanelOutputs];
   auto take = [&](u32 j, const Lanes& x, float weight) {
     for (u32 l = 0; l < kLanes; l++) sums[j].at[l] = Op::apply(sums[j].at[l], x.at[l], weight);
   };
   auto load_ahead = [&](u32 k) {
-    for (u32 j = 0; j < kPanelOutputs; j++) weights[j] = load_constant((const Quad<float>*)(rows + j * slab.pitch + k));
+    for (u32 j = 0; j < kPanelOutputs; j++) weights[j] = load_constant((const Quad<float>*)(row(j) + k));
     for (u32 d = 0; d < 4; d++) terms[d] = *(const Lanes*)(in + (k + d) * width);
   };
   const u32 whole = slab.length - slab.length % 4;
@@ -60,7 +62,7 @@ RB_INLINE void score_block(float* out, const float* in, u32 width, const Slab& s
   }
   RB_ROLLED
   for (u32 k = whole; k < slab.length; k++)
-    for (u32 j = 0; j < kPanelOutputs; j++) take(j, *(const Lanes*)(in + k * width), rows[j * slab.pitch + k]);
+    for (u32 j = 0; j < kPanelOutputs; j++) take(j, *(const Lanes*)(in + k * width), row(j)[k]);
   for (u32 j = 0; j < kPanelOutputs; j++) *(Lanes*)(out + (first + j) * width) = sums[j];
 }
 
@@ -190,7 +192,7 @@ RB_OUTLINE void run_search(const Tile t, const Step s) {
     const LookupPage own = table.page(page);
     RB_ROLLED
     for (u32 first = 0; first < own.entries; first += kSearchSlab) {
-      const Slab slab{(const float*)(table.data() + table.entry(page, first)), lesser(own.entries - first, +kSearchSlab), table.stride(own.key_bytes) / 4, vector_length(table)};
+      const Slab slab{(const float*)table.data(table.entry(page, first)), lesser(own.entries - first, +kSearchSlab), table.stride(own.key_bytes) / 4, vector_length(table)};
       score<Op>(t, at, slab);
       t.team.sync();
       if (RB_DEVICE || t.width == 1) find_highest<Op, 1>(t, at, slab);

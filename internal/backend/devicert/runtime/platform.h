@@ -84,6 +84,9 @@ RB_INLINE void atomic_max(u32* p, u32 v) { atomicMax(p, v); }
 RB_INLINE void prefetch(const void* p) { asm volatile("prefetch.L1 [%0];" ::"l"(p) : "memory"); }
 RB_INLINE void prefetch_line(const void* p) { prefetch(p); }
 RB_INLINE void use_huge_pages(u8*, u64) {}
+RB_INLINE void expect_huge_pages(u8*, u64) {}
+
+RB_INLINE u32 leading_zeros(u32 x) { return __clz(x); }
 
 constexpr u32 kEagerPolls = 1 << 16;  // before an idle kernel relaxes between polls
 RB_INLINE void relax(u32 nanoseconds) { __nanosleep(nanoseconds); }
@@ -156,6 +159,8 @@ RB_INLINE void atomic_max(u32* p, u32 v) {
 RB_INLINE void prefetch(const void*) {}
 RB_INLINE void prefetch_line(const void* p) { __builtin_prefetch(p); }
 
+RB_INLINE u32 leading_zeros(u32 x) { return __builtin_clz(x); }
+
 constexpr u32 kEagerPolls = 256;
 
 // host.h defines these with the operating system's help.
@@ -163,6 +168,7 @@ i64 nanoseconds();
 void relax(u32 nanoseconds);
 u8* try_allocate(u64 bytes);
 void use_huge_pages(u8* memory, u64 bytes);
+void expect_huge_pages(u8* memory, u64 bytes);
 struct Barrier;
 void arrive_and_wait(Barrier* barrier);
 bool arrive_and_vote(Barrier* barrier, bool vote);

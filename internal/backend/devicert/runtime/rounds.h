@@ -95,7 +95,7 @@ struct Rounds : Chains<K> {
     S::lookups().prepare(block, updates, room, &meter.report->heartbeat);
     if (block.rank != 0) return;
     meter.start_handlers();
-    S::handled = S::lookups().apply(updates, writers[K::kPorts], S::stamp, room, S::updates_until);
+    S::handled = S::lookups().apply(updates, writers[K::kPorts], keys, S::stamp, room, S::updates_until);
     meter.end_handlers();
   }
 

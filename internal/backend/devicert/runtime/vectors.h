@@ -37,7 +37,7 @@ RB_INLINE Fault update_vector(LookupTable& table, const Text& key, const u8* upd
   if (!(norm < 0x1p127)) return {kFaultVectorRange, input, 0};
   table.row_bytes = 4 * length + 4;
   table.max_rows = u32(lesser<u64>(table.row_limit, u64(table.full_pages) * ((1u << table.page_shift) / table.stride(sizeof(Text) - 1))));
-  if (!table.put(key, update)) return {kFaultRows, input, table.max_rows};
+  if (const u32 code = table.put(key, update); code != 0) return {code, input, code == kFaultRows ? table.max_rows : 0};
   ((float*)table.find(key))[length] = float(norm);
   go::aliasing_barrier();  // the next update reads this word with the key after it
   return {};
