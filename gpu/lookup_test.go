@@ -151,3 +151,10 @@ func TestARowIsRefusedWhenTheDeviceIsFull(t *testing.T) {
 		t.Errorf("a replayable graph gave %d results and %v", len(outputs), err)
 	}
 }
+
+// A helper block may have cached a row that the lead block has since changed, and only coherent loads are sure to see that.
+func TestNVRTCReadsLookupsWithCoherentLoads(t *testing.T) {
+	for _, def := range []*lang.Kernel{conformanceKernel("lookups", "Basket"), must(must(model.LiveSearch(8, 3, model.Dot)).NewEntry().Link())} {
+		expectInstructions(t, ptxOf(t, def), `clz\.b32|bfind`, `ld\.global\.nc|\bldu\.`) // the first finds a segment
+	}
+}

@@ -159,7 +159,7 @@ func sanitizer(ctx context.Context, r *stepRun) error {
 		}
 		r.env = append(r.env, "RINGBUS_CUDA_EXECUTOR="+wrapper)
 	}
-	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall|AModelsState|ALookupFollows")
+	err = r.command(ctx, "conformance.test", "-test.v", "-test.run=EffectIsStamped|FaultEndsOnly|LongStall|AModelsState|ALookupFollows|LargeLookup")
 	r.attachLogs()
 	switch log := r.printed(); {
 	case strings.Contains(strings.ToLower(log), "device not supported"):
