@@ -43,7 +43,11 @@ func (s modelSummary) print(w io.Writer) {
 	if s.State != nil {
 		state = fmt.Sprintf("%d B of state for each key", s.StateBytes)
 	}
-	fmt.Fprintf(w, "\nkernel %s, %s: %d operations for each record, %d weights, %s\n", s.Kernel, s.Model, s.Operations, s.Weights, state)
+	cost := "its work grows with its rows"
+	if s.Operations > 0 {
+		cost = fmt.Sprintf("%d operations for each record, %d weights", s.Operations, s.Weights)
+	}
+	fmt.Fprintf(w, "\nkernel %s, %s: %s, %s\n", s.Kernel, s.Model, cost, state)
 	var rows []string
 	add := func(role string, fields []ringkernel.Field) {
 		for _, f := range fields {

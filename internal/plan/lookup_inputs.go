@@ -27,7 +27,8 @@ type LookupInput struct {
 
 	// Earlier are the decoders of the topic's other readers. If one of them refuses a record too, the dead letter is that reader's.
 	Earlier []*codec.Input
-	// ReportsFull is set on the input that feeds the topic's lookup with the lowest max_rows.
+	// ReportsFull is set on the input that feeds the topic's lookup with the lowest max_rows, and on one that feeds
+	// vectors, which are refused for more reasons.
 	ReportsFull bool
 }
 
@@ -84,7 +85,7 @@ func (b *builder) assignLookupRings(stage *stageNode) {
 		reloads := in.Stream.Set() && !b.opts.WithoutJetStream
 		source := in.source(reloads)
 		for _, l := range in.targets {
-			ring := stage.addRing(executor.Ring{Record: l.def().Update})
+			ring := stage.addRing(executor.Ring{Record: l.def().Update, Trimmed: l.def().HoldsVectors()}) // any other row is stored whole
 			l.planned().Source, l.planned().Reloads, in.rings = source, reloads, append(in.rings, ring)
 			l.kernel.planned.Updates = append(l.kernel.planned.Updates, executor.Input{Ring: ring, Port: l.index, Projection: schema.Identity(l.def().Update)})
 		}
@@ -167,6 +168,10 @@ func (b *builder) planLookupsOf(t *topic) {
 	smallest := slices.MinFunc(t.lookups, func(x, y *lookupNode) int {
 		return cmp.Or(x.planned().RowBound()-y.planned().RowBound(), x.kernel.stage.Number-y.kernel.stage.Number)
 	})
+	reporting := []*stageNode{smallest.kernel.stage}
+	if at := slices.IndexFunc(t.lookups, func(l *lookupNode) bool { return l.def().HoldsVectors() }); at >= 0 && !smallest.def().HoldsVectors() {
+		reporting = append(reporting, t.lookups[at].kernel.stage)
+	}
 	for _, s := range b.lookupInputs {
 		if s.topic != t {
 			continue
@@ -181,7 +186,7 @@ func (b *builder) planLookupsOf(t *topic) {
 		}
 		in := Input{
 			Topic: t.Name.V + lookupSuffix, Subject: t.template, Format: t.format, Codec: decoder, Rings: s.rings, DeleteRings: s.rings, KeyInPayload: t.Key.Set(),
-			Lookup: &LookupInput{Source: s.targets[0].planned().Source, Earlier: slices.Clone(earlier), ReportsFull: smallest.kernel.stage == s.stage},
+			Lookup: &LookupInput{Source: s.targets[0].planned().Source, Earlier: slices.Clone(earlier), ReportsFull: slices.Contains(reporting, s.stage)},
 		}
 		if !b.opts.WithoutJetStream {
 			in.Stream, in.Start = t.Stream.V, t.loadFrom()

@@ -29,7 +29,7 @@ type Model struct {
 	State          *schema.Type // nil if it has none
 	Passes         []string     // the fields that later kernels take from its input
 
-	Operations, Weights int64
+	Operations, Weights int64 // 0 for a search of vectors that follow a topic
 }
 
 // fromModelFile reads a model, unless another entry has read it with the same settings.
@@ -224,7 +224,10 @@ func (b *builder) warnOfMissingFeatures(e *edge) {
 func (b *builder) describeModels() (list []Model) {
 	for _, k := range b.kernels {
 		if k.model != nil {
-			p := k.planned.Def.Program
+			p := *k.planned.Def.Program
+			if len(k.signature.Lookups) > 0 {
+				p.Operations, p.Weights = 0, 0
+			}
 			list = append(list, Model{k.Name.V, k.signature.Name, k.model.Reads(), k.model.Results(), k.signature.State, k.model.Passed(), p.Operations, p.Weights})
 		}
 	}

@@ -18,6 +18,8 @@ type Lookup struct {
 	Source  string  `json:"source,omitempty"`  // as in [executor.Lookup]
 	Reloads bool    `json:"reloads,omitempty"` // likewise
 	MaxRows int     `json:"max_rows"`
+
+	vectors *lookup.Shape // set for the vectors of a graph's search, whose saved rows do not have the Layout
 }
 
 // Loaded says, by their Source, which lookups have had their whole stream. The rows of any other that reloads must not be used.
@@ -34,6 +36,9 @@ func lookupsOf(k *executor.Kernel) (lookups []Lookup) {
 	for i, l := range k.Lookups {
 		def := &k.Def.Lookups[i]
 		lookups = append(lookups, Lookup{Name: def.Name, Layout: layoutOf(def.Row), Source: l.Source, Reloads: l.Reloads, MaxRows: l.RowBound()})
+		if shape, err := k.LookupShape(i); err == nil && def.HoldsVectors() { // lint has refused a shape that fails
+			shape.Header.Seed, lookups[i].vectors = 0, &shape
+		}
 	}
 	return lookups
 }
@@ -115,6 +120,12 @@ func (l Lookup) convert(was *Layout, rows *lookup.Rows) (*lookup.Rows, error) {
 		return nil, nil
 	case rows.Count > l.MaxRows:
 		return nil, fmt.Errorf("its max_rows is now below their number, %d, so raise that", rows.Count)
+	case l.vectors != nil && rows.RowBytes == was.Size:
+		return nil, errors.New("they are no vectors (give the kernel another name, so that it starts empty)")
+	case l.vectors != nil && rows.Count > l.vectors.VectorRows(rows.RowBytes):
+		return nil, fmt.Errorf("its dimensions and max_rows no longer hold %d vectors of %d elements", rows.Count, rows.RowBytes/4-1)
+	case l.vectors != nil:
+		return rows, nil
 	}
 	if reflect.DeepEqual(was, l.Layout) {
 		return rows, nil

@@ -35,7 +35,7 @@ type rowLoader struct {
 
 // loadRows replaces the rows of the lookups that an input feeds with what its stream holds, and returns how far that reaches.
 func (r *logRecovery) loadRows(ctx context.Context, in *plan.Input, state *snapshot.Checkpoint, letters *loadLetters) (end snapshot.StreamEnd, _ error) {
-	l := &rowLoader{in: in, graph: r.claim.Stage.Graph, index: r.claim.Index, decoder: in.Codec.NewDecoder(), letters: letters}
+	l := &rowLoader{in: in, graph: r.code.Graph, index: r.claim.Index, decoder: in.Codec.NewDecoder(), letters: letters}
 	for _, target := range in.Lookup.Targets {
 		k := &l.graph.Kernels[target.Kernel]
 		shape, err := k.LookupShape(target.Index)
@@ -116,7 +116,7 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	return err
 }
 
-// putNext puts the message's next record in every table that has room. It returns the first failure, and whether that is the decoder's.
+// putNext puts the message's next record in every table that takes it. It returns the first failure, and whether that is the decoder's.
 func (l *rowLoader) putNext(key []byte) (why *deadletter.Failure, refused bool) {
 	if err := l.decoder.Next(l.updates); err != nil {
 		return deadletter.BadInput(string(err.Code), err.Cause()).InField(err.Field), true
@@ -126,10 +126,17 @@ func (l *rowLoader) putNext(key []byte) (why *deadletter.Failure, refused bool) 
 	}
 	text := ring.TextOf(nocopy.String(key))
 	for i, target := range l.in.Lookup.Targets {
-		if !l.tables[i].Put(&text, l.updates[i]) && why == nil {
+		var fault shm.Fault
+		if table := l.tables[i]; table.HoldsVectors() {
+			fault = table.PutVector(&text, l.updates[i])
+		} else if !table.Put(&text, l.updates[i]) {
+			fault.Code = shm.FaultRows
+		}
+		if fault.Code != 0 && why == nil {
 			k := &l.graph.Kernels[target.Kernel]
 			update := slices.IndexFunc(k.Updates, func(in executor.Input) bool { return in.Port == target.Index })
-			why = deadletter.Internal((&executor.Fault{Kernel: k, Fault: shm.Fault{Code: shm.FaultRows, Line: uint32(len(k.Inputs) + update)}}).Describe()).Unredacted()
+			fault.Line = uint32(len(k.Inputs) + update)
+			why = deadletter.Internal((&executor.Fault{Kernel: k, Fault: fault}).Describe()).Unredacted()
 		}
 	}
 	return why, false
