@@ -142,6 +142,26 @@ func TestTheOldVersionGoesOnIfTheNewOneEndsMidway(t *testing.T) {
 	}
 }
 
+func TestAnOldWorkerMayStopMidway(t *testing.T) {
+	coreAndDurable(t, tickets, func(r *ticketRig) {
+		first := r.version(1)
+		owner, standby := r.start(first), r.start(first)
+		r.publish(true)
+		owner.awaitOutput(`waits at the gate`)
+		r.send(100)
+		next := launch(r.t, r.command(r.version(2), "--replace"))
+		owner.awaitOutput(`suspending the partitions`)
+		owner.signal(syscall.SIGTERM)
+		owner.awaitReadiness(http.StatusServiceUnavailable, "stopping")
+		r.send(100)
+		must(r.t, os.WriteFile(r.gate, nil, 0o600))
+		owner.wantExit(0)
+		wantReplaced(standby)
+		next.awaitOutput(`is ready`)
+		r.verify(2)
+	})
+}
+
 func TestTheOldVersionComesBackIfTheNewOneCannotStart(t *testing.T) {
 	r := newTicketRig(t, tickets+"durable: true\n")
 	first := r.version(1)
@@ -228,7 +248,10 @@ kernels:
 		s := serveFor(t, text, usersConfig(permissions))
 		old, admin := launchRestricted(t, s, text)
 		old.awaitOutput("is ready")
-		next, _ := launchRestricted(t, s, strings.Replace(text, "0.5", "0.25", 1), "--replace")
+		if text = strings.Replace(text, "0.5", "0.25", 1); strings.Contains(text, "durable") { // the log gains a subject
+			text = strings.NewReplacer("topics:", "topics:\n  more: {subject: \"more.{key}\"}", "[values]", "[values, more]").Replace(text)
+		}
+		next, _ := launchRestricted(t, s, text, "--replace")
 		eventually.True(t, "the old worker exits", func() bool {
 			_, err := admin.Request("values.a", []byte(`{"value":1}`), 20*time.Second)
 			must(t, err)
