@@ -184,6 +184,8 @@ func handledOnArrival(p *plan.Plan) (list []onArrival) {
 		for _, l := range s.LinksIn {
 			switch {
 			case l.Sorted:
+			case l.Broadcast:
+				list = appendNew(list, onArrival{s.Name, l.Topic, "it updates a lookup"})
 			case l.Feedback:
 				list = appendNew(list, onArrival{s.Name, l.Topic, "it is feedback"})
 			default:

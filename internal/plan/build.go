@@ -56,6 +56,7 @@ type builder struct {
 	kernels     []*kernelNode // in the file's order until sorted, then publishers first
 	stages      []*stageNode  // by name until sorted, then publishers first
 	edges       []*edge
+	updateEdges []*edge // those that end in lookups
 	stageInputs []*stageInput
 
 	lookupInputs []*lookupInput // in the order of their stages
@@ -135,6 +136,7 @@ func (b *builder) readEntries() bool {
 		b.checkRole(t)
 	}
 	b.assignStages()
+	b.addUpdateEdges()
 	return b.addEdges()
 }
 

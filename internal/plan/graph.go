@@ -9,8 +9,9 @@ import (
 // edge is the flow of records from one kernel's output port to another's input port.
 type edge struct {
 	from, to *binding
-	feedback bool  // it closes a cycle, and its topic allows that
-	link     *Link // set by planLinks if the edge crosses
+	feedback bool        // it closes a cycle, and its topic allows that
+	link     *Link       // set by planLinks if the edge crosses
+	lookup   *lookupNode // set if it ends in one, whose index is then the port of to
 }
 
 // crosses reports whether e's records leave the executor and travel over a [Link]: to another stage, or as feedback.
@@ -54,13 +55,13 @@ func newFlowGraph[Node comparable](edges []*edge, follow func(*edge) bool, node 
 	return g
 }
 
-func (b *builder) kernelGraph(follow func(*edge) bool) flowGraph[*kernelNode] {
-	return newFlowGraph(b.edges, follow, func(k *kernelNode) *kernelNode { return k }, func(k *kernelNode) string { return k.Name.V })
+func (b *builder) kernelGraph(follow func(*edge) bool, more ...*edge) flowGraph[*kernelNode] {
+	return newFlowGraph(slices.Concat(b.edges, more), follow, func(k *kernelNode) *kernelNode { return k }, func(k *kernelNode) string { return k.Name.V })
 }
 
-func (b *builder) stageGraph(follow func(*edge) bool) flowGraph[*stageNode] {
+func (b *builder) stageGraph(follow func(*edge) bool, more ...*edge) flowGraph[*stageNode] {
 	between := func(e *edge) bool { return e.from.kernel.stage != e.to.kernel.stage && follow(e) }
-	return newFlowGraph(b.edges, between, func(k *kernelNode) *stageNode { return k.stage }, func(stage *stageNode) string { return stage.Name })
+	return newFlowGraph(slices.Concat(b.edges, more), between, func(k *kernelNode) *stageNode { return k.stage }, func(stage *stageNode) string { return stage.Name })
 }
 
 func anyEdge(*edge) bool      { return true }
@@ -121,8 +122,8 @@ func (g flowGraph[Node]) sort(nodes []Node, refuse func(closing *edge, steps str
 // markFeedback finds the edges of feedback topics that close a cycle. Their
 // other edges stay ordinary, and so keep their place in the causal order.
 func (b *builder) markFeedback() {
-	kernels, stages := b.kernelGraph(anyEdge), b.stageGraph(anyEdge)
-	for _, e := range b.edges {
+	kernels, stages := b.kernelGraph(anyEdge, b.updateEdges...), b.stageGraph(anyEdge, b.updateEdges...)
+	for _, e := range b.allEdges() {
 		switch from := e.from.kernel; {
 		case !e.to.topic.Feedback.V:
 		case from.stage == e.to.kernel.stage:
@@ -137,14 +138,14 @@ func (b *builder) markFeedback() {
 // sortGraphs sorts the kernels and the stages, and refuses the cycles that feedback does not break.
 func (b *builder) sortGraphs() {
 	cyclic := false
-	b.kernels = b.kernelGraph(forward).sort(b.kernels, func(closing *edge, steps string) {
+	b.kernels = b.kernelGraph(forward, b.updateEdges...).sort(b.kernels, func(closing *edge, steps string) {
 		cyclic = true
 		if !closing.to.topic.Faulty {
 			b.errorf(closing.to.pos, "kernel %q would be fed its own results: %s; publish them to another topic, or %s",
 				closing.to.kernel.Name.V, steps, closing.to.topic.feedbackAdvice())
 		}
 	})
-	stages := b.stageGraph(forward)
+	stages := b.stageGraph(forward, b.updateEdges...)
 	for _, edges := range stages.to {
 		slices.SortStableFunc(edges, func(x, y *edge) int { return strings.Compare(x.from.kernel.stage.Name, y.from.kernel.stage.Name) })
 	}
@@ -163,7 +164,7 @@ func (b *builder) sortGraphs() {
 // planLinks gives a link to each edge that crosses. Links are sorted by names alone,
 // so that their numbers do not depend on the order of the file.
 func (b *builder) planLinks() []*Link {
-	crossing := slices.DeleteFunc(slices.Clone(b.edges), func(e *edge) bool {
+	crossing := slices.DeleteFunc(b.allEdges(), func(e *edge) bool {
 		return !e.crosses() || e.from.port == noPort || e.to.port == noPort
 	})
 	slices.SortStableFunc(crossing, func(x, y *edge) int {
@@ -177,16 +178,18 @@ func (b *builder) planLinks() []*Link {
 		}
 		e.link = links[len(links)-1]
 		beyond := paths.reach(e.to)
-		e.link.Keeps = e.link.Keeps || slices.ContainsFunc(b.topics, func(t *topic) bool { return len(t.Keep.V) > 0 && anyPublishes(beyond, t) })
+		e.link.Keeps = e.link.Keeps || e.lookup == nil && slices.ContainsFunc(b.topics, func(t *topic) bool { return len(t.Keep.V) > 0 && anyPublishes(beyond, t) })
 	}
 	b.checkChannels(links)
 	return links
 }
 
-// compareLinks returns 0 for edges that share a link. Each feedback topic has its own, for its hop limit.
+// compareLinks returns 0 for edges that share a link. Each feedback topic has its own, for its hop limit, and so have the lookups of a topic.
 func compareLinks(x, y *edge) int {
 	loop := func(e *edge) string {
-		if e.feedback {
+		if e.lookup != nil {
+			return e.to.topic.Name.V + lookupSuffix
+		} else if e.feedback {
 			return e.to.topic.Name.V
 		}
 		return ""
@@ -200,7 +203,7 @@ func compareLinks(x, y *edge) int {
 // newLink makes the link for an edge. [builder.assignRings] fills in its rings later.
 func (b *builder) newLink(e *edge, number int) *Link {
 	t := e.to.topic
-	l := &Link{Number: number, Topic: t.Name.V, From: e.from.kernel.stage.Stage, To: e.to.kernel.stage.Stage, Record: e.from.outputRecord(), Feedback: e.feedback}
+	l := &Link{Number: number, Topic: t.Name.V, From: e.from.kernel.stage.Stage, To: e.to.kernel.stage.Stage, Record: e.from.outputRecord(), Feedback: e.feedback, Broadcast: e.lookup != nil}
 	if l.Feedback {
 		l.MaxHops = t.maxHops
 	}

@@ -165,9 +165,7 @@ func (b *builder) planLookupsOf(t *topic) {
 			}
 		}
 	}
-	smallest := slices.MinFunc(t.lookups, func(x, y *lookupNode) int {
-		return cmp.Or(x.planned().RowBound()-y.planned().RowBound(), x.kernel.stage.Number-y.kernel.stage.Number)
-	})
+	smallest := t.smallestLookup()
 	reporting := []*stageNode{smallest.kernel.stage}
 	if at := slices.IndexFunc(t.lookups, func(l *lookupNode) bool { return l.def().HoldsVectors() }); at >= 0 && !smallest.def().HoldsVectors() {
 		reporting = append(reporting, t.lookups[at].kernel.stage)

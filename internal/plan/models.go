@@ -160,6 +160,12 @@ func (b *builder) linkModels() {
 	edges := slices.DeleteFunc(slices.Clone(b.edges), func(e *edge) bool { return e.from.kernel.model == nil || e.to.port == noPort })
 	for grown := true; grown; { // a field that passes through one model is declared by it, for the model before it
 		grown = false
+		for _, e := range b.updateEdges {
+			if k := e.from.kernel; k.model != nil {
+				grown = k.model.Pass(e.lookup.def().Row, nil) || grown
+				*k.signature = k.model.Signature()
+			}
+		}
 		for _, e := range slices.Backward(edges) {
 			k := e.from.kernel
 			grown = k.model.Pass(e.to.inputRecord(), e.to.rename()) || grown

@@ -105,7 +105,7 @@ const (
 )
 
 // Link carries the records of one ring to a stage, each to the partition that owns its key.
-// A ring has at most one link to a stage, beside those for feedback.
+// A ring has at most one link to a stage, beside those for feedback and for lookups.
 type Link struct {
 	Number   int    // its index in Plan.Links
 	Topic    string // for error messages: the first by name of the topics that the link carries
@@ -118,6 +118,10 @@ type Link struct {
 
 	// Requests says that the link leads to a reply topic, so a request whose results take it goes on to To, and is answered there or later.
 	Requests bool
+
+	// Broadcast says that the link feeds lookups, so every partition of To gets each record, and handles it on arrival.
+	// Partition 0 makes the dead letters, if Reports is set. Otherwise another lookup of the topic does.
+	Broadcast, Reports bool
 
 	// Sorted says that From's partitions are among To's time sources. The records of any other link are handled on arrival.
 	Sorted bool

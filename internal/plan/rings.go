@@ -38,7 +38,7 @@ func (b *builder) assignRings(stage *stageNode) {
 			k.planned.Outputs = append(k.planned.Outputs, ring)
 		}
 	}
-	for _, e := range b.edges {
+	for _, e := range b.allEdges() {
 		if e.from.kernel.stage != stage || e.from.port == noPort {
 			continue
 		}
@@ -52,6 +52,7 @@ func (b *builder) assignRings(stage *stageNode) {
 		if b.checkRename(k) {
 			b.subscribe(k)
 		}
+		b.subscribeLookups(k)
 		slices.SortFunc(k.planned.Inputs, func(x, y executor.Input) int { return cmp.Or(x.Ring-y.Ring, x.Port-y.Port) })
 		planned := k.planned
 		if b.opts.AnyBackend {

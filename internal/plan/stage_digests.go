@@ -61,7 +61,9 @@ func (f *digestInput) layout(t *schema.Type) {
 func (f *digestInput) links(links []*Link, kept []string) {
 	for _, l := range links {
 		f.numbers("link", l.Number)
-		f.add(l.Topic)
+		if f.add(l.Topic); l.Broadcast {
+			f.add("broadcast", strconv.FormatBool(l.Reports))
+		}
 		f.layout(l.Record)
 	}
 	if len(links) > 0 {

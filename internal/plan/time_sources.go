@@ -18,7 +18,7 @@ func (b *builder) planTiming() {
 	dependsOnTime := make([]bool, len(b.stages))
 	for _, stage := range slices.Backward(b.stages) {
 		dependsOnTime[stage.Number] = slices.ContainsFunc(stage.kernels, (*kernelNode).dependsOnTime) ||
-			slices.ContainsFunc(stage.LinksOut, func(l *Link) bool { return !l.Feedback && dependsOnTime[l.To.Number] && !l.To.Timing.Event })
+			slices.ContainsFunc(stage.LinksOut, func(l *Link) bool { return l.carriesTime() && dependsOnTime[l.To.Number] && !l.To.Timing.Event })
 	}
 	durable := b.file.Durable.V && !b.opts.WithoutJetStream
 	for _, stage := range b.stages {
@@ -37,10 +37,10 @@ func (s *Stage) readsEventTime() bool {
 	return slices.ContainsFunc(s.Inputs, func(in Input) bool { return in.EventTime != nil })
 }
 
-// senders returns the stages that have a link to s other than feedback, by number.
+// senders returns the stages that have a link to s that carries time, by number.
 func (s *Stage) senders() (senders []*Stage) {
 	for _, l := range s.LinksIn { // sorted by their stages' numbers
-		if !l.Feedback {
+		if l.carriesTime() {
 			senders = append(senders, l.From)
 		}
 	}
@@ -58,7 +58,7 @@ func (s *Stage) chooseTimeSources() {
 		}
 	}
 	for _, l := range s.LinksIn {
-		l.Sorted = !l.Feedback && l.From.Timing.Event == t.Event
+		l.Sorted = l.carriesTime() && l.From.Timing.Event == t.Event
 	}
 	for _, from := range s.senders() {
 		if from.Timing.Event != t.Event {
@@ -78,13 +78,13 @@ func (s *Stage) chooseTimeSources() {
 // stageSet has a bit for each stage's number. It holds maxStages.
 type stageSet uint64
 
-// downstream returns, for each stage, itself and the stages that it reaches without feedback.
+// downstream returns, for each stage, itself and the stages that it reaches by links that carry time.
 func (b *builder) downstream() []stageSet {
 	sets := make([]stageSet, len(b.stages))
 	for _, stage := range slices.Backward(b.stages) {
 		sets[stage.Number] = 1 << stage.Number
 		for _, l := range stage.LinksOut {
-			if !l.Feedback {
+			if l.carriesTime() {
 				sets[stage.Number] |= sets[l.To.Number]
 			}
 		}

@@ -69,7 +69,7 @@ type EventTime struct {
 }
 
 // HasEventTime reports that the link's records have event times, and so say in their baggage how they are to be sorted.
-func (l *Link) HasEventTime() bool { return l.From.Timing.Event && !l.Feedback }
+func (l *Link) HasEventTime() bool { return l.From.Timing.Event && l.carriesTime() }
 
 // followsClock reports that the clock is the input's time source, in a stage that sorts by arrival.
 func (in *Input) followsClock() bool { return in.Stream == "" && in.Lookup == nil }

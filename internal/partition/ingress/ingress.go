@@ -298,6 +298,9 @@ func lateFrame(f *causal.Frame) *deadletter.Failure {
 func (g *Ingress) pushLinked(r *causal.Record, stamp uint64, refused *deadletter.Failure) {
 	refused = cmp.Or(refused, g.replay.skip)
 	g.Table.Link(g.Inlet.Origin(), r, refused)
+	if link := g.Links[r.Link]; link.Broadcast && refused == nil { // as in pushUpdate
+		g.Table.At(g.Inlet.Origin()).Blank = g.Index != 0 || !link.Reports
+	}
 	key := ring.TextOf(nocopy.String(r.Key))
 	if to := g.Links[r.Link].ToRing; refused == nil && !inflight.IsBlank(g.Links[r.Link], r) {
 		copy(g.Inlet.Record(to), r.Data)

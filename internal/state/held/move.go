@@ -62,11 +62,12 @@ func Move(st *plan.Stage, old []*snapshot.Snapshot) ([]snapshot.Sorter, error) {
 }
 
 // route returns the partition that now owns a record, and writes that into its subject if the server did so before.
-// It reports false for a message that every partition takes, to keep its own keys.
+// It reports false for a message that every partition takes, to keep its own keys or to update its lookups.
 func route(st *plan.Stage, h *snapshot.Held) (index int, owned bool) {
 	in, key := inputOf(st, h.Topic), h.Key
 	if in == nil {
-		return st.PartitionOf(key), true
+		broadcast := slices.ContainsFunc(st.LinksIn, func(l *plan.Link) bool { return l.Broadcast && h.Topic == "" && l.Number == int(h.Link) })
+		return st.PartitionOf(key), !broadcast
 	}
 	if h.Whole {
 		if in.KeyInPayload || in.EventTime != nil && in.Mapping == nil { // as in transport.Takes

@@ -30,11 +30,14 @@ func Of(st *plan.Stage) Readers {
 		}
 		kernels, rings := Kernels{}, slices.Clone(in.Rings)
 		for _, k := range st.Graph.Kernels {
-			if !slices.ContainsFunc(k.Inputs, func(from executor.Input) bool { return slices.Contains(rings, from.Ring) }) {
-				continue
+			reached := func(from executor.Input) bool { return slices.Contains(rings, from.Ring) }
+			if slices.ContainsFunc(k.Inputs, reached) {
+				if kernels[k.Name] = k.Def.State != nil; k.Def.State == nil {
+					rings = append(rings, k.Outputs...)
+				}
 			}
-			if kernels[k.Name] = k.Def.State != nil; k.Def.State == nil {
-				rings = append(rings, k.Outputs...)
+			if slices.ContainsFunc(k.Updates, reached) { // a lookup keeps what is made of the data
+				kernels[k.Name] = true
 			}
 		}
 		r[in.Topic] = kernels

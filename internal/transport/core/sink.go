@@ -78,8 +78,11 @@ func (s *sink) Publish(ctx context.Context, m *nats.Msg) error {
 // Reply takes an address for a subject, since a core source gives messages as they came.
 func (s *sink) Reply(ctx context.Context, m *nats.Msg) error { return s.Publish(ctx, m) }
 
-func (s *sink) Forward(_ context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) error {
-	return s.links.Add(s.links.edges[link.Number], link.To.PartitionOf(r.Key), cause, r)
+func (s *sink) Forward(_ context.Context, link *plan.Link, cause hlc.Stamp, r *causal.Record) (err error) {
+	for to, end := link.Receivers(r.Key); to < end && err == nil; to++ {
+		err = s.links.Add(s.links.edges[link.Number], to, cause, r)
+	}
+	return err
 }
 
 func (s *sink) MaxPayload() int { return s.Bus.MaxPayload() }

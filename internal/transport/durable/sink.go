@@ -58,6 +58,9 @@ func newCommitTracker(commits *committer, pacer *senderPacer, p *plan.Plan, stag
 	t.maxMessages += 6 + 3*len(stage.LinksOut) + commits.ownMessages()
 	for _, link := range stage.LinksOut {
 		to := link.To
+		if link.Broadcast {
+			t.maxMessages += to.Partitions
+		}
 		t.frames[to.Number] = make([]pendingFrame, to.Partitions)
 		for i := range to.Partitions {
 			t.frames[to.Number][i] = pendingFrame{subject: names.Frame(p.Name, to.Name, i), wiring: to.Wiring}
@@ -144,15 +147,18 @@ func (t *commitTracker) Forward(ctx context.Context, link *plan.Link, cause hlc.
 		}
 		r.Hops++
 	}
-	f := &t.frames[link.To.Number][link.To.PartitionOf(r.Key)]
-	if f.Empty() {
-		t.open = append(t.open, f)
-	} else if f.SizeWith(r) > min(limit, storedFrameBytes) {
-		if err := t.publishFrame(ctx, f); err != nil {
-			return err
+	for to, end := link.Receivers(r.Key); to < end; to++ {
+		f := &t.frames[link.To.Number][to]
+		if f.Empty() {
+			t.open = append(t.open, f)
+		} else if f.SizeWith(r) > min(limit, storedFrameBytes) {
+			if err := t.publishFrame(ctx, f); err != nil {
+				return err
+			}
 		}
+		f.Add(r)
 	}
-	if f.Add(r); t.pacer != nil && link.Sorted && !t.replaying {
+	if t.pacer != nil && link.Sorted && !t.replaying {
 		t.pacer.noteRecord(r)
 	}
 	t.cause = max(t.cause, cause)
