@@ -67,7 +67,7 @@ func (r readings) load(payloads [][]byte, check func(key int, payload []byte, se
 	}
 	return load{
 		records: r.records, keys: r.keys, minWindow: 16, maxWindow: max(8192/r.records, 256), subject: allMeans,
-		message: func(i int) (string, []byte) { return subjects[i%r.keys], payloads[i%payloadCount] },
+		message: func(i int) (string, []byte) { return subjects[i%r.keys], payloads[i%len(payloads)] },
 		check: func(subject, payload []byte, sent int) error {
 			key, err := strconv.Atoi(string(bytes.TrimPrefix(subject, []byte(meanPrefix))))
 			if err != nil || key < 0 || key >= r.keys {

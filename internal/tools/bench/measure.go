@@ -46,6 +46,8 @@ type sample struct {
 	median, p99 float64 // microseconds
 	seconds     float64
 
+	earlierSeconds float64 // for a smaller job in the same turn
+
 	bestRate, earlierMebibytes float64 // before an overload, and in the middle of it
 	note                       string
 }

@@ -178,6 +178,9 @@ func runServer(ctx context.Context, p processSpec, report func(processReport), l
 // runRingbus does what worker run does.
 func runRingbus(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
 	path, files := filepath.Join(p.Dir, "bench.yaml"), plan.Options{}
+	if err := registerShopKernel(); err != nil {
+		return err
+	}
 	if p.Query.Name != "" {
 		if err := nexmark.Register(); err != nil {
 			return err

@@ -30,7 +30,7 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
 	return []group{
-		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), replyRows(), eventTimeRows(size),
+		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), replyRows(), lookupRows(size), eventTimeRows(size),
 		durableRows(), recoveryRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -86,7 +87,7 @@ func (bed *testbed) runTurn(ctx context.Context, tr *trial, backend worker.Backe
 }
 
 // deleteStreams also deletes leases and snapshots, whose buckets are streams.
-func (bed *testbed) deleteStreams(ctx context.Context) error {
+func (bed *testbed) deleteStreams(ctx context.Context, except ...string) error {
 	nc, err := nats.Connect(bed.server.ready.URL)
 	if err != nil && lifecycle.Reached(bed.server.life.Done()) {
 		return errors.Join(err, bed.server.life.Wait())
@@ -102,7 +103,9 @@ func (bed *testbed) deleteStreams(ctx context.Context) error {
 	defer cancel()
 	names := js.StreamNames(ctx)
 	for name := range names.Name() {
-		err = errors.Join(err, js.DeleteStream(ctx, name))
+		if !slices.Contains(except, name) {
+			err = errors.Join(err, js.DeleteStream(ctx, name))
+		}
 	}
 	return errors.Join(err, names.Err())
 }
