@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,12 +29,13 @@ const (
 	rowKeyBytes           = 10
 )
 
-// withLookup returns a graph of one kernel, whose one lookup takes updates.
+// withLookup returns a graph of one kernel, whose first lookup takes updates.
 func withLookup(t *testing.T, def *lang.Kernel, maxRows int) *executor.Graph {
 	t.Helper()
 	g, update := &executor.Graph{}, def.Lookups[0].Update
 	k := conformance.AddWithSources(t, g, def, nil)
-	k.Lookups, k.Updates = []executor.Lookup{{MaxRows: maxRows}}, []executor.Input{{Ring: conformance.Source(g, update), Projection: schema.Identity(update)}}
+	k.Lookups = slices.Repeat([]executor.Lookup{{MaxRows: maxRows}}, len(def.Lookups))
+	k.Updates = []executor.Input{{Ring: conformance.Source(g, update), Projection: schema.Identity(update)}}
 	g.Code = must(cppgen.Graph(g))
 	return g
 }
@@ -155,6 +157,6 @@ func TestARowIsRefusedWhenTheDeviceIsFull(t *testing.T) {
 // A helper block may have cached a row that the lead block has since changed, and only coherent loads are sure to see that.
 func TestNVRTCReadsLookupsWithCoherentLoads(t *testing.T) {
 	for _, def := range []*lang.Kernel{conformanceKernel("lookups", "Basket"), must(must(model.LiveSearch(8, 3, model.Dot)).NewEntry().Link())} {
-		expectInstructions(t, ptxOf(t, def), `clz\.b32|bfind`, `ld\.global\.nc|\bldu\.`) // the first finds a segment
+		expectInstructions(t, ptxOfCode(t, withLookup(t, def, 0).Code), `clz\.b32|bfind`, `ld\.global\.nc|\bldu\.`) // the first finds a segment
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/internal/backend/devicert"
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/nvrtc"
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
@@ -19,8 +20,13 @@ import (
 // ptxOf returns what the real NVRTC makes of a kernel. It gives PTX for a compute capability that it does not know.
 func ptxOf(t *testing.T, k *lang.Kernel) string {
 	t.Helper()
+	return ptxOfCode(t, must(cppgen.Kernel(k)))
+}
+
+func ptxOfCode(t *testing.T, code executor.Code) string {
+	t.Helper()
 	compiler := must(nvrtc.Open(13, 12))
-	program := nvrtc.Program{Name: "stage.cu", Source: devicert.Program(must(cppgen.Kernel(k)), "device.cu"), Headers: devicert.Sources()}
+	program := nvrtc.Program{Name: "stage.cu", Source: devicert.Program(code, "device.cu"), Headers: devicert.Sources()}
 	ptx, _, err := compiler.Compile(program, must(compiler.Options(91)))
 	if err != nil {
 		t.Fatal(err)
