@@ -3,9 +3,12 @@ package conformance
 import (
 	"context"
 	_ "embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -25,6 +28,7 @@ import (
 	"github.com/ringbus/ringbus/internal/record/table"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/scaled"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/modeltest"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -231,5 +235,30 @@ func TestOnlyDataCanBeSwapped(t *testing.T) {
 		if err := g.CheckSwap(next); !errors.Is(err, executor.ErrNoSwap) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAModelFileWithMoreTreesAndAnotherNameCanBeSwappedIn(t *testing.T) {
+	dir := modeltest.Folder(t)
+	text, err := os.ReadFile(filepath.Join(dir, "risk.json"))
+	succeed(t, err)
+	var file map[string]any
+	succeed(t, json.Unmarshal(text, &file))
+	forest := file["learner"].(map[string]any)["gradient_booster"].(map[string]any)["model"].(map[string]any)
+	forest["trees"], forest["tree_info"] = slices.Repeat(forest["trees"].([]any), 700), make([]int, 700)
+	forest["gbtree_model_param"].(map[string]any)["num_trees"] = "700"
+	text, err = json.Marshal(file)
+	succeed(t, errors.Join(err, os.WriteFile(filepath.Join(dir, "retrained.json"), text, 0o600)))
+
+	graphOf := func(name string) *executor.Graph {
+		g := stageOf(t, []answers{{model: filepath.Join(dir, name)}}).Graph
+		g.Code, err = cppgen.Graph(g)
+		succeed(t, err)
+		return g
+	}
+	g, next := graphOf("risk.json"), graphOf("retrained.json")
+	succeed(t, g.CheckSwap(next))
+	if next.Code = g.Code; next.DeviceTile(0) == 0 {
+		t.Error("its arena does not fit in the scratch that the first has on a GPU")
 	}
 }
