@@ -1,0 +1,79 @@
+package worker_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/ringbus/ringbus/internal/worker"
+)
+
+// searching returns a pipeline that answers each query with its best shops. Its last argument is further kernels.
+func searching(e enriching, params, kernels string) string {
+	return fmt.Sprintf(`
+name: two
+durable: %v
+lease: 2s
+topics:
+  queries: {subject: "find.{key}"}
+  matches: {reply: true}
+  shops: %s
+  %s
+kernels:
+  find: {use: search, subscribes: [queries], publishes: [matches], tables: {vectors: {topic: shops}}, params: {%s}}
+  %s
+stages: {main: {partitions: 2}}
+`, e.durable, e.shops, e.topics, params, kernels)
+}
+
+// wantMatches asks both partitions.
+func (s *shopkeeper) wantMatches(w *worker.Worker, vector, want string) {
+	s.t.Helper()
+	s.quiesce(w)
+	for _, key := range strings.Fields("a b c d") {
+		m, err := s.client.Request("find."+key, fmt.Appendf(nil, `{"vector":%s}`, vector), timeout)
+		if must(s.t, err); string(m.Data) != want {
+			s.t.Fatalf("%s gives %s with %v, want %s", vector, m.Data, m.Header, want)
+		}
+	}
+}
+
+func TestSearchFollowsABucket(t *testing.T) {
+	inBothModes(t, func(s *shopkeeper, e enriching) {
+		e.shops = shopsInBucket
+		s.store("east", `{"vector":[2,0,0],"name":"ignored"}`)
+		s.store("flat", `{"vector":[1,1]}`)
+		w := s.worker(searching(e, "k: 2", ""), worker.Options{})
+		s.wantMatches(w, "[0,4,3]", `{"indexes":[0],"scores":[0],"keys":["east"]}`)
+		s.wantLetters("wrong_length $KV.shops.flat")
+
+		s.store("up", `{"vector":[0,0,1]}`)
+		s.store("north", `{"vector":[0,8,0]}`)
+		s.store("east", `{"vector":[1,2,3,4]}`)
+		s.wantMatches(w, "[0,4,3]", `{"indexes":[2,0],"scores":[0.8,0.6],"keys":["north","up"]}`)
+		s.wantLetters("wrong_length $KV.shops.east")
+
+		must(s.t, s.bucket.Delete(s.t.Context(), "north"))
+		const left = `{"indexes":[0,1],"scores":[0.6,0],"keys":["up","east"]}`
+		s.wantMatches(w, "[0,4,3]", left)
+		must(s.t, w.Close())
+		w = s.worker(searching(e, "k: 2", ""), worker.Options{})
+		s.wantMatches(w, "[0,4,3]", left)
+
+		for _, key := range []string{"up", "east"} {
+			must(s.t, s.bucket.Delete(s.t.Context(), key))
+		}
+		s.wantMatches(w, "[1]", `{"indexes":[],"scores":[],"keys":[]}`)
+		s.wantLetters()
+	})
+}
+
+func TestVectorsThatNoStreamKeepsOutlastAnotherMetricAndStatedDimensions(t *testing.T) {
+	t.Parallel()
+	s, e := newShopkeeper(t), enriching{shops: shopsOnSubject}
+	w := s.worker(searching(e, "", ""), worker.Options{})
+	must(t, s.client.Publish("shops.a", []byte(`{"vector":[3,4]}`)))
+	s.wantMatches(w, "[1,0]", `{"indexes":[0],"scores":[0.6],"keys":["a"]}`)
+	must(t, w.Close())
+	s.wantMatches(s.worker(searching(e, "metric: dot, dimensions: 2", ""), worker.Options{}), "[1,0]", `{"indexes":[0],"scores":[3],"keys":["a"]}`)
+}
