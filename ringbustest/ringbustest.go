@@ -55,8 +55,9 @@ type Options struct {
 
 // Pipeline is a pipeline under test. Call its methods from the test's goroutine; each ends the test if it fails.
 type Pipeline struct {
-	t   testing.TB
-	rig *rig.Rig
+	t    testing.TB
+	rig  *rig.Rig
+	path string
 }
 
 // Start is [Options.Start] with the defaults.
@@ -90,7 +91,7 @@ func (o Options) Start(t testing.TB, path string) *Pipeline {
 			t.Error(err)
 		}
 	})
-	return &Pipeline{t, r}
+	return &Pipeline{t, r, path}
 }
 
 func (o Options) load(path string) (p *plan.Plan, err error) {
@@ -128,6 +129,15 @@ func RunCases(t *testing.T, path string) {
 			}
 		})
 	}
+}
+
+// Reload reads the pipeline's files again, as "worker ctl reload" does, and keeps the state. A refusal fails the test.
+// Of o, only Text and Vars count, and they replace those of the start.
+func (p *Pipeline) Reload(o Options) {
+	p.t.Helper()
+	next, err := o.load(p.path)
+	must(p.t, err)
+	must(p.t, p.rig.Reload(p.t.Context(), next))
 }
 
 // Publish sends a payload to a subject that one of the pipeline's inputs reads.

@@ -68,6 +68,11 @@ func (r *Runner) PassOn(ctx context.Context) error { return r.barrierAndFlush(ct
 func (c *Reload) Pause(ctx context.Context) error {
 	c.transport.Pausing()
 	c.runner.mailbox.SetHeld(true)
+	return c.AwaitEmpty(ctx)
+}
+
+// AwaitEmpty returns once nothing has been in flight for a moment, which Commit too must wait for.
+func (c *Reload) AwaitEmpty(ctx context.Context) error {
 	return c.runner.mailbox.Do(ctx, func(context.Context) error { return nil })
 }
 

@@ -42,6 +42,12 @@ func (p *Plan) Reload(next *Plan) ([]Extent, error) {
 			extents[i] = NewData
 		}
 	}
+	// An input that feeds lookups has the decoders of its topic's other readers, in whatever stage.
+	for i, s := range next.Stages {
+		if slices.Contains(extents, NewCode) && slices.ContainsFunc(s.Inputs, func(in Input) bool { return in.Lookup != nil && len(in.Lookup.Earlier) > 0 }) {
+			extents[i] = NewCode
+		}
+	}
 	return extents, nil
 }
 
@@ -155,7 +161,9 @@ func (b *builder) digestForReload(p *Plan) []stageDigests {
 	}
 	digests := make([]stageDigests, len(p.Stages))
 	for _, stage := range b.stages {
-		digests[stage.Number] = stageDigests{all: digest(b.describeStage(p, stage, b.describeKernel)), code: digest(b.describeStage(p, stage, describeCode))}
+		code := b.describeStage(p, stage, describeCode)
+		code.timing(stage.Stage)
+		digests[stage.Number] = stageDigests{all: digest(b.describeStage(p, stage, b.describeKernel)) + stage.Behaviour, code: digest(code)}
 	}
 	return digests
 }

@@ -46,8 +46,8 @@ func (k *Own) OnValue(c *ring.Context, in *Reading) {
 	"rows.csv": "1,2\n3,4\n",
 }
 
-// versionWith returns the version of the files above, with replacements in their names and text.
-func versionWith(t *testing.T, oldnew ...string) plan.Version {
+// planWith returns the plan of the files above, with replacements in their names and text.
+func planWith(t *testing.T, oldnew ...string) *plan.Plan {
 	t.Helper()
 	files, edit, edited := fstest.MapFS{}, strings.NewReplacer(oldnew...), len(oldnew) == 0
 	for name, text := range versioned {
@@ -58,8 +58,13 @@ func versionWith(t *testing.T, oldnew ...string) plan.Version {
 	if err != nil || !edited {
 		t.Fatalf("with %q, edited is %v and lint says %v", oldnew, edited, err)
 	}
+	return p
+}
+
+func versionWith(t *testing.T, oldnew ...string) plan.Version {
+	t.Helper()
 	var sent plan.Version
-	if err := json.Unmarshal(must(json.Marshal(p.Version())), &sent); err != nil {
+	if err := json.Unmarshal(must(json.Marshal(planWith(t, oldnew...).Version())), &sent); err != nil {
 		t.Fatal(err)
 	}
 	return sent

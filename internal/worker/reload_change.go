@@ -158,8 +158,10 @@ func (c *change) pause(ctx context.Context, stage int) error {
 		if first < stage && stage <= last && len(p.stage.plan.LinksIn) > 0 {
 			briefly(ctx, p.runner.Load().PassOn)
 		}
-		if !p.pauses {
+		if p.reload == nil {
 			return nil
+		} else if !p.pauses { // after the decision it would be too late to refuse
+			return p.reload.AwaitEmpty(ctx)
 		}
 		err := p.reload.Pause(ctx)
 		if err == nil && stage < last {
@@ -224,24 +226,21 @@ func (c *change) Finish(commit bool) {
 			w.reloads.fingerprints.Set(core.Fingerprint(c.to.plan))
 		}
 	}
+	if c.frozen { // first, since a partition may be waiting for a stage that is to start here
+		w.reloads.starts.Unlock()
+		lifecycle.Signal(w.wake)
+	}
 	var all sync.WaitGroup
 	for _, p := range c.partitions {
 		all.Go(func() { c.finishPartition(p, commit) })
 	}
 	all.Wait()
-	if c.frozen {
-		w.reloads.starts.Unlock()
-		lifecycle.Signal(w.wake)
-	}
 	if w.closeVersion(unused, kept.stages); !commit {
 		return
 	}
 	for _, warning := range c.to.plan.Warnings {
 		w.log.Warn(warning.Error())
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), w.plan.Lease)
-	defer cancel()
-	_ = w.intake.SetPlan(ctx, c.to.plan) // its subjects stay, so it takes requests all the same
 }
 
 func (c *change) finishPartition(p *partitionChange, commit bool) {

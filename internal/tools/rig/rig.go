@@ -28,6 +28,7 @@ import (
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/reload"
 )
 
 const (
@@ -56,7 +57,8 @@ type Options struct {
 type Rig struct {
 	tolerance float64
 	now       atomic.Int64
-	topology  topology
+	topology  topology                  // a reload changes it under mu
+	plan      atomic.Pointer[plan.Plan] // what a reload reads
 
 	server *bus.Server
 	client *nats.Conn
@@ -120,7 +122,9 @@ func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error)
 	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Mappings: worker.ServerMappings(p)}); err != nil {
 		return err
 	}
-	r.worker, err = worker.Start(ctx, p, worker.Options{Server: r.server.URL(), Backend: BackendFor(p, opts.Backend), Now: r.now.Load, Log: log})
+	r.plan.Store(p)
+	load := func() (*plan.Plan, error) { return r.plan.Load(), nil }
+	r.worker, err = worker.Start(ctx, p, worker.Options{Server: r.server.URL(), Backend: BackendFor(p, opts.Backend), Now: r.now.Load, Load: load, Log: log})
 	if err != nil {
 		return err
 	}
@@ -133,9 +137,9 @@ func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error)
 	}
 	// One subscription takes everything, since separate ones would repeat a message that several match.
 	all, err := r.client.Subscribe(">", func(m *nats.Msg) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		if r.topology.isResult(m) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
 			r.arrived = append(r.arrived, m)
 		}
 	})
@@ -143,6 +147,21 @@ func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error)
 		return err
 	}
 	return cmp.Or(all.SetPendingLimits(-1, -1), r.client.Flush())
+}
+
+// Reload changes to another version of the pipeline, on the same backend.
+func (r *Rig) Reload(ctx context.Context, p *plan.Plan) error {
+	r.plan.Store(p)
+	switch outcome, err := r.worker.Reload(ctx); {
+	case err != nil:
+		return err
+	case outcome.Result == reload.Refused:
+		return errors.New("the reload was refused: " + outcome.Reason)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.topology = topologyOf(p)
+	return nil
 }
 
 // Close stops the pipeline and its server.

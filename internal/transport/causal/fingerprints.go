@@ -26,7 +26,7 @@ func (c *Config) fingerprint() uint64 {
 // takes reads in the opposite order to that in which a fingerprint moves, so it misses none.
 func (c *Config) takes(fingerprint uint64) bool {
 	if f := c.Changing; f != nil {
-		return fingerprint == f.next.Load() || fingerprint == f.own.Load() || fingerprint == f.previous.Load()
+		return fingerprint != 0 && (fingerprint == f.next.Load() || fingerprint == f.own.Load() || fingerprint == f.previous.Load())
 	}
 	return fingerprint == c.Fingerprint
 }

@@ -39,7 +39,7 @@ func (r *replayChecker) check(ctx context.Context, c *storedCommit, st *plan.Sta
 		}
 	default:
 		if madeBy = "other code or parameters"; c.Pipeline != "" && c.Pipeline != r.Plan.Version().Digest() {
-			instead = fmt.Sprintf("version %s of the pipeline, which ran last (these files are version %s, as worker lint shows),", c.Pipeline, r.Plan.Version().Digest())
+			instead = fmt.Sprintf("version %s of the pipeline, which ran last (these files are version %s),", c.Pipeline, r.Plan.Version().Digest())
 		}
 	}
 	if madeBy != "" {

@@ -277,7 +277,9 @@ func (u *upgrader) checkMigration(ctx context.Context, c *storedCommit, g *execu
 		change.held = append(change.held, held.Summarize(snap.Sorter))
 		_, err = snap.Migrate(g)
 	}
-	if err != nil {
+	if _, misfit := errors.AsType[*snapshot.RefusedError](err); misfit && c.Pipeline != "" {
+		return fmt.Errorf("%s: %w. Version %s of the pipeline ran last", c.Partition, err, c.Pipeline)
+	} else if err != nil {
 		return fmt.Errorf("%s: %w", c.Partition, err)
 	}
 	return nil
