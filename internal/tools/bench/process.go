@@ -177,7 +177,7 @@ func runServer(ctx context.Context, p processSpec, report func(processReport), l
 
 // runRingbus does what worker run does.
 func runRingbus(ctx context.Context, p processSpec, report func(processReport), log *slog.Logger) error {
-	path, files := filepath.Join(p.Dir, "bench.yaml"), plan.Options{}
+	path, files := filepath.Join(p.Dir, pipelineFile), plan.Options{}
 	if err := registerShopKernel(); err != nil {
 		return err
 	}
@@ -191,7 +191,8 @@ func runRingbus(ctx context.Context, p processSpec, report func(processReport), 
 	if err != nil {
 		return err
 	}
-	w, err := worker.Start(ctx, pipeline, worker.Options{Server: p.URL, Backend: p.Backend, DrainLimit: stallTimeout, Log: log})
+	load := func() (*plan.Plan, error) { return plan.Load(path, files) }
+	w, err := worker.Start(ctx, pipeline, worker.Options{Load: load, Server: p.URL, Backend: p.Backend, DrainLimit: stallTimeout, Log: log})
 	if err != nil {
 		return err
 	}
