@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,7 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
-func TestAPauseHoldsThroughARestartAndAReplacement(t *testing.T) {
+func TestAPauseHoldsThroughARestartAReloadAndAReplacement(t *testing.T) {
 	for _, stage := range []string{"a", "b"} {
 		t.Run(stage, func(t *testing.T) {
 			// Both stages have state, so both can save their input.
@@ -29,6 +30,8 @@ func TestAPauseHoldsThroughARestartAndAReplacement(t *testing.T) {
 				worker = r.start(first)
 				worker.awaitOutput(`(?s)the stage is paused by an earlier order, until worker ctl resume.*stage ` + stage + `: paused by an order`)
 				r.send(50)
+				must(r.t, os.Rename(r.version(5), first))
+				r.ctl("reload", "")
 				r.replace(r.version(2), worker).awaitOutput(`the stage is paused by an earlier order`)
 				r.send(50)
 				r.ctl("status", stage+`/0 +paused`)

@@ -84,9 +84,13 @@ func coreAndDurable(t *testing.T, pipeline string, test func(r *ticketRig)) {
 func newTicketRig(t *testing.T, pipeline string) *ticketRig {
 	skipIfShort(t)
 	t.Parallel()
-	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir(), NoSync: true})
+	data := t.TempDir()
+	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: data, NoSync: true})
 	must(t, err)
-	t.Cleanup(server.Close)
+	t.Cleanup(func() {
+		server.Close()
+		eventually.True(t, "the server has let go of a killed worker's batch", func() bool { return os.RemoveAll(data) == nil })
+	})
 	r := &ticketRig{
 		t: t, url: server.URL(), gate: filepath.Join(t.TempDir(), "gate"), client: connect(t, server.URL()),
 		pipeline: pipeline, requests: strings.Contains(pipeline, "reply: true"),

@@ -229,6 +229,9 @@ func (r *renewer) checkVersion(ctx context.Context, read storedTable, c claim) (
 	if len(read.Version) == 0 || maps.Equal(read.Version, r.version) {
 		return false, nil
 	}
+	if read.Epoch == r.stored.Epoch && read.revision < r.store.history.revision { // a replica that lags, with the version that this one has replaced
+		return true, errConflict
+	}
 	r.mu.Lock()
 	for p := range r.held { // they came in while this worker was thought dead
 		r.revoke(p)

@@ -178,14 +178,14 @@ func (t table) commit(version plan.Version, lease time.Duration, message json.Ra
 		before.Workers[name], h.Former = m, append(h.Former, f)
 	}
 	return table{
-		Version: version, Lease: lease, Workers: t.Replacement.Candidates, Latest: t.Latest, Epoch: t.Epoch, Orders: t.Orders, Replaced: h,
+		Version: version, Lease: lease, Workers: t.Replacement.Candidates, Latest: t.Latest, Epoch: t.Epoch, Reload: t.Reload, Orders: t.Orders, Replaced: h,
 		Replacement: &replacement{Version: t.Replacement.Version, Request: message, Before: &before, Pending: pending},
 	}
 }
 
-// undone returns the table as it was before a commit. Incarnations and orders do not go back.
+// undone returns the table as it was before a commit. Incarnations, rounds of reloads and orders do not go back.
 func (t table) undone() table {
 	before := *t.Replacement.Before
-	before.Latest, before.Epoch, before.Orders = t.Latest, t.Epoch, t.Orders
+	before.Latest, before.Epoch, before.Reload, before.Orders = t.Latest, t.Epoch, t.Reload, t.Orders
 	return before
 }
