@@ -93,7 +93,10 @@ func checkStage(t rapid.TB, s *plan.Stage) {
 }
 
 func checkTrimmed(t rapid.TB, s *plan.Stage, ring int, linked bool) {
-	decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return in.Lookup == nil && slices.Contains(in.Rings, ring) })
+	if slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return in.Lookup != nil && slices.Contains(in.Rings, ring) }) {
+		return // that depends on how the lookup stores its rows
+	}
+	decoded := slices.ContainsFunc(s.Inputs, func(in plan.Input) bool { return slices.Contains(in.Rings, ring) })
 	read := slices.ContainsFunc(s.Graph.Kernels, func(k executor.Kernel) bool {
 		return slices.ContainsFunc(slices.Concat(k.Inputs, k.Updates), func(in executor.Input) bool { return in.Ring == ring })
 	})

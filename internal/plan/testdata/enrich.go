@@ -18,3 +18,20 @@ func (k *Enrich) OnValue(c *ring.Context, in *Reading) {
 	row, _ := k.Shops.Get(c.Key())
 	k.Out.Emit(c, row)
 }
+
+type Fee struct {
+	Fee float64 `json:"fee"`
+}
+
+// Fees is like Enrich, with another row.
+//
+//ring:kernel
+type Fees struct {
+	Shops ring.Lookup[Fee] `json:"shops"`
+	Out   ring.Out[Reading]
+}
+
+func (k *Fees) OnValue(c *ring.Context, in *Reading) {
+	row, _ := k.Shops.Get(c.Key())
+	k.Out.Emit(c, Reading{Value: row.Fee})
+}
