@@ -8,36 +8,43 @@ import (
 	"github.com/ringbus/ringbus/internal/tools/demo"
 )
 
-// fraud sends a morning's payments of two cards. A thief takes over one of them.
+var merchants = demo.Bucket{Name: "merchants", Values: map[string]string{
+	"grocer":   `{"dispute_rate": 0.002}`,
+	"garage":   `{"dispute_rate": 0.006}`,
+	"vouchers": `{"dispute_rate": 0.05}`,
+}}
+
+// fraud asks for a decision on a morning's payments of two cards. A thief takes over one of them.
 func fraud(s *demo.Session, out io.Writer) {
 	type payment struct {
-		ID     int       `json:"id"`
-		At     time.Time `json:"at"`
-		Amount float64   `json:"amount"`
+		At       time.Time `json:"at"`
+		Merchant string    `json:"merchant"`
+		Amount   float64   `json:"amount"`
 	}
 	type decision struct {
-		ID       int
 		Approved bool
 		Risk     float64
 	}
-	morning := []struct {
-		card   string
-		minute int
-		amount float64
+	for _, p := range []struct {
+		minute         int
+		card, merchant string
+		amount         float64
 	}{
-		{"ann", 0, 24}, {"bob", 10, 140}, {"ann", 95, 31.5}, {"bob", 150, 95},
-		{"ann", 180, 1}, {"ann", 181, 1.5}, {"ann", 183, 180}, {"bob", 184, 180},
-	}
-	timeOf := func(minute int) time.Time { return time.Date(2026, 3, 2, 9, minute, 0, 0, time.UTC) }
-
-	demo.On(s, "decisions.*", func(card string, d decision) {
-		verdict, p := "declined", morning[d.ID]
+		{0, "ann", "grocer", 24},
+		{10, "bob", "garage", 140},
+		{95, "ann", "grocer", 31.5},
+		{150, "bob", "grocer", 95},
+		{180, "ann", "vouchers", 1},
+		{181, "ann", "vouchers", 1.5},
+		{183, "ann", "vouchers", 180},
+		{184, "bob", "garage", 180},
+	} {
+		at := time.Date(2026, 3, 2, 9, p.minute, 0, 0, time.UTC)
+		d := demo.Request[decision](s, "payments."+p.card, payment{at, p.merchant, p.amount})
+		verdict := "declined"
 		if d.Approved {
 			verdict = "approved"
 		}
-		fmt.Fprintf(out, "%s %s pays %6.2f: %s, with the risk %.3f\n", timeOf(p.minute).Format("15:04"), card, p.amount, verdict, d.Risk)
-	})
-	for id, p := range morning {
-		demo.Publish(s, "payments."+p.card, payment{id, timeOf(p.minute), p.amount})
+		fmt.Fprintf(out, "%s %s pays %6.2f to %-8s: %s, with the risk %.3f\n", at.Format("15:04"), p.card, p.amount, p.merchant, verdict, d.Risk)
 	}
 }

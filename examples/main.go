@@ -32,6 +32,9 @@ var clients = map[string]func(*demo.Session, io.Writer){
 	"orders":  orders,
 }
 
+// buckets holds the KV buckets of the pipelines that read any.
+var buckets = map[string][]demo.Bucket{"fraud": {merchants}}
+
 func init() {
 	for _, q := range nexmark.Queries {
 		clients["nexmark/"+q.Name] = nexmarkQuery(q)
@@ -69,7 +72,7 @@ func run(ctx context.Context, name string, backend worker.Backend, out io.Writer
 	if err != nil {
 		return err
 	}
-	session, err := demo.Open(ctx, p, backend)
+	session, err := demo.Open(ctx, p, backend, buckets[name]...)
 	if err != nil {
 		return err
 	}

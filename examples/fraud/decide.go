@@ -4,12 +4,16 @@ import "github.com/ringbus/ringbus/ringkernel/ring"
 
 type Score struct {
 	Prediction float64 `json:"prediction"`
-	Amount     float64 `json:"amount"` // the model gives no such field, so it passes through from the Row
+
+	// The model gives no such fields, so they pass through from the Row.
+	Amount float64 `json:"amount"`
+	DaySum float64 `json:"day_sum"`
 }
 
 type Decision struct {
 	Approved bool    `json:"approved"`
 	Risk     float64 `json:"risk"`
+	Total    float64 `json:"total"` // of the card's payments in the last day, with this one
 }
 
 // Decide declines a payment whose expected loss is too high.
@@ -21,5 +25,5 @@ type Decide struct {
 }
 
 func (k *Decide) OnScore(c *ring.Context, in *Score) {
-	k.Decisions.Emit(c, Decision{Approved: in.Prediction*in.Amount <= k.MaxLoss, Risk: in.Prediction})
+	k.Decisions.Emit(c, Decision{Approved: in.Prediction*in.Amount <= k.MaxLoss, Risk: in.Prediction, Total: in.DaySum + in.Amount})
 }

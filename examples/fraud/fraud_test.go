@@ -54,10 +54,13 @@ func TestRisksAreXGBoostsOwnPredictions(t *testing.T) {
 	}
 	p, declined := start(t), 0
 	for _, row := range rows[1:] {
-		at, card := row[0], row[1]
-		amount, _ := strconv.ParseFloat(row[2], 64)
-		want, _ := strconv.ParseFloat(row[3], 64)
-		p.Publish("payments."+card, fmt.Sprintf(`{"at": %s, "amount": %v}`, at, amount))
+		at, card, merchant, disputeRate := row[0], row[1], row[2], row[3]
+		amount, _ := strconv.ParseFloat(row[4], 64)
+		want, _ := strconv.ParseFloat(row[5], 64)
+		if disputeRate != "" {
+			p.Publish("$KV.merchants."+merchant, fmt.Sprintf(`{"dispute_rate": %s}`, disputeRate))
+		}
+		p.Publish("payments."+card, fmt.Sprintf(`{"at": %s, "merchant": %q, "amount": %v}`, at, merchant, amount))
 		got := ringbustest.Next[Decision](p, "decisions."+card)
 		if !(math.Abs(got.Risk-want) < 1e-6) || got.Approved != (want*amount <= 20) {
 			t.Errorf("%v gave %+v", row, got)

@@ -13,19 +13,24 @@ import xgboost
 HERE = Path(__file__).parent
 MINUTE, DAY = 60, 86_400
 START = 1_767_225_600  # 2026-01-01, in Unix seconds
-FEATURES = ["amount", "recent_count", "day_sum", "versus_mean"]
+FEATURES = ["amount", "recent_count", "day_sum", "versus_mean", "dispute_rate"]
 
-Payment = collections.namedtuple("Payment", "at card amount fraud")
+# Each merchant's share of disputed payments. Those from m50 on are new, and have no row yet.
+MERCHANTS, RISKY = 60, range(40, 50)
+DISPUTE_RATES = {f"m{m}": (m - 35) / 200 if m in RISKY else (m + 1) / 4000 for m in range(50)}
+
+Payment = collections.namedtuple("Payment", "at card merchant amount fraud")
 
 
 def payments(seed, cards, days):
-    """Returns payments in time order. A thief tries a stolen card with small amounts, and then spends quickly."""
+    """Returns payments in time order. A thief tries a stolen card with small amounts, and then spends quickly, mostly at risky merchants."""
     random, made = np.random.default_rng(seed), []
 
     def pay(card, at, gap, amounts, fraud):
         for amount in amounts:
             at += random.exponential(gap)
-            made.append(Payment(START + int(at), f"c{card}", round(max(float(amount), 0.5), 2), fraud))
+            merchant = random.choice(RISKY) if fraud and random.random() < 0.7 else random.integers(MERCHANTS)
+            made.append(Payment(START + int(at), f"c{card}", f"m{merchant}", round(max(float(amount), 0.5), 2), fraud))
         return at
 
     for card in range(cards):
@@ -47,7 +52,8 @@ def features(made):
         for q in day:  # oldest first, as in the kernel; sum() rounds differently
             total += q.amount
         recent = sum(p.at - q.at < 10 * MINUTE for q in day)
-        rows.append([p.amount, recent, total, p.amount / (total / len(day)) if day else math.nan])
+        versus_mean = p.amount / (total / len(day)) if day else math.nan
+        rows.append([p.amount, recent, total, versus_mean, DISPUTE_RATES.get(p.merchant, math.nan)])
         day.append(p)
     return xgboost.DMatrix(np.array(rows), [p.fraud for p in made], feature_names=FEATURES)
 
@@ -59,5 +65,6 @@ booster.save_model(HERE / "fraud.json")
 held_out = payments(seed=2, cards=40, days=4)
 with open(HERE / "testdata" / "predictions.csv", "w", newline="") as file:
     table = csv.writer(file, lineterminator="\n")
-    table.writerow(["at", "card", "amount", "prediction"])
-    table.writerows([p.at, p.card, p.amount, prediction] for p, prediction in zip(held_out, booster.predict(features(held_out))))
+    table.writerow(["at", "card", "merchant", "dispute_rate", "amount", "prediction"])
+    for p, prediction in zip(held_out, booster.predict(features(held_out))):
+        table.writerow([p.at, p.card, p.merchant, DISPUTE_RATES.get(p.merchant), p.amount, prediction])

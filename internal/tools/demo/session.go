@@ -11,8 +11,10 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -30,6 +32,7 @@ type Session struct {
 	Worker *worker.Worker
 
 	server  *bus.Server
+	data    string // JetStream's temporary folder, if the pipeline needs one
 	dead    string // the subject of dead letters
 	inbox   chan *nats.Msg
 	handled chan struct{} // closed once inbox is closed and empty
@@ -39,15 +42,42 @@ type Session struct {
 	err      error
 }
 
-// Open starts a pipeline. The caller must close the session.
-func Open(ctx context.Context, p *plan.Plan, backend worker.Backend) (*Session, error) {
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log})
+// Bucket is a KV bucket that a pipeline reads, with the JSON that each key starts with.
+type Bucket struct {
+	Name   string
+	Values map[string]string
+}
+
+func (b Bucket) create(ctx context.Context, conn *nats.Conn) error {
+	js, err := jetstream.New(conn)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	bucket, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: b.Name})
+	for key, value := range b.Values {
+		if err == nil {
+			_, err = bucket.PutString(ctx, key, value)
+		}
+	}
+	return err
+}
+
+// Open fills the buckets, and starts a pipeline. The caller must close the session.
+func Open(ctx context.Context, p *plan.Plan, backend worker.Backend, buckets ...Bucket) (_ *Session, err error) {
+	var data string
+	if p.Durable || len(buckets) > 0 {
+		if data, err = os.MkdirTemp("", "ringbus-example-"); err != nil {
+			return nil, err
+		}
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Data: data})
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(data))
 	}
 	s := &Session{
 		server:   server,
+		data:     data,
 		dead:     p.DeadSubject,
 		inbox:    make(chan *nats.Msg, inboxSize),
 		handled:  make(chan struct{}),
@@ -55,13 +85,18 @@ func Open(ctx context.Context, p *plan.Plan, backend worker.Backend) (*Session, 
 	}
 	s.Conn, err = nats.Connect(server.URL(), nats.NoReconnect(),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.Fail(err) }))
+	for _, b := range buckets {
+		if err == nil {
+			err = b.create(ctx, s.Conn)
+		}
+	}
 	if err == nil {
 		s.Worker, err = worker.Start(ctx, p, worker.Options{Server: server.URL(), Backend: backend, Log: log})
 	}
 	if err != nil {
 		s.Conn.Close()
 		server.Close()
-		return nil, err
+		return nil, errors.Join(err, os.RemoveAll(data))
 	}
 	go s.dispatch()
 	return s, nil
@@ -123,6 +158,20 @@ func Publish[Record any](s *Session, subject string, record Record) {
 	s.Fail(err)
 }
 
+// Request sends a record as JSON, and returns its answer.
+func Request[Answer, Record any](s *Session, subject string, record Record) (answer Answer) {
+	payload, err := json.Marshal(record)
+	var m *nats.Msg
+	if err == nil {
+		m, err = s.Conn.Request(subject, payload, time.Minute)
+	}
+	if err == nil {
+		err = json.Unmarshal(m.Data, &answer)
+	}
+	s.Fail(err)
+	return answer
+}
+
 // Close returns once all that was published has been through the pipeline and
 // every result has been handled.
 func (s *Session) Close() error {
@@ -136,5 +185,5 @@ func (s *Session) Close() error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return errors.Join(s.err, sent, drained, received)
+	return errors.Join(s.err, sent, drained, received, os.RemoveAll(s.data))
 }
