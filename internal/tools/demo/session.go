@@ -65,7 +65,7 @@ func (b Bucket) create(ctx context.Context, conn *nats.Conn) error {
 // Open fills the buckets, and starts a pipeline. The caller must close the session.
 func Open(ctx context.Context, p *plan.Plan, backend worker.Backend, buckets ...Bucket) (_ *Session, err error) {
 	var data string
-	if p.Durable || len(buckets) > 0 {
+	if p.Storage != nil || len(buckets) > 0 {
 		if data, err = os.MkdirTemp("", "ringbus-example-"); err != nil {
 			return nil, err
 		}
