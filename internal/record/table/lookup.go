@@ -64,13 +64,26 @@ func (f *lookupFile) keyColumn(columns []string, line int) (int, error) {
 		field, _, _ := strings.Cut(column, ".")
 		return column != "" && indexFold(f.Row.WireNames(), field) < 0 && indexFold(f.Row.WireNames(), column) < 0
 	})
+	candidates := slices.DeleteFunc(slices.Clone(columns), func(column string) bool { return !f.mayHoldKeys(column) })
 	switch {
+	case len(candidates) == 1 && candidates[0] != "":
+		return slices.Index(columns, candidates[0]), nil
 	case len(columns) == 0 || columns[0] == "":
 		return 0, fmt.Errorf("line %d: the first column has no name, as above row numbers; remove it (index=False in pandas), or "+advice, line, "COLUMN")
 	case spare > 0:
 		return 0, fmt.Errorf("line %d: the keys could be in the first column, %.40q, which is a field of %s, or in %.40q, which is not; "+advice, line, columns[0], f.Row, columns[spare], "COLUMN")
 	}
 	return 0, nil
+}
+
+// mayHoldKeys reports that a column is no field of the row, or one that holds text or whole numbers.
+func (f *lookupFile) mayHoldKeys(column string) bool {
+	i := indexFold(f.Row.WireNames(), column)
+	if i < 0 {
+		return true
+	}
+	kind := f.Row.WireFields()[i].Type.Kind
+	return kind == schema.Text || kind.Signed() || kind.Unsigned()
 }
 
 // indexFold finds a name as a payload's member is found: as it is or, failing that, in any case.

@@ -136,6 +136,9 @@ func (c *csvLookup) checkNamedOnce(column int) error {
 
 // parse sets one field of c.row. Numbers are read as a table's are.
 func (c *csvLookup) parse(f csvField, text string, line int) error {
+	if f.Type.Kind == schema.Time { // pandas and databases put a space before the hour
+		text = strings.Replace(text, " ", "T", 1)
+	}
 	if !f.Type.Kind.Numeric() {
 		value, err := schema.Parse(f.Type, text)
 		copy(c.row[f.offset:], value)

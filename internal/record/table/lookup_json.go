@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
@@ -45,6 +46,9 @@ func (f *lookupFile) readJSONLines(file io.Reader) (err error) {
 	}
 	if err := lines.Err(); err != nil {
 		return fmt.Errorf("line %d: %w", line, err)
+	}
+	if decoder == nil { // as a failed export leaves it, which a reload must not take for a table
+		return errors.New("the file is empty; write one object on each line")
 	}
 	return nil
 }

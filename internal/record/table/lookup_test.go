@@ -85,3 +85,15 @@ func TestAnAmbiguousLookupIsRefusedByItsLine(t *testing.T) {
 		wantError(t, err, name, want)
 	}
 }
+
+func TestTheOnlyColumnThatCanHoldKeysNeedsNoName(t *testing.T) {
+	var key string
+	row := &schema.Type{Kind: schema.Struct, Size: 8, Fields: shopRow.Fields[:1]}
+	err := ReadLookup(strings.NewReader(`{"risk":1,"shop":"a"}`), "sorted.jsonl", LookupSpec{Row: row, MaxRows: 1, Add: func(k []byte) []byte {
+		key = string(k)
+		return nil
+	}})
+	if key != "a" || err != nil {
+		t.Errorf("got the key %q and %v", key, err)
+	}
+}
