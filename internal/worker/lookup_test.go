@@ -436,3 +436,23 @@ func TestALookupFollowsWhatAKernelPublishes(t *testing.T) {
 		})
 	}
 }
+
+func TestAStreamThatCannotBeReadFailsReady(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	s := newShopkeeper(t)
+	w := s.start(enriching{partitions: 1})
+	stream, err := s.js.Stream(t.Context(), "KV_shops")
+	must(t, err)
+	own, config := <-stream.ConsumerNames(t.Context()).Name(), stream.CachedInfo().Config
+	_, err = stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "other"})
+	must(t, err)
+	config.MaxConsumers = 1
+	_, err = s.js.UpdateStream(t.Context(), config)
+	must(t, err)
+	must(t, stream.DeleteConsumer(t.Context(), own))
+	awaitReadiness(t, w, "waiting\ntopic shops: cannot read the stream KV_shops: cannot make a consumer")
+
+	must(t, stream.DeleteConsumer(t.Context(), "other"))
+	awaitReadiness(t, w, "ready")
+}

@@ -110,8 +110,10 @@ func (s *sorting) takeMessage(ctx context.Context, m *transport.Message) error {
 		if err := s.release(ctx); err != nil {
 			return err
 		}
-		if err := s.Advance(&s.releaser); err != nil {
-			return err
+		if in.Lookup == nil { // an update needs no time, and must make no record late
+			if err := s.Advance(&s.releaser); err != nil {
+				return err
+			}
 		}
 		g.timing = inflight.Timing{At: m.At, Arrival: arrival, Untimed: true}
 		return g.pushMessage(ctx, m)
