@@ -133,6 +133,7 @@ func (s *pipelineStatus) addStored(ctx context.Context, t *target) error {
 			i, s.Partitions = len(s.Partitions), append(s.Partitions, partitionStatus{Stage: p.Stage, Partition: control.Partition{Index: p.Index, State: unowned}})
 		}
 		s.Durable, s.Partitions[i].Stored = true, &p.Progress
+		s.Partitions[i].Version = cmp.Or(s.Partitions[i].Version, p.Commit.Pipeline) // with no owner, the one that ran it last
 	}
 	if err != nil {
 		return err

@@ -306,6 +306,23 @@ func TestAReloadKeepsStateAndLosesNothing(t *testing.T) {
 	}
 }
 
+// On cuda the stages share a process, so new code in one gives the other a new executor too.
+func TestOneOfTwoStagesIsReloadedOnEachBackend(t *testing.T) {
+	skipIfShort(t)
+	onEachBackend(t, func(t *testing.T, backend string) {
+		s := newSteppers(t, twoSteppers, false)
+		s.backend = backend
+		s.start()
+		s.wantStep(1)
+		s.keepSending()
+		for step, bound := range []string{"", "max_keys: 99, ", "max_keys: 99, "} { // in place, with a new executor, and in place in that
+			saveText(t, s.file, strings.Replace(twoSteppers, "[out], params: {step: 1}", fmt.Sprintf("[out], %sparams: {step: %d}", bound, step+2), 1))
+			s.ctl("reload", 0)
+			s.wantStep(int64(step + 2))
+		}
+	})
+}
+
 func TestNewCodeIsCompiledWhileTheOldRuns(t *testing.T) {
 	skipIfShort(t)
 	s := newSteppers(t, oneStepper, false)
@@ -359,6 +376,33 @@ func TestARefusedReloadLeavesTheOldVersionEverywhere(t *testing.T) {
 				saveText(t, other, pipeline)
 			}
 			s.ctl("reload", 0, "is unchanged")
+		})
+	}
+}
+
+func TestAStageThatIsPausedOrStoppedGoesOnInTheNewVersion(t *testing.T) {
+	skipIfShort(t)
+	for name, pipeline := range map[string]string{"core": oneStepper, "durable": durably + oneStepper} {
+		t.Run(name, func(t *testing.T) {
+			s := newSteppers(t, pipeline, true)
+			s.start()
+			s.readLog()
+			s.wantStep(1)
+			s.ctl("pause", 0)
+			s.send()
+			s.edit("step: 1", "step: 2", "params", "max_keys: 99, params")
+			s.ctl("reload", 0)
+			s.ctl("status", 0, "main/0     paused")
+			s.ctl("resume", 0)
+			s.wantStep(2)
+
+			s.ctl("drain", 0)
+			s.edit(":Stepper", ":Forgetter")
+			s.ctl("reload", 1, "could not go on from", "field Total")
+			s.edit(":Forgetter", ":WideStepper", "step: 2", "step: 3")
+			s.ctl("reload", 0)
+			s.ctl("launch", 0)
+			s.wantStep(3)
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/plan"
@@ -16,7 +17,10 @@ import (
 // with nothing to replay, and stays paused. Only then is the version committed, in the lease table. The partition's commits
 // name the new code from the batch with its first result on, since the two are stored together.
 
-var errReplaying = errors.New("it is still replaying the log after a crash; try again once it has caught up")
+// replayWait is how long a reload waits for a partition that is recovering.
+const replayWait = 10 * time.Second
+
+var errReplaying = errors.New("it has yet to replay the log after a crash; resume it if it is paused, and try again once it has caught up")
 
 // logReload holds the checkpointer's lock, so that no snapshot is taken under one version and stored under the other.
 type logReload struct {
@@ -27,8 +31,8 @@ type logReload struct {
 }
 
 func (r *logRecovery) PrepareReload(ctx context.Context, next *plan.Plan, backend string) (transport.Reload, error) {
-	for r.entries.delivered.Load() < lastEntryOf(r.commits.lastCut()) && !r.commits.latest().Clean() {
-		if jsapi.Sleep(ctx, drainPoll) != nil {
+	for began := time.Now(); r.entries.delivered.Load() < lastEntryOf(r.commits.lastCut()) && !r.commits.latest().Clean(); {
+		if time.Since(began) > replayWait || jsapi.Sleep(ctx, drainPoll) != nil {
 			return nil, errReplaying
 		}
 	}

@@ -100,6 +100,11 @@ func (f *Files) look() (now states, changed bool) {
 	return read.again(), written || read.changed() != ""
 }
 
+func (f *Files) changed() bool {
+	_, changed := f.look()
+	return changed
+}
+
 // Watch calls reload whenever the files have changed since they were read and then come to rest, until ctx ends.
 // reload must read them through f. It is called again, less and less often, for as long as it asks for that.
 func (f *Files) Watch(ctx context.Context, log *slog.Logger, reload func(context.Context) (again bool)) {
@@ -118,6 +123,7 @@ func (f *Files) Watch(ctx context.Context, log *slog.Logger, reload func(context
 			w.wait(ctx, now, pollInterval)
 		case !changed && w.wait(ctx, now, retry):
 		case !w.awaitRest(ctx):
+		case retry == 0 && !f.changed(): // another trigger has had them read meanwhile
 		case reload(ctx):
 			retry = min(max(2*retry, time.Second), longestRetry)
 		default:
