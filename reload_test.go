@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -100,6 +101,58 @@ func TestAReloadKeepsStateAndTheRowsOfLookups(t *testing.T) {
 			must(t, err)
 			defer w.Close()
 			wantTotal("deli", 6655)
+		})
+	}
+}
+
+// Each reload finds records held in both stages, and windows open. Every other one needs new executors.
+func TestReloadsLeaveWindowsOfEventTimeAsTheyWouldBe(t *testing.T) {
+	const pipeline = `
+name: sums
+durable: %t
+stages: {front: {partitions: 2}, main: {partitions: 2}}
+topics:
+  in:      {subject: "in.{key}", event_time: {field: at, lateness: 5s, idle: never}}
+  seconds: {}
+  out:     {subject: "out.{key}"}
+kernels:
+  short: {use: window, stage: front, tick: 2s, subscribes: in, publishes: seconds, max_keys: %[2]d}
+  long:  {use: window, tick: 10s, subscribes: seconds, publishes: out, rename: {value: sum}, max_keys: %[2]d}
+  spare: {use: ewma, stage: front, subscribes: in, publishes: {out: []}, params: {alpha: 0.%[3]d}}`
+	const seconds = 70
+	for _, durable := range []bool{false, true} {
+		t.Run(fmt.Sprint("durable ", durable), func(t *testing.T) {
+			t.Parallel()
+			version := func(n int) *ringbus.Pipeline {
+				p, err := ringbus.Parse("p.yaml", fmt.Sprintf(pipeline, durable, 10+n/2, 11+n))
+				must(t, err)
+				return p
+			}
+			url := serve(t, &bus.ServerOptions{Data: t.TempDir(), NoSync: true})
+			w, err := version(0).Start(t.Context(), ringbus.Options{URL: url, Backend: ringbus.Go})
+			must(t, err)
+			defer w.Close()
+			conn := connect(t, url)
+			results, err := conn.SubscribeSync("out.a")
+			must(t, err)
+			for second := range seconds {
+				at := time.Date(2024, time.May, 1, 0, 0, second, 0, time.UTC).Format(time.RFC3339)
+				must(t, conn.Publish("in.a", fmt.Appendf(nil, `{"at": %q, "value": %d}`, at, second)))
+				if second%7 == 6 {
+					must(t, conn.Flush())
+					must(t, w.ReloadTo(t.Context(), version(1+second/7)))
+				}
+			}
+			for first := 0; first < seconds-10; first += 10 {
+				m, err := results.NextMsg(eventually.Timeout)
+				must(t, err)
+				if want := fmt.Sprintf(`"count":5,"sum":%d,`, 10*first+45); !strings.Contains(string(m.Data), want) {
+					t.Fatalf("got %s, want %s", m.Data, want)
+				}
+			}
+			if counts := w.Counts(); counts.Dead+counts.Dropped > 0 {
+				t.Errorf("the counts are %+v", counts)
+			}
 		})
 	}
 }
