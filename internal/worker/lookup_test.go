@@ -233,7 +233,9 @@ func TestARefusedRowIsOneDeadLetter(t *testing.T) {
 func TestNoRequestIsAnsweredFromHalfATable(t *testing.T) {
 	inBothModes(t, func(s *shopkeeper, e enriching) {
 		const shops = 5000
-		e.partitions = 2
+		if !e.durable {
+			e.partitions = 1 // or a request could come when only another partition has subscribed, and get no answer
+		}
 		startAndAsk := func(want int) *worker.Worker {
 			started := make(chan *worker.Worker)
 			go func() { started <- s.start(e) }()

@@ -137,7 +137,7 @@ func (f *fixture) interrupt(l DeadLetter, stored bool) {
 	in, _ := inputOf(f.plan, l)
 	must(f, r.begin(f.Context(), l, in, &e))
 	if stored {
-		_, err = publish(f.Context(), f.conn, messageOf(l, in), jetstream.WithMsgID(e.ID))
+		_, err = publish(f.Context(), f.conn, messageOf(f.plan, l, in), jetstream.WithMsgID(e.ID))
 		must(f, err)
 	}
 	if r.begin(f.Context(), l, in, &resendEntry{}) == nil {
