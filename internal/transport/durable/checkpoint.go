@@ -76,12 +76,13 @@ func (cp *checkpointer) run(ctx context.Context) error {
 }
 
 func (cp *checkpointer) periodic(ctx context.Context) error {
+	due := time.Now()
 	if err := cp.advancing.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer cp.advancing.Release(1)
 	c := cp.commits.latest()
-	if c.Stopped {
+	if c.Stopped || cp.advancedAt.After(due) { // a reload has just stored one
 		return nil
 	}
 	if cp.entries.delivered.Load() <= c.Base {
