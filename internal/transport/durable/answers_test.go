@@ -1,6 +1,7 @@
 package durable_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -213,28 +214,62 @@ func TestARequestIsStoredOnceIfItsAcknowledgementIsLost(t *testing.T) {
 func TestEveryRequestGetsOneAnswerWhileWorkersComeAndGo(t *testing.T) {
 	r := newRig(t)
 	w := r.start(answering(""))
-	inbox := nats.NewInbox() + "."
+	handOver := func() {
+		next := r.start(answering(""))
+		w.drain()
+		w = next
+	}
+	replace := func() {
+		next := r.start(strings.Replace(answering(""), "max_keys: 1024", "max_keys: 2048", 1), worker.Options{Replace: true})
+		r.check(w.halt())
+		w = next
+	}
+	answers := r.wantOneAnswerEach(handOver, handOver, replace)
+	r.wantNoMore(answers, w)
+}
+
+func TestEveryRequestGetsOneAnswerThroughAChangeOfLeader(t *testing.T) {
+	slow(t)
+	r, _ := newCluster(t, 3)
+	w := r.start(answering(""))
+	stepDown := func() {
+		leader := r.stream().CachedInfo().Cluster.Leader
+		must(r.client.Request("$JS.API.STREAM.LEADER.STEPDOWN.RING_test", nil, timeout))
+		eventually.True(t, "the log has another leader", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond) // nobody answers during the election
+			defer cancel()
+			log, err := r.js.Stream(ctx, logName)
+			return err == nil && log.CachedInfo().Cluster.Leader != "" && log.CachedInfo().Cluster.Leader != leader
+		})
+	}
+	answers := r.wantOneAnswerEach(stepDown)
+	r.wantNoMore(answers, w)
+}
+
+// wantOneAnswerEach sends 1,000 requests a second, with no retry, during some changes. It returns where a further answer would arrive.
+func (r *rig) wantOneAnswerEach(changes ...func()) *nats.Subscription {
+	t, inbox := r.t, nats.NewInbox()+"."
 	answers := must(r.client.SubscribeSync(inbox + "*"))
 	var sent atomic.Int64
 	var sending sync.WaitGroup
-	stop := make(chan struct{})
+	running, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
 	sending.Go(func() {
 		for ticks := time.Tick(time.Millisecond); ; {
 			select {
 			case <-ticks:
 				_ = r.client.PublishRequest("in.a", inbox+strconv.FormatInt(sent.Add(1), 10), []byte(one)) // an answer would be missing
-			case <-stop:
+			case <-running.Done():
 				return
 			}
 		}
 	})
-	for range 3 {
-		next, before := r.start(answering("")), sent.Load()
+	for _, change := range append(changes, func() {}) {
+		before := sent.Load()
 		eventually.True(t, "more are sent", func() bool { return sent.Load() > before+50 })
-		w.drain()
-		w = next
+		change()
 	}
-	close(stop)
+	stop()
 	sending.Wait()
 	asked, sums := map[string]bool{}, map[int64]bool{}
 	for range sent.Load() {
@@ -245,7 +280,28 @@ func TestEveryRequestGetsOneAnswerWhileWorkersComeAndGo(t *testing.T) {
 		}
 		asked[answer.Subject], sums[sumIn(answer)] = true, true
 	}
-	r.wantNoMore(answers, w)
+	return answers
+}
+
+func TestTheLastWorkerAnswersAllThatItHasStored(t *testing.T) {
+	r := newRig(t)
+	w, inbox := r.start(answering("")), nats.NewInbox()
+	answers := must(r.client.SubscribeSync(inbox))
+	for i := range 600 {
+		if r.check(r.client.PublishRequest("in.a", inbox, []byte(one))); i == 300 {
+			r.check(r.client.Flush())
+			w.stop()
+		}
+	}
+	w.drain()
+	stored := len(r.stored("ring.test.log.request.>"))
+	for answered := 0; answered < max(stored, 301); {
+		if answer, err := answers.NextMsg(timeout); err == nil && sumIn(answer) > 0 {
+			answered++
+		} else if !errors.Is(err, nats.ErrNoResponders) {
+			t.Fatalf("after %d answers to %d stored requests: %v, %v", answered, stored, answer, err)
+		}
+	}
 }
 
 func TestAPublishersMessagesKeepTheirOrderWithSeveralWorkers(t *testing.T) {
@@ -384,6 +440,7 @@ func TestARequestGetsAnErrorWhileJetStreamIsDown(t *testing.T) {
 }
 
 func TestAnInputGainsAndLosesItsReplyWhileMessagesWait(t *testing.T) {
+	slow(t)
 	r := newRig(t)
 	plain := strings.Replace(answersLater, "{reply: true}", `{subject: "out.{key}"}`, 1)
 	r.start(plain).drain()
@@ -403,6 +460,30 @@ func TestAnInputGainsAndLosesItsReplyWhileMessagesWait(t *testing.T) {
 		t.Fatalf("%+v", totals)
 	}
 	r.wantNoMore(waiting, w)
+}
+
+func TestNoMessageIsStoredTwiceWhenAReplacementRemovesTheReply(t *testing.T) {
+	slow(t)
+	r := newRig(t)
+	r.start(answering(""))
+	replaced := make(chan error, 1)
+	go func() {
+		_, err := r.try(tallyPipeline("", ""), worker.Options{Replace: true})
+		replaced <- err
+	}()
+	for i, ticks := 0, time.Tick(time.Millisecond); len(replaced) == 0; i++ {
+		<-ticks
+		r.check(r.client.Publish("in.a", fmt.Appendf(nil, `{"value":0,"number":%d}`, i)))
+	}
+	r.check(<-replaced)
+	r.send("in.a", one)
+	seen := map[string]bool{}
+	for _, m := range append(r.stored("in.a"), r.stored("ring.test.log.request.>")...) {
+		if seen[string(m.Data)] {
+			t.Fatalf("%s is stored twice", m.Data)
+		}
+		seen[string(m.Data)] = true
+	}
 }
 
 func TestTrimmingKeepsAnswersForTheWindow(t *testing.T) {

@@ -87,7 +87,7 @@ func (a *appender) end() uint64 { return a.first + uint64(len(a.queue)) }
 
 // noteLog waits after a time out of touch, in which the worker hears of any other that has begun to take requests.
 func (a *appender) noteLog(state logState) {
-	if !a.log.at.IsZero() && !a.log.fresh(state.at) {
+	if !a.log.at.IsZero() && !a.log.fresh(time.Now()) {
 		a.notBefore = time.Now().Add(2 * beatPeriod)
 	}
 	a.log = state

@@ -8,6 +8,10 @@ const (
 	// Time is counted in a worker's own beats, since a clock runs on while a process is frozen.
 	listenBeats = 1 // that a worker waits to hear of a taker before it claims
 	silentBeats = 5 // after which a worker that has not been heard counts as gone
+
+	// overlap is how long a taker stays in the group with its successor. A server that is short of CPU may have
+	// listed a message's subscribers before the successor joined, and reports no responder if all of those have left.
+	overlap = 50 * time.Millisecond
 )
 
 // presence is what each worker publishes at every beat, and whenever it changes.
@@ -31,6 +35,8 @@ type election struct {
 	peers    map[string]*elector
 	listened int   // beats since this worker could last have missed a presence
 	highest  int64 // of the groups that it has heard of
+
+	succeededAt time.Time // since when it has shared its group with a successor; zero if it does not
 }
 
 type elector struct {
@@ -87,30 +93,47 @@ func (e *election) beat() {
 // restart is for a worker that may have missed a claim. It is no longer the taker, and listens before it claims.
 func (e *election) restart() { e.self.Group, e.listened = 0, -1 }
 
-// decide returns the group that this worker should be in, or zero, and whether that is a new one.
-func (e *election) decide(now time.Time) (group int64, claims bool) {
-	var staying *elector // another taker
-	var leaving int64    // the group of one that wants a successor
-	var candidates, preferred bool
+// otherWorkers sums up the peers.
+type otherWorkers struct {
+	staying    *elector // the first by name of the takers that want to stay
+	leaving    int64    // the group of a taker that wants a successor
+	candidates bool     // some that do not take requests are willing to,
+	preferred  bool     // and one of those comes before this worker by name
+}
+
+func (e *election) survey() (o otherWorkers) {
 	for name, p := range e.peers {
 		switch {
 		case p.Group == 0:
-			candidates, preferred = candidates || p.Candidate, preferred || p.Candidate && name < e.self.Worker
+			o.candidates, o.preferred = o.candidates || p.Candidate, o.preferred || p.Candidate && name < e.self.Worker
 		case e.self.Group != 0 && p.Group != e.self.Group: // it is evicted once it hears of this one
 		case !p.Candidate:
-			leaving = max(leaving, p.Group)
-		case staying == nil || name < staying.Worker:
-			staying = p
+			o.leaving = max(o.leaving, p.Group)
+		case o.staying == nil || name < o.staying.Worker:
+			o.staying = p
 		}
 	}
-	switch taking := e.self.Group != 0; {
-	case taking && e.self.Candidate && (staying == nil || e.self.Worker < staying.Worker),
-		taking && !e.self.Candidate && staying == nil && candidates:
+	return o
+}
+
+// decide returns the group that this worker should be in, or zero, and whether that is a new one.
+func (e *election) decide(now time.Time) (group int64, claims bool) {
+	others := e.survey()
+	staying := others.staying
+	taking := e.self.Group != 0
+	succeeded := taking && staying != nil && (!e.self.Candidate || staying.Worker < e.self.Worker)
+	if !succeeded {
+		e.succeededAt = time.Time{}
+	} else if e.succeededAt.IsZero() {
+		e.succeededAt = now
+	}
+	switch {
+	case succeeded && now.Sub(e.succeededAt) < overlap, taking && !succeeded && (e.self.Candidate || others.candidates):
 		return e.self.Group, false
-	case taking || !e.self.Candidate || staying != nil || preferred:
+	case taking || !e.self.Candidate || staying != nil || others.preferred:
 		return 0, false
-	case leaving != 0:
-		return leaving, false
+	case others.leaving != 0:
+		return others.leaving, false
 	case e.listened < listenBeats:
 		return 0, false
 	}

@@ -13,6 +13,7 @@ type simulatedWorker struct {
 	election
 	inbox   []presence
 	frozen  int // for so many more rounds
+	clock   time.Time
 	leaving bool
 }
 
@@ -36,8 +37,9 @@ func TestTheElectionEndsWithOneTaker(t *testing.T) {
 				t.Fatalf("seed %d: a worker stays in a former group", seed)
 			}
 			w.beat()
+			w.clock = w.clock.Add(beatPeriod)
 			w.self.Candidate = !w.leaving
-			group, claims := w.decide(time.Unix(random.Int64N(1000), 0))
+			group, claims := w.decide(w.clock)
 			if w.self.Group = group; claims {
 				lastClaim = group
 				publish(presence{Worker: w.self.Worker, Candidate: true, Group: group, Claims: true})
@@ -47,7 +49,7 @@ func TestTheElectionEndsWithOneTaker(t *testing.T) {
 		for round := range 100 {
 			troubled := round < 70
 			if round == 0 || round == 70 || troubled && random.IntN(15) == 0 {
-				workers = append(workers, &simulatedWorker{election: election{self: presence{Worker: fmt.Sprint(random.Uint64())}, peers: map[string]*elector{}}})
+				workers = append(workers, &simulatedWorker{clock: time.Unix(random.Int64N(1000), 0), election: election{self: presence{Worker: fmt.Sprint(random.Uint64())}, peers: map[string]*elector{}}})
 			}
 			for _, i := range random.Perm(len(workers)) {
 				switch w := workers[i]; {

@@ -15,7 +15,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
-// takerTimeout is how long [Open] waits for some worker to take requests. That may be one which still has an earlier plan.
+// takerTimeout is how long a start waits for other workers, of which one may still have an earlier plan.
 const takerTimeout = 3 * time.Second
 
 // IntakeOptions is what an [Intake] needs of its worker.
@@ -84,6 +84,11 @@ func (in *Intake) start(ctx context.Context, p *plan.Plan) error {
 		}
 	})
 	in.taker.Store(t)
+	// A worker that has started may be the only one left a moment later, so the others must know by then that it can succeed them.
+	if err := in.awaitBriefly(ctx, (*taker).introduced); err != nil {
+		return err
+	}
+	_ = in.opts.Bus.Flush(ctx) // after a break, the next beat tells them
 	return nil
 }
 
@@ -92,20 +97,25 @@ func (in *Intake) opened(ctx context.Context, subjects []string) error {
 	if len(subjects) == 0 {
 		return nil
 	}
-	waiting, cancel := context.WithTimeout(ctx, takerTimeout)
-	defer cancel()
-	err := in.await(waiting, func(t *taker) bool {
+	if err := in.await(ctx, func(t *taker) bool {
 		t.election.self.Running = true
 		lifecycle.Signal(t.watch.wake)
 		return true
-	})
-	if digest := digestOf(subjects); err == nil {
-		err = in.await(waiting, func(t *taker) bool { return t.election.someoneTakes(digest) })
+	}); err != nil {
+		return err
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		return context.Cause(ctx)
+	digest := digestOf(subjects)
+	return in.awaitBriefly(ctx, func(t *taker) bool { return t.leaving || t.announced.Candidate && t.election.someoneTakes(digest) })
+}
+
+// awaitBriefly is await for what depends on other workers. It gives up after takerTimeout, with no error.
+func (in *Intake) awaitBriefly(ctx context.Context, done func(*taker) bool) error {
+	waiting, cancel := context.WithTimeout(ctx, takerTimeout)
+	defer cancel()
+	if err := in.await(waiting, done); !errors.Is(err, context.DeadlineExceeded) {
+		return err
 	}
-	return err
+	return context.Cause(ctx)
 }
 
 // flush returns once all that the server has given this worker is in the log, or has been refused.
@@ -122,6 +132,10 @@ func (in *Intake) flush(ctx context.Context) error {
 // Leave stops taking requests for good. If another worker runs, that takes them from then on, with no gap.
 // It returns once all that was taken is in the log, or has been refused.
 func (in *Intake) Leave(ctx context.Context) error {
+	if in == nil || in.taker.Load() == nil {
+		return nil
+	}
+	_ = in.opts.Bus.Flush(ctx) // to hear of a worker that has just started
 	if err := in.await(ctx, func(t *taker) bool { t.leaving = true; return t.election.self.Group == 0 }); err != nil {
 		return err
 	}

@@ -2,16 +2,20 @@ package durable
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/provision"
 )
 
 const (
 	// requestsKey is the stream's metadata that lists the subjects on which workers are to take requests, with spaces between.
-	// It changes together with the stream's own subjects, so no message is stored by both.
+	// The stream has none of those subjects itself, or a message would be stored twice.
 	requestsKey = "ringbus.requests"
+	// endingKey is set while subjects pass from that list to the stream.
+	endingKey = "ringbus.requests_ending"
 
 	watchPeriod  = time.Second
 	watchTimeout = 2 * time.Second
@@ -29,6 +33,27 @@ type logState struct {
 }
 
 func (s *logState) fresh(now time.Time) bool { return now.Sub(s.at) < staleAfter }
+
+// endRequests comes before the stream stores a subject on which requests were taken. A worker that is being replaced may still take them.
+// So it takes the subject off the list, and waits until every worker has either read that, or stopped appending for want of a fresh state.
+func (p *provisioner) endRequests(ctx context.Context) error {
+	info, err := p.reader.describe(ctx)
+	if err != nil {
+		return err
+	}
+	c := info.Config
+	listed := strings.Fields(c.Metadata[requestsKey])
+	if ending := overlapping(listed, slices.Concat(p.inputs, p.storage.Results)); len(ending) > 0 {
+		c.Metadata = provision.WithEntry(provision.WithEntry(c.Metadata, requestsKey, strings.Join(without(listed, ending), " ")), endingKey, "true")
+		if err := p.update(ctx, c); err != nil {
+			return err
+		}
+	}
+	if c.Metadata[endingKey] == "" {
+		return nil
+	}
+	return jsapi.Sleep(ctx, staleAfter)
+}
 
 // logWatch reads the log's state periodically, and when it is woken.
 type logWatch struct {

@@ -148,7 +148,7 @@ func adopted(c jetstream.StreamConfig) jetstream.StreamConfig {
 // withSubjects returns c with the pipeline's subjects, and with atomic batches.
 func (p *provisioner) withSubjects(c jetstream.StreamConfig, takeInputs bool) jetstream.StreamConfig {
 	c.Subjects, c.AllowAtomicPublish = append([]string{p.logFilter()}, p.storage.Results...), true
-	c.Metadata = provision.WithEntry(c.Metadata, requestsKey, strings.Join(p.requests, " "))
+	c.Metadata = provision.WithEntry(provision.WithEntry(c.Metadata, requestsKey, strings.Join(p.requests, " ")), endingKey, "")
 	if takeInputs {
 		c.Subjects = append(c.Subjects, p.inputs...)
 	}

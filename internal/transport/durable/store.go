@@ -102,12 +102,15 @@ func Open(ctx context.Context, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// letInputsIn has the stream take its inputs, and an intake the requests. The intake first gives up any subject that passes to the stream.
+// letInputsIn has the stream take its inputs, and an intake the requests.
 func (s *Store) letInputsIn(ctx context.Context) error {
 	if err := s.opts.Intake.SetPlan(ctx, s.opts.Plan); err != nil {
 		return err
 	}
 	s.provisioner.requests = s.routing.requestSubjects()
+	if err := s.provisioner.endRequests(ctx); err != nil {
+		return err
+	}
 	if err := s.provisioner.reconfigure(ctx); err != nil {
 		return err
 	}

@@ -93,6 +93,14 @@ func (t *taker) findWanted() {
 
 func digestOf(subjects []string) string { return requestID("", strings.Join(subjects, " ")) }
 
+// introduced reports that this worker has offered to take requests, or has found that there are none for it to take yet.
+func (t *taker) introduced() bool {
+	if !t.election.self.Running {
+		return t.election.listened >= listenBeats
+	}
+	return t.announced.Candidate || !t.appends.log.at.IsZero() && len(t.wanted) == 0
+}
+
 // run returns when ctx ends, or a subscription is refused.
 func (t *taker) run(ctx context.Context) error {
 	defer t.close(ctx)
@@ -199,7 +207,7 @@ func (t *taker) receive(ctx context.Context, m *nats.Msg) {
 
 func (t *taker) noteLog(state logState) {
 	// While this worker was frozen or cut off, the log may have begun to store a subject itself.
-	if !t.appends.log.fresh(state.at) && len(without(t.wanted, state.requests)) > 0 {
+	if !t.appends.log.fresh(time.Now()) && len(without(t.wanted, state.requests)) > 0 {
 		t.abandon()
 		t.appends.discard()
 	}
