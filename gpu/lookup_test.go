@@ -11,22 +11,29 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/backend/cuda"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/compiler/model"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
+	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const (
 	queryRing, updateRing = 0, 2 // the results are between them
 	rowKeyBytes           = 10
+	lookupsPath           = "../internal/testing/conformance/testdata/lookups/lookups.go"
 )
 
 // withLookup returns a graph of one kernel, whose first lookup takes updates.
@@ -41,7 +48,7 @@ func withLookup(t *testing.T, def *lang.Kernel, maxRows int) *executor.Graph {
 }
 
 func rateKernel() *lang.Kernel {
-	source := must(os.ReadFile("../internal/testing/conformance/testdata/lookups/lookups.go"))
+	source := must(os.ReadFile(lookupsPath))
 	return must(lang.Compile("rate", "lookups.go", source, lang.Stateless((*lookups.Rate).OnPayment)))
 }
 
@@ -151,6 +158,31 @@ func TestARowIsRefusedWhenTheDeviceIsFull(t *testing.T) {
 	p, _ = conformance.Start(t, cuda.Backend{}, g)
 	if outputs, err := conformance.Drive(p, g, inputs, 0); !errors.Is(err, executor.ErrNoMemory) || len(outputs) != 0 {
 		t.Errorf("a replayable graph gave %d results and %v", len(outputs), err)
+	}
+}
+
+func TestEachPartitionReportsARowThatItsDeviceRefuses(t *testing.T) {
+	emulate(t, map[string]int{"others_memory": 8<<30 - 256<<20})
+	p := must(plan.Parse("p.yaml", []byte(`
+name: p
+topics: {payments: {subject: "pay.{key}"}, shops: {subject: "shops.{key}"}, rated: {subject: rated}}
+kernels:
+  rate: {use: `+lookupsPath+`:Rate, subscribes: [payments], publishes: [rated], tables: {shops: {topic: shops}}}
+stages: {main: {partitions: 2}}`), plan.Options{}))
+	server := must(bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()}))
+	defer server.Close()
+	w := must(worker.Start(t.Context(), p, worker.Options{Backend: worker.CUDA, Server: server.URL()}))
+	defer func() { _ = w.Close() }() // only its letters matter
+	client := must(nats.Connect(server.URL()))
+	defer client.Close()
+	letters := must(client.SubscribeSync(p.DeadSubject))
+	if err := client.Publish("shops.a", []byte(`{"risk":1,"tier":1}`)); err != nil {
+		t.Fatal(err)
+	}
+	for partition := range 2 {
+		if letter, err := letters.NextMsg(time.Minute); err != nil || !strings.Contains(fmt.Sprint(letter.Header), "out_of_memory") {
+			t.Fatalf("letter %d is %+v: %v", partition, letter, err)
+		}
 	}
 }
 
