@@ -171,7 +171,7 @@ func (l *reloadLoad) write(bed *testbed, version int) error {
 	if l.weights {
 		input := randomRows(1, 32, 1)[0]
 		if version == 0 {
-			l.network = newNetwork([]int{len(input), 256, 128, 1}) // the go backend must keep up with the probes
+			l.network = newNetwork([]int{len(input), 256, 128, 1})    // the go backend must keep up with the probes
 			l.row, _ = json.Marshal(map[string][]float32{"x": input}) // the numbers are finite
 		}
 		for _, layer := range l.network {
