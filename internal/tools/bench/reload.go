@@ -157,7 +157,7 @@ func (l *reloadLoad) check(subject, payload []byte, _ int) error {
 }
 
 func (l *reloadLoad) match(m sentMessage, got, tolerance float64, under func(version int) float64) error {
-	for version := max(l.version, m.oldest); version <= min(m.newest+1, l.newest); version++ {
+	for version := max(l.version, m.oldest); version <= m.newest; version++ {
 		if math.Abs(got-under(version)) < tolerance {
 			l.version = version
 			return nil
@@ -207,15 +207,17 @@ func (r reloading) trial() *trial {
 		t.feed(ctx, r.keys)
 		workers, err := control.FindWorkers(ctx, conn, pipelineName)
 		t.failIf(err)
-		pauses := make([]float64, reloadsInATurn)
-		for i := 0; i < len(pauses) && ctx.Err() == nil; i++ {
+		pauses, snapshots := make([]time.Duration, reloadsInATurn), make([]time.Duration, reloadsInATurn)
+		for i := 0; i < reloadsInATurn && ctx.Err() == nil; i++ {
+			for n := 0; r.durable && n < 2; n++ { // so the drain that counts follows a launch, as the reload does, and finds the heap alike
+				l.probeDuring(ctx, t, func() { snapshots[i] = timeSnapshot(ctx, t, workers) })
+			}
 			t.failIf(l.write(t.testbed, i+1))
-			pauses[i] = l.timeReload(ctx, t, workers).Seconds() * 1e6
+			pauses[i] = l.timeReload(ctx, t, workers)
 		}
 		slices.Sort(pauses)
-		if s.median = pauses[len(pauses)/2]; r.durable {
-			s.seconds = timeSnapshot(ctx, t, workers).Seconds()
-		}
+		slices.Sort(snapshots)
+		s.median, s.seconds = pauses[reloadsInATurn/2].Seconds()*1e6, snapshots[reloadsInATurn/2].Seconds()
 		t.feed(ctx, r.keys) // every key's result shows that its state is whole
 		t.stopAndVerify(ctx)
 		return s
@@ -223,8 +225,19 @@ func (r reloading) trial() *trial {
 	return tr
 }
 
-// timeReload returns the longest that a probe waited for its result, from when it was due, while worker ctl reload ran.
-func (l *reloadLoad) timeReload(ctx context.Context, t *turn, workers *control.Membership) (longest time.Duration) {
+// timeReload returns the pause that a client sees while worker ctl reload runs.
+func (l *reloadLoad) timeReload(ctx context.Context, t *turn, workers *control.Membership) time.Duration {
+	l.newest++
+	return l.probeDuring(ctx, t, func() {
+		outcome, err := workers.Reload(ctx, 0)
+		if t.failIf(err); err == nil && outcome.Result != reload.Reloaded {
+			t.failIf(fmt.Errorf("the reload's result is %s: %s", outcome.Result, outcome.Reason))
+		}
+	})
+}
+
+// probeDuring returns the longest that a probe waited for its result, from when it was due, while do ran. The newest version must run after that.
+func (l *reloadLoad) probeDuring(ctx context.Context, t *turn, do func()) (longest time.Duration) {
 	l.probing = true
 	defer func() { l.probing = false }()
 	t.failIf(t.verify())
@@ -234,14 +247,7 @@ func (l *reloadLoad) timeReload(ctx context.Context, t *turn, workers *control.M
 		t.failIf(t.pace(ctx, began.Add(time.Duration(t.sent-first)*probeGap), probeGap, count, 1))
 	}
 	probe(probesAround)
-	l.newest++
-	go func() {
-		defer close(ended)
-		outcome, err := workers.Reload(ctx, 0)
-		if t.failIf(err); err == nil && outcome.Result != reload.Reloaded {
-			t.failIf(fmt.Errorf("the reload's result is %s: %s", outcome.Result, outcome.Reason))
-		}
-	}()
+	go func() { defer close(ended); do() }()
 	for !lifecycle.Reached(ended) && ctx.Err() == nil {
 		probe(probesAround)
 	}
@@ -260,7 +266,7 @@ func (l *reloadLoad) timeReload(ctx context.Context, t *turn, workers *control.M
 }
 
 // timeSnapshot returns how long a drain takes to commit the state, which is one snapshot and no more.
-// The stage is launched just before, so that no periodic snapshot is under way.
+// It then launches the stage again.
 func timeSnapshot(ctx context.Context, t *turn, workers *control.Membership) (took time.Duration) {
 	order := func(verb control.Verb) {
 		result, err := workers.Send(ctx, verb, control.Request{Timeout: control.Seconds(stallTimeout.Seconds())})
@@ -268,9 +274,6 @@ func timeSnapshot(ctx context.Context, t *turn, workers *control.Membership) (to
 			t.failIf(errors.New(strings.Join(result.Problems, "; ")))
 		}
 	}
-	order(control.Drain)
-	order(control.Launch)
-	t.feed(ctx, 1)
 	commits, err := t.receiver.SubscribeSync(names.Commit(pipelineName, "main", 0))
 	if t.failIf(errors.Join(err, t.receiver.Flush())); ctx.Err() != nil {
 		return 0
