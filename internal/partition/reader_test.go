@@ -116,8 +116,7 @@ func TestARequestToPartitionsGetsOneAnswer(t *testing.T) {
 			good := fmt.Sprintf(`{"id":%d,"value":7}`, i)
 			for payload, want := range map[string]string{
 				good: `"value":7`, "[]": "", "{": "malformed",
-				good + `{"id":"a","value":8}{"id":"b","value":8}{"id":"c","value":8}`: `"value":7`,
-				good + `{"value":8,"id":[]}{}`:                                        ": field",
+				good + good: `},{`, good + `{"value":8,"id":[]}{}`: ": field",
 			} {
 				f.check(f.client.PublishRequest(fmt.Sprint("in.", i), "answer", []byte(payload)))
 				var answers []string

@@ -22,7 +22,7 @@ func TestPutsInABucketAreNeverAnswered(t *testing.T) {
 			f := newDeployment(t, `
 topics: {in: {`+keyedIn+`}, shops: {`+shops+`}, out: {reply: true}}
 kernels: {probe: {use: probe, subscribes: [in, shops], publishes: [out], max_keys: 1024}}`, &server.Options{JetStream: true, StoreDir: t.TempDir()})
-			bucket := must(must(jetstream.New(f.client)).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "shops"}))
+			bucket := must(must(jetstream.New(f.client)).CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: "shops", History: jetstream.KeyValueMaxHistory}))
 			f.startAll(memberOptions{})
 			const puts = 50
 			for i := range puts {

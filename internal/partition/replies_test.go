@@ -138,13 +138,32 @@ kernels:
 	}
 }
 
-func TestAnArrayThatCouldReachSeveralPartitionsIsRefusedWhole(t *testing.T) {
+func TestAnArrayIsRefusedWholeIfItsKeysBelongToSeveralPartitions(t *testing.T) {
 	t.Parallel()
-	f := newDeployment(t, countdowns(`subject: in.a, key: id`, "", "stages: {a: {partitions: 2}, c: {partitions: 2}}"), nil)
-	f.startAll(memberOptions{})
-	f.wantAnswers(`[{"id":"a","value":5},{"id":"b","value":6}]`, `400 bad_request`)
-	f.finish(stats.Counters{In: 2, Dead: 2})
-	f.wantAnswers(`{"id":"a","value":5}`, `{"value":2}`, `[{"id":"b","value":6}]`, `[{"value":3}]`)
+	const in = `subject: in.a, key: id`
+	for _, c := range []struct{ pipeline, dividing, answer string }{
+		{countdowns(in, "", "stages: {a: {partitions: 2}}"), "a", `[{"value":2},{"value":3}]`},
+		{countdowns(in, "", "stages: {c: {partitions: 2}}"), "c", `[{"value":2},{"value":3}]`},
+		{`
+topics: {in: {` + in + `}, out: {reply: true}}
+stages: {main: {partitions: 3}}
+kernels: {a: {use: countdown, subscribes: [in], publishes: {again: out, done: []}}}`, "main", `[{"value":4},{"value":5}]`},
+	} {
+		f := newDeployment(t, c.pipeline, nil)
+		f.startAll(memberOptions{})
+		stage := f.plan.Stage(c.dividing)
+		pair := func(first, second int) string {
+			return fmt.Sprintf(`[{"id":%q,"value":5},{"id":%q,"value":6}]`, keyIn(stage, first, "x"), keyIn(stage, second, "y"))
+		}
+		f.wantAnswers(pair(0, 1), `400 bad_request`, pair(1, 0), `400 bad_request`)
+		f.finish(stats.Counters{In: 4, Dead: 4})
+		f.wantAnswers(pair(0, 0), c.answer, pair(1, 1), c.answer)
+
+		f.send("in.a", pair(0, 1))
+		if f.quiesced(); f.totals().Dead != 4 {
+			t.Error("a message that is no request was refused")
+		}
+	}
 }
 
 // Requests of many records span frames, which interleave where partitions meet. Two partitions' callers may even share an address.

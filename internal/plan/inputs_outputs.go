@@ -83,7 +83,9 @@ func (b *builder) planInputs() {
 		}
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
 		in.EventTime, in.NeedsTime = s.eventTime(), b.firstOf(s.reaches, (*kernelNode).dependsOnTime) != nil
-		in.OneRecord = in.Replies && s.requests.oneRecord
+		if in.Replies {
+			in.OneRecord, in.OnePartitionOf = s.requests.oneRecord, s.requests.dividing()
+		}
 		b.checkEventTimeReaders(s, in.Replies)
 		if s.Key.Set() && s.Key.V == "" {
 			b.errorf(s.Key.Pos, emptyKey)

@@ -155,6 +155,9 @@ type Input struct {
 	OneRecord    bool // a request must hold one record, since the results of several could end up in several partitions
 	Returns      bool // it can read an output that has MaxHops, so its messages may state their hops
 
+	// OnePartitionOf lists the stages in each of which the keys in a request's payload must all belong to one partition.
+	OnePartitionOf []*Stage
+
 	// Mapping is set if Subject has {partition}, so that the server sends each partition only its own keys.
 	// Otherwise every partition gets every message, and keeps its own keys.
 	Mapping *Mapping

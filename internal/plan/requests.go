@@ -222,9 +222,19 @@ func (b *builder) traceKeys(p *requestPath) config.Errors {
 					entering.rekeyer.kernel.Name.V, p.Name.V, stage.Partitions, stage.Name)
 			}
 		}
-		p.oneRecord = p.oneRecord || entering.rekeyer != nil || p.Key.Set() && max(stage.Partitions, p.stage.Partitions) > 1
+		p.oneRecord = p.oneRecord || entering.rekeyer != nil
 	}
 	return nil
+}
+
+// dividing returns the stages that could divide a request's records by the keys in its payload.
+func (p *requestPath) dividing() (stages []*Stage) {
+	for _, stage := range p.stages {
+		if p.Key.Set() && stage.Partitions > 1 && !p.oneRecord {
+			stages = append(stages, stage.Stage)
+		}
+	}
+	return stages
 }
 
 // checkAnsweringStages deals with an answer that several stages publish. The first that has a result answers, so an answer cannot be an array.

@@ -134,6 +134,9 @@ func (b *builder) describeStage(p *Plan, stage *stageNode, describeKernel func(*
 		if in.Replies {
 			f.add("requests", strconv.FormatBool(in.OneRecord))
 		}
+		for _, dividing := range in.OnePartitionOf {
+			f.numbers("one partition of", dividing.Partitions)
+		}
 	}
 	for _, s := range b.stageInputs {
 		if s.stage == stage {

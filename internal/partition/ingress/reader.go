@@ -48,6 +48,7 @@ type input struct {
 	byRecord bool     // keys are in the payload, so each partition decodes every message to find its own records
 
 	forDeletes *input // the same input with only its DeleteRings
+	forKeys    *input // the same input with slots of its own, to read a request's keys in advance; nil until it is needed
 }
 
 func newInput(in *plan.Input, stage *plan.Stage) input {
@@ -69,11 +70,14 @@ func newReader(opts Options) reader {
 // decodeToScratch is for when the rings are gone, and decoding only finds where records end.
 func (r *reader) decodeToScratch() {
 	for _, in := range r.inputs {
-		for _, in := range []*input{&in, in.forDeletes} {
-			for i, ring := range in.Rings {
-				in.slots[i] = make([]byte, r.stage.Graph.Rings[ring].Record.Size)
-			}
-		}
+		in.allocateSlots(r.stage)
+		in.forDeletes.allocateSlots(r.stage)
+	}
+}
+
+func (in *input) allocateSlots(stage *plan.Stage) {
+	for i, ring := range in.Rings {
+		in.slots[i] = make([]byte, stage.Graph.Rings[ring].Record.Size)
 	}
 }
 
@@ -181,6 +185,10 @@ func (r *reader) decodeOwn(o *inflight.Origin) bool {
 		if r.decoded++; r.watermarks != nil && err == nil && o.Failure == nil {
 			r.verdict, r.arrival = r.watermarks.Observe(in.decoder.Time())
 		}
+		if r.decoded == 1 && len(in.OnePartitionOf) > 0 && in.EventTime == nil && o.Answers && o.Failure == nil && in.decoder.More() {
+			r.message.Failure = r.checkOnePartition()
+			o.Failure = r.message.Failure
+		}
 		switch {
 		case r.foreign, in.byRecord && !r.ownsRecord(err == nil):
 			continue
@@ -205,4 +213,31 @@ func (r *reader) ownsRecord(good bool) bool {
 		r.answerer = owner
 	}
 	return owner == r.index
+}
+
+// checkOnePartition refuses a request whose records would go to several partitions of a stage.
+// Every partition that reads the request comes to the same verdict, so no kernel sees any part of it.
+func (r *reader) checkOnePartition() *deadletter.Failure {
+	if r.in.forKeys == nil {
+		r.in.forKeys = new(newInput(r.in.Input, r.stage))
+		r.in.forKeys.allocateSlots(r.stage)
+	}
+	in := r.in.forKeys
+	var first []byte
+	for in.decoder.Reset(r.message.Msg.Data); in.decoder.More(); {
+		if in.decoder.Next(in.slots) != nil {
+			continue
+		}
+		key := in.decoder.Key()
+		if first == nil {
+			first = append([]byte{}, key...)
+		}
+		for _, stage := range in.OnePartitionOf {
+			if stage.PartitionOf(key) != stage.PartitionOf(first) {
+				return deadletter.BadInput(deadletter.BadRequest, "its records' keys belong to several partitions of stage "+stage.Name+
+					", and no one answer would hold their results; send each key's records in a request of their own").Unredacted()
+			}
+		}
+	}
+	return nil
 }
