@@ -142,7 +142,7 @@ func (s *shopkeeper) ask(card, shop string) (answer struct{ Risk, Sum int }) {
 // wantRisk asks every partition.
 func (s *shopkeeper) wantRisk(shop string, want int) {
 	s.t.Helper()
-	for _, card := range strings.Fields("a b c d e f g") {
+	for card := range strings.FieldsSeq("a b c d e f g") {
 		if got := s.ask(card, shop).Risk; got != want {
 			s.t.Fatalf("for card %s, shop %s has the risk %d, want %d", card, shop, got, want)
 		}

@@ -445,5 +445,5 @@ func (w *Worker) predecessorsOf(l *lease.Lease) []core.Predecessor {
 	if view, _ := w.leases.Replacement(); l.Previous == w.leases.Worker() || json.Unmarshal(view.Inheritance, &all) != nil {
 		return nil
 	}
-	return all[l.Partition.String()]
+	return all[l.String()]
 }

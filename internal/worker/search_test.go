@@ -30,7 +30,7 @@ stages: {main: {partitions: 2}}
 func (s *shopkeeper) wantMatches(w *worker.Worker, vector, want string) {
 	s.t.Helper()
 	s.quiesce(w)
-	for _, key := range strings.Fields("a b c d") {
+	for key := range strings.FieldsSeq("a b c d") {
 		m, err := s.client.Request("find."+key, fmt.Appendf(nil, `{"vector":%s}`, vector), timeout)
 		if must(s.t, err); string(m.Data) != want {
 			s.t.Fatalf("%s gives %s with %v, want %s", vector, m.Data, m.Header, want)

@@ -28,7 +28,7 @@ func (c *conn) PrepareSwap(ctx context.Context, next *executor.Graph) (commit fu
 			return err
 		}
 		old := c.inUse
-		c.inUse, unused = append(old, data), nil // after a failure, the kernels may read either
+		c.inUse, unused = append(c.inUse, data), nil // after a failure, the kernels may read either
 		if err := c.writeParams(ctx, data); err != nil {
 			return err
 		}

@@ -79,7 +79,7 @@ func (l *Layout) placeLookups(k *Kernel, plan *shm.KernelPlan, segmented bool) e
 			Update: l.reserve(shm.Heap, def.Update.Size), Rows: l.reserve(shm.Shared, 8), Request: request, Empty: shape.Header,
 		}
 		placed[i] = PlacedLookup{plans[i], shape}
-		l.Footprint.Lookups += bytes
+		l.Lookups += bytes
 		l.TransferBytes = max(l.TransferBytes, min(shape.Bytes, maxTransferBytes))
 	}
 	l.PlacedLookups, plan.Lookups = append(l.PlacedLookups, placed), put(l, plans)

@@ -344,7 +344,7 @@ func TestRoutedRequestsReachTheirPartitions(t *testing.T) {
 	r.check(r.server.GlobalAccount().AddMapping("in.*", "in.{{partition(3,1)}}.{{wildcard(1)}}"))
 	pipeline := strings.Replace(answering("stages: {main: {partitions: 3}}"), "in.{key}", "in.{partition}.{key}", 1)
 	w := r.start(pipeline)
-	for _, key := range strings.Fields("a b c d e f") {
+	for key := range strings.FieldsSeq("a b c d e f") {
 		r.wantSum(r.ask("in."+key, "x", one), 1)
 		r.wantSum(r.ask("in."+key, "x", one), 1)
 	}

@@ -17,6 +17,30 @@ type simulatedWorker struct {
 	leaving bool
 }
 
+// step is one beat of a worker: it reads what it was sent, decides, and tells all workers.
+func (w *simulatedWorker) step(t *testing.T, workers []*simulatedWorker, lastClaim *int64) {
+	publish := func(p presence) {
+		for _, to := range workers {
+			to.inbox = append(to.inbox, p)
+		}
+	}
+	for _, p := range w.inbox {
+		w.hear(p)
+	}
+	if w.inbox = nil; w.self.Group != 0 && w.self.Group != *lastClaim {
+		t.Fatalf("worker %s stays in a former group", w.self.Worker)
+	}
+	w.beat()
+	w.clock = w.clock.Add(beatPeriod)
+	w.self.Candidate = !w.leaving
+	group, claims := w.decide(w.clock)
+	if w.self.Group = group; claims {
+		*lastClaim = group
+		publish(presence{Worker: w.self.Worker, Candidate: true, Group: group, Claims: true})
+	}
+	publish(w.self)
+}
+
 // Workers start, freeze and leave at random, with clocks that disagree. A worker that has read all that was sent to it never
 // shares the requests with a group that was claimed after its own, and once all is calm, exactly one takes them.
 func TestTheElectionEndsWithOneTaker(t *testing.T) {
@@ -24,28 +48,6 @@ func TestTheElectionEndsWithOneTaker(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var workers []*simulatedWorker
 		var lastClaim int64
-		step := func(w *simulatedWorker) {
-			publish := func(p presence) {
-				for _, to := range workers {
-					to.inbox = append(to.inbox, p)
-				}
-			}
-			for _, p := range w.inbox {
-				w.hear(p)
-			}
-			if w.inbox = nil; w.self.Group != 0 && w.self.Group != lastClaim {
-				t.Fatalf("seed %d: a worker stays in a former group", seed)
-			}
-			w.beat()
-			w.clock = w.clock.Add(beatPeriod)
-			w.self.Candidate = !w.leaving
-			group, claims := w.decide(w.clock)
-			if w.self.Group = group; claims {
-				lastClaim = group
-				publish(presence{Worker: w.self.Worker, Candidate: true, Group: group, Claims: true})
-			}
-			publish(w.self)
-		}
 		for round := range 100 {
 			troubled := round < 70
 			if round == 0 || round == 70 || troubled && random.IntN(15) == 0 {
@@ -59,7 +61,7 @@ func TestTheElectionEndsWithOneTaker(t *testing.T) {
 					w.frozen = random.IntN(3 * silentBeats)
 				default:
 					w.leaving = w.leaving || troubled && random.IntN(40) == 0
-					step(w)
+					w.step(t, workers, &lastClaim)
 				}
 			}
 		}

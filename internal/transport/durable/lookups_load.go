@@ -100,7 +100,7 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	case err != nil && l.in.Lookup.ReportsBadKeys(l.index):
 		return l.letters.add(ctx, deadletter.BadInput(deadletter.BadKey, err.Error()), m.Subject, m.Data)
 	case err != nil:
-		return nil
+		return nil //nolint:nilerr // another partition reports it
 	case deletes:
 		for _, table := range l.tables {
 			table.Delete(new(ring.TextOf(nocopy.String(key))))
