@@ -339,6 +339,21 @@ func TestAFrozenWorkerTakesNoRequestsFromItsSuccessor(t *testing.T) {
 	r.wantSums("a", 1, 21)
 }
 
+func TestABarrierWaitsForTheRequestsThatAnotherWorkerHasTaken(t *testing.T) {
+	const records = 3000
+	r := newRig(t)
+	taker := r.start(answersLater, worker.Options{Stages: []string{"b"}})
+	w := r.start(answersLater, worker.Options{Stages: []string{"a"}})
+	time.AfterFunc(100*time.Millisecond, taker.link.freeze()) // far less than it takes to be passed over
+	for range records {
+		r.check(r.client.Publish("in.a", []byte(one)))
+	}
+	r.check(r.client.Flush())
+	if w.quiesce(); w.Counts().In != records {
+		t.Fatalf("the barrier was passed after %d of %d records", w.Counts().In, records)
+	}
+}
+
 func TestRoutedRequestsReachTheirPartitions(t *testing.T) {
 	r := newRig(t)
 	r.check(r.server.GlobalAccount().AddMapping("in.*", "in.{{partition(3,1)}}.{{wildcard(1)}}"))

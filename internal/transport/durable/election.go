@@ -22,6 +22,10 @@ type presence struct {
 	Group     int64  `json:"group,omitempty"`     // the queue group in which it takes them, or zero
 	Claims    bool   `json:"claims,omitempty"`    // that group is new, and the worker subscribes right after this message
 	Subjects  string `json:"subjects,omitempty"`  // a digest of what it has subscribed to
+
+	// A worker asks the others to store all that they have taken by raising Asks above any that it has heard of.
+	Asks    uint64 `json:"asks,omitempty"`    // the highest that it has heard of, or its own
+	Flushed uint64 `json:"flushed,omitempty"` // all that it took before it heard of this Asks is in the log, or was refused
 }
 
 // election decides which worker takes a pipeline's requests. It does no I/O.
@@ -65,7 +69,7 @@ func (e *election) hear(p presence) (isNew bool, evicted eviction) {
 		}
 	}
 	e.peers[p.Worker], e.highest = &elector{presence: p}, max(e.highest, p.Group)
-	e.self.Running = e.self.Running || p.Running
+	e.self.Running, e.self.Asks = e.self.Running || p.Running, max(e.self.Asks, p.Asks)
 	switch {
 	case e.self.Group == 0:
 		return isNew, notEvicted
@@ -148,4 +152,14 @@ func (e *election) someoneTakes(subjects string) bool {
 		}
 	}
 	return e.self.Group != 0 && e.self.Subjects == subjects
+}
+
+// allFlushed reports whether every worker that may have taken requests has met an Asks.
+func (e *election) allFlushed(asks uint64) bool {
+	for _, p := range e.peers {
+		if p.Running && p.Flushed < asks {
+			return false
+		}
+	}
+	return e.self.Flushed >= asks
 }

@@ -118,7 +118,7 @@ func (in *Intake) awaitBriefly(ctx context.Context, done func(*taker) bool) erro
 	return context.Cause(ctx)
 }
 
-// flush returns once all that the server has given this worker is in the log, or has been refused.
+// flush returns once all that the server has given any worker is in the log, or has been refused. It passes over one that falls silent.
 func (in *Intake) flush(ctx context.Context) error {
 	if in == nil || in.taker.Load() == nil {
 		return nil
@@ -126,7 +126,14 @@ func (in *Intake) flush(ctx context.Context) error {
 	if err := in.opts.Bus.Flush(ctx); err != nil {
 		return err
 	}
-	return in.afterAppends(ctx, func(*taker) bool { return true })
+	var asks uint64
+	return in.await(ctx, func(t *taker) bool {
+		if asks == 0 {
+			t.election.self.Asks++
+			asks = t.election.self.Asks
+		}
+		return t.election.allFlushed(asks)
+	})
 }
 
 // Leave stops taking requests for good. If another worker runs, that takes them from then on, with no gap.

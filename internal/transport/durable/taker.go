@@ -40,6 +40,9 @@ type taker struct {
 	announced presence
 	breaks    uint64 // of the connection, when the election last started
 
+	flushing uint64 // the Asks that is met once the appends before flushEnd are settled
+	flushEnd uint64
+
 	beatAt      time.Time
 	frozeAtBeat bool // the last beat came very late
 
@@ -134,12 +137,25 @@ func (t *taker) run(ctx context.Context) error {
 func (t *taker) step(ctx context.Context) error {
 	t.appends.send(ctx)
 	t.checkConditions()
+	t.noteFlushed()
 	if err := t.followElection(ctx); err != nil {
 		return err
 	}
 	t.appends.send(ctx)
 	t.checkConditions()
 	return nil
+}
+
+// noteFlushed meets one Asks after another. Requests and presences arrive in one order, so the queue has all that came before it.
+func (t *taker) noteFlushed() {
+	for self := &t.election.self; self.Flushed < self.Asks; self.Flushed = t.flushing {
+		if t.flushing == self.Flushed {
+			t.flushing, t.flushEnd = self.Asks, t.appends.end()
+		}
+		if t.appends.first < t.flushEnd {
+			return
+		}
+	}
 }
 
 func (t *taker) checkConditions() {
