@@ -67,12 +67,14 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 		Plan: code.Plan, Stage: code.Stage, Index: o.Index, Sink: r.sink, Clock: start.Outputs, Outlet: run.executor.Outlet, Table: run.table,
 		Stats: &r.stats, Log: o.Log, Parallelism: o.parallelism, ShowPayloads: o.ShowPayloads,
 	})
+	run.egress.RestoreRequests(start.Requests)
 	return nil
 }
 
 // Checkpoint copies the state. No origin may be in flight.
 func (run *executorRun) Checkpoint(ctx context.Context) (c snapshot.Checkpoint, err error) {
 	c, _ = run.ingress.Checkpoint()
+	c.Requests = run.egress.SaveRequests()
 	c.Kernels, err = run.executor.Save(ctx)
 	return c, err
 }

@@ -1,6 +1,7 @@
 package worker_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -95,4 +96,49 @@ kernels:
 	awaitAnswers(t, answers, count)
 	must(t, second.Close())
 	wantOneAnswerEach(t, caller, answers, count)
+}
+
+// The later stages change their worker while the first is still at work on the request.
+func TestAnArrayIsAnsweredWholeThoughALaterStageChangesItsOwner(t *testing.T) {
+	t.Parallel()
+	for _, durable := range []bool{false, true} {
+		t.Run(fmt.Sprint("durable=", durable), func(t *testing.T) {
+			t.Parallel()
+			const records = 10_000
+			url := jetStreamServers(t, 1)[0]
+			pipeline := fmt.Sprintf(`
+name: two
+durable: %t
+topics: {values: {subject: "values.{key}"}, middle: {}, counted: {}, counts: {reply: true}}
+kernels:
+  first:  {use: tally, stage: a, subscribes: [values], publishes: [middle]}
+  second: {use: forward, stage: b, subscribes: [middle], publishes: [counted]}
+  third:  {use: forward, stage: c, subscribes: [counted], publishes: [counts]}
+`, durable)
+			later := worker.Options{Server: url, Stages: []string{"b", "c"}}
+			run(t, pipeline, worker.Options{Server: url, Stages: []string{"a"}})
+			owner, tr := run(t, pipeline, later), newTraffic(t, url)
+			restore := tr.slow()
+			answers, err := tr.client.SubscribeSync("answer")
+			must(t, err)
+			must(t, tr.client.PublishRequest("values.a", "answer", bytes.Repeat(fmt.Appendf(nil, `{"id":1,"traffic":%d}`, tr.number), records)))
+			eventually.True(t, "the last stage has some records", func() bool { return owner.Stages()[1].Received > 0 })
+			must(t, owner.Close())
+			if pending, _, _ := answers.Pending(); pending > 0 {
+				t.Fatal("the request was answered before the change")
+			}
+			restore()
+			run(t, pipeline, later)
+
+			answer, err := answers.NextMsg(eventually.Timeout)
+			must(t, err)
+			var results []Numbered
+			if err := json.Unmarshal(answer.Data, &results); err != nil || len(results) != records {
+				t.Fatalf("the answer has %d results and the header %v, want %d results", len(results), answer.Header, records)
+			}
+			for i, result := range results {
+				wantSame(t, "a result's count", result.Count, int64(i+1))
+			}
+		})
+	}
 }

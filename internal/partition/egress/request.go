@@ -37,6 +37,7 @@ type requests struct {
 	message request    // a message's origins are consecutive, so one is enough
 	whole   request    // for one that comes from another stage as a single record
 	open    []*request // the others from there, oldest first
+	savedAt *uint32    // the origin before which a checkpoint last took those; nil if none has
 
 	// The latest result for the next stage waits here until another follows or its origin is finished.
 	// So the tag that ends a request can mostly go with a result, and needs no record of its own.
@@ -130,7 +131,7 @@ func (e *Egress) passOn(ctx context.Context, o *inflight.Origin) {
 	r := e.requests.inHand
 	r.noteFailure(o.Failure)
 	if r.seen != r.Index {
-		r.noteFailure(deadletter.Internal(deadletter.Undelivered, "some of the request's records were lost between stages, or handled by this partition's previous owner"))
+		r.noteFailure(deadletter.Internal(deadletter.Undelivered, "some of the request's records were lost between stages, or their results with this partition's state"))
 	}
 	r.seen++
 	ended := e.sendDeferred(ctx, o, r.Last)
@@ -175,8 +176,12 @@ func (e *Egress) endRequest(ctx context.Context, o *inflight.Origin) {
 }
 
 // heldBefore counts the results that only an unsent answer carries, of the origins before the given one.
-func (all *requests) heldBefore(origin uint32) uint64 {
+// After a clean stop, it leaves out those that were saved with the state.
+func (all *requests) heldBefore(origin uint32, clean bool) uint64 {
 	held := all.message.heldBefore(origin)
+	if clean && all.savedAt != nil && *all.savedAt == origin {
+		return held
+	}
 	for _, r := range all.open {
 		held += r.heldBefore(origin)
 	}

@@ -69,7 +69,7 @@ func (e *Egress) Abandon(ctx context.Context, unsent []causal.Frame, end uint32,
 			rest(yield)
 		}, deadletter.Internal(deadletter.ExecutorFailed, cause.Error()))
 	}
-	dropped = e.dropped + e.overflow.records + e.requests.heldBefore(e.next)
+	dropped = e.dropped + e.overflow.records + e.requests.heldBefore(e.next, cause == nil)
 	e.Stats.Dropped.Add(dropped)
 	e.next, e.dropped, e.overflow, e.requests = end, 0, overflow{}, requests{}
 	return dropped, e.sender.err

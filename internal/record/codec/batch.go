@@ -50,6 +50,14 @@ func (b *Batch) Add(encoded []byte) {
 	b.buf = append(b.buf, encoded...)
 }
 
+// Joined returns the records with their separators, but not the array around them. It is valid until the batch next changes.
+func (b *Batch) Joined() []byte { return b.buf[maxBatchHeader:] }
+
+// SetJoined makes the batch hold so many records, as Joined gave them.
+func (b *Batch) SetJoined(joined []byte, count int) {
+	b.count, b.buf = count, append(b.buf[:maxBatchHeader], joined...)
+}
+
 // Bytes returns the payload, which is valid until the batch next changes.
 func (b *Batch) Bytes() []byte {
 	payload := b.buf

@@ -244,7 +244,7 @@ func (b *bucket) load(ctx context.Context, p *partitionRecord) (*snapshot.Snapsh
 
 // worthStoring reports whether a snapshot has more than the clocks, which the record keeps.
 func worthStoring(snap *snapshot.Snapshot) bool {
-	return snap.KernelsWithKeys() != nil || !snap.Sorter.IsZero() || snap.HasRows()
+	return snap.KernelsWithKeys() != nil || !snap.Sorter.IsZero() || snap.HasRows() || snap.Requests != nil
 }
 
 // store stores a snapshot, if that is worth it.

@@ -34,6 +34,8 @@
 // which the key is dead, and the state, padded to a multiple of 8 bytes. A free list is a uint32 for
 // each of the entries that new keys get next, ascending.
 //
+// In any version, the header may hold requests: see [Checkpoint]. A release that ignores them loses only their answers.
+//
 // Only a snapshot with lookups has version 3. Its header holds [Loaded], and a kernel the array lookups. Each is a [Lookup]
 // with its number of rows, row_bytes and the bytes of them all. A row is a byte with the length of its key, the key and its value.
 //

@@ -55,6 +55,8 @@ type header struct {
 	WatermarkBytes uint32 `json:"watermark_bytes,omitempty"`
 	Held           uint32 `json:"held,omitempty"`
 	Loaded         Loaded `json:"loaded,omitempty"`
+
+	Requests json.RawMessage `json:"requests,omitempty"`
 }
 
 type kernelHeader struct {
@@ -74,7 +76,7 @@ type kernelHeader struct {
 
 func (s *Snapshot) encode() ([]byte, error) {
 	h := header{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, WatermarkBytes: uint32(len(s.Sorter.Watermarks)), Held: uint32(len(s.Sorter.Held))}
-	h.Loaded = s.Loaded
+	h.Loaded, h.Requests = s.Loaded, s.Requests
 	var tables [][]byte
 	for _, k := range s.Kernels {
 		if err := k.check(); err != nil { // better now than at recovery
@@ -201,7 +203,7 @@ func (b body) snapshot() (*Snapshot, error) {
 	if err := json.Unmarshal(text, &h); err != nil {
 		return nil, fmt.Errorf("its header: %w", err)
 	}
-	s := &Snapshot{Now: h.Now, Clock: h.Clock, TickStamp: h.TickStamp, Kernels: make([]Kernel, len(h.Kernels)), Loaded: h.Loaded}
+	s := &Snapshot{Now: h.Now, Clock: h.Clock, TickStamp: h.TickStamp, Kernels: make([]Kernel, len(h.Kernels)), Loaded: h.Loaded, Requests: h.Requests}
 	for i, k := range h.Kernels {
 		if s.Kernels[i], err = b.kernel(k); err != nil {
 			return nil, fmt.Errorf("kernel %s: %w", k.Name, err)

@@ -30,6 +30,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 		return Checkpoint{}, err
 	}
 	c := Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Kernels: make([]executor.KernelState, len(migrated.Kernels)), Sorter: s.Sorter, Loaded: s.Loaded}
+	c.Requests = s.Requests
 	for i, k := range migrated.Kernels {
 		c.Kernels[i] = k.State
 	}
@@ -43,7 +44,7 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 // become a wider one, and a new ttl counts from a key's last input, or from now if there was none before.
 // For the rows of lookups, see [Snapshot.TakeRows].
 func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
-	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Sorter: s.Sorter})
+	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Sorter: s.Sorter, Requests: s.Requests})
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]

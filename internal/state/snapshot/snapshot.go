@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -24,6 +25,7 @@ type Checkpoint struct {
 	Kernels          []executor.KernelState // nil if they have seen nothing
 	Sorter           Sorter
 	Loaded           Loaded
+	Requests         json.RawMessage // those that have more records to come from other stages, as the egress saves them
 }
 
 // Snapshot is a Checkpoint that describes its own layout, so it can be stored, and read without the kernels' code.
@@ -33,6 +35,7 @@ type Snapshot struct {
 	Kernels          []Kernel
 	Loaded           Loaded
 	Sorter           Sorter
+	Requests         json.RawMessage
 }
 
 // Kernel is one kernel's state, with what it takes to read it without the kernel's code.
@@ -50,7 +53,7 @@ func Empty(g *executor.Graph) *Snapshot { return Capture(g, Checkpoint{}) }
 
 // Capture returns the snapshot of a checkpoint that was taken from g. The two share their memory.
 func Capture(g *executor.Graph, c Checkpoint) *Snapshot {
-	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels)), Sorter: c.Sorter, Loaded: c.Loaded}
+	s := &Snapshot{Now: c.Now, Clock: c.Clock, TickStamp: c.TickStamp, Kernels: make([]Kernel, len(g.Kernels)), Sorter: c.Sorter, Loaded: c.Loaded, Requests: c.Requests}
 	for i := range g.Kernels {
 		k := &g.Kernels[i]
 		s.Kernels[i] = Kernel{Name: k.Name, Layout: layoutOf(k.Def.State), MaxKeys: k.KeyBound(), TTL: k.TTL, Lookups: lookupsOf(k)}

@@ -22,6 +22,9 @@ import (
 // errOutOfTime is why a drain leaves records behind at its cutoff.
 var errOutOfTime = errors.New("the drain ran out of time")
 
+// errRequestOpen is why a whole drain drops results, where no state is saved.
+var errRequestOpen = errors.New("the partition has stopped in the middle of a request")
+
 // recovery has at most the state of the last clean stop. Each executor starts from that, unless a planned
 // replacement gives it the present state or none. The records that a failed one held become dead letters.
 type recovery struct {
@@ -196,7 +199,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 		dropped, err = dropped+queued, cmp.Or(err, errOutOfTime)
 	}
 	if err = cmp.Or(cause, err); dropped > 0 {
-		err = fmt.Errorf("%w; %d records were dropped", err, dropped)
+		err = fmt.Errorf("%w; %d records were dropped", cmp.Or(err, errRequestOpen), dropped)
 	}
 	if cause != nil && r.Saved != nil {
 		r.Log.Warn("the partition has ended without saving its state, so its next owner resumes from the last clean stop")
