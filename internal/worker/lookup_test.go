@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -291,6 +292,34 @@ func TestALookupIsLoadedAgainWhenItChanges(t *testing.T) {
 		s.put("a", 4)
 		e.shops = `{subject: "$KV.other.{key}", stream: KV_other}`
 		runs("enrich", 4)
+	})
+}
+
+func TestAKeyThatExpiresLeavesNoRow(t *testing.T) {
+	skipIfShort(t)
+	inBothModes(t, func(s *shopkeeper, e enriching) {
+		ctx, config := s.t.Context(), jetstream.KeyValueConfig{Bucket: "shops", TTL: time.Hour}
+		_, err := s.js.UpdateKeyValue(ctx, config)
+		must(s.t, err)
+		_, err = worker.Start(ctx, parse(s.t, e.String()), worker.Options{Server: s.url, Backend: worker.Go})
+		if err == nil || !strings.Contains(err.Error(), "run nats kv edit shops --marker-ttl") {
+			s.t.Fatalf("got %v", err)
+		}
+
+		config.LimitMarkerTTL = time.Second
+		s.bucket, err = s.js.UpdateKeyValue(ctx, config)
+		must(s.t, err)
+		s.put("stays", 1)
+		s.put("goes", 2)
+		must(s.t, s.start(e).Close())
+		must(s.t, s.bucket.Purge(ctx, "goes", jetstream.PurgeTTL(time.Second)))
+		eventually.True(s.t, "the marker has expired too", func() bool {
+			status, err := s.bucket.Status(ctx)
+			return err == nil && status.Values() == 1
+		})
+		s.start(e)
+		s.wantRisk("stays", 1)
+		s.wantRisk("goes", -1)
 	})
 }
 

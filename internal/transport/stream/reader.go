@@ -89,16 +89,22 @@ func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
 	return p
 }
 
-// Resumes reports whether lookups that have reached a position can go on from there. They cannot if the stream was replaced,
-// or is a bucket that has nothing left from then: it may have been purged, and loading it again costs no more.
+// compactionAge is the age from which a bucket's clients remove its delete markers, when they compact it.
+const compactionAge = 30 * time.Minute
+
+// Resumes reports whether lookups that have reached a position can go on from there. They cannot if the stream was replaced, or is a
+// bucket that may have lost keys with no trace: it has nothing left from then, as after a purge, or a delete's marker may be gone again.
 func Resumes(ctx context.Context, conn *bus.Conn, opts Options, from Position) (bool, error) {
 	opts.From = Position{}
 	info, err := inspect(ctx, conn, opts)
 	if err != nil {
 		return false, err
 	}
-	overtaken := strings.HasPrefix(from.Stream, names.KVStreamPrefix) && info.State.FirstSeq > from.Seq && info.State.LastSeq > 0
-	return from.Stream == opts.Input.Stream && from.Created.Equal(info.Created) && from.Seq <= info.State.LastSeq && !overtaken, nil
+	c, s := &info.Config, &info.State
+	markersLast := min(compactionAge, cmp.Or(c.SubjectDeleteMarkerTTL, compactionAge), cmp.Or(c.MaxAge, compactionAge))
+	overtaken, markersGone := s.FirstSeq > from.Seq && s.LastSeq > 0, s.LastSeq > from.Seq && info.TimeStamp.Sub(from.At) >= markersLast
+	lostKeys := strings.HasPrefix(from.Stream, names.KVStreamPrefix) && (overtaken || markersGone)
+	return from.Stream == opts.Input.Stream && from.Created.Equal(info.Created) && from.Seq <= s.LastSeq && !lostKeys, nil
 }
 
 // Open starts to read. It outlasts outages; ctx bounds only the wait, and the Reader runs until Close.
@@ -259,7 +265,7 @@ func inspect(ctx context.Context, conn *bus.Conn, opts Options) (*jetstream.Stre
 		err = fmt.Errorf("the stream %s cannot be read, since JetStream is not enabled for this server, account or domain; "+
 			"enable it, or remove the topic's stream setting to read the subject on core NATS", name)
 	case err == nil:
-		err = checkConfig(&info.Config, opts.Filter)
+		err = cmp.Or(checkConfig(&info.Config, opts.Filter), checkExpiry(&info.Config, opts.Input))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("topic %s: %w", opts.Input.Name(), err)
@@ -303,6 +309,16 @@ func checkConfig(c *jetstream.StreamConfig, filter string) error {
 			c.Name, strings.Join(c.Subjects, ", "), filter)
 	}
 	return nil
+}
+
+// checkExpiry refuses lookups a bucket whose keys expire unseen. A mirror has the markers of its origin, and cannot make its own.
+func checkExpiry(c *jetstream.StreamConfig, in *plan.Input) error {
+	bucket, isBucket := strings.CutPrefix(c.Name, names.KVStreamPrefix)
+	if in.Lookup == nil || !isBucket || c.MaxAge == 0 || c.SubjectDeleteMarkerTTL > 0 || c.Mirror != nil {
+		return nil
+	}
+	return fmt.Errorf("the keys of the bucket %s expire after %s with no marker, so a lookup would keep their rows; "+
+		"run nats kv edit %[1]s --marker-ttl 1h, which needs NATS 2.11 or later", bucket, c.MaxAge)
 }
 
 // listsSubjects reports whether a stream stores messages only under the subjects in its configuration.
