@@ -56,7 +56,7 @@ func (w *Worker) coreTransport(ctx context.Context, p *partitionRun) (transport.
 		Incarnation: p.lease.Incarnation, AwaitLease: p.lease.AwaitValid, Now: w.opts.Now,
 		Saved: p.saved, OnSaved: func() { p.wasSaved.Store(true) }, AcceptLoss: w.opts.AcceptLoss, Discards: p.discards.Load,
 		Standby: w.core.standby, Succession: p.lease, Previous: p.lease.Previous, Waits: &w.waits,
-		Suspends: p.suspends.Load, Predecessors: w.predecessorsOf(p.lease),
+		Suspends: p.suspends.Load, Predecessors: w.predecessorsOf(p.lease), BeforeSubscribe: p.awaitSiblings,
 		KeepsPause: sync.OnceValue(func() bool { return p.keepsPause() && (p.saved != nil || w.core.standby != nil) }),
 	})
 	p.core = t.Source.(core.Suspendable)

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,6 +42,9 @@ type partitionRun struct {
 	core    core.Suspendable                 // likewise, in a core pipeline
 	journal *durable.Journal                 // likewise, in a durable one
 
+	subscribing     chan struct{} // closed once it has subscribed, or waits only for its siblings to be ready to
+	markSubscribing func()        // may be called again
+
 	wasSaved      atomic.Bool            // its drain has saved the state
 	suspends      atomic.Bool            // its drain is for a replacement
 	discards      atomic.Bool            // an operator wants it ended at once
@@ -50,7 +55,8 @@ type partitionRun struct {
 
 // startPartition starts a partition, which ends by itself if its lease is lost.
 func (w *Worker) startPartition(s *localStage, l *lease.Lease) {
-	p := &partitionRun{stage: s, lease: l, log: w.log, life: lifecycle.New()}
+	p := &partitionRun{stage: s, lease: l, log: w.log, life: lifecycle.New(), subscribing: make(chan struct{})}
+	p.markSubscribing = sync.OnceFunc(func() { close(p.subscribing) })
 	p.version.Store(w.current.Load())
 	if MultiPartition(w.plan) || w.leases.Shared() {
 		p.log = w.log.With("stage", l.Stage, "partition", l.Index)
@@ -108,6 +114,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 		for _, state := range []<-chan struct{}{runner.Opened(), runner.Ready()} {
 			select {
 			case <-state:
+				p.markSubscribing()
 				lifecycle.Signal(w.wake)
 			case <-p.life.Done():
 			}
@@ -118,6 +125,29 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 		return w.endPartition(ctx, p, journal.Run(ctx, runner))
 	}
 	return w.endPartition(ctx, p, runner.Run(ctx))
+}
+
+// siblingTimeout bounds awaitSiblings, so that one slow partition keeps no other from running.
+const siblingTimeout = 2 * time.Second
+
+// awaitSiblings has the partitions of a core stage that start here together subscribe together. Once one has subscribed,
+// the server no longer says "no responders", and a request for any other would go unanswered.
+func (p *partitionRun) awaitSiblings(ctx context.Context) {
+	p.markSubscribing()
+	siblings := p.stage.running()
+	sharesRequests := func(in plan.Input) bool { return in.Replies && in.Stream == "" && in.Mapping == nil }
+	if !slices.ContainsFunc(p.stage.plan.Inputs, sharesRequests) || slices.ContainsFunc(siblings, (*partitionRun).opened) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, siblingTimeout)
+	defer cancel()
+	for _, other := range siblings {
+		select {
+		case <-other.subscribing:
+		case <-other.life.Done():
+		case <-ctx.Done():
+		}
+	}
 }
 
 // closeExecutor frees an executor whose work is over. A failure to close loses nothing, so it is only logged.

@@ -63,6 +63,9 @@ type Options struct {
 	// KeepsPause reports that a drain is to handle no input, provided that the next owner can get it. Nil means never.
 	KeepsPause func() bool
 
+	// BeforeSubscribe may delay the subscriptions of a partition that takes over none. It may be nil.
+	BeforeSubscribe func(context.Context)
+
 	Predecessors []Predecessor // set for a partition's first run in a version that replaces another
 
 	QueuedMessages, QueuedBytes int // bound what waits for the ingress; zero means 524,288 and 128 MiB

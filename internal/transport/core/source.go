@@ -96,8 +96,14 @@ func (s *source) Open(ctx context.Context, partition transport.Controls) error {
 // subscribe goes on with the subscriptions of a hand-over, or makes new ones.
 func (s *source) subscribe(ctx context.Context) error {
 	group := "ringbus-" + rand.Text()[:12] // even with no successor: it lets the connection change servers with no loss
-	if s.Standby == nil {
+	afresh := func() error {
+		if s.BeforeSubscribe != nil {
+			s.BeforeSubscribe(ctx)
+		}
 		return s.subs.open(ctx, group)
+	}
+	if s.Standby == nil {
+		return afresh()
 	}
 	if joined, frames, alone := s.Standby.take(partitionID{s.Stage.Name, s.Index}, s.Previous); joined != nil {
 		s.subs.adopt(joined)
@@ -109,7 +115,7 @@ func (s *source) subscribe(ctx context.Context) error {
 		}
 		s.Log.Warn("the previous owner did not finish its hand-over, so some input may be lost", "from", s.Previous)
 	} else if len(s.Predecessors) == 0 {
-		return s.subs.open(ctx, group)
+		return afresh()
 	} else if alone, err := s.inherit(ctx, group); alone || err != nil {
 		return err
 	}
