@@ -12,6 +12,7 @@ type Lookup struct {
 	File    Value[string]
 	Key     Value[string] // the file's column
 	MaxRows Value[int]
+	Rename  Value[[]Pair] // from a row's field to the topic's
 }
 
 func lookupSettings(l *Lookup) []setting {
@@ -20,6 +21,7 @@ func lookupSettings(l *Lookup) []setting {
 		into("file", &l.File, text),
 		into("key", &l.Key, text),
 		into("max_rows", &l.MaxRows, integer),
+		into("rename", &l.Rename, pairs),
 	}
 }
 

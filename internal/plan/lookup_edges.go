@@ -2,11 +2,12 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // This file plans the lookups that follow what kernels publish. Their edges order kernels and stages, and have links, as
@@ -33,9 +34,9 @@ func (b *builder) subscribeLookups(k *kernelNode) {
 			continue
 		}
 		b.checkReachesEveryPartition(e)
-		projection, err := e.projectUpdate()
+		projection, err := e.from.project(e.lookup.def().Update, e.lookup.rename(), true)
 		if err != nil {
-			b.errorf(e.to.pos, "lookup %s of kernel %q cannot read what %q publishes to %q: %v; declare its row as that is published",
+			b.errorf(e.to.pos, "lookup %s of kernel %q cannot read what %q publishes to %q: %v; declare its row as that is published, or give the lookup a rename",
 				e.lookup.def().Name, k.Name.V, e.from.kernel.Name.V, e.to.topic.Name.V, err)
 		}
 		update := executor.Input{Port: e.to.port, Projection: projection}
@@ -49,17 +50,19 @@ func (b *builder) subscribeLookups(k *kernelNode) {
 	slices.SortFunc(k.planned.Updates, func(x, y executor.Input) int { return cmp.Or(x.Ring-y.Ring, x.Port-y.Port) })
 }
 
-// projectUpdate returns how a lookup's update is made from a publisher's record. That deletes its key if it has a ring:"deleted" field that is set.
-func (e *edge) projectUpdate() (schema.Projection, error) {
-	def, from := e.lookup.def(), e.from.outputRecord()
-	if m := e.from.kernel.model; m != nil {
-		return m.Project(def.Update, nil)
+// warnOfUnusedModel warns of a lookup that follows a model, and takes all its fields from that model's input.
+func (b *builder) warnOfUnusedModel(e *edge) {
+	from, fields := e.from.kernel, e.lookup.def().Row.WireNames()
+	if from.model == nil || len(fields) == 0 {
+		return
 	}
-	projection, err := schema.Project(from, def.Update, nil)
-	if i := slices.IndexFunc(from.Fields, func(f schema.Field) bool { return f.Deleted }); i >= 0 && err == nil {
-		projection.Copies = append(projection.Copies, schema.Copy{From: from.Fields[i].Offset, To: def.Row.Size, Size: 1})
+	results := from.model.Results().WireNames()
+	if !slices.ContainsFunc(fields, func(name string) bool { return slices.Contains(results, cmp.Or(e.lookup.rename()[name], name)) }) {
+		kind := e.lookup.def().Row.Field(fields[0]).Type.Kind
+		likely := max(slices.IndexFunc(results, func(name string) bool { return from.model.Results().Field(name).Type.Kind == kind }), 0)
+		b.warnf(e.to.pos, "lookup %s takes none of the outputs of %s, which are %s; beside its topic, write rename: {%s: %s}",
+			e.lookup.def().Name, from.signature.Name, strings.Join(results, ", "), fields[0], results[likely])
 	}
-	return projection, err
 }
 
 // checkReachesEveryPartition refuses an edge that would fill the lookups of several partitions differently. Records stay in
@@ -87,7 +90,7 @@ func (t *topic) smallestLookup() *lookupNode {
 // reports says whether a lookup can refuse a record that the topic's smallest takes, or is that one.
 func (l *lookupNode) reports() bool {
 	smallest := l.topic.smallestLookup()
-	return l == smallest || !reflect.DeepEqual(l.def().Row.Fields, smallest.def().Row.Fields)
+	return l == smallest || !reflect.DeepEqual(l.def().Row.Fields, smallest.def().Row.Fields) || !maps.Equal(l.rename(), smallest.rename())
 }
 
 // Receivers returns the partitions of To that get a record: those from first up to end.

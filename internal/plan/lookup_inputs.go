@@ -101,7 +101,7 @@ func (in *lookupInput) source(reloads bool) string {
 	}
 	f.add(in.Name.V, in.Stream.V, string(in.loadFrom()), in.format.String(), describePairs(in.Fields.V))
 	for _, l := range in.targets {
-		f.add(l.kernel.Name.V, l.def().Name, strconv.Itoa(l.planned().RowBound()))
+		f.add(l.kernel.Name.V, l.def().Name, strconv.Itoa(l.planned().RowBound()), describePairs(l.entry.Rename.V))
 		f.layout(l.def().Row)
 		f.defaults(l.def().Row)
 	}
@@ -132,7 +132,7 @@ func (t *topic) loadFrom() Start {
 
 func (in *lookupInput) views() (views []codec.View) {
 	for _, l := range in.targets {
-		views = append(views, codec.View{Type: l.def().Row})
+		views = append(views, codec.View{Type: l.def().Row, Rename: l.rename()})
 	}
 	return views
 }

@@ -24,6 +24,7 @@ type lookupNode struct {
 
 func (l *lookupNode) def() *lang.Lookup         { return &l.kernel.signature.Lookups[l.index] }
 func (l *lookupNode) planned() *executor.Lookup { return &l.kernel.planned.Lookups[l.index] }
+func (l *lookupNode) rename() map[string]string { return toMap(l.entry.Rename.V) }
 
 // lookupNames returns the names of a kernel's lookups.
 func lookupNames(s *lang.Signature) []string {
@@ -75,6 +76,9 @@ func (b *builder) configureLookup(l *lookupNode) {
 		b.errorf(e.Key.Pos, "key names a file's column, and lookup %s has the keys of topic %q; remove it, or move it to that topic", e.Name.V, e.Topic.V)
 		fallthrough
 	case e.Topic.Set():
+		if !b.checkRenamed("lookup "+e.Name.V, "field", l.def().Row.WireNames(), e.Rename.V) {
+			l.entry.Rename.V, b.wiringBroken = nil, true
+		}
 		l.kernel.lookups = append(l.kernel.lookups, l)
 		if _, err := l.kernel.planned.LookupShape(l.index); err != nil {
 			b.errorf(cmp.Or(e.MaxRows.Pos, e.Name.Pos), "%v", err)
@@ -82,6 +86,8 @@ func (b *builder) configureLookup(l *lookupNode) {
 	case e.File.Set() && slices.ContainsFunc(b.topics, func(t *topic) bool { return t.Name.V == e.File.V }):
 		b.errorf(e.File.Pos, "%q is a topic, and not a file; write %s: {topic: %[1]s}", e.File.V, e.Name.V)
 		b.wiringBroken = true
+	case e.File.Set() && e.Rename.Set():
+		b.errorf(e.Rename.Pos, "rename is for a topic's fields, and lookup %s has a file; remove it, and name the columns as the row's fields", e.Name.V)
 	case e.File.Set():
 		b.loadLookup(l)
 	case !l.kernel.Faulty:
@@ -152,6 +158,9 @@ func (k *kernelNode) describeLookups(part func(part, value string)) {
 	}
 	for _, l := range k.lookups {
 		part("lookup "+l.def().Name, fmt.Sprintf("topic %s, max_rows %d", l.topic.Name.V, l.planned().RowBound()))
+		if len(l.entry.Rename.V) > 0 {
+			part("lookup "+l.def().Name+": rename", describePairs(l.entry.Rename.V))
+		}
 	}
 }
 

@@ -157,12 +157,13 @@ func (b *builder) checkModelKeys(k *kernelNode) {
 
 // linkModels lets through each model the fields that later kernels declare, and then makes its program.
 func (b *builder) linkModels() {
+	b.passDeletes()
 	edges := slices.DeleteFunc(slices.Clone(b.edges), func(e *edge) bool { return e.from.kernel.model == nil || e.to.port == noPort })
 	for grown := true; grown; { // a field that passes through one model is declared by it, for the model before it
 		grown = false
 		for _, e := range b.updateEdges {
 			if k := e.from.kernel; k.model != nil {
-				grown = k.model.Pass(e.lookup.def().Row, nil) || grown
+				grown = k.model.Pass(e.lookup.def().Row, e.lookup.rename()) || grown
 				*k.signature = k.model.Signature()
 			}
 		}
@@ -193,6 +194,9 @@ func (b *builder) linkModels() {
 	}
 	for _, e := range edges {
 		b.warnOfMisspeltResult(e)
+	}
+	for _, e := range b.updateEdges {
+		b.warnOfUnusedModel(e)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ringbus/ringbus/config"
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -90,7 +91,7 @@ func (b *builder) subscribe(k *kernelNode) {
 		if in.port == noPort || out.port == noPort {
 			continue
 		}
-		projection, err := out.project(in)
+		projection, err := out.project(in.inputRecord(), in.rename(), k.model != nil)
 		if err != nil {
 			b.errorf(in.pos, "kernel %q cannot read what %q publishes to %q: %v; %s",
 				k.Name.V, out.kernel.Name.V, in.topic.Name.V, err, projectionAdvice(in, out))
@@ -106,11 +107,17 @@ func (b *builder) subscribe(k *kernelNode) {
 }
 
 // project returns how a subscriber's record is made from a publisher's.
-func (bind *binding) project(to *binding) (schema.Projection, error) {
+// The mark of a delete is kept only if keepsDelete is set.
+func (bind *binding) project(to *schema.Type, rename map[string]string, keepsDelete bool) (p schema.Projection, err error) {
 	if m := bind.kernel.model; m != nil {
-		return m.Project(to.inputRecord(), to.rename())
+		p, err = m.Project(to, rename)
+	} else {
+		p, err = schema.Project(bind.outputRecord(), to, rename)
 	}
-	return schema.Project(bind.outputRecord(), to.inputRecord(), to.rename())
+	if source, target := deletedField(bind.outputRecord()), deletedField(to); keepsDelete && source != nil && target != nil {
+		p.Copies = append(p.Copies, schema.Copy{From: source.Offset, To: target.Offset, Size: 1})
+	}
+	return p, err
 }
 
 func projectionAdvice(in, out *binding) string {
@@ -147,19 +154,24 @@ func (b *builder) checkRename(k *kernelNode) bool {
 			}
 		}
 	}
+	return b.checkRenamed(k.signature.Name, "input field", declared, k.Rename.V) && !k.Faulty
+}
+
+// checkRenamed reports whether each entry of a rename has a source, and names one of the fields that its owner declares.
+func (b *builder) checkRenamed(owner, what string, declared []string, rename []config.Pair) bool {
 	before := len(b.errs)
-	for _, p := range k.Rename.V {
+	for _, p := range rename {
 		switch {
 		case p.Value.V == "":
 			b.errorf(p.Value.Pos, "rename has no source for %q; write the name of the topic's field", p.Key.V)
 		case slices.Contains(declared, p.Key.V):
 		case slices.Contains(declared, p.Value.V):
-			b.errorf(p.Key.Pos, "%s has no input field %q; the kernel's own field comes first, so write {%s: %s}", k.signature.Name, p.Key.V, p.Value.V, p.Key.V)
+			b.errorf(p.Key.Pos, "%s has no %s %q; the kernel's own field comes first, so write {%s: %s}", owner, what, p.Key.V, p.Value.V, p.Key.V)
 		default:
-			b.unknownMember(k.signature.Name, "input field", p.Key, declared)
+			b.unknownMember(owner, what, p.Key, declared)
 		}
 	}
-	return len(b.errs) == before && !k.Faulty
+	return len(b.errs) == before
 }
 
 func (k *kernelNode) read(ring, port int, projection schema.Projection) {

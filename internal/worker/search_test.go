@@ -5,11 +5,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ringbus/ringbus/internal/testing/modeltest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-// searching returns a pipeline that answers each query with its best shops. Its last argument is further kernels.
-func searching(e enriching, params, kernels string) string {
+// searching returns a pipeline that answers each query with its best shops. vectors is further settings of its table.
+func searching(e enriching, params, vectors string) string {
 	return fmt.Sprintf(`
 name: two
 durable: %v
@@ -20,10 +21,10 @@ topics:
   shops: %s
   %s
 kernels:
-  find: {use: search, subscribes: [queries], publishes: [matches], tables: {vectors: {topic: shops}}, params: {%s}}
+  find: {use: search, subscribes: [queries], publishes: [matches], tables: {vectors: {topic: shops %s}}, params: {%s}}
   %s
 stages: {main: {partitions: 2}}
-`, e.durable, e.shops, e.topics, params, kernels)
+`, e.durable, e.shops, e.topics, vectors, params, e.kernels)
 }
 
 // wantMatches asks both partitions.
@@ -76,4 +77,26 @@ func TestVectorsThatNoStreamKeepsOutlastAnotherMetricAndStatedDimensions(t *test
 	s.wantMatches(w, "[1,0]", `{"indexes":[0],"scores":[0.6],"keys":["a"]}`)
 	must(t, w.Close())
 	s.wantMatches(s.worker(searching(e, "metric: dot, dimensions: 2", ""), worker.Options{}), "[1,0]", `{"indexes":[0],"scores":[3],"keys":["a"]}`)
+}
+
+func TestSearchFollowsAModelOfABucket(t *testing.T) {
+	inBothModes(t, func(s *shopkeeper, e enriching) {
+		const scale = `
+  %s: {use: %s/scale.onnx, stage: early, subscribes: [%s], publishes: [%s], rename: {input.1: %s}, shapes: {input.1: [2]}, constants: {"onnx::Mul_0": %d}}`
+		models := modeltest.Folder(s.t)
+		e.shops, e.topics = "{}", "doubled: {}\n  features: "+shopsInBucket
+		e.kernels = fmt.Sprintf(scale, "double", models, "features", "doubled", "x", 2) + fmt.Sprintf(scale, "triple", models, "doubled", "shops", `"7"`, 3)
+		pipeline := searching(e, "k: 2, metric: dot", `, rename: {vector: "7"}`)
+		s.store("east", `{"x":[1,0]}`)
+		w := s.worker(pipeline, worker.Options{})
+		s.store("west", `{"x":[-2,0]}`)
+		s.wantMatches(w, "[1,0]", `{"indexes":[0,1],"scores":[6,-12],"keys":["east","west"]}`)
+
+		must(s.t, s.bucket.Delete(s.t.Context(), "east"))
+		const left = `{"indexes":[0],"scores":[-12],"keys":["west"]}`
+		s.wantMatches(w, "[1,0]", left)
+		must(s.t, w.Close())
+		s.wantMatches(s.worker(pipeline, worker.Options{}), "[1,0]", left)
+		s.wantLetters()
+	})
 }

@@ -17,10 +17,11 @@ import (
 // A field passes exactly as the later kernel declares it, so that kernel gets what it would get as a subscriber to the
 // model's input. Two kernels that declare one name in different ways each have a copy of their own.
 type Entry struct {
-	model  *Model
-	wanted map[string]schema.Field // by declaration
+	model   *Model
+	wanted  map[string]schema.Field // by declaration
+	deletes bool                    // see PassDeletes
 
-	// These follow from the two above.
+	// These follow from those above.
 	in, out *schema.Type
 	passed  map[string]schema.Field // in the output record, by declaration
 	copies  []schema.Copy
@@ -97,6 +98,12 @@ func (e *Entry) Pass(later *schema.Type, rename map[string]string) (grown bool) 
 	return grown
 }
 
+// PassDeletes ends both records with a Deleted field, which passes through. The model runs on a delete's zeros, so its results then mean nothing.
+func (e *Entry) PassDeletes() {
+	e.deletes = true
+	e.layOut()
+}
+
 // Project returns how a later kernel's record, which has been given to [Entry.Pass], is made from the output record.
 func (e *Entry) Project(later *schema.Type, rename map[string]string) (schema.Projection, error) {
 	results, passing := e.split(later, rename)
@@ -126,6 +133,9 @@ func (e *Entry) layOut() {
 		}
 		out.add(published)
 		e.passed[key], e.copies = out.fields[to], append(e.copies, copiesOf(in.fields[from], out.fields[to])...)
+	}
+	if deleted := (schema.Field{Type: schema.Scalar(schema.Bool), Deleted: true}); e.deletes {
+		e.copies = append(e.copies, schema.Copy{From: in.add(deleted), To: out.add(deleted), Size: 1})
 	}
 	e.in, e.out = in.named(e.model.name), out.named(e.model.name)
 }
@@ -163,7 +173,7 @@ func declaration(f schema.Field) string {
 	return string(text)
 }
 
-// withoutDeleted returns a type with no Deleted member, since a model takes no deletes.
+// withoutDeleted returns a type with no Deleted member, since only [Entry.PassDeletes] lets a model take deletes.
 func withoutDeleted(t *schema.Type) *schema.Type {
 	if !t.HasDeleted() {
 		return t
