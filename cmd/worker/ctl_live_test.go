@@ -37,7 +37,7 @@ func TestCtlSteersTheOnlyPipeline(t *testing.T) {
 	wantMean(t, client, "10", "10")
 	runCtl(t, url, "barrier done", 0, `^main/0 on \S+ has passed the barrier\n$`)
 	runCtl(t, url, "pause", 0, `^main/0 on \S+ is paused\n`)
-	runCtl(t, url, "status "+file, 0, `ready +main \(go, paused\)\n\n.*\nmain/0 +paused +\S+ +1 +1 +0 +0 +0 +1 +0\n$`)
+	runCtl(t, url, "status "+file, 0, `ready +main \(go, paused\)\n\n.*\nmain/0 +paused +\S+ +1 +1 +0 +0 +0 +1 +0 +[0-9a-f]{16}\n$`)
 	runCtl(t, url, "profile main --for 10ms --pipeline means", 0, `(?s)bottleneck +pause.*\n  mean +0 `)
 	runCtl(t, url, "resume main --pipeline "+file, 0, `is running`)
 	runCtl(t, url, "reset --level context --pipeline means", 0, `is reset: nothing lost`)
@@ -68,7 +68,7 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 		_, err := client.Request("values.a", []byte(`{"value":1}`), timeout) // the stream answers
 		must(t, err)
 	}
-	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT\nmain/0 +stopped +\S+ +1 +1 +0 +0 +0\+\? +0 +0 +[1-9]\d* +3 +[1-9]\d*\n$`)
+	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT +VERSION\nmain/0 +stopped +\S+ +1 +1 +0 +0 +0\+\? +0 +0 +[1-9]\d* +3 +[1-9]\d* +[0-9a-f]{16}\n$`)
 	must(t, worker.cmd.Process.Kill())
 	<-worker.exited
 	runCtl(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+\nwarning: no worker answers\n$`)

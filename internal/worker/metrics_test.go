@@ -54,7 +54,10 @@ var (
 func TestTheDashboardAndTheManualUseOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t, false)
-	w := o.worker(withEventTime(twoStages), worker.Options{})
+	withLookup := strings.NewReplacer(
+		"topics:\n", "topics:\n  queries: {subject: queries}\n  vectors: {subject: \"vectors.{key}\"}\n  matches: {reply: true}\n",
+		"kernels:\n", "kernels:\n  find: {use: search, stage: c, subscribes: [queries], publishes: [matches], tables: {vectors: {topic: vectors}}}\n")
+	w := o.worker(withLookup.Replace(withEventTime(twoStages)), worker.Options{})
 	o.sendAt("values.k", 0)
 	awaitSample(t, w, `ringbus_held_records{partition="0",pipeline="two",stage="a"} 1`)
 	scrape, err := fetch(w.HTTPURL() + "/metrics")

@@ -41,8 +41,9 @@ func (r *rig) export() (lines string, partitions int) {
 func TestAnImportThatIsKilledChangesEveryStageOrNone(t *testing.T) {
 	inBothModes(t, twoInputs, func(r *rig, pipeline string) {
 		w := r.start(pipeline)
+		last := must(r.client.SubscribeSync("far.a"))
 		r.check(r.client.Publish("in.a", []byte(`{"value":1}`)))
-		r.check(r.client.Flush())
+		must(last.NextMsg(timeout)) // a flush would not show that the log has stored the input
 		w.quiesce()
 		w.drain()
 		before, _ := r.export()
