@@ -71,7 +71,7 @@ func TestCtlShowsADurablePipelinesLagWithAndWithoutWorkers(t *testing.T) {
 	runCtl(t, url, "status means", 0, `POSITION +LAG +SNAPSHOT +VERSION\nmain/0 +stopped +\S+ +1 +1 +0 +0 +0\+\? +0 +0 +[1-9]\d* +3 +[1-9]\d* +[0-9a-f]{16}\n$`)
 	must(t, worker.cmd.Process.Kill())
 	<-worker.exited
-	runCtl(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+\nwarning: no worker answers\n$`)
+	runCtl(t, url, "status means", 0, `^PARTITION.*\nmain/0 +unowned( +-){8} +[1-9]\d* +3 +\d+ +[0-9a-f]{16}\nwarning: no worker answers\n$`)
 }
 
 func TestCtlSaysWhatItCannotFind(t *testing.T) {
