@@ -16,8 +16,8 @@ import (
 )
 
 func main() {
-	// A signal to the whole service must leave the kernels running, or the worker could not drain.
-	signal.Ignore(syscall.SIGINT, syscall.SIGTERM)
+	// A signal to the whole service must leave the kernels running, or the worker could not drain or reload.
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -119,7 +120,7 @@ func (m *mapper) load(ctx context.Context, v version) (child.Data, error) {
 	m.Lock()
 	defer m.Unlock()
 	if err := unix.Sendmsg(int(m.socket.Fd()), []byte{0}, unix.UnixRights(int(v.tables.Fd())), nil, unix.MSG_NOSIGNAL); err != nil {
-		return child.Data{}, fmt.Errorf("sending tables to the native executor: %w", err)
+		return child.Data{}, fmt.Errorf("sending tables to the native executor: %w", cmp.Or(m.process.Ended(), err))
 	}
 	var distance *int64
 	if err := m.process.Ask(context.WithoutCancel(ctx), []int{v.tables.bytes}, &distance); err != nil {

@@ -80,9 +80,10 @@ struct Launch {
     scratch_bytes = next();
     threads = next();
     blocks = next();
-    // A signal to the worker's whole group must leave the kernels running, or it could not drain.
+    // A signal to the worker's whole group must leave the kernels running, or it could not drain or reload.
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
   }
 
   // serve tells the worker that the kernels run, and exits when it closes the standard input or dies.
