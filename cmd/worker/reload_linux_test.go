@@ -323,6 +323,44 @@ func TestOneOfTwoStagesIsReloadedOnEachBackend(t *testing.T) {
 	})
 }
 
+// systemctl kill signals every process of a service, and pkill finds worker-cuda too.
+func TestAHangupOfEveryProcessKeepsState(t *testing.T) {
+	skipIfShort(t)
+	onEachChildBackend(t, func(t *testing.T, backend string) {
+		s := newSteppers(t, oneStepper, false)
+		s.backend = backend
+		worker := s.start()
+		s.wantStep(1)
+		s.edit("step: 1", "step: 2")
+		for _, pid := range append(worker.children(), worker.cmd.Process.Pid) {
+			must(t, syscall.Kill(pid, syscall.SIGHUP))
+		}
+		worker.awaitOutput(`reloaded the pipeline|the reload was refused`)
+		s.wantStep(2)
+	})
+}
+
+func TestARecordMeetsOneVersionInAReplacement(t *testing.T) {
+	skipIfShort(t)
+	for name, pipeline := range map[string]string{"core": twoSteppers, "durable": durably + twoSteppers} {
+		t.Run(name, func(t *testing.T) {
+			s := newSteppers(t, pipeline, true)
+			worker := s.start()
+			s.readLog()
+			s.keepSending()
+			for step := int64(1); step <= 4; step++ {
+				s.wantStep(step)
+				s.edit(fmt.Sprint("step: ", step), fmt.Sprint("step: ", step+1), ":Stepper", ":WideStepper")
+				old := worker
+				worker = s.start("--replace")
+				old.wantExit(0)
+			}
+			s.wantStep(5)
+			s.wantOneVersionEach()
+		})
+	}
+}
+
 func TestNewCodeIsCompiledWhileTheOldRuns(t *testing.T) {
 	skipIfShort(t)
 	s := newSteppers(t, oneStepper, false)

@@ -261,7 +261,7 @@ func (r *Reloader) change(life, ctx context.Context, round uint64) (_ Outcome, e
 		return Outcome{Result: Reloaded, Changes: changes}, nil
 	}
 	if err == nil {
-		err = TryAgain(errors.New("a worker has joined, or has given up waiting for the others; try again"))
+		err = TryAgain(errors.New("a worker has joined, has come with --replace, or has given up waiting for the others; try again"))
 	}
 	return Outcome{}, err
 }
