@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -30,8 +31,7 @@ func TestEmulatedKernelsAgreeWithGo(t *testing.T) {
 	for scratch, sharedBytes := range map[string]int{"shared": 96 << 10, "global": 3 << 10} {
 		t.Run(scratch, func(t *testing.T) {
 			emulate(t, map[string]int{"shared": sharedBytes})
-			log := filepath.Join(t.TempDir(), "launches")
-			t.Setenv("EMULATOR_LOG", log)
+			launches := logCalls(t, `ringbus_kernel.*\n`)
 			if difference := conformance.Differ(want, conformance.Run(t, cuda.Backend{}, chain(t), inputs)); difference != "" {
 				t.Error(difference)
 			}
@@ -43,7 +43,7 @@ ringbus_kernel_2 role=2 1x64 scratch=%[1]s
 ringbus_kernel_1 role=3 2x256 scratch=%[1]s
 ringbus_kernel_2 role=3 3x64 scratch=%[1]s
 `, scratch)
-			if diff := cmp.Diff(wantLaunches, string(must(os.ReadFile(log)))); diff != "" {
+			if diff := cmp.Diff(wantLaunches, strings.Join(launches(), "")); diff != "" {
 				t.Error(diff)
 			}
 		})
