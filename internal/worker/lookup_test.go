@@ -2,6 +2,7 @@ package worker_test
 
 import (
 	"cmp"
+	"context"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -108,7 +109,9 @@ func (s *shopkeeper) createBucket(name string) {
 func (s *shopkeeper) start(e enriching) *worker.Worker { return s.worker(e.String(), worker.Options{}) }
 
 func (s *shopkeeper) store(shop, row string) {
-	_, err := s.bucket.PutString(s.t.Context(), shop, row)
+	ctx, cancel := context.WithTimeout(s.t.Context(), timeout) // it may wait behind a fill
+	defer cancel()
+	_, err := s.bucket.PutString(ctx, shop, row)
 	must(s.t, err)
 }
 
@@ -235,7 +238,7 @@ func TestNoRequestIsAnsweredFromHalfATable(t *testing.T) {
 	inBothModes(t, func(s *shopkeeper, e enriching) {
 		const shops = 5000
 		if !e.durable {
-			e.partitions = 1 // or a request could come when only another partition has subscribed, and get no answer
+			e.partitions = 1 // or a request could come between two partitions' subscriptions, and get no answer
 		}
 		startAndAsk := func(want int) *worker.Worker {
 			started := make(chan *worker.Worker)
@@ -311,11 +314,22 @@ func TestAKeyThatExpiresLeavesNoRow(t *testing.T) {
 		must(s.t, err)
 		s.put("stays", 1)
 		s.put("goes", 2)
+		s.store("bad", "{}")
 		must(s.t, s.start(e).Close())
+		s.wantLetters("missing_field $KV.shops.bad")
+
+		stopped := time.Now()
+		s.put("new", 3)
+		eventually.True(s.t, "a marker could have expired", func() bool { return time.Since(stopped) > config.LimitMarkerTTL })
+		w := s.start(e)
+		s.wantRisk("new", 3)
+		must(s.t, w.Close())
+		s.wantLetters() // nothing was removed, so nothing was loaded again
+
 		must(s.t, s.bucket.Purge(ctx, "goes", jetstream.PurgeTTL(time.Second)))
 		eventually.True(s.t, "the marker has expired too", func() bool {
 			status, err := s.bucket.Status(ctx)
-			return err == nil && status.Values() == 1
+			return err == nil && status.Values() == 3
 		})
 		s.start(e)
 		s.wantRisk("stays", 1)

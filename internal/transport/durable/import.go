@@ -42,6 +42,7 @@ type imports struct {
 	namer    *lossNamer
 	newPacer func(topic string, stored *importCommit) *importPacer
 
+	loads  runningLoads
 	atOpen heldLetters // stored while reference data was loaded, when no partition ran that could count them
 }
 

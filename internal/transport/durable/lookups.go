@@ -108,10 +108,14 @@ func (r *logRecovery) loadLookups(ctx context.Context, c *storedCommit, state *s
 		}
 		end, whole := state.Loaded[in.Lookup.Source]
 		if missed := !end.Created.Equal(imported.Position.Created) || end.Seq < imported.Position.History; !whole || missed && c.Clean() {
-			if end, err = r.loadRows(ctx, in, state, letters); err != nil {
+			load, err := r.shareOrLoad(ctx, in, imported.Position, letters)
+			if err != nil {
 				return err
 			}
-			changed = true
+			for i, target := range in.Lookup.Targets {
+				state.SetRows(st.Graph, target.Kernel, target.Index, load.rows[i])
+			}
+			end, changed = load.end, true
 		}
 		loaded[in.Lookup.Source] = end
 	}

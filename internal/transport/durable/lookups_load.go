@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -33,18 +34,71 @@ type rowLoader struct {
 	updates [][]byte
 }
 
-// loadRows replaces the rows of the lookups that an input feeds with what its stream holds, and returns how far that reaches.
-func (r *logRecovery) loadRows(ctx context.Context, in *plan.Input, state *snapshot.Checkpoint, letters *loadLetters) (end snapshot.StreamEnd, _ error) {
+// rowLoad is one reading of a stream into the lookups that an input feeds. Nothing in it changes once done is closed.
+type rowLoad struct {
+	done chan struct{}
+	rows []*lookup.Rows // by target; nil if it failed
+	end  snapshot.StreamEnd
+}
+
+// runningLoads has a load for each input that some partition of this worker is loading.
+type runningLoads struct {
+	mu      sync.Mutex
+	byInput map[*plan.Input]*rowLoad
+}
+
+// begin returns a new load, and the one that is running already, if any.
+func (l *runningLoads) begin(in *plan.Input) (own, running *rowLoad) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	own, running = &rowLoad{done: make(chan struct{})}, l.byInput[in]
+	if running == nil {
+		if l.byInput == nil {
+			l.byInput = map[*plan.Input]*rowLoad{}
+		}
+		l.byInput[in] = own
+	}
+	return own, running
+}
+
+func (l *runningLoads) end(in *plan.Input, own *rowLoad) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if close(own.done); l.byInput[in] == own {
+		delete(l.byInput, in)
+	}
+}
+
+// shareOrLoad spares the server a reading for each partition. Another's rows will do if they reflect all that was copied
+// when this partition stopped, since it may have passed over those copies. Partition 0 reads for itself, to make the dead letters.
+func (r *logRecovery) shareOrLoad(ctx context.Context, in *plan.Input, copied stream.Position, letters *loadLetters) (*rowLoad, error) {
+	own, other := r.store.imports.loads.begin(in)
+	defer r.store.imports.loads.end(in, own)
+	if other != nil && r.claim.Index != 0 {
+		select {
+		case <-other.done:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if other.rows != nil && other.end.Created.Equal(copied.Created) && other.end.Seq >= copied.Seq {
+			return other, nil
+		}
+	}
+	return own, r.loadRows(ctx, in, own, letters)
+}
+
+// loadRows fills in a load with what an input's stream holds.
+func (r *logRecovery) loadRows(ctx context.Context, in *plan.Input, load *rowLoad, letters *loadLetters) error {
 	l := &rowLoader{in: in, graph: r.code.Graph, index: r.claim.Index, decoder: in.Codec.NewDecoder(), letters: letters}
 	for _, target := range in.Lookup.Targets {
 		k := &l.graph.Kernels[target.Kernel]
 		shape, err := k.LookupShape(target.Index)
 		if err != nil {
-			return end, err
+			return err
 		}
 		table, err := lookup.New(shape)
 		if err != nil {
-			return end, err
+			return err
 		}
 		defer table.Free()
 		l.tables, l.updates = append(l.tables, table), append(l.updates, make([]byte, k.Def.Lookups[target.Index].Update.Size))
@@ -53,16 +107,17 @@ func (r *logRecovery) loadRows(ctx context.Context, in *plan.Input, state *snaps
 	opts.Loads, opts.LossAdvice = true, "start the worker again, which loads what remains"
 	source, err := stream.Open(ctx, r.store.opts.Bus, opts)
 	if err != nil {
-		return end, err
+		return err
 	}
 	defer source.Close()
 	if err := l.read(ctx, source); err != nil {
-		return end, err
+		return err
 	}
-	for i, target := range in.Lookup.Targets {
-		state.SetRows(l.graph, target.Kernel, target.Index, l.tables[i].Rows())
+	for _, table := range l.tables {
+		load.rows = append(load.rows, table.Rows())
 	}
-	return snapshot.StreamEnd{Created: source.Position().Created, Seq: source.Position().Seq}, nil
+	load.end = snapshot.StreamEnd{Created: source.Position().Created, Seq: source.Position().Seq}
+	return nil
 }
 
 func (l *rowLoader) read(ctx context.Context, source *stream.Reader) error {

@@ -101,10 +101,32 @@ func Resumes(ctx context.Context, conn *bus.Conn, opts Options, from Position) (
 		return false, err
 	}
 	c, s := &info.Config, &info.State
+	switch {
+	case from.Stream != opts.Input.Stream || !from.Created.Equal(info.Created) || from.Seq > s.LastSeq:
+		return false, nil
+	case !strings.HasPrefix(from.Stream, names.KVStreamPrefix):
+		return true, nil
+	case s.FirstSeq > from.Seq && s.LastSeq > 0:
+		return false, nil
+	}
 	markersLast := min(compactionAge, cmp.Or(c.SubjectDeleteMarkerTTL, compactionAge), cmp.Or(c.MaxAge, compactionAge))
-	overtaken, markersGone := s.FirstSeq > from.Seq && s.LastSeq > 0, s.LastSeq > from.Seq && info.TimeStamp.Sub(from.At) >= markersLast
-	lostKeys := strings.HasPrefix(from.Stream, names.KVStreamPrefix) && (overtaken || markersGone)
-	return from.Stream == opts.Input.Stream && from.Created.Equal(info.Created) && from.Seq <= s.LastSeq && !lostKeys, nil
+	return s.LastSeq == from.Seq || info.TimeStamp.Sub(from.At) < markersLast || holdsAllAfter(ctx, conn, opts, from.Seq, s.LastSeq), nil
+}
+
+// holdsAllAfter reports that a stream is sure to have removed nothing after a sequence, and to end at last.
+func holdsAllAfter(ctx context.Context, conn *bus.Conn, opts Options, after, last uint64) bool {
+	ctx, cancel := context.WithTimeout(ctx, jsapi.FirstTimeout)
+	defer cancel()
+	js, err := conn.JetStream()
+	if err != nil {
+		return false
+	}
+	count, err := streamreader.Count(ctx, js, opts.Input.Stream, []string{opts.Filter}, after+1)
+	if err != nil || count != last-after {
+		return false
+	}
+	info, err := streamreader.Describe(ctx, conn, opts.Input.Stream, opts.Log) // or a newer message may have made up the count
+	return err == nil && info.State.LastSeq == last
 }
 
 // Open starts to read. It outlasts outages; ctx bounds only the wait, and the Reader runs until Close.
