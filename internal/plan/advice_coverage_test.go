@@ -15,6 +15,14 @@ import (
 // verb matches one of package fmt.
 var verb = regexp.MustCompile(`%(\[\d+\])?[-+#0-9.]*[a-zA-Z]`)
 
+// notFollowed matches the file and text of what only looks like lint's advice, or cannot be followed here.
+var notFollowed = regexp.MustCompile(strings.Join([]string{
+	`the file is not text|no part of the key is named`,                                                        // no file gets these, since lint has mended or reported the cause
+	`; (the most is|a \S+ (has|holds) at most|it has |these are the rest|up to %d more|math has|%s takes %s)`, // facts
+	`^(compiled|number|msgpack_decode)\.go`,                                                                   // for Register, and for senders of records
+	`^npy\.go|\.npz|finite numbers`,                                                                           // these take NumPy to follow
+}, "|"))
+
 // A message gives its advice after a semicolon, and ", or " stands between alternatives. So the source says what must be followed.
 func TestAllAdviceIsFollowedInSomeCase(t *testing.T) {
 	var followed [][]remedy
@@ -28,10 +36,12 @@ func TestAllAdviceIsFollowedInSomeCase(t *testing.T) {
 		messages, _ := messagesOf(c.bad, c.opts)
 		followed = append(followed, slices.Repeat([]remedy{{message: messages[0]}}, len(c.followed)))
 	}
-	const notText = "the file is not text" // no file gets this, since the decoders replace what they cannot read
-	for text, where := range stringLiterals(t, ".", "../../config") {
+	for _, c := range fileCases(t) {
+		followed = append(followed, slices.Repeat([]remedy{{message: c.refusal(t)}}, c.ways()))
+	}
+	for text, where := range stringLiterals(t, ".", "../../config", "../../topics", "../record/codec", "../record/table", "../compiler/lang") {
 		_, advice, advises := strings.Cut(text, "; ")
-		if !advises || strings.HasPrefix(text, notText) {
+		if !advises || notFollowed.MatchString(filepath.Base(where.Filename)+": "+text) {
 			continue
 		}
 		parts := verb.Split(text, -1)
