@@ -321,6 +321,41 @@ func TestAPublishersMessagesKeepTheirOrderWithSeveralWorkers(t *testing.T) {
 	}
 }
 
+// The messages repeat, so that a taker and its successor cannot tell them apart.
+func TestAPublishersMessagesKeepTheirOrderWhileTheTakerChanges(t *testing.T) {
+	r := newRig(t)
+	w := r.start(answering(""))
+	var sent atomic.Int64
+	var sending sync.WaitGroup
+	running, stop := context.WithCancel(t.Context())
+	defer stop()
+	sending.Go(func() {
+		for ticks := time.Tick(time.Millisecond); running.Err() == nil; <-ticks {
+			for range 3 {
+				_ = r.client.Publish("in.a", fmt.Appendf(nil, `{"value":%d}`, sent.Add(1)%7)) // it would be missing
+			}
+		}
+	})
+	for range 3 {
+		next := r.start(answering(""))
+		w.drain()
+		w = next
+	}
+	stop()
+	sending.Wait()
+	r.check(r.client.Flush())
+	w.quiesce()
+	stored := r.stored("ring.test.log.request.>")
+	for i, m := range stored {
+		if want := fmt.Sprintf(`{"value":%d}`, (i+1)%7); string(m.Data) != want {
+			t.Fatalf("message %d of the log is %s, want %s", i+1, m.Data, want)
+		}
+	}
+	if int64(len(stored)) != sent.Load() {
+		t.Fatalf("%d messages are stored, of %d", len(stored), sent.Load())
+	}
+}
+
 func TestAFrozenWorkerTakesNoRequestsFromItsSuccessor(t *testing.T) {
 	slow(t)
 	r := newRig(t)

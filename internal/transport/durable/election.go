@@ -22,10 +22,18 @@ type presence struct {
 	Group     int64  `json:"group,omitempty"`     // the queue group in which it takes them, or zero
 	Claims    bool   `json:"claims,omitempty"`    // that group is new, and the worker subscribes right after this message
 	Subjects  string `json:"subjects,omitempty"`  // a digest of what it has subscribed to
+	Passes    int64  `json:"passes,omitempty"`    // the group that it is leaving, and all of whose messages it appends; see [succession]
 
 	// A worker asks the others to store all that they have taken by raising Asks above any that it has heard of.
 	Asks    uint64 `json:"asks,omitempty"`    // the highest that it has heard of, or its own
 	Flushed uint64 `json:"flushed,omitempty"` // all that it took before it heard of this Asks is in the log, or was refused
+}
+
+// intakeMessage is what workers send each other.
+type intakeMessage struct {
+	presence
+	Appended []messageHash `json:"appended,omitempty"` // a part of the list for its successor
+	Listed   bool          `json:"listed,omitempty"`   // that list is complete
 }
 
 // election decides which worker takes a pipeline's requests. It does no I/O.
@@ -35,10 +43,11 @@ type presence struct {
 // and the server would go on giving it a share of its group's messages. So its successor claims a new group. Both then get
 // every message, but the former taker gets the claim first, in the same channel, and ignores all that follows it.
 type election struct {
-	self     presence
-	peers    map[string]*elector
-	listened int   // beats since this worker could last have missed a presence
-	highest  int64 // of the groups that it has heard of
+	self      presence
+	peers     map[string]*elector
+	listened  int   // beats since this worker could last have missed a presence
+	highest   int64 // of the groups that it has heard of
+	lastGroup int64 // that it has been in
 
 	succeededAt time.Time // since when it has shared its group with a successor; zero if it does not
 }
@@ -162,4 +171,14 @@ func (e *election) allFlushed(asks uint64) bool {
 		}
 	}
 	return e.self.Flushed >= asks
+}
+
+// hasPredecessor reports whether another worker appends the messages of the group that this one is in, or was in last.
+func (e *election) hasPredecessor() bool {
+	for _, p := range e.peers {
+		if p.Passes != 0 && p.Passes == e.lastGroup {
+			return true
+		}
+	}
+	return false
 }

@@ -143,7 +143,10 @@ func (in *Intake) Leave(ctx context.Context) error {
 		return nil
 	}
 	_ = in.opts.Bus.Flush(ctx) // to hear of a worker that has just started
-	if err := in.await(ctx, func(t *taker) bool { t.leaving = true; return t.election.self.Group == 0 }); err != nil {
+	if err := in.await(ctx, func(t *taker) bool {
+		t.leaving = true
+		return t.election.self.Group == 0 && t.election.self.Passes == 0
+	}); err != nil {
 		return err
 	}
 	return in.afterAppends(ctx, func(*taker) bool { return true })
@@ -170,7 +173,7 @@ func (in *Intake) afterAppends(ctx context.Context, change func(*taker) bool) er
 	if err := in.await(ctx, func(t *taker) bool { wait = change(t); return true }); err != nil || !wait {
 		return err
 	}
-	if err := in.await(ctx, func(t *taker) bool { end = t.appends.end(); return true }); err != nil {
+	if err := in.await(ctx, func(t *taker) bool { end = t.appends.end(); return !t.holds() }); err != nil {
 		return err
 	}
 	return in.await(ctx, func(t *taker) bool { return t.appends.first >= end })

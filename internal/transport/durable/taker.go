@@ -1,6 +1,7 @@
 package durable
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -25,6 +26,7 @@ type taker struct {
 	IntakeOptions
 	pipeline   string
 	election   election
+	succession succession
 	appends    *appender
 	retries    *retryFinder
 	watch      *logWatch
@@ -135,6 +137,7 @@ func (t *taker) run(ctx context.Context) error {
 // step sends what waits, and brings the subscriptions in line with the election.
 // Conditions are checked on both sides of that, since one may change what is wanted.
 func (t *taker) step(ctx context.Context) error {
+	t.release(ctx)
 	t.appends.send(ctx)
 	t.checkConditions()
 	t.noteFlushed()
@@ -148,7 +151,7 @@ func (t *taker) step(ctx context.Context) error {
 
 // noteFlushed meets one Asks after another. Requests and presences arrive in one order, so the queue has all that came before it.
 func (t *taker) noteFlushed() {
-	for self := &t.election.self; self.Flushed < self.Asks; self.Flushed = t.flushing {
+	for self := &t.election.self; self.Flushed < self.Asks && !t.holds(); self.Flushed = t.flushing {
 		if t.flushing == self.Flushed {
 			t.flushing, t.flushEnd = self.Asks, t.appends.end()
 		}
@@ -178,6 +181,7 @@ func (t *taker) beat(ctx context.Context) {
 	t.beatAt = time.Now()
 	if t.checkConnection(); t.Bus.Connected() {
 		t.election.beat()
+		t.succession.beat()
 		t.announced = presence{}
 	}
 }
@@ -200,14 +204,15 @@ func (t *taker) receiveAll(ctx context.Context) {
 
 func (t *taker) receive(ctx context.Context, m *nats.Msg) {
 	t.checkConnection()
-	var heard presence
+	var heard intakeMessage
 	switch _, taken := t.missed[m.Sub]; {
-	case taken:
-		t.appends.add(ctx, m)
+	case taken || t.isCopy(m):
+		t.take(ctx, m, !taken)
 	case m.Subject != names.Intake(t.pipeline): // the next taker may have it too
 		t.Dropped(1)
 	case json.Unmarshal(m.Data, &heard) == nil && heard.Worker != "":
-		isNew, evicted := t.election.hear(heard)
+		t.noteList(&heard)
+		isNew, evicted := t.election.hear(heard.presence)
 		if isNew {
 			t.announced = presence{}
 		}
@@ -237,7 +242,7 @@ func (t *taker) followElection(ctx context.Context) error {
 		return nil
 	}
 	self := &t.election.self
-	self.Candidate = self.Running && !t.leaving && len(t.wanted) > 0
+	self.Candidate = self.Running && (!t.leaving || t.holds()) && len(t.wanted) > 0
 	group, claims := t.election.decide(time.Now())
 	if claims {
 		t.announce(ctx, presence{Worker: self.Worker, Running: true, Candidate: true, Group: group, Claims: true})
@@ -248,10 +253,19 @@ func (t *taker) followElection(ctx context.Context) error {
 	} else if self.Group == 0 {
 		t.Log.Debug("taking requests", "subjects", subjects)
 	}
+	t.election.lastGroup = cmp.Or(group, t.election.lastGroup)
 	if self.Group = group; digest != self.Subjects {
 		if err := t.subscribe(ctx, subjects, digest); err != nil {
 			return err
 		}
+	}
+	switch {
+	case group != 0 && !self.Candidate && self.Passes == 0 && t.election.survey().staying == nil:
+		if err := t.beginCopying(ctx); err != nil {
+			return err
+		}
+	case self.Passes != 0 && group != self.Passes && len(t.appends.queue) == 0:
+		t.endCopying(ctx)
 	}
 	if *self != t.announced {
 		t.announce(ctx, *self)
@@ -260,9 +274,13 @@ func (t *taker) followElection(ctx context.Context) error {
 }
 
 func (t *taker) announce(ctx context.Context, p presence) {
-	data, _ := json.Marshal(p)                                                       // nothing in it can fail to encode
-	_ = t.Bus.Publish(ctx, &nats.Msg{Subject: names.Intake(t.pipeline), Data: data}) // the worker is ending
+	t.publish(ctx, intakeMessage{presence: p})
 	t.announced = p
+}
+
+func (t *taker) publish(ctx context.Context, m intakeMessage) {
+	data, _ := json.Marshal(m)                                                       // nothing in it can fail to encode
+	_ = t.Bus.Publish(ctx, &nats.Msg{Subject: names.Intake(t.pipeline), Data: data}) // the worker is ending
 }
 
 // subscribe makes these the subjects that are taken. It takes all that the server has sent on any other.
@@ -285,13 +303,15 @@ func (t *taker) subscribe(ctx context.Context, subjects []string, digest string)
 	}
 	t.countMissed()
 	for _, subject := range ended {
-		_ = t.subs[subject].Drain() // unlike Unsubscribe, it still takes what is on its way
+		_ = t.subs[subject].Drain()              // unlike Unsubscribe, it still takes what is on its way
+		_ = t.succession.copies[subject].Drain() // a nil one refuses
 	}
 	_ = t.Bus.Flush(ctx) // if it fails, the connection is gone and has nothing more to give
 	t.receiveAll(ctx)
 	for _, subject := range ended {
 		delete(t.missed, t.subs[subject])
 		delete(t.subs, subject)
+		delete(t.succession.copies, subject)
 	}
 	return nil
 }
@@ -300,7 +320,9 @@ func (t *taker) subscribe(ctx context.Context, subjects []string, digest string)
 func (t *taker) abandon() {
 	t.countMissed()
 	unsubscribe(slices.Collect(maps.Values(t.subs)))
+	unsubscribe(slices.Collect(maps.Values(t.succession.copies)))
 	clear(t.subs)
+	clear(t.succession.copies)
 	clear(t.missed)
 	t.election.self.Subjects = ""
 }
@@ -319,7 +341,11 @@ func (t *taker) close(ctx context.Context) {
 	t.abandon()
 	unsubscribe(t.own)
 	t.appends.failAll(ctx)
+	t.Dropped(uint64(len(t.succession.held)))
 	if t.Bus.Connected() {
+		if t.election.self.Passes != 0 {
+			t.endCopying(ctx)
+		}
 		t.announce(ctx, presence{Worker: t.election.self.Worker})
 	}
 }
