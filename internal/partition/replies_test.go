@@ -166,6 +166,24 @@ kernels: {a: {use: countdown, subscribes: [in], publishes: {again: out, done: []
 	}
 }
 
+// randomRequest returns the records of a request to countdowns that emit twice, and its answer.
+func randomRequest(random *rand.Rand, mayFail bool) (records []string, answer string) {
+	var results []string
+	for range []int{2, 3, 40, 2500}[random.IntN(100)/33] {
+		value := random.IntN(6)
+		if random.IntN(200) == 0 && mayFail {
+			value, answer = -1, "400 failed"
+		}
+		if records = append(records, fmt.Sprintf(`{"value":%d}`, value)); value >= 3 {
+			results = append(results, slices.Repeat([]string{fmt.Sprintf(`{"value":%d}`, value-3)}, 2)...)
+		}
+	}
+	if answer == "" && results != nil {
+		answer = "[" + strings.Join(results, ",") + "]"
+	}
+	return records, answer
+}
+
 // Requests of many records span frames, which interleave where partitions meet. Two partitions' callers may even share an address.
 func TestRandomRequestsAreEachAnsweredOnce(t *testing.T) {
 	t.Parallel()
@@ -178,23 +196,8 @@ func TestRandomRequestsAreEachAnsweredOnce(t *testing.T) {
 			f.startAll(options(f))
 			random, want := rand.New(rand.NewPCG(1, 2)), map[string][]string{}
 			for i := range 200 {
-				var records, results []string
-				failed := false
-				for range []int{2, 3, 40, 2500}[random.IntN(100)/33] {
-					value := random.IntN(6)
-					if random.IntN(200) == 0 && i%2 == 0 {
-						value, failed = -1, true
-					}
-					if records = append(records, fmt.Sprintf(`{"value":%d}`, value)); value >= 3 {
-						results = append(results, slices.Repeat([]string{fmt.Sprintf(`{"value":%d}`, value-3)}, 2)...)
-					}
-				}
-				address, answer := fmt.Sprint("answer.", i/4), ""
-				if failed {
-					answer = "400 failed"
-				} else if results != nil {
-					answer = "[" + strings.Join(results, ",") + "]"
-				}
+				records, answer := randomRequest(random, i%2 == 0)
+				address := fmt.Sprint("answer.", i/4)
 				want[address] = append(want[address], answer)
 				f.check(f.client.PublishRequest(fmt.Sprint("in.", random.IntN(12)), address, []byte(strings.Join(records, "\n"))))
 			}

@@ -60,7 +60,7 @@ func (b *builder) planRequests() {
 			if p = b.acceptPath(p, accepted); p == nil {
 				continue
 			}
-			accepted, p.stageInput.requests = append(accepted, p), p
+			accepted, p.requests = append(accepted, p), p
 			for _, e := range p.hops {
 				if e.link != nil {
 					e.link.Requests = true

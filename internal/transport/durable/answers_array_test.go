@@ -19,7 +19,7 @@ func TestAnArrayThatSpansFramesIsAnsweredWholeAfterACrash(t *testing.T) {
 	second.Stages = []string{"b"}
 	w := r.start(pipeline, second)
 	broken := w.link.breakAfter(":8002000", true) // the result of record 4,000
-	answers := r.askLater("in.a", "x", strings.Repeat(one, records))
+	answers := r.askLater("x", strings.Repeat(one, records))
 	eventually.True(t, "most results are stored", broken)
 	if w.crash(); r.count("out.a") == records {
 		t.Fatal("the worker stored all the results before it died")

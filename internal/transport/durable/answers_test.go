@@ -61,9 +61,9 @@ func (r *rig) ask(subject, id, payload string) *nats.Msg {
 	return answer
 }
 
-// askLater sends a request, and returns where its answers arrive.
-func (r *rig) askLater(subject, id, payload string) *nats.Subscription {
-	m := request(subject, id, payload)
+// askLater sends a request for the key a, and returns where its answers arrive.
+func (r *rig) askLater(id, payload string) *nats.Subscription {
+	m := request("in.a", id, payload)
 	m.Reply = nats.NewInbox()
 	sub := must(r.client.SubscribeSync(m.Reply))
 	r.check(r.client.PublishMsg(m))
@@ -71,10 +71,10 @@ func (r *rig) askLater(subject, id, payload string) *nats.Subscription {
 }
 
 // askUntilAnswered retries as a client should.
-func (r *rig) askUntilAnswered(subject, id, payload string) (answer *nats.Msg) {
+func (r *rig) askUntilAnswered(id string) (answer *nats.Msg) {
 	eventually.True(r.t, "request "+id+" is answered", func() bool {
 		var err error
-		answer, err = r.client.RequestMsg(request(subject, id, payload), 500*time.Millisecond)
+		answer, err = r.client.RequestMsg(request("in.a", id, one), 500*time.Millisecond)
 		return err == nil && answer.Header.Get(micro.ErrorCodeHeader) != "503"
 	})
 	return answer
@@ -172,7 +172,7 @@ func TestARetryGetsTheSameAnswerAndChangesNothing(t *testing.T) {
 func TestARetryWaitsForAFirstAttemptThatIsInFlight(t *testing.T) {
 	r := newRig(t)
 	front := r.start(answersLater, worker.Options{Stages: []string{"a"}})
-	first, retry := r.askLater("in.a", "x", one), r.askLater("in.a", "x", one)
+	first, retry := r.askLater("x", one), r.askLater("x", one)
 	r.awaitRequests(1)
 	back := r.start(answersLater, worker.Options{Stages: []string{"b"}})
 	answer := must(first.NextMsg(timeout))
@@ -187,11 +187,11 @@ func TestARetryGetsTheAnswerOfAWorkerThatDiedBeforeItAnswered(t *testing.T) {
 	w := r.start(answering(""), shortDrain)
 	r.start(answering(""))
 	w.link.breakAfter("Nats-Batch-Commit", true)
-	first := r.askLater("in.a", "x", one)
+	first := r.askLater("x", one)
 	r.wantSums("a", 1, 1)
 	w.crash()
-	r.wantSum(r.askUntilAnswered("in.a", "x", one), 1)
-	r.wantSum(r.askUntilAnswered("in.a", "y", one), 2) // so the standby has replayed the first
+	r.wantSum(r.askUntilAnswered("x"), 1)
+	r.wantSum(r.askUntilAnswered("y"), 2) // so the standby has replayed the first
 	r.wantNoMore(first)
 }
 
@@ -202,7 +202,7 @@ func TestARequestIsStoredOnceIfItsAcknowledgementIsLost(t *testing.T) {
 			r := newRig(t)
 			w := r.start(answering(""))
 			w.link.breakAfter("Ring-Reply-To", false)
-			first := r.askLater("in.a", id, one)
+			first := r.askLater(id, one)
 			r.wantSum(must(first.NextMsg(timeout)), 1)
 			w.quiesce() // it waits until the request has been sent again
 			r.wantNoMore(first, w)
@@ -363,7 +363,7 @@ func TestAFrozenWorkerTakesNoRequestsFromItsSuccessor(t *testing.T) {
 	successor := r.start(answering(""))
 	thaw := frozen.link.freeze()
 	defer thaw()
-	r.wantSum(r.askUntilAnswered("in.a", "x", one), 1)
+	r.wantSum(r.askUntilAnswered("x"), 1)
 	for i := range int64(20) {
 		r.wantSum(r.ask("in.a", "", one), 2+i)
 	}
@@ -455,7 +455,7 @@ func TestARequestThatCannotBeStoredGetsAnError(t *testing.T) {
 func testRefusals(r *rig) {
 	t := r.t
 	w := r.start(answering("storage: {max_bytes: 1MiB}"))
-	twins := []*nats.Subscription{r.askLater("in.a", "first", one), r.askLater("in.a", "first", one)}
+	twins := []*nats.Subscription{r.askLater("first", one), r.askLater("first", one)}
 	first := must(twins[0].NextMsg(timeout))
 	r.wantSame(first, must(twins[1].NextMsg(timeout)))
 	padded := func(size int) string { return one + strings.Repeat(" ", size-len(one)) }
@@ -478,7 +478,7 @@ func testRefusals(r *rig) {
 		t.Errorf("%+v", w.Counts())
 	}
 	r.start(answering("storage: {max_bytes: 8MiB}"))
-	r.wantSum(r.askUntilAnswered("in.a", "new", one), stored+1)
+	r.wantSum(r.askUntilAnswered("new"), stored+1)
 }
 
 func TestARequestGetsAnErrorWhileJetStreamIsDown(t *testing.T) {
@@ -500,7 +500,7 @@ func TestAnInputGainsAndLosesItsReplyWhileMessagesWait(t *testing.T) {
 	w.drain()
 
 	w = r.start(answersLater, worker.Options{Stages: []string{"b"}})
-	waiting := r.askLater("in.a", "", one)
+	waiting := r.askLater("", one)
 	r.awaitRequests(2)
 	w.drain()
 	w = r.start(plain)

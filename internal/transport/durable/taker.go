@@ -242,7 +242,8 @@ func (t *taker) followElection(ctx context.Context) error {
 		return nil
 	}
 	self := &t.election.self
-	self.Candidate = self.Running && (!t.leaving || t.holds()) && len(t.wanted) > 0
+	stays := !t.leaving || self.Group != 0 && t.holds() // one succession ends before the next begins
+	self.Candidate = self.Running && stays && len(t.wanted) > 0
 	group, claims := t.election.decide(time.Now())
 	if claims {
 		t.announce(ctx, presence{Worker: self.Worker, Running: true, Candidate: true, Group: group, Claims: true})
