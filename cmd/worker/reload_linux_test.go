@@ -564,3 +564,14 @@ func TestWatchReloadsWhenANamedFileChanges(t *testing.T) {
 	must(t, os.Rename(kernels+".away", kernels))
 	worker.awaitOutput(`have not changed`)
 }
+
+func TestWatchReloadsOnceTheWorkerWithOtherFilesHasGone(t *testing.T) {
+	skipIfShort(t)
+	s := newSteppers(t, oneStepper, true)
+	worker, stale := s.start("--watch"), start(t, s.worker(s.copyOf(oneStepper), "--watch"))
+	s.edit("step: 1", "step: 2")
+	worker.awaitOutput(`the workers' files disagree`)
+	stale.signal(syscall.SIGTERM)
+	worker.awaitOutput(`reloaded the pipeline`)
+	s.wantStep(2)
+}

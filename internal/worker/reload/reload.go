@@ -53,7 +53,7 @@ type Outcome struct {
 	Version   string    `json:"version"`             // that runs afterwards
 	Changes   []string  `json:"changes,omitempty"`   // from the version before, if it was reloaded
 	Reason    string    `json:"reason,omitempty"`    // of a refusal
-	Transient bool      `json:"transient,omitempty"` // the reason lies with the workers and not the files, so a later try may succeed
+	Transient bool      `json:"transient,omitempty"` // a later try may succeed with no change to the files
 }
 
 // transientError marks a refusal that a later try with the same files may not meet.
@@ -292,8 +292,8 @@ func agreedChanges(reports []report) (changes []string, _ error) {
 			changes = r.Changes
 		}
 	}
-	if len(versions) > 1 {
-		return nil, fmt.Errorf("the workers' files disagree: %s. Give all workers the same files and variables, and reload again", strings.Join(found, "; "))
+	if len(versions) > 1 { // the worker with other files may leave, and no file would change to show that
+		return nil, TryAgain(fmt.Errorf("the workers' files disagree: %s. Give all workers the same files and variables, and reload again", strings.Join(found, "; ")))
 	}
 	return changes, nil
 }
