@@ -17,7 +17,6 @@ type group struct {
 	slow    bool // it runs on the first backend only
 	once    bool // it has one round, however many are asked for
 	plotted bool // its rows compare speeds with those of other workers
-	models  bool // it leaves out the go backend, which interprets models and would take hours
 }
 
 // row compares a figure of Ringbus with that of a baseline.
@@ -27,6 +26,7 @@ type row struct {
 	ours, baseline operand // with no baseline, the target bounds the figure itself
 	targets        targets
 	versusNative   bool   // the baseline is Ringbus on the native backend, whichever is measured
+	runsModel      bool   // it leaves out the go backend, which interprets models and is chosen for one only if there is no compiler
 	measuredBy     string // says what measures it, if this program does not
 }
 
@@ -132,7 +132,7 @@ func (g group) comparisons(backends []backend) (comparisons []comparison, all se
 	}
 	for _, r := range g.rows {
 		for _, b := range backends {
-			if g.models && b.name == worker.Go {
+			if r.runsModel && b.name == worker.Go {
 				b.missing = errInterpreted
 			}
 			if b.missing == nil && r.measuredBy == "" {

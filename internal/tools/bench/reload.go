@@ -16,6 +16,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/internal/worker/reload"
@@ -34,10 +35,13 @@ const (
 func reloadRows(size float64) group {
 	keys := max(int(1e6*size)/keyedRecords, 1) * keyedRecords
 	pause, snapshot := func(s sample) float64 { return s.median / 1e3 }, func(s sample) float64 { return s.seconds * 1e3 }
-	brief, stored := everywhere(target{AtMost: 100, Aim: 10}), reloading{keys: keys, durable: true}.trial()
+	brief, stored := target{AtMost: 100, Aim: 10}, reloading{keys: keys, durable: true}.trial()
 	return group{name: "reload", rows: []row{
-		compare("reload-params", fmt.Sprintf("The pause for new parameters, with %s keys", rounded(float64(keys))), "ms", pause, reloading{keys: keys}.trial(), nil, brief),
-		compare("reload-weights", "The same for a network's 41,000 weights", "ms", pause, reloading{keys: keys, weights: true}.trial(), nil, brief),
+		compare("reload-params", fmt.Sprintf("The pause for new parameters, with %s keys", rounded(float64(keys))), "ms", pause, reloading{keys: keys}.trial(), nil, everywhere(brief)),
+		{
+			name: "reload-weights", measure: "The same for a network's 410,000 weights", unit: "ms", runsModel: true,
+			ours: operand{reloading{keys: keys, weights: true}.trial(), pause}, targets: targets{worker.Native: brief, worker.CUDA: brief},
+		},
 		{
 			name: "reload-durable", measure: "The pause for new parameters when durable ÷ one snapshot", unit: "ms",
 			ours: operand{stored, pause}, baseline: operand{stored, snapshot}, targets: everywhere(target{AtMost: 1.5, Aim: 1.1}),
@@ -171,7 +175,7 @@ func (l *reloadLoad) write(bed *testbed, version int) error {
 	if l.weights {
 		input := randomRows(1, 32, 1)[0]
 		if version == 0 {
-			l.network = newNetwork([]int{len(input), 256, 128, 1})    // the go backend must keep up with the probes
+			l.network = newNetwork([]int{len(input), 512, 512, 256, 1})
 			l.row, _ = json.Marshal(map[string][]float32{"x": input}) // the numbers are finite
 		}
 		for _, layer := range l.network {
@@ -204,25 +208,32 @@ func (r reloading) trial() *trial {
 			return s
 		}
 		defer conn.Close()
-		t.feed(ctx, r.keys)
 		workers, err := control.FindWorkers(ctx, conn, pipelineName)
 		t.failIf(err)
-		pauses, snapshots := make([]time.Duration, reloadsInATurn), make([]time.Duration, reloadsInATurn)
+		var pauses, drains, emptyDrains [reloadsInATurn]time.Duration
+		for i := 0; r.durable && i < reloadsInATurn && ctx.Err() == nil; i++ {
+			emptyDrains[i] = timeDrain(ctx, t, workers)
+		}
+		t.feed(ctx, r.keys)
 		for i := 0; i < reloadsInATurn && ctx.Err() == nil; i++ {
 			for n := 0; r.durable && n < 2; n++ { // so the drain that counts follows a launch, as the reload does, and finds the heap alike
-				l.probeDuring(ctx, t, func() { snapshots[i] = timeSnapshot(ctx, t, workers) })
+				l.probeDuring(ctx, t, func() { drains[i] = timeDrain(ctx, t, workers) })
 			}
 			t.failIf(l.write(t.testbed, i+1))
 			pauses[i] = l.timeReload(ctx, t, workers)
 		}
-		slices.Sort(pauses)
-		slices.Sort(snapshots)
-		s.median, s.seconds = pauses[reloadsInATurn/2].Seconds()*1e6, snapshots[reloadsInATurn/2].Seconds()
-		t.feed(ctx, r.keys) // every key's result shows that its state is whole
+		s.median = middle(pauses[:]).Seconds() * 1e6
+		s.seconds = max(middle(drains[:])-middle(emptyDrains[:]), probeGap).Seconds() // with few keys, noise can exceed the difference
+		t.feed(ctx, r.keys)                                                           // every key's result shows that its state is whole
 		t.stopAndVerify(ctx)
 		return s
 	}
 	return tr
+}
+
+func middle(times []time.Duration) time.Duration {
+	slices.Sort(times)
+	return times[len(times)/2]
 }
 
 // timeReload returns the pause that a client sees while worker ctl reload runs.
@@ -265,9 +276,9 @@ func (l *reloadLoad) probeDuring(ctx context.Context, t *turn, do func()) (longe
 	return longest
 }
 
-// timeSnapshot returns how long a drain takes to commit the state, which is one snapshot and no more.
-// It then launches the stage again.
-func timeSnapshot(ctx context.Context, t *turn, workers *control.Membership) (took time.Duration) {
+// timeDrain returns how long a drain takes to commit, and then launches the stage again.
+// That is one snapshot, if there is any state, and the time for the order and for finding the end of the log.
+func timeDrain(ctx context.Context, t *turn, workers *control.Membership) (took time.Duration) {
 	order := func(verb control.Verb) {
 		result, err := workers.Send(ctx, verb, control.Request{Timeout: control.Seconds(stallTimeout.Seconds())})
 		if t.failIf(err); len(result.Problems) > 0 {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 
@@ -8,11 +9,13 @@ import (
 )
 
 func TestReloadsAreMeasured(t *testing.T) {
-	if testing.Short() {
-		t.Skip("slow")
+	if testing.Short() || runtime.GOOS != "linux" {
+		t.Skip("it compiles kernels for the native backend")
 	}
 	t.Parallel()
-	report, err := Run(t.Context(), briefly("reload"))
+	opts := briefly("reload")
+	opts.Backends = []string{"native"}
+	report, err := Run(t.Context(), opts)
 	if err != nil || len(report.Rows) != 3 {
 		t.Fatalf("got %+v and %v", report, err)
 	}

@@ -109,10 +109,14 @@ func modelRows() group {
 		r.versusNative = true
 		return r
 	}
-	return group{name: "models", plotted: true, models: true, rows: slices.Concat(batched, single, []row{
+	rows := slices.Concat(batched, single, []row{
 		versusNative("dense-gpu", "A dense network of 10 million weights", denseModel("large", 64, 2048, 2048, 2048, 1024, 1)),
 		versusNative("search-gpu", "The best 10 of 50,000 rows of 128", search),
-	})}
+	})
+	for i := range rows {
+		rows[i].runsModel = true
+	}
+	return group{name: "models", plotted: true, rows: rows}
 }
 
 func gpuRows() group {
