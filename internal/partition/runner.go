@@ -92,6 +92,10 @@ func (r *Runner) run(ctx context.Context) error {
 	}
 	if err := r.source.Open(ctx, transport.Controls{
 		Ready: r.life.MarkReady, Abort: r.life.Abort, Drain: r.Drain, Barrier: r.mailbox.Barrier,
+		Restart: func(ctx context.Context) error {
+			_, err := r.Replace(ctx, true)
+			return err
+		},
 		Quiesce: func(ctx context.Context) error { return Quiesce(ctx, r) },
 	}); err != nil {
 		return err

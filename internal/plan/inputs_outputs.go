@@ -79,7 +79,7 @@ func (b *builder) planInputs() {
 	for _, s := range b.stageInputs {
 		in := Input{Topic: s.Name.V, Subject: s.template, Format: s.format, KeyInPayload: s.Key.Set(), Replies: s.requests != nil, Returns: s.readBack, Mapping: b.mapping(s)}
 		if !b.opts.WithoutJetStream {
-			in.Stream, in.Start = s.Stream.V, s.start()
+			in.Stream, in.Start, in.FillsLookups = s.Stream.V, s.start(), b.fillsLookups(s)
 		}
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
 		in.EventTime, in.NeedsTime = s.eventTime(), b.firstOf(s.reaches, (*kernelNode).dependsOnTime) != nil

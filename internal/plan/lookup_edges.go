@@ -34,7 +34,7 @@ func (b *builder) subscribeLookups(k *kernelNode) {
 			continue
 		}
 		b.checkReachesEveryPartition(e)
-		b.warnOfLoadingElsewhere(e)
+		b.checkLoadedInStage(e)
 		projection, err := e.from.project(e.lookup.def().Update, e.lookup.rename(), true)
 		if err != nil {
 			b.errorf(e.to.pos, "lookup %s of kernel %q cannot read what %q publishes to %q: %v; declare its row as that is published, or give the lookup a rename",
@@ -49,16 +49,6 @@ func (b *builder) subscribeLookups(k *kernelNode) {
 		k.planned.Updates, e.lookup.planned().Source = append(k.planned.Updates, update), digest([]byte(e.to.topic.Name.V))
 	}
 	slices.SortFunc(k.planned.Updates, func(x, y executor.Input) int { return cmp.Or(x.Ring-y.Ring, x.Port-y.Port) })
-}
-
-// warnOfLoadingElsewhere warns of a lookup that another stage fills from reference data. Only that stage waits for the data.
-func (b *builder) warnOfLoadingElsewhere(e *edge) {
-	from, to := e.from.kernel, e.to.kernel
-	at := slices.IndexFunc(e.to.topic.inputs, func(t *topic) bool { return t.start() == StartLastPerSubject })
-	if at >= 0 && from.stage != to.stage && !e.feedback {
-		b.warnf(e.to.pos, "while stage %q loads %q, kernel %q runs with only some rows of lookup %s; to have it wait, put it in one stage with %q, with partitions: 1",
-			from.stage.Name, e.to.topic.inputs[at].Name.V, to.Name.V, e.lookup.def().Name, from.Name.V)
-	}
 }
 
 // warnOfUnusedModel warns of a lookup that follows a model, and takes all its fields from that model's input.
@@ -84,7 +74,7 @@ func (b *builder) checkReachesEveryPartition(e *edge) {
 		return
 	}
 	advice := "give the stage partitions: 1"
-	if others := b.kernelGraph(inExecutor, b.updateEdges...).to[from]; len(others) == 0 && !e.feedback && !b.kernelGraph(anyEdge, b.updateEdges...).reach(e.to)[from] {
+	if others := b.kernelGraph(inExecutor, b.updateEdges...).to[from]; len(others) == 0 && !e.feedback && !b.carriesHistory(e) && !b.kernelGraph(anyEdge, b.updateEdges...).reach(e.to)[from] {
 		advice = "move kernel \"" + from.Name.V + "\" to a stage of its own, whose results go to every partition, or " + advice
 	}
 	b.errorf(e.to.pos, "what kernel %q publishes to %q would not reach lookup %s in each of the %d partitions of stage %q; %s",

@@ -162,6 +162,9 @@ type Input struct {
 	// Otherwise every partition gets every message, and keeps its own keys.
 	Mapping *Mapping
 
+	// FillsLookups says that kernels of this stage make a lookup's rows of what Stream holds already. See [Stage.LoadsFirst].
+	FillsLookups bool
+
 	Lookup *LookupInput // nil unless it feeds lookups, in place of subscribers
 }
 

@@ -30,6 +30,7 @@ type Controls struct {
 	Ready   func()                      // says that every input is being read
 	Abort   func(error)                 // ends the run at once
 	Drain   func(context.Context) error // ends the run once all input that was taken has its results
+	Restart func(context.Context) error // replaces the executor, and keeps its state
 	Barrier func(context.Context) error // waits until all that Next can give now has gone to the sink
 	Quiesce func(context.Context) error // also waits for the feedback that this causes
 }

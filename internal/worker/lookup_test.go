@@ -463,8 +463,11 @@ func TestALookupFollowsWhatAKernelPublishes(t *testing.T) {
 			inBothModes(t, func(s *shopkeeper, e enriching) {
 				e.partitions, e.maxRows, e.shops, e.topics = c.partitions, 2, "{}", "halves: "+shopsInBucket
 				e.kernels = "double: {use: double-risk, stage: " + c.stage + ", subscribes: [halves], publishes: [shops]}"
-				s.put("a", 1)
+				if c.stage != "main" {
+					e.topics = strings.Replace(e.topics, "KV_shops", "KV_shops, start: new", 1)
+				}
 				w := s.start(e)
+				s.put("a", 1)
 				s.put("b", 2)
 				s.put("c", 3)
 				s.quiesce(w)
@@ -477,6 +480,25 @@ func TestALookupFollowsWhatAKernelPublishes(t *testing.T) {
 				s.start(e)
 				s.wantRisk("a", -1)
 				s.wantRisk("b", 4)
+			})
+		})
+	}
+}
+
+func TestNoRequestIsAnsweredFromHalfOfWhatAKernelLoads(t *testing.T) {
+	t.Parallel()
+	for _, start := range []string{"all", "last_per_subject"} {
+		t.Run(start, func(t *testing.T) {
+			inBothModes(t, func(s *shopkeeper, e enriching) {
+				e.partitions, e.shops, e.topics = 1, "{}", `halves: {subject: "$KV.shops.{key}", stream: KV_shops, start: `+start+"}"
+				e.kernels = "double: {use: double-risk, subscribes: [halves], publishes: [shops]}"
+				for risk := 1; risk <= 2; risk++ {
+					s.fill(5000, risk)
+					started := make(chan *worker.Worker)
+					go func() { started <- s.start(e) }()
+					s.wantRisk("last", 2*risk)
+					must(s.t, (<-started).Close())
+				}
 			})
 		})
 	}

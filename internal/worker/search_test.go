@@ -82,11 +82,11 @@ func TestVectorsThatNoStreamKeepsOutlastAnotherMetricAndStatedDimensions(t *test
 func TestSearchFollowsAModelOfABucket(t *testing.T) {
 	inBothModes(t, func(s *shopkeeper, e enriching) {
 		const scale = `
-  %s: {use: %s/scale.onnx, stage: early, subscribes: [%s], publishes: [%s], rename: {input.1: %s}, shapes: {input.1: [2]}, constants: {"onnx::Mul_0": %d}}`
+  %s: {use: %s/scale.onnx, subscribes: [%s], publishes: [%s], rename: {input.1: %s}, shapes: {input.1: [2]}, constants: {"onnx::Mul_0": %d}}`
 		models := modeltest.Folder(s.t)
 		e.shops, e.topics = "{}", "doubled: {}\n  features: "+shopsInBucket
 		e.kernels = fmt.Sprintf(scale, "double", models, "features", "doubled", "x", 2) + fmt.Sprintf(scale, "triple", models, "doubled", "shops", `"7"`, 3)
-		pipeline := searching(e, "k: 2, metric: dot", `, rename: {vector: "7"}`)
+		pipeline := strings.Replace(searching(e, "k: 2, metric: dot", `, rename: {vector: "7"}`), "partitions: 2", "partitions: 1", 1)
 		s.store("east", `{"x":[1,0]}`)
 		w := s.worker(pipeline, worker.Options{})
 		s.store("west", `{"x":[-2,0]}`)

@@ -2,6 +2,8 @@ package core
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/ringbus/ringbus/internal/state/saved"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
@@ -27,13 +29,44 @@ func (s *streams) checkLookups(ctx context.Context, state *saved.State) (err err
 			continue
 		}
 		delete(state.Streams, in.Input.Topic)
-		for _, target := range lookups.Targets {
-			if state.Checkpoint.Kernels != nil {
-				state.Checkpoint.SetRows(s.Stage.Graph, target.Kernel, target.Index, nil)
-			}
-		}
+		s.dropRows(in, &state.Checkpoint)
 	}
 	return nil
+}
+
+func (s *streams) dropRows(in *streamInput, state *snapshot.Checkpoint) {
+	for _, target := range in.Input.Lookup.Targets {
+		if state.Kernels != nil {
+			state.SetRows(s.Stage.Graph, target.Kernel, target.Index, nil)
+		}
+	}
+}
+
+// reloadLookups has an input's lookups loaded again, by a new executor that keeps all other state.
+// If the partition stops first, its position stays before the cause, so the next owner does the same.
+func (s *streams) reloadLookups(in *streamInput, cause error) error {
+	s.Log.Warn("loading lookups again", "cause", cause)
+	in.stale.Store(true)
+	if err := s.restart(s.life); err != nil && s.life.Err() == nil {
+		return fmt.Errorf("%w; start the worker again, which loads its lookups again: %w", cause, err)
+	}
+	return nil
+}
+
+// dropStaleRows takes the rows of stale lookups from the state that the next executor starts with, and has them loaded. The ingress must not be running.
+func (s *streams) dropStaleRows(state *snapshot.Checkpoint) {
+	if state.Kernels == nil || !slices.ContainsFunc(s.inputs, func(in *streamInput) bool { return in.stale.Load() }) {
+		return
+	}
+	from := s.handledSoFar()
+	for _, in := range s.inputs {
+		if in.stale.Swap(false) {
+			delete(from, in.Input.Topic)
+			s.dropRows(in, state)
+		}
+	}
+	s.from.Store(&from)
+	s.reloadReference()
 }
 
 // loaded says how far the lookups have got, unless some are still loading.

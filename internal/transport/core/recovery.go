@@ -135,6 +135,7 @@ func (r *recovery) Recover(ctx context.Context, stopped transport.Interruption) 
 	r.next = &transport.Start{Resumption: transport.Resumption{Checkpoint: stopped.State}}
 	if stopped.Saved {
 		r.next.TicksFrom = stopped.TickDue - 1
+		r.source.streams.dropStaleRows(&r.next.Checkpoint)
 		r.Log.Info("replacing the executor; its state is kept")
 		return transport.Loss{}, nil
 	}

@@ -57,7 +57,7 @@ type source struct {
 func (s *source) receives() bool { return len(s.Stage.LinksIn) > 0 }
 
 func (s *source) Open(ctx context.Context, partition transport.Controls) error {
-	s.run, s.partition = ctx, partition
+	s.run, s.partition, s.streams.restart = ctx, partition, partition.Restart
 	partition.AbortOnClose(ctx, s.Bus)
 	err := s.streams.findStarts(ctx)
 	if err == nil {

@@ -40,6 +40,8 @@ type streams struct {
 	unloadedLookups atomic.Int64              // those of them that feed lookups
 	postponed       atomic.Bool               // a drain leaves the rest, even of the open batches, to the next owner
 
+	restart func(context.Context) error // as in [transport.Controls]
+
 	life    context.Context
 	end     context.CancelCauseFunc // with the cause, if a stream fails
 	readers sync.WaitGroup
@@ -53,6 +55,7 @@ type streamInput struct {
 	index   int
 	reload  chan struct{}      // has reference data loaded again
 	handled atomic.Uint64      // the ingress has had all up to this sequence
+	stale   atomic.Bool        // its lookups may have missed a delete, and wait for the next executor to be loaded again
 	unread  streamreader.Gauge // it holds the batch that is being handed over
 
 	batches  chan batch // holds one, and its reader waits for accepted
@@ -67,9 +70,7 @@ type streamInput struct {
 	reported uint64          // if it feeds lookups, the messages up to this sequence have had their dead letters
 }
 
-func (in *streamInput) isReference() bool {
-	return in.Input.Start == plan.StartLastPerSubject || in.Input.Lookup != nil
-}
+func (in *streamInput) isReference() bool { return in.Loads }
 
 // batch is this partition's messages among some of one stream.
 type batch struct {
@@ -96,7 +97,7 @@ func newStreams(c *common) *streams {
 			if s.inputs = append(s.inputs, input); input.source >= 0 {
 				s.timed = append(s.timed, input)
 			}
-			if input.Loads = input.isReference(); input.Loads {
+			if input.Loads = c.Stage.LoadsFirst(i); input.Loads {
 				s.countUnloaded(input, 1)
 			}
 		}
@@ -172,7 +173,11 @@ func (s *streams) startReaders(reference bool) bool {
 		s.readers.Go(func() {
 			defer started()
 			for s.life.Err() == nil {
-				if err := s.read(in, started); err != nil {
+				err := s.read(in, started)
+				if errors.Is(err, stream.ErrStale) {
+					err = s.reloadLookups(in, err)
+				}
+				if err != nil {
 					s.end(err)
 				}
 			}
@@ -313,6 +318,11 @@ func (s *streams) finish(in *streamInput) {
 // leave returns how far the ingress has got, and leaves the rest in the streams. The ingress must have ended.
 func (s *streams) leave() positions {
 	s.postponed.Store(true)
+	return s.handledSoFar()
+}
+
+// handledSoFar returns how far the ingress has got. That must not be running.
+func (s *streams) handledSoFar() positions {
 	reached := positions{}
 	for _, in := range s.inputs {
 		if b := in.open; len(b.messages) > 0 {

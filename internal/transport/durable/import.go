@@ -126,6 +126,26 @@ func (s *imports) prepare(ctx context.Context) error {
 			}
 		}
 	}
+	return s.copyLookupSources(ctx, m.importedTopics(s.Plan.Name))
+}
+
+// copyLookupSources copies all that waits in the streams from which kernels fill lookups, so that it lies before the inputs to come.
+func (s *imports) copyLookupSources(ctx context.Context, importedBefore []string) error {
+	for _, st := range s.Plan.Stages {
+		for i := range st.Inputs {
+			in := &st.Inputs[i]
+			if !in.FillsLookups || !st.LoadsFirst(i) {
+				continue
+			}
+			end, err := s.presentEnd(ctx, in)
+			if err == nil {
+				err = (&importer{imports: s, in: in, checkLease: noLease, loadOnly: true, until: end.Seq, counter: &s.atOpen}).run(ctx)
+			}
+			if err != nil && (!errors.Is(err, ErrFull) || !slices.Contains(importedBefore, in.Topic)) { // only running partitions can make room
+				return err
+			}
+		}
+	}
 	return nil
 }
 

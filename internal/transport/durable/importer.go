@@ -59,6 +59,11 @@ func (im *importer) run(ctx context.Context) error {
 	im.sortedBy = stagesThatSort(im.imports.Plan, im.in.Topic)
 	for {
 		err := im.resume(ctx)
+		if errors.Is(err, stream.ErrStale) {
+			if err = im.cut(ctx, err); err == nil {
+				continue
+			}
+		}
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
@@ -127,6 +132,13 @@ func (im *importer) end(ctx context.Context) {
 	case im.copies.len() == 0 && im.source.WorthSaving(im.stored.Position):
 		_ = im.flush(ctx) // the stored position is only a little older
 	}
+}
+
+func (im *importer) loadedPart() string {
+	if im.in.Start == plan.StartLastPerSubject {
+		return "the last_per_subject"
+	}
+	return "the history"
 }
 
 func (im *importer) finished() bool {
@@ -287,7 +299,7 @@ func (im *importer) awaitRoom(ctx context.Context) error {
 			im.roomCheckedAt, im.uncheckedBytes = time.Now(), 0
 			return nil
 		case im.loadOnly:
-			return noRoom(s.reader.stream, maxBytes, "the last_per_subject of topic "+im.in.Topic+"; raise storage.max_bytes")
+			return noRoom(s.reader.stream, maxBytes, im.loadedPart()+" of topic "+im.in.Topic+"; raise storage.max_bytes")
 		case im.delaysTrimming():
 			if err := im.commit(ctx, &batch{}, im.stored); err != nil {
 				return err

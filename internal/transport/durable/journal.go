@@ -33,6 +33,9 @@ type Runner interface {
 
 // Journal is one partition's view of the log, from a worker's claim until the partition stops or is superseded.
 type Journal struct {
+	stale   staleRows
+	restart func(context.Context) error // as in [transport.Controls]; set before any entry is read
+
 	entries       *entryReader
 	commits       *committer
 	ticks         *tickWriter
@@ -74,6 +77,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	c.Stage = s.opts.Plan.Stage(code.Name)
 	p, filters, partitions := s.opts.Plan, s.routing.filters(c.Stage, c.Index), s.routing.partitions
 	j := &Journal{code: code, backend: c.Backend, store: s, claim: c}
+	j.stale.reached = make(chan struct{}, 1)
 	j.life, j.halt = context.WithCancelCause(context.Background())
 	j.entries = &entryReader{
 		conn: s.opts.Bus, stop: s.stops.of(c.Stage.Name), limitMoved: make(chan struct{}, 1),
@@ -131,7 +135,7 @@ func (j *Journal) Run(ctx context.Context, runner Runner) error {
 	j.checkpoints.runner = runner
 	runImports := func(ctx context.Context) error { return j.store.imports.run(ctx, j.claim, runner) }
 	var parts sync.WaitGroup
-	for _, run := range []func(context.Context) error{j.commits.run, j.checkpoints.run, j.ticks.run, runImports} {
+	for _, run := range []func(context.Context) error{j.commits.run, j.checkpoints.run, j.ticks.run, runImports, j.reloadAtCuts} {
 		parts.Go(func() {
 			if err := run(j.life); err != nil {
 				j.halt(err)

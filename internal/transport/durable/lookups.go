@@ -51,9 +51,7 @@ func withoutLookups(filters []string) []string {
 
 // prepareLookups gives an input that feeds lookups an import commit, and then copies the updates that wait in its stream.
 func (s *imports) prepareLookups(ctx context.Context, in *plan.Input) error {
-	fresh := new(*in)
-	fresh.Start = plan.StartNew
-	end, err := stream.StartPosition(ctx, s.Bus, s.inputOptions(fresh, stream.Position{}))
+	end, err := s.presentEnd(ctx, in)
 	if err != nil {
 		return err
 	}
@@ -76,7 +74,7 @@ func (s *imports) prepareLookups(ctx context.Context, in *plan.Input) error {
 }
 
 // restartsLookups reports whether copying is to begin again at the stream's end, which has the partitions load their rows again.
-// A partition that runs, or has to replay, could not do that. Its importer goes on, and halts if something is lost.
+// A partition that runs, or has to replay, could not do that yet. Its importer goes on, and stores a cut or halts if something is lost.
 func (s *imports) restartsLookups(ctx context.Context, in *plan.Input, from stream.Position) (bool, error) {
 	m, err := s.reader.manifest(ctx)
 	if err != nil || from.Stream != in.Stream {

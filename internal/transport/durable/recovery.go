@@ -77,6 +77,7 @@ func (r *logRecovery) stateAt(ctx context.Context, c *storedCommit) (snapshot.Ch
 		r.carried = nil
 		return *carried, nil
 	}
+	r.stale.waiting.Store(false)
 	state, err := r.restore(ctx, c)
 	if err == nil {
 		err = r.loadLookups(ctx, c, &state)

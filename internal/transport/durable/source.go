@@ -100,6 +100,7 @@ func (s *logSource) resume(start *transport.Start) {
 
 func (s *logSource) Open(ctx context.Context, partition transport.Controls) error {
 	partition.AbortOnClose(ctx, s.entries.conn)
+	s.journal.restart = partition.Restart
 	partition.Ready()
 	return nil
 }
@@ -107,7 +108,7 @@ func (s *logSource) Open(ctx context.Context, partition transport.Controls) erro
 // Next ignores Demand.Paused, since one input of the log cannot be paused. The writers pace themselves.
 func (s *logSource) Next(d *transport.Delivery, demand *transport.Demand) bool {
 	if s.given == len(s.deliveries) {
-		if s.readAhead != nil && !s.readAhead.mayRead() {
+		if s.journal.stale.waiting.Load() || s.readAhead != nil && !s.readAhead.mayRead() {
 			return false
 		}
 		e := s.entries.next()
@@ -163,6 +164,9 @@ func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
 	for i, filters := range s.filters {
 		if in := &s.stage.Inputs[i]; !matchesAny(filters, subject) || in.LoadsLookups() && !isNewUpdate(m, in, s.loaded) {
 			continue
+		} else if in.LoadsLookups() && m.Header.Get(headerCut) != "" {
+			s.journal.stale.stop()
+			return
 		}
 		m.Subject = subject[len(s.prefixes[i]):] // an entry with a prefix matches no other input
 		if sorts && s.prefixes[i] != "" {

@@ -49,9 +49,10 @@ func (e *LossError) summary() string {
 type lossDetector struct {
 	Options
 	from        Position
-	compacted   bool      // a subject's message is meant to replace its earlier ones, as in a bucket
-	wantsAll    bool      // every message of the stream is wanted
-	startupEnds time.Time // see startupGrace; zero if reading resumes from a saved position
+	opened      *jetstream.StreamInfo // when reading began
+	compacted   bool                  // a subject's message is meant to replace its earlier ones, as in a bucket
+	wantsAll    bool                  // every message of the stream is wanted
+	startupEnds time.Time             // see startupGrace; zero if reading resumes from a saved position
 
 	// After a loss to a limit was accepted, the reader is at the stream's oldest message, and gets the same grace.
 	graceEnds time.Time
@@ -60,7 +61,7 @@ type lossDetector struct {
 
 func newLossDetector(opts Options, from Position, info *jetstream.StreamInfo) *lossDetector {
 	c, latest := &info.Config, opts.Input.Start == plan.StartLastPerSubject
-	d := &lossDetector{Options: opts, from: from, compacted: (c.MaxMsgsPerSubject > 0 || c.AllowRollup) && (latest || strings.HasPrefix(c.Name, names.KVStreamPrefix))}
+	d := &lossDetector{Options: opts, from: from, opened: info, compacted: (c.MaxMsgsPerSubject > 0 || c.AllowRollup) && (latest || strings.HasPrefix(c.Name, names.KVStreamPrefix))}
 	d.wantsAll = !d.compacted && !latest && coversAll(opts.Filter, c)
 	if from != opts.From {
 		d.startupEnds = time.Now().Add(startupGrace)
@@ -80,7 +81,10 @@ func (d *lossDetector) checkGap(gap streamreader.Gap, describe func() (*jetstrea
 	if err != nil {
 		return err
 	}
-	loss := d.lossIn(gap, info)
+	if err := d.checkMarkers(gap, info); err != nil {
+		return err
+	}
+	loss := cmp.Or(d.lossIn(gap, info), d.lostMarkers(gap, info))
 	if loss == nil {
 		return nil
 	}
@@ -161,11 +165,15 @@ func limitReached(info *jetstream.StreamInfo, after time.Time) string {
 // shrunk reports whether a compacted stream has lost subjects, which no replacement does.
 // Where keys expire, fewer of them prove nothing, unless none is left.
 func (d *lossDetector) shrunk(gap streamreader.Gap, info *jetstream.StreamInfo) bool {
-	had := d.from.Subjects
+	return info.State.Msgs == 0 || info.State.NumSubjects < d.subjectsBefore(gap) && info.Config.MaxAge == 0 && !info.Config.AllowMsgTTL
+}
+
+// subjectsBefore returns how many subjects the stream had when it was last read to its end.
+func (d *lossDetector) subjectsBefore(gap streamreader.Gap) uint64 {
 	if gap.CaughtUp != nil {
-		had = gap.CaughtUp.State.NumSubjects
+		return gap.CaughtUp.State.NumSubjects
 	}
-	return info.State.Msgs == 0 || info.State.NumSubjects < had && info.Config.MaxAge == 0 && !info.Config.AllowMsgTTL
+	return d.from.Subjects
 }
 
 // interiorCause says what can remove a message while older ones stay.

@@ -89,9 +89,6 @@ func startOf(info *jetstream.StreamInfo, start plan.Start) Position {
 	return p
 }
 
-// compactionAge is the age from which a bucket's clients remove its delete markers, when they compact it.
-const compactionAge = 30 * time.Minute
-
 // Resumes reports whether lookups that have reached a position can go on from there. They cannot if the stream was replaced, or is a
 // bucket that may have lost keys with no trace: it has nothing left from then, as after a purge, or a delete's marker may be gone again.
 func Resumes(ctx context.Context, conn *bus.Conn, opts Options, from Position) (bool, error) {
@@ -109,8 +106,7 @@ func Resumes(ctx context.Context, conn *bus.Conn, opts Options, from Position) (
 	case s.FirstSeq > from.Seq && s.LastSeq > 0:
 		return false, nil
 	}
-	markersLast := min(compactionAge, cmp.Or(c.SubjectDeleteMarkerTTL, compactionAge), cmp.Or(c.MaxAge, compactionAge))
-	return s.LastSeq == from.Seq || info.TimeStamp.Sub(from.At) < markersLast || holdsAllAfter(ctx, conn, opts, from.Seq, s.LastSeq), nil
+	return s.LastSeq == from.Seq || info.TimeStamp.Sub(from.At) < markersLast(c) || holdsAllAfter(ctx, conn, opts, from.Seq, s.LastSeq), nil
 }
 
 // holdsAllAfter reports that a stream is sure to have removed nothing after a sequence, and to end at last.
