@@ -90,7 +90,7 @@ func run(ctx context.Context, out *output, files *pipelineFiles, opts worker.Opt
 	for _, warning := range p.Warnings {
 		opts.Log.Warn(warning.Error())
 	}
-	opts.Load, opts.Edition = files.load, func() string { return modified(files.path) }
+	opts.Load, opts.OwnsPlans, opts.Edition = files.load, true, func() string { return modified(files.path) }
 	result := runResult{OK: true, Pipeline: p.Name}
 	w, err := worker.Start(ctx, p, opts)
 	if errors.Is(err, context.Canceled) { // a signal during the start is a clean stop

@@ -51,6 +51,15 @@ func (p *Plan) Reload(next *Plan) ([]Extent, error) {
 	return extents, nil
 }
 
+// DropData leaves each stage a graph without tables and weights, so that whatever keeps the plan does not keep those in memory.
+// The graphs from before stay whole. It is the one change to a plan, and only a caller that has shared p with nobody may make it.
+func (p *Plan) DropData() {
+	p.digests() // they need the data, as does the version, which they make too
+	for _, s := range p.Stages {
+		s.Graph = s.Graph.WithoutData()
+	}
+}
+
 // CannotReload returns the error for changes that need new workers.
 func CannotReload(changes ...string) error {
 	return fmt.Errorf("a reload cannot make this change: %s. Start the new version with worker run --replace, or stop all workers first", strings.Join(changes, "; "))

@@ -187,7 +187,6 @@ func (s *localStage) firstExecutor(ctx context.Context, c *stageCode) (*executor
 
 // chooseBackend chooses a stage's backend, and generates C++ for its graph if that backend needs it.
 func (w *Worker) chooseBackend(c *stageCode, m machine) (why string, err error) {
-	c.graph = new(*c.plan.Graph) // the plan's own has no code, and is immutable
 	asked, own := w.opts.Backend, Backend(c.plan.Backend)
 	if asked == Auto {
 		asked = cmp.Or(own, Auto)

@@ -209,7 +209,7 @@ func (s series) ringsAndKernels(of *stageCode, r partitionStats) {
 		s.gauge(ringCapacity, float64(ring.Capacity), t.topic)
 	}
 	for i, figures := range r.Executor.Kernels {
-		k := &of.plan.Graph.Kernels[i]
+		k := &of.graph.Kernels[i]
 		s.count(kernelMessages, float64(figures.Messages), k.Name)
 		s.count(kernelRounds, float64(figures.Rounds), k.Name)
 		s.count(kernelBusy, figures.Busy.Seconds(), k.Name)

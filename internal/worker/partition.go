@@ -92,10 +92,10 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 			return w.endPartition(ctx, p, err)
 		}
 	}
-	code := p.codeOf(p.code())
+	restart := func(ctx context.Context) (*executor.Instance, error) { return p.codeOf(p.code()).Restart(ctx) } // it keeps no version in memory
 	opts := partition.Options{
-		Plan: code.Plan, Stage: code.Stage, Index: p.lease.Index, Executor: instance, Log: p.log,
-		Restart: code.Restart, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
+		Plan: p.code().pipeline, Stage: p.code().plan, Index: p.lease.Index, Executor: instance, Log: p.log,
+		Restart: restart, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
 	}
 	var journal *durable.Journal
 	if w.plan.Storage == nil {

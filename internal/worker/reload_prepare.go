@@ -26,7 +26,7 @@ func (w *Worker) readChange(ctx context.Context, round uint64) (reload.Change, e
 	if err != nil {
 		return nil, err
 	}
-	c := &change{w: w, round: round, from: w.current.Load(), to: newVersion(next, w.stages), inPlace: map[*localStage]bool{}}
+	c := &change{w: w, round: round, from: w.current.Load(), to: w.newVersion(next), inPlace: map[*localStage]bool{}}
 	if c.extents, err = c.from.plan.Reload(next); err != nil {
 		return nil, err
 	}

@@ -26,15 +26,18 @@ type stageCode struct {
 
 	backend Backend
 	session executor.Session
-	graph   *executor.Graph // the plan's, with C++ if the backend needs it
+	graph   *executor.Graph // the plan's, with C++ if the backend needs it; only this one is sure to have the tables and weights
 }
 
 // newVersion returns a version of some stages, which have no backends yet.
-func newVersion(p *plan.Plan, stages []*localStage) *version {
+func (w *Worker) newVersion(p *plan.Plan) *version {
 	v := &version{plan: p, digest: sync.OnceValue(func() string { return p.Version().Digest() }), stages: make([]*stageCode, len(p.Stages))}
-	for _, s := range stages {
+	for _, s := range w.stages {
 		st := p.Stages[s.plan.Number]
-		v.stages[st.Number] = &stageCode{pipeline: p, plan: st, topics: topicRingsOf(p, st)}
+		v.stages[st.Number] = &stageCode{pipeline: p, plan: st, topics: topicRingsOf(p, st), graph: new(*st.Graph)}
+	}
+	if w.opts.OwnsPlans { // transports and stores keep the plan that they began with, through any number of reloads
+		p.DropData()
 	}
 	return v
 }

@@ -62,6 +62,9 @@ type Options struct {
 
 	// Load reads the pipeline again, for a reload. If it is nil, the worker refuses those.
 	Load func() (*plan.Plan, error)
+	// OwnsPlans says that no plan, the first or Load's, is run again or read by another goroutine.
+	// The worker then calls [plan.Plan.DropData], so that a reload frees the tables and weights that it replaces.
+	OwnsPlans bool
 
 	// Now is the kernels' physical clock, in Unix nanoseconds; nil is the system's.
 	// After moving it, call [Worker.Quiesce]. Leases and durable pipelines do not follow it.
@@ -112,7 +115,7 @@ func Start(ctx context.Context, p *plan.Plan, opts Options) (*Worker, error) {
 	if w.stages, err = localStagesOf(p, opts, &w.current); err != nil {
 		return nil, err
 	}
-	w.current.Store(newVersion(p, w.stages))
+	w.current.Store(w.newVersion(p))
 	// HTTP comes first, so that health checks pass while kernels compile. NATS comes after the kernels, so
 	// that an embedded server takes no messages that nobody would read, and no lease waits for a compiler.
 	for _, step := range []func(context.Context) error{w.serveHTTP, w.prepareKernels, w.connect, w.startLeases, w.startReloader, w.trimUnleased, w.serveControl, w.watchMappings, w.watchConflicts, w.takeRequests, w.replaceOthers} {

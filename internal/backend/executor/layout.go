@@ -109,7 +109,7 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.TransferBytes = max(l.TransferBytes, min(k.ReservedKeys()*k.EntryStride(), maxTransferBytes))
 	}
 	l.Transfer = l.reserve(shm.Shared, l.TransferBytes)
-	l.Graph = g.withoutData()
+	l.Graph = g.WithoutData()
 	return l, nil
 }
 

@@ -91,15 +91,15 @@ func (g *Graph) wiring() Graph {
 	return own
 }
 
-// withoutData returns a copy of g that keeps none of its tables and weights in memory. A model's program is empty.
-func (g *Graph) withoutData() *Graph {
+// WithoutData returns a copy of g that keeps none of its tables and weights in memory. A model's program has only its Operations.
+func (g *Graph) WithoutData() *Graph {
 	own := *g
 	own.Kernels = slices.Clone(g.Kernels)
 	for i := range own.Kernels {
 		k := &own.Kernels[i]
 		if k.Tables, k.Lookups = nil, k.lookupsWithoutData(); k.Def.Program != nil {
 			def := *k.Def
-			def.Program, k.Def = &program.Program{}, &def
+			def.Program, k.Def = &program.Program{Operations: def.Program.Operations}, &def
 		}
 	}
 	return &own
