@@ -21,6 +21,9 @@ const idleCommitDelay = 500 * time.Millisecond
 // watermarkPeriod, times the stage's partitions, is the least time between two commits that are made for a watermark alone.
 const watermarkPeriod = 2 * time.Millisecond
 
+// A batch of fewer than smallBatch messages takes about as long as an empty one, so it waits for more, for at most maxGather.
+const smallBatch, maxGather = 64, 2 * time.Millisecond
+
 // committer stores one partition's results and positions, by group commit.
 //
 // One batch is in flight at a time, since each is guarded by the one before. The pieces that the sink cuts
@@ -31,6 +34,7 @@ type committer struct {
 	pipeline   string
 	version    func() string // may be nil
 	checkLease func(context.Context) error
+	delivered  func() uint64          // the last entry that the ingress has taken
 	consumer   atomic.Pointer[string] // the name of the consumer through which the partition reads; nil until it has one
 	wake       chan struct{}          // tells run that there may be something to commit
 
@@ -146,14 +150,27 @@ func (c *committer) lastCut() transport.Position {
 	return c.next.Position
 }
 
+// gather lets a small batch wait, for a limited time, for the results of the entries that the kernels have in hand.
+// Entries that were stored during a commit arrive together, and each that missed the batch would wait for a whole further commit.
+func (c *committer) gather(ctx context.Context, limit time.Duration) {
+	delivered := c.delivered()
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = c.await(ctx, func() bool { // at the limit, the batch leaves as it is
+		return c.next.Position.Seq >= delivered || c.urgent || c.pending.empty() || c.pending.len() >= smallBatch
+	})
+}
+
 // run stores one batch after another, until ctx ends or a batch cannot be stored.
 func (c *committer) run(ctx context.Context) error {
 	var sending results
 	var idle, watermarkPause <-chan time.Time
+	var took time.Duration // by the last commit
 	for {
 		overdue := false
 		select {
 		case <-c.wake:
+			c.gather(ctx, min(took/4, maxGather))
 		case <-idle:
 			overdue, idle = true, nil
 		case <-watermarkPause:
@@ -179,11 +196,12 @@ func (c *committer) run(ctx context.Context) error {
 		}
 		c.mu.Unlock()
 		if due {
+			began := time.Now()
 			if err := c.store(ctx, &sending, commit, edits); err != nil {
 				return err
 			}
 			sending.reset()
-			idle = nil
+			idle, took = nil, time.Since(began)
 		} else if dirty && idle == nil {
 			idle = time.After(idleCommitDelay)
 		}

@@ -86,7 +86,7 @@ func (s *Store) Claim(ctx context.Context, c Claim) (*Journal, error) {
 	j.entries.limit.Store(noLimit)
 	j.commits = &committer{
 		writer: s.writer, answerer: newAnswerer(s.opts.Bus, p, c.Log), pipeline: p.Name, version: s.opts.Version, checkLease: c.CheckLease, stored: first, next: first.Commit,
-		wake: make(chan struct{}, 1), changed: make(chan struct{}),
+		wake: make(chan struct{}, 1), changed: make(chan struct{}), delivered: j.entries.delivered.Load,
 	}
 	if c.Stage.Timing.Sends {
 		j.commits.watermarkSubject = names.Watermark(p.Name, c.Stage.Name, c.Index)
