@@ -10,7 +10,6 @@ import (
 	"unsafe"
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/lookup"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -154,7 +153,7 @@ func (r *kernel) run(origin uint32) {
 		if first == nil {
 			return
 		}
-		if r.probes != nil && first.next%lookup.PrefetchKeys == 0 {
+		if r.probes != nil {
 			r.prefetchRows(first)
 		}
 		first.next++

@@ -20,7 +20,8 @@ type lookupTable struct {
 // update is a kernel's end of a ring that feeds a lookup.
 type update struct {
 	input
-	lookup int
+	lookup     int
+	prefetcher lookup.Prefetcher
 }
 
 // openLookups makes the kernel's tables, and subscribes to their updates.
@@ -40,7 +41,7 @@ func (r *kernel) openLookups(l *executor.Layout, index int, queues []*queue, sha
 	for i := range k.Updates {
 		in := &k.Updates[i]
 		record := shm.Allocate(k.Def.Lookups[in.Port].Update.Size)
-		r.updates = append(r.updates, update{input{queue: queues[in.Ring], next: shm.Start, index: uint32(len(k.Inputs) + i), projection: &in.Projection, record: record}, in.Port})
+		r.updates = append(r.updates, update{input: input{queue: queues[in.Ring], next: shm.Start, index: uint32(len(k.Inputs) + i), projection: &in.Projection, record: record}, lookup: in.Port})
 	}
 	return nil
 }
@@ -52,7 +53,7 @@ func (r *kernel) bindLookups(self unsafe.Pointer, k *executor.Kernel) (probes []
 		*(*func(ring.Text) unsafe.Pointer)(unsafe.Add(self, at)) = table.Find
 		for _, p := range k.Probes() {
 			if int(p.FieldAt) == at {
-				probes = append(probes, probe{p, table})
+				probes = append(probes, probe{LookupProbe: p, table: table})
 			}
 		}
 	}
@@ -62,27 +63,25 @@ func (r *kernel) bindLookups(self unsafe.Pointer, k *executor.Kernel) (probes []
 // probe is a key in an input's slots that its handler is likely to look up in a table.
 type probe struct {
 	shm.LookupProbe
-	table *lookup.Table
+	table      *lookup.Table
+	prefetcher lookup.Prefetcher
 }
 
 // prefetchRows fetches the rows that an input's next messages are likely to ask for.
 func (r *kernel) prefetchRows(in *input) {
-	for _, p := range r.probes {
-		if p.Input == in.index {
-			in.prefetch(p.table, uintptr(p.KeyAt))
+	for i := range r.probes {
+		if p := &r.probes[i]; p.Input == in.index {
+			in.prefetch(&p.prefetcher, p.table, uintptr(p.KeyAt))
 		}
 	}
 }
 
 // prefetch fetches a table's rows for the keys at some offset in the next slots.
-func (in *input) prefetch(t *lookup.Table, keyAt uintptr) {
-	var buffer [lookup.PrefetchKeys]*ring.Text
-	keys := buffer[:min(in.tail-in.next, lookup.PrefetchKeys)]
-	if len(keys) > 1 && t.Len() >= shm.LeastPrefetchedRows {
-		for i := range keys {
-			keys[i] = (*ring.Text)(unsafe.Add(unsafe.Pointer(in.Slot(in.next+uint32(i))), keyAt))
-		}
-		t.Prefetch(keys)
+func (in *input) prefetch(p *lookup.Prefetcher, t *lookup.Table, keyAt uintptr) {
+	if in.tail-in.next > 1 && t.Len() >= shm.LeastPrefetchedRows {
+		p.Advance(t, in.next, in.tail, func(position uint32) *ring.Text {
+			return (*ring.Text)(unsafe.Add(unsafe.Pointer(in.Slot(position)), keyAt))
+		})
 	}
 }
 
@@ -107,9 +106,7 @@ func (r *kernel) applyUpdates(origin uint32) {
 		if first == nil {
 			return
 		}
-		if first.next%lookup.PrefetchKeys == 0 {
-			first.prefetch(r.lookups[first.lookup].Table, unsafe.Offsetof(slot.Key))
-		}
+		first.prefetch(&first.prefetcher, r.lookups[first.lookup].Table, unsafe.Offsetof(slot.Key))
 		first.next++
 		r.apply(first, slot)
 	}

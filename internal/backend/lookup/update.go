@@ -98,21 +98,23 @@ func (t *Table) growIndex(rows uint32) {
 	clear(t.index)
 	for i, page := range t.pages[:h.Pages] {
 		size := stride(h, int(page.KeyBytes))
-		for first := 0; first < int(page.Entries); first += PrefetchKeys {
-			t.link(i<<h.PageShift+first*size, size, min(int(page.Entries)-first, PrefetchKeys))
+		for first := 0; first < int(page.Entries); first += linkedAtOnce {
+			t.link(i<<h.PageShift+first*size, size, min(int(page.Entries)-first, linkedAtOnce))
 		}
 	}
 }
 
-// link indexes up to PrefetchKeys entries that lie side by side. It fetches their cells first, so that the cache misses overlap.
+const linkedAtOnce = 32
+
+// link indexes up to linkedAtOnce entries that lie side by side. It fetches their cells first, so that the cache misses overlap.
 func (t *Table) link(at, size, count int) {
 	var key words
-	var hashes [PrefetchKeys]uint64
+	var hashes [linkedAtOnce]uint64
 	for i := range count {
 		t.loadKey(&key, at+i*size)
 		hashes[i] = t.hash(&key)
+		t.prefetchCell(hashes[i])
 	}
-	t.prefetchCells(hashes[:count])
 	for i, hash := range hashes[:count] {
 		cell := t.home(hash)
 		for t.index[cell] != 0 {
