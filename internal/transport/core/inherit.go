@@ -23,7 +23,9 @@ import (
 //
 //  1. It joins each input's queue group. NATS makes one group of equal names, even where their subjects differ.
 //  2. After overlapTime, it asks each predecessor to leave those groups, and for its backlog.
-//  3. It puts that in order with its own messages. No predecessor has handled any since before the join, so order holds throughout.
+//  3. It puts that in order with its own messages. No predecessor has handled any since before the join, so on one server order holds throughout.
+//
+// In a cluster it can end for the round trip of step 2: a server routes a message on if its member has left, and that arrives late.
 
 // Predecessor is a suspended partition of another version, with what one partition inherits from it. Both have the same index.
 type Predecessor struct {
