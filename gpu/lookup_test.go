@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -123,7 +122,7 @@ func TestALookupsDeviceMemoryFollowsItsRows(t *testing.T) {
 	}
 }
 
-func TestARowIsRefusedWhenTheDeviceIsFull(t *testing.T) {
+func TestNothingIsComputedFromALookupThatDoesNotFit(t *testing.T) {
 	emulate(t, nil)
 	const rows = 5000
 	count, g := countBytes(t), withLookup(t, rateKernel(), 0)
@@ -135,33 +134,20 @@ func TestARowIsRefusedWhenTheDeviceIsFull(t *testing.T) {
 	for i := range rows {
 		inputs = append(inputs, putShop(i))
 	}
-	inputs = append(inputs, putShop(7), changeShop(8, true), putShop(rows), putShop(rows+1), getShop(7), getShop(8), getShop(rows), getShop(rows+1))
-	outputs := conformance.Run(t, cuda.Backend{}, g, inputs)
-	refused, gets := outputs[:len(outputs)-4], outputs[len(outputs)-4:]
-	if kept := rows + 1 - len(refused); kept < 2000 || kept > 3000 || refused[0].Key != rowKey(kept) || refused[len(refused)-1].Key != rowKey(rows+1) ||
-		!strings.HasPrefix(refused[0].Fault, "out_of_memory: kernel rate: lookup shops: ") {
-		t.Errorf("it refused %d rows, from %+v", len(refused), refused[0])
+	inputs = append(inputs, getShop(rows-1))
+	p, stop := conformance.Start(t, cuda.Backend{}, g)
+	if outputs, err := conformance.Drive(p, g, inputs, 0); !errors.Is(err, executor.ErrLookupTooLarge) || len(outputs) != 0 {
+		t.Errorf("it gave %d results and %v", len(outputs), err)
 	}
-	for i, want := range []float64{7, 0, rows, 0} { // a full table still takes replacements, and a row in place of a deleted one
-		if got := conformance.As[lookups.Shop](gets[i].Record).Risk; got != want {
-			t.Errorf("get %d gave %g, not %g", i, got, want)
-		}
-	}
+	stop()
 
 	onHost, _ := conformance.Start(t, goexec.Backend{}, g)
 	must(conformance.Drive(onHost, g, inputs, 0))
-	p, stop := conformance.Start(t, cuda.Backend{}, g)
-	expectError(t, p.Restore(t.Context(), must(onHost.Save(t.Context()))), "lookup shops: there is no memory left")
-	stop()
-
-	g.Replayable = true
 	p, _ = conformance.Start(t, cuda.Backend{}, g)
-	if outputs, err := conformance.Drive(p, g, inputs, 0); !errors.Is(err, executor.ErrNoMemory) || len(outputs) != 0 {
-		t.Errorf("a replayable graph gave %d results and %v", len(outputs), err)
-	}
+	expectError(t, p.Restore(t.Context(), must(onHost.Save(t.Context()))), "lookup shops: its rows do not fit")
 }
 
-func TestEachPartitionReportsARowThatItsDeviceRefuses(t *testing.T) {
+func TestAWorkerEndsIfItsDeviceRefusesARow(t *testing.T) {
 	emulate(t, map[string]int{"others_memory": 8<<30 - 256<<20})
 	p := must(plan.Parse("p.yaml", []byte(`
 name: p
@@ -172,18 +158,13 @@ stages: {main: {partitions: 2}}`), plan.Options{}))
 	server := must(bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()}))
 	defer server.Close()
 	w := must(worker.Start(t.Context(), p, worker.Options{Backend: worker.CUDA, Server: server.URL()}))
-	defer func() { _ = w.Close() }() // only its letters matter
 	client := must(nats.Connect(server.URL()))
 	defer client.Close()
-	letters := must(client.SubscribeSync(p.DeadSubject))
 	if err := client.Publish("shops.a", []byte(`{"risk":1,"tier":1}`)); err != nil {
 		t.Fatal(err)
 	}
-	for partition := range 2 {
-		if letter, err := letters.NextMsg(time.Minute); err != nil || !strings.Contains(fmt.Sprint(letter.Header), "out_of_memory") {
-			t.Fatalf("letter %d is %+v: %v", partition, letter, err)
-		}
-	}
+	<-w.Done()
+	expectError(t, w.Close(), "kernel rate: lookup shops: its rows do not fit")
 }
 
 // A helper block may have cached a row that the lead block has since changed, and only coherent loads are sure to see that.

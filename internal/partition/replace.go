@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/partition/egress"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
@@ -73,7 +74,7 @@ func (r *Runner) runExecutors(ctx context.Context) error {
 		run := r.current.Load()
 		err := r.runExecutor(ctx, run)
 		failed, ok := errors.AsType[egress.ExecutorError](err)
-		if !ok || ctx.Err() != nil || r.opts.Restart == nil {
+		if !ok || ctx.Err() != nil || r.opts.Restart == nil || errors.Is(failed.Cause, executor.ErrLookupTooLarge) {
 			return err
 		}
 		unused := run.table.Flushed.Load() == shm.Start

@@ -49,32 +49,28 @@ func (m *lookupMemory) takeRequest(shared shm.Memory) (request shm.LookupGrant) 
 	return request
 }
 
-// answerLookup grants a request, or refuses it as answer does that of a state table.
+// answerLookup grants a request. A refusal ends the executor, since a lookup that lacked a row would give wrong results.
 func (c *conn) answerLookup(ctx context.Context, kernel, index int, request shm.LookupGrant) error {
 	err := c.growLookup(ctx, kernel, index, request)
-	if err == nil || errors.Is(err, executor.ErrNoMemory) && !c.Layout.Graph.Replayable {
+	if err == nil {
 		_, err = c.runCommand(ctx, kernel, shm.Command{Kind: shm.CommandResume})
 	}
 	return err
 }
 
-// growLookup adds segments to a table until it has what is wanted, or one is refused. Either way it tells the table what it has.
-func (c *conn) growLookup(ctx context.Context, kernel, index int, wanted shm.LookupGrant) (refusal error) {
+// growLookup adds segments to a table until it has what is wanted, and tells the table what it has.
+func (c *conn) growLookup(ctx context.Context, kernel, index int, wanted shm.LookupGrant) error {
 	m := &c.lookups[kernel][index]
-	m.granted.AskAt = 0
 	for part := range shm.LookupParts {
-		for refusal == nil && m.granted.Bytes[part] < wanted.Bytes[part] {
+		for m.granted.Bytes[part] < wanted.Bytes[part] {
 			if err := c.addSegment(ctx, kernel, m, part); errors.Is(err, executor.ErrNoMemory) {
-				m.granted.AskAt, refusal = wanted.AskAt, c.Layout.Graph.Kernels[kernel].LookupGrowthError(index, err)
+				return c.Layout.Graph.Kernels[kernel].LookupGrowthError(index, err)
 			} else if err != nil {
 				return err
 			}
 		}
 	}
-	if err := c.copyIn(ctx, kernel, m.inSegments(unsafe.Offsetof(shm.LookupSegments{}.Granted)), shm.BytesOf([]shm.LookupGrant{m.granted})); err != nil {
-		return err
-	}
-	return refusal
+	return c.copyIn(ctx, kernel, m.inSegments(unsafe.Offsetof(shm.LookupSegments{}.Granted)), shm.BytesOf([]shm.LookupGrant{m.granted}))
 }
 
 func (c *conn) addSegment(ctx context.Context, kernel int, m *lookupMemory, part int) error {

@@ -35,8 +35,6 @@ func (f *Fault) Describe() (code, cause string) {
 		return "too_many_keys", fmt.Sprintf("kernel %s: the state table is full at %d keys%s", f.Kernel.Name, f.Kernel.KeyBound(), f.Kernel.boundAdvice())
 	case shm.FaultMemory:
 		return "out_of_memory", f.Kernel.GrowthError(ErrNoMemory).Error()
-	case shm.FaultRowMemory:
-		return "out_of_memory", f.Kernel.LookupGrowthError(f.Kernel.Subscriptions()[f.Line].Port, ErrNoMemory).Error()
 	case shm.FaultRows:
 		port := f.Kernel.Subscriptions()[f.Line].Port
 		return "too_many_rows", fmt.Sprintf("kernel %s: lookup %s is full at %d rows; raise its max_rows", f.Kernel.Name, def.Lookups[port].Name, f.Kernel.Lookups[port].RowBound())
@@ -61,7 +59,7 @@ func (f *Fault) IsRefusal() bool { return shm.FaultNotWhole <= f.Code && f.Code 
 
 // IsUpdate reports whether the message was an update of a lookup, which is then as it was.
 func (f *Fault) IsUpdate() bool {
-	return (f.Code == shm.FaultRows || f.Code == shm.FaultRowMemory || f.isVectorFault() || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
+	return (f.Code == shm.FaultRows || f.isVectorFault() || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
 }
 
 // describeRefusal uses the codes that the same value would get from the wire.

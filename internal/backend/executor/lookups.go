@@ -2,6 +2,7 @@ package executor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -44,9 +45,12 @@ func (k *Kernel) LookupShape(index int) (lookup.Shape, error) {
 	return shape, nil
 }
 
+// ErrLookupTooLarge says that a lookup was refused memory. Another executor would be too.
+var ErrLookupTooLarge = errors.New("its rows do not fit")
+
 // LookupGrowthError adds the kernel, one of its lookups and the way out to the cause for which that could not grow.
 func (k *Kernel) LookupGrowthError(index int, cause error) error {
-	return fmt.Errorf("kernel %s: lookup %s: %w; run fewer partitions on the device, or use one with more memory", k.Name, k.Def.Lookups[index].Name, cause)
+	return fmt.Errorf("kernel %s: lookup %s: %w: %w; run fewer partitions on the device, or use one with more memory", k.Name, k.Def.Lookups[index].Name, ErrLookupTooLarge, cause)
 }
 
 // Subscriptions returns k's Inputs and then its Updates.

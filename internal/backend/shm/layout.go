@@ -74,7 +74,7 @@ const (
 	FaultVectorLength // Detail is the length that rows have, or 0
 	FaultVectorRange
 
-	FaultRowMemory // a lookup was refused memory. Line is as for FaultRows.
+	FaultRowMemory // a lookup needs memory. The kernel asks for it, and never reports this.
 )
 
 // Fault is the record of a kernel's fault ring.

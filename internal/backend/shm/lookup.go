@@ -1,7 +1,5 @@
 package shm
 
-import "github.com/ringbus/ringbus/ringkernel/ring"
-
 // LookupHeader starts the memory of a lookup's table, which package lookup explains. A LookupPage for each page follows
 // at LookupPagesAt. The table holds only offsets, so it means the same wherever it is copied.
 type LookupHeader struct {
@@ -59,14 +57,13 @@ func (h *LookupHeader) SegmentBytes(part, segment int) int {
 // LookupGrant is the memory that a segmented table has, or asks for.
 type LookupGrant struct {
 	Bytes [LookupParts]uint64
-	AskAt ring.Time // 0, or after a refusal, the time before which an update does not ask again
 }
 
 // LookupSegments places the parts of a segmented table. After the first launch, only the worker's commands change it.
 type LookupSegments struct {
+	FirstCells [1 << LookupSegmentShift / 4]uint32 // the index's first segment, since even an empty table is searched
 	Granted    LookupGrant
 	Pointers   [LookupParts * LookupMaxSegments]uint64 // by part, then by segment
-	FirstCells [1 << LookupSegmentShift / 4]uint32     // the index's first segment, since even an empty table is searched
 }
 
 // Offsets from a LookupHeader.

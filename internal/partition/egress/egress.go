@@ -15,7 +15,6 @@ import (
 
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/backend/executor"
-	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
@@ -217,7 +216,6 @@ func (e *Egress) route(ctx context.Context, o *inflight.Origin, r *executor.Resu
 		e.oldest = e.Table.ReachedAt(e.next, r.Now)
 	}
 	if r.Fault != nil {
-		o.Blank = o.Blank && r.Fault.Code != shm.FaultRowMemory // other partitions may have the memory, and so report nothing
 		e.fail(ctx, o, r.Key, kernelFailure(r.Fault))
 		return
 	}

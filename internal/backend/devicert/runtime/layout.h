@@ -321,16 +321,15 @@ static_assert(sizeof(LookupProbe) == 12, "");
 
 struct LookupGrant {
   u64 bytes[3];
-  i64 ask_at;
 };
-static_assert(sizeof(LookupGrant) == 32, "");
+static_assert(sizeof(LookupGrant) == 24, "");
 
 struct LookupSegments {
+  u32 first_cells[4096];
   LookupGrant granted;
   u64 pointers[912];
-  u32 first_cells[4096];
 };
-static_assert(sizeof(LookupSegments) == 23712, "");
+static_assert(sizeof(LookupSegments) == 23704, "");
 
 struct Header {
   u32 steps;

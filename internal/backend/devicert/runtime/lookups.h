@@ -57,7 +57,10 @@ struct Lookups {
       const Slot* message = Reader::first_of(updates, K::kUpdates, update);
       if (!message || !before(message->origin, until)) break;
       const Fault fault = apply_one(update, message);
-      if (RB_DEVICE && fault.code == kFaultRowMemory && asks_for_memory(fed_by(update), message, keys)) break;
+      if (RB_DEVICE && fault.code == kFaultRowMemory) {
+        ask_for_memory(fed_by(update), message, keys);
+        break;
+      }
       updates[update].taken++;
       stamp = greater(stamp, message->stamp) + 1;
       if (fault.code != 0) {
@@ -72,15 +75,12 @@ struct Lookups {
     return applied;
   }
 
-  // asks_for_memory asks the worker for what an update lacks, unless it was refused lately, and reports whether it did.
-  RB_INLINE bool asks_for_memory(const LookupPlan& lookup, const Slot* message, Keys& keys) const {
+  // ask_for_memory asks the worker for what an update lacks. The worker grants it, or ends the executor.
+  RB_INLINE void ask_for_memory(const LookupPlan& lookup, const Slot* message, Keys& keys) const {
     const LookupTable& table = table_of(lookup);
-    if (const i64 ask_at = table.segments().granted.ask_at; ask_at != 0 && message->now < ask_at) return false;
     LookupGrant& request = *memory.at<LookupGrant>(lookup.request);
     for (u32 part = 0; part < kLookupParts; part++) request.bytes[part] = table.needed(part, table.length_of(message->key));
-    request.ask_at = (message->now + kMemoryRetryGap) | 1;  // never 0
     keys.request_memory();
-    return true;
   }
 
   RB_INLINE Fault apply_one(u32 update, const Slot* message) const {
