@@ -19,7 +19,7 @@ func benchCommand(out *output) *cobra.Command {
 		Short: "Measure Ringbus on this machine, beside hand-written workers and models' own libraries",
 		Long: "Starts a NATS server on a free loopback port, and runs Ringbus and its baselines on it in turn,\n" +
 			"each as a process of its own. Every result is checked, and a wrong one fails the command.\n" +
-			"A missed target does not. All the rows take about a quarter of an hour. They are, by group:\n\n" + strings.TrimRight(bench.Describe(), "\n"),
+			"A missed target does not. All the rows take about 20 minutes. They are, by group:\n\n" + strings.TrimRight(bench.Describe(), "\n"),
 		Example: "  worker bench --rows light,latency\n" +
 			"  worker bench --rows option --backends native,cuda --rounds 9\n" +
 			"  worker bench --rows models --python .venv/bin/python --models ~/models",
