@@ -149,6 +149,21 @@ func newTraffic(t *testing.T, url string) *traffic {
 	return tr
 }
 
+// awaitRoutes returns once the client's server and the others know each other's subscriptions, which a route passes on in order with messages.
+func (tr *traffic) awaitRoutes(urls []string) {
+	for _, url := range urls {
+		other, inbox := connect(tr.t, url), nats.NewInbox()
+		sub, err := tr.client.SubscribeSync(inbox)
+		must(tr.t, err)
+		eventually.True(tr.t, "a message comes from "+url, func() bool {
+			must(tr.t, other.Publish(inbox, nil))
+			_, err := sub.NextMsg(10 * time.Millisecond)
+			return err == nil
+		})
+		other.Close()
+	}
+}
+
 func (tr *traffic) send(records int) {
 	for range records {
 		if err := tr.client.Publish(fmt.Sprint("values.", tr.sent%trafficKeys), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)); err != nil {
@@ -236,6 +251,7 @@ func TestRollingRestartsLoseNoInputAndNoState(t *testing.T) {
 				workers = append(workers, next())
 			}
 			tr := newTraffic(t, urls[0])
+			tr.awaitRoutes(urls)
 			stop := tr.keepSending()
 			for range restarts {
 				workers = append(workers, next())

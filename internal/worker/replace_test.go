@@ -16,6 +16,7 @@ func TestReplacementsOnAClusterLoseNoInputAndNoState(t *testing.T) {
 		return run(t, fmt.Sprintf("%smax_wait: %ds\n", talliesInTwoStages, 2+version), worker.Options{Server: urls[version%len(urls)], Replace: true})
 	}
 	last, tr := next(0), newTraffic(t, urls[0])
+	tr.awaitRoutes(urls)
 	stop := tr.keepSending()
 	for version := 1; version <= 4; version++ {
 		before := tr.received.Load()
