@@ -67,7 +67,7 @@ func (r *Runner) PassOn(ctx context.Context) error { return r.barrierAndFlush(ct
 // becomes of the executor, and through a drain. Input waits as in any pause.
 func (c *Reload) Pause(ctx context.Context) error {
 	c.transport.Pausing()
-	c.runner.mailbox.SetHeld(true)
+	c.runner.mailbox.SetReloading(true)
 	return c.AwaitEmpty(ctx)
 }
 
@@ -115,7 +115,7 @@ func (c *Reload) Commit() bool {
 		cause := c.carryOver(ctx, run)
 		c.transport.Commit()
 		r.code.Store(c.to)
-		if r.mailbox.SetHeld(false); cause != nil {
+		if r.mailbox.SetReloading(false); cause != nil {
 			stopped = run
 			run.stop(cause)
 			<-ctx.Done() // so that nothing more is pushed
@@ -157,7 +157,7 @@ func (c *Reload) carryOver(ctx context.Context, run *executorRun) error {
 
 // Close ends the pause, and frees whichever version is not in use.
 func (c *Reload) Close() {
-	c.runner.mailbox.SetHeld(false)
+	c.runner.mailbox.SetReloading(false)
 	if c.transport != nil {
 		c.transport.Close()
 	}

@@ -107,12 +107,7 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 		return
 	}
 	spec := b.inputSpec(s.topic, s)
-	needed := fieldsRead(spec)
-	maps.DeleteFunc(spec.Fields, func(field, _ string) bool { return !slices.Contains(needed, field) })
-	var err error
-	if in.Codec, err = codec.NewInput(spec); err != nil {
-		b.specError(s.topic, err, needed)
-	}
+	in.Codec = b.newDecoder(s.topic, spec)
 	for _, v := range s.views {
 		in.Rings = append(in.Rings, v.ring)
 		if v.Type.HasDeleted() {
@@ -190,4 +185,16 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 		}
 	}
 	return config.Pos{}
+}
+
+// newDecoder compiles spec with only those of the topic's fields that it reads. It returns nil after an error.
+func (b *builder) newDecoder(t *topic, spec codec.InputSpec) *codec.Input {
+	needed := fieldsRead(spec)
+	maps.DeleteFunc(spec.Fields, func(field, _ string) bool { return !slices.Contains(needed, field) })
+	decoder, err := codec.NewInput(spec)
+	if err != nil {
+		b.specError(t, err, needed)
+		return nil
+	}
+	return decoder
 }

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -174,12 +173,8 @@ func (b *builder) planLookupsOf(t *topic) {
 		if s.topic != t {
 			continue
 		}
-		spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Views: s.views()}
-		needed := fieldsRead(spec)
-		maps.DeleteFunc(spec.Fields, func(field, _ string) bool { return !slices.Contains(needed, field) })
-		decoder, err := codec.NewInput(spec)
-		if err != nil {
-			b.specError(t, err, needed)
+		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Views: s.views()})
+		if decoder == nil {
 			return
 		}
 		in := Input{

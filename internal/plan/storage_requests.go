@@ -16,7 +16,7 @@ func (p *Plan) Requests() []string {
 	var filters []string
 	for _, st := range p.Stages {
 		for i := range st.Inputs {
-			if in := &st.Inputs[i]; p.Storage != nil && in.Replies && !covers(p.Storage.Results, in.Subject.Filter()) {
+			if in := &st.Inputs[i]; p.Storage != nil && in.Replies && !MatchesAny(p.Storage.Results, in.Subject.Filter()) {
 				filters = append(filters, in.Subject.Filter())
 			}
 		}
@@ -46,13 +46,14 @@ func (p *Plan) ReservedSubjects() []string {
 
 // StoredSubject returns the subject or filter under which a durable pipeline's log holds the messages of an input that has no Stream.
 func (p *Plan) StoredSubject(subject string) string {
-	if covers(p.Requests(), subject) {
+	if MatchesAny(p.Requests(), subject) {
 		return names.RequestPrefix(p.Name) + subject
 	}
 	return subject
 }
 
-func covers(filters []string, subject string) bool {
+// MatchesAny reports whether one of the filters [Matches] a subject.
+func MatchesAny(filters []string, subject string) bool {
 	return slices.ContainsFunc(filters, func(filter string) bool { return Matches(filter, subject) })
 }
 
@@ -66,7 +67,7 @@ func (b *builder) checkRequestsNotStored(plan *Plan, all []streamFilter) {
 			wider := other.filter != s.filter && Matches(other.filter, s.filter) && !b.takesRequests(other.topic)
 			return wider || other.role == roleOutput && overlaps(other.filter, s.filter)
 		})
-		if i < 0 || s.readBack && hasOtherWay && covers(plan.Storage.Results, s.filter) || b.hasErrorAt(s.Subject.Pos) || b.hasErrorAt(all[i].Subject.Pos) {
+		if i < 0 || s.readBack && hasOtherWay && MatchesAny(plan.Storage.Results, s.filter) || b.hasErrorAt(s.Subject.Pos) || b.hasErrorAt(all[i].Subject.Pos) {
 			continue
 		}
 		advice := "make them differ in a fixed token"

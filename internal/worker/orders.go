@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,10 +95,7 @@ func (w *Worker) beginOrder(s *localStage, order lease.Order) *followedOrder {
 		close(followed.done)
 		return followed
 	}
-	timeout := order.Timeout
-	if timeout <= 0 {
-		timeout = control.DefaultTimeout
-	}
+	timeout := cmp.Or(order.Timeout, control.DefaultTimeout)
 	go func() {
 		defer close(followed.done)
 		ctx, cancel := context.WithTimeoutCause(context.Background(), timeout, fmt.Errorf("the timeout of %s has passed", timeout))

@@ -22,7 +22,7 @@ import (
 	"github.com/ringbus/ringbus/internal/worker/reload"
 )
 
-// A reload that takes longer over a step is refused. Only the last three pause anything.
+// A reload that takes longer over a step is refused. Running partitions pause only in the last three; from prepare on, none starts.
 const (
 	startLimit   = 20 * time.Second // for partitions that are starting or stopping
 	prepareLimit = 2 * time.Minute

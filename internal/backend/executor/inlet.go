@@ -116,3 +116,5 @@ func (in *Inlet) End() {
 	in.origin++ // an empty origin, which is never taken, wakes a waiting outlet by the usual way
 	in.Flush()
 }
+
+func (in *Inlet) inFlight() uint32 { return in.pushed() - in.progress.released.Load() }

@@ -35,7 +35,7 @@ type KernelState struct {
 // The inlet's goroutine calls it, once every origin that it pushed has been released; that may be after
 // [Inlet.End]. It fails if the executor has died or was stopped. [Inlet.NextTick] says how ticks carry on.
 func (inst *Instance) Save(ctx context.Context) ([]KernelState, error) {
-	if inFlight := inst.Inlet.pushed() - inst.Inlet.progress.released.Load(); inFlight != 0 {
+	if inFlight := inst.Inlet.inFlight(); inFlight != 0 {
 		return nil, fmt.Errorf("state cannot be saved while %d inputs are in flight", inFlight)
 	}
 	states := make([]KernelState, len(inst.layout.Plans))

@@ -162,5 +162,3 @@ func (s *Swap) Close() {
 	s.commit = nil
 	s.free()
 }
-
-func (in *Inlet) inFlight() uint32 { return in.pushed() - in.progress.released.Load() }

@@ -18,11 +18,11 @@ var errMail = errors.New("the mailbox has changed")
 // Mailbox is where other goroutines leave work for the ingress, which looks at it between two deliveries.
 // It outlasts each executor, so work that one leaves undone goes to the next.
 type Mailbox struct {
-	life     *lifecycle.Lifecycle // the partition's
-	commands chan command
-	barriers chan chan error // each is closed once all that waited before it has gone to the sink
-	paused   atomic.Bool
-	held     atomic.Bool
+	life      *lifecycle.Lifecycle // the partition's
+	commands  chan command
+	barriers  chan chan error // each is closed once all that waited before it has gone to the sink
+	paused    atomic.Bool
+	reloading atomic.Bool
 
 	changed atomic.Bool   // one of those may have; cheaper to poll than a channel
 	wake    chan struct{} // signalled after changed is set
@@ -54,9 +54,9 @@ func (m *Mailbox) SetPaused(paused bool) {
 	m.notify()
 }
 
-// SetHeld starts or ends a pause of a reload's own, which neither a drain nor SetPaused ends.
-func (m *Mailbox) SetHeld(held bool) {
-	m.held.Store(held)
+// SetReloading starts or ends a pause of a reload's own, which neither a drain nor SetPaused ends.
+func (m *Mailbox) SetReloading(reloading bool) {
+	m.reloading.Store(reloading)
 	m.notify()
 }
 
@@ -111,7 +111,7 @@ func (g *Ingress) serveMailbox(ctx context.Context) error {
 		if m.barrier == nil && len(m.barriers) > 0 {
 			m.barrier, m.barrierAt = <-m.barriers, 0
 		}
-		if !m.Paused() && !m.held.Load() {
+		if !m.Paused() && !m.reloading.Load() {
 			return nil
 		}
 		if err := g.pushMarker(ctx); err != nil {

@@ -31,15 +31,5 @@ func (s *Snapshot) Fits(kernels []Kernel) error {
 			return fmt.Errorf("kernel %s: %w", k.Name, err)
 		}
 	}
-	var reasons []string
-	for i := range s.Kernels {
-		stored := &s.Kernels[i]
-		for _, reason := range stored.migrateTo(to.Kernel(stored.Name), s.Now) {
-			reasons = append(reasons, "kernel "+stored.Name+" "+reason)
-		}
-	}
-	if reasons != nil {
-		return &RefusedError{Reasons: reasons}
-	}
-	return to.TakeRows(s)
+	return s.migrateInto(to, func(_, _ *Kernel) bool { return false })
 }

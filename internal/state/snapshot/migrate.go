@@ -45,11 +45,19 @@ func (s *Snapshot) Restore(g *executor.Graph) (Checkpoint, error) {
 // For the rows of lookups, see [Snapshot.TakeRows].
 func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 	migrated := Capture(g, Checkpoint{Now: s.Now, Clock: s.Clock, TickStamp: s.TickStamp, Sorter: s.Sorter, Requests: s.Requests})
+	if err := s.migrateInto(migrated, func(stored, to *Kernel) bool { return stored.fits(to, g) }); err != nil {
+		return nil, err
+	}
+	return migrated, nil
+}
+
+// migrateInto gives the kernels of another snapshot their state and rows. One that is unchanged shares the stored memory.
+func (s *Snapshot) migrateInto(migrated *Snapshot, unchanged func(stored, to *Kernel) bool) error {
 	var reasons []string
 	for i := range s.Kernels {
 		stored := &s.Kernels[i]
 		to := migrated.Kernel(stored.Name)
-		if to != nil && stored.fits(to, g) {
+		if to != nil && unchanged(stored, to) {
 			to.State = stored.State
 			continue
 		}
@@ -58,12 +66,9 @@ func (s *Snapshot) Migrate(g *executor.Graph) (*Snapshot, error) {
 		}
 	}
 	if reasons != nil {
-		return nil, &RefusedError{Reasons: reasons}
+		return &RefusedError{Reasons: reasons}
 	}
-	if err := migrated.TakeRows(s); err != nil {
-		return nil, err
-	}
-	return migrated, nil
+	return migrated.TakeRows(s)
 }
 
 // fits reports whether a kernel of g can carry on from k's table as it is. A table that was bounded by the keys that are

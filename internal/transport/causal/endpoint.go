@@ -66,8 +66,8 @@ type Config struct {
 	// One that is lower is refused until the other has closed, or been silent for MaxWait.
 	Incarnation uint64
 	// Fingerprint is equal at endpoints that agree on links and their records.
-	Fingerprint uint64
-	Changing    *Fingerprints // takes its place, unless it is nil
+	Fingerprint  uint64
+	Fingerprints *Fingerprints // if set, it replaces Fingerprint, so that a reload can change that
 
 	From, To  []Edge
 	Unordered bool          // take frames as they arrive, and never wait

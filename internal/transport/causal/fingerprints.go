@@ -17,15 +17,15 @@ func (f *Fingerprints) Set(own uint64) {
 
 // fingerprint returns the one that the endpoint sends.
 func (c *Config) fingerprint() uint64 {
-	if c.Changing != nil {
-		return c.Changing.own.Load()
+	if c.Fingerprints != nil {
+		return c.Fingerprints.own.Load()
 	}
 	return c.Fingerprint
 }
 
 // takes reads in the opposite order to that in which a fingerprint moves, so it misses none.
 func (c *Config) takes(fingerprint uint64) bool {
-	if f := c.Changing; f != nil {
+	if f := c.Fingerprints; f != nil {
 		return fingerprint != 0 && (fingerprint == f.next.Load() || fingerprint == f.own.Load() || fingerprint == f.previous.Load())
 	}
 	return fingerprint == c.Fingerprint

@@ -74,7 +74,7 @@ func newLinks(c *common) *links {
 	}
 	l.events = newEventLog(c, l.subjects)
 	l.Endpoint = causal.New(causal.Config{
-		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: Fingerprint(c.Plan), Changing: c.Fingerprints,
+		Self: causal.Address{Stage: s.Name, Partition: c.Index}, Incarnation: c.Incarnation, Fingerprint: Fingerprint(c.Plan), Fingerprints: c.Fingerprints,
 		From: in, To: out, Unordered: !s.Causal, MaxWait: s.MaxWait,
 		MaxPayload: c.Bus.MaxPayload(), WindowBytes: c.WindowBytes, Clock: c.clock, Send: l.send, Report: l.events.report,
 	})

@@ -113,7 +113,7 @@ func newAnswerer(conn *bus.Conn, p *plan.Plan, log *slog.Logger) *answerer {
 
 // send publishes an answer on its reply subject. It fails only if ctx or the connection has ended.
 func (a *answerer) send(ctx context.Context, m *nats.Msg) error {
-	if matchesAny(a.reserved, m.Subject) || hasWildcard(m.Subject) {
+	if plan.MatchesAny(a.reserved, m.Subject) || hasWildcard(m.Subject) {
 		a.warnings.Warn("a request gets no answer, since its reply subject has a wildcard, or belongs to a pipeline or to NATS", "reply", m.Subject)
 		return nil
 	}

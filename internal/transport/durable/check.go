@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 )
 
@@ -78,7 +79,7 @@ func (u *upgrader) checkSubjects(ctx context.Context) error {
 	ctx, release := u.Bus.Guard(ctx, listsStreams)
 	defer release()
 	for _, subject := range slices.Concat(newRouting(u.Plan, manifest{}).inputSubjects(), u.Plan.Storage.Results) {
-		if matchesAny(u.opened.Config.Subjects, subject) {
+		if plan.MatchesAny(u.opened.Config.Subjects, subject) {
 			continue
 		}
 		if name := u.reader.otherStreamOn(ctx, subject); name != "" {

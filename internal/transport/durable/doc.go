@@ -18,10 +18,10 @@
 //	ring.P.log.wanted.STAGE       the watermark that a later stage asks for, in Unix nanoseconds
 //	ring.P.log.seen.STAGE         a transport.Announcement, as JSON
 //	ring.P.log.input.TOPIC.>      copies from a user's stream, with the time that it stored each in the header Ring-Stored
-//	ring.P.log.request.>          what an Intake has taken, with where its answer goes in the header Ring-Reply-To
-//	ring.P.log.answer.BUCKET      the answer to a request that has a Nats-Msg-Id, with the request's ID in the header Ring-Request
 //	ring.P.log.input.TOPIC:lookup.>  the same for a topic's lookups, with the place of each in the header Ring-Place; one with Ring-Cut has them loaded again
 //	ring.P.log.import.TOPIC       an importCommit, which says how far those have got
+//	ring.P.log.request.>          what an Intake has taken, with where its answer goes in the header Ring-Reply-To
+//	ring.P.log.answer.BUCKET      the answer to a request that has a Nats-Msg-Id, with the request's ID in the header Ring-Request
 //
 // Snapshots lie in the object store RING_P. Its metadata holds the manifest, which says
 // what the stream must hold, and so lies outside it. Later releases must read all of these.

@@ -78,10 +78,6 @@ func shapeOf(pipeline string, st *plan.Stage) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-func matchesAny(filters []string, subject string) bool {
-	return slices.ContainsFunc(filters, func(filter string) bool { return plan.Matches(filter, subject) })
-}
-
 func isRouted(filter string) bool { return strings.Contains(filter, partitionToken) }
 
 func forPartition(filter string, index int) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/plan"
 )
 
 // logReader looks up what a pipeline has stored: single messages, commits and the manifest.
@@ -53,7 +54,7 @@ func newLogReader(conn *bus.Conn, pipeline string, results []string, log *slog.L
 // the log or the results. A denied request gets no answer, so it would be retried for ever. Listing consumers is optional.
 func (r *logReader) cancelOnDenial(ctx context.Context) (context.Context, context.CancelFunc) {
 	return r.conn.Guard(ctx, func(subject string) bool {
-		return r.conn.ServesJetStream(subject) && !r.listsConsumers(subject) || strings.HasPrefix(subject, names.LogPrefix(r.pipeline)) || matchesAny(r.results, subject)
+		return r.conn.ServesJetStream(subject) && !r.listsConsumers(subject) || strings.HasPrefix(subject, names.LogPrefix(r.pipeline)) || plan.MatchesAny(r.results, subject)
 	})
 }
 

@@ -77,7 +77,7 @@ func (r *logReload) Store(ctx context.Context, checkpoint func(context.Context) 
 
 func (r *logReload) Commit() {
 	r.code, r.checkpoints.graph, r.backend = r.next, r.next.Graph, r.nextOn
-	r.sink.maxMessages = newCommitTracker(r.commits, nil, r.store.opts.Plan, r.next).maxMessages
+	r.sink.maxMessages = maxStepMessages(r.next, r.commits)
 	r.commits.edit(func(next *Commit) { next.Backend, next.Behaviour = r.backend, r.next.Behaviour })
 }
 

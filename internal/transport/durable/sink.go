@@ -48,19 +48,26 @@ type pendingFrame struct {
 	subject, wiring string
 }
 
+// maxStepMessages returns the most messages that one step adds to a batch.
+// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
+// The end of an origin adds its dead letter and those of its message's overflow, and for a request its answer, a dead letter of that, and a frame.
+func maxStepMessages(stage *plan.Stage, commits *committer) (n int) {
+	for _, routes := range stage.Routes {
+		n = max(n, 4*len(routes))
+	}
+	for _, link := range stage.LinksOut {
+		if link.Broadcast {
+			n += link.To.Partitions
+		}
+	}
+	return n + 6 + 3*len(stage.LinksOut) + commits.ownMessages()
+}
+
 func newCommitTracker(commits *committer, pacer *senderPacer, p *plan.Plan, stage *plan.Stage) *commitTracker {
 	t := &commitTracker{writer: commits.writer, commits: commits, pacer: pacer, results: p.Storage.Results, frames: make([][]pendingFrame, len(p.Stages))}
-	// A route can close a batch twice and open one, or a link a frame once, and either can add a dead letter of a tick.
-	// The end of an origin adds its dead letter and those of its message's overflow, and for a request its answer, a dead letter of that, and a frame.
-	for _, routes := range stage.Routes {
-		t.maxMessages = max(t.maxMessages, 4*len(routes))
-	}
-	t.maxMessages += 6 + 3*len(stage.LinksOut) + commits.ownMessages()
+	t.maxMessages = maxStepMessages(stage, commits)
 	for _, link := range stage.LinksOut {
 		to := link.To
-		if link.Broadcast {
-			t.maxMessages += to.Partitions
-		}
 		t.frames[to.Number] = make([]pendingFrame, to.Partitions)
 		for i := range to.Partitions {
 			t.frames[to.Number][i] = pendingFrame{subject: names.Frame(p.Name, to.Name, i), wiring: to.Wiring}
@@ -176,7 +183,7 @@ func (t *commitTracker) publishFrame(ctx context.Context, f *pendingFrame) error
 
 // CheckSubject refuses a subject that the stream would not take. Only a key from an earlier version of the pipeline can make one.
 func (t *commitTracker) CheckSubject(subject []byte) error {
-	if matchesAny(t.results, nocopy.String(subject)) {
+	if plan.MatchesAny(t.results, nocopy.String(subject)) {
 		return nil
 	}
 	return fmt.Errorf("the pipeline's stream does not store the subject %.80q", subject)

@@ -162,7 +162,7 @@ func (s *logSource) readInput(d *transport.Delivery, now ring.Time) {
 		takeAddress(m)
 	}
 	for i, filters := range s.filters {
-		if in := &s.stage.Inputs[i]; !matchesAny(filters, subject) || in.LoadsLookups() && !isNewUpdate(m, in, s.loaded) {
+		if in := &s.stage.Inputs[i]; !plan.MatchesAny(filters, subject) || in.LoadsLookups() && !isNewUpdate(m, in, s.loaded) {
 			continue
 		} else if in.LoadsLookups() && m.Header.Get(headerCut) != "" {
 			s.journal.stale.stop()

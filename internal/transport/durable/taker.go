@@ -92,7 +92,7 @@ func (t *taker) setPlan(p *plan.Plan) {
 }
 
 func (t *taker) findWanted() {
-	t.wanted = slices.DeleteFunc(slices.Clone(t.listed), func(subject string) bool { return !matchesAny(t.planned, subject) })
+	t.wanted = slices.DeleteFunc(slices.Clone(t.listed), func(subject string) bool { return !plan.MatchesAny(t.planned, subject) })
 	t.digest = digestOf(t.wanted)
 }
 
