@@ -71,6 +71,9 @@ func (f *Fault) describeRefusal() (code, cause string) {
 	case shm.FaultOutOfRange:
 		return "out_of_range", fmt.Sprintf("%s has a value that does not fit in %s", c.Name, schema.Scalar(c.ToType.Kind))
 	default:
+		if c.Form == schema.IfPresent {
+			return "missing_field", c.Name + " is missing"
+		}
 		return "wrong_length", fmt.Sprintf("%s needs exactly %d elements", c.Name, c.Len)
 	}
 }

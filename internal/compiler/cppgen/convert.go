@@ -50,7 +50,29 @@ func (w *writer) convertFields(input int, conversions []schema.Conversion, to, f
 			w.open("for (u64 %s = 0; %[1]s < %s; %[1]s++) {", i, count)
 			w.convertFields(input, c.Inner, fmt.Sprintf("%s + %s * %d", to, i, c.ToType.Size), fmt.Sprintf("%s + %s * %d", from, i, c.FromType.Size))
 			w.close("}")
+		case schema.IfPresent:
+			w.open("if (%s == 0) {", count)
+			w.resetAbsent(input, c, to)
+			w.close("}")
+			w.open("else {")
+			w.convertFields(input, c.Inner, to, from)
+			w.close("}")
 		}
+	}
+}
+
+// resetAbsent gives an absent field its default, or refuses the record if the field is required.
+func (w *writer) resetAbsent(input int, c *schema.Conversion, to string) {
+	if c.Resets == nil {
+		w.line("return c.fail(kFaultWrongCount, %d, %d);", input, c.Number)
+	}
+	for _, r := range c.Resets {
+		from := "nullptr"
+		if r.Default != nil {
+			from = fmt.Sprint("absent", r.To)
+			w.line("static const u8 %s[] = {%s};", from, strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Default), "[]"), " ", ", "))
+		}
+		w.line("move<1>(%s + %d, %s, %d);", to, r.To, from, r.Size)
 	}
 }
 

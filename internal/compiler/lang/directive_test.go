@@ -77,7 +77,7 @@ func TestTheDeletedTag(t *testing.T) {
 	}
 	for field, want := range map[string]string{
 		"Gone int `ring:\"deleted\"`":       "must be a bool, not int",
-		"Gone bool `ring:\"deleted=true\"`": "takes default=, len=, deleted",
+		"Gone bool `ring:\"deleted=true\"`": "takes default=, len=, present=, deleted",
 	} {
 		if _, err := loadWithDirective("", field); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", field, err, want)

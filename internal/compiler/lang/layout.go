@@ -41,7 +41,7 @@ func (c *checker) layout(t types.Type) *schema.Type {
 	case *types.Struct:
 		members := membersOf(u)
 		for i := range members {
-			members[i].tags = c.readTags(members[i].Var, u.Tag(i), "a field of a message", "default", "len", deletedTag)
+			members[i].tags = c.readTags(members[i].Var, u.Tag(i), "a field of a message", "default", "len", "present", deletedTag)
 		}
 		layout.Kind, layout.Fields = schema.Struct, c.fields(members)
 	}
@@ -80,6 +80,9 @@ func (c *checker) fields(members []member) []schema.Field {
 		if array, ok := m.tags.ring["len"]; ok {
 			c.linkCount(m, &fields[i], fields, array)
 		}
+		if value, ok := m.tags.ring["present"]; ok {
+			c.linkPresent(m, &fields[i], fields, value)
+		}
 	}
 	return fields
 }
@@ -87,6 +90,7 @@ func (c *checker) fields(members []member) []schema.Field {
 func (c *checker) field(m member) schema.Field {
 	f := schema.Field{GoName: m.Name(), Offset: m.offset, Type: c.layout(m.Type())}
 	_, counts := m.tags.ring["len"]
+	_, marksPresence := m.tags.ring["present"]
 	literal, hasDefault := m.tags.ring["default"]
 	if !m.Exported() && m.tags.name != "" {
 		c.errorf(m.Pos(), "%s has a json tag but is not exported; start its name with a capital letter", m.Name())
@@ -94,7 +98,7 @@ func (c *checker) field(m member) schema.Field {
 	if _, f.Deleted = m.tags.ring[deletedTag]; f.Deleted && f.Type.Kind != schema.Bool {
 		c.errorf(m.Pos(), "%s says whether its key was deleted, so it must be a bool, not %s", m.Name(), f.Type)
 	}
-	if counts || f.Deleted || m.tags.hidden || !m.Exported() {
+	if counts || marksPresence || f.Deleted || m.tags.hidden || !m.Exported() {
 		if hasDefault {
 			c.errorf(m.Pos(), "%s is not on the wire, so a default would never apply; remove default=", m.Name())
 		}
@@ -103,7 +107,7 @@ func (c *checker) field(m member) schema.Field {
 	f.Name, f.Optional = cmp.Or(m.tags.name, m.Name()), m.tags.omitEmpty || hasDefault
 	if hasDefault {
 		var err error
-		if f.Default, err = schema.Parse(f.Type, literal); err != nil {
+		if f.Default, err = schema.ParseDefault(f.Type, literal); err != nil {
 			c.errorf(m.Pos(), "the default of %s: %v", m.Name(), err)
 		}
 	}
@@ -125,6 +129,23 @@ func (c *checker) linkCount(m member, count *schema.Field, fields []schema.Field
 		c.errorf(m.Pos(), "%s cannot count to %d, the length of %s; use a wider integer than %s", m.Name(), fields[at].Type.Len, array, count.Type)
 	default:
 		fields[at].Count = count
+	}
+}
+
+// linkPresent makes flag the field that says whether another in the same struct, whose Go name is value, is on the wire.
+func (c *checker) linkPresent(m member, flag *schema.Field, fields []schema.Field, value string) {
+	at := slices.IndexFunc(fields, func(f schema.Field) bool { return f.GoName == value && f.Name != "" })
+	switch {
+	case flag.Type.Kind != schema.Bool:
+		c.errorf(m.Pos(), "%s says whether a field is present, so it must be a bool, not %s", m.Name(), flag.Type)
+	case flag.Deleted:
+		c.errorf(m.Pos(), "%s has both present= and %s; give each a bool of its own", m.Name(), deletedTag)
+	case at < 0:
+		c.errorf(m.Pos(), "present=%s names no field of this struct that is on the wire; write the Go name of one", value)
+	case fields[at].Present != nil:
+		c.errorf(m.Pos(), "%s already says whether %s is present; keep one of the two", fields[at].Present.GoName, value)
+	default:
+		fields[at].Present, fields[at].Optional = flag, true
 	}
 }
 

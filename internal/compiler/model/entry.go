@@ -127,7 +127,7 @@ func (e *Entry) layOut() {
 			in.add(f)
 		}
 		to := len(out.fields)
-		published := schema.Field{Name: f.Name, Type: f.Type, Count: f.Count}
+		published := schema.Field{Name: f.Name, Type: f.Type, Count: f.Count, Present: f.Present}
 		for n := 2; out.has(published.Name); n++ { // a dead letter shows this record as an object
 			published.Name = f.Name + "#" + strconv.Itoa(n)
 		}
@@ -142,7 +142,7 @@ func (e *Entry) layOut() {
 
 // serves reports whether a field that the model reads always holds just what a later kernel would read itself.
 func serves(own, later schema.Field) bool {
-	return own.Name == later.Name && !own.NullIsNaN && !later.AnyOf && later.Count == nil &&
+	return own.Name == later.Name && !own.NullIsNaN && !later.AnyOf && later.Count == nil && later.Present == nil &&
 		declaration(schema.Field{Type: own.Type}) == declaration(schema.Field{Type: later.Type})
 }
 
@@ -151,6 +151,9 @@ func copiesOf(from, to schema.Field) []schema.Copy {
 	copies := []schema.Copy{{From: from.Offset, To: to.Offset, Size: to.Type.Size}}
 	if to.Count != nil {
 		copies = append(copies, copiesOf(*from.Count, *to.Count)...)
+	}
+	if to.Present != nil {
+		copies = append(copies, copiesOf(*from.Present, *to.Present)...)
 	}
 	return copies
 }
@@ -161,6 +164,9 @@ func declaration(f schema.Field) string {
 	if f.Count != nil {
 		text = fmt.Appendf(text, " count %d", f.Count.Type.Kind)
 	}
+	if f.Present != nil {
+		text = append(text, " marked"...)
+	}
 	if f.Type.Elem != nil {
 		text = fmt.Appendf(text, " of %s", declaration(schema.Field{Type: f.Type.Elem}))
 	}
@@ -168,6 +174,9 @@ func declaration(f schema.Field) string {
 		text = fmt.Appendf(text, " {%d %s}", member.Offset, declaration(*member))
 		if member.Count != nil {
 			text = fmt.Appendf(text, " counted at %d", member.Count.Offset)
+		}
+		if member.Present != nil {
+			text = fmt.Appendf(text, " marked at %d", member.Present.Offset)
 		}
 	}
 	return string(text)

@@ -12,14 +12,19 @@ type record struct {
 	size   int // without padding at the end
 }
 
-// add appends a field, followed by its count if it has one, and returns its offset.
+// add appends a field, followed by its count and its mark of presence if it has them, and returns its offset.
 func (r *record) add(f schema.Field) int {
 	f.GoName, f.Offset = f.Name, roundUp(r.size, alignment(f.Type))
 	r.size = f.Offset + f.Type.Size
 	r.fields = append(r.fields, f)
-	if last := len(r.fields) - 1; f.Count != nil {
+	last := len(r.fields) - 1
+	if f.Count != nil {
 		r.add(schema.Field{Type: f.Count.Type})
 		r.fields[last].Count = new(r.fields[last+1])
+	}
+	if f.Present != nil {
+		r.add(schema.Field{Type: f.Present.Type})
+		r.fields[last].Present = new(r.fields[len(r.fields)-1])
 	}
 	return f.Offset
 }

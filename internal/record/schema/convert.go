@@ -23,7 +23,14 @@ type Conversion struct {
 	CountType *Type
 	CountAt   int
 
-	Inner []Conversion // of EachElement
+	Inner  []Conversion // of EachElement and IfPresent
+	Resets []Reset      // of IfPresent; nil if the subscriber requires the field
+}
+
+// Reset undoes the copy of an absent field: its Size bytes become Default, or zeros if that is nil.
+type Reset struct {
+	To, Size int
+	Default  []byte
 }
 
 // Form says what a Conversion does.
@@ -34,6 +41,7 @@ const (
 	Numbers     Form = iota // converts numbers that lie side by side
 	EachElement             // applies Inner to each element of an array of arrays or structs
 	ExactCount              // only requires the count to be Len
+	IfPresent               // takes a bool for a count: applies Inner if it is set, and else Resets
 )
 
 // Problem is why a conversion refuses a record.
@@ -43,7 +51,7 @@ type Problem uint8
 const (
 	NotWhole Problem = iota + 1 // a fraction, an infinity or NaN, for an integer
 	OutOfRange
-	WrongCount
+	WrongCount // also a required field that is absent
 )
 
 // Refusal is the first problem with a record, and the Number of the conversion that found it.
@@ -80,14 +88,22 @@ func convert(conversions []Conversion, dst, src []byte) Refusal {
 				used = 0
 			}
 		}
-		if c.Form == ExactCount {
-			if used != uint64(c.Len) {
-				return Refusal{WrongCount, c.Number}
-			}
+		switch {
+		case c.Form == ExactCount && used != uint64(c.Len), c.Form == IfPresent && used == 0 && c.Resets == nil:
+			return Refusal{WrongCount, c.Number}
+		case c.Form == ExactCount:
 			continue
+		case c.Form == IfPresent && used == 0:
+			for _, r := range c.Resets {
+				field := dst[r.To:][:r.Size]
+				clear(field[copy(field, r.Default):])
+			}
 		}
 		for n := range int(min(used, uint64(c.Len))) {
-			dst, src := dst[n*c.ToType.Size:], src[n*c.FromType.Size:]
+			dst, src := dst, src
+			if n > 0 {
+				dst, src = dst[n*c.ToType.Size:], src[n*c.FromType.Size:]
+			}
 			var r Refusal
 			if c.Form == Numbers {
 				r = Refusal{convertNumber(dst[c.To:], c.ToType, src[c.From:], c.FromType), c.Number}

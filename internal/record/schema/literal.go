@@ -37,6 +37,16 @@ func Parse(t *Type, text string) ([]byte, error) {
 	return nil, fmt.Errorf("%s cannot be written as a single value", t)
 }
 
+// ParseDefault is [Parse] for a field's default, which may also be nan.
+func ParseDefault(t *Type, text string) ([]byte, error) {
+	if !t.Kind.Float() || !strings.EqualFold(text, "nan") {
+		return Parse(t, text)
+	}
+	value := make([]byte, t.Size)
+	putFloat(value, t, math.NaN())
+	return value, nil
+}
+
 func littleEndian(bits uint64, size int) []byte {
 	return binary.LittleEndian.AppendUint64(nil, bits)[:size]
 }

@@ -90,7 +90,7 @@ func (p *projector) fields(prefix string, from, to *Type, src, dst int, rename m
 		}
 		switch {
 		case have != nil:
-			if err := p.field(prefix+name, have, want, src, dst); err != nil {
+			if err := p.optional(prefix+name, have, want, src, dst); err != nil {
 				return err
 			}
 		case renamed || !want.Optional:
@@ -106,6 +106,32 @@ func (p *projector) fields(prefix string, from, to *Type, src, dst int, rename m
 }
 
 func listFields(t *Type) string { return cmp.Or(strings.Join(t.WireNames(), ", "), "no fields") }
+
+// optional projects a field that either side may mark as absent. The subscriber gets what it would get from the wire.
+func (p *projector) optional(path string, have, want *Field, src, dst int) error {
+	if have.Present == nil {
+		if want.Present != nil {
+			p.constant(dst+want.Present.Offset, []byte{1})
+		}
+		return p.field(path, have, want, src, dst)
+	}
+	c := Conversion{Form: IfPresent, Name: fmt.Sprintf("field %q", path), Len: 1, CountType: Scalar(Uint8), CountAt: src + have.Present.Offset}
+	if want.Optional {
+		c.Resets = []Reset{{dst + want.Offset, want.Type.Size, want.Default}}
+		if want.Count != nil {
+			c.Resets = append(c.Resets, Reset{To: dst + want.Count.Offset, Size: want.Count.Type.Size})
+		}
+	}
+	outer := p.Conversions
+	p.Conversions = nil
+	err := p.field(path, have, want, src, dst)
+	c.Inner = p.Conversions
+	p.Conversions = append(outer, c) //nolint:gocritic // outer is what p.Conversions was
+	if want.Present != nil {
+		p.add(Copy{From: c.CountAt, To: dst + want.Present.Offset, Size: 1})
+	}
+	return err
+}
 
 // field projects one field of the structs at src and dst.
 func (p *projector) field(path string, have, want *Field, src, dst int) error {

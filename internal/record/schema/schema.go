@@ -131,6 +131,10 @@ type Field struct {
 	// Count, on an array, is the integer field of the same struct that says how much of it is in use.
 	Count *Field
 
+	// Present, on an Optional field, is the bool of the same struct that says whether the field has a value.
+	// A decoder sets it, and an encoder leaves the field out unless it is set.
+	Present *Field
+
 	// Tensor marks a model's input: a number, or an array of numbers with no Count. Its value may be
 	// nested in arrays of any shape, if it has the right number of elements in all, and true and false are 1 and 0.
 	// Another kernel may publish it as an array with a count, which must then equal the length.
