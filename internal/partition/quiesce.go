@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
+	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
+	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // ErrPaused is why a partition refuses what it could do only by reading on.
@@ -41,11 +45,12 @@ func Quiesce(ctx context.Context, runners ...*Runner) error {
 			quietPasses = 2 // a partition may hear an announcement only after its own turn
 		}
 	}
+	pass := func(r *Runner, ctx context.Context) error { return r.barrierAndRelease(ctx, runners) }
 	// Each pass takes everything through to the end, or back by one more hop of feedback.
 	for passes, quiet := (1+hops)*quietPasses, 0; passes > 0 && quiet < quietPasses; passes-- {
 		before, unreadBefore := activity(runners)
 		// The flushes come first, to bring the server what is on its way: the stages' greetings, and feedback.
-		for _, step := range []func(*Runner, context.Context) error{(*Runner).flush, (*Runner).barrierAndFlush} {
+		for _, step := range []func(*Runner, context.Context) error{(*Runner).flush, pass} {
 			for _, r := range runners {
 				if err := step(r, ctx); err != nil && !lifecycle.Reached(r.life.Done()) {
 					return err
@@ -70,6 +75,45 @@ func (r *Runner) barrierAndFlush(ctx context.Context) error {
 		return err
 	}
 	return r.sink.FlushFrames(ctx)
+}
+
+// barrierAndRelease is barrierAndFlush that also waits for the records that a stage holds to sort them by arrival.
+// The stage has asked its senders for the watermarks that release them, so it waits only while those are among the runners.
+func (r *Runner) barrierAndRelease(ctx context.Context, runners []*Runner) error {
+	stage := r.opts.Stage
+	if err := r.barrierAndFlush(ctx); err != nil || !stage.Timing.Sorts() || stage.Timing.Event {
+		return err
+	}
+	for began := ring.Time(time.Now().UnixNano()); r.reading() && sendersRead(stage, runners); {
+		if t := r.stats.Observe().Time; t.HeldRecords == 0 || t.Now > began { // input that never pauses always leaves some held
+			break
+		}
+		if err := jsapi.Sleep(ctx, time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return r.barrierAndFlush(ctx)
+}
+
+func (r *Runner) reading() bool { return !r.Paused() && !lifecycle.Reached(r.life.Done()) }
+
+// sendersRead reports that each partition for which a stage's time waits, directly or through others, is a runner that is reading.
+func sendersRead(stage *plan.Stage, runners []*Runner) bool {
+	for _, link := range stage.LinksIn {
+		if !link.Sorted {
+			continue
+		}
+		missing := link.From.Partitions
+		for _, r := range runners {
+			if r.opts.Stage.Number == link.From.Number && r.reading() {
+				missing--
+			}
+		}
+		if missing > 0 || !sendersRead(link.From, runners) {
+			return false
+		}
+	}
+	return true
 }
 
 // maxHops returns the highest hop limit of the feedback that starts here.
