@@ -11,6 +11,7 @@ type Lookup struct {
 	Topic   Value[string]
 	File    Value[string]
 	Key     Value[string] // the file's column
+	Header  Value[bool]   // whether the first line of a table's CSV file is a header
 	MaxRows Value[int]
 	Rename  Value[[]Pair] // from a row's field to the topic's
 }
@@ -20,6 +21,7 @@ func lookupSettings(l *Lookup) []setting {
 		into("topic", &l.Topic, text),
 		into("file", &l.File, text),
 		into("key", &l.Key, text),
+		into("header", &l.Header, boolean),
 		into("max_rows", &l.MaxRows, integer),
 		into("rename", &l.Rename, pairs),
 	}

@@ -50,8 +50,10 @@ func (b *builder) configureLookups(k *kernelNode) {
 		case i >= 0:
 			b.configureLookup(&lookupNode{kernel: k, index: i, entry: entry})
 			continue
+		case slices.Contains(tables, entry.Name.V) && isTableFile(entry):
+			continue
 		case slices.Contains(tables, entry.Name.V):
-			b.errorf(entry.Name.Pos, "%s of %s is a table, and only a ring.Lookup takes a map; write %[1]s: FILE, with a .npy or CSV file", entry.Name.V, k.signature.Name)
+			b.errorf(entry.Name.Pos, "%s of %s is a table and no ring.Lookup, so it takes only file and header; write %[1]s: FILE, with a .npy or CSV file", entry.Name.V, k.signature.Name)
 		default:
 			b.unknownMember(k.signature.Name, "lookup", entry.Name, names)
 		}
@@ -68,6 +70,9 @@ func (b *builder) configureLookups(k *kernelNode) {
 
 func (b *builder) configureLookup(l *lookupNode) {
 	l.planned().MaxRows = b.count("max_rows", l.entry.MaxRows, maxRows)
+	if header := l.entry.Header; header.Set() && (!header.V || !l.entry.File.Set()) {
+		b.errorf(header.Pos, "header is for a table's file, and a lookup always finds its columns by name; remove it")
+	}
 	switch e := l.entry; {
 	case e.Topic.Set() && e.File.Set():
 		b.errorf(e.File.Pos, "lookup %s has both a topic and a file; keep one", e.Name.V)

@@ -7,9 +7,7 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/config"
-	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
-	"github.com/ringbus/ringbus/internal/record/table"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
@@ -153,79 +151,4 @@ func findEntry(entries []config.Entry, key string) *config.Node {
 		}
 	}
 	return nil
-}
-
-// tableKey identifies a loaded table. Kernels share one if they read the same file as the same type of cell.
-type tableKey struct {
-	path string
-	elem schema.Kind
-}
-
-// loadTables returns a table for each of a kernel's table fields.
-func (b *builder) loadTables(k *kernelNode) []*table.Table {
-	tables := make([]*table.Table, len(k.signature.Tables))
-	for i, file := range b.tableFiles(k) {
-		if !file.Set() {
-			continue
-		}
-		field := k.signature.Tables[i]
-		key := tableKey{locate(b.dir, file.V), field.Elem}
-		if _, tried := b.tables[key]; !tried {
-			b.tables[key] = b.readTable(field, file)
-		}
-		if tables[i] = b.tables[key]; tables[i] != nil {
-			b.checkColumns(k.signature, field, file, tables[i])
-		}
-	}
-	return tables
-}
-
-// tableFiles returns the file that an entry names for each of its kernel's table fields, if it names one.
-func (b *builder) tableFiles(k *kernelNode) []config.Value[string] {
-	names := namesOf(k.signature.Tables, func(t lang.Table) string { return t.Name })
-	files := make([]config.Value[string], len(names))
-	misspelt := false
-	for _, p := range k.Tables.V {
-		if i := slices.Index(names, p.Key.V); i >= 0 {
-			files[i] = p.Value
-		} else if lookups := lookupNames(k.signature); !slices.Contains(lookups, p.Key.V) {
-			b.unknownMember(k.signature.Name, "table", p.Key, slices.Concat(names, lookups))
-			misspelt = true
-		}
-	}
-	for i, name := range names {
-		givenAsLookup := slices.ContainsFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == name })
-		if !files[i].Set() && !misspelt && !givenAsLookup && !k.Faulty {
-			b.errorf(k.Name.Pos, "%s needs the table %s; add tables: {%[2]s: FILE}, with a .npy or CSV file", k.signature.Name, name)
-		}
-	}
-	return files
-}
-
-// readTable returns a table, or nil after an error.
-func (b *builder) readTable(field lang.Table, file config.Value[string]) *table.Table {
-	loaded, err := b.opts.readTable(tableKey{locate(b.dir, file.V), field.Elem})
-	if err != nil {
-		b.errorf(file.Pos, "table %s: %v", field.Name, err)
-	}
-	return loaded
-}
-
-// checkColumns reports whether a kernel can take rows as long as a table's.
-func (b *builder) checkColumns(def *lang.Signature, field lang.Table, file config.Value[string], t *table.Table) bool {
-	fits := field.MaxCols == 0 || t.Cols <= field.MaxCols
-	if !fits {
-		b.errorf(file.Pos, "table %s has shape (%d, %d), but %s takes rows of at most %d values; give it shorter rows, with one vector in each",
-			field.Name, t.Rows, t.Cols, def.Name, field.MaxCols)
-	}
-	return fits
-}
-
-func (o Options) readTable(key tableKey) (*table.Table, error) {
-	f, err := o.open(key.path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	return table.Read(f, key.path, key.elem)
 }

@@ -28,38 +28,42 @@ func (b *builder) fromTable(k *kernelNode, template *lang.Signature) *lang.Kerne
 	k.signature = template
 	defer func() { k.signature, k.Params.V, k.Tables.V = nil, nil, nil }()
 	p := b.searchParams(k)
-	if at := slices.IndexFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == template.Tables[0].Name }); at >= 0 {
+	field := template.Tables[0]
+	switch at := slices.IndexFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == field.Name }); {
+	case at >= 0 && !isTableFile(k.Lookups[at]):
 		b.checkLiveVectors(k, k.Lookups[at])
 		if len(b.errs) > before {
 			return nil
 		}
 		return b.liveSearch(k, p)
-	}
-	if len(k.Lookups) > 0 {
-		b.unknownMember(template.Name, "table", k.Lookups[0].Name, []string{template.Tables[0].Name})
+	case at != 0 && len(k.Lookups) > 0:
+		b.unknownMember(template.Name, "table", k.Lookups[0].Name, []string{field.Name})
 		return nil
 	}
-	file := b.tableFiles(k)[0]
+	entry := b.tableFiles(k)[0]
+	if len(k.Lookups) > 0 {
+		k.Lookups = k.Lookups[1:] // any others are refused later, as unknown
+	}
+	file := entry.File
 	if len(template.Params) > 0 && slices.ContainsFunc(b.topics, func(t *topic) bool { return t.Name.V == file.V }) {
 		b.errorf(file.Pos, "%q is a topic, and not a file; write vectors: {topic: %[1]s}", file.V)
 	}
 	if len(b.errs) > before || !file.Set() {
 		return nil
 	}
-	path := locate(b.dir, file.V)
-	k.tablePath = path
-	return b.useModel(k, fmt.Sprintf("%s %q %v", template.Name, path, p), func() *model.Model {
-		t := b.readTable(template.Tables[0], file) // its own, since the model changes it
-		if t == nil || !b.checkColumns(template, template.Tables[0], file, t) {
+	k.tablePath = fmt.Sprint(b.tableKey(field, entry))
+	return b.useModel(k, fmt.Sprintf("%s %q %v", template.Name, k.tablePath, p), func() *model.Model {
+		t := b.readTable(field, entry) // its own, since the model changes it
+		if t == nil || !b.checkColumns(template, field, file, t) {
 			return nil
 		}
 		if p.dimensions != 0 && p.dimensions != t.Cols {
 			b.errorf(findEntry(k.Params.V, "dimensions").Pos, "dimensions is %d, but the rows of %s have %d values; remove it", p.dimensions, file.V, t.Cols)
 			return nil
 		}
-		m, err := b.buildSearch(path, t, p.best, p.metric)
+		m, err := b.buildSearch(k.tablePath, t, p.best, p.metric)
 		if err != nil {
-			b.errorf(file.Pos, "table %s: %v", template.Tables[0].Name, err)
+			b.errorf(file.Pos, "table %s: %v", field.Name, err)
 			return nil
 		}
 		return m

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"encoding/binary"
+	"math"
 	"slices"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/stock"
 )
 
-// This file holds the rules that join a stock kernel's parameters to its tick and ttl, which the kernel language cannot state.
+// This file holds the rules that join a stock kernel's parameters to each other and to its tick and ttl, which the kernel language cannot state.
 
 // ticksPerGap sets the default tick of a session: it is reported at most a tenth of its gap after it ends.
 const ticksPerGap = 10
@@ -49,6 +50,11 @@ func (b *builder) applyStockRules(k *kernelNode) {
 			k.Tick = config.Value[time.Duration]{V: max((gap / ticksPerGap).Truncate(minDuration), minDuration), Pos: k.Name.Pos}
 		}
 		b.needTTL(k, gap+k.Tick.V+1, "ttl is not longer than gap and tick together, so a session could be lost; write more than %v, or remove ttl", gap+k.Tick.V)
+	case "spectrum":
+		low, high := k.param("min_hz"), k.param("max_hz")
+		if lowHz, highHz := math.Float64frombits(low.V), math.Float64frombits(high.V); 0 < highHz && highHz < lowHz {
+			b.errorf(low.Pos, "min_hz is %v, which is above max_hz, %v, so the band is empty; swap the two, or remove max_hz to search up to half the sampling rate", lowHz, highHz)
+		}
 	case "trailing":
 		span := k.durationParam("span").V
 		b.needTTL(k, span, "ttl is shorter than span, so values could be lost while they still count; write at least %v", span)
@@ -63,10 +69,16 @@ func (b *builder) needTTL(k *kernelNode, least time.Duration, format string, sho
 }
 
 // durationParam returns a parameter that is a duration, or zero if the entry does not give it.
-func (k *kernelNode) durationParam(name string) (d config.Value[time.Duration]) {
+func (k *kernelNode) durationParam(name string) config.Value[time.Duration] {
+	bits := k.param(name)
+	return config.Value[time.Duration]{V: time.Duration(bits.V), Pos: bits.Pos}
+}
+
+// param returns the bits of a parameter of 8 bytes, or zero if the entry does not give it.
+func (k *kernelNode) param(name string) (bits config.Value[uint64]) {
 	i := slices.IndexFunc(k.signature.Params, func(p lang.Param) bool { return p.Name == name })
 	if given := findEntry(k.Params.V, name); i >= 0 && given != nil {
-		d.V, d.Pos = time.Duration(binary.LittleEndian.Uint64(k.planned.Params[k.signature.Params[i].Offset:])), given.Pos
+		bits.V, bits.Pos = binary.LittleEndian.Uint64(k.planned.Params[k.signature.Params[i].Offset:]), given.Pos
 	}
-	return d
+	return bits
 }

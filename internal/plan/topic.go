@@ -53,7 +53,7 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 	if t.format, err = codec.ParseFormat(entry.Codec.V); err != nil {
 		b.errorf(entry.Codec.Pos, "%v", err)
 	}
-	if !entry.Subject.Set() {
+	if !entry.Subject.Set() || b.refuseMQTTFilter(entry.Subject) {
 		return t
 	}
 	if t.template, err = topics.Parse(entry.Subject.V); err != nil {

@@ -172,7 +172,7 @@ func TestSpectrumBandIncludesItsEdges(t *testing.T) {
 		} {
 			t.near(params, analyse(t, params, chord)[0].one(t).PeakHz, want, 0)
 		}
-		for _, params := range []string{"min_hz: 513", "min_hz: 1e300", "min_hz: 10.2, max_hz: 10.8", "min_hz: 20, max_hz: 10"} {
+		for _, params := range []string{"min_hz: 513", "min_hz: 1e300", "min_hz: 10.2, max_hz: 10.8"} {
 			analyse(t, params, chord)[0].failed(t, "min_hz to max_hz is an empty band")
 		}
 	})

@@ -23,9 +23,11 @@ const (
 )
 
 const (
-	maxBest           = 100
-	maxSearchColumns  = 4096
-	maxNearestColumns = 1024
+	maxBest          = 100
+	maxSearchColumns = 4096
+
+	// nearestCapacity is the least length of the array that nearest reads. Raw payloads and stored links have that layout, so it must not change.
+	nearestCapacity = 1024
 
 	// A slab is the rows that one step scores. Its scores stay in the cache until the next step has chosen from them.
 	slabRows = 2048
@@ -48,7 +50,7 @@ func SearchSignature() lang.Signature {
 	in.add(counted("vector", schema.Float32, maxSearchColumns))
 	out.add(counted("indexes", schema.Int64, maxBest))
 	out.add(counted("scores", schema.Float32, maxBest))
-	s := searchSignature("search", &in, &out, maxSearchColumns)
+	s := searchSignature("search", &in, &out)
 	s.Doc = "Search finds the k rows of a table that best match a vector.\n\nIts records are sized by the table and k. If the table follows a topic, they also have the rows' keys."
 	s.Size, s.Params = params.size, []lang.Param{
 		{Field: params.fields[0], Doc: "how many rows to give", Min: "1", Max: fmt.Sprint(maxBest)},
@@ -60,18 +62,18 @@ func SearchSignature() lang.Signature {
 
 // NearestSignature describes nearest before it has a table.
 func NearestSignature() lang.Signature {
-	m := newNearest()
-	s := searchSignature(m.name, &m.in, &m.out, maxNearestColumns)
-	s.Doc = "Nearest finds the row of a table that has the highest cosine similarity to a vector."
+	m := newNearest(0)
+	s := searchSignature(m.name, &m.in, &m.out)
+	s.Doc = "Nearest finds the row of a table that has the highest cosine similarity to a vector.\n\nFor a table of more than 1,024 columns, vector is as long as a row."
 	return s
 }
 
-func searchSignature(name string, in, out *record, columns int) lang.Signature {
+func searchSignature(name string, in, out *record) lang.Signature {
 	return lang.Signature{
 		Name:    name,
 		Inputs:  []lang.Input{{Name: "vector", Record: in.named("")}},
 		Outputs: []lang.Output{{Name: "out", Record: out.named(""), MaxEmits: 1}},
-		Tables:  []lang.Table{{Name: "vectors", Elem: schema.Float32, MaxCols: columns}},
+		Tables:  []lang.Table{{Name: "vectors", Elem: schema.Float32, MaxCols: maxSearchColumns}},
 	}
 }
 
@@ -119,11 +121,11 @@ func Search(t *table.Table, k int, metric Metric) (*Model, error) {
 	})
 }
 
-// newNearest returns nearest with its records. Raw payloads and stored links have their layout, so it must not change.
-func newNearest() *Model {
+// newNearest returns nearest with its records, for a table of so many columns.
+func newNearest(columns int) *Model {
 	m := newModel("nearest", "nearest", &program.Builder{})
 	m.port, m.passesNothing = "vector", true
-	m.in.add(counted("vector", schema.Float32, maxNearestColumns))
+	m.in.add(counted("vector", schema.Float32, max(columns, nearestCapacity)))
 	m.out.add(schema.Field{Name: "index", Type: schema.Scalar(schema.Int64)})
 	m.out.add(schema.Field{Name: "score", Type: schema.Scalar(schema.Float64)})
 	return m
@@ -131,7 +133,7 @@ func newNearest() *Model {
 
 // Nearest returns the stock kernel nearest for a table of float32, which it consumes.
 func Nearest(t *table.Table) (*Model, error) {
-	m := newNearest()
+	m := newNearest(t.Cols)
 	m.digest = digestOf(t.Cells, fmt.Sprintf("nearest %d", t.Cols))
 	return m, program.Try(func() {
 		b := m.builder

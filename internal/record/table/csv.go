@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,9 +21,6 @@ import (
 
 // separatorSample is how much of a file's start is searched for its separator.
 const separatorSample = 1 << 16
-
-// missingValues are words that stand for a number, so they cannot be taken for a column's name.
-var missingValues = []string{"na", "n/a", "nan", "null", "none", "inf", "infinity", "true", "false"}
 
 var thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
 
@@ -39,7 +35,14 @@ type csvTable struct {
 	firstLine      int   // the line that set Cols
 	emptyLine      int   // the first line of empty cells; only more of them may follow it
 	lastLine       int   // the last line that was not blank
-	numbered       bool  // the file starts with 0, 1, 2 and so on
+
+	header     Header
+	start      string // of the file's text
+	commented  bool   // a comment stands above the first line
+	series     series // of the first line
+	decimals   int    // how many cells below the first row are more than digits
+	labelled   bool   // the first column numbers the rows. It counts in Cols, but is not in Cells.
+	firstLabel int
 }
 
 // decodeText drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
@@ -47,8 +50,8 @@ func decodeText(r io.Reader) io.Reader {
 	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
 }
 
-// newCSVReader returns a reader with the file's own separator.
-func newCSVReader(r io.Reader) *csv.Reader {
+// newCSVReader returns a reader with the file's own separator, and the start of the text.
+func newCSVReader(r io.Reader) (_ *csv.Reader, start string) {
 	text := bufio.NewReaderSize(decodeText(r), separatorSample)
 	sample, _ := text.Peek(separatorSample) // a short file is no fault, and any other comes back in Read
 	reader := csv.NewReader(text)
@@ -56,12 +59,12 @@ func newCSVReader(r io.Reader) *csv.Reader {
 	reader.TrimLeadingSpace = reader.Comma != '\t'
 	reader.FieldsPerRecord = -1
 	reader.ReuseRecord = true
-	return reader
+	return reader, string(sample)
 }
 
-func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
-	reader := newCSVReader(r)
-	t := csvTable{Table: Table{Elem: elem}, separator: reader.Comma}
+func readCSV(r io.Reader, elem schema.Kind, header Header) (*Table, error) {
+	reader, start := newCSVReader(r)
+	t := csvTable{Table: Table{Elem: elem}, separator: reader.Comma, header: header, start: start}
 	for {
 		record, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -80,6 +83,12 @@ func readCSV(r io.Reader, elem schema.Kind) (*Table, error) {
 	}
 	if t.ambiguousComma != nil && !t.commaIsDecimal {
 		return nil, t.ambiguousComma
+	}
+	if err := t.checkFirstRow(); err != nil {
+		return nil, err
+	}
+	if t.labelled {
+		t.Cols--
 	}
 	cells := alignedBytes(len(t.Cells))
 	copy(cells, t.Cells)
@@ -128,36 +137,15 @@ func (t *csvTable) addLine(record []string, line int) error {
 	}
 	switch {
 	case t.Cols == 0 && isComment(record[0]):
+		t.commented = t.commented || record[0][0] == '#'
 		return nil
 	case t.Cols == 0:
 		return t.addFirst(record, line)
+	case len(record) == t.Cols+1 && t.Rows == 0 && record[0] == "1":
+		return fmt.Errorf("line %d has one column more than the header, as if rows had labels; save the file without them (row.names=FALSE in R)", line)
 	case len(record) != t.Cols:
 		return fmt.Errorf("line %d has %d columns, but line %d has %d; write at most one line of names, then rows of equal length",
 			line, len(record), t.firstLine, t.Cols)
-	case t.numbered && t.Rows == 1 && !slices.ContainsFunc(record, isDigits):
-		return fmt.Errorf("line %d counts 0, 1, 2 like the header that pandas writes; "+
-			"save with header=False or, if it is a row, put a line of names above it", t.firstLine)
-	}
-	return t.addRow(record, line)
-}
-
-// addFirst takes the header, or else the first row.
-func (t *csvTable) addFirst(record []string, line int) error {
-	t.Cols, t.firstLine = len(record), line
-	switch all := strings.Join(record, ""); {
-	case strings.Contains(all, "\x00"):
-		return fmt.Errorf("line %d is not text; save the file as CSV in UTF-8", line)
-	case strings.Contains(all, "\r"):
-		return fmt.Errorf("line %d holds a bare carriage return; save the file with LF or CRLF line endings", line)
-	case record[0] == "" && (record[1] == "0" || isName(record[1])):
-		return fmt.Errorf("line %d, column 1 is empty, as above a column of row labels; remove that column (index=False in pandas)", line)
-	case !slices.ContainsFunc(record, func(cell string) bool { return cell != "" && !isName(cell) }):
-		t.emptyLine = 0
-		return nil
-	}
-	t.numbered = t.Cols > 2
-	for i, cell := range record {
-		t.numbered = t.numbered && cell == strconv.Itoa(i)
 	}
 	return t.addRow(record, line)
 }
@@ -166,11 +154,22 @@ func (t *csvTable) addRow(record []string, line int) error {
 	if t.emptyLine != 0 {
 		return fmt.Errorf("line %d has only empty cells; fill it in or delete it", t.emptyLine)
 	}
+	first := 0
+	if t.labelled {
+		if err := t.checkLabel(record[0], line); err != nil {
+			return err
+		}
+		first = 1
+	}
 	if t.Rows++; !fits(t.Rows, t.Cols, t.Elem) {
 		return fmt.Errorf("line %d: %w", line, errTooLarge)
 	}
 	size := schema.Scalar(t.Elem).Size
-	for i, text := range record {
+	for i := first; i < len(record); i++ {
+		text := record[i]
+		if t.series != noSeries && t.Rows > 1 && !isDigits(text) {
+			t.decimals++
+		}
 		t.noteComma(text, line, i+1)
 		bits, err := t.parse(text)
 		if err != nil {
@@ -213,18 +212,10 @@ func (t *csvTable) parse(text string) (uint64, error) {
 	case strings.Contains(text, ",") || strings.Count(text, ".") > 1:
 		return 0, fmt.Errorf("%w; write a decimal point, not a comma, and no thousands separator", err)
 	case t.Rows == 1 && isName(text):
-		return 0, fmt.Errorf("%w; a table has no title or labels, and a header is one line of names that start with letters", err)
+		return 0, fmt.Errorf("%w; a table has no title or labels, and a header is one line of names that start with letters unless the entry has header: true", err)
 	}
 	return 0, err
 }
-
-// isName reports whether a cell can only be a column's name, and not a damaged or missing number.
-func isName(cell string) bool {
-	word := strings.TrimLeftFunc(cell, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	return strings.IndexFunc(word, unicode.IsLetter) == 0 && cell[0] != '#' && !slices.Contains(missingValues, strings.ToLower(word))
-}
-
-func isDigits(cell string) bool { return strings.TrimLeft(cell, "-0123456789") == "" }
 
 var errNotNumber = errors.New("is not a number")
 

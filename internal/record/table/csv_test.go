@@ -37,8 +37,8 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestCSVIntegersAreExact(t *testing.T) {
-	table, err := load(t, "t.csv", "0,1,2\n9007199254740993,-9223372036854775808,3.000e+00", schema.Int64)
-	wantCells[int64](t, table, err, 3, 0, 1, 2, 1<<53+1, math.MinInt64, 3)
+	table, err := load(t, "t.csv", "2,1,0\n9007199254740993,-9223372036854775808,3.000e+00", schema.Int64)
+	wantCells[int64](t, table, err, 3, 2, 1, 0, 1<<53+1, math.MinInt64, 3)
 	table, err = load(t, "t.csv", "id\n18446744073709551615\n", schema.Uint64)
 	wantCells[uint64](t, table, err, 1, math.MaxUint64)
 }

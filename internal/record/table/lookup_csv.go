@@ -30,7 +30,7 @@ type csvField struct {
 }
 
 func (f *lookupFile) readCSV(file io.Reader) error {
-	reader := newCSVReader(file)
+	reader, _ := newCSVReader(file)
 	if reader.Comma == ' ' { // one column, whose text may have spaces
 		reader.Comma = ','
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,6 +19,7 @@ import (
 const (
 	npyMagic     = "\x93NUMPY"
 	maxNPYHeader = 1 << 16
+	npyBlock     = 1 << 16 // bytes that are converted at a time
 )
 
 // An .npy header is a Python dictionary with these three keys, in any order.
@@ -29,14 +31,14 @@ var (
 
 var errCutHeader = errors.New("the file ends inside its header")
 
-// dtypeNames gives NumPy's name for a type code. Those of the types that a table can hold are also Go's.
-var dtypeNames = map[string]string{
-	"i1": "int8", "i2": "int16", "i4": "int32", "i8": "int64",
-	"u1": "uint8", "u2": "uint16", "u4": "uint32", "u8": "uint64",
-	"f2": "float16", "f4": "float32", "f8": "float64",
-	"b1": "bool", "c8": "complex64", "c16": "complex128", "O": "object",
-	"": "structured records",
+// dtypes gives the kind that holds each of NumPy's numeric type codes. A code ends with its width in bytes.
+var dtypes = map[string]schema.Kind{
+	"i1": schema.Int8, "i2": schema.Int16, "i4": schema.Int32, "i8": schema.Int64,
+	"u1": schema.Uint8, "u2": schema.Uint16, "u4": schema.Uint32, "u8": schema.Uint64,
+	"f2": schema.Float32, "f4": schema.Float32, "f8": schema.Float64,
 }
+
+var otherDtypes = map[string]string{"b1": "bool", "c8": "complex64", "c16": "complex128", "O": "object", "": "structured records"}
 
 // readNPY reads a NumPy file. r.N says how much of the file is left, so that a wrong shape is refused before any allocation.
 func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
@@ -51,8 +53,10 @@ func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 	byteOrder, typeCode, columnMajor, shape := descr[1], descr[2], order[1] == "True", lengths[1]
 
 	cell := schema.Scalar(elem)
-	if dtype := cmp.Or(dtypeNames[typeCode], fmt.Sprintf("dtype %.20q", byteOrder+typeCode)); dtype != cell.Name {
-		return nil, fmt.Errorf("the array holds %s with shape %s, but the kernel wants %s; save array.astype(numpy.%[3]s)", dtype, shape, cell)
+	stored, numeric := dtypes[typeCode]
+	if !numeric {
+		return nil, fmt.Errorf("the array holds %s with shape %s, but the kernel wants %s; save array.astype(numpy.%[3]s)",
+			cmp.Or(otherDtypes[typeCode], fmt.Sprintf("dtype %.20q", byteOrder+typeCode)), shape, cell)
 	}
 	rows, cols, err := parseShape(shape)
 	if err != nil {
@@ -61,24 +65,63 @@ func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 	if !fits(rows, cols, elem) {
 		return nil, fmt.Errorf("the array has shape %s: %w", shape, errTooLarge)
 	}
-	size := rows * cols * cell.Size
-	if int64(size) != r.N {
-		return nil, fmt.Errorf("%s with shape %s takes %d bytes, but the file has %d; it is cut short or holds more than one array",
-			cell, shape, size, r.N)
+	width := int(typeCode[1] - '0')
+	if size := rows * cols * width; int64(size) != r.N {
+		return nil, fmt.Errorf("dtype %s with shape %s takes %d bytes, but the file has %d; it is cut short or holds more than one array",
+			typeCode, shape, size, r.N)
 	}
-	cells := alignedBytes(size)
-	if _, err := io.ReadFull(r, cells); err != nil {
-		return nil, err
+	t := &Table{Elem: elem, Rows: rows, Cols: cols, Cells: alignedBytes(rows * cols * cell.Size)}
+	return t, npyCells{schema.Scalar(stored), width, byteOrder == ">", columnMajor}.read(r, t)
+}
+
+// npyCells is how a file stores its array's elements.
+type npyCells struct {
+	number                 *schema.Type
+	width                  int // in bytes: less than number's for float16
+	bigEndian, columnMajor bool
+}
+
+// read fills a table's cells. It converts them a block at a time, so a file of wider numbers takes no more memory.
+func (n npyCells) read(r io.Reader, t *Table) error {
+	cell, count := schema.Scalar(t.Elem), t.Rows*t.Cols
+	if n.number == cell && n.width == cell.Size && !n.bigEndian && !n.columnMajor {
+		_, err := io.ReadFull(r, t.Cells)
+		return err
 	}
-	if byteOrder == ">" {
-		for bytes := range slices.Chunk(cells, cell.Size) {
-			slices.Reverse(bytes)
+	block, widened := make([]byte, npyBlock), make([]byte, n.number.Size)
+	for i := 0; i < count; {
+		block = block[:min(len(block), (count-i)*n.width)]
+		if _, err := io.ReadFull(r, block); err != nil {
+			return err
+		}
+		for number := range slices.Chunk(block, n.width) {
+			if n.bigEndian {
+				slices.Reverse(number)
+			}
+			if n.width < n.number.Size {
+				number = binary.LittleEndian.AppendUint32(widened[:0], math.Float32bits(fromFloat16(binary.LittleEndian.Uint16(number))))
+			}
+			at := i
+			if i++; n.columnMajor {
+				at = at%t.Rows*t.Cols + at/t.Rows
+			}
+			if problem := schema.ConvertNumber(t.Cells[at*cell.Size:], cell, number, n.number); problem != 0 {
+				return fmt.Errorf("element [%d, %d] is %s, which %s %s", at/t.Cols, at%t.Cols, schema.Format(n.number, number), problems[problem], cell)
+			}
 		}
 	}
-	if columnMajor {
-		cells = transpose(cells, rows, cols, cell.Size)
+	return nil
+}
+
+var problems = map[schema.Problem]string{schema.NotWhole: "is not a whole number, and the table holds", schema.OutOfRange: "does not fit"}
+
+// fromFloat16 widens an IEEE 754 half-precision number, which is exact.
+func fromFloat16(bits uint16) float32 {
+	sign, rest := uint32(bits&0x8000)<<16, uint32(bits&0x7fff)<<13
+	if bits&0x7c00 == 0x7c00 { // an infinity or NaN
+		return math.Float32frombits(sign | rest | 0x7f800000)
 	}
-	return &Table{Elem: elem, Rows: rows, Cols: cols, Cells: cells}, nil
+	return math.Float32frombits(sign|rest) * 0x1p112 // the difference between the exponents' biases
 }
 
 // readNPYHeader returns the text of the dictionary that describes the array.
@@ -119,6 +162,9 @@ func parseShape(shape string) (rows, cols int, err error) {
 		}
 		lengths = append(lengths, n)
 	}
+	if len(lengths) == 1 { // a column, as numpy.savetxt writes it
+		lengths = append(lengths, 1)
+	}
 	switch {
 	case len(lengths) != 2:
 		return 0, 0, fmt.Errorf("the array has shape %s, but a table has shape (rows, columns); reshape it to two dimensions", shape)
@@ -126,17 +172,6 @@ func parseShape(shape string) (rows, cols int, err error) {
 		return 0, 0, fmt.Errorf("the array has shape %s, but a table has at least one row and one column", shape)
 	}
 	return lengths[0], lengths[1], nil
-}
-
-// transpose turns cells that lie column after column into rows.
-func transpose(cells []byte, rows, cols, size int) []byte {
-	turned := alignedBytes(len(cells))
-	for row := range rows {
-		for col := range cols {
-			copy(turned[(row*cols+col)*size:][:size], cells[(col*rows+row)*size:])
-		}
-	}
-	return turned
 }
 
 // alignedBytes allocates n > 0 bytes at a multiple of 8.

@@ -56,6 +56,27 @@ func TestNPYIntegers(t *testing.T) {
 	wantCells[int64](t, table, err, 1, math.MinInt64, 7)
 }
 
+func TestNPYConvertsAsTheWireDoes(t *testing.T) {
+	little := binary.LittleEndian
+	table, err := load(t, "t.npy", npy(1, "<f8", "False", "(3,)", encoded[float64](little, 0.1, 1<<24+1, 1e-60)), schema.Float32)
+	wantCells[float32](t, table, err, 1, 0.1, 1<<24, 0)
+	table, err = load(t, "t.npy", npy(1, ">f2", "True", "(2, 2)", "\x3c\x00\xc1\x00\x00\x01\x7b\xff"), schema.Float64)
+	wantCells[float64](t, table, err, 2, 1, 0x1p-24, -2.5, 65504)
+	table, err = load(t, "t.npy", npy(1, "<f4", "False", "(1, 2)", encoded[float32](little, -128, 127)), schema.Int8)
+	wantCells[int8](t, table, err, 2, -128, 127)
+	_, err = load(t, "t.npy", npy(1, "<f4", "False", "(1, 2)", encoded[float32](little, 1, 2.5)), schema.Int8)
+	wantError(t, err, "[0, 1] is 2.5", "not a whole number")
+	_, err = load(t, "t.npy", npy(1, "<i8", "False", "(1,)", encoded[int64](little, -1)), schema.Uint64)
+	wantError(t, err, "[0, 0] is -1", "does not fit uint64")
+
+	stored, want := make([]int64, 7*1536), make([]float32, 7*1536) // more than one block
+	for i := range stored {
+		stored[i], want[i] = int64(i), float32(i)
+	}
+	table, err = load(t, "t.npy", npy(1, "<i8", "False", "(7, 1536)", encoded(little, stored...)), schema.Float32)
+	wantCells(t, table, err, 1536, want...)
+}
+
 func TestNPYErrors(t *testing.T) {
 	four := encoded[float32](binary.LittleEndian, 1, 2, 3, 4)
 	nan := encoded(binary.LittleEndian, 1, 2, float32(math.NaN()), 4)
@@ -63,11 +84,12 @@ func TestNPYErrors(t *testing.T) {
 		content string
 		want    []string
 	}{
-		"float64":    {npy(1, "<f8", "False", "(1, 2)", four), []string{"holds float64", "wants float32", "astype"}},
+		"too large":  {npy(1, "<f8", "True", "(2, 2)", encoded[float64](binary.LittleEndian, 1, 1e39, 3, 4)), []string{"[1, 0] is 1e+39", "does not fit float32"}},
+		"half inf":   {npy(1, "<f2", "False", "(1,)", "\x00\xfc"), []string{"[0, 0] is -Inf"}},
+		"bools":      {npy(1, "|b1", "False", "(1,)", "\x01"), []string{"holds bool", "wants float32", "astype"}},
 		"strings":    {npy(1, "<U2", "False", "(1, 2)", four), []string{"<U2", "wants float32"}},
 		"records":    {withHeader(1, "{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (4,), }", four), []string{"structured"}},
 		"scalar":     {npy(1, "<f4", "False", "()", four), []string{"shape ()", "(rows, columns)"}},
-		"vector":     {npy(1, "<f4", "False", "(4,)", four), []string{"shape (4,)", "(rows, columns)"}},
 		"cube":       {npy(1, "<f4", "False", "(1, 2, 2)", four), []string{"(1, 2, 2)", "(rows, columns)"}},
 		"no rows":    {npy(1, "<f4", "False", "(0, 4)", ""), []string{"at least one row"}},
 		"negative":   {npy(1, "<f4", "False", "(-2, -2)", four), []string{"not a list of lengths"}},

@@ -30,7 +30,7 @@ type Table struct {
 
 // Read loads a table of finite numbers of the kind elem from a NumPy or CSV
 // file, as the path's extension says. Its errors name the path.
-func Read(file fs.File, path string, elem schema.Kind) (*Table, error) {
+func Read(file fs.File, path string, elem schema.Kind, header Header) (*Table, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
@@ -38,9 +38,12 @@ func Read(file fs.File, path string, elem schema.Kind) (*Table, error) {
 	var t *Table
 	switch strings.ToLower(filepath.Ext(path)) {
 	case ".npy":
+		if header == HeaderPresent {
+			return nil, fmt.Errorf("%s: a NumPy file has no line of names; remove header: true", path)
+		}
 		t, err = readNPY(&io.LimitedReader{R: file, N: info.Size()}, elem)
 	case ".csv", ".tsv", ".txt":
-		t, err = readCSV(file, elem)
+		t, err = readCSV(file, elem, header)
 	case ".npz":
 		err = errors.New("an .npz file is an archive of arrays; save the one that you want with numpy.save")
 	default:

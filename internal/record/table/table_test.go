@@ -13,11 +13,16 @@ import (
 
 func load(t *testing.T, name, content string, elem schema.Kind) (*Table, error) {
 	t.Helper()
+	return loadWith(t, name, content, elem, HeaderUnstated)
+}
+
+func loadWith(t *testing.T, name, content string, elem schema.Kind, header Header) (*Table, error) {
+	t.Helper()
 	file, err := fstest.MapFS{name: {Data: []byte(content)}}.Open(name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return Read(file, name, elem)
+	return Read(file, name, elem, header)
 }
 
 func wantCells[T comparable](t *testing.T, table *Table, err error, cols int, want ...T) {
