@@ -82,6 +82,9 @@ func checkHandWritten(t *testing.T) {
 			frame.Samples[j] = int16(random.Uint32())
 		}
 		key, visit := strconv.Itoa(i%3), byhand.Visit{Name: ring.TextOf(strconv.Itoa(random.IntN(9))), Row: uint8(i % 4), Veto: i%7 == 0}
+		if i%11 == 10 {
+			key += strings.Repeat("k", ring.MaxText)
+		}
 		if i%19 == 18 {
 			visit.Row = 0x80
 		}
@@ -91,11 +94,12 @@ func checkHandWritten(t *testing.T) {
 	}
 	want := conformance.Run(t, goexec.Backend{}, handWritten(t), inputs)
 	for i := range want {
+		want[i].Fault, _, _ = strings.Cut(want[i].Fault, " at contract.go") // hand-written code has no line
 		if want[i].Ring > 2 {
 			want[i].Record[unsafe.Offsetof(byhand.Entry{}.Source)] = 1
 		}
 	}
-	for _, fault := range []string{"silent", "itself", "census: it", "vetoed", "does not fit in uint8"} {
+	for _, fault := range []string{"silent", "itself", "census: it", "vetoed", "c.Key()", "does not fit in uint8"} {
 		if !slices.ContainsFunc(want, func(o conformance.Output) bool { return strings.HasSuffix(o.Fault, fault) }) {
 			t.Errorf("no input fails with %q", fault)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // This file has no cuda build tag, so that the GPU check can run it on a real GPU.
@@ -34,9 +33,9 @@ func breakDevice(t *testing.T, value float64, cause string, end func(*executor.I
 	victim, bystander := must(session.Start(t.Context(), g)), must(session.Start(t.Context(), g))
 	must(answers(victim, 100))
 
-	key := ring.TextOf("poison")
+	key := []byte("poison")
 	copy(victim.Inlet.Record(0), conformance.Bytes(teams.Value{Value: value}))
-	victim.Inlet.Push(&key, 1, 1, 0)
+	victim.Inlet.Push(key, 1, 1, 0)
 	victim.Inlet.Flush()
 	end(victim)
 	_ = victim.Close() // it has the cause only if the child has ended by now

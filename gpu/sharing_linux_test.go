@@ -16,7 +16,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/backend/native"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // This file has no cuda build tag, so that the GPU check can run it on a real GPU.
@@ -61,9 +60,9 @@ const burst = 20 // enough for a round that helpers join
 
 func push(p *executor.Instance, first int) {
 	for i := first; i < first+burst; i++ {
-		key := ring.TextOf(strconv.Itoa(i % 7))
+		key := []byte(strconv.Itoa(i % 7))
 		copy(p.Inlet.Record(0), conformance.Bytes(teams.Value{Value: float64(i)}))
-		p.Inlet.Push(&key, 1, 1, 0)
+		p.Inlet.Push(key, 1, 1, 0)
 	}
 	p.Inlet.Flush()
 }

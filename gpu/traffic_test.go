@@ -12,7 +12,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // These tests hold the runtime to the emulator's counts, which testdata/emulator/traffic.h defines.
@@ -44,13 +43,13 @@ kernels:
 // send flushes some copies of a record at once, and returns what it took to handle them.
 func (m meter) send(t *testing.T, copies int, payload string) (sum traffic) {
 	t.Helper()
-	input, key := m.stage.Inputs[0], ring.TextOf("key")
+	input, key := m.stage.Inputs[0], []byte("key")
 	for decoder := input.Codec.NewDecoder(); copies > 0; copies-- {
 		decoder.Reset([]byte(payload))
 		if err := decoder.Next([][]byte{m.Inlet.Record(input.Rings[0])}); err != nil {
 			t.Fatal(err)
 		}
-		m.Inlet.Push(&key, 1, 1, input.Rings[0])
+		m.Inlet.Push(key, 1, 1, input.Rings[0])
 	}
 	m.Inlet.Flush()
 	for to := m.Inlet.Origin() - 1; to != m.Inlet.Origin(); m.Outlet.Release() {

@@ -119,12 +119,15 @@ func (o *Output) Reaches(input, source *Template) bool {
 }
 
 // maxKey is the most bytes that a key has.
-const maxKey = 63
+const maxKey = 255
+
+// quotedKeyBytes is the most of a key that an error shows, so that its reason is not cut off.
+const quotedKeyBytes = 80
 
 // keyError quotes the key, so the text is safe in a header or a log.
 func keyError(key []byte, reason string) error {
-	if len(key) > maxKey {
-		return fmt.Errorf("key %q... %s", string(key[:maxKey]), reason)
+	if len(key) > quotedKeyBytes {
+		return fmt.Errorf("key %q... %s", string(key[:quotedKeyBytes]), reason)
 	}
 	return fmt.Errorf("key %q %s", string(key), reason)
 }

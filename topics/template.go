@@ -145,7 +145,7 @@ func (t *Template) Names() []string { return slices.Clone(t.names) }
 
 // AppendKey appends the key of a subject that [Template.Filter] matches: the values of
 // the named tokens joined by dots or, if there are none, the subject itself.
-// A key of more than 63 bytes is an error, and dst is returned as it was.
+// A key of more than 255 bytes is an error, and dst is returned as it was.
 // It allocates only to grow dst.
 func (t *Template) AppendKey(dst []byte, subject string) ([]byte, error) {
 	start := len(dst)

@@ -40,7 +40,7 @@ func Example() {
 }
 
 func TestFromSubjectToSubject(t *testing.T) {
-	longest := strings.Repeat("k", 63)
+	longest := strings.Repeat("k", 255)
 	for _, c := range []struct{ in, subject, key, out, want string }{
 		{"s.{key}.r", "s.a.r", "a", "o.{key}", "o.a"},
 		{"s.{id}", "s.ü", "ü", "{id}.o.{key}", "ü.o.ü"},
@@ -64,10 +64,10 @@ func TestFromSubjectToSubject(t *testing.T) {
 }
 
 func TestALongKeyIsNeverCut(t *testing.T) {
-	subject := "s." + strings.Repeat("k", 62) + ".x"
+	subject := "s." + strings.Repeat("k", 254) + ".x"
 	for _, in := range []string{"s.{a}.{b}", "s.>"} {
 		got, err := template(t, in).AppendKey([]byte("+"), subject)
-		if string(got) != "+" || !strings.Contains(fmt.Sprint(err), "the most is 63") {
+		if string(got) != "+" || !strings.Contains(fmt.Sprint(err), "the most is 255") {
 			t.Errorf("%s gives %q, %v", in, got, err)
 		}
 	}

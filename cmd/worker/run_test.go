@@ -70,7 +70,7 @@ func TestBadInputMakesOneDeadLetterEach(t *testing.T) {
 		{"values.a", "", "\xff\x00", "JSON"},
 		{"values.a", "ffffffffffff0000", `{"value":1}`, "ahead"},
 		{"values.a", "yesterday", `{"value":1}`, "Ring-Hlc"},
-		{"values." + strings.Repeat("k", 64), "", `{"value":1}`, "63"},
+		{"values." + strings.Repeat("k", 256), "", `{"value":1}`, "has 256 bytes; the most is 255"},
 	}
 	onEachBackend(t, func(t *testing.T, backend string) {
 		worker := startMeans(t, backend)

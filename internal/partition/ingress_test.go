@@ -73,7 +73,7 @@ func valueLines(count int) string {
 
 func TestKeysFromSubjectsAndPayloads(t *testing.T) {
 	r := start(t, setup{pipeline: probing(`subject: "in.{site}.{unit}"`, `subject: "out.{unit}.{site}"`)})
-	long := "in.a." + strings.Repeat("b", 62)
+	long := "in.a." + strings.Repeat("b", 254)
 	r.send(long, `[{"value":1},{"value":2}]`)
 	r.send("in.a.b", `{"value":3}`)
 	r.expectDead("bad_key", long, `[{"value":1},{"value":2}]`)

@@ -38,7 +38,7 @@ func TestEachPartitionKeepsItsOwnKeys(t *testing.T) {
 	f.sendRounds(50, 0, 20)
 	f.expectRounds(50, 0, 20)
 
-	long := "in." + strings.Repeat("k", 64)
+	long := "in." + strings.Repeat("k", 256)
 	f.send(long, `{"value":1}`)
 	f.expectDead("bad_key", long, `{"value":1}`)
 	f.send("in.k1", `{}`)

@@ -128,7 +128,7 @@ func Owns(stage *plan.Stage, partition int, in *plan.Input, subject string) bool
 	if stage.Partitions == 1 {
 		return true
 	}
-	var buffer [ring.MaxText]byte
+	var buffer [ring.MaxKey]byte
 	key, err := in.Subject.AppendKey(buffer[:0], subject)
 	if err != nil {
 		return partition == KeylessPartition

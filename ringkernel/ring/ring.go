@@ -26,7 +26,13 @@ type Context struct {
 }
 
 // Key returns the message's key, which selected the handler's state.
-func (c *Context) Key() Text { return c.key }
+// A key of more than [MaxText] bytes fails the message here, as an index that is out of range would.
+func (c *Context) Key() Text {
+	if c.key.length > MaxText {
+		panic("ring: the key does not fit in a Text")
+	}
+	return c.key
+}
 
 // Stamp returns the hybrid logical clock value at which the message is handled.
 // It is greater than that of the message's cause and of all that the kernel handled before.

@@ -3,6 +3,9 @@ package ring
 // MaxText is the most bytes that a [Text] holds.
 const MaxText = 63
 
+// MaxKey is the most bytes that a message's key has. A kernel can read only one that fits in a [Text].
+const MaxKey = 255
+
 // Text is a string of up to 63 bytes with a fixed size. Compare it with ==.
 type Text struct {
 	_      [0]uint64 // aligned, so that devices copy and compare it by words

@@ -6,6 +6,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Fault is a kernel's failure to handle one message.
@@ -38,6 +39,11 @@ func (f *Fault) Describe() (code, cause string) {
 	case shm.FaultRows:
 		port := f.Kernel.Subscriptions()[f.Line].Port
 		return "too_many_rows", fmt.Sprintf("kernel %s: lookup %s is full at %d rows; raise its max_rows", f.Kernel.Name, def.Lookups[port].Name, f.Kernel.Lookups[port].RowBound())
+	case shm.FaultLongRowKey:
+		port := f.Kernel.Subscriptions()[f.Line].Port
+		return "bad_key", fmt.Sprintf("kernel %s: the keys of lookup %s have at most %d bytes, and this one is longer", f.Kernel.Name, def.Lookups[port].Name, ring.MaxText)
+	case shm.FaultLongKey:
+		code, cause = "bad_key", fmt.Sprintf("a key of more than %d bytes does not fit in the ring.Text of c.Key()", ring.MaxText)
 	case shm.FaultIndex:
 		code, cause = "index_out_of_range", "index out of range"
 	case shm.FaultDivide:
@@ -59,7 +65,7 @@ func (f *Fault) IsRefusal() bool { return shm.FaultNotWhole <= f.Code && f.Code 
 
 // IsUpdate reports whether the message was an update of a lookup, which is then as it was.
 func (f *Fault) IsUpdate() bool {
-	return (f.Code == shm.FaultRows || f.isVectorFault() || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
+	return (f.Code == shm.FaultRows || f.Code == shm.FaultLongRowKey || f.isVectorFault() || f.IsRefusal()) && int(f.Line) >= len(f.Kernel.Inputs)
 }
 
 // describeRefusal uses the codes that the same value would get from the wire.

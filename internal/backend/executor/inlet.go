@@ -1,6 +1,8 @@
 package executor
 
 import (
+	"context"
+
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -16,6 +18,8 @@ type Inlet struct {
 
 	engine   Engine
 	progress *progress
+	longKeys *longKeys
+	save     func(context.Context) ([]KernelState, error) // [Instance.Save]
 	window   uint32
 	origin   uint32 // the next
 
@@ -35,7 +39,7 @@ type writer struct {
 }
 
 func newInlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Inlet {
-	in := &Inlet{engine: engine, progress: p, window: uint32(l.Window), origin: shm.Start}
+	in := &Inlet{engine: engine, progress: p, longKeys: newLongKeys(), window: uint32(l.Window), origin: shm.Start}
 	in.writers = make([]writer, len(l.Rings))
 	for i, r := range l.Rings {
 		if r.Ingress {
@@ -67,11 +71,18 @@ func (in *Inlet) Record(ring int) []byte {
 
 // Push adds the records written for the given rings as one origin, and returns it.
 // With no rings the origin has no results, but it keeps its place in the outlet's order.
-func (in *Inlet) Push(key *ring.Text, stamp uint64, now ring.Time, rings ...int) uint32 {
+// The key has at most [ring.MaxKey] bytes, and is copied.
+func (in *Inlet) Push(key []byte, stamp uint64, now ring.Time, rings ...int) uint32 {
 	for _, r := range rings {
 		w := &in.writers[r]
 		slot := w.Slot(w.tail)
-		slot.Origin, slot.Stamp, slot.Now, slot.Key = in.origin, stamp, now, *key
+		slot.Origin, slot.Stamp, slot.Now = in.origin, stamp, now
+		if field := shm.FieldOf(&slot.Key); len(key) <= ring.MaxText {
+			*field = shm.KeyField{}
+			field[0] = byte(copy(field[1:], key))
+		} else {
+			*field = *in.longKeys.add(key)
+		}
 		w.tail++
 	}
 	in.origin++

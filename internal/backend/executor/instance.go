@@ -119,7 +119,9 @@ func NewInstance(l *Layout, shared shm.Memory, engine Engine) *Instance {
 	if in.flushed = l.FlushTimes(shared); in.flushed != nil {
 		in.clock = inspector.Clock
 	}
-	return &Instance{Inlet: in, Outlet: newOutlet(l, shared, engine, p), engine: engine, inspector: inspector, layout: l, shared: shared}
+	inst := &Instance{Inlet: in, Outlet: newOutlet(l, shared, engine, p, in.longKeys), engine: engine, inspector: inspector, layout: l, shared: shared}
+	in.save = inst.Save
+	return inst
 }
 
 // Stop abandons what is in flight: a waiting [Outlet.Take] returns [ErrStopped].

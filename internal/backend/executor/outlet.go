@@ -12,7 +12,7 @@ import (
 type Result struct {
 	Stamp uint64
 	Now   ring.Time
-	Key   *ring.Text // valid until Release
+	Key   []byte // in full; valid until Release
 
 	Ring   int    // an index into Graph.Rings; -1 for a fault
 	Record []byte // valid until Release; its padding is not cleared
@@ -32,6 +32,7 @@ type Result struct {
 type Outlet struct {
 	engine   Engine
 	progress *progress
+	longKeys *longKeys
 	watch    OutletStatus
 	step     uint32 // the most origins in one Take, so that the inlet is refilled while results are sent
 	from, to uint32
@@ -51,8 +52,8 @@ type reader struct {
 	cursor      *atomic.Uint64
 }
 
-func newOutlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Outlet {
-	o := &Outlet{engine: engine, progress: p, step: uint32(max(l.Window/4, 1)), from: shm.Start, to: shm.Start}
+func newOutlet(l *Layout, shared shm.Memory, engine Engine, p *progress, keys *longKeys) *Outlet {
+	o := &Outlet{engine: engine, progress: p, longKeys: keys, step: uint32(max(l.Window/4, 1)), from: shm.Start, to: shm.Start}
 	o.watch = OutletStatus{Ready: o.poll, InFlight: o.inFlight}
 	read := func(index int, faultsOf *Kernel) {
 		r := &l.Rings[index]
@@ -130,7 +131,12 @@ func (o *Outlet) Next(origin uint32) *Result {
 	}
 	first.next++
 	r := &o.result
-	r.Stamp, r.Now, r.Key = slot.Stamp, slot.Now, &slot.Key
+	r.Stamp, r.Now = slot.Stamp, slot.Now
+	if field := shm.FieldOf(&slot.Key); field.IsLong() {
+		r.Key = o.longKeys.find(field)
+	} else {
+		r.Key = field.Short()
+	}
 	if first.faultsOf != nil {
 		o.fault = Fault{Kernel: first.faultsOf, Fault: *shm.RecordOf[shm.Fault](slot)}
 		r.Ring, r.Record, r.Fault = -1, nil, &o.fault

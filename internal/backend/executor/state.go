@@ -23,6 +23,9 @@ type KernelState struct {
 	Free    []uint32 // the entries that new keys get next, ascending
 	Limit   uint32   // how many may be used before the next sweep; at least those used, at most Kernel.KeyBound
 
+	// LongKeys has the keys for which [KernelState.LongKeyFields] hold digests. Engines neither see nor fill it.
+	LongKeys shm.LongKeys `json:"-"`
+
 	NextSweep ring.Time
 	Forgot    bool // since the last sweep
 
@@ -44,6 +47,7 @@ func (inst *Instance) Save(ctx context.Context) ([]KernelState, error) {
 		if states[i], err = inst.inspector.Save(ctx, i); err != nil {
 			return nil, fmt.Errorf("saving the state of kernel %s: %w", inst.layout.Graph.Kernels[i].Name, err)
 		}
+		states[i].LongKeys = inst.Inlet.longKeys.usedBy(&states[i], int(inst.layout.Plans[i].EntryStride))
 	}
 	return states, nil
 }
@@ -66,6 +70,7 @@ func (inst *Instance) Restore(ctx context.Context, states []KernelState) error {
 		}
 	}
 	inst.restored = true
+	inst.Inlet.longKeys.reset(states)
 	for i, s := range states {
 		if k := &kernels[i]; s.Limit == 0 && k.Def.State != nil {
 			s.Limit = uint32(min(max(CeilPowerOfTwo(len(s.Entries)/k.EntryStride()), shm.FirstKeyLimit), k.KeyBound()))
@@ -97,6 +102,11 @@ func (k *Kernel) check(s *KernelState) error {
 	case limit != 0 && (limit < used || limit > k.KeyBound()):
 		return fmt.Errorf("its limit of %d is not between its %d entries and max_keys, %d", limit, used, k.KeyBound())
 	}
+	for field := range s.LongKeyFields(stride) {
+		if s.LongKeys.Key(field) == nil {
+			return errors.New("it lacks the long key of an entry")
+		}
+	}
 	return s.checkEntries(stride)
 }
 
@@ -116,6 +126,9 @@ func (s *KernelState) checkEntries(stride int) error {
 		}
 		var zeros [keyBytes]byte
 		key, end := head[:keyBytes], 1+int(head[0])
+		if head[0] == shm.LongKeyMark {
+			end = 1 + len(shm.KeyDigest{})
+		}
 		if end > len(key) || string(key[end:]) != string(zeros[end:]) {
 			return fmt.Errorf("the key of entry %d is malformed", i)
 		}

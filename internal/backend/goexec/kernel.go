@@ -297,6 +297,8 @@ func faultOf(cause any, sourcePath string) shm.Fault {
 	switch cause := cause.(type) {
 	case tooManyEmits:
 		fault.Code, fault.Detail = shm.FaultEmits, uint32(cause)
+	case string: // lint leaves a handler no other panic of package ring
+		fault.Code = shm.FaultLongKey
 	case runtime.Error:
 		switch text := cause.Error(); {
 		case strings.Contains(text, "out of range"):

@@ -65,7 +65,7 @@ func stateOf(e *shm.Entry) unsafe.Pointer {
 }
 
 func (t *keyTable) hash(key *ring.Text) uint64 {
-	return maphash.Bytes(t.seed, unsafe.Slice((*byte)(unsafe.Pointer(key)), 1+key.Len()))
+	return maphash.Bytes(t.seed, shm.FieldOf(key)[:1+key.Len()&ring.MaxText]) // all of a long key's
 }
 
 // cell returns the place in the index that holds a key's entry, or would.

@@ -118,6 +118,8 @@ func (r *kernel) apply(u *update, slot *shm.Slot) {
 	switch u.refusal = u.projection.Apply(u.record, slot.Record(u.recordBytes)); {
 	case u.refusal.Problem != 0:
 		r.report(u.refusalFault())
+	case shm.FieldOf(&slot.Key).IsLong():
+		r.report(shm.Fault{Code: shm.FaultLongRowKey, Line: u.index})
 	case u.record[r.def.Lookups[u.lookup].Row.Size] != 0:
 		t.Delete(&slot.Key)
 	case t.HoldsVectors():

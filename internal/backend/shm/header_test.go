@@ -55,6 +55,7 @@ func header() string {
 		{"FaultRowMemory", uint32(FaultRowMemory)}, {"LookupPages", LookupPages}, {"LookupIndex", LookupIndex}, {"LookupData", LookupData}, {"LookupParts", LookupParts},
 		{"LookupSegmentShift", LookupSegmentShift}, {"LookupStepShift", LookupStepShift}, {"LookupMaxSegments", LookupMaxSegments},
 		{"FaultVectorLength", uint32(FaultVectorLength)}, {"FaultVectorRange", uint32(FaultVectorRange)}, {"SearchOverrun", SearchOverrun},
+		{"FaultLongKey", uint32(FaultLongKey)}, {"FaultLongRowKey", uint32(FaultLongRowKey)}, {"LongKeyMark", LongKeyMark},
 		{"SearchSlab", program.SearchSlab}, {"SearchWrongLength", program.SearchWrongLength}, {"SearchNotFinite", program.SearchNotFinite},
 		{"SearchZeros", program.SearchZeros}, {"SearchOverflow", program.SearchOverflow},
 	} {

@@ -50,6 +50,9 @@ type Slot struct {
 	Key    ring.Text
 }
 
+// LongKeyMark is the length byte of a key that is held as its digest. Its low six bits make the runtime take all of the key's words.
+const LongKeyMark = 0xff
+
 // FaultCode says how a message failed.
 type FaultCode uint32
 
@@ -75,6 +78,9 @@ const (
 	FaultVectorRange
 
 	FaultRowMemory // a lookup needs memory. The kernel asks for it, and never reports this.
+
+	FaultLongKey    // a handler asked for a key that does not fit in a ring.Text
+	FaultLongRowKey // such a key came with an update of a lookup. Line is as for FaultRows.
 )
 
 // Fault is the record of a kernel's fault ring.

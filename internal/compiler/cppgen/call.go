@@ -122,6 +122,9 @@ var contextExpressions = map[string]string{
 func (w *writer) callRing(e *ast.CallExpr, name string) operand {
 	t := w.Info.TypeOf(e)
 	if code, ok := contextExpressions[name]; ok {
+		if name == "Context.Key" {
+			w.line("%s", w.check("!is_long("+code+")", "kFaultLongKey", e.Lparen, "").code)
+		}
 		return operand{typ: t, code: code}
 	}
 	if function, ok := ringFunctions[name]; ok {

@@ -261,7 +261,7 @@ func (w *flowWalk) call(e *ast.CallExpr) interval {
 	case name == "Context.Fail":
 		w.mayFail()
 		w.flow.failed = true
-	case name == "Text.At", name == "Table.At", name == "Table.Norm", name == "Table.Dot":
+	case name == "Context.Key", name == "Text.At", name == "Table.At", name == "Table.Norm", name == "Table.Dot":
 		w.mayFail()
 	case strings.HasPrefix(name, "Out."):
 		if w.overrun[w.receiverField(e)] {

@@ -11,7 +11,6 @@ import (
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 const (
@@ -38,18 +37,18 @@ type batches struct {
 
 	// Records come in runs of one key, and a run needs no lookup.
 	recent    *batch
-	recentKey ring.Text
+	recentKey []byte // of an origin in flight
 }
 
 // addToBatch puts the encoded record in its subject's batch.
 func (e *Egress) addToBatch(ctx context.Context, to *plan.Output, r *executor.Result, t header.Trace) *deadletter.Failure {
 	b := e.batches.recent
-	if b == nil || b.to != to || to.Subject.Keyed() && e.batches.recentKey != *r.Key {
+	if b == nil || b.to != to || to.Subject.Keyed() && string(e.batches.recentKey) != string(r.Key) {
 		if f := e.makeSubject(to, r.Key); f != nil {
 			return f
 		}
 		b = e.batchFor(ctx, to)
-		e.batches.recent, e.batches.recentKey = b, *r.Key
+		e.batches.recent, e.batches.recentKey = b, r.Key
 	}
 	if b.env.trace != t {
 		e.sendBatch(ctx, b)

@@ -297,9 +297,9 @@ func aboveLimit(bytes int, to *plan.Output) *deadletter.Failure {
 }
 
 // makeSubject leaves a record's subject in e.subject.
-func (e *Egress) makeSubject(to *plan.Output, key *ring.Text) *deadletter.Failure {
+func (e *Egress) makeSubject(to *plan.Output, key []byte) *deadletter.Failure {
 	var err error
-	if e.subject, err = to.Subject.AppendSubject(e.subject[:0], nocopy.Bytes(key)); err != nil {
+	if e.subject, err = to.Subject.AppendSubject(e.subject[:0], key); err != nil {
 		return deadletter.BadInput(deadletter.BadKey, err.Error())
 	}
 	if err := e.Sink.CheckSubject(e.subject); err != nil {
@@ -324,7 +324,7 @@ func (e *Egress) forward(ctx context.Context, o *inflight.Origin, r *executor.Re
 		e.prefixed = append(e.prefixed, baggage...)
 		baggage = e.prefixed
 	}
-	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: nocopy.Bytes(r.Key), Data: r.Record, Baggage: baggage}
+	e.forwarded = causal.Record{Link: uint16(link.Number), Hops: o.Hops, Now: r.Now, Key: r.Key, Data: r.Record, Baggage: baggage}
 	switch err := e.Sink.Forward(ctx, link, hlc.Stamp(r.Stamp), &e.forwarded); {
 	case err == nil:
 		e.sent++

@@ -13,9 +13,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport/causal"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // letter is a dead letter before it is cut to size.
@@ -31,7 +29,7 @@ type letter struct {
 
 func kernelFailure(f *executor.Fault) *deadletter.Failure {
 	failure := deadletter.Internal
-	if f.Code == shm.FaultFailed || f.IsRefusal() {
+	if f.Code == shm.FaultFailed || f.Code == shm.FaultLongKey || f.IsRefusal() {
 		failure = deadletter.BadInput
 	}
 	why := failure(f.Describe()).Unredacted() // a kernel's reasons are constants
@@ -41,10 +39,10 @@ func kernelFailure(f *executor.Fault) *deadletter.Failure {
 
 // fail notes a failure. A record is one dead letter however often it fails, so that
 // sending dead letters in again repeats no record. A tick is one for each failure.
-func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key *ring.Text, f *deadletter.Failure) {
+func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key []byte, f *deadletter.Failure) {
 	switch {
 	case o.IsTick():
-		f.Cause = fmt.Sprintf("%s, in a tick, for key %q", f.Cause, nocopy.Bytes(key))
+		f.Cause = fmt.Sprintf("%s, in a tick, for key %q", f.Cause, key)
 		e.deadLetter(ctx, o, f)
 	case o.Failure == nil:
 		o.Failure = f

@@ -22,7 +22,7 @@ type request struct {
 	// What has gone on to the next stage.
 	sent     uint32
 	lastLink *plan.Link
-	lastKey  ring.Text
+	lastKey  []byte // a copy
 	lastNow  ring.Time
 }
 
@@ -113,7 +113,7 @@ func (e *Egress) sendDeferred(ctx context.Context, o *inflight.Origin, last bool
 		e.fail(ctx, o, all.deferred.Key, f.At(link.Topic))
 		return false
 	}
-	r.sent, r.lastLink, r.lastKey, r.lastNow = r.sent+1, link, *all.deferred.Key, all.deferred.Now
+	r.sent, r.lastLink, r.lastKey, r.lastNow = r.sent+1, link, append(r.lastKey[:0], all.deferred.Key...), all.deferred.Now
 	return true
 }
 
@@ -140,7 +140,7 @@ func (e *Egress) passOn(ctx context.Context, o *inflight.Origin) {
 	}
 	tag := e.onwardTag(r, true)
 	tag.Blank = true
-	blank := executor.Result{Now: r.lastNow, Key: &r.lastKey, Record: e.zeros(r.lastLink.Record.Size)}
+	blank := executor.Result{Now: r.lastNow, Key: r.lastKey, Record: e.zeros(r.lastLink.Record.Size)}
 	r.noteFailure(e.forward(ctx, o, &blank, r.lastLink, &tag))
 }
 
@@ -169,7 +169,7 @@ func (e *Egress) endRequest(ctx context.Context, o *inflight.Origin) {
 	if e.sender.err != nil { // Abandon counts what it holds
 		return
 	}
-	*r = request{answer: answer{payload: r.payload, batch: r.batch, format: r.format}}
+	*r = request{lastKey: r.lastKey[:0], answer: answer{payload: r.payload, batch: r.batch, format: r.format}}
 	if i := slices.Index(all.open, r); i >= 0 {
 		all.open = slices.Delete(all.open, i, i+1)
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -44,7 +43,7 @@ func (e *Egress) SaveRequests() json.RawMessage {
 	for _, r := range e.requests.open {
 		s := savedRequest{Address: []byte(r.Address), Path: r.Path, Seen: r.seen, Failure: r.failure, Cause: r.cause, Held: r.held, TooLarge: r.tooLarge}
 		if r.sent > 0 {
-			s.Sent, s.Link, s.Key, s.Now = r.sent, r.lastLink.Topic, nocopy.Bytes(&r.lastKey), r.lastNow
+			s.Sent, s.Link, s.Key, s.Now = r.sent, r.lastLink.Topic, r.lastKey, r.lastNow
 		}
 		if r.to != nil {
 			if s.Topic, s.Format, s.IsBatch, s.Payload = r.to.Topic, r.to.Format.String(), r.isBatch, r.payload; r.isBatch {
@@ -77,10 +76,10 @@ func (e *Egress) restoreRequest(s *savedRequest) *request {
 	r.RequestID = inflight.RequestID{Address: string(s.Address), Path: s.Path}
 	if s.Sent > 0 {
 		i := slices.IndexFunc(e.Stage.LinksOut, func(l *plan.Link) bool { return l.Requests && l.Topic == s.Link })
-		if i < 0 || len(s.Key) > ring.MaxText {
+		if i < 0 || len(s.Key) > ring.MaxKey {
 			return nil
 		}
-		r.lastLink, r.lastKey = e.Stage.LinksOut[i], ring.TextOf(string(s.Key))
+		r.lastLink, r.lastKey = e.Stage.LinksOut[i], s.Key
 	}
 	if s.Topic == "" {
 		return r

@@ -55,7 +55,14 @@ func (g *Ingress) awaitRoom(ctx context.Context) error {
 }
 
 // awaitFlightRoom comes before each message or frame. It returns once the payloads and the origins in flight are within their bounds.
+// So it also frees the long keys that are out of use, when that is due.
 func (g *Ingress) awaitFlightRoom(ctx context.Context) error {
+	if g.Inlet.KeySweepDue() {
+		if err := g.awaitEmpty(ctx); err != nil {
+			return err
+		}
+		g.Inlet.SweepKeys(ctx)
+	}
 	for g.FlightBytes() > g.MaxFlightBytes || g.Inlet.Window()-g.room >= g.limit.origins && g.atFlightLimit() {
 		if err := g.awaitRelease(ctx); err != nil {
 			return err

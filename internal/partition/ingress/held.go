@@ -8,7 +8,6 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/record/codec"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -19,6 +18,7 @@ const (
 	heldMessageBytes = 512
 	heldRecordBytes  = 96
 	heldLinkedBytes  = 160
+	heldKeyBytes     = 64 // for a key from the payload; one of more than ring.MaxText bytes counts in full besides
 )
 
 // heldRecord is one record of a heldMessage.
@@ -38,9 +38,10 @@ type heldMessage struct {
 
 	// Of a message that is decoded.
 	origin   inflight.Origin // what its records' origins have in common
-	key      ring.Text       // if it is not in the payload
+	keys     []byte          // the subject's key, or else each record's in turn
+	keyEnds  []int32         // of each record's; empty if the key is not in the payload
 	stride   int
-	decoded  []byte // for each record, its form for each of the input's rings, and then its key if that is in the payload
+	decoded  []byte // for each record, its form for each of the input's rings
 	payloads [][]byte
 	kept     []codec.Kept
 
@@ -59,7 +60,7 @@ func newHeldMessage(m *transport.Message) *heldMessage {
 
 // free keeps the buffers for another message, unless they are mostly unused: max_held counts only what is used.
 func (m *heldMessage) free() {
-	if cap(m.decoded) > 4*len(m.decoded)+heldMessageBytes+m.stride || cap(m.linked) > 4*len(m.linked)+16 {
+	if cap(m.decoded) > 4*len(m.decoded)+heldMessageBytes+m.stride || cap(m.keys) > 4*len(m.keys)+heldMessageBytes || cap(m.linked) > 4*len(m.linked)+16 {
 		return
 	}
 	clear(m.payloads)
@@ -67,7 +68,7 @@ func (m *heldMessage) free() {
 	for i := range m.kept {
 		m.kept[i].Clear()
 	}
-	*m = heldMessage{decoded: m.decoded[:0], payloads: m.payloads[:0], kept: m.kept[:0], linked: m.linked[:0]}
+	*m = heldMessage{keys: m.keys[:0], keyEnds: m.keyEnds[:0], decoded: m.decoded[:0], payloads: m.payloads[:0], kept: m.kept[:0], linked: m.linked[:0]}
 	heldMessages.Put(m)
 }
 
@@ -76,9 +77,6 @@ func (m *heldMessage) reserve(in *input, g *executor.Graph) {
 	if m.stride == 0 {
 		for _, ring := range in.Rings {
 			m.stride += g.Rings[ring].Record.Size
-		}
-		if in.KeyInPayload {
-			m.stride += ring.MaxText + 1
 		}
 	}
 	m.decoded = slices.Grow(m.decoded, m.stride)
@@ -92,11 +90,14 @@ func (m *heldMessage) reserve(in *input, g *executor.Graph) {
 // add keeps the record that a reader has just decoded.
 func (m *heldMessage) add(r *reader, o *inflight.Origin) heldRecord {
 	m.decoded, m.payloads = m.decoded[:len(m.decoded)+m.stride], append(m.payloads, o.Record)
-	if key := nocopy.Bytes(&r.key); r.in.KeyInPayload {
-		room := m.decoded[len(m.decoded)-ring.MaxText-1:]
-		room[0] = byte(copy(room[1:], key))
+	if r.in.KeyInPayload {
+		m.keys = append(m.keys, r.key...)
+		m.keyEnds = append(m.keyEnds, int32(len(m.keys)))
+		if m.bytes += heldKeyBytes; len(r.key) > ring.MaxText {
+			m.bytes += int64(len(r.key))
+		}
 	} else if m.left == 0 {
-		m.key = r.key
+		m.keys = append(m.keys, r.key...)
 	}
 	if r.in.Keeps {
 		m.kept = slices.Grow(m.kept, 1)[:m.left+1]
@@ -112,13 +113,15 @@ func (m *heldMessage) addLinked(r *causal.Record) heldRecord {
 	return heldRecord{m, m.left - 1}
 }
 
-// keyOf returns the key of a decoded record. It may set m.key.
-func (m *heldMessage) keyOf(index int, inPayload bool) *ring.Text {
-	if inPayload {
-		room := m.decoded[(index+1)*m.stride-ring.MaxText-1:]
-		m.key = ring.TextOf(nocopy.String(room[1:][:room[0]]))
+// keyOf returns the key of a decoded record.
+func (m *heldMessage) keyOf(index int) []byte {
+	switch {
+	case len(m.keyEnds) == 0:
+		return m.keys
+	case index == 0:
+		return m.keys[:m.keyEnds[0]]
 	}
-	return &m.key
+	return m.keys[m.keyEnds[index-1]:m.keyEnds[index]]
 }
 
 // originOf returns the origin of a decoded record.

@@ -11,7 +11,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -43,7 +42,7 @@ func (s *sorting) save() snapshot.Sorter {
 		}
 		if !m.whole {
 			start := len(keys)
-			keys = append(keys, nocopy.Bytes(m.keyOf(held.index, in.KeyInPayload))...)
+			keys = append(keys, m.keyOf(held.index)...)
 			h.Key, h.Hops, h.Data, h.Batched = keys[start:], m.origin.Hops, m.payloads[held.index], m.origin.Batched
 		}
 		saved.Held = append(saved.Held, h)
@@ -74,7 +73,7 @@ func (s *sorting) restore(saved snapshot.Sorter) {
 func (s *sorting) restoreLinked(h *snapshot.Held, at eventtime.Position) *deadletter.Failure {
 	stage := s.g.Stage
 	i := slices.IndexFunc(stage.LinksIn, func(link *plan.Link) bool { return link.Number == int(h.Link) && link.Record.Size == len(h.Data) })
-	if i < 0 || h.Wiring != stage.Wiring || len(h.Key) > ring.MaxText {
+	if i < 0 || h.Wiring != stage.Wiring || len(h.Key) > ring.MaxKey {
 		return deadletter.Internal(deadletter.BadFrame, "it was held for its time, and the records between stages have changed since").Unredacted()
 	}
 	m, r := newHeldMessage(nil), causal.Record{Link: h.Link, Hops: h.Hops, Now: h.At, Key: h.Key, Data: h.Data, Baggage: h.Baggage}
@@ -86,7 +85,7 @@ func (s *sorting) restoreLinked(h *snapshot.Held, at eventtime.Position) *deadle
 func (s *sorting) restoreMessage(h *snapshot.Held, at eventtime.Position) *deadletter.Failure {
 	stage, r := s.g.Stage, &s.g.reader
 	input := slices.IndexFunc(stage.Inputs, func(in plan.Input) bool { return in.Topic == h.Topic })
-	if input < 0 || len(h.Key) > ring.MaxText {
+	if input < 0 || len(h.Key) > ring.MaxKey {
 		return deadletter.Internal(deadletter.BadFrame, fmt.Sprintf("it was held for its time, and stage %s no longer reads topic %s", stage.Name, h.Topic)).Unredacted()
 	}
 	msg := &nats.Msg{Subject: h.Subject, Reply: h.Reply, Header: h.Header, Data: h.Data}
@@ -104,7 +103,7 @@ func (s *sorting) restoreMessage(h *snapshot.Held, at eventtime.Position) *deadl
 		if err := r.in.decoder.Next(r.in.slots); err != nil {
 			return deadletter.BadInput(string(err.Code), err.Cause()).InField(err.Field)
 		}
-		r.key = ring.TextOf(nocopy.String(h.Key))
+		r.key = h.Key
 		held = m.add(r, &m.origin)
 	}
 	if source := s.inputSources[input]; source >= 0 && stage.Timing.Event && h.Time != eventtime.Untimed {

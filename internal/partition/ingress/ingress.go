@@ -21,7 +21,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -261,7 +260,7 @@ func (g *Ingress) pushRecord(first bool) {
 		g.in++
 	}
 	g.Table.SetTiming(origin, g.timing)
-	g.Inlet.Push(&r.key, r.stamp, g.time.Now(), rings...)
+	g.Inlet.Push(r.key, r.stamp, g.time.Now(), rings...)
 	g.work += len(o.Record) + recordWork
 }
 
@@ -301,12 +300,11 @@ func (g *Ingress) pushLinked(r *causal.Record, stamp uint64, refused *deadletter
 	if link := g.Links[r.Link]; link.Broadcast && refused == nil { // as in pushUpdate
 		g.Table.At(g.Inlet.Origin()).Blank = g.Index != 0 || !link.Reports
 	}
-	key := ring.TextOf(nocopy.String(r.Key))
 	if to := g.Links[r.Link].ToRing; refused == nil && !inflight.IsBlank(g.Links[r.Link], r) {
 		copy(g.Inlet.Record(to), r.Data)
-		g.Inlet.Push(&key, stamp, g.time.Now(), to)
+		g.Inlet.Push(r.Key, stamp, g.time.Now(), to)
 	} else {
-		g.Inlet.Push(&key, stamp, g.time.Now())
+		g.Inlet.Push(r.Key, stamp, g.time.Now())
 	}
 	g.pushedBytes += int64(inflight.LinkedBytes(r))
 	g.work += len(r.Data) + recordWork
@@ -319,6 +317,6 @@ func (g *Ingress) pushBadFrame(ctx context.Context, d *transport.Delivery) error
 	}
 	*g.Table.At(g.Inlet.Origin()) = inflight.Origin{Msg: d.Msg, Record: d.Msg.Data, Last: true, Failure: deadletter.Internal(deadletter.BadFrame, d.Err.Error())}
 	g.pushedBytes += int64(d.Msg.Size())
-	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
+	g.Inlet.Push(nil, 0, g.time.Now())
 	return nil
 }

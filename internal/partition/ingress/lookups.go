@@ -33,6 +33,6 @@ func (g *Ingress) pushUpdate(first bool) {
 		g.pushedBytes += int64(o.Msg.Size())
 	}
 	g.Table.SetTiming(g.Inlet.Origin(), g.timing)
-	g.Inlet.Push(&r.key, r.stamp, g.time.Now(), rings...)
+	g.Inlet.Push(r.key, r.stamp, g.time.Now(), rings...)
 	g.work += len(o.Record) + recordWork
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/stream"
 	"github.com/ringbus/ringbus/ringkernel/ring"
@@ -25,11 +24,13 @@ type reader struct {
 	prefetcher *prefetcher           // nil without spare cores
 	watermarks *eventtime.Watermarks // set while it reads a message whose times they are to observe
 
+	keyBuffer [ring.MaxKey]byte
+
 	// About the message in hand.
 	in       *input
 	message  inflight.Origin // what its origins have in common; its Failure is that of the subject or a header
 	stamp    uint64
-	key      ring.Text         // of the last record
+	key      []byte            // of the last record, in keyBuffer or the decoder
 	more     bool              // next has another origin
 	whole    bool              // it is to be one origin, and not decoded
 	deletes  bool              // it marks its key as deleted
@@ -115,8 +116,7 @@ func (r *reader) isForeign(subject string) bool {
 }
 
 func (r *reader) readKey(subject string) *deadletter.Failure {
-	var buffer [ring.MaxText]byte
-	key, err := r.in.Subject.AppendKey(buffer[:0], subject)
+	key, err := r.in.Subject.AppendKey(r.keyBuffer[:0], subject)
 	if err != nil {
 		return deadletter.BadInput(deadletter.BadKey, err.Error())
 	}
@@ -126,7 +126,7 @@ func (r *reader) readKey(subject string) *deadletter.Failure {
 				string(key), owner, r.stage.Partitions, r.index, m.From, m.To)).Unredacted() // the key is part of the subject
 		}
 	}
-	r.key = ring.TextOf(nocopy.String(key))
+	r.key = key
 	return nil
 }
 
@@ -196,7 +196,7 @@ func (r *reader) decodeOwn(o *inflight.Origin) bool {
 		case err != nil:
 			o.Failure = deadletter.BadInput(string(err.Code), err.Cause()).InField(err.Field)
 		case in.KeyInPayload:
-			r.key = ring.TextOf(nocopy.String(in.decoder.Key()))
+			r.key = in.decoder.Key()
 		}
 		return true
 	}

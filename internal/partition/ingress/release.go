@@ -72,7 +72,7 @@ func (g *Ingress) pushHeld(held heldRecord) {
 	}
 	g.work += len(o.Record) + recordWork
 	if o.Failure = g.replay.skip; o.Failure != nil {
-		g.Inlet.Push(&m.key, stamp, g.time.Now())
+		g.Inlet.Push(nil, stamp, g.time.Now())
 		return
 	}
 	decoded := m.decoded[held.index*m.stride:]
@@ -83,7 +83,7 @@ func (g *Ingress) pushHeld(held heldRecord) {
 		kept := g.Table.Kept(origin)
 		*kept, m.kept[held.index] = m.kept[held.index], *kept
 	}
-	g.Inlet.Push(m.keyOf(held.index, in.KeyInPayload), stamp, g.time.Now(), in.Rings...)
+	g.Inlet.Push(m.keyOf(held.index), stamp, g.time.Now(), in.Rings...)
 }
 
 func (r *releaser) noteEarly() {

@@ -70,6 +70,6 @@ func (g *Ingress) pushBlank(ctx context.Context, id transport.RecordID) error {
 	}
 	*g.Table.ID(g.Inlet.Origin()) = id
 	g.Table.At(g.Inlet.Origin()).Blank = true
-	g.Inlet.Push(&g.reader.key, 0, g.time.Now())
+	g.Inlet.Push(nil, 0, g.time.Now())
 	return nil
 }

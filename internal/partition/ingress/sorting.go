@@ -289,7 +289,7 @@ func (s *sorting) pushRefused(ctx context.Context) error {
 		if *g.Table.At(g.Inlet.Origin()) = *o; o.Last {
 			g.pushedBytes += int64(o.Msg.Size())
 		}
-		g.Inlet.Push(&g.reader.key, 0, g.time.Now())
+		g.Inlet.Push(nil, 0, g.time.Now())
 		g.work += recordWork
 	}
 	s.refused, s.unread = nil, nil

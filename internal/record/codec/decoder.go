@@ -132,8 +132,11 @@ func (d *Decoder) Record() []byte {
 	return d.buf[d.start:d.end]
 }
 
-// Key returns the last good record's key, of at most 63 bytes, if the spec names one. It is valid until the next call of Next.
-func (d *Decoder) Key() []byte { return textIn(d.slots[len(d.slots)-1]) }
+// Key returns the last good record's key, of at most 255 bytes, if the spec names one. It is valid until the next call of Next.
+func (d *Decoder) Key() []byte {
+	slot := d.slots[len(d.slots)-1]
+	return slot[1:][:slot[0]]
+}
 
 // Time returns the last good record's event time. The spec must name one. It is valid until the next call of Next; a delete has none.
 func (d *Decoder) Time() ring.Time { return ring.Time(le.Uint64(d.slots[len(d.slots)-1][keySize:])) }
@@ -172,8 +175,8 @@ func (k *Kept) find(field string) int {
 type decodedAhead struct {
 	outcomes []outcome
 	taken    int      // how many of them Next has returned
-	stride   int      // the bytes of one outcome in records
-	records  []byte   // for each outcome, every view's record, and then the key and the time
+	read     int      // the bytes of those in records
+	records  []byte   // for each outcome, every view's record, and then the time and the key, with its length
 	kept     [][]byte // for each outcome, Decoder.kept
 	slots    [][]byte
 }
@@ -190,19 +193,21 @@ type outcome struct {
 func (d *Decoder) DecodeAhead(bytes int) {
 	const outcomeBytes = 128
 	a, start, key := &d.ahead, d.cursor, d.slots[len(d.in.sizes)]
-	a.stride, a.records, a.kept = len(key), a.records[:0], a.kept[:0]
+	a.read, a.records, a.kept = 0, a.records[:0], a.kept[:0]
+	most := len(key) // that one outcome adds to records
 	for _, size := range d.in.sizes {
-		a.stride += size
+		most += size
 	}
-	for ; d.more && bytes > 0; bytes -= a.stride + outcomeBytes {
-		a.records = slices.Grow(a.records, a.stride)
+	for d.more && len(a.records)+len(a.outcomes)*outcomeBytes < bytes {
+		a.records = slices.Grow(a.records, most)
 		a.slots = a.slots[:0]
 		for _, size := range d.in.sizes {
 			a.records = a.records[:len(a.records)+size]
 			a.slots = append(a.slots, a.records[len(a.records)-size:])
 		}
 		err := d.decode(a.slots)
-		a.outcomes, a.records, a.kept = append(a.outcomes, outcome{d.cursor, err}), append(a.records, key...), append(a.kept, d.kept...)
+		a.records = append(append(a.records, key[keySize:]...), key[:1+int(key[0])]...)
+		a.outcomes, a.kept = append(a.outcomes, outcome{d.cursor, err}), append(a.kept, d.kept...)
 	}
 	d.cursor = start
 }
@@ -210,11 +215,13 @@ func (d *Decoder) DecodeAhead(bytes int) {
 // nextDecodedAhead is Next for a record that was decoded ahead. It restores the cursor too, so that decoding can go on after the last.
 func (d *Decoder) nextDecodedAhead(slots [][]byte) *Error {
 	a := &d.ahead
-	record, o := a.records[a.taken*a.stride:], &a.outcomes[a.taken]
+	record, o := a.records[a.read:], &a.outcomes[a.taken]
 	for i, size := range d.in.sizes {
 		record = record[copy(slots[i][:size], record):]
 	}
-	copy(d.slots[len(d.in.sizes)], record)
+	key := d.slots[len(d.in.sizes)]
+	record = record[copy(key[keySize:], record):]
+	a.read = len(a.records) - len(record) + copy(key, record[:1+int(record[0])])
 	copy(d.kept, a.kept[a.taken*len(d.kept):])
 	d.cursor = o.after
 	a.taken++

@@ -10,7 +10,7 @@ import (
 
 // The slot after the views' holds the key, and then the event time.
 const (
-	keySize  = 1 + ring.MaxText
+	keySize  = 1 + ring.MaxKey
 	timeSize = 8
 )
 

@@ -85,7 +85,7 @@ func TestKeysFromThePayload(t *testing.T) {
 	inBoth(t, func(t *testing.T, format Format, wire func(string) string) {
 		spec := InputSpec{Format: format, Key: "meta.id"}
 		record := func(id string) string { return wire(`{"value":1,"meta":{"id":` + id + `}}`) }
-		long := strings.Repeat("9", ring.MaxText)
+		long := strings.Repeat("9", ring.MaxKey)
 		for id, want := range map[string]string{
 			`"pump-\u00e9"`: "pump-é", `"007"`: "007", `""`: "", `-12`: "-12", `1E1`: "10", `-0`: "0",
 			`9007199254740993`: "9007199254740993", `18446744073709551615`: "18446744073709551615", long: long,

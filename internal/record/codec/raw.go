@@ -280,7 +280,7 @@ func (r *rawReader) next(d *Decoder) *Error {
 	switch key := d.slots[views]; {
 	case r.key == nil:
 	case r.key.Type.Kind == schema.Text:
-		copy(key[:keySize], record[r.key.Offset:])
+		copy(key[:1+ring.MaxText], record[r.key.Offset:])
 	default:
 		v, negative := integerIn(record[r.key.Offset:], r.key.Type)
 		setIntegerKey(key, v, negative)

@@ -43,7 +43,7 @@ func setNumber(dst []byte, t *target, n decimal, text []byte) *Error {
 	case bytes.ContainsAny(text, ".eE"):
 		return refuse(OutOfRange, "%s is too large for a key unless written in plain digits", excerpt(text))
 	}
-	return setText(dst, text)
+	return setKey(dst, text)
 }
 
 func (t *target) takesIntegers() bool {
@@ -91,6 +91,14 @@ func setWhole(dst []byte, t *target, v uint64, negative bool) *Error {
 	default:
 		return mismatch(t, "a number")
 	}
+	return nil
+}
+
+func setKey(dst, key []byte) *Error {
+	if len(key) > ring.MaxKey {
+		return refuse(WrongLength, "%s has %d bytes, but a key has at most %d", excerpt(key), len(key), ring.MaxKey)
+	}
+	dst[0] = byte(copy(dst[1:], key))
 	return nil
 }
 
@@ -190,7 +198,9 @@ func textIn(src []byte) []byte { return src[1:][:min(src[0], ring.MaxText)] }
 // setString stores a string: as text, or as the time, duration or number that it spells.
 func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	switch {
-	case t.takesText():
+	case t.kind == keyKind:
+		return setKey(dst, text)
+	case t.kind == schema.Text:
 		return setText(dst, text)
 	case t.kind == schema.Time:
 		if when, ok := parseTime(bytes.TrimSpace(text)); ok {

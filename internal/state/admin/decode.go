@@ -54,10 +54,10 @@ func (r *jsonReader) lineMember(l *stateLine, name string) (err error) {
 	switch name {
 	case "kernel":
 		var text []byte
-		text, err = r.text(name)
+		text, err = r.text(name, ring.MaxText)
 		l.kernel = string(text)
 	case "key":
-		l.key, err = r.text(name)
+		l.key, err = r.text(name, ring.MaxKey)
 	case "state":
 		l.state = r.rawValue()
 	case "expires":
@@ -110,7 +110,7 @@ func (r *jsonReader) value(path string, l *snapshot.Layout, dst []byte) error {
 	case schema.Array:
 		return r.array(path, l, dst)
 	case schema.Text:
-		text, err := r.text(path)
+		text, err := r.text(path, ring.MaxText)
 		dst[0] = byte(copy(dst[1:l.Size], text))
 		return err
 	default:
@@ -148,7 +148,7 @@ func (r *jsonReader) array(path string, l *snapshot.Layout, dst []byte) error {
 	return nil
 }
 
-func (r *jsonReader) text(path string) (text []byte, err error) {
+func (r *jsonReader) text(path string, most int) (text []byte, err error) {
 	var ok bool
 	t := r.next()
 	if t.is('"') {
@@ -156,8 +156,8 @@ func (r *jsonReader) text(path string) (text []byte, err error) {
 	} else if text, ok = r.base64(t); !ok {
 		return nil, fmt.Errorf(`%s must be a string, or {"base64": "..."} with valid base64, not %.60s`, path, t)
 	}
-	if len(text) > ring.MaxText {
-		return nil, fmt.Errorf("%s has %d bytes, and can hold at most %d", path, len(text), ring.MaxText)
+	if len(text) > most {
+		return nil, fmt.Errorf("%s has %d bytes, and can hold at most %d", path, len(text), most)
 	}
 	return text, nil
 }

@@ -114,7 +114,7 @@ func (s *State) Key(ctx context.Context, kernel string, key []byte) (json.RawMes
 		}
 		k := cmp.Or(snap.Kernel(kernel), &snapshot.Kernel{})
 		for e := range k.Live(snap.Now) {
-			if bytes.Equal(e.Key(), key) {
+			if bytes.Equal(k.Key(e), key) {
 				return appendLine(nil, k, e, &source), source, nil
 			}
 		}
@@ -167,7 +167,7 @@ const maxExactInteger = 1<<53 - 1
 // appendLine appends one key as a JSON object, from which parseLine gets the same bits.
 func appendLine(dst []byte, k *snapshot.Kernel, e snapshot.Entry, source *SnapshotInfo) []byte {
 	dst = appendText(append(dst, `{"kernel":`...), []byte(k.Name))
-	dst = appendText(append(dst, `,"key":`...), e.Key())
+	dst = appendText(append(dst, `,"key":`...), k.Key(e))
 	dst = appendValue(append(dst, `,"state":`...), k.Layout, e.State())
 	if expires := e.Expires(); expires != snapshot.Never {
 		dst = append(time.Unix(0, int64(expires)).UTC().AppendFormat(append(dst, `,"expires":"`...), time.RFC3339Nano), '"')

@@ -91,7 +91,7 @@ func TestEveryBitComesBack(t *testing.T) {
 	p := planOf(t, everyKind, "")
 	rapid.Check(t, func(t *rapid.T) {
 		k := snapshot.Empty(p.Stages[0].Graph).Kernel("k")
-		drawValue(t, k.Layout, k.Add(drawText(t), ring.Time(rapid.Int64Min(math.MinInt64+1).Draw(t, "expires"))).State())
+		drawValue(t, k.Layout, k.Add(rapid.OneOf(rapid.Just(drawText(t)), rapid.SliceOfN(rapid.Byte(), ring.MaxText, ring.MaxKey)).Draw(t, "key"), ring.Time(rapid.Int64Min(math.MinInt64+1).Draw(t, "expires"))).State())
 		f, err := ReadFile(p, "f", strings.NewReader(linesOf(k)))
 		must(t, err)
 		if got := f.kernels["k"]; !bytes.Equal(got.State.Entries, k.State.Entries) {

@@ -243,7 +243,7 @@ func inheritClocks(to, from *snapshot.Snapshot) {
 // Without a ttl none expires.
 func distributeKeys(st *plan.Stage, from *snapshot.Kernel, now, ttlFrom ring.Time, partitions []*snapshot.Snapshot) error {
 	for e := range from.Live(now) {
-		index := st.PartitionOf(e.Key())
+		index := st.PartitionOf(from.Key(e))
 		s := partitions[index]
 		to := s.Kernel(from.Name)
 		expires := snapshot.Never
@@ -259,7 +259,7 @@ func distributeKeys(st *plan.Stage, from *snapshot.Kernel, now, ttlFrom ring.Tim
 		if to.Len() == to.MaxKeys {
 			return fmt.Errorf("kernel %s would have more keys in partition %d than its max_keys, %d; raise that, or keep more partitions", to.Name, index, to.MaxKeys)
 		}
-		copy(to.Add(e.Key(), expires).State(), e.State())
+		copy(to.Add(from.Key(e), expires).State(), e.State())
 	}
 	return nil
 }

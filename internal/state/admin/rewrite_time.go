@@ -81,9 +81,9 @@ func (r *rewriter) checkPeriods(k *fileKernel, next []*snapshot.Snapshot) error 
 	}
 	for i, exported := range k.times {
 		e := k.Entry(i)
-		if now := next[k.stage.PartitionOf(e.Key())].Now; exported > 0 && now > 0 && held.TickBetween(k.stage, k.Name, exported, now) {
+		if now := next[k.stage.PartitionOf(k.Key(e))].Now; exported > 0 && now > 0 && held.TickBetween(k.stage, k.Name, exported, now) {
 			return fmt.Errorf("the key %q of kernel %s was exported at the time %s and would go on at %s, with a tick in between. %s, and export again; "+
-				"or add --uneven, and its open period joins the one at that time", e.Key(), k.Name, held.Format(exported), held.Format(now), held.Advice)
+				"or add --uneven, and its open period joins the one at that time", k.Key(e), k.Name, held.Format(exported), held.Format(now), held.Advice)
 		}
 	}
 	return nil

@@ -161,9 +161,10 @@ func (r *rig) want(p *Partition, want string) State {
 	state, err := p.Load(r.t.Context())
 	must(r.t, err)
 	keys, seqs := []string{}, map[string]uint64{}
-	for e := range snapshot.Capture(p.stage.Graph, state.Checkpoint).Kernels[0].Live(0) {
-		if keys = append(keys, string(e.Key())); binary.LittleEndian.Uint32(e.State()) != uint32(len(e.Key())) {
-			r.t.Errorf("key %s has another state", e.Key())
+	k := &snapshot.Capture(p.stage.Graph, state.Checkpoint).Kernels[0]
+	for e := range k.Live(0) {
+		if keys = append(keys, string(k.Key(e))); binary.LittleEndian.Uint32(e.State()) != uint32(len(k.Key(e))) {
+			r.t.Errorf("key %s has another state", k.Key(e))
 		}
 	}
 	for topic, position := range state.Streams {

@@ -11,7 +11,7 @@
 // Numbers are little-endian.
 //
 //	8 bytes   "RINGSNAP"
-//	uint32    the version, 1 to 3; it decides all that follows
+//	uint32    the version, 1 to 4; it decides all that follows
 //	...       the body, as an S2 stream, which has a CRC-32C for each block
 //	uint32    the CRC-32C of all the bytes before it
 //
@@ -19,7 +19,7 @@
 //
 //	uint32    the length of the header
 //	...       the header, one JSON object
-//	...       for each of the header's kernels, its entries, its free list and then the rows of each of its lookups
+//	...       for each of the header's kernels, its entries, its free list, its long keys and then the rows of each of its lookups
 //	...       from version 2, the watermarks and then the held records
 //
 // The header holds the integers now (Unix nanoseconds), clock and tick_stamp, and the array kernels.
@@ -34,12 +34,15 @@
 // which the key is dead, and the state, padded to a multiple of 8 bytes. A free list is a uint32 for
 // each of the entries that new keys get next, ascending.
 //
+// Only a snapshot with a key of more than 63 bytes has version 4. An entry has the byte 255, the key's SHA-256 and zeros in its place.
+// A kernel then has long_key_bytes: a byte of length and the key, for each such entry that is not forgotten.
+//
 // In any version, the header may hold requests: see [Checkpoint]. A release that ignores them loses only their answers.
 //
-// Only a snapshot with lookups has version 3. Its header holds [Loaded], and a kernel the array lookups. Each is a [Lookup]
+// A snapshot with lookups has at least version 3. Its header holds [Loaded], and a kernel the array lookups. Each is a [Lookup]
 // with its number of rows, row_bytes and the bytes of them all. A row is a byte with the length of its key, the key and its value.
 //
-// Only a snapshot with a [Sorter] has version 2. From that version, the header also holds watermark_bytes and held, the number of records.
+// A snapshot with a [Sorter] has at least version 2. From that version, the header also holds watermark_bytes and held, the number of records.
 // Those lie in blocks, each a uint32 length and then whole records. There, numbers are varints as in package
 // encoding/binary, and bytes and strings follow their lengths. A record has these fields of [Held]:
 //

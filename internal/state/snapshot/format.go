@@ -22,10 +22,11 @@ const (
 	magic = "RINGSNAP"
 
 	// A snapshot has the lowest version that can hold it, so that a worker can be rolled back where that loses nothing.
-	firstVersion  = 1
-	sorterVersion = 2
-	lookupVersion = 3
-	latestVersion = lookupVersion
+	firstVersion   = 1
+	sorterVersion  = 2
+	lookupVersion  = 3
+	longKeyVersion = 4
+	latestVersion  = longKeyVersion
 
 	blockBytes = 256 << 10
 )
@@ -71,7 +72,8 @@ type kernelHeader struct {
 	NextSweep ring.Time     `json:"next_sweep"`
 	Forgot    bool          `json:"forgot"`
 
-	Lookups []lookupHeader `json:"lookups,omitempty"`
+	Lookups      []lookupHeader `json:"lookups,omitempty"`
+	LongKeyBytes uint64         `json:"long_key_bytes,omitempty"`
 }
 
 func (s *Snapshot) encode() ([]byte, error) {
@@ -83,12 +85,13 @@ func (s *Snapshot) encode() ([]byte, error) {
 			return nil, fmt.Errorf("kernel %s: %w", k.Name, err)
 		}
 		lookups, rows := k.encodeLookups()
+		longKeys := k.encodeLongKeys()
 		h.Kernels = append(h.Kernels, kernelHeader{
 			Name: k.Name, Layout: k.Layout, MaxKeys: uint32(k.MaxKeys), TTL: k.TTL, Entries: uint32(k.Len()), Free: uint32(len(k.State.Free)),
-			Stamp: k.State.Stamp, Limit: k.State.Limit, NextSweep: k.State.NextSweep, Forgot: k.State.Forgot, Lookups: lookups,
+			Stamp: k.State.Stamp, Limit: k.State.Limit, NextSweep: k.State.NextSweep, Forgot: k.State.Forgot, Lookups: lookups, LongKeyBytes: uint64(len(longKeys)),
 		})
 		free, _ := binary.Append(nil, binary.LittleEndian, k.State.Free) // integers cannot fail to encode
-		tables = append(append(tables, k.State.Entries, free), rows...)
+		tables = append(append(tables, k.State.Entries, free, longKeys), rows...)
 	}
 	text, err := json.Marshal(h)
 	if err != nil {
@@ -106,6 +109,9 @@ func (s *Snapshot) encode() ([]byte, error) {
 }
 
 func (s *Snapshot) version() uint32 {
+	if s.hasLongKeys() {
+		return longKeyVersion
+	}
 	if s.HasRows() {
 		return lookupVersion
 	}
@@ -232,7 +238,7 @@ func (b body) kernel(h kernelHeader) (k Kernel, err error) {
 		}
 	}
 	size := uint64(h.Entries) * uint64(k.stride())
-	if size >= 1<<62 {
+	if max(size, h.LongKeyBytes) >= 1<<62 {
 		return k, errors.New("its table is of an impossible size")
 	}
 	if k.State.Entries, err = b.next(int64(size)); err != nil {
@@ -244,6 +250,13 @@ func (b body) kernel(h kernelHeader) (k Kernel, err error) {
 	}
 	for ; len(free) > 0; free = free[4:] {
 		k.State.Free = append(k.State.Free, binary.LittleEndian.Uint32(free))
+	}
+	longKeys, err := b.next(int64(h.LongKeyBytes))
+	if err == nil {
+		err = k.decodeLongKeys(longKeys)
+	}
+	if err != nil {
+		return k, err
 	}
 	if err := b.lookups(&k, h.Lookups); err != nil {
 		return k, err
@@ -263,8 +276,13 @@ func (k *Kernel) check() error {
 		}
 	}
 	for i := range used {
-		if k.State.Entries[i*stride] > ring.MaxText {
+		if field := k.Entry(i).field(); field[0] > ring.MaxText && !field.IsLong() {
 			return fmt.Errorf("the key of entry %d is too long", i)
+		}
+	}
+	for field := range k.State.LongKeyFields(stride) {
+		if k.State.LongKeys.Key(field) == nil {
+			return errors.New("it lacks the long key of an entry")
 		}
 	}
 	return nil

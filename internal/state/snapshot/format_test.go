@@ -79,8 +79,8 @@ func TestEveryFlippedByteAndEveryCutIsFound(t *testing.T) {
 }
 
 func TestALaterVersionIsRefusedByName(t *testing.T) {
-	_, err := decode([]byte("RINGSNAP\x04\x00\x00\x00 in some other form"))
-	if _, later := errors.AsType[*VersionError](err); !later || !strings.Contains(err.Error(), "format version 4") {
+	_, err := decode([]byte("RINGSNAP\x05\x00\x00\x00 in some other form"))
+	if _, later := errors.AsType[*VersionError](err); !later || !strings.Contains(err.Error(), "format version 5") {
 		t.Errorf("got %v", err)
 	}
 }

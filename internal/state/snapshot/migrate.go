@@ -108,7 +108,7 @@ func (k *Kernel) migrateTo(to *Kernel, now ring.Time) (reasons []string) {
 		if to.Len() == to.MaxKeys {
 			return []string{fmt.Sprintf("has state for %s, but max_keys is now %d, so raise that", keys(live), to.MaxKeys)}
 		}
-		c.apply(to.Add(e.Key(), expires).State(), e.State())
+		c.apply(to.Add(k.Key(e), expires).State(), e.State())
 	}
 	return nil
 }

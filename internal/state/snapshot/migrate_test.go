@@ -88,8 +88,8 @@ func TestFieldsAreMatchedByName(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			k := fit(t, holding(t, graphOf(t, c.from), c.stored), graphOf(t, c.to))
-			if e := Entry(k.State.Entries); string(e.Key()) != "a" || !bytes.Equal(e.State(), c.want) || k.State.Stamp != 77 {
-				t.Errorf("key %q has %v at stamp %d, want %v", e.Key(), e.State(), k.State.Stamp, c.want)
+			if e := Entry(k.State.Entries); string(k.Key(e)) != "a" || !bytes.Equal(e.State(), c.want) || k.State.Stamp != 77 {
+				t.Errorf("key %q has %v at stamp %d, want %v", k.Key(e), e.State(), k.State.Stamp, c.want)
 			}
 		})
 	}
@@ -173,8 +173,9 @@ func TestANewTTLCountsFromTheLastInput(t *testing.T) {
 		g.Kernels[0].TTL = c.from
 		s, got := aged(g), map[string]ring.Time{}
 		g.Kernels[0].TTL = c.to
-		for e := range fit(t, s, g).Live(math.MinInt64) {
-			got[string(e.Key())] = e.Expires()
+		k := fit(t, s, g)
+		for e := range k.Live(math.MinInt64) {
+			got[string(k.Key(e))] = e.Expires()
 		}
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("from %d to %d: %s", c.from, c.to, diff)

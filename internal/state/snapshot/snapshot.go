@@ -96,8 +96,10 @@ const (
 	headBytes = keyBytes + 8
 )
 
-// Key returns the entry's key.
-func (e Entry) Key() []byte { return e[1 : 1+e[0]] }
+func (e Entry) field() *shm.KeyField { return (*shm.KeyField)(e) }
+
+// Key returns the key of one of k's live entries, in full.
+func (k *Kernel) Key(e Entry) []byte { return k.State.LongKeys.Key(e.field()) }
 
 // Expires returns the time from which the key is dead.
 func (e Entry) Expires() ring.Time { return ring.Time(binary.LittleEndian.Uint64(e[keyBytes:])) }
@@ -129,13 +131,15 @@ func (k *Kernel) Live(now ring.Time) iter.Seq[Entry] {
 	}
 }
 
-// Add gives a key of at most [ring.MaxText] bytes the next entry, and returns it with a zero state, for
+// Add gives a key of at most [ring.MaxKey] bytes the next entry, and returns it with a zero state, for
 // the caller to fill before the next call. The caller keeps keys distinct, and their number within MaxKeys.
 func (k *Kernel) Add(key []byte, expires ring.Time) Entry {
 	at := len(k.State.Entries)
 	k.State.Entries = append(k.State.Entries, make([]byte, k.stride())...)
 	e := Entry(k.State.Entries[at:])
-	e[0] = byte(copy(e[1:keyBytes], key))
+	if e.field().Set(key); e.field().IsLong() {
+		k.addLongKey(e.field(), slices.Clone(key))
+	}
 	binary.LittleEndian.PutUint64(e[keyBytes:], uint64(expires))
 	k.setLimit()
 	return e

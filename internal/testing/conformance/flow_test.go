@@ -96,7 +96,7 @@ func events(random *rand.Rand, count, keys int) []Input {
 		stamp += uint64(random.IntN(2) * random.IntN(12))
 		now += ring.Time(random.IntN(2) * random.IntN(13e6))
 		key := random.IntN(2) * random.IntN(keys)
-		inputs[i] = Input{Ring: random.IntN(3) / 2, Key: strings.Repeat("k", key%7*9) + strconv.Itoa(key), Stamp: stamp, Now: now}
+		inputs[i] = Input{Ring: random.IntN(3) / 2, Key: strings.Repeat("k", [...]int{0, 9, 27, 54, 61, 62, 250}[key%7]) + strconv.Itoa(key), Stamp: stamp, Now: now}
 		if random.IntN(50) > 0 {
 			inputs[i].Record = Bytes(flow.Event{
 				Value: random.Uint64(), Copies: uint8(random.IntN(21) / 5),

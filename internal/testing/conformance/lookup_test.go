@@ -22,6 +22,7 @@ import (
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -303,7 +304,7 @@ func rating(tb testing.TB) *executor.Graph {
 func TestAHandlerThatOutlivesItsInstanceCanReadItsLookup(t *testing.T) {
 	p, stop := Start(t, goexec.Backend{}, rating(t))
 	copy(p.Inlet.Record(0), payment("c", "a", -20_000_000).Record)
-	p.Inlet.Push(&lineKey, 1, 1, 0)
+	p.Inlet.Push(lineKey, 1, 1, 0)
 	p.Inlet.Flush()
 	taken := make(chan error, 1)
 	go func() {
@@ -340,7 +341,7 @@ func benchmarkGets(b *testing.B, p *executor.Instance, updates int, rows uint64)
 		record, key := p.Inlet.Record(updates), keyOf(row)
 		clear(record)
 		binary.LittleEndian.PutUint64(record, row)
-		p.Inlet.Push(&key, 1, 1, updates)
+		p.Inlet.Push(nocopy.Bytes(&key), 1, 1, updates)
 	}
 	rowOf := func(n uint64) uint64 { return n * 0x9e3779b97f4a7c15 >> 32 % rows }
 	take := func(n uint64) uint64 {
@@ -366,7 +367,7 @@ func benchmarkGets(b *testing.B, p *executor.Instance, updates int, rows uint64)
 			return
 		}
 		(*lookups.Payment)(unsafe.Pointer(&p.Inlet.Record(0)[0])).Shop = keyOf(rowOf(n))
-		p.Inlet.Push(&lineKey, 1, 1, 0)
+		p.Inlet.Push(lineKey, 1, 1, 0)
 	}, take)
 	b.ReportMetric(float64(loading)/float64(rows), "load-ns/row")
 }

@@ -30,11 +30,11 @@ func lineIn(record []byte) *flow.Line { return (*flow.Line)(unsafe.Pointer(&reco
 
 func lineOf(n uint64) flow.Line { return flow.Line{Words: [8]uint64{n, 1, 2, 3, 4, 5, 6, ^n}} }
 
-var lineKey = ring.TextOf("line")
+var lineKey = []byte("line")
 
 func pushLine(inlet *executor.Inlet, n uint64) {
 	*lineIn(inlet.Record(0)) = lineOf(n)
-	inlet.Push(&lineKey, n, 1, 0)
+	inlet.Push(lineKey, n, 1, 0)
 }
 
 // takeLines checks what one Take gives, and returns the number of the line after it.
@@ -147,9 +147,9 @@ func TestTenMillionKeysPassThroughATableOfAHundredThousand(t *testing.T) {
 		record, digits := Bytes(flow.Event{}), make([]byte, 0, 20)
 		var quiescedStats int
 		flood(t, p, keys, func(n uint64) {
-			key := ring.TextOf(string(strconv.AppendUint(digits, n, 10)))
+			key := strconv.AppendUint(digits, n, 10)
 			copy(p.Inlet.Record(0), record)
-			p.Inlet.Push(&key, n, ring.Time(n+1)*ring.Time(apart), 0)
+			p.Inlet.Push(key, n, ring.Time(n+1)*ring.Time(apart), 0)
 		}, func(n uint64) uint64 {
 			from, to, err := p.Outlet.Take()
 			if err != nil {

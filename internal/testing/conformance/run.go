@@ -116,12 +116,12 @@ func push(inlet *executor.Inlet, inputs []Input, from int, inputOf []int, abando
 		if !claim(i, false) {
 			return
 		}
-		key := ring.TextOf(in.Key)
+		key := []byte(in.Key)
 		if in.Record == nil {
-			inlet.Push(&key, stamp, now)
+			inlet.Push(key, stamp, now)
 		} else {
 			copy(inlet.Record(in.Ring), in.Record)
-			inlet.Push(&key, stamp, now, in.Ring)
+			inlet.Push(key, stamp, now, in.Ring)
 		}
 		if i&(i+1) == 0 || i%257 == 0 { // bursts of many sizes
 			inlet.Flush()
@@ -140,7 +140,7 @@ func collect(outlet *executor.Outlet, g *executor.Graph, inputOf []int) (outputs
 		}
 		for origin := from; origin != to; origin++ {
 			for r := outlet.Next(origin); r != nil; r = outlet.Next(origin) {
-				out := Output{Input: inputOf[int(origin)%len(inputOf)], Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Now: r.Now}
+				out := Output{Input: inputOf[int(origin)%len(inputOf)], Ring: r.Ring, Key: string(r.Key), Stamp: r.Stamp, Now: r.Now}
 				if r.Fault != nil {
 					code, cause := r.Fault.Describe()
 					out.Fault = code + ": " + cause

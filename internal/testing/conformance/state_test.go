@@ -16,7 +16,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/testing/conformance/flow"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // runtimeBackends returns the compared backends that run the C++ runtime. The nvrtc backend only compiles it.
@@ -90,7 +89,7 @@ func TestSavedStateCarriesOnAnywhere(t *testing.T) {
 }
 
 func sameState(a, b executor.KernelState) bool {
-	return string(a.Entries) == string(b.Entries) && slices.Equal(a.Free, b.Free) && reflect.DeepEqual(a.Lookups, b.Lookups) &&
+	return string(a.Entries) == string(b.Entries) && slices.Equal(a.Free, b.Free) && reflect.DeepEqual(a.Lookups, b.Lookups) && reflect.DeepEqual(a.LongKeys, b.LongKeys) &&
 		a.Stamp == b.Stamp && a.Limit == b.Limit && a.NextSweep == b.NextSweep && a.Forgot == b.Forgot
 }
 
@@ -206,10 +205,10 @@ func TestASkippedTickVisitsNoKey(t *testing.T) {
 	for _, backend := range everyBackend(t) {
 		g := folding(t, 4, 0)
 		p, _ := Start(t, backend, g)
-		key := ring.TextOf("a")
+		key := []byte("a")
 		p.Inlet.NextTick(1)
 		copy(p.Inlet.Record(0), Bytes(flow.Event{}))
-		p.Inlet.Push(&key, 1, 1, 0)
+		p.Inlet.Push(key, 1, 1, 0)
 		p.Inlet.SkipTick(1, 1e9)
 		got, err := Drive(p, g, []Input{{Now: 2e9}}, 0)
 		if want := "a:1@0 a:2@1999"; err != nil || summarise(got) != want {

@@ -29,7 +29,6 @@ import (
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/scaled"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/testing/modeltest"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 //go:embed testdata/scaled/scaled.go
@@ -79,7 +78,7 @@ func exchange(tb testing.TB, p *executor.Instance, inputs []Input) (outputs []Ou
 	defer time.AfterFunc(eventually.Timeout, p.Stop).Stop()
 	for _, in := range inputs {
 		copy(p.Inlet.Record(in.Ring), in.Record)
-		p.Inlet.Push(new(ring.TextOf(in.Key)), 1, 1, in.Ring)
+		p.Inlet.Push([]byte(in.Key), 1, 1, in.Ring)
 	}
 	p.Inlet.Flush()
 	for ; p.Inlet.Ready() < p.Inlet.Window(); p.Outlet.Release() {
@@ -87,7 +86,7 @@ func exchange(tb testing.TB, p *executor.Instance, inputs []Input) (outputs []Ou
 		succeed(tb, err)
 		for origin := from; origin != to; origin++ {
 			for r := p.Outlet.Next(origin); r != nil; r = p.Outlet.Next(origin) {
-				outputs = append(outputs, Output{Ring: r.Ring, Key: r.Key.String(), Stamp: r.Stamp, Record: slices.Clone(r.Record)})
+				outputs = append(outputs, Output{Ring: r.Ring, Key: string(r.Key), Stamp: r.Stamp, Record: slices.Clone(r.Record)})
 			}
 		}
 	}
@@ -193,7 +192,7 @@ func TestASwapWaitsForNoOriginAndEndsWithItsExecutor(t *testing.T) {
 		swap, err := p.PrepareSwap(t.Context(), next)
 		succeed(t, err)
 		defer swap.Close()
-		p.Inlet.Push(new(ring.Text), 1, 1)
+		p.Inlet.Push(nil, 1, 1)
 		if err := swap.Commit(t.Context()); err == nil || !strings.Contains(err.Error(), "1 inputs are in flight") {
 			t.Errorf("a commit with an origin in flight gave %v", err)
 		}

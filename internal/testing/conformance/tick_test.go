@@ -194,10 +194,10 @@ func TestASkippedTickDoesNotPassForAKernelWithNoKeys(t *testing.T) {
 		g := timers(t, 10)
 		g.Backfills = true
 		p, _ := Start(t, backend, g)
-		key := ring.TextOf("a")
+		key := []byte("a")
 		p.Inlet.NextTick(1)
 		copy(p.Inlet.Record(0), Bytes(flow.Alarm{Ticks: 2}))
-		p.Inlet.Push(&key, 1, 1, 0)
+		p.Inlet.Push(key, 1, 1, 0)
 		p.Inlet.SkipTick(1, 1e6)
 		p.Inlet.SkipTick(1, 1e6)
 		got, err := Drive(p, g, []Input{{Now: 1e6}}, 0)
@@ -296,7 +296,7 @@ func TestADenseBackfillDoesNotWaitForItsTicks(t *testing.T) {
 			}
 			p.Inlet.PushTick(1, now)
 		}
-		p.Inlet.Push(&lineKey, 1, now, 0)
+		p.Inlet.Push(lineKey, 1, now, 0)
 	}
 }
 
@@ -307,7 +307,7 @@ func TestATickWaitsForKeysThatAnEarlierKernelMayMake(t *testing.T) {
 	p, _ := Start(t, goexec.Backend{}, g)
 	p.Inlet.NextTick(1)
 	for range 400 { // each may become three records
-		p.Inlet.Push(&lineKey, 1, 1, 0)
+		p.Inlet.Push(lineKey, 1, 1, 0)
 	}
 	if p.Inlet.TickReady() {
 		t.Error("the tick does not wait")

@@ -144,7 +144,7 @@ type Record struct {
 	Link    uint16    // which of the edge's links it takes
 	Hops    uint16    // the feedback edges behind it; a stage copies this from an input to its results
 	Now     ring.Time // the time of its input
-	Key     []byte    // at most ring.MaxText bytes
+	Key     []byte    // at most ring.MaxKey bytes, which is all that a bin8 holds
 	Data    []byte
 	Baggage []byte // whatever else travels with it
 }
@@ -187,8 +187,7 @@ func measure(p []byte) (size, dataBytes int) {
 		return 0, 0
 	}
 	head := (*[keyAt]byte)(p)
-	if head[0] != recordCode || head[1] != msgpcode.Uint16 || head[4] != msgpcode.Uint16 || head[7] != msgpcode.Int64 ||
-		head[16] != msgpcode.Bin8 || head[17] > ring.MaxText {
+	if head[0] != recordCode || head[1] != msgpcode.Uint16 || head[4] != msgpcode.Uint16 || head[7] != msgpcode.Int64 || head[16] != msgpcode.Bin8 {
 		return 0, 0
 	}
 	start, end := binAt(p, keyAt+uint64(head[17]))

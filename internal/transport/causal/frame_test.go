@@ -26,7 +26,7 @@ func readAll(f Frame) (records []Record) {
 func samples() []Record {
 	return []Record{
 		{Now: -1, Key: []byte("k"), Data: []byte("12345678")},
-		{Link: 2, Hops: 300, Now: 1 << 60, Key: bytes.Repeat([]byte{0xff}, ring.MaxText), Data: bytes.Repeat([]byte{7}, bigBytes), Baggage: []byte("trace")},
+		{Link: 2, Hops: 300, Now: 1 << 60, Key: bytes.Repeat([]byte{0xff}, ring.MaxKey), Data: bytes.Repeat([]byte{7}, bigBytes), Baggage: []byte("trace")},
 		{Data: make([]byte, 8), Baggage: bytes.Repeat([]byte{9}, 256)},
 	}
 }
@@ -153,7 +153,7 @@ func FuzzReceive(f *testing.F) {
 				t.Errorf("read %d records of %d", len(records), f.Records)
 			}
 			for _, record := range records {
-				if link, ok := testLinks[record.Link]; !ok || len(record.Data) != link.RecordBytes || len(record.Key) > ring.MaxText {
+				if link, ok := testLinks[record.Link]; !ok || len(record.Data) != link.RecordBytes {
 					t.Errorf("released %+v", record)
 				}
 			}

@@ -157,7 +157,7 @@ func storedKeys(snap *snapshot.Snapshot, k *executor.Kernel) (entries int, live 
 	if k.Def.Ticks {
 		live = map[string]bool{}
 		for entry := range snap.Kernels[i].Live(snap.Now) {
-			live[string(entry.Key())] = true
+			live[string(snap.Kernels[i].Key(entry))] = true
 		}
 	}
 	return snap.Kernels[i].Len(), live

@@ -76,7 +76,7 @@ func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest 
 
 // isRefused reports that an ingress reads no time from a message, because of its size, its key or its stamp.
 func (p *importPacer) isRefused(m *nats.Msg) bool {
-	var key [ring.MaxText]byte
+	var key [ring.MaxKey]byte
 	if _, err := p.in.Subject.AppendKey(key[:0], m.Subject); err != nil && !p.in.KeyInPayload {
 		return true
 	}

@@ -144,7 +144,7 @@ func (l *rowLoader) read(ctx context.Context, source *stream.Reader) error {
 }
 
 func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
-	var buffer [ring.MaxText]byte
+	var buffer [ring.MaxKey]byte
 	key, deletes := buffer[:0], m.Header != nil && stream.IsDeleteMarker(m)
 	if !l.in.KeyInPayload {
 		key, err = l.in.Subject.AppendKey(key, m.Subject)
@@ -156,6 +156,11 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 		return l.letters.add(ctx, deadletter.BadInput(deadletter.BadKey, err.Error()), m.Subject, m.Data)
 	case err != nil:
 		return nil //nolint:nilerr // another partition reports it
+	case deletes && len(key) > ring.MaxText: // as a running kernel refuses it
+		if !l.in.Lookup.Reports(l.index, m.Data, false) {
+			return nil
+		}
+		return l.letters.add(ctx, l.failure(0, shm.Fault{Code: shm.FaultLongRowKey}), m.Subject, m.Data)
 	case deletes:
 		for _, table := range l.tables {
 			table.Delete(new(ring.TextOf(nocopy.String(key))))
@@ -179,22 +184,30 @@ func (l *rowLoader) putNext(key []byte) (why *deadletter.Failure, refused bool) 
 	if l.in.KeyInPayload {
 		key = l.decoder.Key()
 	}
+	if len(key) > ring.MaxText {
+		return l.failure(0, shm.Fault{Code: shm.FaultLongRowKey}), false
+	}
 	text := ring.TextOf(nocopy.String(key))
-	for i, target := range l.in.Lookup.Targets {
+	for i, table := range l.tables {
 		var fault shm.Fault
-		if table := l.tables[i]; table.HoldsVectors() {
+		if table.HoldsVectors() {
 			fault = table.PutVector(&text, l.updates[i])
 		} else if !table.Put(&text, l.updates[i]) {
 			fault.Code = shm.FaultRows
 		}
 		if fault.Code != 0 && why == nil {
-			k := &l.graph.Kernels[target.Kernel]
-			update := slices.IndexFunc(k.Updates, func(in executor.Input) bool { return in.Port == target.Index })
-			fault.Line = uint32(len(k.Inputs) + update)
-			why = deadletter.Internal((&executor.Fault{Kernel: k, Fault: fault}).Describe()).Unredacted()
+			why = l.failure(i, fault)
 		}
 	}
 	return why, false
+}
+
+// failure describes a fault of one of the tables.
+func (l *rowLoader) failure(table int, fault shm.Fault) *deadletter.Failure {
+	target := l.in.Lookup.Targets[table]
+	k := &l.graph.Kernels[target.Kernel]
+	fault.Line = uint32(len(k.Inputs) + slices.IndexFunc(k.Updates, func(in executor.Input) bool { return in.Port == target.Index }))
+	return deadletter.Internal((&executor.Fault{Kernel: k, Fault: fault}).Describe()).Unredacted()
 }
 
 // loadLetters stores the dead letters of a load. Its last batch goes with the commit of the rows, so

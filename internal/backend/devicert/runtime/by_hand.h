@@ -13,6 +13,12 @@ namespace rb::go {
 // A follower's failure packs its rank above the index of its reason, so that the least is that of the lowest rank.
 // A rank is below kMostThreads, and a kernel's file has far fewer than 2^22 reasons.
 constexpr u32 kReasonBits = 22, kNoFailure = ~u32(0);
+constexpr u32 kLongKeyReason = (1u << kReasonBits) - 2;  // stands for kFaultLongKey
+
+RB_INLINE void fail_for(Context& c, u32 reason) {
+  if (reason == kLongKeyReason) c.fail(kFaultLongKey, 0);
+  else c.fail(kFaultFailed, 0, reason);
+}
 
 // HandlerCall is the arguments of one call of a hand-written handler. The leader puts it in scratch, where its team can read it.
 struct HandlerCall {
@@ -39,7 +45,7 @@ RB_INLINE void call_handler(Context& c, u32 number, const void* params, void* st
     place<HandlerCall>(storage) = call;
     post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage);
     const u32 failure = place<HandlerCall>(storage).failure;
-    if (RB_UNLIKELY(failure != kNoFailure)) c.fail(kFaultFailed, 0, failure % (1u << kReasonBits));  // unless the leader has failed
+    if (RB_UNLIKELY(failure != kNoFailure)) fail_for(c, failure % (1u << kReasonBits));  // unless the leader has failed
   }
   aliasing_barrier();
 }
@@ -95,7 +101,13 @@ class Context {
   RB_INLINE unsigned mask() const { return team_.mask(); }
   RB_INLINE void sync() const { team_.sync(); }
 
-  RB_INLINE const Text& key() const { return (const Text&)call_.message->key; }
+  // key fails the record, and is empty, if the record's key does not fit in a Text.
+  RB_INLINE const Text& key() const {
+    static const Text empty{};
+    if (!RB_UNLIKELY(rb::is_long(call_.message->key))) return held_key();
+    fail_for(rb::go::kLongKeyReason);
+    return empty;
+  }
   RB_INLINE unsigned long long stamp() const { return call_.stamp; }
   RB_INLINE Time now() const { return call_.message->now; }
   RB_INLINE Duration period() const { return call_.period; }
@@ -115,7 +127,7 @@ class Context {
   }
 
   template <class T>
-  RB_INLINE void emit(Out<T> out, const typename Out<T>::Record& record) const { emit_key(out, key(), record); }
+  RB_INLINE void emit(Out<T> out, const typename Out<T>::Record& record) const { emit_key(out, held_key(), record); }
 
   template <class T>
   RB_INLINE void emit_key(Out<T> out, const Text& key, const typename Out<T>::Record& record) const {
@@ -130,8 +142,6 @@ class Context {
   }
 
   RB_FN void fail(const char* reason) const {
-    if (failed_) return;
-    failed_ = true;
     unsigned index = 0;
     for (const char* known = reasons_; index < reason_count_; index++) {
       const char* given = reason;
@@ -139,11 +149,19 @@ class Context {
       if (*known == *given) break;
       while (*known++) continue;
     }
-    if (team_.rank == 0) call_.leader->fail(rb::kFaultFailed, 0, index);
-    else rb::atomic_min(&call_.failure, team_.rank << rb::go::kReasonBits | index);
+    fail_for(index);
   }
 
  private:
+  RB_INLINE const Text& held_key() const { return (const Text&)call_.message->key; }
+
+  RB_INLINE void fail_for(unsigned reason) const {
+    if (failed_) return;
+    failed_ = true;
+    if (team_.rank == 0) rb::go::fail_for(*call_.leader, reason);
+    else rb::atomic_min(&call_.failure, team_.rank << rb::go::kReasonBits | reason);
+  }
+
   // Only the leader emits or forgets, and not after one emit too many, at which a Go handler would have stopped.
   RB_INLINE bool may_act() const { return team_.rank == 0 && !call_.leader->unwinding; }
 

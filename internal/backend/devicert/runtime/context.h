@@ -50,7 +50,7 @@ struct Context {
   u8* scratch;      // the team's own, aligned to 64 bytes; holds whatever the last message left
   const u8* tables;  // the base of a table's offsets
 
-  const Slot* message;  // its key is c.Key() and its now is c.Now()
+  const Slot* message;  // its key is c.Key(), unless that is long, and its now is c.Now()
   u64 stamp;
   i64 emit_at;  // the time of its results
   i64 period;

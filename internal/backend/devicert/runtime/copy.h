@@ -49,6 +49,9 @@ RB_INLINE u32 used_words(const Span& span, const u64* whole) {
   return u32(lesser<u64>((end + 7) / 8 - span.first, span.words));
 }
 
+// A long key is held as its digest, which no handler may see.
+RB_INLINE bool is_long(const Text& key) { return u8(key.words[0]) == kLongKeyMark; }
+
 // Only the words up to a key's length can differ from zero.
 RB_INLINE u32 words_of(const Text& key) { return u32(key.words[0] & 63) / 8 + 1; }
 

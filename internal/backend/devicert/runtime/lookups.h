@@ -89,6 +89,7 @@ struct Lookups {
     Context c{};
     const u8* row = nullptr;
     K::project_update(c, row, memory.at<u8>(lookup.update), update, (const u8*)(message + 1));
+    if (is_long(message->key)) c.fail(kFaultLongRowKey, K::kInputs + update);
     if (c.fault.code != 0) return c.fault;
     if constexpr (K::kTileRecords != 0) return update_vector(table, message->key, row, K::kInputs + update);  // a model has no other lookup
     if (row[table.row_bytes] != 0) table.remove(message->key);

@@ -21,7 +21,6 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/catalog"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
-	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // No test here is parallel, since a check ends all of its process's descendants.
@@ -145,7 +144,7 @@ func TestFreezeAnExecutor(t *testing.T) {
 	}
 	def, err := catalog.Lookup("ewma")
 	must(t, err)
-	g, key := &executor.Graph{}, ring.TextOf("a")
+	g, key := &executor.Graph{}, []byte("a")
 	conformance.AddWithSources(t, g, def, nil).MaxKeys = 1
 	freeze := func(records int) *executor.Instance {
 		p, _ := conformance.Start(t, native.Backend{}, g)
@@ -154,7 +153,7 @@ func TestFreezeAnExecutor(t *testing.T) {
 			_, _ = syscall.Wait4(child.PID, nil, syscall.WUNTRACED, nil)
 		}
 		for range records {
-			p.Inlet.Push(&key, 1, 1, 0)
+			p.Inlet.Push(key, 1, 1, 0)
 		}
 		p.Inlet.Flush()
 		return p
