@@ -85,14 +85,15 @@ var mayImport = map[string]string{
 	"internal/state/held":         "internal/transport",
 	"internal/state/saved":        "internal/state/held internal/state/reference internal/transport/stream",
 	"internal/transport/core":     "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/worker/lifecycle",
-	"internal/transport/durable":  "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/partition/deadletter internal/worker/lifecycle",
+	"internal/transport/durable":  "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/partition/unpack internal/worker/lifecycle",
 	"internal/state/admin":        "internal/transport/durable internal/worker/lease",
 
 	"internal/partition/deadletter": "internal/natsx/header",
+	"internal/partition/unpack":     "internal/partition/deadletter",
 	"internal/partition/stats":      "internal/backend/executor",
 	"internal/partition/eventtime":  "internal/transport",
 	"internal/partition/inflight":   "internal/partition/deadletter internal/transport",
-	"internal/partition/ingress":    "internal/text/quantity internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
+	"internal/partition/ingress":    "internal/text/quantity internal/partition/unpack internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
 	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 

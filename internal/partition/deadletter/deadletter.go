@@ -27,6 +27,7 @@ const (
 	BadKey         = "bad_key"
 	BadStamp       = "bad_stamp"
 	BadHops        = "bad_hops"
+	BadEncoding    = "bad_encoding"
 	ClockDrift     = "clock_drift"
 	WrongPartition = "wrong_partition"
 	BadSubject     = "bad_subject"
@@ -120,6 +121,18 @@ func Message(reason, subject string, record []byte, limit int) (nats.Header, []b
 		reason += note
 	}
 	return nats.Header{HeaderError: {reason}, HeaderSubject: {subject}}, record
+}
+
+// EncodedMessage is [Message] for a record that may still be packed. The letter then says how, so that it can be sent in again.
+func EncodedMessage(reason, subject string, record []byte, encoding string, limit int) (nats.Header, []byte) {
+	if encoding == "" {
+		return Message(reason, subject, record, limit)
+	}
+	const maxEncodingBytes = 40
+	encoding = CleanLine(encoding, maxEncodingBytes)
+	h, record := Message(reason, subject, record, limit-(header.Bytes(header.ContentEncoding)-header.BlockBytes)-len(encoding))
+	h.Set(header.ContentEncoding, encoding)
+	return h, record
 }
 
 // CleanLine returns text as one line of valid UTF-8 with no control characters, of at most limit bytes.

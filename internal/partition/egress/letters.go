@@ -18,10 +18,11 @@ import (
 
 // letter is a dead letter before it is cut to size.
 type letter struct {
-	why     *deadletter.Failure
-	subject string
-	payload []byte
-	trace   header.Trace
+	why      *deadletter.Failure
+	subject  string
+	payload  []byte
+	encoding string // of a payload that was never unpacked
+	trace    header.Trace
 
 	reached   bool     // the payload is an input's, and may have reached a kernel
 	handledBy []string // if so, the kernels that would have their effect twice if it were sent in again
@@ -62,7 +63,7 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 			l.payload = e.linkedAsJSON(r)
 		}
 	} else if o.Msg != nil {
-		l.subject, l.handledBy = o.Msg.Subject, e.handledBy(o)
+		l.subject, l.encoding, l.handledBy = o.Msg.Subject, header.ReadEncoding(o.Msg.Header), e.handledBy(o)
 		l.reached = len(l.handledBy)+len(f.Kernels)+len(f.Topics) > 0
 	}
 	l.why = f
@@ -106,7 +107,7 @@ func (e *Egress) linkedAsJSON(r *causal.Record) []byte {
 func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 	for {
 		limit := e.Sink.MaxPayload()
-		h, payload := deadletter.Message(l.why.String(), l.subject, l.payload, limit)
+		h, payload := deadletter.EncodedMessage(l.why.String(), l.subject, l.payload, l.encoding, limit)
 		if l.reached {
 			deadletter.AddHandledBy(h, payload, l.handledBy, limit-l.trace.Bytes())
 		}
@@ -176,7 +177,7 @@ func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
 	why := deadletter.Internal(deadletter.ManyFailures,
 		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
 	why.Redacted = "the first failed with " + f.first.RedactedReason()
-	if e.sendLetter(ctx, letter{why, o.Msg.Subject, f.payload, e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
+	if e.sendLetter(ctx, letter{why, o.Msg.Subject, f.payload, "", e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
 		*f = overflow{letters: f.letters}
 	}
 }

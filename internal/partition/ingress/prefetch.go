@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -45,7 +46,7 @@ func (p *prefetcher) advance(waiting []transport.Message) {
 	for p.offered = max(p.offered, p.taken); p.offered-p.taken < min(len(waiting), p.Goroutines); p.offered++ {
 		m := &waiting[p.offered-p.taken]
 		in, size := &p.inputs[m.Input], len(m.Msg.Data)
-		if size >= p.LeastBytes && !in.Format.FixedSize() && (in.MaxBytes == 0 || size <= in.MaxBytes) {
+		if size >= p.LeastBytes && !in.Format.FixedSize() && (in.MaxBytes == 0 || size <= in.MaxBytes) && header.ReadEncoding(m.Msg.Header) == "" {
 			p.start(&p.jobs[p.offered%len(p.jobs)], m)
 		}
 	}

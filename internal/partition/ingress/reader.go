@@ -8,6 +8,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/eventtime"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/partition/unpack"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -34,7 +35,7 @@ type reader struct {
 	more     bool              // next has another origin
 	whole    bool              // it is to be one origin, and not decoded
 	deletes  bool              // it marks its key as deleted
-	tooLarge bool              // it is above the input's MaxBytes, so not even its keys are read
+	unread   bool              // it is above the input's MaxBytes or cannot be unpacked, so not even its keys are read
 	foreign  bool              // its subject has another partition's key, so it is read only for its times
 	verdict  eventtime.Verdict // on the last record's time,
 	arrival  ring.Time         // and its place among those of equal time
@@ -82,16 +83,22 @@ func (in *input) allocateSlots(stage *plan.Stage) {
 	}
 }
 
-// start does what is done once for a message: it takes the key from the subject, and stamps the message.
+// start does what is done once for a message.
 func (r *reader) start(m transport.Message) {
+	r.check(m)
+	r.open(m)
+}
+
+// check takes the key from the subject, and stamps the message.
+func (r *reader) check(m transport.Message) {
 	r.in, r.more, r.answerer, r.decoded = &r.inputs[m.Input], true, -1, 0
 	r.message = inflight.Origin{Msg: m.Msg, Input: int32(m.Input), Answers: r.in.IsRequest(m.Msg.Subject, m.Msg.Reply)}
 	if r.deletes = m.Msg.Header != nil && stream.IsDeleteMarker(m.Msg); r.deletes {
 		r.in = r.in.forDeletes
 	}
-	r.tooLarge = r.in.MaxBytes > 0 && len(m.Msg.Data) > r.in.MaxBytes
+	r.unread = r.in.MaxBytes > 0 && len(m.Msg.Data) > r.in.MaxBytes
 	switch {
-	case r.tooLarge:
+	case r.unread:
 		r.message.Failure = deadletter.BadInput(deadletter.TooLarge, fmt.Sprintf("a payload of %d bytes is above the max_input_bytes of %d", len(m.Msg.Data), r.in.MaxBytes))
 	case !r.in.KeyInPayload:
 		r.message.Failure = r.readKey(m.Msg.Subject)
@@ -105,8 +112,23 @@ func (r *reader) start(m transport.Message) {
 		r.message.Failure = r.readHeader(m)
 	}
 	// Partitions' clocks may disagree about a stamp, so where they share a message, each refuses only its own records.
-	if r.whole = r.message.Failure != nil && !r.in.byRecord; !r.whole && !r.tooLarge && (r.deletes || !r.prefetcher.claim(m)) {
+	r.whole = r.message.Failure != nil && !r.in.byRecord
+}
+
+// open gives the payload to the decoder, if it is to be read. If it was packed, the origins get the unpacked message.
+func (r *reader) open(m transport.Message) {
+	if r.whole || r.unread {
+		return
+	}
+	if r.deletes {
 		r.in.decoder.Reset(m.Msg.Data)
+		return
+	}
+	plain, refused := unpack.Message(m.Msg, r.in.MaxBytes)
+	if refused != nil {
+		r.message.Failure, r.unread, r.whole = refused, true, !r.in.byRecord
+	} else if r.message.Msg = plain; plain != m.Msg || !r.prefetcher.claim(m) {
+		r.in.decoder.Reset(plain.Data)
 	}
 }
 
@@ -159,12 +181,12 @@ func (r *reader) next(o *inflight.Origin) {
 	switch {
 	case r.foreign && (r.whole || r.deletes), r.deletes && len(r.in.Rings) == 0: // no port here takes it, so nothing can be wrong with it
 		o.Blank, o.Failure, r.more = true, nil, false
-	case r.whole, r.tooLarge && r.index == transport.KeylessPartition:
+	case r.whole, r.unread && r.index == transport.KeylessPartition:
 		o.Record, r.more = o.Msg.Data, false
 	case r.deletes && o.Failure == nil:
 		r.in.decoder.Delete(r.in.slots)
 		o.Record, r.more = o.Msg.Data, false
-	case !r.tooLarge && r.decodeOwn(o):
+	case !r.unread && r.decodeOwn(o):
 		o.Record, o.Batched, r.more = r.in.decoder.Record(), r.in.decoder.Batched(), r.in.decoder.More()
 		if r.in.OneRecord && o.Answers && o.Failure == nil && (r.more || r.decoded > 1) {
 			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records could end up in several partitions, and no one answer would hold them; send one record in each request").Unredacted()

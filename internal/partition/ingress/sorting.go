@@ -161,7 +161,8 @@ func (s *sorting) holdRecords(m *transport.Message, source int) {
 	g, r := s.g, &s.g.reader
 	held := newHeldMessage(m)
 	r.start(*m)
-	g.work += len(m.Msg.Data)
+	held.Msg = r.message.Msg // unpacked, since that is what its records refer to
+	g.work += len(held.Msg.Data)
 	m.Msg, r.watermarks = nil, &s.Watermarks
 	handleLate := r.in.EventTime.HandleLate
 	var o inflight.Origin

@@ -45,8 +45,9 @@ func (g *Ingress) yieldInHand(yield func(*inflight.Origin) bool, whole bool) boo
 	r, message, record, frame := &g.reader, g.delivery.Message, g.record, g.frame
 	g.delivery, g.record, g.frame = transport.Delivery{}, causal.Record{}, causal.Frame{}
 	if message.Msg != nil {
-		r.start(message)
+		r.check(message)
 		r.whole = r.whole || whole && !r.in.byRecord
+		r.open(message)
 	}
 	for r.more {
 		var o inflight.Origin

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
@@ -31,6 +32,7 @@ type DeadLetter struct {
 	Subject  string    `json:"subject"`
 	Payload  string    `json:"payload"`
 	Binary   []byte    `json:"payload_base64,omitempty"` // in place of a payload that is not UTF-8
+	Encoding string    `json:"encoding,omitempty"`       // the Content-Encoding of a payload that was never unpacked
 	Resent   bool      `json:"resent"`
 
 	HandledBy []string `json:"handled_by,omitempty"` // the kernels that may have handled it already, as far as the letter says
@@ -42,6 +44,7 @@ func letterOf(m streamreader.Message) DeadLetter {
 	l := DeadLetter{Sequence: m.Seq, Time: m.At.UTC(), Subject: m.Msg.Header.Get("Ring-Subject"), msg: m.Msg}
 	l.Code, l.Cause, _ = strings.Cut(m.Msg.Header.Get("Ring-Error"), ": ")
 	l.HandledBy, _ = deadletter.ReadHandledBy(m.Msg.Header)
+	l.Encoding = header.ReadEncoding(m.Msg.Header)
 	if utf8.Valid(m.Msg.Data) {
 		l.Payload = string(m.Msg.Data)
 	} else {

@@ -208,7 +208,7 @@ func messageOf(p *plan.Plan, l DeadLetter, in *plan.Input) *nats.Msg {
 	}
 	m.Subject = p.StoredSubject(strings.Join(tokens, "."))
 	trace := header.ReadTrace(l.msg.Header)
-	for name, value := range map[string]string{header.TraceParent: trace.Parent, header.TraceState: trace.State} {
+	for name, value := range map[string]string{header.TraceParent: trace.Parent, header.TraceState: trace.State, header.ContentEncoding: l.Encoding} {
 		if value != "" {
 			m.Header.Set(name, value)
 		}

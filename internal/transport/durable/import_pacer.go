@@ -5,6 +5,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/streamreader"
+	"github.com/ringbus/ringbus/internal/partition/unpack"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -50,9 +51,9 @@ func (p *importPacer) noteCopy(m *streamreader.Message) {
 	stored := ring.Time(m.At.UnixNano())
 	latest, bytes := stored, heldMessageBytes+m.Msg.Size()
 	if p.decoder != nil {
-		var records int
-		latest, records = p.decode(m, stored)
-		bytes += records * p.recordBytes
+		var more int
+		latest, more = p.decode(m, stored)
+		bytes += more
 	}
 	if watermark := min(latest, stored) - latenessOf(p.in); watermark > p.watermark {
 		p.watermark, p.raisedAt = watermark, stored
@@ -60,18 +61,23 @@ func (p *importPacer) noteCopy(m *streamreader.Message) {
 	p.add(span{Time: p.watermark, Arrival: max(stored, latest), Bytes: int64(bytes)})
 }
 
-// decode returns the latest time of a message's good records, and their number.
-func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest ring.Time, records int) {
+// decode returns the latest time of a message's good records, and what holding them takes beside the message as it came.
+func (p *importPacer) decode(m *streamreader.Message, stored ring.Time) (latest ring.Time, bytes int) {
 	if stream.IsDeleteMarker(m.Msg) || p.isRefused(m.Msg) {
 		return 0, 0
 	}
+	plain, refused := unpack.Message(m.Msg, p.in.MaxBytes)
+	if refused != nil {
+		return 0, 0
+	}
+	bytes = len(plain.Data) - len(m.Msg.Data)
 	horizon := stored + latenessOf(p.in) + ring.Time(p.store.opts.Plan.MaxDrift)
-	for p.decoder.Reset(m.Msg.Data); p.decoder.More(); {
+	for p.decoder.Reset(plain.Data); p.decoder.More(); {
 		if p.decoder.Next(p.slots) == nil && p.decoder.Time() <= horizon {
-			latest, records = max(latest, p.decoder.Time()), records+1
+			latest, bytes = max(latest, p.decoder.Time()), bytes+p.recordBytes
 		}
 	}
-	return latest, records
+	return latest, bytes
 }
 
 // isRefused reports that an ingress reads no time from a message, because of its size, its key or its stamp.

@@ -339,7 +339,7 @@ func logCopy(p *plan.Plan, prefix string, m *nats.Msg, storedAt ring.Time, limit
 		return stored, false
 	}
 	stored.Subject = p.DeadSubject
-	stored.Header, stored.Data = deadletter.Message(deadletter.BadInput(deadletter.TooLarge, cause).String(), m.Subject, m.Data, limit)
+	stored.Header, stored.Data = deadletter.EncodedMessage(deadletter.BadInput(deadletter.TooLarge, cause).String(), m.Subject, m.Data, header.ReadEncoding(m.Header), limit)
 	return stored, true
 }
 
@@ -373,6 +373,9 @@ func headersRead(m *nats.Msg) (read nats.Header) {
 	}
 	if hops := header.Values(m.Header, header.Hops); len(hops) > 0 {
 		keep(header.Hops, hops[0])
+	}
+	if encoding := header.ReadEncoding(m.Header); encoding != "" {
+		keep(header.ContentEncoding, encoding)
 	}
 	t := header.ReadTrace(m.Header)
 	if t.Parent != "" {

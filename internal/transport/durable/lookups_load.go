@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
+	"github.com/ringbus/ringbus/internal/partition/unpack"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
@@ -153,24 +154,28 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	}
 	switch {
 	case err != nil && l.in.Lookup.ReportsBadKeys(l.index):
-		return l.letters.add(ctx, deadletter.BadInput(deadletter.BadKey, err.Error()), m.Subject, m.Data)
+		return l.letters.add(ctx, deadletter.BadInput(deadletter.BadKey, err.Error()), m, m.Data)
 	case err != nil:
 		return nil //nolint:nilerr // another partition reports it
 	case deletes && len(key) > ring.MaxText: // as a running kernel refuses it
 		if !l.in.Lookup.Reports(l.index, m.Data, false) {
 			return nil
 		}
-		return l.letters.add(ctx, l.failure(0, shm.Fault{Code: shm.FaultLongRowKey}), m.Subject, m.Data)
+		return l.letters.add(ctx, l.failure(0, shm.Fault{Code: shm.FaultLongRowKey}), m, m.Data)
 	case deletes:
 		for _, table := range l.tables {
 			table.Delete(new(ring.TextOf(nocopy.String(key))))
 		}
 		return nil
 	}
-	for l.decoder.Reset(m.Data); err == nil && l.decoder.More(); {
+	m, unreadable := unpack.Message(m, l.in.MaxBytes)
+	if unreadable != nil && l.in.Lookup.ReportsBadKeys(l.index) {
+		err = l.letters.add(ctx, unreadable, m, m.Data)
+	}
+	for l.decoder.Reset(m.Data); unreadable == nil && err == nil && l.decoder.More(); {
 		why, refused := l.putNext(key)
 		if why != nil && l.in.Lookup.Reports(l.index, l.decoder.Record(), refused) {
-			err = l.letters.add(ctx, why, m.Subject, l.decoder.Record())
+			err = l.letters.add(ctx, why, m, l.decoder.Record())
 		}
 	}
 	return err
@@ -219,9 +224,10 @@ type loadLetters struct {
 	warnings jsapi.Throttle
 }
 
-func (l *loadLetters) add(ctx context.Context, why *deadletter.Failure, subject string, payload []byte) error {
+// add makes a dead letter of payload, which is all or a part of m's.
+func (l *loadLetters) add(ctx context.Context, why *deadletter.Failure, m *nats.Msg, payload []byte) error {
 	writer, letter := l.store.writer, &nats.Msg{Subject: l.store.opts.Plan.DeadSubject}
-	letter.Header, letter.Data = deadletter.Message(why.String(), subject, payload, writer.maxPayload())
+	letter.Header, letter.Data = deadletter.EncodedMessage(why.String(), m.Subject, payload, header.ReadEncoding(m.Header), writer.maxPayload())
 	if l.batch.len() > 0 && !writer.fits(l.batch.len()+1+l.commits.ownMessages(), l.batch.bytes()+len(letter.Subject)+header.MessageBytes(letter)) {
 		if err := l.commit(ctx, func(*Commit) {}); err != nil {
 			return err
@@ -230,7 +236,7 @@ func (l *loadLetters) add(ctx context.Context, why *deadletter.Failure, subject 
 	l.batch.add(letter)
 	l.unstored.CountDeadLetters(1, letter)
 	l.warnings.Log = l.claim.Log
-	l.warnings.Warn("dead letter", "reason", deadletter.CleanLine(why.RedactedReason(), deadletter.MaxReasonBytes), "subject", subject, "sent_to", letter.Subject)
+	l.warnings.Warn("dead letter", "reason", deadletter.CleanLine(why.RedactedReason(), deadletter.MaxReasonBytes), "subject", m.Subject, "sent_to", letter.Subject)
 	return nil
 }
 
