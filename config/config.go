@@ -51,7 +51,8 @@ type Topic struct {
 	Feedback Value[bool]
 	MaxHops  Value[int]
 
-	EventTime Value[EventTime]
+	EventTime  Value[EventTime]
+	TimeFormat Value[TimeFormat]
 
 	// Faulty says that part of the entry was refused, so something may be missing here.
 	Faulty bool
@@ -63,6 +64,13 @@ type EventTime struct {
 	Lateness Value[time.Duration]
 	Idle     Value[time.Duration] // or Never
 	Late     Value[string]
+}
+
+// TimeFormat is the map under time_format, which says how payloads write times.
+type TimeFormat struct {
+	Unit   Value[string]
+	Zone   Value[string]
+	Layout Value[string]
 }
 
 // Never is the value of idle: never.

@@ -69,6 +69,7 @@ func topicSettings(t *Topic) []setting {
 		into("stream", &t.Stream, text),
 		into("start", &t.Start, text),
 		into("event_time", &t.EventTime, eventTime),
+		into("time_format", &t.TimeFormat, timeFormat),
 		into("stamp", &t.Stamp, boolean),
 		into("batch", &t.Batch, integer),
 		into("keep", &t.Keep, names),
@@ -84,6 +85,14 @@ func eventTimeSettings(e *EventTime) []setting {
 		into("lateness", &e.Lateness, duration),
 		into("idle", &e.Idle, durationOrNever),
 		into("late", &e.Late, text),
+	}
+}
+
+func timeFormatSettings(f *TimeFormat) []setting {
+	return []setting{
+		into("unit", &f.Unit, text),
+		into("zone", &f.Zone, text),
+		into("layout", &f.Layout, text),
 	}
 }
 
@@ -192,6 +201,13 @@ func eventTime(r *reader, key string, n *Node) (e EventTime, ok bool) {
 	return e, ok
 }
 
+func timeFormat(r *reader, key string, n *Node) (f TimeFormat, ok bool) {
+	if ok = r.isMap(key, n, "a map such as {unit: ms} or {zone: Europe/Berlin}"); ok {
+		r.settings("time_format", n.Entries, timeFormatSettings(&f))
+	}
+	return f, ok
+}
+
 var fieldName = regexp.MustCompile(`^[A-Za-z_][\w.]{0,63}$`)
 
 // settings reads the entries of one map, and reports whether all were valid.
@@ -224,6 +240,8 @@ func adviceForKey(key string, known []string) string {
 		return "it belongs to a topic, indented under the topic's name"
 	case slices.Contains(keysOf(eventTimeSettings(&EventTime{})), key):
 		return "it belongs under an input's event_time, as in event_time: {" + key + ": ...}"
+	case slices.Contains(keysOf(timeFormatSettings(&TimeFormat{})), key):
+		return "it belongs under a topic's time_format, as in time_format: {" + key + ": ...}"
 	case slices.Contains(keysOf(kernelSettings(&Kernel{})), key):
 		return "it belongs to a kernel, indented under the kernel's name"
 	case slices.Contains(keysOf(stageSettings(&Stage{})), key):

@@ -14,6 +14,8 @@ type Lookup struct {
 	Header  Value[bool]   // whether the first line of a table's CSV file is a header
 	MaxRows Value[int]
 	Rename  Value[[]Pair] // from a row's field to the topic's
+
+	TimeFormat Value[TimeFormat] // of the file
 }
 
 func lookupSettings(l *Lookup) []setting {
@@ -24,6 +26,7 @@ func lookupSettings(l *Lookup) []setting {
 		into("header", &l.Header, boolean),
 		into("max_rows", &l.MaxRows, integer),
 		into("rename", &l.Rename, pairs),
+		into("time_format", &l.TimeFormat, timeFormat),
 	}
 }
 

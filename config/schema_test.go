@@ -50,13 +50,14 @@ var sections = map[string]struct {
 	keys []string
 	file string
 }{
-	"":           {keysOf(pipelineSettings(&Pipeline{})), "<<: {name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}}\n%s: %s"},
-	"storage":    {keysOf(storageSettings(&Storage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, storage: {%s: %s}}"},
-	"topic":      {keysOf(topicSettings(&Topic{})), "{name: p, topics: {t: {%s: %s}}, kernels: {k: {use: u, subscribes: t}}}"},
-	"event_time": {keysOf(eventTimeSettings(&EventTime{})), "{name: p, topics: {t: {event_time: {<<: {field: at, lateness: 1s}, %s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
-	"kernel":     {keysOf(kernelSettings(&Kernel{})), "{name: p, topics: {t: {}}, kernels: {k: {<<: {use: u, subscribes: t}, %s: %s}}}"},
-	"lookup":     {keysOf(lookupSettings(&Lookup{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t, tables: {l: {%s: %s}}}}}"},
-	"stage":      {keysOf(stageSettings(&Stage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, stages: {s: {%s: %s}}}"},
+	"":            {keysOf(pipelineSettings(&Pipeline{})), "<<: {name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}}\n%s: %s"},
+	"storage":     {keysOf(storageSettings(&Storage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, storage: {%s: %s}}"},
+	"topic":       {keysOf(topicSettings(&Topic{})), "{name: p, topics: {t: {%s: %s}}, kernels: {k: {use: u, subscribes: t}}}"},
+	"event_time":  {keysOf(eventTimeSettings(&EventTime{})), "{name: p, topics: {t: {event_time: {<<: {field: at, lateness: 1s}, %s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
+	"time_format": {keysOf(timeFormatSettings(&TimeFormat{})), "{name: p, topics: {t: {time_format: {%s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
+	"kernel":      {keysOf(kernelSettings(&Kernel{})), "{name: p, topics: {t: {}}, kernels: {k: {<<: {use: u, subscribes: t}, %s: %s}}}"},
+	"lookup":      {keysOf(lookupSettings(&Lookup{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t, tables: {l: {%s: %s}}}}}"},
+	"stage":       {keysOf(stageSettings(&Stage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, stages: {s: {%s: %s}}}"},
 }
 
 func TestSchemaAndManualHaveTheParsersKeys(t *testing.T) {
@@ -92,7 +93,7 @@ func TestSchemaRefusesTheFormsThatTheParserDoes(t *testing.T) {
 	for _, section := range sections {
 		for _, key := range append(section.keys, "colour") {
 			accepted := false
-			for _, value := range []string{"json", "go", "new", "event", "batch", "host", "actor", "sequential", "never", "handle", "{field: at, lateness: 0s}", "7d", "10GB", "false", "5", "1.5", "1m30s", "[a]", "[[a]]", "{a: b}", "{a: {}}", "{a: {use: u, subscribes: t}}", "null"} {
+			for _, value := range []string{"json", "go", "new", "event", "batch", "host", "actor", "sequential", "never", "handle", "{field: at, lateness: 0s}", "ms", "{unit: ms}", "7d", "10GB", "false", "5", "1.5", "1m30s", "[a]", "[[a]]", "{a: b}", "{a: {}}", "{a: {use: u, subscribes: t}}", "null"} {
 				src := fmt.Sprintf(section.file, key, value)
 				if validate(t, s, src) != nil {
 					continue

@@ -51,7 +51,7 @@ func (stage *stageNode) route(from *binding, to Output, encoder *codec.Output) {
 // outputSpec returns the encoder's spec for one publisher of a topic. It leaves out the entries under
 // fields that name a field of another publisher's record.
 func outputSpec(t *topic, publisher *binding) codec.OutputSpec {
-	spec := codec.OutputSpec{Format: t.format, Type: publisher.publishedRecord(), Fields: toMap(t.Fields.V), Keep: t.kept()}
+	spec := codec.OutputSpec{Format: t.format, Type: publisher.publishedRecord(), Fields: toMap(t.Fields.V), Times: t.times, Keep: t.kept()}
 	maps.DeleteFunc(spec.Fields, func(field, _ string) bool {
 		mayEmit := func(bind *binding) bool { return bind.port == noPort || bind.publishedRecord().Field(field) != nil }
 		return !mayEmit(publisher) && slices.ContainsFunc(t.publishers, mayEmit)
@@ -118,7 +118,7 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 }
 
 func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
-	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Time: t.EventTime.V.Field.V}
+	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Time: t.EventTime.V.Field.V, Times: t.times}
 	for _, s := range sources {
 		for _, v := range s.views {
 			spec.Views = append(spec.Views, v.View)

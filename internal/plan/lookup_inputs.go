@@ -99,6 +99,7 @@ func (in *lookupInput) source(reloads bool) string {
 		return digest(f)
 	}
 	f.add(in.Name.V, in.Stream.V, string(in.loadFrom()), in.format.String(), describePairs(in.Fields.V))
+	f.part("time_format", in.describeTimeFormat())
 	for _, l := range in.targets {
 		f.add(l.kernel.Name.V, l.def().Name, strconv.Itoa(l.planned().RowBound()), describePairs(l.entry.Rename.V))
 		f.layout(l.def().Row)
@@ -173,7 +174,7 @@ func (b *builder) planLookupsOf(t *topic) {
 		if s.topic != t {
 			continue
 		}
-		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Views: s.views()})
+		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Times: t.times, Views: s.views()})
 		if decoder == nil {
 			return
 		}

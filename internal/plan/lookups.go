@@ -73,6 +73,9 @@ func (b *builder) configureLookup(l *lookupNode) {
 	if header := l.entry.Header; header.Set() && (!header.V || !l.entry.File.Set()) {
 		b.errorf(header.Pos, "header is for a table's file, and a lookup always finds its columns by name; remove it")
 	}
+	if format := l.entry.TimeFormat; format.Set() && l.entry.Topic.Set() {
+		b.errorf(format.Pos, "lookup %s reads times as topic %q does; move time_format to that topic", l.entry.Name.V, l.entry.Topic.V)
+	}
 	switch e := l.entry; {
 	case e.Topic.Set() && e.File.Set():
 		b.errorf(e.File.Pos, "lookup %s has both a topic and a file; keep one", e.Name.V)
@@ -107,7 +110,7 @@ func (b *builder) loadLookup(l *lookupNode) {
 	file, err := b.opts.open(path)
 	if err == nil {
 		defer func() { _ = file.Close() }()
-		err = table.ReadLookup(file, path, table.LookupSpec{Row: l.def().Row, Key: l.entry.Key.V, MaxRows: l.planned().RowBound(), Add: rows.Add})
+		err = table.ReadLookup(file, path, table.LookupSpec{Row: l.def().Row, Key: l.entry.Key.V, Times: b.timeFormat(l.entry.TimeFormat.V), MaxRows: l.planned().RowBound(), Add: rows.Add})
 	}
 	if err == nil {
 		l.planned().File, err = lookup.Build(rows)

@@ -68,6 +68,9 @@ func (w paramWriter) fields(prefix string, t *schema.Type, given *config.Node, d
 		switch value := findEntry(given.Entries, f.Name); {
 		case value != nil:
 			set[i] = w.field(prefix+f.Name, f, value, dst)
+			if f.Present != nil {
+				dst[f.Present.Offset] = 1
+			}
 		case slices.Contains(misspelt, f.Name):
 		case f.Optional:
 			copy(dst[f.Offset:], f.Default)

@@ -50,6 +50,9 @@ func (f *digestInput) layout(t *schema.Type) {
 			if field.Count != nil {
 				f.numbers("count", field.Count.Offset)
 			}
+			if field.Present != nil {
+				f.numbers("present", field.Present.Offset)
+			}
 			f.layout(field.Type)
 		}
 	default:

@@ -47,7 +47,7 @@ func (b *builder) loadTables(k *kernelNode) []*table.Table {
 
 // isTableFile reports whether a map under tables has a file, and none of the keys that only a lookup takes.
 func isTableFile(entry config.Lookup) bool {
-	return entry.File.Set() && !entry.Topic.Set() && !entry.Key.Set() && !entry.MaxRows.Set() && !entry.Rename.Set()
+	return entry.File.Set() && !entry.Topic.Set() && !entry.Key.Set() && !entry.MaxRows.Set() && !entry.Rename.Set() && !entry.TimeFormat.Set()
 }
 
 // tableFiles returns the entry of each of a kernel's table fields, if it has one that names a file.

@@ -18,6 +18,7 @@ type topic struct {
 	*config.Topic
 	template *topics.Template // nil if it has no subject, or a wrong one
 	format   codec.Format
+	times    codec.TimeFormat
 	from, to *kernelNode // set if it was made for a direct link between these two, and is not in the file
 
 	publishers, subscribers []*binding
@@ -50,6 +51,7 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 		b.errorf(entry.MaxHops.Pos, "max_hops has no effect, because topic %q is not feedback; remove it", entry.Name.V)
 	}
 	var err error
+	t.times = b.timeFormat(entry.TimeFormat.V)
 	if t.format, err = codec.ParseFormat(entry.Codec.V); err != nil {
 		b.errorf(entry.Codec.Pos, "%v", err)
 	}
@@ -94,6 +96,9 @@ func (b *builder) checkRole(t *topic) {
 	if t.role == roleOutput || t.role == roleInner || t.role == roleInput && !b.wiringBroken {
 		b.checkOptions(t)
 	}
+	if t.role == roleInput || t.role == roleOutput {
+		b.checkTimeFormat(t)
+	}
 	if t.role == roleInput {
 		b.checkStream(t)
 		b.checkLookupTopic(t)
@@ -115,6 +120,7 @@ func (b *builder) checkOptions(t *topic) {
 		{"start", t.Start.Pos, t.Start.Set(), true, false},
 		{"codec", t.Codec.Pos, t.Codec.Set(), true, true},
 		{"fields", t.Fields.Pos, t.Fields.Set(), true, true},
+		{"time_format", t.TimeFormat.Pos, t.TimeFormat.Set(), true, true},
 		{"stamp", t.Stamp.Pos, t.Stamp.Set(), false, true},
 		{"batch", t.Batch.Pos, t.Batch.Set(), false, true},
 		{"keep", t.Keep.Pos, t.Keep.Set(), false, true},

@@ -155,6 +155,7 @@ func (t *topic) describe(part func(part, value string)) {
 	part("start", string(t.start()))
 	part("fields", describePairs(t.Fields.V))
 	part("keep", strings.Join(t.kept(), ", "))
+	part("time_format", t.describeTimeFormat())
 	t.describeEventTime(part)
 	if t.role != roleInner {
 		part("codec", t.format.String())

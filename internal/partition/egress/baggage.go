@@ -52,7 +52,7 @@ func newBaggageCodec(pipeline *plan.Plan, stage *plan.Stage) baggageCodec {
 		places[field] = strconv.Itoa(i)
 	}
 	for _, format := range codec.Carriers() {
-		out := mustCompile(codec.NewOutput(codec.OutputSpec{Format: format, Type: &schema.Type{Kind: schema.Struct}, Fields: places, Keep: kept}))
+		out := mustCompile(codec.NewOutput(codec.OutputSpec{Format: format, Type: &schema.Type{Kind: schema.Struct}, Fields: places, Keep: kept, Verbatim: true}))
 		in := mustCompile(codec.NewInput(codec.InputSpec{Format: format, Fields: places, Keep: kept}))
 		p.packs = append(p.packs, keptCodec{out.NewEncoder(), in.NewDecoder()})
 	}

@@ -27,11 +27,12 @@ type Decoder struct {
 	// the last time, as a distance from the one that is declared next. It is only a hint for MessagePack floats, and changes no result.
 	order    []int32
 	absences []int  // for each view, how many of its AnyOf fields the record lacks; nil if no view has any
-	bareNaN  bool   // JSON may have NaN for a number, as Python writes it
 	scratch  []byte // a string without its escapes
 	folded   []byte // a name, as appendFolded writes it
 	digits   []byte // a number rewritten in JSON's grammar
 	ahead    decodedAhead
+
+	readsOtherwise bool // see [Input.ReadsOtherwise]
 }
 
 // cursor is a decoder's position among a message's records.
@@ -59,7 +60,6 @@ func (in *Input) NewDecoder() *Decoder {
 		kept:         make([][]byte, len(in.keep)),
 		memberStates: make([]memberState, in.members),
 		order:        make([]int32, in.members),
-		bareNaN:      in.readsNaN,
 	}
 	if in.anyOf != nil {
 		d.absences = make([]int, len(in.sizes))

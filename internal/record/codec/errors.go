@@ -32,6 +32,8 @@ type Error struct {
 // Cause returns the reason in words, without the code.
 func (e *Error) Cause() string {
 	switch {
+	case e.Field == "" && e.predicate:
+		return "the value " + e.problem
 	case e.Field == "":
 		return e.problem
 	case e.predicate:

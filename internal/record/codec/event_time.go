@@ -62,6 +62,9 @@ func (t *target) requireTime(path []string) (offset int, typ *schema.Type) {
 	return t.offset + offset, typ
 }
 
+// requiredTime stands for an event time in errors.
+var requiredTime = timeTarget(0)
+
 // timeCopier is a reader that takes the event time from a view's field. Other inputs do not pay for that step.
 type timeCopier struct {
 	reader
@@ -78,7 +81,7 @@ func (r *timeCopier) next(d *Decoder) *Error {
 		return nil
 	}
 	v, negative := integerIn(src, r.from.typ)
-	if err := setUnix(dst, v, negative); err != nil {
+	if err := d.setUnix(dst, &requiredTime, v, negative); err != nil {
 		return err.in(r.from.path)
 	}
 	return nil

@@ -80,9 +80,9 @@ func TestEventTimeInEachPlaceAndForm(t *testing.T) {
 		{InputSpec{Time: "meta.at"}, typeOf[reading](), nested, nestedTimes + ".at"},
 		{InputSpec{Time: "meta.at"}, typeOf[enveloped](), nested, nestedTimes},
 		{InputSpec{Time: "at", Fields: map[string]string{"at": "meta.at"}}, typeOf[stamped[ring.Time]](), nested, nestedTimes + ".at"},
-		{InputSpec{Time: "at", Key: "id", Keep: []string{"at"}}, typeOf[reading](), `{"at":1.5,"id":"a","value":1}`, "a@01.5"},
+		{InputSpec{Time: "at", Key: "id", Keep: []string{"at"}}, typeOf[reading](), `{"at":1714557601.5,"id":"a","value":1}`, "a@01.5"},
 		{InputSpec{Time: "at"}, typeOf[reading](), `21.5`, "wrong_type "},
-		{InputSpec{Format: MsgPack, Time: "at"}, typeOf[reading](), pack(dict{"value": 1, "at": time.Unix(2, 5e8)}, dict{"value": 1, "at": 3.25}), "@02.5, @03.25"},
+		{InputSpec{Format: MsgPack, Time: "at"}, typeOf[reading](), pack(dict{"value": 1, "at": time.Unix(2, 5e8)}, dict{"value": 1, "at": 1714557603.25}), "@02.5, @03.25"},
 		{InputSpec{Format: Raw, Time: "at", Key: "name"}, typeOf[stamped[ring.Time]](), string(bytesOf(rawTime)), string(name[1:]) + "@03"},
 		{InputSpec{Format: Raw, Time: "at"}, typeOf[stamped[uint32]](), string(bytes.Repeat(bytesOf(rawUnix), 2)), "@04, @04"},
 	} {
@@ -117,7 +117,7 @@ func TestEveryDateIsReadAsPackageTimeReadsIt(t *testing.T) {
 		for date := range 12 * 31 {
 			text := fmt.Sprintf("%04d-%02d-%02dT23:59:59Z", year, 1+date/31, 1+date%31)
 			want, err := time.Parse(time.RFC3339, text)
-			if got, ok := parseTime([]byte(text)); ok != (err == nil) || ok && !got.Equal(want) {
+			if got, ok := parseTime([]byte(text)); ok != (err == nil) || ok && got.seconds != want.Unix() {
 				t.Fatalf("%s gives %v, %v", text, got, ok)
 			}
 		}

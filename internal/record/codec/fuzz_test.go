@@ -24,7 +24,7 @@ import (
 )
 
 var jsonSeeds = []string{
-	sampleJSON, `null`, `-0.0e+0`, `01`, `1.`, `[1,]`, `{"a":1,}`, `{"a" 1}`, `"\u12g4"`, "\"a\tb\"", `tru`, `1e400`,
+	sampleJSON, `null`, `-0.0e+0`, `01`, `1.`, `[1,]`, `{"a":1,}`, `{"a" 1}`, `"\u12g4"`, "\"a\tb\"", `tru`, `1e400`, `[NaN,"NaN",-Infinity]`,
 	`"a long string with \"escapes\" \\ \/ \ud83d\ude00 \ud83d and é in it"`, " [ [ ] , { \"\" : { } } ] ",
 	`{"i":-5,"U":7,"f":0.1,"b":true,"s":"x","a":[1.5,2],"p":{"x":1,"y":2}}`,
 	"[{\"on\":true},{\"on\":,},\n{\"on\":false}]\n{\n \"on\": ?\n}\n7",
@@ -36,7 +36,7 @@ func addAll(f *testing.F, seeds ...string) {
 	}
 }
 
-// FuzzJSONSyntax checks that just what encoding/json takes is taken, and that a kept value means the same in MessagePack.
+// FuzzJSONSyntax checks that just what encoding/json takes is taken, but for NaN and Infinity, and that a kept value means the same in MessagePack.
 func FuzzJSONSyntax(f *testing.F) {
 	addAll(f, jsonSeeds...)
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -46,6 +46,9 @@ func FuzzJSONSyntax(f *testing.F) {
 			return
 		}
 		valid := err == nil && skipSpace(text, end) == len(text)
+		if valid {
+			text = appendStrictJSON(nil, text)
+		}
 		if valid != json.Valid(text) {
 			t.Fatalf("valid is %v: %v", valid, err)
 		}
@@ -85,7 +88,7 @@ func FuzzJSONRecord(f *testing.F) {
 	d := decoderOf[plain[ring.Text]](asJSON)
 	f.Fuzz(func(t *testing.T, text []byte) {
 		var want plain[string]
-		if json.Unmarshal(text, &want) != nil || repeatsAName(text) {
+		if json.Unmarshal(text, &want) != nil || repeatsAName(text) || capitalName.Match(text) {
 			return
 		}
 		got := drain[plain[ring.Text]](d, text)
@@ -100,6 +103,9 @@ func FuzzJSONRecord(f *testing.F) {
 		}
 	})
 }
+
+// capitalName matches a name of one letter that only encoding/json takes for a lower-case one, and any escape that may hide it.
+var capitalName = regexp.MustCompile(`"[A-Zſ]"|"\\u....\s*"`)
 
 var stricterThanLibrary = regexp.MustCompile(`^(missing_field|wrong_length|over_limit)|not valid UTF-8|not null$`)
 
@@ -302,7 +308,8 @@ func FuzzTime(f *testing.F) {
 	}
 	strict := regexp.MustCompile(`^\d{4}-\d\d-\d\dT\d\d:\d\d:[0-57-9]\d([.,]\d+)?(Z|[-+]([01]\d|2[0-3]):[0-5]\d)$`)
 	f.Fuzz(func(t *testing.T, text string) {
-		got, ok := parseTime([]byte(text))
+		c, ok := parseTime([]byte(text))
+		got := time.Unix(c.seconds-int64(c.offset), int64(c.nanos))
 		want, err := time.Parse(time.RFC3339Nano, text)
 		if strict.MatchString(text) && ok != (err == nil) || ok && err == nil && !got.Equal(want) {
 			t.Fatalf("got %v, %v; want %v, %v", got, ok, want, err)

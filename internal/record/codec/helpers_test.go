@@ -74,8 +74,11 @@ func describeStruct(t reflect.Type) *schema.Type {
 		case "len":
 			array, _ := t.FieldByName(value)
 			s.Fields[array.Index[0]].Count = f
+		case "present":
+			marked, _ := t.FieldByName(value) // it comes first
+			s.Fields[marked.Index[0]].Present, s.Fields[marked.Index[0]].Optional = f, true
 		case "default":
-			f.Optional, f.Default = true, must(schema.Parse(f.Type, value))
+			f.Optional, f.Default = true, must(schema.ParseDefault(f.Type, value))
 		}
 	}
 	return s

@@ -30,6 +30,8 @@ type InputSpec struct {
 	Key    string            // the field that holds the key; empty if the key is not in the payload
 	Time   string            // the field that holds each record's event time; empty for none
 	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
+
+	Times TimeFormat
 }
 
 // Input is a compiled InputSpec. It is immutable.
@@ -38,6 +40,7 @@ type Input struct {
 	reader reader
 	sizes  []int    // of each view's record
 	keep   []string // distinct
+	times  TimeFormat
 
 	extraSize int        // of the slot after the views', which holds the key and then the time, if there is one
 	timeField *timeField // set if a view declares the time
@@ -50,13 +53,12 @@ type Input struct {
 	bare    *member // what a record that is a lone value fills; nil if it must be an object
 	fill    fillFunc
 
-	anyOf    [][]string // the paths of each view's AnyOf fields; nil if there are none
-	readsNaN bool       // some view has a NullIsNaN field
+	anyOf [][]string // the paths of each view's AnyOf fields; nil if there are none
 }
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
 func NewInput(spec InputSpec) (*Input, error) {
-	in := &Input{format: spec.Format, keep: distinct(spec.Keep), extraSize: keySize}
+	in := &Input{format: spec.Format, keep: distinct(spec.Keep), times: spec.Times, extraSize: keySize}
 	if spec.Time != "" {
 		in.extraSize += timeSize
 	}
@@ -111,7 +113,6 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 		for _, f := range view.Type.WireFields() {
 			uses = append(uses, fieldUse{field: view.nameOf(f), target: fieldTarget(f, slot)})
 			fields.declared = append(fields.declared, view.nameOf(f))
-			in.readsNaN = in.readsNaN || f.NullIsNaN
 		}
 	}
 	if spec.Time != "" {

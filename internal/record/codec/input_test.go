@@ -30,7 +30,7 @@ func TestEveryByteOfADirtySlotIsSet(t *testing.T) {
 		for text, fill := range map[string]func(*rich){
 			`{"on":false}`: func(r *rich) { r.Gain = 1.5 },
 			`{"on":false,"gain":null,"name":null,"samples":null,"points":null,"N":3,"Hidden":1}`: func(r *rich) { r.Gain = 1.5 },
-			`{"points":[{"Y":2,"x":1},{"x":3}],"samples":[1,2],"name":"ab","gain":0,"on":true}`: func(r *rich) {
+			`{"points":[{"y":2,"x":1},{"x":3}],"samples":[1,2],"name":"ab","gain":0,"on":true}`: func(r *rich) {
 				r.On, r.Name, r.N, r.Samples[0], r.Samples[1] = true, ring.TextOf("ab"), 2, 1, 2
 				r.Points[0].X, r.Points[0].Y, r.Points[1].X = 1, 2, 3
 			},

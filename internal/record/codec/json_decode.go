@@ -38,8 +38,6 @@ func describeJSON(c byte) string {
 		return "a boolean"
 	case 'n':
 		return "null"
-	case 'N':
-		return "NaN"
 	}
 	return "a number"
 }
@@ -148,6 +146,7 @@ func (d *Decoder) fillJSON(m *member, base, pos, depth int) (end int, err *Error
 // jsonValue decodes the value at i into t and returns its end.
 func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error) {
 	b := d.buf
+	d.markPresent(t, base)
 	switch c := peek(b, i); {
 	case t.kind == keepKind:
 		return d.keepJSON(t, i, depth)
@@ -162,7 +161,7 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 	case t.kind == schema.Struct:
 	case isDigit(c) || c == '-':
 		if n, end := scanDecimal(b, i); end >= 0 {
-			return end, setNumber(d.place(t, base), t, n, b[i:end])
+			return end, d.setNumber(d.place(t, base), t, n, b[i:end])
 		}
 	case c == '"':
 		return d.jsonString(t, base, i)
@@ -170,23 +169,28 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 		return i + len("true"), setBool(d.place(t, base), t, true)
 	case hasToken(b, i, "false"):
 		return i + len("false"), setBool(d.place(t, base), t, false)
+	case t.kind == schema.Bool && depth == 0:
+		if v, end := bareBool(b, i); end >= 0 {
+			return end, setBool(d.place(t, base), t, v)
+		}
 	}
 	if end, err = d.skipJSON(i, depth); err != nil {
 		return 0, err
 	}
-	if b[i] == 'n' || b[i] == 'N' && t.nullIsNaN {
+	if b[i] == 'n' {
 		return end, d.null(t, base)
+	}
+	if f, after := scanNonFinite(b, i); after >= 0 && t.kind != schema.Struct {
+		return end, d.setFloat(d.place(t, base), t, f)
 	}
 	return 0, mismatch(t, describeJSON(b[i]))
 }
 
-// keepJSON stores the value at i as a kept field. It is copied to outputs, so it must be strict JSON.
+// keepJSON stores the value at i as a kept field.
 func (d *Decoder) keepJSON(t *target, i, depth int) (end int, err *Error) {
-	d.bareNaN = false
 	if end, err = d.skipJSON(i, depth); err == nil {
 		d.kept[t.offset] = d.buf[i:end]
 	}
-	d.bareNaN = d.in.readsNaN
 	return end, err
 }
 

@@ -30,10 +30,13 @@ func appendJSONObject(dst []byte, s *outputField, record []byte, kept *Kept) (_ 
 	start := len(dst)
 	for i := range s.entries {
 		e := &s.entries[i]
+		if e.absentIn(record) {
+			continue
+		}
 		if e.kind != keepKind {
 			dst, err = appendJSONValue(append(dst, e.jsonToken...), &e.outputField, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
-			dst, err = kept.append(nil, append(dst, e.jsonToken...), k, JSON)
+			dst, err = kept.append(nil, append(dst, e.jsonToken...), k, JSON, e.verbatim)
 		}
 		if err != nil {
 			return nil, err.in(e.name)
@@ -63,6 +66,9 @@ func appendJSONValue(dst []byte, s *outputField, parent []byte, kept *Kept) ([]b
 	case schema.Text:
 		return appendJSONText(dst, textIn(src)), nil
 	case schema.Time:
+		if s.times != nil {
+			return s.times.appendJSON(dst, src), nil
+		}
 		return appendJSONTime(dst, timeIn(src)), nil
 	case schema.Struct:
 		return appendJSONObject(dst, s, src, kept)

@@ -190,10 +190,10 @@ func (d *Decoder) skipJSON(i, depth int) (end int, err *Error) {
 	case 'n':
 		return skipWord(b, i, "null")
 	default:
-		if d.bareNaN && hasToken(b, i, "NaN") {
-			return i + len("NaN"), nil
+		if _, end = scanDecimal(b, i); end >= 0 {
+			return end, nil
 		}
-		if _, end = scanDecimal(b, i); end < 0 {
+		if _, end = scanNonFinite(b, i); end < 0 {
 			return 0, unexpected(b, i, "a value")
 		}
 		return end, nil

@@ -14,11 +14,15 @@ import (
 // converted otherwise. The decoder has checked its syntax and depth, so nothing here does.
 
 // append adds kept field i to dst in the format to, which is one of [Carriers]. Only MsgPack needs enc.
-func (k *Kept) append(enc *Encoder, dst []byte, i int, to Format) ([]byte, *Error) {
-	if k.from.format == to {
+// Only JSON may be other than verbatim, and then has null for a number that is not finite.
+func (k *Kept) append(enc *Encoder, dst []byte, i int, to Format, verbatim bool) ([]byte, *Error) {
+	switch {
+	case k.from.format != to:
+		return k.from.reader.convertKept(enc, dst, k.values[i], i, to)
+	case verbatim:
 		return append(dst, k.values[i]...), nil
 	}
-	return k.from.reader.convertKept(enc, dst, k.values[i], i, to)
+	return appendStrictJSON(dst, k.values[i]), nil
 }
 
 func (*jsonCodec) convertKept(enc *Encoder, dst, value []byte, _ int, _ Format) ([]byte, *Error) {
@@ -110,6 +114,9 @@ func (enc *Encoder) jsonToMsgPack(dst, b []byte, i int) (_ []byte, end int) {
 		return append(dst, msgpcode.False), i + len("false")
 	case 'n':
 		return append(dst, msgpcode.Nil), i + len("null")
+	}
+	if f, end := scanNonFinite(b, i); end >= 0 {
+		return appendMsgPackFloat64(dst, math.Float64bits(f)), end
 	}
 	_, end = scanDecimal(b, i)
 	return jsonNumberToMsgPack(dst, b[i:end]), end

@@ -148,6 +148,7 @@ func (d *Decoder) msgpackValue(t *target, base, i, depth int) (end int, err *Err
 		}
 		return end, err
 	}
+	d.markPresent(t, base)
 	switch tok := readToken(b, i); {
 	case tok.class == classInvalid:
 		return 0, badToken(b, i)
@@ -169,7 +170,7 @@ func (d *Decoder) msgpackScalar(t *target, base int, tok token) *Error {
 	switch c := tok.class; {
 	case c == classUint || c == classInt:
 		v, negative := tok.integer()
-		return setWhole(dst, t, v, negative)
+		return d.setWhole(dst, t, v, negative)
 	case c == classFloat32 || c == classFloat64:
 		return d.setFloat(dst, t, tok.float())
 	case c == classBool:
@@ -181,7 +182,7 @@ func (d *Decoder) msgpackScalar(t *target, base int, tok token) *Error {
 		return d.setString(dst, t, tok.body(d.buf))
 	case c == classExt && t.kind == schema.Time:
 		if when, ok := timestamp(tok.body(d.buf)); ok {
-			return setTime(dst, when)
+			return d.setTime(dst, t, when)
 		}
 	}
 	return mismatch(t, tok.class.String())
@@ -199,12 +200,12 @@ func (d *Decoder) setFloat(dst []byte, t *target, f float64) *Error {
 	case !finite:
 		return mismatch(t, strconv.FormatFloat(f, 'g', -1, 64))
 	case f == math.Trunc(f) && size < 1<<64:
-		return setWhole(dst, t, uint64(size), f < 0)
+		return d.setWhole(dst, t, uint64(size), f < 0)
 	}
 	// By way of its shortest decimal, a time of 1700000000.1 means what it does in JSON.
 	d.digits = strconv.AppendFloat(d.digits[:0], f, 'e', -1, 64)
 	n, _ := scanDecimal(d.digits, 0)
-	return setNumber(dst, t, n, d.digits)
+	return d.setNumber(dst, t, n, d.digits)
 }
 
 func (d *Decoder) msgpackArray(t *target, base int, tok token, depth int) (end int, err *Error) {

@@ -33,13 +33,21 @@ func (enc *Encoder) appendMsgPackMap(dst []byte, s *outputField, record []byte, 
 			present--
 		}
 	}
+	for i := 0; s.optional && i < len(s.entries); i++ {
+		if s.entries[i].absentIn(record) {
+			present--
+		}
+	}
 	dst = appendMapHead(dst, present)
 	for i := range s.entries {
 		e := &s.entries[i]
+		if e.absentIn(record) {
+			continue
+		}
 		if e.kind != keepKind {
 			dst, err = enc.appendMsgPackValue(append(dst, e.msgpackToken...), &e.outputField, record, kept)
 		} else if k := kept.find(e.field); k >= 0 {
-			dst, err = kept.append(enc, append(dst, e.msgpackToken...), k, MsgPack)
+			dst, err = kept.append(enc, append(dst, e.msgpackToken...), k, MsgPack, true)
 		}
 		if err != nil {
 			return nil, err.in(e.name)
@@ -60,6 +68,9 @@ func (enc *Encoder) appendMsgPackValue(dst []byte, s *outputField, parent []byte
 	case schema.Text:
 		return appendMsgPackText(dst, textIn(src)), nil
 	case schema.Time:
+		if s.times != nil {
+			return s.times.appendMsgPack(dst, src), nil
+		}
 		return appendMsgPackTime(dst, timeIn(src)), nil
 	case schema.Struct:
 		return enc.appendMsgPackMap(dst, s, src, kept)

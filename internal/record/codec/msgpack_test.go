@@ -28,7 +28,7 @@ func TestMsgPackValues(t *testing.T) {
 	wantValue(t, asMsgPack, pack(math.Inf(-1)), one[float32]{float32(math.Inf(-1))})
 	wantValue(t, asMsgPack, pack(float64(1<<60)), one[int64]{1 << 60})
 	wantValue(t, asMsgPack, pack(dict{"value": []any{1, float32(2), 3.0, "4"}}), one[[4]float32]{[4]float32{1, 2, 3, 4}})
-	for _, when := range []any{1700000000.1, 1700000000100, "2023-11-14 22:13:20.1", time.Unix(1700000000, 1e8)} {
+	for _, when := range []any{1700000000.1, 1700000000100, "2023-11-14 22:13:20.1Z", time.Unix(1700000000, 1e8)} {
 		wantValue(t, asMsgPack, pack(dict{"value": when}), one[ring.Time]{1700000000100e6})
 	}
 }

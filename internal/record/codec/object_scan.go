@@ -100,7 +100,10 @@ func (d *Decoder) finishObject(scan *objectScan, base, depth int) *Error {
 		var err *Error
 		switch {
 		case seen == unseen:
-			err = d.absentMember(m, base)
+			err = d.absentMember(m, base, "is missing")
+		case seen != seenExactly && m.nearMiss != "":
+			d.readsOtherwise = true
+			err = d.absentMember(m, base, m.nearMiss)
 		case seen == seenTwoCases:
 			err = refuseField(RepeatedField, "appears more than once, in other letter cases")
 		case seen > 0:
@@ -117,13 +120,13 @@ func (d *Decoder) finishObject(scan *objectScan, base, depth int) *Error {
 // directly. Only a member that is named in another letter case is filled through [Input.fill].
 type fillFunc func(d *Decoder, m *member, base, pos, depth int) (end int, err *Error)
 
-func (d *Decoder) absentMember(m *member, base int) *Error {
+func (d *Decoder) absentMember(m *member, base int, how string) *Error {
 	for i := range m.targets {
 		t := &m.targets[i]
 		if t.anyOf {
 			d.absences[t.slot]++
 		}
-		if err := d.absent(t, base, "is missing"); err != nil {
+		if err := d.absent(t, base, how); err != nil {
 			return err
 		}
 	}
@@ -141,7 +144,17 @@ func (d *Decoder) absent(t *target, base int, how string) *Error {
 	case t.fallback != nil:
 		copy(d.place(t, base), t.fallback)
 	}
+	if t.present != nil {
+		d.slots[t.slot][base+t.present.Offset] = 0
+	}
 	return nil
+}
+
+// markPresent is called before t is given a value. If that turns out to stand for none, [Decoder.absent] takes the mark back.
+func (d *Decoder) markPresent(t *target, base int) {
+	if t.present != nil {
+		d.slots[t.slot][base+t.present.Offset] = 1
+	}
 }
 
 // null treats a null like an absent field, unless it stands for NaN.

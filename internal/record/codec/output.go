@@ -13,6 +13,10 @@ type OutputSpec struct {
 	Type   *schema.Type      // a struct
 	Fields map[string]string // from a field, kept or not, to its dotted path in the payload
 	Keep   []string          // fields to copy from the input record
+	Times  TimeFormat
+
+	// Verbatim is for kept fields that another stage will read: JSON then keeps NaN and Infinity.
+	Verbatim bool
 }
 
 // Output is a compiled OutputSpec. It is immutable.
@@ -29,6 +33,16 @@ type outputField struct {
 	kept    []string      // of a Struct: the kept fields among its entries
 	elem    *outputField  // of an Array
 	count   *schema.Field // of an Array, if its length varies
+
+	present  *schema.Field // see schema.Field
+	optional bool          // of a Struct: some entry has a present
+	verbatim bool          // of a kept field: see OutputSpec
+	times    *TimeFormat   // nil if the topic declares none
+}
+
+// absentIn reports whether s is marked as absent in the struct that starts at parent[0].
+func (s *outputField) absentIn(parent []byte) bool {
+	return s.present != nil && parent[s.present.Offset] == 0
 }
 
 // entry is one member of an object that is written.
@@ -62,9 +76,12 @@ func compileOutputFields(spec OutputSpec) (outputField, error) {
 		if spec.Type.Field(name) != nil {
 			return root, badSpec("keep", name, "keep names %q, but %s has a field of that name; remove it from one of them", name, spec.Type)
 		}
-		if err := root.place(fields, outputField{kind: keepKind, field: name}); err != nil {
+		if err := root.place(fields, outputField{kind: keepKind, field: name, verbatim: spec.Verbatim}); err != nil {
 			return root, err
 		}
+	}
+	if spec.Times != (TimeFormat{}) {
+		root.formatTimes(&spec.Times)
 	}
 	return root, nil
 }
@@ -107,6 +124,7 @@ func (s *outputField) add(name string, value outputField) *outputField {
 	if value.kind == keepKind {
 		s.kept = append(s.kept, value.field)
 	}
+	s.optional = s.optional || value.present != nil
 	s.entries = append(s.entries, entry{name: name, jsonToken: "," + jsonToken(name), msgpackToken: msgpackToken(name), outputField: value})
 	return &s.entries[len(s.entries)-1].outputField
 }
@@ -116,7 +134,7 @@ func msgpackToken(name string) string { return string(appendMsgPackText(nil, []b
 
 // outputFieldOf describes f. An array's element is a field with no name at offset 0.
 func outputFieldOf(f *schema.Field) outputField {
-	s := outputField{kind: f.Type.Kind, offset: f.Offset, typ: f.Type, field: f.Name, count: f.Count}
+	s := outputField{kind: f.Type.Kind, offset: f.Offset, typ: f.Type, field: f.Name, count: f.Count, present: f.Present}
 	if s.kind == schema.Array {
 		s.elem = new(outputFieldOf(&schema.Field{Type: f.Type.Elem}))
 	}

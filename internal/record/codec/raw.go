@@ -62,6 +62,9 @@ func (l *rawLayout) addFields(prefix string, t *schema.Type, base int) {
 		prefix += "."
 	}
 	for _, f := range t.WireFields() {
+		if f.Present != nil {
+			l.add(prefix+f.Present.GoName, f.Present.Type, base+f.Present.Offset)
+		}
 		if f.Count == nil {
 			l.add(prefix+f.Name, f.Type, base+f.Offset)
 			continue
@@ -238,7 +241,7 @@ func sameLayout(a, b View) bool {
 	}
 	return slices.EqualFunc(x.WireFields(), y.WireFields(), func(f, g *schema.Field) bool {
 		return a.nameOf(f) == b.nameOf(g) && f.Offset == g.Offset &&
-			sameCount(f.Count, g.Count) && sameLayout(View{Type: f.Type}, View{Type: g.Type})
+			sameCount(f.Count, g.Count) && sameCount(f.Present, g.Present) && sameLayout(View{Type: f.Type}, View{Type: g.Type})
 	})
 }
 
@@ -275,7 +278,9 @@ func (r *rawReader) next(d *Decoder) *Error {
 		copy(slot, d.slots[0])
 	}
 	for i := range d.kept {
-		d.kept[i] = record
+		if !r.keep[i].absentIn(record) {
+			d.kept[i] = record
+		}
 	}
 	switch key := d.slots[views]; {
 	case r.key == nil:

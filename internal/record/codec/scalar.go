@@ -3,7 +3,6 @@ package codec
 import (
 	"bytes"
 	"math"
-	"math/bits"
 	"strconv"
 	"time"
 
@@ -21,22 +20,22 @@ func overflow(text []byte, typ *schema.Type) *Error {
 }
 
 // setNumber stores n, which was written as text in JSON's grammar.
-func setNumber(dst []byte, t *target, n decimal, text []byte) *Error {
+func (d *Decoder) setNumber(dst []byte, t *target, n decimal, text []byte) *Error {
 	switch k := t.kind; {
 	case k.Float():
 		return setDecimalFloat(dst, t.typ, n, text)
 	case k == schema.Time && (n.exp != 0 || n.long):
-		return setUnixText(dst, n.negative, text)
-	case !t.takesIntegers():
+		return d.setUnixText(dst, t, n.negative, text)
+	case !t.takesIntegers() && k != schema.Bool:
 		return mismatch(t, "a number")
 	case n.exp == 0 && !n.long:
-		return setWhole(dst, t, n.digits, n.negative)
+		return d.setWhole(dst, t, n.digits, n.negative)
 	}
 	v, fits, whole := scaled(text, 0)
 	switch {
 	case fits && whole:
-		return setWhole(dst, t, v, n.negative)
-	case fits:
+		return d.setWhole(dst, t, v, n.negative)
+	case fits || t.kind == schema.Bool:
 		return mismatch(t, excerpt(text))
 	case t.kind != keyKind:
 		return overflow(text, t.typ)
@@ -71,10 +70,10 @@ func putFloat(dst []byte, kind schema.Kind, f float64) {
 }
 
 // setWhole stores the integer with magnitude v.
-func setWhole(dst []byte, t *target, v uint64, negative bool) *Error {
+func (d *Decoder) setWhole(dst []byte, t *target, v uint64, negative bool) *Error {
 	switch k := t.kind; {
 	case k == schema.Time:
-		return setUnix(dst, v, negative)
+		return d.setUnix(dst, t, v, negative)
 	case k == keyKind:
 		setIntegerKey(dst, v, negative)
 	case k.Float():
@@ -88,8 +87,12 @@ func setWhole(dst []byte, t *target, v uint64, negative bool) *Error {
 		putFloat(dst, k, f)
 	case t.takesIntegers():
 		return setInteger(dst, t.typ, v, negative)
-	default:
+	case k != schema.Bool:
 		return mismatch(t, "a number")
+	case v > 1 || negative && v != 0:
+		return mismatch(t, string(appendInteger(nil, v, negative)))
+	default:
+		dst[0] = byte(v)
 	}
 	return nil
 }
@@ -195,7 +198,7 @@ func setText(dst, text []byte) *Error {
 // textIn returns the bytes of the Text that starts at src[0].
 func textIn(src []byte) []byte { return src[1:][:min(src[0], ring.MaxText)] }
 
-// setString stores a string: as text, or as the time, duration or number that it spells.
+// setString stores a string: as text, or as the time, duration, bool or number that it spells.
 func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	switch {
 	case t.kind == keyKind:
@@ -203,9 +206,14 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	case t.kind == schema.Text:
 		return setText(dst, text)
 	case t.kind == schema.Time:
-		if when, ok := parseTime(bytes.TrimSpace(text)); ok {
-			return setTime(dst, when)
+		if done, err := d.setTimeText(dst, t, bytes.TrimSpace(text)); done {
+			return err
 		}
+	case t.kind == schema.Bool:
+		if v, ok := ParseBool(nocopy.String(bytes.TrimSpace(text))); ok {
+			return setBool(dst, t, v)
+		}
+		return mismatch(t, excerpt(text))
 	case t.nullIsNaN && bytes.EqualFold(text, []byte("NaN")):
 		putFloat(dst, t.kind, math.NaN())
 		return nil
@@ -216,7 +224,9 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 	n, end := scanDecimal(d.digits, 0)
 	switch {
 	case end == len(d.digits):
-		return setNumber(dst, t, n, d.digits)
+		return d.setNumber(dst, t, n, d.digits)
+	case t.kind == schema.Time:
+		return d.notATime(t, text)
 	case commaAt(d.digits, end):
 		return refuseField(WrongType, "is %s: %s", excerpt(text), decimalComma)
 	case t.kind == schema.Duration:
@@ -226,131 +236,4 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 		}
 	}
 	return mismatch(t, excerpt(text))
-}
-
-// unixShift returns the power of ten that turns a Unix number of this magnitude into nanoseconds.
-// Every time from March 1973 to the end of a ring.Time's range is read rightly in all four units.
-func unixShift(v uint64) int {
-	switch {
-	case v < 1e11:
-		return 9
-	case v < 1e14:
-		return 6
-	case v < 1e17:
-		return 3
-	}
-	return 0
-}
-
-func timeOverflow(text []byte) *Error {
-	return refuse(OutOfRange, "%s is outside the times that fit, from September 1677 to April 2262", excerpt(text))
-}
-
-func setUnix(dst []byte, v uint64, negative bool) *Error {
-	over, nanos := bits.Mul64(v, uint64(exactTens[unixShift(v)]))
-	if over != 0 || setInteger(dst, schema.Scalar(schema.Time), nanos, negative) != nil {
-		return timeOverflow(appendInteger(nil, v, negative))
-	}
-	return nil
-}
-
-// setUnixText stores a Unix number in JSON's grammar, dropping what is finer than a nanosecond.
-func setUnixText(dst []byte, negative bool, text []byte) *Error {
-	v, fits, _ := scaled(text, 0)
-	if fits {
-		v, fits, _ = scaled(text, unixShift(v))
-	}
-	if !fits || setInteger(dst, schema.Scalar(schema.Time), v, negative) != nil {
-		return timeOverflow(text)
-	}
-	return nil
-}
-
-var earliest, latest = time.Unix(0, math.MinInt64), time.Unix(0, math.MaxInt64)
-
-func setTime(dst []byte, when time.Time) *Error {
-	if when.Before(earliest) || when.After(latest) {
-		return timeOverflow(when.UTC().AppendFormat(nil, time.RFC3339Nano))
-	}
-	le.PutUint64(dst, uint64(when.UnixNano()))
-	return nil
-}
-
-// timeIn returns the Time that starts at src[0].
-func timeIn(src []byte) time.Time { return time.Unix(0, int64(le.Uint64(src))).UTC() }
-
-// parseTime reads RFC 3339, also with a space for the T and with the zones that parseZone takes.
-// It stands in for time.Parse, which allocates for an offset and for each layout that fails.
-func parseTime(s []byte) (time.Time, bool) {
-	const clock = len("2006-01-02T15:04:05")
-	if len(s) < clock || s[4] != '-' || s[7] != '-' || s[10]|0x20 != 't' && s[10] != ' ' || s[13] != ':' || s[16] != ':' {
-		return time.Time{}, false
-	}
-	century, year, month, day := twoDigits(s, 99), twoDigits(s[2:], 99), twoDigits(s[5:], 12), twoDigits(s[8:], 31)
-	hour, minute, second := twoDigits(s[11:], 23), twoDigits(s[14:], 59), twoDigits(s[17:], 60) // 60 is a leap second
-	nanos, zone := parseFraction(s[clock:])
-	offset, zoned := parseZone(zone)
-	if century|year|(month-1)|(day-1)|hour|minute|second < 0 || !zoned {
-		return time.Time{}, false
-	}
-	year += 100 * century
-	days := unixDays(year, month, day)
-	if day > 28 && days >= unixDays(year, month+1, 1) {
-		return time.Time{}, false
-	}
-	return time.Unix(86400*days+int64(3600*hour+60*minute+second-offset), int64(nanos)), true
-}
-
-// unixDays returns the days from 1970 to a date of the year 0 or later. The month 13 is the next January.
-// It stands in for time.Date, which costs as much as the rest of parseTime.
-func unixDays(year, month, day int) int64 {
-	// Years start in March, so that a leap day comes last, and 400 years early, so that none is negative.
-	y, m := uint32(year+400), uint32(month-3)
-	if month < 3 {
-		y, m = y-1, m+12
-	}
-	const daysTo1970 = 865565
-	return int64(365*y+y/4-y/100+y/400+(153*m+2)/5) + int64(day-1) - daysTo1970
-}
-
-// twoDigits returns the number in s[:2], or -1 if there is none or it is above most.
-func twoDigits(s []byte, most int) int {
-	v := 10*int(s[0]-'0') + int(s[1]-'0')
-	if !isDigit(s[0]) || !isDigit(s[1]) || v > most {
-		return -1
-	}
-	return v
-}
-
-func parseFraction(s []byte) (nanos int, rest []byte) {
-	if len(s) < 2 || s[0] != '.' && s[0] != ',' || !isDigit(s[1]) {
-		return 0, s
-	}
-	i := 1
-	for unit := int(1e8); i < len(s) && isDigit(s[i]); i, unit = i+1, unit/10 {
-		nanos += int(s[i]-'0') * unit
-	}
-	return nanos, s[i:]
-}
-
-// parseZone reads nothing, Z, UTC, +01:00, +0100 or +01, perhaps after a space, as seconds east of UTC.
-func parseZone(s []byte) (offset int, ok bool) {
-	if len(s) > 0 && s[0] == ' ' {
-		s = s[1:]
-	}
-	var minutes int
-	switch {
-	case len(s) == 0 || string(s) == "Z" || string(s) == "z" || string(s) == "UTC":
-		return 0, true
-	case len(s) == len("+01:00") && s[3] == ':', len(s) == len("+0100"):
-		minutes = twoDigits(s[len(s)-2:], 59)
-	case len(s) != len("+01"):
-		return 0, false
-	}
-	hours := twoDigits(s[1:], 23)
-	offset = 3600*hours + 60*minutes
-	if s[0] == '-' {
-		offset = -offset
-	}
-	return offset, hours|minutes >= 0 && (s[0] == '+' || s[0] == '-')
 }

@@ -33,6 +33,8 @@ type target struct {
 	typ       *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
 	fallback  []byte       // the value when absent, unless that is zero
 
+	present *schema.Field // see schema.Field
+
 	object *object       // of a Struct
 	elem   *target       // of an Array, or of a tensor that is one number
 	length int           // the most elements
@@ -43,6 +45,7 @@ type target struct {
 func fieldTarget(f *schema.Field, slot int) target {
 	t := target{kind: f.Type.Kind, required: !f.Optional, slot: slot, offset: f.Offset, typ: f.Type, fallback: f.Default, count: f.Count}
 	t.tensor, t.nullIsNaN, t.anyOf = f.Tensor, f.NullIsNaN && t.kind.Float(), f.AnyOf
+	t.present = f.Present
 	switch {
 	case t.kind == schema.Array:
 		t.elem, t.length = new(fieldTarget(&schema.Field{Type: f.Type.Elem, Tensor: f.Tensor, NullIsNaN: f.NullIsNaN}, slot)), f.Type.Len
@@ -62,7 +65,7 @@ func (t *target) isIntermediate() bool { return t.kind == schema.Struct && t.typ
 
 // wantedValues describes, for errors, what a target of each kind takes, unless that is an integer.
 var wantedValues = map[schema.Kind]string{
-	schema.Bool:     "true or false",
+	schema.Bool:     "true or false (or on or off, 1 or 0)",
 	schema.Float32:  "a number",
 	schema.Float64:  "a number",
 	schema.Text:     "a string",
@@ -108,12 +111,14 @@ type member struct {
 	// The name as a sender most likely encodes it, so that it can be matched without being parsed.
 	jsonToken, msgpackToken prefix
 
-	// float is the only target, if that is a float and there are no caseVariants. This commonest case has a fast path.
+	// float is the only target, if that is a float with no mark of presence, and there are no caseVariants. This commonest case has a fast path.
 	float *target
 
 	// caseVariants are the members whose names differ from this one only in letter case, and that fill other slots.
 	// If the payload lacks their exact name, they take this member's value.
 	caseVariants []int
+
+	nearMiss string // for a name of one letter, the error if the payload has only its other case: see [SameName]
 }
 
 // prefix is some bytes to look for. The first eight are compared as one word.
@@ -174,13 +179,16 @@ func (o *object) finish(free int) int {
 			o.byName[m.name] = i
 		}
 		o.noteInitial(m.name)
+		if isOneLetter(m.name) {
+			m.nearMiss = missingBesideOtherCase(m.name)
+		}
 		o.noteFeature(i, folded[i])
 		for _, j := range o.byFolded[folded[i]] {
 			if !slices.ContainsFunc(m.slots, func(r int) bool { return slices.Contains(o.members[j].slots, r) }) {
 				m.caseVariants = append(m.caseVariants, j)
 			}
 		}
-		if len(m.targets) == 1 && m.targets[0].kind.Float() && m.caseVariants == nil {
+		if len(m.targets) == 1 && m.targets[0].kind.Float() && m.targets[0].present == nil && m.caseVariants == nil {
 			m.float = &m.targets[0]
 		}
 		for _, t := range m.targets {

@@ -86,7 +86,6 @@ func TestOtherFieldsStayStrict(t *testing.T) {
 		`{"value":[1,true]}`:  `wrong_type: field "value[1]" is true, but must be a number`,
 		`{"value":[1,"NaN"]}`: `wrong_type: field "value[1]" is "NaN", but must be a number`,
 	})
-	wantError[reading](t, asJSON, `{"value":NaN}`, "malformed")
 }
 
 func TestNamedFeatures(t *testing.T) {
@@ -94,7 +93,7 @@ func TestNamedFeatures(t *testing.T) {
 		wantInBoth(t, featureRecord(kind, "a", "b", "c", "d"), InputSpec{Fields: map[string]string{"b": "in.b"}}, map[string]string{
 			`{"d":4,"c":[[3]],"in":{"b":[2]},"a":true}`: "1 2 3 4",
 			`{"a":null,"c":[null],"d":"nan"}`:           "NaN 0 NaN NaN",
-			`{"in":{"B":null}}`:                         "0 NaN 0 0",
+			`{"IN":{"b":null}}`:                         "0 NaN 0 0",
 			`{"a":[1,2]}`:                               `wrong_length: field "a" has several elements, but must be one number`,
 			`{"a":[]}`:                                  `wrong_length: field "a" has 0 elements, but needs exactly 1`,
 			`{"b":2,"in":null}`:                         `missing_field: the record has none of the fields "a", "in.b", "c" and 1 more`,
@@ -122,17 +121,6 @@ func TestAFeatureMayHaveSpacesForUnderscores(t *testing.T) {
 		`{"Age in_years":1," net":2,"not feature":3}`: "1 2 0",
 		`{"age in years":1,"age_in_years":2}`:         "2 0 0",
 	})
-}
-
-func TestPythonsNaNInJSON(t *testing.T) {
-	record := featureRecord(schema.Float32, "a", "b")
-	record.Fields[1].NullIsNaN = false
-	d := decoderFor(record, InputSpec{Keep: []string{"id"}})
-	got := readAll(d, record, []byte(`[{"id":NaN,"a":1}, {"a": NaN, "b": 2, "unused": [NaN]}, {"b":NaN}, {"A":[NaN]}]`))
-	want := []string{`malformed: field "id"`, "NaN 2", `wrong_type: field "b" is NaN, but must be a number`, "NaN 0"}
-	if !slices.EqualFunc(got, want, strings.HasPrefix) {
-		t.Errorf("got %q\nwant %q", got, want)
-	}
 }
 
 // A decoder learns the order of a sender's fields, which must change no result.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -21,6 +22,7 @@ type LookupSpec struct {
 	Row     *schema.Type // a struct
 	Key     string       // the column that holds the keys; empty leaves that to the file
 	MaxRows int
+	Times   codec.TimeFormat
 
 	Add func(key []byte) (row []byte) // is called for each row, in the file's order, and returns where it goes
 }
@@ -86,12 +88,12 @@ func (f *lookupFile) mayHoldKeys(column string) bool {
 	return kind == schema.Text || kind.Signed() || kind.Unsigned()
 }
 
-// indexFold finds a name as a payload's member is found: as it is or, failing that, in any case.
+// indexFold finds a name as a payload's member is found: as it is or, failing that and unless it is one letter, in any case.
 func indexFold(names []string, name string) int {
 	if i := slices.Index(names, name); i >= 0 {
 		return i
 	}
-	return slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+	return slices.IndexFunc(names, func(other string) bool { return codec.SameName(other, name) })
 }
 
 func (f *lookupFile) add(key, row []byte, line int) error {

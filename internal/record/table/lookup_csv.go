@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
@@ -15,6 +17,7 @@ import (
 type csvLookup struct {
 	*lookupFile
 	numbers csvTable // for what the file's earlier cells say of its decimal mark
+	times   *codec.TimeParser
 
 	header     []string // nil until it is read
 	headerLine int
@@ -27,6 +30,7 @@ type csvLookup struct {
 type csvField struct {
 	*schema.Field
 	offset, column int
+	marks          []int // the offsets of the bools that say that it, and the structs around it, are present
 }
 
 func (f *lookupFile) readCSV(file io.Reader) error {
@@ -34,7 +38,7 @@ func (f *lookupFile) readCSV(file io.Reader) error {
 	if reader.Comma == ' ' { // one column, whose text may have spaces
 		reader.Comma = ','
 	}
-	c := &csvLookup{lookupFile: f, numbers: csvTable{separator: reader.Comma}, blank: make([]byte, f.Row.Size), row: make([]byte, f.Row.Size)}
+	c := &csvLookup{lookupFile: f, times: f.Times.NewParser(), numbers: csvTable{separator: reader.Comma}, blank: make([]byte, f.Row.Size), row: make([]byte, f.Row.Size)}
 	for {
 		record, err := reader.Read()
 		if errors.Is(err, io.EOF) {
@@ -78,9 +82,17 @@ func (c *csvLookup) addLine(record []string, line int) error {
 	}
 	copy(c.row, c.blank)
 	for _, f := range c.fields {
-		if text := record[f.column]; text != "" || !f.Optional {
-			if err := c.parse(f, text, line); err != nil {
-				return fmt.Errorf("line %d, column %s: %w", line, c.header[f.column], err)
+		text := record[f.column]
+		if text == "" && f.Optional {
+			continue
+		}
+		switch err := c.parse(f, text, line); {
+		case errors.Is(err, errZeroTime) && f.Optional:
+		case err != nil:
+			return fmt.Errorf("line %d, column %s: %w", line, c.header[f.column], err)
+		default:
+			for _, mark := range f.marks {
+				c.row[mark] = 1
 			}
 		}
 	}
@@ -92,7 +104,7 @@ func (c *csvLookup) readHeader(names []string, line int) (err error) {
 	if strings.Contains(strings.Join(names, ""), "\r") {
 		return fmt.Errorf("line %d holds a bare carriage return; save the file with LF or CRLF line endings", line)
 	}
-	if err := c.findColumns(c.Row, "", 0, false); err != nil {
+	if err := c.findColumns(c.Row, "", 0, false, nil); err != nil {
 		return err
 	}
 	if c.key, err = c.keyColumn(c.header, line); err != nil {
@@ -102,21 +114,25 @@ func (c *csvLookup) readHeader(names []string, line int) (err error) {
 }
 
 // findColumns finds the column of each scalar in a struct. One in an inner struct is named by its path, as in address.city.
-func (c *csvLookup) findColumns(t *schema.Type, prefix string, offset int, optional bool) error {
+func (c *csvLookup) findColumns(t *schema.Type, prefix string, offset int, optional bool, outer []int) error {
 	for _, f := range t.WireFields() {
 		name, at := prefix+f.Name, offset+f.Offset
 		copy(c.blank[at:], f.Default)
+		marks := outer
+		if f.Present != nil {
+			marks = append(slices.Clip(outer), offset+f.Present.Offset)
+		}
 		var err error
 		switch column := indexFold(c.header, name); {
 		case f.Type.Kind == schema.Struct && column < 0:
-			err = c.findColumns(f.Type, name+".", at, optional || f.Optional)
+			err = c.findColumns(f.Type, name+".", at, optional || f.Optional, marks)
 		case column < 0 && (optional || f.Optional):
 		case f.Type.Kind == schema.Array || f.Type.Kind == schema.Struct:
 			err = fmt.Errorf("field %s is %s, which a CSV cell cannot hold; use a JSON Lines file", name, f.Type)
 		case column < 0:
 			err = fmt.Errorf("line %d has no column %q, which %s needs; the first line must name the columns, and it has %.200q", c.headerLine, name, c.Row, c.header)
 		default:
-			c.fields, err = append(c.fields, csvField{f, at, column}), c.checkNamedOnce(column)
+			c.fields, err = append(c.fields, csvField{f, at, column, marks}), c.checkNamedOnce(column)
 		}
 		if err != nil {
 			return err
@@ -127,17 +143,33 @@ func (c *csvLookup) findColumns(t *schema.Type, prefix string, offset int, optio
 
 func (c *csvLookup) checkNamedOnce(column int) error {
 	for other, name := range c.header {
-		if other != column && strings.EqualFold(name, c.header[column]) && (name == c.header[column] || c.Row.Field(name) == nil) {
+		if other != column && codec.SameName(name, c.header[column]) && (name == c.header[column] || c.Row.Field(name) == nil) {
 			return fmt.Errorf("line %d names both column %d and column %d %q; rename one", c.headerLine, min(column, other)+1, max(column, other)+1, name)
 		}
 	}
 	return nil
 }
 
-// parse sets one field of c.row. Numbers are read as a table's are.
+var errZeroTime = errors.New("it is Go's zero time, but a value is required")
+
+func (c *csvLookup) parseTime(dst []byte, text string) error {
+	switch refusal := c.times.Parse(dst, text); {
+	case refusal == nil:
+		return nil
+	case refusal.Code == codec.MissingField:
+		return errZeroTime
+	default:
+		return errors.New(refusal.Cause())
+	}
+}
+
+// parse sets one field of c.row. Numbers are read as a table's are, and times and bools as a payload's.
 func (c *csvLookup) parse(f csvField, text string, line int) error {
-	if f.Type.Kind == schema.Time { // pandas and databases put a space before the hour
-		text = strings.Replace(text, " ", "T", 1)
+	if f.Type.Kind == schema.Time {
+		return c.parseTime(c.row[f.offset:], text)
+	}
+	if v, ok := codec.ParseBool(text); ok && f.Type.Kind == schema.Bool {
+		text = strconv.FormatBool(v)
 	}
 	if !f.Type.Kind.Numeric() {
 		value, err := schema.Parse(f.Type, text)

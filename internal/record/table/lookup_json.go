@@ -71,7 +71,7 @@ func (f *lookupFile) newDecoder(first []byte, line int) (*codec.Decoder, error) 
 	if err != nil {
 		return nil, err
 	}
-	in, err := codec.NewInput(codec.InputSpec{Views: []codec.View{{Type: f.Row}}, Key: columns[key]})
+	in, err := codec.NewInput(codec.InputSpec{Views: []codec.View{{Type: f.Row}}, Key: columns[key], Times: f.Times})
 	if err != nil {
 		return nil, fmt.Errorf("line %d: %w", line, err)
 	}
