@@ -32,11 +32,12 @@ type heldFixture struct {
 	*durableFixture
 	results, letters *nats.Subscription
 	hour             int
+	prefix           string // of each key, before its number
 }
 
 func newHeldFixture(t *testing.T, oldnew ...string) *heldFixture {
 	skipIfShort(t)
-	s := &heldFixture{durableFixture: newDurableFixture(t, strings.NewReplacer(oldnew...).Replace(windowing))}
+	s := &heldFixture{prefix: "k", durableFixture: newDurableFixture(t, strings.NewReplacer(oldnew...).Replace(windowing))}
 	_, err := s.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
 	must(t, err)
 	s.results, s.letters = subscribe(t, s.client, "out.*"), subscribe(t, s.client, "ring.shop.dead")
@@ -48,7 +49,7 @@ func (s *heldFixture) sendHour() {
 	s.hour++
 	for key := range heldKeys {
 		at := time.Date(2020, 1, 1, s.hour, 10+30*(key/(heldKeys-1)), 0, 0, time.UTC).Format(time.RFC3339)
-		_, err := s.js.Publish(s.t.Context(), fmt.Sprint("in.k", key), fmt.Appendf(nil, `{"at":%q,"value":%d}`, at, 100*s.hour+key))
+		_, err := s.js.Publish(s.t.Context(), fmt.Sprint("in.", s.prefix, key), fmt.Appendf(nil, `{"at":%q,"value":%d}`, at, 100*s.hour+key))
 		must(s.t, err)
 	}
 }
@@ -73,7 +74,7 @@ func (s *heldFixture) stopAfterWindow(worker *process, hour int) {
 		must(s.t, err)
 		var window struct{ Sum float64 }
 		must(s.t, json.Unmarshal(m.Data, &window))
-		got[m.Subject], want[fmt.Sprint("out.k", key)] = window.Sum, float64(100*hour+key)
+		got[m.Subject], want[fmt.Sprint("out.", s.prefix, key)] = window.Sum, float64(100*hour+key)
 	}
 	worker.signal(syscall.SIGTERM)
 	worker.wantExit(0)
@@ -117,6 +118,7 @@ func TestRecordsThatALaterStageHoldsFollowTheirKeys(t *testing.T) {
 	inBothModes(t, func(t *testing.T, durable string) {
 		s := newHeldFixture(t, "durable: true", durable, "stages: {", "stages: {first: {partitions: 2}, ", "[in]", "[mid]",
 			"kernels:", "  mid: {}\nkernels:\n  copy: {use: ewma, stage: first, params: {alpha: 1}, subscribes: [in], publishes: [mid]}")
+		s.prefix = strings.Repeat("k", 62) // so that the last two keys are long ones
 		s.runHour()
 		s.edit("partitions: 2", "partitions: 3")
 		s.wantRun(s.command("partitions"), 0, "13 records kept", "11 records kept")
@@ -125,6 +127,21 @@ func TestRecordsThatALaterStageHoldsFollowTheirKeys(t *testing.T) {
 		s.wantRun(s.worker(), 1, "stage main was stopped with 11 records held", "other stages have changed")
 		s.edit("renamed", "mid", "partitions: 3", "partitions: 1")
 		s.wantRun(s.command("partitions"), 0)
+		s.runHour()
+	})
+}
+
+func TestLongKeysOutlastStopsAndRewrites(t *testing.T) {
+	inBothModes(t, func(t *testing.T, durable string) {
+		s := newHeldFixture(t, "durable: true", durable)
+		s.prefix = strings.Repeat("k", 253)
+		s.runHour()
+		s.wantRun(s.command("state", "total", s.prefix+"2"), 0, `"key":"`+s.prefix+`2"`)
+		s.edit("partitions: 2", "partitions: 3")
+		s.wantRun(s.command("partitions"), 0, "total: 11 keys kept", "13 records kept")
+		s.runHour()
+		s.wantRun(s.command("export", "state.jsonl"), 0)
+		s.wantRun(s.command("import", "state.jsonl"), 0, "total: 11 keys imported")
 		s.runHour()
 	})
 }

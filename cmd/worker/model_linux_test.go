@@ -139,7 +139,7 @@ func TestCarriedStateIsOrdinaryState(t *testing.T) {
 	nextResult := c.results("sums", "out.*", true)
 	exchange := func(total int) {
 		t.Helper()
-		must(t, c.client.Publish("in.a", []byte(`{"x": [1, 2]}`)))
+		must(t, c.client.Publish("in."+strings.Repeat("k", 72), []byte(`{"x": [1, 2]}`)))
 		if _, got := nextResult(); string(got) != fmt.Sprintf(`{"total":%d}`, total) {
 			t.Fatalf("got %s, want a total of %d", got, total)
 		}

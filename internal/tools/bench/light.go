@@ -26,10 +26,11 @@ const (
 
 // readings describes the light rows' input: messages of JSON records, for each key in turn.
 type readings struct {
-	keys    int
-	records int  // in a message
-	bytes   int  // in a record, if more than its own 64
-	routed  bool // by the server, to partitions
+	keys     int
+	records  int  // in a message
+	bytes    int  // in a record, if more than its own 64
+	routed   bool // by the server, to partitions
+	keyBytes int  // if more than its own 4
 }
 
 func readingAt(payload, record int) float64 {
@@ -63,7 +64,7 @@ func (r readings) load(payloads [][]byte, check func(key int, payload []byte, se
 		prefix = routedPrefix
 	}
 	for key := range subjects {
-		subjects[key] = fmt.Sprintf("%s%03d", prefix, key)
+		subjects[key] = fmt.Sprintf("%s%0*d", prefix, max(r.keyBytes-1, 3), key)
 	}
 	return load{
 		records: r.records, keys: r.keys, minWindow: 16, maxWindow: max(8192/r.records, 256), subject: allMeans,

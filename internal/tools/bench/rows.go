@@ -30,7 +30,7 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
 	return []group{
-		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), replyRows(), lookupRows(size), eventTimeRows(size),
+		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), keyRows(), replyRows(), lookupRows(size), eventTimeRows(size),
 		durableRows(), recoveryRows(size), reloadRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
 	}
 }
@@ -124,6 +124,18 @@ func gpuRows() group {
 	return group{name: "rings", rows: []row{
 		{name: "ring-trip", measure: "A ring's round trip ÷ that of a kernel that only copies", unit: "µs", measuredBy: check, targets: targets{worker.CUDA: {AtMost: 1.5, Aim: 1.1}}},
 		{name: "ring-rate", measure: "A ring's bytes a second ÷ that kernel's", unit: "MB/s", measuredBy: check, targets: targets{worker.CUDA: {AtLeast: 0.7, Aim: 0.95}}},
+	}}
+}
+
+func keyRows() group {
+	versusShort := func(name, measure string, short readings) row {
+		long := short
+		long.keyBytes = 72
+		return rates(name, measure, ewmaPipeline{readings: long}.throughputTrial(), ewmaPipeline{readings: short}.throughputTrial(), nil)
+	}
+	return group{name: "keys", slow: true, rows: []row{
+		versusShort("long-keys", "Keys of 72 bytes ÷ of 4, a record a message", singles),
+		versusShort("long-keys-batch", "The same with 100 records a message", batches),
 	}}
 }
 
