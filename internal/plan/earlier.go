@@ -11,12 +11,14 @@ import (
 // rulesRevision goes into every [Stage.Behaviour]. A release raises it if the same pipeline can compute
 // something else from the same log, so that neither release replays the other's results unchecked.
 // That release also updates this file, and the check of the log in package durable.
-const rulesRevision = 2
+const rulesRevision = 3
 
-// Earlier is what a stage was to the release before the latest change of rules.
+// Earlier is what a stage was to the releases with earlier rules.
 type Earlier struct {
-	Behaviour string // the digest that that release stored for the same pipeline
-	Change    string // if set, why the stage's results differ now, whatever the log holds
+	Behaviour string // the digest that revision 1 stored for the same pipeline
+	Change    string // if set, why the stage's results differ from those of revision 1, whatever the log holds
+
+	Revision2 string // the digest of revision 2, whose rules differ only in how messages are read
 }
 
 // The code of the stock kernel gaussian, without a warm-up and with one.
@@ -30,7 +32,7 @@ const (
 // earlierNearest is the code of the stock kernel nearest while that was Go source.
 const earlierNearest = "Nearest 8c1ab2268ab4da72, threads=256"
 
-// describeKernel returns describeKernel as that release had it, and notes in e a setting that changes results.
+// describeKernel returns describeKernel as revision 1 had it, and notes in e a setting that changes results.
 func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value string)) {
 	return func(k *kernelNode, add func(part, value string)) {
 		gaussian := k.impl.Digest() == presentGaussian
@@ -59,7 +61,7 @@ func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value 
 	}
 }
 
-// changeOfTime says why the rules for time change what a stage computes from a log of that release, or returns "".
+// changeOfTime says why the rules for time change what a stage computes from a log of revision 1, or returns "".
 // A tick's results that only leave the stage do not count, since a replay does not store them again.
 func changeOfTime(s *Stage, readsTickResults bool) string {
 	// A copy from that release counts as stored when it was made. So a lone stream's records keep their times, and none is held.

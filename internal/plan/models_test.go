@@ -203,7 +203,7 @@ func TestAStoredPipelineWithNearestIsRecognised(t *testing.T) {
 		t.Fatal(err)
 	}
 	first, second := p.Stages[0], p.Stages[1]
-	got := []string{first.Earlier.Behaviour, first.Earlier.Change, second.Earlier.Behaviour, second.Earlier.Change, second.Behaviour, second.Wiring}
+	got := []string{first.Earlier.Behaviour, first.Earlier.Change, second.Earlier.Behaviour, second.Earlier.Change, second.Earlier.Revision2, second.Wiring}
 	want := []string{"05f7b8a5069f07d1", "kernel match now rounds the scores of nearest in another way", "50e5af05e9d22af6", "", "3e71b55ac8949b38", "573ba19d9720a380"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

@@ -110,17 +110,21 @@ func (b *builder) digestStage(p *Plan, stage *stageNode) {
 		return
 	}
 
-	behaviour := b.describeStage(p, stage, b.describeKernel)
-	behaviour.numbers("rules", rulesRevision)
+	described := b.describeStage(p, stage, b.describeKernel)
 	within, beyond := b.passesOnTickTimes(stage)
-	if within || beyond {
-		behaviour.add("tick results", "within their period")
-	}
-	if stage.Timing.Sorts() {
-		behaviour.timing(stage.Stage)
+	underRules := func(revision int) string {
+		behaviour := slices.Clone(described)
+		behaviour.numbers("rules", revision)
+		if within || beyond {
+			behaviour.add("tick results", "within their period")
+		}
+		if stage.Timing.Sorts() {
+			behaviour.timing(stage.Stage)
+		}
+		return digest(behaviour)
 	}
 	stage.Earlier.Change = changeOfTime(stage.Stage, within)
-	stage.Behaviour = digest(behaviour)
+	stage.Behaviour, stage.Earlier.Revision2 = underRules(rulesRevision), underRules(2)
 	stage.Earlier.Behaviour = digest(b.describeStage(p, stage, stage.Earlier.describeKernel(b)))
 }
 

@@ -59,7 +59,10 @@ func TestStoredDigestsNeverChange(t *testing.T) {
 	if want := [4]string{"e25ec6085844ab0b", "e3b0c44298fc1c14", "0dbf2f04d30a6ab0", "b64327bf0f47bc5a"}; got != want {
 		t.Errorf("the digests are %q, want %q", got, want)
 	}
-	if got, want := [2]string{p.Stages[0].Behaviour, p.Stages[1].Behaviour}, [2]string{"eb860a2029bd4e62", "432db885bc57deb5"}; got != want {
+	if got, want := [2]string{p.Stages[0].Earlier.Revision2, p.Stages[1].Earlier.Revision2}, [2]string{"eb860a2029bd4e62", "432db885bc57deb5"}; got != want {
+		t.Errorf("under revision 2 the digests are %q, want %q", got, want)
+	}
+	if got, want := [2]string{p.Stages[0].Behaviour, p.Stages[1].Behaviour}, [2]string{"50a26f0fb044ce00", "28ba124f673cf595"}; got != want {
 		t.Errorf("under the present rules the digests are %q, want %q", got, want)
 	}
 }

@@ -40,7 +40,7 @@ func addAll(f *testing.F, seeds ...string) {
 func FuzzJSONSyntax(f *testing.F) {
 	addAll(f, jsonSeeds...)
 	f.Fuzz(func(t *testing.T, text []byte) {
-		d := Decoder{buf: text}
+		d := Decoder{in: new(Input), buf: text}
 		end, err := d.skipJSON(skipSpace(text, 0), 0)
 		if err != nil && err.Code == OverLimit {
 			return

@@ -54,6 +54,8 @@ type Input struct {
 	fill    fillFunc
 
 	anyOf [][]string // the paths of each view's AnyOf fields; nil if there are none
+
+	missingValues bool // some view has a NullIsNaN field
 }
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
@@ -113,6 +115,7 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 		for _, f := range view.Type.WireFields() {
 			uses = append(uses, fieldUse{field: view.nameOf(f), target: fieldTarget(f, slot)})
 			fields.declared = append(fields.declared, view.nameOf(f))
+			in.missingValues = in.missingValues || f.NullIsNaN
 		}
 	}
 	if spec.Time != "" {

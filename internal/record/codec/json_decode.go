@@ -171,6 +171,7 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 		return i + len("false"), setBool(d.place(t, base), t, false)
 	case t.kind == schema.Bool && depth == 0:
 		if v, end := bareBool(b, i); end >= 0 {
+			d.readsOtherwise = true
 			return end, setBool(d.place(t, base), t, v)
 		}
 	}
@@ -181,6 +182,7 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 		return end, d.null(t, base)
 	}
 	if f, after := scanNonFinite(b, i); after >= 0 && t.kind != schema.Struct {
+		d.readsOtherwise = d.readsOtherwise || !t.nullIsNaN
 		return end, d.setFloat(d.place(t, base), t, f)
 	}
 	return 0, mismatch(t, describeJSON(b[i]))

@@ -196,6 +196,7 @@ func (d *Decoder) skipJSON(i, depth int) (end int, err *Error) {
 		if _, end = scanNonFinite(b, i); end < 0 {
 			return 0, unexpected(b, i, "a value")
 		}
+		d.readsOtherwise = d.readsOtherwise || b[i] != 'N' || !d.in.missingValues
 		return end, nil
 	}
 }

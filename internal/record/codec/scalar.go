@@ -92,7 +92,7 @@ func (d *Decoder) setWhole(dst []byte, t *target, v uint64, negative bool) *Erro
 	case v > 1 || negative && v != 0:
 		return mismatch(t, string(appendInteger(nil, v, negative)))
 	default:
-		dst[0] = byte(v)
+		dst[0], d.readsOtherwise = byte(v), true
 	}
 	return nil
 }
@@ -211,6 +211,7 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 		}
 	case t.kind == schema.Bool:
 		if v, ok := ParseBool(nocopy.String(bytes.TrimSpace(text))); ok {
+			d.readsOtherwise = true
 			return setBool(dst, t, v)
 		}
 		return mismatch(t, excerpt(text))

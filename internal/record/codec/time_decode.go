@@ -148,9 +148,10 @@ func (d *Decoder) setClockTime(dst []byte, t *target, c clockTime, text []byte) 
 	case c.seconds == -zeroSeconds && c.nanos == 0: // in whatever zone, as .NET writes its own
 		return d.setZeroTime(dst, t)
 	case c.zoned:
+		d.readsOtherwise = d.readsOtherwise || c.noSeconds
 		return d.setTime(dst, t, time.Unix(c.seconds-int64(c.offset), int64(c.nanos)))
 	case zone == nil:
-		d.readsOtherwise = d.readsOtherwise || !c.dateOnly
+		d.readsOtherwise = d.readsOtherwise || !c.dateOnly && !c.noSeconds
 		return refuse(WrongType, "%s has no zone; declare the sender's zone in time_format, as in {zone: UTC}", excerpt(text))
 	}
 	switch when, times := c.in(zone); times {
@@ -178,6 +179,7 @@ func (d *Decoder) setZeroTime(dst []byte, t *target) *Error {
 	if t.required {
 		return refuseField(MissingField, "is Go's zero time, but a value is required")
 	}
+	d.readsOtherwise = true
 	base := len(d.slots[t.slot]) - len(dst) - t.offset // undoes [Decoder.place]
 	return d.absent(t, base, "")
 }

@@ -9,6 +9,8 @@ type clockTime struct {
 	offset   int // in seconds east of UTC, if zoned
 	zoned    bool
 	dateOnly bool
+
+	noSeconds bool
 }
 
 // parseTime reads RFC 3339, also with a space for the T, with the zones that readOffset takes or none,
@@ -30,6 +32,8 @@ func parseTime(s []byte) (c clockTime, ok bool) {
 	if len(s) >= seconds && s[minutes] == ':' {
 		second = twoDigits(s[17:], 60) // 60 is a leap second
 		c.nanos, zone = parseFraction(s[seconds:])
+	} else {
+		c.noSeconds = true
 	}
 	if c.zoned = len(zone) > 0; c.zoned {
 		if zone[0] == ' ' {

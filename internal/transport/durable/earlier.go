@@ -19,21 +19,25 @@ import (
 	"github.com/ringbus/ringbus/internal/transport/stream"
 )
 
-// changeSinceRelease says why this release may not repeat what the one of [plan.Earlier] computed above a commit's base,
-// or returns "" if it does. The two releases' rules differ only for failed calls, full tables and deletes. Each of those
+// changeSinceRelease says why this release may not repeat what one of [plan.Earlier] computed above a commit's base,
+// or returns "" if it does. Their rules differ only in how messages are read and, for revision 1, for failed calls, full tables and deletes. Each of those
 // leaves a trace in the log, so a replay that has no such trace is the same under both. Only a c.fail that was ignored leaves none.
 func (r *replayChecker) changeSinceRelease(ctx context.Context, c *storedCommit, st *plan.Stage) (string, error) {
-	if st.Earlier.Change != "" {
+	revision1 := c.Behaviour == st.Earlier.Behaviour
+	if revision1 && st.Earlier.Change != "" {
 		return st.Earlier.Change, nil
 	}
-	if i := slices.IndexFunc(st.Graph.Kernels, mayFailOnAnyThread); i >= 0 && c.Backend == "cuda" {
+	if i := slices.IndexFunc(st.Graph.Kernels, mayFailOnAnyThread); revision1 && i >= 0 && c.Backend == "cuda" {
 		return fmt.Sprintf("c.fail in the hand-written CUDA of kernel %s now acts on every thread", st.Graph.Kernels[i].Name), nil
 	}
 	span, err := r.readSpan(ctx, c, st)
 	if err != nil {
 		return "", err
 	}
-	if span.deleteOn != "" {
+	if span.readOtherwise != "" {
+		return span.readOtherwise, nil
+	}
+	if revision1 && span.deleteOn != "" {
 		return fmt.Sprintf("topic %s had a delete, which now reaches only ports that ask for deletes", span.deleteOn), nil
 	}
 	snap, err := r.snapshots.Load(ctx, c.Snapshot)
@@ -41,6 +45,9 @@ func (r *replayChecker) changeSinceRelease(ctx context.Context, c *storedCommit,
 		return "", nil // the partition's own start halts
 	} else if err != nil {
 		return "", err
+	}
+	if !revision1 { // which held no records
+		return changeInHeld(st, snap), nil
 	}
 	for i := range st.Graph.Kernels {
 		if change := span.changeIn(st, &st.Graph.Kernels[i], snap); change != "" {
@@ -60,6 +67,8 @@ type replaySpan struct {
 	bytes    int // of its entries, and so at least their number of records
 	letters  []storedLetter
 	deleteOn string // a topic with a delete that some port no longer gets
+
+	readOtherwise string // why some entry now gives other records
 }
 
 type storedLetter struct{ code, cause, subject string }
@@ -93,6 +102,9 @@ func (r *replayChecker) readSpan(ctx context.Context, c *storedCommit, st *plan.
 				letters = letters[:0]
 			case m.Seq <= lastEntryOf(c.Position):
 				span.addEntry(pipeline, st, c.Index, m.Msg)
+				if span.readOtherwise == "" {
+					span.readOtherwise = changeInEntry(pipeline, st, m.Seq, m.Msg)
+				}
 			}
 			if m.Seq >= c.seq {
 				return span, nil

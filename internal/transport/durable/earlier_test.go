@@ -2,7 +2,9 @@ package durable_test
 
 import (
 	"archive/zip"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	_ "embed"
 	"encoding/json"
 	"flag"
@@ -24,10 +26,11 @@ import (
 )
 
 // Each testdata/rules-1/NAME.zip is the JetStream folder that a worker of commit 4291e30 left, when it was killed
-// or stopped. That worker also had the kernels meter, account and wide, registered as here. To add a case:
+// or stopped. That worker also had the kernels meter, account and wide, registered as here.
+// Those in testdata/rules-2 are from commit ca70472. To add a case:
 //
 //	go test ./internal/transport/durable -run MakeAnEarlier/NAME -earlier-worker PROGRAM
-var earlierWorker = flag.String("earlier-worker", "", "make the missing files of testdata/rules-1 with this `PROGRAM`")
+var earlierWorker = flag.String("earlier-worker", "", "make the missing files of testdata/rules-* with this `PROGRAM`")
 
 //go:embed earlier_kernels_test.go
 var earlierSource []byte
@@ -38,9 +41,12 @@ func init() {
 }
 
 // earlierCase is a pipeline of one kernel. Its inputs are written KEY=VALUE, or KEY= for a delete.
+// VALUE may go on with more members, and end in ! to be sent with gzip.
 type earlierCase struct {
 	stored        string // the name of the file, if that is another case's
+	revision2     bool
 	kernel        string
+	topic         string   // more settings of the input
 	bucket        bool     // the input is a KV bucket
 	before, after string   // the inputs that the snapshot reflects, and those that must be replayed; with none, the stop was clean
 	edit          []string // what is replaced in the pipeline for this release
@@ -77,6 +83,13 @@ var earlierCases = map[string]earlierCase{
 		edit: []string{"uses: out", "uses: out, periods: []"}, refusal: "in the order of their times", next: `"total":15`},
 
 	"full": {kernel: "use: wide, publishes: [out]", before: "a=1", after: manyKeys(1024), refusal: "the table of kernel k may have filled up"},
+
+	"same-reading": {revision2: true, kernel: ewmaKernel, before: "a=8 a=NaN", after: `a=16 a=oops a="NaN" b=1,"V":"ON","at":20240131`, next: `"mean":8`},
+	"nan":          {revision2: true, kernel: ewmaKernel, before: "a=8", after: `a=16,"rh":NaN`, refusal: "on topic in, has a name of one letter, a time, a bool, a NaN", next: `"mean":8`},
+	"gzip":         {revision2: true, kernel: ewmaKernel, before: "a=8", after: "a=16!", refusal: "has the header Content-Encoding", next: `"mean":8`},
+	"long-key":     {revision2: true, kernel: ewmaKernel, bucket: true, before: "a=8", after: strings.Repeat("k", 72) + "=1", refusal: "has a long key", next: `"mean":6`},
+	"one-letter":   {revision2: true, kernel: ewmaKernel, topic: ", fields: {value: Q}", before: `a=0,"Q":8`, after: `a=0,"q":16`, refusal: "now read otherwise"},
+	"nan-stopped":  {revision2: true, kernel: ewmaKernel, before: `a=8 a=16,"rh":NaN`, next: `"mean":6`},
 }
 
 func manyKeys(n int) (inputs string) {
@@ -91,6 +104,7 @@ func (c earlierCase) pipeline() string {
 	if c.bucket {
 		in = `subject: "$KV.in.{key}", stream: KV_in, start: all`
 	}
+	in += c.topic
 	return fmt.Sprintf(`
 name: test
 durable: true
@@ -106,7 +120,15 @@ kernels:
 func (c earlierCase) send(r *rig, inputs string) {
 	for input := range strings.FieldsSeq(inputs) {
 		key, value, _ := strings.Cut(input, "=")
+		value, packed := strings.CutSuffix(value, "!")
 		m := &nats.Msg{Subject: "in." + key, Data: []byte(`{"value":` + value + "}")}
+		if packed {
+			var data bytes.Buffer
+			w := gzip.NewWriter(&data)
+			must(w.Write(m.Data))
+			r.check(w.Close())
+			m.Data, m.Header = data.Bytes(), nats.Header{"Content-Encoding": {"gzip"}}
+		}
 		if c.bucket {
 			m.Subject = "$KV." + m.Subject
 		}
@@ -117,7 +139,12 @@ func (c earlierCase) send(r *rig, inputs string) {
 	}
 }
 
-func earlierArchive(name string) string { return filepath.Join("testdata", "rules-1", name+".zip") }
+func earlierArchive(name string) string {
+	if earlierCases[name].revision2 {
+		return filepath.Join("testdata", "rules-2", name+".zip")
+	}
+	return filepath.Join("testdata", "rules-1", name+".zip")
+}
 
 func TestWhatTheEarlierRulesComputedIsReplayedOnlyWhereItIsTheSame(t *testing.T) {
 	t.Parallel()

@@ -24,12 +24,11 @@ func (r *replayChecker) check(ctx context.Context, c *storedCommit, st *plan.Sta
 		return nil
 	}
 	madeBy, instead := "", "the earlier version"
-	switch c.Behaviour {
-	case st.Behaviour:
-		if c.Watermark != 0 && !st.Timing.Sends && !st.Timing.Event { // it would pass over the requests, each of which was a tick
-			madeBy = "a version in which a later stage waited for this one's time"
-		}
-	case st.Earlier.Behaviour:
+	switch sameCode := c.Behaviour == st.Behaviour || c.Behaviour == st.Earlier.Revision2; {
+	case sameCode && c.Watermark != 0 && !st.Timing.Sends && !st.Timing.Event: // it would pass over the requests, each of which was a tick
+		madeBy = "a version in which a later stage waited for this one's time"
+	case c.Behaviour == st.Behaviour:
+	case sameCode || c.Behaviour == st.Earlier.Behaviour:
 		change, err := r.changeSinceRelease(ctx, c, st)
 		if err != nil {
 			return err
