@@ -20,6 +20,7 @@ type Context struct {
 	now     Time
 	period  Duration
 	reserve func(port uint32) unsafe.Pointer // room for the next message of a port
+	log     func(message string) [][]byte    // room for the values of a line, or nil
 	reason  string
 	failed  bool
 	forget  bool

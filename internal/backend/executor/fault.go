@@ -13,10 +13,30 @@ import (
 type Fault struct {
 	Kernel *Kernel
 	shm.Fault
+	Bounds shm.Bounds // of a shm.FaultIndex
 }
 
 // Describe returns the stable code and the cause in words, for a dead letter.
-func (f *Fault) Describe() (code, cause string) {
+func (f *Fault) Describe() (code, cause string) { return f.describe(f.describeBounds()) }
+
+// Redacted returns the cause with no value from the record. An index or a text's length may be one.
+func (f *Fault) Redacted() string {
+	_, cause := f.describe("")
+	return cause
+}
+
+func (f *Fault) describeBounds() string {
+	switch b := f.Bounds; {
+	case f.Code != shm.FaultIndex:
+		return ""
+	case b.Negative != 0:
+		return fmt.Sprintf(" [%d] with length %d", int64(b.Index), b.Length)
+	default:
+		return fmt.Sprintf(" [%d] with length %d", b.Index, b.Length)
+	}
+}
+
+func (f *Fault) describe(bounds string) (code, cause string) {
 	if f.IsRefusal() {
 		code, cause = f.describeRefusal()
 		return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
@@ -45,7 +65,7 @@ func (f *Fault) Describe() (code, cause string) {
 	case shm.FaultLongKey:
 		code, cause = "bad_key", fmt.Sprintf("a key of more than %d bytes does not fit in the ring.Text of c.Key()", ring.MaxText)
 	case shm.FaultIndex:
-		code, cause = "index_out_of_range", "index out of range"
+		code, cause = "index_out_of_range", "index out of range"+bounds
 	case shm.FaultDivide:
 		code, cause = "division_by_zero", "integer division by zero"
 	case shm.FaultShift:
@@ -55,7 +75,7 @@ func (f *Fault) Describe() (code, cause string) {
 		code, cause = "too_many_emits", fmt.Sprintf("more than %d emits on port %s", port.MaxEmits, port.Name)
 	}
 	if f.Line > 0 {
-		cause = fmt.Sprintf("%s at %s:%d", cause, filepath.Base(def.File.Path), f.Line)
+		cause += " at " + f.Kernel.source(f.Line)
 	}
 	return code, fmt.Sprintf("kernel %s: %s", f.Kernel.Name, cause)
 }

@@ -43,7 +43,8 @@ type Layout struct {
 	Plans  []shm.KernelPlan
 	Gauges [][]shm.Address // InputPlan.Gauge for each of each kernel's Subscriptions
 
-	PlacedLookups [][]PlacedLookup // by kernel
+	PlacedLookups [][]PlacedLookup  // by kernel
+	Logs          [][]shm.LogWriter // by kernel
 
 	Transfer      shm.Address // the shared memory through which state is saved and restored
 	TransferBytes int
@@ -101,6 +102,7 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 		l.placeOutputs(k, &plans[i], l.Faults[i])
 		l.placeState(k, &plans[i])
 		l.placeOptions(k, &plans[i])
+		l.placeLogs(k, &plans[i])
 		plans[i].Params = l.placeParams(i, s)
 		if err := l.placeLookups(k, &plans[i], s.OnDevice); err != nil {
 			return nil, err

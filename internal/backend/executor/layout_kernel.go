@@ -34,7 +34,7 @@ func (l *Layout) placeInputs(k *Kernel, plan *shm.KernelPlan, burst int) {
 
 	batch := l.batch(k)
 	plan.MaxBatch = uint32(batch)
-	faults := PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.Fault{})), Burst: burst, Egress: true}
+	faults := PlacedRing{RecordBytes: int(unsafe.Sizeof(shm.FaultRecord{})), Burst: burst, Egress: true}
 	l.Ticks, l.Faults = append(l.Ticks, ticks), append(l.Faults, l.placeRing(faults, CeilPowerOfTwo(max(burst, batch))))
 }
 

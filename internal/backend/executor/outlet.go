@@ -41,6 +41,7 @@ type Outlet struct {
 	active  []*reader // those with unread slots
 	result  Result
 	fault   Fault
+	logs    logReader
 }
 
 type reader struct {
@@ -55,6 +56,7 @@ type reader struct {
 func newOutlet(l *Layout, shared shm.Memory, engine Engine, p *progress, keys *longKeys) *Outlet {
 	o := &Outlet{engine: engine, progress: p, longKeys: keys, step: uint32(max(l.Window/4, 1)), from: shm.Start, to: shm.Start}
 	o.watch = OutletStatus{Ready: o.poll, InFlight: o.inFlight}
+	o.logs = newLogReader(l, shared)
 	read := func(index int, faultsOf *Kernel) {
 		r := &l.Rings[index]
 		o.readers = append(o.readers, reader{
@@ -86,6 +88,9 @@ func (o *Outlet) Take() (from, to uint32, err error) {
 		if o.to = uint32(end); o.to == o.from {
 			return o.from, o.to, io.EOF
 		}
+	}
+	if o.logs.calls != nil {
+		o.logs.read(o.from)
 	}
 	o.active = o.active[:0]
 	for i := range o.readers {
@@ -138,7 +143,8 @@ func (o *Outlet) Next(origin uint32) *Result {
 		r.Key = field.Short()
 	}
 	if first.faultsOf != nil {
-		o.fault = Fault{Kernel: first.faultsOf, Fault: *shm.RecordOf[shm.Fault](slot)}
+		record := shm.RecordOf[shm.FaultRecord](slot)
+		o.fault = Fault{Kernel: first.faultsOf, Fault: record.Fault, Bounds: record.Bounds}
 		r.Ring, r.Record, r.Fault = -1, nil, &o.fault
 	} else {
 		r.Ring, r.Record, r.Fault = first.index, slot.Record(first.recordBytes), nil

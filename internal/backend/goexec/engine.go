@@ -111,6 +111,7 @@ func newEngine(l *executor.Layout, shared shm.Memory) (*engine, error) {
 		if err := r.openLookups(l, i, queues, shared); err != nil {
 			return e, err
 		}
+		r.openLogs(l, i, shared)
 		r.meter = r.newMeter(l, i, shared)
 		if r.keys != nil {
 			r.keys.guardMemory(l.Graph, e.fail)

@@ -23,6 +23,7 @@ type handlerContext struct {
 	now     ring.Time
 	period  ring.Duration
 	reserve func(port uint32) unsafe.Pointer
+	log     func(message string) [][]byte
 	reason  string
 	failed  bool
 	forget  bool
@@ -52,6 +53,7 @@ type kernel struct {
 	lookups  []lookupTable
 	outputs  []output
 	faults   *queue
+	bounds   shm.Bounds // of the last index out of range
 
 	handled uint64 // messages, updates and ticks of keys
 	meter   meter
@@ -259,7 +261,7 @@ func copyRanges(to, from []byte, ranges []lang.Range) {
 func (r *kernel) recoverFault(handler lang.Handler, state, record unsafe.Pointer) (fault shm.Fault) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			fault = faultOf(cause, r.def.File.Path)
+			fault = r.faultOf(cause)
 		}
 	}()
 	handler(r.self, (*ring.Context)(unsafe.Pointer(&r.context)), state, record)
@@ -277,7 +279,7 @@ func (r *kernel) reserve(port uint32) unsafe.Pointer {
 
 func (r *kernel) report(fault shm.Fault) {
 	slot := r.append(r.faults)
-	slot.Key, *shm.RecordOf[shm.Fault](slot) = r.context.key, fault
+	slot.Key, *shm.RecordOf[shm.FaultRecord](slot) = r.context.key, shm.FaultRecord{Fault: fault, Bounds: r.bounds}
 }
 
 func (r *kernel) append(q *queue) *shm.Slot {
@@ -292,8 +294,8 @@ type tooManyEmits uint32
 
 // faultOf classifies a handler's panic. Call it while the panicking stack is still there.
 // The language leaves a handler no other way to panic, so any other is a bug and goes on.
-func faultOf(cause any, sourcePath string) shm.Fault {
-	fault := shm.Fault{Line: lineIn(filepath.Base(sourcePath))}
+func (r *kernel) faultOf(cause any) shm.Fault {
+	fault := shm.Fault{Line: lineIn(filepath.Base(r.def.File.Path))}
 	switch cause := cause.(type) {
 	case tooManyEmits:
 		fault.Code, fault.Detail = shm.FaultEmits, uint32(cause)
@@ -302,7 +304,7 @@ func faultOf(cause any, sourcePath string) shm.Fault {
 	case runtime.Error:
 		switch text := cause.Error(); {
 		case strings.Contains(text, "out of range"):
-			fault.Code = shm.FaultIndex
+			fault.Code, r.bounds = shm.FaultIndex, boundsOf(cause)
 		case strings.Contains(text, "divide by zero"):
 			fault.Code = shm.FaultDivide
 		case strings.Contains(text, "negative shift"):

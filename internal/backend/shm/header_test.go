@@ -57,7 +57,7 @@ func header() string {
 		{"FaultVectorLength", uint32(FaultVectorLength)}, {"FaultVectorRange", uint32(FaultVectorRange)}, {"SearchOverrun", SearchOverrun},
 		{"FaultLongKey", uint32(FaultLongKey)}, {"FaultLongRowKey", uint32(FaultLongRowKey)}, {"LongKeyMark", LongKeyMark},
 		{"SearchSlab", program.SearchSlab}, {"SearchWrongLength", program.SearchWrongLength}, {"SearchNotFinite", program.SearchNotFinite},
-		{"SearchZeros", program.SearchZeros}, {"SearchOverflow", program.SearchOverflow},
+		{"SearchZeros", program.SearchZeros}, {"SearchOverflow", program.SearchOverflow}, {"LogSlots", LogSlots},
 	} {
 		fmt.Fprintf(&h, "constexpr u32 k%s = %du;\n", c.name, c.value)
 	}
@@ -67,7 +67,8 @@ func header() string {
 		reflect.TypeFor[RingPlan](), reflect.TypeFor[Span](), reflect.TypeFor[CopyPlan](), reflect.TypeFor[InputPlan](), reflect.TypeFor[OutputPlan](),
 		reflect.TypeFor[KernelPlan](), reflect.TypeFor[Entry](), reflect.TypeFor[Work](), reflect.TypeFor[Group](), reflect.TypeFor[Offer](),
 		reflect.TypeFor[LookupHeader](), reflect.TypeFor[LookupPage](), reflect.TypeFor[LookupPlan](), reflect.TypeFor[LookupProbe](),
-		reflect.TypeFor[LookupGrant](), reflect.TypeFor[LookupSegments](),
+		reflect.TypeFor[LookupGrant](), reflect.TypeFor[LookupSegments](), reflect.TypeFor[Bounds](), reflect.TypeFor[FaultRecord](),
+		reflect.TypeFor[LogQueue](), reflect.TypeFor[LogLine](), reflect.TypeFor[LogWriter](),
 		reflect.TypeFor[program.Header](), reflect.TypeFor[program.Operand](), reflect.TypeFor[program.Step](), reflect.TypeFor[program.TreeRef](),
 	} {
 		fmt.Fprintf(&h, "\nstruct %s {\n", t.Name())

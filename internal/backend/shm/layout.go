@@ -83,11 +83,25 @@ const (
 	FaultLongRowKey // such a key came with an update of a lookup. Line is as for FaultRows.
 )
 
-// Fault is the record of a kernel's fault ring.
+// Fault says why a message failed.
 type Fault struct {
 	Code   FaultCode
 	Line   uint32 // in the kernel's source; 0 if unknown
 	Detail uint32
+}
+
+// Bounds is an index that is out of range, and the length that it had to be below.
+type Bounds struct {
+	Index    uint64
+	Length   uint32
+	Negative uint32 // 1 if Index is an int64 below zero
+}
+
+// FaultRecord is the record of a kernel's fault ring.
+type FaultRecord struct {
+	Fault  Fault
+	_      uint32
+	Bounds Bounds // set only for FaultIndex
 }
 
 // Tick is the record of a kernel's tick ring: a slice of its state table.
@@ -221,6 +235,7 @@ type KernelPlan struct {
 	Probes     Address // ProbeCount LookupProbes
 	ProbeCount uint64
 	Outputs    Address // an OutputPlan for each port, then one for faults
+	Logs       Address // a LogWriter for each call of c.Log
 
 	Entries, Index, Free Address // the state table, for its reserved keys
 	Segments             Address // a pointer to each segment of entries beyond those

@@ -80,4 +80,6 @@ func (s *Slot) Record(bytes int) []byte {
 }
 
 // RecordOf returns the record that follows s, as a T.
-func RecordOf[T Fault | Tick](s *Slot) *T { return (*T)(unsafe.Add(unsafe.Pointer(s), SlotBytes)) }
+func RecordOf[T FaultRecord | Tick](s *Slot) *T {
+	return (*T)(unsafe.Add(unsafe.Pointer(s), SlotBytes))
+}

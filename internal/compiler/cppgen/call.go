@@ -140,6 +140,8 @@ func (w *writer) callRing(e *ast.CallExpr, name string) operand {
 		return derive(t, fmt.Sprintf("text_at(%s, %s)", text, i.code), i)
 	case name == "Context.Fail":
 		w.line("c.fail(kFaultFailed, %d, %d);", w.lineOf(e.Lparen), slices.Index(w.Reasons, w.stringOf(e.Args[0])))
+	case name == "Context.Log":
+		w.log(e)
 	case name == "Context.Forget":
 		w.line("c.forget = true;")
 	case owner == "Context":

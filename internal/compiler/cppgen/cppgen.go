@@ -9,8 +9,8 @@
 //
 // No text of the user's reaches the output as it was written. Names get a numbered prefix
 // and keep only their ASCII letters and digits, constants are printed from their values,
-// and the reasons of c.Fail become indexes. The exception is a hand-written device handler,
-// which is the user's own C++.
+// and the reasons of c.Fail and the messages of c.Log become indexes. The exception is a
+// hand-written device handler, which is the user's own C++.
 package cppgen
 
 import (
@@ -101,6 +101,9 @@ func assemble(g *executor.Graph, arch string, forDevice bool) (code executor.Cod
 	}
 	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return len(k.Def.Lookups) > 0 }) {
 		out.WriteString("#include \"lookup.h\"\n")
+	}
+	if slices.ContainsFunc(g.Kernels, func(k executor.Kernel) bool { return len(k.Def.Logs) > 0 }) {
+		out.WriteString("#include \"log.h\"\n")
 	}
 	if slices.ContainsFunc(g.Kernels, isModel) {
 		out.WriteString("#include \"model.h\"\n")

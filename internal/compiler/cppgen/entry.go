@@ -28,7 +28,7 @@ func (u *unit) entryPoints(name string, use *executor.Kernel, rings []executor.R
 	w.frameBytes = w.top
 
 	w.open("struct %s {", name)
-	w.line("static constexpr u32 kInputs = %d, kPorts = %d, kThreads = %d, kTileRecords = 0;", len(inputs), len(u.def.Outputs), u.def.Threads)
+	w.line("static constexpr u32 kInputs = %d, kPorts = %d, kThreads = %d, kTileRecords = 0, kLogs = %d;", len(inputs), len(u.def.Outputs), u.def.Threads, len(u.def.Logs))
 	w.line("static constexpr u64 kStateBytes = %d;", stateBytes)
 	w.line("static constexpr bool kKeyed = %t, kTicks = %t, kForgets = %t;", u.def.State != nil, u.def.Ticks, u.def.Forgets)
 	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || u.handwritten != nil || converts(inputs))

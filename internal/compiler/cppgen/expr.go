@@ -147,7 +147,8 @@ func (w *writer) index(i operand, length string, pos token.Pos, invariant bool) 
 	if i.bounds != "" && invariant {
 		proof = fmt.Sprintf("range::can_index(%s, %s)", i.bounds, length)
 	}
-	return derive(i.typ, i.code, i).then(w.check(fmt.Sprintf("u64(%s) < u64(%s)", i.code, length), "kFaultIndex", pos, proof))
+	fault := fmt.Sprintf("kFaultIndex, %d, bounds_of(%s, %s)", w.lineOf(pos), i.code, length)
+	return derive(i.typ, i.code, i).then(w.panicUnless(fmt.Sprintf("u64(%s) < u64(%s)", i.code, length), fault, proof))
 }
 
 func (w *writer) unary(e *ast.UnaryExpr, t types.Type) operand {

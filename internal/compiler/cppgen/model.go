@@ -68,7 +68,7 @@ func (u *unit) modelEntryPoints(name string, use *executor.Kernel, forDevice boo
 
 	w := u.newWriter(lane) // one thread projects each record
 	w.open("struct %s {", name)
-	w.line("static constexpr u32 kInputs = %d, kPorts = 1, kThreads = %d, kTileRecords = %d;", len(inputs), u.def.Threads, records)
+	w.line("static constexpr u32 kInputs = %d, kPorts = 1, kThreads = %d, kTileRecords = %d, kLogs = 0;", len(inputs), u.def.Threads, records)
 	w.line("static constexpr u64 kStateBytes = %d, kInputBytes = %d, kArenaAt = %d;", stateBytes, alignUp(size, 8), arenaAt)
 	w.line("static constexpr bool kKeyed = %t, kTicks = false, kForgets = false;", u.def.State != nil)
 	w.line("static constexpr bool kFails = %t;", u.def.Failure.Possible || converts(inputs))

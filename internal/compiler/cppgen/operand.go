@@ -84,12 +84,17 @@ func derive(t types.Type, code string, from ...operand) operand {
 // check returns a line that faults unless the C++ condition holds is true. In a team loop's body, proof may
 // be a condition on ranges which implies holds for every iteration. The loop skips the check if all its proofs are true.
 func (w *writer) check(holds, fault string, pos token.Pos, proof string) pendingLine {
+	return w.panicUnless(holds, fmt.Sprintf("%s, %d", fault, w.lineOf(pos)), proof)
+}
+
+// panicUnless is like check, given all the arguments of the C++ context's panic.
+func (w *writer) panicUnless(holds, args, proof string) pendingLine {
 	w.faults = true
 	if proof != "" {
 		w.body.require(proof)
 		holds = "!kChecked || " + holds
 	}
-	return pendingLine{code: fmt.Sprintf("RB_CHECK(%s, %s, %d);", holds, fault, w.lineOf(pos))}
+	return pendingLine{code: fmt.Sprintf("RB_CHECK(%s, %s);", holds, args)}
 }
 
 // store assigns x to a place, whose pending lines have been written.

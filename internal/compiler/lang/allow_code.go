@@ -179,8 +179,8 @@ var refusedBuiltins = map[string]string{
 	"make":    "declare an array with var",
 	"new":     "declare a variable and take its address",
 	"panic":   "call c.Fail(\"reason\") and return",
-	"print":   "emit what you want to see on a port",
-	"println": "emit what you want to see on a port",
+	"print":   "write c.Log(\"message\", x)",
+	"println": "write c.Log(\"message\", x)",
 	"recover": "a fault already fails only its own message",
 	"close":   "there are no channels to close",
 	"delete":  "c.Forget() frees a key",
@@ -240,6 +240,8 @@ func (c *checker) allowArguments(e *ast.CallExpr, ringFunc string) {
 		if reason := c.Info.Types[e.Args[0]].Value; reason == nil || constant.StringVal(reason) == "" {
 			c.errorf(e.Args[0].Pos(), "a reason is a constant that says what is wrong, as in c.Fail(\"price is negative\")")
 		}
+	case ringFunc == "Context.Log":
+		c.allowLog(e)
 	case ringFunc == "TextOf":
 		if text := c.Info.Types[e.Args[0]].Value; text == nil {
 			c.errorf(e.Args[0].Pos(), "ring.TextOf takes a constant in a kernel; pass ring.Text values around, not strings")

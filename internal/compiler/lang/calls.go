@@ -16,6 +16,7 @@ type function struct {
 	calls  []call
 	dots   []dotCall
 	gets   []*ast.CallExpr // of Lookup.Get
+	logs   []*ast.CallExpr // of Context.Log
 	rekeys []*types.Var    // the ports on which it calls EmitKey itself
 	Features
 	effects
@@ -87,6 +88,8 @@ func (c *checker) noteCall(f *function, e *ast.CallExpr) {
 		f.UsesTeam, f.Reduces = true, true
 	case "Context.Fail":
 		c.Reasons = appendNew(c.Reasons, constant.StringVal(c.Info.Types[e.Args[0]].Value))
+	case "Context.Log":
+		f.logs = append(f.logs, e)
 	case "Out.EmitKey":
 		f.rekeys = append(f.rekeys, c.receiverField(e))
 	case "Lookup.Get":

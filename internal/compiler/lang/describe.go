@@ -22,7 +22,9 @@ func (c *checker) describeKernels() {
 		if k.Size > maxRecordBytes {
 			c.errorf(k.Type.Obj().Pos(), "the parameters of %s take %d bytes, over the limit of %s; put data in a ring.Table", k.Name, k.Size, mebibytes(maxRecordBytes))
 		}
-		c.describeFields(k, c.describeHandlers(k))
+		handlers := c.describeHandlers(k)
+		c.describeFields(k, handlers)
+		c.describeLogs(k, handlers)
 		c.findProbes(k)
 		c.checkLinks(k)
 	}

@@ -42,6 +42,7 @@ type Kernel struct {
 	syntax   *ast.StructType
 	Handlers []InputHandler // one for each of Inputs
 	Tick     *types.Func    // nil unless Ticks is set
+	Logs     []LogCall      // those that its handlers reach
 	Features                // of all handlers together
 
 	Undo         map[*types.Func]Undo // for each handler, and Tick

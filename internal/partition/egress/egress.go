@@ -18,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/jsapi"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
+	"github.com/ringbus/ringbus/internal/partition/kernellog"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
@@ -52,6 +53,7 @@ type Egress struct {
 	sender  *sender
 	baggage baggageCodec // for the trace context and kept fields that go with a record to another stage
 	ahead   aheadEncoder
+	logs    *kernellog.Printer    // nil unless a kernel calls c.Log
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
 
 	warnings       jsapi.Throttle            // of dead letters
@@ -112,6 +114,10 @@ func (e ExecutorError) Unwrap() error { return e.Cause }
 
 // Run returns nil once the inlet has ended, every origin is finished, and other stages have what was sent to them.
 func (e *Egress) Run(ctx context.Context) error {
+	if calls := e.Outlet.LogCalls(); calls != nil {
+		e.logs = kernellog.Start(e.Log, calls)
+		defer e.logs.Close()
+	}
 	for ctx.Err() == nil {
 		from, to, err := e.take()
 		switch {
@@ -148,7 +154,10 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	}
 	e.ahead.begin(e.Outlet, from, to)
 	for e.sender.err == nil && e.next != to {
-		if e.publishOrigin(ctx, e.Table.At(e.next)); e.sender.err == nil {
+		if e.publishOrigin(ctx, e.Table.At(e.next)); e.logs != nil {
+			e.printLogs()
+		}
+		if e.sender.err == nil {
 			e.next++
 		}
 	}

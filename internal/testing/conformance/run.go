@@ -32,12 +32,13 @@ type Input struct {
 // Output is a result, in a form that can be compared.
 type Output struct {
 	Input  int // the index of the input behind it; for a tick, of the input that it came before
-	Ring   int // -1 for a fault
+	Ring   int // -1 for a fault or a line of c.Log
 	Key    string
 	Stamp  uint64
 	Now    ring.Time
 	Record []byte // with padding zeroed and one bit pattern for NaN
 	Fault  string // "code: cause"
+	Log    string // "file:line message [values]"
 }
 
 // Start runs g on a backend until the test ends, or until stop is called.
@@ -149,6 +150,10 @@ func collect(outlet *executor.Outlet, g *executor.Graph, inputOf []int) (outputs
 					normalise(g.Rings[r.Ring].Record, out.Record, r.Record, g.Rings[r.Ring].Trimmed)
 				}
 				outputs = append(outputs, out)
+			}
+			for l := outlet.NextLog(origin); l != nil; l = outlet.NextLog(origin) {
+				text := fmt.Sprintf("%s %s %v", l.Call.Source(), l.Call.Message, l.Values())
+				outputs = append(outputs, Output{Input: inputOf[int(origin)%len(inputOf)], Ring: -1, Key: l.Key, Stamp: l.Message.Stamp, Log: text})
 			}
 		}
 		outlet.Release()

@@ -24,6 +24,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/partition/kernellog"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/transport/stream"
@@ -50,7 +51,7 @@ type Options struct {
 	Backend   worker.Backend // the default is BackendFor's
 	Start     time.Time      // what the clock reads at first
 	Tolerance float64        // by how much a number may differ from the one expected
-	Log       io.Writer      // for the errors that the server and the worker log; nil discards
+	Log       io.Writer      // for the lines of c.Log, and the errors that the server and the worker log; nil discards
 }
 
 // Rig is a pipeline under test. It serves one goroutine.
@@ -118,7 +119,7 @@ func checkTolerance(tolerance float64) error {
 
 // start uses a server without JetStream, so no lease can run out while a test stands at a breakpoint.
 func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error) {
-	log := slog.New(slog.NewTextHandler(cmp.Or(opts.Log, io.Discard), &slog.HandlerOptions{Level: slog.LevelError}))
+	log := slog.New(kernellog.Filter(slog.NewTextHandler(cmp.Or(opts.Log, io.Discard), nil), slog.LevelError))
 	if r.server, err = bus.Serve("127.0.0.1:0", &bus.ServerOptions{Log: log, Mappings: worker.ServerMappings(p)}); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@
 //     static constexpr u32 kPorts;       // output ports
 //     static constexpr u32 kThreads;     // the team size that the kernel asks for
 //     static constexpr u32 kTileRecords; // 0, but for a model
+//     static constexpr u32 kLogs;        // calls of c.Log
 //     static constexpr u64 kStateBytes;  // 0 if stateless or the state is an empty struct
 //     static constexpr bool kKeyed, kTicks, kForgets;
 //     static constexpr bool kFails;      // some call can fail
@@ -53,13 +54,14 @@ struct Context {
   const Slot* message;  // its key is c.Key(), unless that is long, and its now is c.Now()
   u64 stamp;
   i64 emit_at;  // the time of its results
-  i64 period;
-  Outbox* outboxes;
+  i64 period;   // but after a kFaultIndex, the index: a larger context would cost every handler stack on a GPU
+  Outbox* outboxes;  // for each port, then for faults and, if the kernel logs, for log.h
   u32* key_words;  // if it is set, no key in the outboxes has ever had more words than this, so the rest are zero already
 
   Fault fault;     // the first failure, or code 0
   bool unwinding;  // Go would be panicking: every caller must return at once
   bool forget;
+  bool negative;  // the index of a kFaultIndex is
 
   // fail is c.Fail when the code is kFaultFailed; detail is then the reason's index.
   RB_INLINE void fail(u32 code, u32 line, u32 detail = 0) {
@@ -70,6 +72,13 @@ struct Context {
     fail(code, line, detail);
     unwinding = true;
   }
+
+  RB_INLINE void panic(u32 code, u32 line, const Bounds& bounds) {
+    panic(code, line, bounds.length);
+    period = i64(bounds.index), negative = bounds.negative;
+  }
+
+  RB_INLINE Bounds bounds() const { return {u64(period), fault.detail, negative}; }
 
   // emit returns where to write a record, aligned to 8 bytes, or panics and returns null.
   RB_INLINE u8* emit(u32 port, const Text& key, u32 line) {

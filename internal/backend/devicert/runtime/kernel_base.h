@@ -4,6 +4,7 @@
 #include "activity.h"
 #include "context.h"
 #include "command.h"
+#include "log.h"
 #include "lookups.h"
 #include "meter.h"
 #include "scan.h"
@@ -79,6 +80,8 @@ struct KernelBase {
 
   RB_INLINE Lookups<K> lookups() const { return {memory, ((const KernelPlan*)memory.regions[kImage])[index]}; }
 
+  RB_INLINE LogWriter* logs() const { return memory.at<LogWriter>(((const KernelPlan*)memory.regions[kImage])[index].logs); }
+
   RB_INLINE void bind_lookups(bool restored) const {
     if constexpr (K::kLookups != 0) lookups().bind(restored);
   }
@@ -130,6 +133,7 @@ struct KernelBase {
       readers[i].visible = ticking || is_updating() != (i >= kFirstUpdate) ? 0 : lesser(readers[i].tail - readers[i].next, room + 1);
       readers[i].taken = 0;
     }
+    if (K::kLogs != 0 && room != 0) open_logs(memory, logs(), K::kLogs);
     table_full = false;
     handled = 0;
     fence_if_sequential();
@@ -209,6 +213,7 @@ struct KernelBase {
     Scope scope = Scope::kDevice;
     for (u32 i = 0; i < kWriters; i++)
       if (writers[i].written != 0 && writers[i].ring.scope == Scope::kSystem) scope = Scope::kSystem;
+    if (K::kLogs != 0 && handled != 0 && publish_logs(memory, logs(), K::kLogs)) scope = Scope::kSystem;
     if (K::kKeyed && keys.report_used() && K::kTicks) scope = Scope::kSystem;  // pairs with Inlet.TickReady
     if (K::kTicks && ticking && handled != 0) store_relaxed((u64*)&keys.report->ticked, tick_cause.now), scope = Scope::kSystem;  // likewise
     posts.clear(), posts.scope = scope;
@@ -301,7 +306,9 @@ struct KernelBase {
     }
     if (c.fault.code != 0) {  // the fault is all that remains of the call
       for (u32 w = 0; w + 1 < kWriters; w++) c.outboxes[w].at = c.outboxes[w].limit - writers[w].max_emits;
-      *(Fault*)c.emit(K::kPorts, message->key, 0) = c.fault;
+      FaultRecord& record = *(FaultRecord*)c.emit(K::kPorts, message->key, 0);
+      record.fault = c.fault, record.bounds = c.bounds();
+      c.period = period;
       if (entry) entry->expires = expires;
       c.forget = is_new;
     }
@@ -315,7 +322,8 @@ struct KernelBase {
   // as_team runs body on a team's leader, while the rest of the team follows it into its loops. All of a model's team runs it.
   template <class Body>
   RB_INLINE void as_team(const Block& block, u8* scratch, Body body) const {
-    Outbox outboxes[kWriters];
+    Outbox outboxes[kWriters + (K::kLogs != 0)];
+    if constexpr (K::kLogs != 0) outboxes[kWriters] = log_outbox(logs());
     Context c = context(team_of(block, team_size(block)), scratch, outboxes);
     if constexpr (K::kThreads > 1 && K::kTileRecords == 0) {
       if (c.team.rank != 0) return K::follow(c, params);

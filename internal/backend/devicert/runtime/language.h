@@ -6,10 +6,10 @@
 
 // RB_CHECK is one of Go's run-time checks, and RB_UNWIND follows a call of a function that contains one.
 // Both expect the context in c, and a function that returns nothing.
-#define RB_CHECK(holds, code, line)  \
-  if (RB_UNLIKELY(!(holds))) {       \
-    c.panic(code, line);             \
-    return;                          \
+#define RB_CHECK(holds, ...)   \
+  if (RB_UNLIKELY(!(holds))) { \
+    c.panic(__VA_ARGS__);      \
+    return;                    \
   }
 #define RB_UNWIND() \
   if (RB_UNLIKELY(c.unwinding)) return
@@ -40,6 +40,9 @@ template <class T>
 constexpr bool kFloat = T(0.5) != T(0);
 template <class T>
 constexpr u32 kBits = 8 * sizeof(T);
+
+template <class T>
+RB_INLINE Bounds bounds_of(T index, i64 length) { return {u64(index), u32(length), kSigned<T> && i64(index) < 0}; }
 
 template <u64 kBytes>
 struct Words;
@@ -138,7 +141,10 @@ struct ContextCopy {
   Context& original;
   Context c;
   RB_INLINE explicit ContextCopy(Context& from) : original(from), c(from) {}
-  RB_INLINE ~ContextCopy() { original.fault = c.fault, original.unwinding = c.unwinding, original.forget = c.forget; }
+  RB_INLINE ~ContextCopy() {
+    original.fault = c.fault, original.unwinding = c.unwinding, original.forget = c.forget;
+    if (RB_UNLIKELY(c.unwinding)) original.period = c.period, original.negative = c.negative;
+  }
 };
 
 // ---- Operators

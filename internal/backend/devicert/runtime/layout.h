@@ -68,6 +68,7 @@ constexpr u32 kSearchWrongLength = 1u;
 constexpr u32 kSearchNotFinite = 2u;
 constexpr u32 kSearchZeros = 3u;
 constexpr u32 kSearchOverflow = 4u;
+constexpr u32 kLogSlots = 128u;
 
 struct Slot {
   u32 origin;
@@ -205,6 +206,7 @@ struct KernelPlan {
   Address probes;
   u64 probe_count;
   Address outputs;
+  Address logs;
   Address entries;
   Address index;
   Address free;
@@ -239,7 +241,7 @@ struct KernelPlan {
   u32 capacity;
   u64 segment_shift;
 };
-static_assert(sizeof(KernelPlan) == 272, "");
+static_assert(sizeof(KernelPlan) == 280, "");
 
 struct Entry {
   Text key;
@@ -333,6 +335,45 @@ struct LookupSegments {
   u64 pointers[912];
 };
 static_assert(sizeof(LookupSegments) == 23704, "");
+
+struct Bounds {
+  u64 index;
+  u32 length;
+  u32 negative;
+};
+static_assert(sizeof(Bounds) == 16, "");
+
+struct FaultRecord {
+  Fault fault;
+  u8 padding12[4];
+  Bounds bounds;
+};
+static_assert(sizeof(FaultRecord) == 32, "");
+
+struct LogQueue {
+  u64 tail;
+  u64 dropped;
+  u8 padding16[112];
+  u64 cursor;
+  u8 padding136[120];
+};
+static_assert(sizeof(LogQueue) == 256, "");
+
+struct LogLine {
+  Slot message;
+  u64 order;
+};
+static_assert(sizeof(LogLine) == 96, "");
+
+struct LogWriter {
+  Address queue;
+  u64 lines;
+  u64 calls;
+  u64 room;
+  u64 tail;
+  u64 dropped;
+};
+static_assert(sizeof(LogWriter) == 48, "");
 
 struct Header {
   u32 steps;

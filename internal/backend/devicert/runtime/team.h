@@ -31,21 +31,32 @@ struct Lane {
   const u8* tables;
   bool unwinding;
   u32 code, line;
+  Bounds bounds;
 
-  RB_INLINE void panic(u32 fault_code, u32 fault_line) {
-    unwinding = true, code = fault_code, line = fault_line;
+  RB_INLINE void panic(u32 fault_code, u32 fault_line, const Bounds& of_index = {}) {
+    unwinding = true, code = fault_code, line = fault_line, bounds = of_index;
   }
 };
 
-// A LoopFault packs an index, a code and a line, so that the least is that of the lowest index.
+// A FaultRank packs an index, a code and a line, so that the least is that of the lowest index.
 // No loop reaches an index of 2^36, and a kernel file has fewer than 2^24 lines.
-using LoopFault = u64;
-constexpr LoopFault kNoFault = ~u64(0);
+using FaultRank = u64;
+constexpr FaultRank kNoFault = ~u64(0);
 
-RB_INLINE LoopFault pack(i64 i, const Lane& lane) { return u64(i) << 28 | u64(lane.code) << 24 | lane.line; }
+// LoopFault is the fault of the lowest index among some of a loop's.
+struct LoopFault {
+  FaultRank rank = kNoFault;
+  Bounds bounds = {};
+
+  RB_INLINE void keep_lower(const LoopFault& other) {
+    if (other.rank < rank) *this = other;
+  }
+};
+
+RB_INLINE LoopFault fault_at(i64 i, const Lane& lane) { return {u64(i) << 28 | u64(lane.code) << 24 | lane.line, lane.bounds}; }
 template <class Caller>
-RB_INLINE void rethrow(Caller& c, LoopFault fault) {
-  if (fault != kNoFault) c.panic(u32(fault >> 24) & 0xf, u32(fault) & 0xffffff);
+RB_INLINE void rethrow(Caller& c, FaultRank rank, const Bounds& bounds) {
+  if (RB_UNLIKELY(rank != kNoFault)) c.panic(u32(rank >> 24) & 0xf, u32(rank) & 0xffffff, bounds);
 }
 
 // Reduction is the result of Sum, Min or the like over some of its terms. Only ArgMin and ArgMax use the index.
@@ -80,7 +91,7 @@ RB_INLINE double term(const Body& body, const u8* tables, i64 i, LoopFault& faul
   Lane lane = {tables, false, 0, 0};
   double value = 0;
   body.template run<kChecked>(lane, value, i);
-  if (RB_UNLIKELY(lane.unwinding)) fault = lesser(fault, pack(i, lane));
+  if (RB_UNLIKELY(lane.unwinding)) fault.keep_lower(fault_at(i, lane));
   return kNegates<Body::kLoop> ? -value : value;
 }
 
@@ -123,7 +134,7 @@ RB_DEVICE_INLINE Reduction run_own_indexes(u32 rank, u32 threads, const Body& ca
       double value = 0;
       body.template run<true>(lane, value, i);
       if (RB_UNLIKELY(lane.unwinding)) {
-        fault = pack(i, lane);
+        fault = fault_at(i, lane);
         break;
       }
       own = merge<Body::kLoop>(own, {kNegates<Body::kLoop> ? -value : value, i});
@@ -138,9 +149,9 @@ RB_DEVICE_INLINE Reduction run_own_indexes(u32 rank, u32 threads, const Body& ca
 
 // run_terms is the loop that is vectorised. The language's rules let no index see what another writes.
 template <class Body>
-RB_OUTLINE LoopFault run_terms(const void* captured, const u8* tables, i64 first, i64 count, double* terms) {
+RB_OUTLINE void run_terms(const void* captured, const u8* tables, i64 first, i64 count, double* terms, LoopFault& lowest) {
   const Body body = *(const Body*)captured;
-  LoopFault fault = kNoFault;
+  LoopFault fault;
   auto run = [&](i64 j) __attribute__((always_inline)) {
     const double value = term<false>(body, tables, first + j, fault);
     if (Body::kLoop != Loop::kFor) terms[j] = value;
@@ -153,10 +164,10 @@ RB_OUTLINE LoopFault run_terms(const void* captured, const u8* tables, i64 first
   } else {
     for (i64 j = 0; j < count; j++) run(j);
   }
-  return fault;
+  if (RB_UNLIKELY(fault.rank != kNoFault)) lowest.keep_lower(fault);
 }
 
-using RunTerms = LoopFault (*)(const void* body, const u8* tables, i64 first, i64 count, double* terms);
+using RunTerms = void (*)(const void* body, const u8* tables, i64 first, i64 count, double* terms, LoopFault& lowest);
 
 // reduce computes kSumLanes terms at a time and merges them. It is not a template of the body, to keep compiling quick.
 template <Loop kLoop>
@@ -166,7 +177,7 @@ RB_OUTLINE Reduction reduce(RunTerms run, const void* body, const u8* tables, i6
   for (double& lane : lanes) lane = result.value;
   for (i64 first = 0; first < n; first += kSumLanes) {
     const i64 count = lesser<i64>(n - first, kSumLanes);
-    fault = lesser(fault, run(body, tables, first, count, terms));
+    run(body, tables, first, count, terms, fault);
     for (i64 j = 0; j < count; j++) {
       if (!kFindsIndex<kLoop>) lanes[j] = merge<kLoop>({lanes[j], -1}, {terms[j], -1}).value;
       else if (RB_UNLIKELY(terms[j] >= result.value)) result = merge<kLoop>(result, {terms[j], first + j});
@@ -187,7 +198,7 @@ RB_INLINE Reduction run_on_one_thread(const Body& body, const u8* tables, i64 n,
 #if !RB_DEVICE
   if (body.proves(n)) {
     if constexpr (Body::kLoop != Loop::kFor) return reduce<Body::kLoop>(run_terms<Body>, &body, tables, n, fault);
-    fault = run_terms<Body>(&body, tables, 0, n, nullptr);
+    run_terms<Body>(&body, tables, 0, n, nullptr, fault);
     return {};
   }
 #endif
@@ -218,8 +229,11 @@ struct alignas(64) Job {
   i64 n;
   void* target;      // a loop's Body, or where to move n bytes
   const void* from;  // where to move them from
-  LoopFault fault;
-  Reduction result;
+  FaultRank fault;
+  union {
+    Reduction result;
+    Bounds bounds;  // if there is a fault
+  };
   u64* exchange;  // on a host, a word for each thread
 };
 static_assert(sizeof(Job) == 64, "cppgen's jobBytes reserves this much");
@@ -229,7 +243,7 @@ static_assert(sizeof(Job) == 64, "cppgen's jobBytes reserves this much");
 // shuffle swaps a word with the thread whose rank differs in one bit, below kWarp.
 RB_INLINE u64 shuffle(const Team& team, const Job&, u64 word, u32 bit) { return __shfl_xor_sync(team.mask(), word, bit); }
 
-RB_INLINE void report_fault(Job& job, LoopFault fault) { atomicMin(&job.fault, fault); }
+RB_INLINE void report_fault(Job& job, FaultRank fault) { atomicMin(&job.fault, fault); }
 
 #else
 
@@ -241,8 +255,8 @@ RB_INLINE u64 shuffle(const Team& team, const Job& job, u64 word, u32 bit) {
   return word;
 }
 
-RB_INLINE void report_fault(Job& job, LoopFault fault) {
-  LoopFault seen = kNoFault;
+RB_INLINE void report_fault(Job& job, FaultRank fault) {
+  FaultRank seen = kNoFault;
   while (fault < seen && !__atomic_compare_exchange_n(&job.fault, &seen, fault, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
@@ -261,23 +275,34 @@ RB_INLINE Reduction fold_warp(const Team& team, const Job& job, Reduction own) {
   return own;
 }
 
+// end_loop is the barrier that ends a loop, and reports whether the loop had a fault. That of the lowest index is then in the job.
+// It votes, and does not just read job.fault: a faster thread may by then have reported a fault of the next loop.
+template <class Body>
+RB_INLINE bool end_loop(const Team& team, Job& job, const LoopFault& own) {
+  if (!Body::kFaults) return team.sync(), false;
+  if (own.rank != kNoFault) report_fault(job, own.rank);
+  if (!RB_UNLIKELY(team.any(own.rank != kNoFault))) return false;
+  if (own.rank == job.fault) job.bounds = own.bounds;
+  team.sync();
+  return true;
+}
+
 // run_loop_job is one thread's part in a loop. It ends with the barrier that hands the results to the leader.
 template <class Body>
 RB_INLINE void run_loop_job(const Team& team, Job& job, const u8* tables) {
   constexpr Loop kLoop = Body::kLoop;
-  LoopFault fault = kNoFault;
+  LoopFault fault;
   Reduction own = run_own_indexes(team.rank, team.size, *in_scratch((const Body*)job.target), tables, job.n, fault);
-  if (Body::kFaults && fault != kNoFault) report_fault(job, fault);
 
   if constexpr (kLoop == Loop::kFor) {
-    team.sync();
+    end_loop<Body>(team, job, fault);
   } else if (team.size <= kWarp) {
     own = fold_warp<kLoop>(team, job, own);
-    team.sync();
+    if (end_loop<Body>(team, job, fault)) return;
   } else if (kLoop == Loop::kSum) {  // the first folds pair lanes of different warps
     double* lanes = (double*)(&job + 1);
     if (team.rank < kSumLanes) lanes[team.rank] = own.value;
-    team.sync();
+    if (end_loop<Body>(team, job, fault)) return;
     lanes += team.rank % kWarp;
     own.value = team.size == 2 * kWarp ? lanes[0] + lanes[kWarp]
                                        : (lanes[0] + lanes[2 * kWarp]) + (lanes[kWarp] + lanes[3 * kWarp]);
@@ -286,7 +311,7 @@ RB_INLINE void run_loop_job(const Team& team, Job& job, const u8* tables) {
     Reduction* warps = (Reduction*)(&job + 1);
     own = fold_warp<kLoop>(team, job, own);
     if (team.rank % kWarp == 0) warps[team.rank / kWarp] = own;
-    team.sync();
+    if (end_loop<Body>(team, job, fault)) return;
     for (u32 warp = 1; team.rank == 0 && warp < team.size / kWarp; warp++) own = merge<kLoop>(own, warps[warp]);
   }
   if (kLoop != Loop::kFor && team.rank == 0) job.result = own;
@@ -337,14 +362,14 @@ template <class TeamJobs, class Body>
 RB_INLINE Reduction loop(Context& c, u32 number, i64 n, const Body& body, u8* storage) {
   Reduction result;
   if (is_team_of_one<TeamJobs>(c)) {
-    LoopFault fault = kNoFault;
+    LoopFault fault;
     result = run_on_one_thread(body, c.tables, n, fault);
-    if (Body::kFaults) rethrow(c, fault);
+    if (Body::kFaults) rethrow(c, fault.rank, fault.bounds);
   } else {
     place<Body>(storage) = body;
     if (Body::kFaults) ((Job*)c.scratch)->fault = kNoFault;
     const Job& job = post_job<TeamJobs>(c, kJobFirstLoop + number, n, storage);
-    if (Body::kFaults) rethrow(c, job.fault);
+    if (Body::kFaults) rethrow(c, job.fault, job.bounds);
     result = job.result;
   }
   if (kNegates<Body::kLoop>) result.value = -result.value;

@@ -16,9 +16,9 @@ namespace rb::go {
 struct OneThread : Lane {
   template <class Body>
   RB_INLINE void each(i64 n, const Body& body) {
-    LoopFault fault = kNoFault;
+    LoopFault fault;
     run_on_one_thread(body, tables, n, fault);
-    if (Body::kFaults) rethrow(*this, fault);
+    if (Body::kFaults) rethrow(*this, fault.rank, fault.bounds);
   }
 };
 
@@ -28,12 +28,9 @@ struct WholeTeam : Lane {
 
   template <class Body>
   RB_INLINE void each(i64 n, const Body& body) {
-    LoopFault fault = kNoFault;
+    LoopFault fault;
     run_own_indexes(team.rank, team.size, body, tables, n, fault);
-    if (!Body::kFaults) return team.sync();
-    if (fault != kNoFault) report_fault(job, fault);
-    // Vote in the barrier, and do not just read job.fault after it: a faster thread may by then have reported a fault of the next c.For.
-    if (team.any(fault != kNoFault)) rethrow(*this, job.fault);
+    if (end_loop<Body>(team, job, fault)) rethrow(*this, job.fault, job.bounds);
   }
 };
 
@@ -45,7 +42,9 @@ RB_INLINE void run_uniform_job(const Team& team, Job& job, const u8* tables) {
   WholeTeam c{{tables}, team, job};
   own.run(c);
   team.sync();
-  if (team.rank == 0) posted = own, job.fault = c.unwinding ? pack(0, c) : kNoFault;
+  if (team.rank != 0) return;
+  posted = own;
+  if (RB_UNLIKELY(c.unwinding)) job.fault = fault_at(0, c).rank, job.bounds = c.bounds;
 }
 
 // uniform_loop is the leader's side, as loop is for one c.For.
@@ -54,12 +53,13 @@ RB_INLINE void uniform_loop(Context& c, u32 number, Uniform& variables, u8* stor
   if (is_team_of_one<TeamJobs>(c)) {
     OneThread lane{{c.tables}};
     variables.run(lane);
-    if (lane.unwinding) c.panic(lane.code, lane.line);
+    if (lane.unwinding) c.panic(lane.code, lane.line, lane.bounds);
     return;
   }
   place<Uniform>(storage) = variables;
   ((Job*)c.scratch)->fault = kNoFault;
-  rethrow(c, post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage).fault);
+  const Job& job = post_job<TeamJobs>(c, kJobFirstLoop + number, 0, storage);
+  rethrow(c, job.fault, job.bounds);
   variables = place<Uniform>(storage);
 }
 
