@@ -86,6 +86,7 @@ var mayImport = map[string]string{
 	"internal/state/saved":        "internal/state/held internal/state/reference internal/transport/stream",
 	"internal/transport/core":     "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/worker/lifecycle",
 	"internal/transport/durable":  "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/partition/unpack internal/worker/lifecycle",
+	"internal/transport/file":     "internal/partition/deadletter internal/partition/eventtime",
 	"internal/state/admin":        "internal/transport/durable internal/worker/lease",
 
 	"internal/partition/deadletter": "internal/natsx/header",
@@ -103,7 +104,7 @@ var mayImport = map[string]string{
 	"internal/worker/watch":    "",
 	"internal/worker/control":  "bus internal/worker/reload internal/natsx/names internal/partition/stats",
 	"internal/worker/status":   "internal/worker/control",
-	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
+	"internal/worker":          "gpu internal/backend/goexec internal/compiler/cppgen internal/partition internal/transport/core internal/transport/durable internal/transport/file internal/worker/conflict internal/worker/control internal/worker/lease internal/worker/status",
 	".":                        "internal/worker ringkernel",
 
 	"internal/tools/bench":     "internal/worker examples/nexmark",

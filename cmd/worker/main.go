@@ -25,6 +25,9 @@ var errReported = errors.New("the failure has been reported")
 func main() {
 	out := &output{stdout: os.Stdout, stderr: os.Stderr}
 	if err := rootCommand(out).Execute(); err != nil {
+		if errors.Is(err, errInterrupted) {
+			os.Exit(128 + int(syscall.SIGINT))
+		}
 		// Parsing stops at a wrong flag or command, perhaps before it has seen --json.
 		out.json = out.json || asksForJSON(os.Args[1:])
 		if !errors.Is(err, errReported) {

@@ -21,13 +21,18 @@ func runCommand(out *output) *cobra.Command {
 	var opts worker.Options
 	var server *connection
 	var watch bool
+	var inputs []string
 	command := &cobra.Command{
 		Use:   "run FILE",
 		Short: "Run a pipeline",
 		Long: "Runs a pipeline until SIGTERM or SIGINT, which finish what is in flight and exit 0.\n" +
-			"A second signal stops at once, and SIGHUP reloads the files. With no server named, it embeds one.",
+			"A second signal stops at once, and SIGHUP reloads the files. With no server named, it embeds one.\n" +
+			"With --input it runs on files, with no server: it prints each result as a line of JSON, and ends.",
 		Args: arguments(1, 1),
 		RunE: func(c *cobra.Command, args []string) error {
+			if c.Flags().Changed("input") {
+				return runFiles(out, args[0], inputs, c.Flags(), opts)
+			}
 			opts.Log = out.logger()
 			if err := server.apply(&opts); err != nil {
 				return err
@@ -51,6 +56,7 @@ func runCommand(out *output) *cobra.Command {
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
+	flags.StringArrayVar(&inputs, "input", nil, "read a topic from JSON Lines or CSV, as `TOPIC=FILE`; - is standard input; may be repeated")
 	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:4222", "the embedded server's `ADDRESS`; port 0 picks a free one")
 	flags.StringVar(&opts.Embedded.Data, "data", "", "give the embedded server JetStream, stored in `DIR`")
 	flags.BoolVar(&opts.Embedded.NoSync, "no-sync", false, "with --data, acknowledge writes before they are on disk: faster, but a power failure loses some")

@@ -40,6 +40,8 @@ type Options struct {
 
 	// AnyBackend checks the kernels' backends, but leaves them out of the plan, so that a test needs no GPU.
 	AnyBackend bool
+
+	rewrite func(*config.Pipeline) // unless it is nil, changes the file before it is planned
 }
 
 // defaultMemoryBudget is the same on every machine, so that lint gives one answer everywhere.
@@ -61,6 +63,9 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	file, err := config.Parse(path, src, read.watch(opts.LookupEnv))
 	if file == nil {
 		return nil, err
+	}
+	if opts.rewrite != nil {
+		opts.rewrite(file)
 	}
 	b := &builder{
 		file: file, dir: filepath.Dir(path), opts: opts, wiringBroken: file.Faulty && len(file.Kernels) == 0,

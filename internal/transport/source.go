@@ -65,6 +65,9 @@ type Delivery struct {
 	// Any kind may have it, and only a stage that sorts reads it. It is zero if that is not known.
 	Clock ring.Time
 
+	// Order, unless it is zero, takes the place of Message's arrival in ordering records of equal event time.
+	Order ring.Time
+
 	// Seq numbers the entries of a source that can replay them, and is otherwise zero.
 	// An entry or a frame is one delivery or several, and More is set on all but its last.
 	Seq  uint64
@@ -87,9 +90,10 @@ const (
 
 	// These are only for a stage that sorts.
 	KindProgress     // Source, a stream that has given all that it stored before At, or a sender whose watermark is At
-	KindAbsent       // Source, a sender that holds nothing back until its next KindProgress
+	KindAbsent       // Source, which holds nothing back until its next KindProgress or KindWatermark
 	KindAnnouncement // Announcement, which another partition made, and which arrived at At
 	KindStart        // At, from when the present owner has run; silence before that does not count toward idle
+	KindWatermark    // Source, of any sort, whose watermark the transport knows to be At
 )
 
 // Stats is what a source counts. Totals are since it was made.

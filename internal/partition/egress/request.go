@@ -47,6 +47,9 @@ type requests struct {
 
 // beginOrigin finds the request that an origin is part of, if any.
 func (e *Egress) beginOrigin(o *inflight.Origin) {
+	if tracer := e.sender.tracer; tracer != nil {
+		tracer.Trace(o.Msg, o.Linked)
+	}
 	all := &e.requests
 	switch all.inHand = nil; {
 	case o.Answers:

@@ -28,9 +28,10 @@ type envelope struct {
 // A sink copies a message before it returns, so one message and two header maps serve every call.
 // That takes all allocation out of publishing with a header.
 type sender struct {
-	sink  transport.Sink
-	clock *hlc.Clock
-	err   error // why the sink takes nothing more; nothing is sent once it is set
+	sink   transport.Sink
+	tracer transport.Tracer // the sink, if it is one
+	clock  *hlc.Clock
+	err    error // why the sink takes nothing more; nothing is sent once it is set
 
 	replying bool // subjects are the addresses of requests
 
@@ -42,6 +43,7 @@ type sender struct {
 
 func newSender(to transport.Sink, clock *hlc.Clock) *sender {
 	s := &sender{sink: to, clock: clock, mixed: nats.Header{}}
+	s.tracer, _ = to.(transport.Tracer)
 	s.stampOnly = nats.Header{header.Stamp: s.stamp[:]}
 	return s
 }

@@ -69,6 +69,8 @@ func (s *sorting) take(ctx context.Context, d *transport.Delivery) (err error) {
 		err = s.g.pushBadFrame(ctx, d)
 	case transport.KindProgress:
 		s.Progress(d.Source, d.At)
+	case transport.KindWatermark:
+		s.Raise(d.Source, d.At)
 	case transport.KindAbsent:
 		s.Absent(d.Source)
 	case transport.KindAnnouncement:
@@ -174,7 +176,7 @@ func (s *sorting) holdRecords(m *transport.Message, source int) {
 		if g.work += recordWork; !g.replay.counted {
 			g.in++
 		}
-		at := eventtime.Position{Time: r.in.decoder.Time(), Arrival: r.arrival}
+		at := eventtime.Position{Time: r.in.decoder.Time(), Arrival: cmp.Or(g.delivery.Order, r.arrival)}
 		switch {
 		case o.Failure != nil:
 		case r.message.Answers && (r.in.decoder.More() || r.decoded > 1):

@@ -22,7 +22,10 @@ import (
 // separatorSample is how much of a file's start is searched for its separator.
 const separatorSample = 1 << 16
 
-var thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
+var (
+	thousands  = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
+	quotedCell = regexp.MustCompile(`"[^"]*"`)
+)
 
 // csvTable gathers the rows of a CSV file. Rows are found by their index, so
 // whatever might be a row but cannot be read as one is an error, never skipped.
@@ -54,12 +57,17 @@ func decodeText(r io.Reader) io.Reader {
 func newCSVReader(r io.Reader) (_ *csv.Reader, start string) {
 	text := bufio.NewReaderSize(decodeText(r), separatorSample)
 	sample, _ := text.Peek(separatorSample) // a short file is no fault, and any other comes back in Read
+	return csvReaderFor(text, string(sample)), string(sample)
+}
+
+// csvReaderFor returns a reader of decoded text that starts with sample.
+func csvReaderFor(text io.Reader, sample string) *csv.Reader {
 	reader := csv.NewReader(text)
-	reader.Comma = findSeparator(string(sample))
+	reader.Comma = findSeparator(sample)
 	reader.TrimLeadingSpace = reader.Comma != '\t'
 	reader.FieldsPerRecord = -1
 	reader.ReuseRecord = true
-	return reader, string(sample)
+	return reader
 }
 
 func readCSV(r io.Reader, elem schema.Kind, header Header) (*Table, error) {
@@ -98,7 +106,9 @@ func readCSV(r io.Reader, elem schema.Kind, header Header) (*Table, error) {
 // findSeparator returns what stands between the cells of the first line that has any.
 func findSeparator(sample string) rune {
 	for line := range strings.Lines(sample) {
-		switch line = strings.TrimSpace(line); {
+		switch line = quotedCell.ReplaceAllLiteralString(strings.TrimSpace(line), `""`); {
+		case line == "sep=|":
+			return '|'
 		case line == "" || isComment(line):
 		case strings.Contains(line, ";"):
 			return ';'

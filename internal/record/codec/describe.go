@@ -1,0 +1,44 @@
+package codec
+
+import (
+	"slices"
+
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// Field is a value that an [Input] reads from its payloads. It lets a caller make payloads of another form of data, such as CSV.
+type Field struct {
+	Path      []string
+	Kind      schema.Kind // Text for the key, and zero for a field that is only kept; never Struct
+	Required  bool
+	NullIsNaN bool
+}
+
+// Fields lists each use of a value, so a path may come more than once. It is for a format whose payloads name their fields.
+func (in *Input) Fields() []Field { return in.root.appendFields(nil, nil, true) }
+
+func (o *object) appendFields(fields []Field, parent []string, required bool) []Field {
+	for i := range o.members {
+		path := append(slices.Clip(parent), o.members[i].name)
+		for _, t := range o.members[i].targets {
+			f := Field{Path: path, Kind: t.kind, Required: required && t.required, NullIsNaN: t.nullIsNaN}
+			switch {
+			case t.object != nil:
+				fields = t.object.appendFields(fields, path, f.Required || required && t.isIntermediate())
+				continue
+			case t.kind == keyKind:
+				f.Kind = schema.Text
+			case t.kind == keepKind:
+				f.Kind = 0
+			}
+			fields = append(fields, f)
+		}
+	}
+	return fields
+}
+
+// KeptValue returns the last good record's value for the i'th distinct name of InputSpec.Keep, as the payload has it, or nil.
+func (d *Decoder) KeptValue(i int) []byte { return d.kept[i] }
+
+// AppendJSONText appends text as a JSON string, with U+FFFD for each byte that is not UTF-8.
+func AppendJSONText(dst, text []byte) []byte { return appendJSONText(dst, text) }

@@ -1,0 +1,167 @@
+package table
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
+)
+
+// RecordSpec says how to read a file as the payloads of a topic.
+type RecordSpec struct {
+	Fields []codec.Field // that the topic's readers use; they give the columns of a CSV file their types
+	Labels []string      // the fields or columns, in any letter case, whose text each record comes with
+	Live   bool          // the file may pause, so nothing may wait for more than a record
+
+	Add func(*Record) // is called for each record, in the file's order
+}
+
+// Record is one record of a file. It is valid until Add returns.
+type Record struct {
+	Line    int      // where it starts, from 1
+	Payload []byte   // JSON
+	Labels  []string // one for each of RecordSpec.Labels; empty if the record has none
+	Err     error    // why it cannot be read, as a dead letter's code and cause; only Line is then sure to be set
+}
+
+// ReadRecords reads a CSV or JSON Lines file of any length, in memory that its longest record bounds.
+// The path's extension says which it is, or else the first line does. An error says that no more of the file can be read.
+func ReadRecords(file io.Reader, path string, spec RecordSpec) error {
+	text := bufio.NewReaderSize(decodeText(file), separatorSample)
+	sample := peekStart(text, spec.Live)
+	first, _, _ := strings.Cut(strings.TrimSpace(sample), "\n")
+	if first == "" && len(sample) < separatorSample {
+		_, err := io.Copy(io.Discard, text) // for the error, if that is why there is nothing
+		return err
+	}
+	isJSON := first == "" || first[0] == '{' || first[0] == '[' || first[0] != '"' && json.Valid([]byte(first))
+	switch extension := strings.ToLower(filepath.Ext(path)); {
+	case extension == ".csv" || extension == ".tsv" || !isJSON && extension != ".jsonl" && extension != ".ndjson" && extension != ".json":
+		return readCSVRecords(text, sample, spec)
+	case strings.Contains(first, "\x00"):
+		return checkText(first, 1)
+	case strings.Trim(first, "[{ \t\r") == "" && first != "", strings.HasPrefix(first, "[{") && strings.HasSuffix(strings.TrimSpace(first), ","):
+		return errors.New("its JSON spans lines; write one object on each line, as jq -c '.[]' does with an array and jq -c . with objects")
+	}
+	return readJSONRecords(text, spec)
+}
+
+// peekStart returns the start of a file. Of a live one it waits only for the first line that is not blank or a comment.
+func peekStart(text *bufio.Reader, live bool) string {
+	for want := 1; live && want < separatorSample; want = text.Buffered() + 1 {
+		_, err := text.Peek(want) // an error comes back in Read
+		start, _ := text.Peek(text.Buffered())
+		for line := range strings.Lines(string(start)) {
+			if trimmed := strings.TrimSpace(line); err != nil || strings.HasSuffix(line, "\n") && trimmed != "" && !isComment(trimmed) {
+				return string(start)
+			}
+		}
+		if err != nil {
+			return ""
+		}
+	}
+	start, _ := text.Peek(separatorSample)
+	return string(start)
+}
+
+func readJSONRecords(text io.Reader, spec RecordSpec) error {
+	labels, err := newJSONLabels(spec.Labels)
+	if err != nil {
+		return err
+	}
+	lines := bufio.NewScanner(text)
+	lines.Buffer(make([]byte, separatorSample), maxLineBytes)
+	r := &Record{Labels: make([]string, len(spec.Labels))}
+	for lines.Scan() {
+		r.Line++
+		line := bytes.TrimSpace(lines.Bytes())
+		switch {
+		case len(line) == 0:
+		case len(spec.Labels) == 0:
+			r.Payload = line
+			spec.Add(r)
+		default:
+			labels.split(line, r, spec.Add)
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("line %d is longer than %d MiB; write one record on each line", r.Line+1, maxLineBytes>>20)
+	}
+	return lines.Err()
+}
+
+// jsonLabels finds the labels in JSON records.
+type jsonLabels struct {
+	decoder *codec.Decoder
+	names   []string
+	kept    [][]int // for each name, which of the decoder's kept fields may hold it
+}
+
+func newJSONLabels(names []string) (*jsonLabels, error) {
+	l := &jsonLabels{names: names}
+	var spec codec.InputSpec
+	for _, name := range names {
+		spellings := []string{name}
+		if len(name) == 1 { // a decoder matches those exactly
+			spellings = append(spellings, strings.ToLower(name), strings.ToUpper(name))
+		}
+		var kept []int
+		for _, spelling := range spellings {
+			if !slices.Contains(spec.Keep, spelling) {
+				spec.Keep = append(spec.Keep, spelling)
+			}
+			kept = append(kept, slices.Index(spec.Keep, spelling))
+		}
+		l.kept = append(l.kept, kept)
+	}
+	in, err := codec.NewInput(spec)
+	if err != nil {
+		return nil, err
+	}
+	l.decoder = in.NewDecoder()
+	return l, nil
+}
+
+// split adds each record of a line by itself, since each has labels of its own.
+func (l *jsonLabels) split(line []byte, r *Record, add func(*Record)) {
+	for l.decoder.Reset(line); l.decoder.More(); {
+		r.Err = nil
+		if err := l.decoder.Next(nil); err != nil {
+			r.Err = err
+		}
+		r.Payload = l.decoder.Record()
+		for i := 0; r.Err == nil && i < len(l.names); i++ {
+			var value []byte
+			for j := 0; value == nil && j < len(l.kept[i]); j++ {
+				value = l.decoder.KeptValue(l.kept[i][j])
+			}
+			r.Labels[i], r.Err = labelOf(value, l.names[i])
+		}
+		add(r)
+	}
+}
+
+// labelOf returns the text of a JSON string, or a number or a bool as it is written.
+func labelOf(value []byte, name string) (string, error) {
+	switch {
+	case len(value) == 0 || value[0] == 'n':
+		return "", nil
+	case value[0] == '{' || value[0] == '[':
+		return "", fmt.Errorf("%s: field %q is %.40s, but must be a string or a number", codec.WrongType, name, value)
+	case value[0] != '"':
+		return nocopy.String(value), nil
+	case bytes.IndexByte(value, '\\') < 0:
+		return nocopy.String(value[1 : len(value)-1]), nil
+	}
+	var text string
+	err := json.Unmarshal(value, &text)
+	return text, err
+}

@@ -1,0 +1,101 @@
+package table
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// cells writes a CSV file's cells as JSON values. It leaves all else about a value to the topic's decoder.
+type cells struct {
+	separator    rune
+	comma, point bool // some number has had it where it can only be a decimal mark
+}
+
+// appendCell appends nothing for a value that is absent.
+func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, error) {
+	switch {
+	case cell == "" && f.NullIsNaN:
+		return append(dst, "null"...), nil
+	case cell == "" && !(f.Kind == schema.Text && f.Required):
+		return dst, nil
+	case f.Kind == schema.Text:
+	case strings.EqualFold(cell, "true"):
+		return append(dst, "true"...), nil
+	case strings.EqualFold(cell, "false"):
+		return append(dst, "false"...), nil
+	case f.Kind == schema.Array && cell[0] == '[' && json.Valid([]byte(cell)):
+		return append(dst, bytes.Map(withoutLineBreaks, []byte(cell))...), nil
+	default:
+		mark, isNumber := scanNumber(cell)
+		if isNumber && (mark < 0 || f.Kind != 0 || cell[mark] == '.' || c.separator != ',') { // a kept "1,2" is otherwise a list
+			return c.appendNumber(dst, f, cell, mark)
+		}
+	}
+	if !utf8.ValidString(cell) {
+		return dst, fmt.Errorf(`%s: column %q is %.40q, which is not UTF-8; save the file so, as Excel's "CSV UTF-8" does`, codec.Malformed, strings.Join(f.Path, "."), cell)
+	}
+	return codec.AppendJSONText(dst, []byte(cell)), nil
+}
+
+func withoutLineBreaks(r rune) rune {
+	if r == '\n' {
+		return ' '
+	}
+	return r
+}
+
+// scanNumber reports whether a cell is a number in JSON's grammar, but for a comma in place of the point. So 007 is none. mark is where either is, or -1.
+func scanNumber(cell string) (mark int, ok bool) {
+	i, mark := 0, -1
+	digits := func() bool {
+		start := i
+		for i < len(cell) && cell[i]-'0' <= 9 {
+			i++
+		}
+		return i > start
+	}
+	if cell[0] == '-' {
+		i++
+	}
+	if start := i; !digits() || cell[start] == '0' && i > start+1 {
+		return -1, false
+	}
+	if i < len(cell) && (cell[i] == '.' || cell[i] == ',') {
+		if mark, i = i, i+1; !digits() {
+			return -1, false
+		}
+	}
+	if i+1 < len(cell) && cell[i]|0x20 == 'e' {
+		if i++; cell[i] == '+' || cell[i] == '-' {
+			i++
+		}
+		if !digits() {
+			return -1, false
+		}
+	}
+	return mark, i == len(cell)
+}
+
+// appendNumber refuses a mark that may separate thousands, as in 1,234, unless the file's other numbers have settled that it does not.
+func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) ([]byte, error) {
+	if mark < 0 {
+		return append(dst, cell...), nil
+	}
+	whole, isComma := strings.TrimPrefix(cell[:mark], "-"), cell[mark] == ','
+	switch mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && isDigits(cell[mark+1:]); {
+	case !mayGroup:
+		c.comma, c.point = c.comma || isComma, c.point || !isComma
+	case isComma && (!c.comma || c.point), !isComma && c.comma:
+		return dst, fmt.Errorf("%s: column %q is %q, whose %q may be a decimal mark or a thousands separator; write decimal points throughout, and no thousands separator",
+			codec.WrongType, strings.Join(f.Path, "."), cell, cell[mark])
+	}
+	dst = append(dst, cell...)
+	dst[len(dst)-len(cell)+mark] = '.'
+	return dst, nil
+}

@@ -1,0 +1,207 @@
+package table
+
+import (
+	"bufio"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// csvRecords turns the rows of a CSV file into JSON objects. Those have only the columns that the topic uses.
+type csvRecords struct {
+	RecordSpec
+	cells
+	header     []string // nil until it is read
+	headerLine int
+	root       member
+	labels     []int // the column of each
+	record     Record
+}
+
+// member is one name in the objects that rows become: a column, or an object of further members.
+type member struct {
+	codec.Field
+	name    string
+	token   []byte // its name in JSON, and a colon
+	column  int
+	members []*member
+}
+
+func readCSVRecords(text *bufio.Reader, sample string, spec RecordSpec) error {
+	// A trial on the first rows finds the decimal mark, so that 1,234 can be read even if it comes before 0,5.
+	trial := &csvRecords{RecordSpec: spec}
+	trial.Add = func(*Record) {}
+	_ = trial.read(strings.NewReader(sample[:strings.LastIndexByte(sample, '\n')+1]), sample) // the real pass meets the same error
+	c := &csvRecords{RecordSpec: spec, cells: trial.cells}
+	return c.read(text, sample)
+}
+
+// rowLimit ends a row that an open quote would extend to the end of the file.
+type rowLimit struct{ io.LimitedReader }
+
+var errLongRow = fmt.Errorf("is longer than %d MiB; close its quotes", maxLineBytes>>20)
+
+func (l *rowLimit) Read(p []byte) (int, error) {
+	if l.N <= 0 {
+		return 0, errLongRow
+	}
+	return l.LimitedReader.Read(p)
+}
+
+func (c *csvRecords) read(text io.Reader, sample string) error {
+	limit := &rowLimit{io.LimitedReader{R: text}}
+	reader := csvReaderFor(limit, sample)
+	if reader.Comma == ' ' { // one column, whose text may have spaces
+		reader.Comma = ','
+	}
+	c.separator = reader.Comma
+	for {
+		limit.N = maxLineBytes
+		row, err := reader.Read()
+		if err == nil {
+			line, _ := reader.FieldPos(0)
+			if err := c.addRow(row, line); err != nil {
+				return err
+			}
+			continue
+		}
+		switch broken, ok := errors.AsType[*csv.ParseError](err); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case errors.Is(err, errLongRow):
+			return fmt.Errorf("the row after line %d %w", max(c.record.Line, c.headerLine), err)
+		case !ok || c.header == nil:
+			return err
+		default:
+			c.record.Line = broken.StartLine
+			c.record.Payload, c.record.Err = nil, fmt.Errorf(`%s: %w, at line %d, character %d; put a cell that has a quote in quotes, and write that one as ""`,
+				codec.Malformed, broken.Err, broken.Line, broken.Column)
+			c.Add(&c.record)
+		}
+	}
+}
+
+func (c *csvRecords) addRow(row []string, line int) error {
+	used := 0
+	for i := range row {
+		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
+			used = i + 1
+		}
+	}
+	r := &c.record
+	switch {
+	case used == 0 || c.header == nil && isComment(row[0]):
+		return nil
+	case c.header == nil:
+		return c.readHeader(row[:used], line)
+	case used > len(c.header) || len(row) < len(c.header):
+		r.Payload, r.Err = r.Payload[:0], fmt.Errorf("%s: the row has %d cells, but line %d names %d columns; give each column a cell, and put one that holds %q in quotes",
+			codec.Malformed, len(row), c.headerLine, len(c.header), c.separator)
+	case strings.TrimPrefix(row[0], "\ufeff") == c.header[0] && slices.Equal(row[1:used], c.header[1:]): // of files that were joined
+		return nil
+	default:
+		if r.Payload, r.Err = c.appendObject(r.Payload[:0], &c.root, row); r.Err != nil {
+			r.Payload = r.Payload[:0]
+		}
+		for i, column := range c.labels {
+			r.Labels[i] = row[column]
+		}
+	}
+	r.Line = line
+	c.Add(r)
+	return nil
+}
+
+func (c *csvRecords) readHeader(names []string, line int) error {
+	c.header, c.headerLine, c.record.Labels = slices.Clone(names), line, make([]string, len(c.Labels))
+	switch all := strings.Join(names, ""); {
+	case strings.Contains(all, "\x00"):
+		return checkText(all, line)
+	case strings.Contains(all, "\r"):
+		return fmt.Errorf("line %d holds a bare carriage return; save the file with LF or CRLF line endings", line)
+	}
+	for _, name := range c.Labels {
+		column, err := c.findColumn(name, true, strings.EqualFold)
+		if c.labels = append(c.labels, column); err != nil {
+			return err
+		}
+	}
+	for _, f := range c.Fields {
+		name := strings.Join(f.Path, ".")
+		column, err := c.findColumn(name, f.Required, func(column, name string) bool { // as a payload's member is found
+			if f.NullIsNaN {
+				column = strings.ReplaceAll(column, " ", "_")
+			}
+			return len(name) > 1 && strings.EqualFold(column, name)
+		})
+		if err != nil {
+			return err
+		}
+		if column >= 0 {
+			c.root.add(f.Path, f, column)
+		}
+	}
+	return nil
+}
+
+// findColumn returns the one column that has a name or, failing that, one like it. It returns -1 if there is none.
+func (c *csvRecords) findColumn(name string, required bool, alike func(column, name string) bool) (int, error) {
+	matches := func(column string) bool { return alike(column, name) }
+	if slices.Contains(c.header, name) {
+		matches = func(column string) bool { return column == name }
+	}
+	i := slices.IndexFunc(c.header, matches)
+	if i < 0 && required {
+		return i, fmt.Errorf("line %d has no column %q; the first line must name the columns, with no title above it, and it has %.60q", c.headerLine, name, c.header[:min(len(c.header), 40)])
+	}
+	if other := slices.IndexFunc(c.header[i+1:], matches); other >= 0 {
+		return i, fmt.Errorf("line %d names both column %d and column %d %q; rename one", c.headerLine, i+1, i+other+2, name)
+	}
+	return i, nil
+}
+
+// add has a column fill the member at a path below m.
+func (m *member) add(path []string, f codec.Field, column int) {
+	i := slices.IndexFunc(m.members, func(other *member) bool { return other.name == path[0] })
+	if i < 0 {
+		i = len(m.members)
+		m.members = append(m.members, &member{name: path[0], token: append(codec.AppendJSONText(nil, []byte(path[0])), ':')})
+	}
+	if m = m.members[i]; len(path) > 1 {
+		m.add(path[1:], f, column)
+	} else if m.Kind == 0 || f.Kind == schema.Text { // any reader of a number takes it in quotes too
+		m.Field, m.column = f, column
+	}
+}
+
+// appendObject leaves out the empty cells, and the inner objects that have only those.
+func (c *csvRecords) appendObject(dst []byte, object *member, row []string) (_ []byte, err error) {
+	dst = append(dst, '{')
+	empty := len(dst)
+	for _, m := range object.members {
+		before := len(dst)
+		if before > empty {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, m.token...)
+		start := len(dst)
+		if m.members != nil {
+			dst, err = c.appendObject(dst, m, row)
+		} else {
+			dst, err = c.appendCell(dst, &m.Field, row[m.column])
+		}
+		if err != nil {
+			return dst, err
+		}
+		if len(dst) == start || m.members != nil && len(dst) == start+len("{}") {
+			dst = dst[:before]
+		}
+	}
+	return append(dst, '}'), nil
+}

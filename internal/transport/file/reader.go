@@ -1,0 +1,208 @@
+package file
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/table"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
+	"github.com/ringbus/ringbus/ringkernel/ring"
+)
+
+// A chunk ends at either bound. It is long enough that the wait at the end of a round costs little.
+const (
+	chunkLines = 8192
+	chunkBytes = 1 << 20
+)
+
+// The order in which topics are read.
+const (
+	phaseLookups = iota
+	phaseReference
+	phaseUntimed
+	phaseEventTime
+)
+
+// inputFile is one of Options.Inputs.
+type inputFile struct {
+	number     int // in Run.files
+	path, name string
+	size       int64
+	live       bool // it is no regular file, so a read may wait
+}
+
+func (r *Run) statFile(path string) (*inputFile, error) {
+	f, stat := &inputFile{number: len(r.files), path: path, name: path}, func() (os.FileInfo, error) { return os.Stat(path) }
+	if path == StandardInput {
+		f.name, stat = "standard input", r.Stdin.Stat
+	}
+	info, err := stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder; name a JSON Lines or CSV file", f.name)
+	}
+	f.size, f.live = info.Size(), !info.Mode().IsRegular()
+	return f, nil
+}
+
+// chunk is some consecutive lines of a topic.
+type chunk struct {
+	messages []nats.Msg
+	bytes    []byte      // of the messages
+	times    []ring.Time // if topics are merged, the event time of each message, or zero
+	refused  []letter
+}
+
+// topicReader reads the files of one topic into chunks, on a goroutine of its own.
+type topicReader struct {
+	run     *Run
+	name    string
+	files   []*inputFile
+	phase   int
+	subject subjectMaker
+	spec    table.RecordSpec
+
+	inputs     [][]int     // by stage, those that read it
+	timed      *plan.Input // one of them that has event time, if any does
+	timedStage *plan.Stage
+
+	times  *timeReader // nil unless it is merged with other topics
+	open   chunk
+	chunks chan chunk // closed at the end, after err is set
+	spare  chan chunk // those that nothing refers to any more
+	err    error
+
+	// Only Feed's goroutine uses these.
+	current  chunk
+	taken    int // of its messages
+	lateness ring.Time
+	latest   ring.Time // of its event times
+	ended    bool
+}
+
+func newTopicReader(r *Run, name string) *topicReader {
+	t := &topicReader{run: r, name: name, phase: phaseUntimed, inputs: make([][]int, len(r.Plan.Stages)), chunks: make(chan chunk, 1), spare: make(chan chunk, 3)}
+	if slices.Contains(r.Plan.Reference, name) {
+		t.phase = phaseReference
+	}
+	for _, stage := range r.Plan.Stages {
+		for i := range slices.Backward(stage.Inputs) { // lookups stand last, and take a record before subscribers do
+			if stage.Inputs[i].Name() == name {
+				t.addReader(stage, i)
+			}
+		}
+	}
+	return t
+}
+
+func (t *topicReader) addReader(stage *plan.Stage, input int) {
+	in := &stage.Inputs[input]
+	t.subject, t.inputs[stage.Number] = newSubjectMaker(in), append(t.inputs[stage.Number], input)
+	t.spec.Fields, t.spec.Labels = append(t.spec.Fields, in.Codec.Fields()...), t.subject.labels
+	switch {
+	case in.EventTime != nil:
+		t.phase, t.timed, t.timedStage, t.lateness = phaseEventTime, in, stage, ring.Time(in.EventTime.Lateness)
+	case in.Lookup != nil && t.phase != phaseEventTime:
+		t.phase = phaseLookups
+	}
+}
+
+func (t *topicReader) read(ctx context.Context) {
+	defer close(t.chunks)
+	for _, f := range t.files {
+		if err := t.readFile(ctx, f); err != nil {
+			t.err = fmt.Errorf("%s: %w", f.name, err)
+			return
+		}
+	}
+}
+
+func (t *topicReader) readFile(ctx context.Context, f *inputFile) (err error) {
+	file := t.run.Stdin
+	if f.path != StandardInput {
+		if file, err = os.Open(f.path); err != nil {
+			return err
+		}
+		defer func() { _ = file.Close() }() // it was only read
+	}
+	defer t.send(ctx)
+	spec := t.spec
+	spec.Live, spec.Add = f.live, func(r *table.Record) {
+		if t.add(r, placeAt(f.number, r.Line)); len(t.open.messages)+len(t.open.refused) == chunkLines || len(t.open.bytes) >= chunkBytes {
+			t.send(ctx)
+		}
+	}
+	// The layers above read only when they have no whole line left.
+	read := readerFunc(func(p []byte) (int, error) {
+		if f.live {
+			t.send(ctx)
+		}
+		if ctx.Err() != nil {
+			return 0, ctx.Err()
+		}
+		n, err := file.Read(p)
+		t.run.bytes.Add(int64(n))
+		return n, err
+	})
+	return table.ReadRecords(bufio.NewReaderSize(read, 256<<10), f.path, spec)
+}
+
+type readerFunc func(p []byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+// add puts a record in the open chunk. If its bytes move as they grow, earlier messages keep the old copy.
+func (t *topicReader) add(r *table.Record, at place) {
+	c, err := &t.open, r.Err
+	start := len(c.bytes)
+	if err == nil {
+		c.bytes, err = t.subject.append(c.bytes, r.Labels)
+	}
+	if err != nil {
+		c.refused = append(c.refused, newLetter(at, err.Error(), r.Payload))
+		return
+	}
+	if t.times != nil {
+		c.times = append(c.times, t.times.latestIn(r.Payload))
+	}
+	split := len(c.bytes)
+	c.bytes = append(at.append(c.bytes), r.Payload...)
+	c.messages = append(c.messages, nats.Msg{
+		Subject: nocopy.String(c.bytes[start:split]), Reply: nocopy.String(c.bytes[split:][:placeBytes]), Data: slices.Clip(c.bytes[split+placeBytes:]),
+	})
+}
+
+// send hands over the open chunk, unless it is empty.
+func (t *topicReader) send(ctx context.Context) {
+	sent := t.open
+	if len(sent.messages)+len(sent.refused) == 0 {
+		return
+	}
+	messages, bytes := len(sent.messages), len(sent.bytes)
+	select {
+	case t.chunks <- sent:
+	case <-ctx.Done():
+	}
+	select {
+	case c := <-t.spare:
+		t.open = chunk{messages: c.messages[:0], bytes: c.bytes[:0]}
+	default:
+		t.open = chunk{messages: make([]nats.Msg, 0, messages), bytes: make([]byte, 0, bytes+bytes/16)}
+	}
+}
+
+// recycle takes back a chunk whose round is over.
+func (t *topicReader) recycle(c chunk) {
+	select {
+	case t.spare <- c:
+	default:
+	}
+}
