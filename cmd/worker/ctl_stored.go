@@ -20,26 +20,6 @@ import (
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
-func stateCommand(c *ctl) *cobra.Command {
-	return &cobra.Command{
-		Use: "state KERNEL KEY", Short: "Show the stored state of one key", Args: arguments(2, 2), ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: c.byName(func(ctx context.Context, t *target, args []string) error {
-			stored, err := admin.Open(ctx, t.conn, t.name)
-			if err != nil {
-				return err
-			}
-			line, source, err := stored.Key(ctx, args[0], []byte(args[1]))
-			if err != nil {
-				return err
-			}
-			return printResult(c.out, line, func(w io.Writer) {
-				fmt.Fprintf(w, "%s\n", line)
-				fmt.Fprintln(c.out.stderr, describeSource(source))
-			})
-		}),
-	}
-}
-
 func describeSource(s admin.SnapshotInfo) string {
 	since := "where it stopped"
 	if !s.SavedAt.IsZero() {
@@ -51,7 +31,10 @@ func describeSource(s admin.SnapshotInfo) string {
 	if !s.Stopped {
 		since = "and later inputs may have changed it: it is running, or was not stopped cleanly"
 	}
-	text := fmt.Sprintf("The state of %s/%d is as of %s, %s.", s.Stage, s.Partition, s.Age(), since)
+	return fmt.Sprintf("The state of %s/%d is as of %s, %s.%s", s.Stage, s.Partition, s.Age(), since, describeSorting(s))
+}
+
+func describeSorting(s admin.SnapshotInfo) (text string) {
 	if !s.Time.IsZero() {
 		text += fmt.Sprintf(" Its event time is %s.", s.Time.Format(time.RFC3339Nano))
 	}

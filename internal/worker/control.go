@@ -38,6 +38,9 @@ func (w *Worker) handleCommand(ctx context.Context, verb control.Verb, r control
 	if verb == control.Reload {
 		return w.handleReload(ctx, r)
 	}
+	if verb == control.VerbState {
+		return w.handleState(ctx, r)
+	}
 	status := w.status()
 	if verb == control.VerbStatus {
 		return control.Response{Status: &status}, nil

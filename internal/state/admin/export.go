@@ -112,15 +112,29 @@ func (s *State) Key(ctx context.Context, kernel string, key []byte) (json.RawMes
 		if seen.add(snap, source.kernels...); !slices.Contains(seen, kernel) {
 			continue
 		}
-		k := cmp.Or(snap.Kernel(kernel), &snapshot.Kernel{})
-		for e := range k.Live(snap.Now) {
-			if bytes.Equal(k.Key(e), key) {
-				return appendLine(nil, k, e, &source), source, nil
-			}
-		}
-		return nil, source, fmt.Errorf("kernel %s has no state for the key %q as of %s: the key has not come, has expired or was forgotten", kernel, key, source.Age())
+		line, err := findLine(snap, kernel, key, &source)
+		return line, source, err
 	}
 	return nil, SnapshotInfo{}, seen.check(kernel)
+}
+
+// LiveKey is [State.Key] for the snapshot that a running partition has made of one key.
+func LiveKey(encoded []byte, kernel string, key []byte, source SnapshotInfo) (json.RawMessage, error) {
+	snap, err := snapshot.DecodeKey(encoded)
+	if err != nil {
+		return nil, err
+	}
+	return findLine(snap, kernel, key, &source)
+}
+
+func findLine(snap *snapshot.Snapshot, kernel string, key []byte, source *SnapshotInfo) (json.RawMessage, error) {
+	k := cmp.Or(snap.Kernel(kernel), &snapshot.Kernel{})
+	for e := range k.Live(snap.Now) {
+		if bytes.Equal(k.Key(e), key) {
+			return appendLine(nil, k, e, source), nil
+		}
+	}
+	return nil, fmt.Errorf("kernel %s has no state for the key %q as of %s: the key has not come, has expired or was forgotten", kernel, key, source.Age())
 }
 
 // Exported says what an export holds.

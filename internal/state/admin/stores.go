@@ -44,6 +44,9 @@ type SnapshotInfo struct {
 	kernels    []string // a core stage's kernels with state, which a snapshot with no keys does not name
 }
 
+// Durable reports whether the snapshot is a durable pipeline's.
+func (s SnapshotInfo) Durable() bool { return s.durable }
+
 // Age says how old the state is, in words that follow "as of".
 func (s SnapshotInfo) Age() string {
 	switch {

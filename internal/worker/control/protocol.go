@@ -34,9 +34,10 @@ const (
 	VerbProfile Verb = "profile"
 	Reset       Verb = "reset"
 	Reload      Verb = "reload"
+	VerbState   Verb = "state"
 )
 
-var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset, Reload}
+var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset, Reload, VerbState}
 
 func (v Verb) subject(pipeline string) string { return names.Control(pipeline, string(v)) }
 
@@ -73,10 +74,13 @@ type Request struct {
 	Level   string  `json:"level,omitempty"`           // for reset
 	Cancel  bool    `json:"cancel,omitempty"`          // for reset: do not wait for what is in flight
 	Worker  string  `json:"worker,omitempty"`          // for reload: the one that is to begin it; without it, each does
+	Kernel  string  `json:"kernel,omitempty"`          // for state
+	Key     []byte  `json:"key_base64,omitempty"`      // for state
 	Window  Seconds `json:"window_seconds,omitempty"`  // for profile
 	Timeout Seconds `json:"timeout_seconds,omitempty"` // 0 means DefaultTimeout
 
-	ID string `json:"-"` // equal at all the workers that hear the request
+	ID    string `json:"-"` // equal at all the workers that hear the request
+	Reply Reply  `json:"-"`
 }
 
 // limit is how long a worker may take over the request.
@@ -132,6 +136,7 @@ type Response struct {
 	Profile  *Profile  `json:"profile,omitempty"`
 
 	Reload *reload.Outcome `json:"reload,omitempty"`
+	State  *KeyState       `json:"state,omitempty"`
 }
 
 // Outcome is what a command did to one partition.

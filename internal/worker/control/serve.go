@@ -159,6 +159,7 @@ func (s *server) handle(verb Verb, r Request, reply string) {
 	}
 	ctx, cancel := context.WithTimeoutCause(s.life, r.limit(), fmt.Errorf("the timeout of %s has passed", r.limit()))
 	defer cancel()
+	r.Reply = Reply{s.conn, reply, s.Name}
 	response, err := s.Handle(ctx, verb, r)
 	s.respond(reply, response, "500", err)
 }
