@@ -47,6 +47,7 @@ func header() string {
 		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes}, {"LineBytes", LineBytes},
 		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},
 		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)}, {"CommandResume", uint32(CommandResume)},
+		{"CommandFind", uint32(CommandFind)},
 		{"FaultFailed", uint32(FaultFailed)}, {"FaultIndex", uint32(FaultIndex)}, {"FaultDivide", uint32(FaultDivide)},
 		{"FaultShift", uint32(FaultShift)}, {"FaultEmits", uint32(FaultEmits)}, {"FaultKeys", uint32(FaultKeys)}, {"FaultMemory", uint32(FaultMemory)},
 		{"PanelOutputs", program.PanelOutputs}, {"BestGroup", program.BestGroup},

@@ -142,6 +142,7 @@ const (
 	CommandAllocate                    // on a CPU: map Words of memory, and set To, whose offset is 0 if that fails
 	CommandGrow                        // apply the growth
 	CommandResume                      // take input again: a lookup's request for memory has been answered
+	CommandFind                        // look up the key at From, and set Words to one more than its entry, or to 0
 )
 
 // Command is what one kernel does for the worker between two rounds. The worker owns it until it stores Control.Doorbell,

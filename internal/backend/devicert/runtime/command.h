@@ -1,4 +1,4 @@
-// The commands that a kernel runs for the worker between two rounds: report its clock, copy its state out or in, and grow its tables.
+// The commands that a kernel runs for the worker between two rounds: report its clock, copy its state out or in, find a key, and grow its tables.
 #pragma once
 
 #include "keys.h"
@@ -23,6 +23,11 @@ RB_INLINE void run_command(const Block& block, const Memory& memory, Keys& keys,
     keys.grow(block, command.growth);
   } else if (kind == kCommandResume) {
     if (block.rank == 0) keys.awaits_memory = false;
+  } else if (kind == kCommandFind) {
+    if (block.rank == 0) {
+      const Text& key = *memory.at<Text>(command.from);
+      command.words = u32(keys.find(key, keys.hash(key)) + 1);  // kNone becomes 0
+    }
 #if !RB_DEVICE
   } else if (kind == kCommandAllocate) {
     if (block.rank == 0) command.to = u64(kGrown) << kRegionShift | u64(try_allocate(8 * command.words));

@@ -33,6 +33,7 @@ constexpr u32 kCommandRestore = 2u;
 constexpr u32 kCommandAllocate = 3u;
 constexpr u32 kCommandGrow = 4u;
 constexpr u32 kCommandResume = 5u;
+constexpr u32 kCommandFind = 6u;
 constexpr u32 kFaultFailed = 1u;
 constexpr u32 kFaultIndex = 2u;
 constexpr u32 kFaultDivide = 3u;
