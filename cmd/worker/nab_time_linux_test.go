@@ -25,7 +25,7 @@ name: nab
 durable: %v
 lease: 1s
 topics:
-  readings: {%s, event_time: {field: timestamp, lateness: 3h, idle: never}}
+  readings: {%s, event_time: {field: timestamp, lateness: 3h, idle: never}, time_format: {zone: UTC}}
   scores:   {subject: "out.score.{key}", batch: 1000, stamp: false}
   days:     {}
   weeks:    {subject: "out.week.{key}", batch: 1000, stamp: false}

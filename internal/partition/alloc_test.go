@@ -76,7 +76,7 @@ func TestNoAllocationForARecord(t *testing.T) {
 		key := fmt.Sprintf("%060d", i%50)
 		messages = append(messages, &nats.Msg{
 			Subject: "in." + key, Reply: "answer", Header: nats.Header{"Ring-Hlc": {"0000000000000001"}, "Traceparent": {parent}},
-			Data: fmt.Appendf(nil, `[{"id":%q,"value":%d,"at":0}]`, key, i),
+			Data: fmt.Appendf(nil, `[{"id":%q,"value":%d,"at":1e9}]`, key, i),
 		})
 	}
 	for name, pipeline := range map[string]string{

@@ -97,3 +97,42 @@ func TestTheOnlyColumnThatCanHoldKeysNeedsNoName(t *testing.T) {
 		t.Errorf("got the key %q and %v", key, err)
 	}
 }
+
+func TestALookupsFileHasTheValuesOfAPayload(t *testing.T) {
+	row := &schema.Type{Kind: schema.Struct, Name: "Row", Size: 16, Fields: []schema.Field{
+		{Name: "at", Type: schema.Scalar(schema.Time), Optional: true, Present: &schema.Field{Offset: 8}},
+		{Name: "Q", Offset: 9, Type: schema.Scalar(schema.Bool)},
+	}}
+	read := func(name, content, zone string) (got string) {
+		var rows [][]byte
+		spec := LookupSpec{Row: row, MaxRows: 9, Add: func([]byte) []byte {
+			rows = append(rows, make([]byte, row.Size))
+			return rows[len(rows)-1]
+		}}
+		if zone != "" && spec.Times.Set("zone", zone) != nil {
+			t.Fatal(zone)
+		}
+		if err := ReadLookup(strings.NewReader(content), name, spec); err != nil {
+			return err.Error()
+		}
+		for _, r := range rows {
+			got += fmt.Sprint(schema.Format(row.Fields[0].Type, r), r[8:10])
+		}
+		return got
+	}
+	const want = "2024-07-01T07:30:00Z[1 1]1970-01-01T00:00:00Z[0 0]1970-01-01T00:00:00Z[0 1]"
+	for name, content := range map[string]string{
+		"f.csv":   "key,at,q,Q\na,2024-07-01 09:30,0,ON\nb,0001-01-01T00:00:00Z,1,0\nc,,0,true\n",
+		"f.jsonl": `{"key":"a","at":"2024-07-01 09:30","q":0,"Q":"ON"}` + "\n" + `{"key":"b","at":"0001-01-01T00:00:00Z","Q":0}` + "\n" + `{"key":"c","Q":true}`,
+	} {
+		if got := read(name, content, "Europe/Berlin"); got != want {
+			t.Errorf("%s gave %s", name, got)
+		}
+		if got := read(name, content, ""); !strings.Contains(got, "has no zone") {
+			t.Errorf("with no zone, %s gave %s", name, got)
+		}
+		if got := read(name, strings.ReplaceAll(content, "Q", "Z"), "UTC"); !strings.Contains(got, `"Q"`) {
+			t.Errorf("with only q, %s gave %s", name, got)
+		}
+	}
+}

@@ -110,8 +110,8 @@ func transcode(data []byte, record *schema.Type, from, to codec.Format, batched 
 	return batch.Bytes(), nil
 }
 
-// Marshal and Unmarshal convert Go values as encoding/json does, but for the three things that a kernel's
-// messages put on the wire otherwise: ring.Text, ring.Time, and arrays with a `ring:"len="` count.
+// Marshal and Unmarshal convert Go values as encoding/json does, but for what a kernel's messages
+// put on the wire otherwise: ring.Text, ring.Time, arrays with a `ring:"len="` count, and fields with a `ring:"present="` mark.
 
 // Marshal returns a value as JSON. Fields that are tagged omitempty are left out only if omit is set.
 func Marshal(value any, omit bool) ([]byte, error) {
@@ -182,7 +182,8 @@ func wireMembers(v reflect.Value, omit bool) map[string]any {
 	members := map[string]any{}
 	for _, f := range wireFields(v) {
 		switch {
-		case omit && f.optional && f.value.IsZero():
+		case f.present.IsValid() && f.present.IsZero():
+		case omit && f.optional && f.value.IsZero() && !f.present.IsValid():
 		case f.count.IsValid():
 			length := int(f.count.Convert(reflect.TypeFor[int]()).Int())
 			members[f.name] = wireItems(f.value, min(max(length, 0), f.value.Len()), omit)
@@ -197,15 +198,16 @@ func wireMembers(v reflect.Value, omit bool) map[string]any {
 type field struct {
 	name         string
 	value, count reflect.Value
+	present      reflect.Value
 	optional     bool
 }
 
 func wireFields(v reflect.Value) (fields []field) {
-	visible, counts := reflect.VisibleFields(v.Type()), map[string]reflect.Value{}
+	visible, companions := reflect.VisibleFields(v.Type()), map[string]reflect.Value{} // by their ring options
 	visible = slices.DeleteFunc(visible, func(f reflect.StructField) bool {
 		for option := range strings.SplitSeq(f.Tag.Get("ring"), ",") {
-			if array, ok := strings.CutPrefix(option, "len="); ok {
-				counts[array] = v.FieldByIndex(f.Index)
+			if strings.HasPrefix(option, "len=") || strings.HasPrefix(option, "present=") {
+				companions[option] = v.FieldByIndex(f.Index)
 				return true
 			}
 		}
@@ -214,7 +216,8 @@ func wireFields(v reflect.Value) (fields []field) {
 	for _, f := range visible {
 		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
 		if value, err := v.FieldByIndexErr(f.Index); err == nil { // else behind a nil embedded pointer
-			fields = append(fields, field{cmp.Or(name, f.Name), value, counts[f.Name], strings.Contains(options, "omit")})
+			present := companions["present="+f.Name]
+			fields = append(fields, field{cmp.Or(name, f.Name), value, companions["len="+f.Name], present, present.IsValid() || strings.Contains(options, "omit")})
 		}
 	}
 	return fields
@@ -287,7 +290,11 @@ func fillFields(v reflect.Value, data json.RawMessage) error {
 	}
 	for _, f := range wireFields(v) {
 		var err error
-		switch member, ok := lookUp(members, f.name); {
+		member, ok := lookUp(members, f.name)
+		if f.present.CanSet() {
+			f.present.SetBool(ok)
+		}
+		switch {
 		case !ok && f.optional:
 		case !ok:
 			return fmt.Errorf("it has no field %s", f.name)
@@ -303,13 +310,13 @@ func fillFields(v reflect.Value, data json.RawMessage) error {
 	return nil
 }
 
-// lookUp finds a member by its name in any letter case, as encoding/json and the pipeline do. An exact match wins.
+// lookUp finds a member by its name as the pipeline does. An exact match wins.
 func lookUp[Member any](members map[string]Member, name string) (member Member, ok bool) {
 	if member, ok = members[name]; ok {
 		return member, true
 	}
 	for other, candidate := range members {
-		if strings.EqualFold(other, name) {
+		if codec.SameName(other, name) {
 			return candidate, true
 		}
 	}
