@@ -42,6 +42,7 @@ type Topic struct {
 	Key      Value[string]
 	Codec    Value[string]
 	Fields   Value[[]Pair]
+	Records  Value[string]
 	Stream   Value[string]
 	Start    Value[string]
 	Stamp    Value[bool]

@@ -66,6 +66,7 @@ func topicSettings(t *Topic) []setting {
 		into("key", &t.Key, text),
 		into("codec", &t.Codec, text),
 		into("fields", &t.Fields, pairs),
+		into("records", &t.Records, text),
 		into("stream", &t.Stream, text),
 		into("start", &t.Start, text),
 		into("event_time", &t.EventTime, eventTime),

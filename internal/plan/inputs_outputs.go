@@ -118,7 +118,7 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 }
 
 func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
-	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Time: t.EventTime.V.Field.V, Times: t.times}
+	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Time: t.EventTime.V.Field.V, Times: t.times}
 	for _, s := range sources {
 		for _, v := range s.views {
 			spec.Views = append(spec.Views, v.View)
@@ -164,6 +164,8 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 	switch option {
 	case "codec":
 		return t.Codec.Pos
+	case "records":
+		return t.Records.Pos
 	case "key":
 		return t.Key.Pos
 	case "event_time":

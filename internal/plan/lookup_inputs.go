@@ -47,11 +47,11 @@ func IsLookupTopic(topic string) bool { return strings.HasSuffix(topic, lookupSu
 func (in *Input) LoadsLookups() bool { return in.Lookup != nil && in.Stream != "" }
 
 // Reports says whether a partition makes the dead letter of a record, which the input's own decoder may have refused.
-func (l *LookupInput) Reports(partition int, record []byte, refused bool) bool {
+func (l *LookupInput) Reports(partition int, envelope *codec.Envelope, record []byte, refused bool) bool {
 	if partition != 0 || !refused {
 		return partition == 0 && l.ReportsFull
 	}
-	return !slices.ContainsFunc(l.Earlier, func(other *codec.Input) bool { return other.Refuses(record) })
+	return !slices.ContainsFunc(l.Earlier, func(other *codec.Input) bool { return other.Refuses(envelope.Wrap(record)) })
 }
 
 // ReportsBadKeys says whether a partition makes the dead letter of a message that no reader finds a key in.
@@ -99,6 +99,7 @@ func (in *lookupInput) source(reloads bool) string {
 		return digest(f)
 	}
 	f.add(in.Name.V, in.Stream.V, string(in.loadFrom()), in.format.String(), describePairs(in.Fields.V))
+	f.part("records", in.Records.V)
 	f.part("time_format", in.describeTimeFormat())
 	for _, l := range in.targets {
 		f.add(l.kernel.Name.V, l.def().Name, strconv.Itoa(l.planned().RowBound()), describePairs(l.entry.Rename.V))
@@ -146,7 +147,7 @@ func (b *builder) planLookupInputs() {
 		if t.role != roleInput || len(t.lookups) == 0 || t.template == nil || t.Faulty || b.wiringBroken {
 			continue
 		}
-		if whole := (codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Views: t.lookupViews()}); len(t.subscribers) == 0 {
+		if whole := (codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Views: t.lookupViews()}); len(t.subscribers) == 0 {
 			if _, err := codec.NewInput(whole); err != nil {
 				b.specError(t, err, fieldsRead(whole))
 				continue
@@ -174,7 +175,7 @@ func (b *builder) planLookupsOf(t *topic) {
 		if s.topic != t {
 			continue
 		}
-		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Times: t.times, Views: s.views()})
+		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Times: t.times, Views: s.views()})
 		if decoder == nil {
 			return
 		}

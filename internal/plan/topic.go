@@ -55,6 +55,9 @@ func (b *builder) newTopic(entry *config.Topic) *topic {
 	if t.format, err = codec.ParseFormat(entry.Codec.V); err != nil {
 		b.errorf(entry.Codec.Pos, "%v", err)
 	}
+	if entry.Records.Set() && entry.Records.V == "" {
+		b.errorf(entry.Records.Pos, "records is empty; remove it")
+	}
 	if !entry.Subject.Set() || b.refuseMQTTFilter(entry.Subject) {
 		return t
 	}
@@ -116,6 +119,7 @@ func (b *builder) checkOptions(t *topic) {
 		onInput, onOutput bool
 	}{
 		{"key", t.Key.Pos, t.Key.Set(), true, false},
+		{"records", t.Records.Pos, t.Records.Set(), true, false},
 		{"stream", t.Stream.Pos, t.Stream.Set(), true, false},
 		{"start", t.Start.Pos, t.Start.Set(), true, false},
 		{"codec", t.Codec.Pos, t.Codec.Set(), true, true},
@@ -138,6 +142,8 @@ func (b *builder) checkOptions(t *topic) {
 		case !o.set:
 		case t.role == roleInput && !o.onInput:
 			b.errorf(o.pos, "%s is for outputs, but no kernel publishes topic %q; move it to the topic that holds the results", o.key, t.Name.V)
+		case t.role != roleInput && o.key == "records":
+			b.errorf(o.pos, "records is for inputs, but kernel %q publishes topic %q; remove it", t.publishers[0].kernel.Name.V, t.Name.V)
 		case t.role != roleInput && !o.onOutput && o.key != "key":
 			b.errorf(o.pos, "%s is for inputs, but kernel %q publishes topic %q; remove it, and write durable: true at the top level to store results",
 				o.key, t.publishers[0].kernel.Name.V, t.Name.V)

@@ -154,6 +154,7 @@ func (t *topic) describe(part func(part, value string)) {
 	part("stream", t.Stream.V)
 	part("start", string(t.start()))
 	part("fields", describePairs(t.Fields.V))
+	part("records", t.Records.V)
 	part("keep", strings.Join(t.kept(), ", "))
 	part("time_format", t.describeTimeFormat())
 	t.describeEventTime(part)

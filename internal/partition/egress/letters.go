@@ -54,7 +54,7 @@ func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key []byte, f *de
 
 // deadLetter publishes an origin's dead letter.
 func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadletter.Failure) {
-	l := letter{payload: o.Record, trace: e.baggage.traceOf(o)}
+	l := letter{payload: o.Envelope.Wrap(o.Record), trace: e.baggage.traceOf(o)}
 	if r := o.Linked; r != nil { // it has no subject and no payload of its own
 		keyed := *f
 		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
@@ -143,6 +143,10 @@ type overflow struct {
 	first   *deadletter.Failure
 	payload []byte // the records, as a batch that can be sent in again
 
+	// The latest records, while they share an envelope. That is written once for them all.
+	envelope *codec.Envelope
+	enclosed *codec.Batch
+
 	handledBy []string // of any of them; sorted
 }
 
@@ -154,9 +158,16 @@ func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
 		e.deadLetter(ctx, o, o.Failure)
 		return
 	}
-	limit := e.Sink.MaxPayload()
+	limit, format := e.Sink.MaxPayload(), e.Stage.Inputs[o.Input].Format
 	room := limit - header.Bytes(deadletter.HeaderError, deadletter.HeaderSubject) - deadletter.MaxReasonBytes - len(o.Msg.Subject) - e.baggage.traceOf(o).Bytes()
-	if len(f.payload)+len(o.Record)+1 > max(room, limit/2) {
+	if f.envelope != o.Envelope {
+		f.closeEnvelope(format)
+	}
+	size := len(f.payload) + len(o.Record) + 1
+	if f.envelope != nil {
+		size += len(f.enclosed.Joined()) + 1
+	}
+	if size > max(max(room, limit/2)-o.Envelope.Size(), limit/8) { // an envelope that leaves no room must not cause a letter for each record
 		if e.sendOverflow(ctx, o); e.sender.err != nil {
 			return
 		}
@@ -165,7 +176,21 @@ func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
 		f.first = o.Failure
 	}
 	f.handledBy = slices.Compact(slices.Sorted(slices.Values(append(f.handledBy, e.handledBy(o)...))))
-	f.payload = append(append(f.payload, o.Record...), e.Stage.Inputs[o.Input].Format.Terminator()...)
+	if o.Envelope == nil {
+		f.payload = append(append(f.payload, o.Record...), format.Terminator()...)
+		return
+	}
+	if f.envelope == nil {
+		f.envelope, f.enclosed = o.Envelope, codec.NewBatch(format)
+	}
+	f.enclosed.Add(o.Record)
+}
+
+// closeEnvelope moves the enclosed records to the payload.
+func (f *overflow) closeEnvelope(format codec.Format) {
+	if f.envelope != nil {
+		f.payload, f.envelope = append(f.envelope.AppendWith(f.payload, f.enclosed), format.Terminator()...), nil
+	}
 }
 
 // sendOverflow publishes what is gathered of o's message, if anything.
@@ -174,6 +199,7 @@ func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
 	if f.records == 0 {
 		return
 	}
+	f.closeEnvelope(e.Stage.Inputs[o.Input].Format)
 	why := deadletter.Internal(deadletter.ManyFailures,
 		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
 	why.Redacted = "the first failed with " + f.first.RedactedReason()

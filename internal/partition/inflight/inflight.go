@@ -25,10 +25,11 @@ import (
 // Origin is what the host remembers of one origin: a record of a message, a record
 // from another stage, or a tick, which is the zero value.
 type Origin struct {
-	Msg     *nats.Msg
-	Record  []byte              // its part of Msg's payload
-	Linked  *causal.Record      // set in place of Msg if it came from another stage
-	Failure *deadletter.Failure // the first, whether the ingress or the egress found it
+	Msg      *nats.Msg
+	Record   []byte              // its part of Msg's payload
+	Envelope *codec.Envelope     // what Record needs around it to be a payload; mostly nil
+	Linked   *causal.Record      // set in place of Msg if it came from another stage
+	Failure  *deadletter.Failure // the first, whether the ingress or the egress found it
 
 	Input   int32  // for a message, an index into Stage.Inputs
 	Hops    uint16 // how often its causes were fed back

@@ -37,13 +37,14 @@ type heldMessage struct {
 	bytes             int64
 
 	// Of a message that is decoded.
-	origin   inflight.Origin // what its records' origins have in common
-	keys     []byte          // the subject's key, or else each record's in turn
-	keyEnds  []int32         // of each record's; empty if the key is not in the payload
-	stride   int
-	decoded  []byte // for each record, its form for each of the input's rings
-	payloads [][]byte
-	kept     []codec.Kept
+	origin    inflight.Origin // what its records' origins have in common
+	keys      []byte          // the subject's key, or else each record's in turn
+	keyEnds   []int32         // of each record's; empty if the key is not in the payload
+	stride    int
+	decoded   []byte // for each record, its form for each of the input's rings
+	payloads  [][]byte
+	envelopes []*codec.Envelope // up to the last record that has one
+	kept      []codec.Kept
 
 	linked []causal.Record
 }
@@ -99,6 +100,9 @@ func (m *heldMessage) add(r *reader, o *inflight.Origin) heldRecord {
 	} else if m.left == 0 {
 		m.keys = append(m.keys, r.key...)
 	}
+	if o.Envelope != nil {
+		m.envelopes = append(append(m.envelopes, make([]*codec.Envelope, m.left-len(m.envelopes))...), o.Envelope)
+	}
 	if r.in.Keeps {
 		m.kept = slices.Grow(m.kept, 1)[:m.left+1]
 		r.in.decoder.Keep(&m.kept[m.left])
@@ -124,10 +128,17 @@ func (m *heldMessage) keyOf(index int) []byte {
 	return m.keys[m.keyEnds[index-1]:m.keyEnds[index]]
 }
 
+func (m *heldMessage) envelopeOf(index int) *codec.Envelope {
+	if index >= len(m.envelopes) {
+		return nil
+	}
+	return m.envelopes[index]
+}
+
 // originOf returns the origin of a decoded record.
 func (m *heldMessage) originOf(index int) inflight.Origin {
 	o := m.origin
-	o.Record, o.Last, o.Sorted = m.payloads[index], m.left == 1, true
+	o.Record, o.Envelope, o.Last, o.Sorted = m.payloads[index], m.envelopeOf(index), m.left == 1, true
 	return o
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/eventtime"
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/causal"
@@ -44,6 +45,7 @@ func (s *sorting) save() snapshot.Sorter {
 			start := len(keys)
 			keys = append(keys, m.keyOf(held.index)...)
 			h.Key, h.Hops, h.Data, h.Batched = keys[start:], m.origin.Hops, m.payloads[held.index], m.origin.Batched
+			h.Baggage = m.envelopeOf(held.index).Save()
 		}
 		saved.Held = append(saved.Held, h)
 	}
@@ -57,17 +59,35 @@ func (s *sorting) restore(saved snapshot.Sorter) {
 			s.g.Log.Warn("cannot read the saved watermarks, so they start again", "cause", err)
 		}
 	}
+	envelopes := savedEnvelopes{}
 	for i := range saved.Held {
 		h := &saved.Held[i]
-		restore := s.restoreMessage
+		at, envelope := eventtime.Position{Time: h.Time, Arrival: h.Arrival}, envelopes.of(h)
+		var why *deadletter.Failure
 		if h.Topic == "" {
-			restore = s.restoreLinked
+			why = s.restoreLinked(h, at)
+		} else {
+			why = s.restoreMessage(h, envelope, at)
 		}
-		if why := restore(h, eventtime.Position{Time: h.Time, Arrival: h.Arrival}); why != nil {
+		if why != nil {
 			msg := &nats.Msg{Subject: h.Subject, Header: h.Header, Data: h.Data}
-			s.refused, s.unread = append(s.refused, inflight.Origin{Msg: msg, Record: h.Data, Last: true, Failure: why}), append(s.unread, *h)
+			s.refused, s.unread = append(s.refused, inflight.Origin{Msg: msg, Record: h.Data, Envelope: envelope, Last: true, Failure: why}), append(s.unread, *h)
 		}
 	}
+}
+
+// savedEnvelopes lets the records that shared an envelope share it again. A snapshot gives them the same bytes.
+type savedEnvelopes map[*byte]*codec.Envelope
+
+func (all savedEnvelopes) of(h *snapshot.Held) *codec.Envelope {
+	if h.Topic == "" || len(h.Baggage) == 0 {
+		return nil
+	}
+	id := &h.Baggage[0]
+	if all[id] == nil {
+		all[id] = codec.LoadEnvelope(h.Baggage)
+	}
+	return all[id]
 }
 
 func (s *sorting) restoreLinked(h *snapshot.Held, at eventtime.Position) *deadletter.Failure {
@@ -82,7 +102,7 @@ func (s *sorting) restoreLinked(h *snapshot.Held, at eventtime.Position) *deadle
 	return nil
 }
 
-func (s *sorting) restoreMessage(h *snapshot.Held, at eventtime.Position) *deadletter.Failure {
+func (s *sorting) restoreMessage(h *snapshot.Held, envelope *codec.Envelope, at eventtime.Position) *deadletter.Failure {
 	stage, r := s.g.Stage, &s.g.reader
 	input := slices.IndexFunc(stage.Inputs, func(in plan.Input) bool { return in.Topic == h.Topic })
 	if input < 0 || len(h.Key) > ring.MaxKey {
@@ -95,9 +115,9 @@ func (s *sorting) restoreMessage(h *snapshot.Held, at eventtime.Position) *deadl
 		m.left = 1
 	} else {
 		r.in = &r.inputs[input]
-		m.origin = inflight.Origin{Msg: msg, Record: h.Data, Input: int32(input), Hops: h.Hops, Batched: h.Batched, Answers: r.in.IsRequest(h.Subject, h.Reply)}
+		m.origin = inflight.Origin{Msg: msg, Record: h.Data, Envelope: envelope, Input: int32(input), Hops: h.Hops, Batched: h.Batched, Answers: r.in.IsRequest(h.Subject, h.Reply)}
 		m.reserve(r.in, stage.Graph)
-		if r.in.decoder.Reset(h.Data); !r.in.decoder.More() {
+		if r.in.decoder.ResetIn(envelope, h.Data); !r.in.decoder.More() {
 			return deadletter.Internal(deadletter.BadFrame, "it was held for its time, and is no record in the topic's present codec").Unredacted()
 		}
 		if err := r.in.decoder.Next(r.in.slots); err != nil {

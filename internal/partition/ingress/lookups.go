@@ -24,7 +24,7 @@ func (g *Ingress) pushUpdate(first bool) {
 	case refused && r.whole:
 		o.Blank = !lookups.ReportsBadKeys(g.Index)
 	case g.replay.skip == nil || refused:
-		o.Blank = !lookups.Reports(g.Index, o.Record, refused)
+		o.Blank = !lookups.Reports(g.Index, o.Envelope, o.Record, refused)
 	}
 	if o.Blank = o.Blank || !counts; counts && g.Index == 0 && !g.replay.counted {
 		g.in++

@@ -188,6 +188,7 @@ func (r *reader) next(o *inflight.Origin) {
 		o.Record, r.more = o.Msg.Data, false
 	case !r.unread && r.decodeOwn(o):
 		o.Record, o.Batched, r.more = r.in.decoder.Record(), r.in.decoder.Batched(), r.in.decoder.More()
+		o.Envelope = r.in.decoder.Envelope()
 		if r.in.OneRecord && o.Answers && o.Failure == nil && (r.more || r.decoded > 1) {
 			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records could end up in several partitions, and no one answer would hold them; send one record in each request").Unredacted()
 		}

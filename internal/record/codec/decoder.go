@@ -32,6 +32,10 @@ type Decoder struct {
 	digits   []byte // a number rewritten in JSON's grammar
 	ahead    decodedAhead
 
+	envelopes *envelopeScan // nil without InputSpec.Records
+	shared    enclosure     // of envelope; not set until Envelope has been called for this message
+	envelope  *Envelope
+
 	readsOtherwise bool // see [Input.ReadsOtherwise]
 }
 
@@ -42,6 +46,7 @@ type cursor struct {
 	records    int  // how many Next has returned
 	start, end int  // of the last record
 	batched    bool // the last record is only a part of its message
+	enclosure  enclosure
 
 	inArray    bool
 	arrayStart int  // where the array opens
@@ -64,6 +69,9 @@ func (in *Input) NewDecoder() *Decoder {
 	if in.anyOf != nil {
 		d.absences = make([]int, len(in.sizes))
 	}
+	if in.records != nil {
+		d.envelopes = newEnvelopeScan(in)
+	}
 	d.slots[len(in.sizes)] = make([]byte, in.extraSize)
 	return d
 }
@@ -71,13 +79,13 @@ func (in *Input) NewDecoder() *Decoder {
 // Reset starts on a message. The decoder refers to payload and never changes it.
 func (d *Decoder) Reset(payload []byte) {
 	d.payload, d.buf = payload, payload
-	d.cursor = cursor{more: true}
+	d.cursor, d.shared.set = cursor{more: true}, false
 	d.ahead.outcomes, d.ahead.taken = d.ahead.outcomes[:0], 0
 	d.in.reader.start(d)
 }
 
 // More reports whether the message holds another record, good or bad.
-// An empty payload is one bad record; only an empty array holds none.
+// An empty payload is one bad record; only empty arrays hold none.
 func (d *Decoder) More() bool { return d.more }
 
 // Next decodes one record into slots, one for each of InputSpec.Views and at least as long as its type.
@@ -116,7 +124,7 @@ func (d *Decoder) Delete(slots [][]byte) {
 
 // refuseRest refuses the rest of the message as one record.
 func (d *Decoder) refuseRest(err *Error) *Error {
-	d.end, d.more = len(d.buf), false
+	d.end, d.more, d.enclosure = len(d.buf), false, enclosure{}
 	return err
 }
 
@@ -124,7 +132,7 @@ func (d *Decoder) refuseRest(err *Error) *Error {
 func (d *Decoder) Batched() bool { return d.batched || d.more }
 
 // Record returns the bytes of the last record, good or bad: its part of a batch, or else the whole payload.
-// They stay valid for as long as the payload does.
+// They stay valid for as long as the payload does. To be decoded again, they may need their [Decoder.Envelope].
 func (d *Decoder) Record() []byte {
 	if !d.Batched() {
 		return d.payload

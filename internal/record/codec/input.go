@@ -31,7 +31,8 @@ type InputSpec struct {
 	Time   string            // the field that holds each record's event time; empty for none
 	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
 
-	Times TimeFormat
+	Times   TimeFormat
+	Records string // the dotted path of the records in each envelope; empty if messages hold records directly
 }
 
 // Input is a compiled InputSpec. It is immutable.
@@ -52,6 +53,9 @@ type Input struct {
 	members int     // of all objects together
 	bare    *member // what a record that is a lone value fills; nil if it must be an object
 	fill    fillFunc
+
+	records *recordsSpec // nil without InputSpec.Records
+	locates bool         // it reads envelopes: it only keeps values, and a path that leads nowhere is no fault
 
 	anyOf [][]string // the paths of each view's AnyOf fields; nil if there are none
 
@@ -77,6 +81,9 @@ func NewInput(spec InputSpec) (*Input, error) {
 	}
 	var err error
 	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
+		return nil, err
+	}
+	if err = in.frame(spec); err != nil {
 		return nil, err
 	}
 	if in.timeField != nil {
@@ -109,7 +116,7 @@ type fieldUse struct {
 
 // compileFields builds the tree of the payload's members that spec uses, for a format whose payloads name their fields.
 func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
-	fields := paths{moved: spec.Fields}
+	fields := paths{moved: spec.Fields, enveloped: spec.Records != ""}
 	var uses []fieldUse
 	for slot, view := range spec.Views {
 		for _, f := range view.Type.WireFields() {
@@ -140,6 +147,11 @@ func (in *Input) compileFields(spec InputSpec, fill fillFunc) (err error) {
 
 	in.root, in.fill = &object{}, fill
 	in.timeField, in.anyOf = findDeclaredTime(uses), anyOfPaths(uses, len(spec.Views))
+	if spec.Records != "" {
+		if err := in.compileRecords(spec, uses); err != nil {
+			return err
+		}
+	}
 	var known []string
 	for _, use := range uses {
 		for _, other := range byFirstName[use.path[0]] {
@@ -163,6 +175,7 @@ func checkPair(fields paths, outer, inner fieldUse) error {
 	}
 	kind, nested := outer.target.kind, len(outer.path) < len(inner.path)
 	switch {
+	case nested && kind == schema.Array && isIndex(inner.path[len(outer.path)]):
 	case nested && kind != schema.Struct && kind != keepKind:
 		option := "fields"
 		if _, moved := fields.moved[inner.field]; !moved {

@@ -12,6 +12,9 @@ func (d *Decoder) jsonRecord(i int) (int, *Error) {
 	if c == '{' {
 		return d.jsonObject(d.in.root, 0, i, 1)
 	}
+	if c == '[' && d.in.root.indexes != nil {
+		return d.jsonIndexed(d.in.root, 0, i, 1)
+	}
 	if bare := d.in.bare; bare != nil && c != '[' && c != 'n' {
 		end, err := d.fillJSON(bare, 0, i, 0)
 		if err != nil && err.Code != Malformed {
@@ -159,6 +162,12 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 		}
 		return end, d.setLength(t, base, n)
 	case t.kind == schema.Struct:
+		if c == '[' && t.object.indexes != nil {
+			return d.jsonIndexed(t.object, base+t.offset, i, depth+1)
+		}
+		if d.in.locates {
+			return d.skipJSON(i, depth)
+		}
 	case isDigit(c) || c == '-':
 		if n, end := scanDecimal(b, i); end >= 0 {
 			return end, d.setNumber(d.place(t, base), t, n, b[i:end])

@@ -111,9 +111,9 @@ func (d *Decoder) leaveJSON(end int) *Error {
 		return nil
 	}
 	next := skipBlanks(b, end)
-	isObject := b[d.start] == '{'
+	bracketed := b[d.start] == '{' || b[d.start] == '['
 	switch c := peek(b, next); {
-	case next == len(b), c == '\n', c == '\r', isObject && (c == '{' || c == '[' || hasToken(b, next, utf8BOM)):
+	case next == len(b), c == '\n', c == '\r', bracketed && (c == '{' || c == '[' || hasToken(b, next, utf8BOM)):
 		d.seekJSON(next)
 		return nil
 	case commaAt(b, next):

@@ -51,7 +51,7 @@ func (*msgpackCodec) next(d *Decoder) *Error {
 		}
 	}
 	// Nearly any bytes read as a run of small integers, so a lone value must be the whole message.
-	if !d.inArray && heads[d.buf[d.pos]].class != classMap && (d.pos > 0 || end < len(d.buf)) {
+	if class := heads[d.buf[d.pos]].class; !d.inArray && class != classMap && class != classArray && (d.pos > 0 || end < len(d.buf)) {
 		return d.refuseRest(refuse(Malformed, "found %s where a MessagePack map or array should be; is the codec right?", excerpt(d.buf[d.pos:])))
 	}
 	d.end = end
@@ -70,6 +70,8 @@ func (d *Decoder) msgpackRecord(i int) (int, *Error) {
 		return d.msgpackMap(d.in.root, 0, tok, 1)
 	case tok.class == classInvalid:
 		return 0, badToken(d.buf, i)
+	case tok.class == classArray && d.in.root.indexes != nil:
+		return d.msgpackIndexed(d.in.root, 0, tok, 1)
 	case d.in.bare == nil || tok.class == classArray || tok.class == classNil:
 		return 0, notARecord(tok.class.String())
 	}
@@ -118,6 +120,9 @@ func (d *Decoder) msgpackOtherMember(scan *objectScan, base, i, depth int) (end 
 	if key := readToken(d.buf, i); key.class == classString || key.class == classBinary {
 		i = key.end
 		used, err = d.seeName(scan, key.body(d.buf), i)
+	} else if scan.indexes != nil && key.isInteger() {
+		i = key.end
+		used, err = d.seeIntegerKey(scan, key)
 	} else {
 		scan.last = nil
 		i, err = skipMsgPack(d.buf, i, depth)
@@ -158,6 +163,10 @@ func (d *Decoder) msgpackValue(t *target, base, i, depth int) (end int, err *Err
 		return d.msgpackMap(t.object, base+t.offset, tok, depth+1)
 	case tok.class == classArray && t.elem != nil:
 		return d.msgpackArray(t, base, tok, depth+1)
+	case t.kind == schema.Struct && tok.class == classArray && t.object.indexes != nil:
+		return d.msgpackIndexed(t.object, base+t.offset, tok, depth+1)
+	case t.kind == schema.Struct && d.in.locates:
+		return skipMsgPack(b, i, depth)
 	case t.kind == schema.Struct:
 		return 0, mismatch(t, tok.class.String())
 	default:

@@ -123,7 +123,7 @@ type fillFunc func(d *Decoder, m *member, base, pos, depth int) (end int, err *E
 func (d *Decoder) absentMember(m *member, base int, how string) *Error {
 	for i := range m.targets {
 		t := &m.targets[i]
-		if t.anyOf {
+		if t.anyOf && !d.inEnvelope(t) {
 			d.absences[t.slot]++
 		}
 		if err := d.absent(t, base, how); err != nil {
@@ -133,12 +133,14 @@ func (d *Decoder) absentMember(m *member, base int, how string) *Error {
 	return nil
 }
 
-// absent gives t its default. If t is required, it fails with the text how.
+// absent gives t the envelope's value, or else its default. If t is required, it fails with the text how.
 func (d *Decoder) absent(t *target, base int, how string) *Error {
 	switch {
 	case t.isIntermediate():
 		empty := d.beginObject(t.object)
 		return d.finishObject(&empty, base, 0)
+	case d.inEnvelope(t):
+		return d.inherit(t)
 	case t.required:
 		return refuseField(MissingField, "%s", how)
 	case t.fallback != nil:

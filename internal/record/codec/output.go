@@ -63,7 +63,7 @@ func NewOutput(spec OutputSpec) (*Output, error) {
 
 // compileOutputFields returns the tree of the members to write, for a format whose payloads name their fields.
 func compileOutputFields(spec OutputSpec) (outputField, error) {
-	root, fields, keep := outputField{kind: schema.Struct}, paths{spec.Fields, spec.Type.WireNames()}, distinct(spec.Keep)
+	root, fields, keep := outputField{kind: schema.Struct}, paths{moved: spec.Fields, declared: spec.Type.WireNames()}, distinct(spec.Keep)
 	if err := fields.check(slices.Concat(fields.declared, keep)); err != nil {
 		return root, err
 	}

@@ -8,8 +8,9 @@ import (
 
 // paths says where a topic's fields lie in its payloads.
 type paths struct {
-	moved    map[string]string // the topic's option fields: from a field to its dotted path
-	declared []string          // the fields that kernels declare
+	moved     map[string]string // the topic's option fields: from a field to its dotted path
+	declared  []string          // the fields that kernels declare
+	enveloped bool              // a path may start with envelopeRoot
 }
 
 // of returns the names that lead to a field, which option asks for. The name of a field
@@ -18,11 +19,20 @@ func (p paths) of(option, field string) ([]string, error) {
 	path, moved := p.moved[field]
 	switch {
 	case moved:
-		return splitPath("fields", field, path)
+		return p.split("fields", field, path)
 	case slices.Contains(p.declared, field):
 		return []string{field}, nil
 	}
-	return splitPath(option, field, field)
+	return p.split(option, field, field)
+}
+
+func (p paths) split(option, field, path string) ([]string, error) {
+	rest, fromEnvelope := strings.CutPrefix(path, envelopeRoot+".")
+	if !fromEnvelope || !p.enveloped {
+		return splitPath(option, field, path)
+	}
+	names, err := splitPath(option, field, rest)
+	return append([]string{envelopeRoot}, names...), err
 }
 
 // check refuses an entry that moves none of the known fields.

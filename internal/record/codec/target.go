@@ -32,6 +32,7 @@ type target struct {
 	offset    int          // from the enclosing struct or element; for keepKind, an index into Input.keep
 	typ       *schema.Type // nil for a key, a kept field, or an object that paths merely pass through
 	fallback  []byte       // the value when absent, unless that is zero
+	inherits  int          // 1 + its index in recordsSpec.fields; 0 if no envelope can give its value
 
 	present *schema.Field // see schema.Field
 
@@ -76,7 +77,12 @@ var wantedValues = map[schema.Kind]string{
 	keyKind:         "a key (a string or an integer)",
 }
 
-func (t *target) wanted() string { return cmp.Or(wantedValues[t.kind], "an integer") }
+func (t *target) wanted() string {
+	if t.object != nil && t.object.indexes != nil {
+		return "an array or an object"
+	}
+	return cmp.Or(wantedValues[t.kind], "an integer")
+}
 
 // option returns the setting of a topic that asks for t.
 func (t *target) option() string {
@@ -98,6 +104,7 @@ type object struct {
 	byFolded   map[string][]int // the members with each name, as appendFolded writes it
 	features   map[string][]int // those of byFolded that can be missing values and have a _, which is how LightGBM saves a space
 	floats     []floatMember    // one for each member, or nil if few are floats
+	indexes    []indexedMember  // nil unless an array can stand for it
 	firstState int              // where its members start in Decoder.memberStates
 	initials   [256]bool        // the bytes that may start a member's name, in any letter case
 }
@@ -200,7 +207,7 @@ func (o *object) finish(free int) int {
 			}
 		}
 	}
-	o.floats = floatMembers(o.members)
+	o.floats, o.indexes = floatMembers(o.members), indexedMembers(o.members)
 	return free
 }
 

@@ -38,6 +38,7 @@ type Held struct {
 	Key     []byte    // empty for a Whole message, and for any record without one
 	Hops    uint16
 	Data    []byte
+	Baggage []byte // from an input, the record's saved envelope if it has one; from a stage, what travelled with it
 
 	// If it came from an input:
 	Topic          string
@@ -47,7 +48,6 @@ type Held struct {
 	Batched        bool // Data was one record of a batch
 
 	// If it came from an earlier stage:
-	Wiring  string // the stage's digest of its links, under which alone Link and Data can be read
-	Link    uint16
-	Baggage []byte
+	Wiring string // the stage's digest of its links, under which alone Link and Data can be read
+	Link   uint16
 }

@@ -158,7 +158,7 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	case err != nil:
 		return nil //nolint:nilerr // another partition reports it
 	case deletes && len(key) > ring.MaxText: // as a running kernel refuses it
-		if !l.in.Lookup.Reports(l.index, m.Data, false) {
+		if !l.in.Lookup.Reports(l.index, nil, m.Data, false) {
 			return nil
 		}
 		return l.letters.add(ctx, l.failure(0, shm.Fault{Code: shm.FaultLongRowKey}), m, m.Data)
@@ -174,8 +174,8 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	}
 	for l.decoder.Reset(m.Data); unreadable == nil && err == nil && l.decoder.More(); {
 		why, refused := l.putNext(key)
-		if why != nil && l.in.Lookup.Reports(l.index, l.decoder.Record(), refused) {
-			err = l.letters.add(ctx, why, m, l.decoder.Record())
+		if why != nil && l.in.Lookup.Reports(l.index, l.decoder.Envelope(), l.decoder.Record(), refused) {
+			err = l.letters.add(ctx, why, m, l.decoder.Envelope().Wrap(l.decoder.Record()))
 		}
 	}
 	return err
