@@ -91,11 +91,12 @@ var mayImport = map[string]string{
 
 	"internal/partition/deadletter": "internal/natsx/header",
 	"internal/partition/unpack":     "internal/partition/deadletter",
+	"internal/partition/kernellog":  "internal/backend/executor",
 	"internal/partition/stats":      "internal/backend/executor",
 	"internal/partition/eventtime":  "internal/transport",
 	"internal/partition/inflight":   "internal/partition/deadletter internal/transport",
 	"internal/partition/ingress":    "internal/text/quantity internal/partition/unpack internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
-	"internal/partition/egress":     "internal/partition/inflight internal/partition/stats",
+	"internal/partition/egress":     "internal/partition/kernellog internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 
 	"internal/worker/lease":    "internal/natsx/provision internal/plan internal/worker/lifecycle",

@@ -2,7 +2,6 @@ package goexec
 
 import (
 	"math"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -295,7 +294,7 @@ type tooManyEmits uint32
 // faultOf classifies a handler's panic. Call it while the panicking stack is still there.
 // The language leaves a handler no other way to panic, so any other is a bug and goes on.
 func (r *kernel) faultOf(cause any) shm.Fault {
-	fault := shm.Fault{Line: lineIn(filepath.Base(r.def.File.Path))}
+	fault := shm.Fault{Line: kernelLine()}
 	switch cause := cause.(type) {
 	case tooManyEmits:
 		fault.Code, fault.Detail = shm.FaultEmits, uint32(cause)
@@ -317,21 +316,21 @@ func (r *kernel) faultOf(cause any) shm.Fault {
 	return fault
 }
 
-// lineIn returns the line of the innermost call in a kernel's file, or 0.
-func lineIn(file string) uint32 {
+// kernelLine returns the line of the innermost call in a kernel's code, whatever name its file was registered under.
+func kernelLine() uint32 {
 	var callers [32]uintptr
 	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if filepath.Base(frame.File) == file && !isOwnFrame(frame.Function) {
+		if !isOwnFrame(frame.Function) {
 			return uint32(frame.Line)
 		}
 	}
 	return 0
 }
 
-// isOwnFrame tells this module's frames from those of a kernel whose file has the same name.
+// isOwnFrame tells the frames of Go, this package and package ring from those of a kernel.
 func isOwnFrame(function string) bool {
 	return strings.HasPrefix(function, "runtime.") || strings.Contains(function, "/internal/backend/goexec.") || strings.Contains(function, "/ringkernel/ring.")
 }
