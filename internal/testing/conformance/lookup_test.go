@@ -17,12 +17,12 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
 	"github.com/ringbus/ringbus/internal/backend/lookup"
+	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/compiler/cppgen"
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
-	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
@@ -341,7 +341,7 @@ func benchmarkGets(b *testing.B, p *executor.Instance, updates int, rows uint64)
 		record, key := p.Inlet.Record(updates), keyOf(row)
 		clear(record)
 		binary.LittleEndian.PutUint64(record, row)
-		p.Inlet.Push(nocopy.Bytes(&key), 1, 1, updates)
+		p.Inlet.Push(shm.FieldOf(&key).Short(), 1, 1, updates)
 	}
 	rowOf := func(n uint64) uint64 { return n * 0x9e3779b97f4a7c15 >> 32 % rows }
 	take := func(n uint64) uint64 {
