@@ -164,9 +164,11 @@ func (tr *traffic) awaitRoutes(urls []string) {
 	}
 }
 
+// send gives every other key 72 bytes.
 func (tr *traffic) send(records int) {
 	for range records {
-		if err := tr.client.Publish(fmt.Sprint("values.", tr.sent%trafficKeys), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)); err != nil {
+		key := tr.sent % trafficKeys
+		if err := tr.client.Publish(fmt.Sprintf("values.%0*d", key%2*72, key), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)); err != nil {
 			tr.t.Error(err)
 		}
 		tr.sent++
