@@ -53,7 +53,7 @@ func (e *Earlier) describeKernel(b *builder) func(*kernelNode, func(part, value 
 				add(part, earlierNearest)
 				e.Change = fmt.Sprintf("kernel %s now rounds the scores of nearest in another way", k.Name.V)
 			case nearest && part == "fields":
-				add("table vectors", b.nearestTables[k.tablePath])
+				add("table vectors", b.nearestTables[k.tableID])
 			default:
 				add(part, value)
 			}

@@ -18,8 +18,8 @@ type kernelNode struct {
 	impl           lang.Implementation
 	file           string // the path that the kernel was loaded from; empty if it is compiled in
 
-	model     *model.Entry // set for a model file, search and nearest
-	tablePath string       // of search and nearest
+	model   *model.Entry // set for a model file, search and nearest
+	tableID string       // the tableKey of search and nearest, as text
 
 	in, out []*binding
 	lookups []*lookupNode

@@ -29,30 +29,28 @@ func (b *builder) fromTable(k *kernelNode, template *lang.Signature) *lang.Kerne
 	defer func() { k.signature, k.Params.V, k.Tables.V = nil, nil, nil }()
 	p := b.searchParams(k)
 	field := template.Tables[0]
-	switch at := slices.IndexFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == field.Name }); {
-	case at >= 0 && !isTableFile(k.Lookups[at]):
+	if at := slices.IndexFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V == field.Name }); at >= 0 && !isTableFile(k.Lookups[at]) {
 		b.checkLiveVectors(k, k.Lookups[at])
 		if len(b.errs) > before {
 			return nil
 		}
 		return b.liveSearch(k, p)
-	case at != 0 && len(k.Lookups) > 0:
-		b.unknownMember(template.Name, "table", k.Lookups[0].Name, []string{field.Name})
+	}
+	if at := slices.IndexFunc(k.Lookups, func(l config.Lookup) bool { return l.Name.V != field.Name }); at >= 0 {
+		b.unknownMember(template.Name, "table", k.Lookups[at].Name, []string{field.Name})
 		return nil
 	}
 	entry := b.tableFiles(k)[0]
-	if len(k.Lookups) > 0 {
-		k.Lookups = k.Lookups[1:] // any others are refused later, as unknown
-	}
 	file := entry.File
+	k.Lookups = nil
 	if len(template.Params) > 0 && slices.ContainsFunc(b.topics, func(t *topic) bool { return t.Name.V == file.V }) {
 		b.errorf(file.Pos, "%q is a topic, and not a file; write vectors: {topic: %[1]s}", file.V)
 	}
 	if len(b.errs) > before || !file.Set() {
 		return nil
 	}
-	k.tablePath = fmt.Sprint(b.tableKey(field, entry))
-	return b.useModel(k, fmt.Sprintf("%s %q %v", template.Name, k.tablePath, p), func() *model.Model {
+	k.tableID = fmt.Sprint(b.tableKey(field, entry))
+	return b.useModel(k, fmt.Sprintf("%s %q %v", template.Name, k.tableID, p), func() *model.Model {
 		t := b.readTable(field, entry) // its own, since the model changes it
 		if t == nil || !b.checkColumns(template, field, file, t) {
 			return nil
@@ -61,7 +59,7 @@ func (b *builder) fromTable(k *kernelNode, template *lang.Signature) *lang.Kerne
 			b.errorf(findEntry(k.Params.V, "dimensions").Pos, "dimensions is %d, but the rows of %s have %d values; remove it", p.dimensions, file.V, t.Cols)
 			return nil
 		}
-		m, err := b.buildSearch(k.tablePath, t, p.best, p.metric)
+		m, err := b.buildSearch(k.tableID, t, p.best, p.metric)
 		if err != nil {
 			b.errorf(file.Pos, "table %s: %v", field.Name, err)
 			return nil
@@ -114,12 +112,12 @@ func (b *builder) liveSearch(k *kernelNode, p searchParams) *lang.Kernel {
 }
 
 // buildSearch makes search or, if there is no metric, nearest.
-func (b *builder) buildSearch(path string, t *table.Table, best int, metric model.Metric) (*model.Model, error) {
+func (b *builder) buildSearch(id string, t *table.Table, best int, metric model.Metric) (*model.Model, error) {
 	if metric != "" {
 		return model.Search(t, best, metric)
 	}
 	if b.file.Durable.V {
-		b.nearestTables[path] = describeTable(t)
+		b.nearestTables[id] = describeTable(t)
 	}
 	return model.Nearest(t)
 }

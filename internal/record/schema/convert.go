@@ -106,7 +106,7 @@ func convert(conversions []Conversion, dst, src []byte) Refusal {
 			}
 			var r Refusal
 			if c.Form == Numbers {
-				r = Refusal{convertNumber(dst[c.To:], c.ToType, src[c.From:], c.FromType), c.Number}
+				r = Refusal{ConvertNumber(dst[c.To:], c.ToType, src[c.From:], c.FromType), c.Number}
 			} else {
 				r = convert(c.Inner, dst, src)
 			}
@@ -118,7 +118,8 @@ func convert(conversions []Conversion, dst, src []byte) Refusal {
 	return Refusal{}
 }
 
-func convertNumber(dst []byte, to *Type, src []byte, from *Type) Problem {
+// ConvertNumber writes the number at src to dst in another numeric type, or says why it cannot.
+func ConvertNumber(dst []byte, to *Type, src []byte, from *Type) Problem {
 	switch {
 	case from.Kind.Unsigned():
 		return putWhole(dst, to, unsignedOf(from, src), false)
