@@ -54,6 +54,7 @@ type Topic struct {
 
 	EventTime  Value[EventTime]
 	TimeFormat Value[TimeFormat]
+	Proto      Value[Proto]
 
 	// Faulty says that part of the entry was refused, so something may be missing here.
 	Faulty bool

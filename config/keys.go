@@ -65,6 +65,7 @@ func topicSettings(t *Topic) []setting {
 		into("subject", &t.Subject, subject),
 		into("key", &t.Key, text),
 		into("codec", &t.Codec, text),
+		into("proto", &t.Proto, proto),
 		into("fields", &t.Fields, pairs),
 		into("records", &t.Records, text),
 		into("stream", &t.Stream, text),

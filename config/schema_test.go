@@ -55,6 +55,7 @@ var sections = map[string]struct {
 	"topic":       {keysOf(topicSettings(&Topic{})), "{name: p, topics: {t: {%s: %s}}, kernels: {k: {use: u, subscribes: t}}}"},
 	"event_time":  {keysOf(eventTimeSettings(&EventTime{})), "{name: p, topics: {t: {event_time: {<<: {field: at, lateness: 1s}, %s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
 	"time_format": {keysOf(timeFormatSettings(&TimeFormat{})), "{name: p, topics: {t: {time_format: {%s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
+	"proto":       {keysOf(protoSettings(&Proto{})), "{name: p, topics: {t: {proto: {<<: {file: f, message: m}, %s: %s}}}, kernels: {k: {use: u, subscribes: t}}}"},
 	"kernel":      {keysOf(kernelSettings(&Kernel{})), "{name: p, topics: {t: {}}, kernels: {k: {<<: {use: u, subscribes: t}, %s: %s}}}"},
 	"lookup":      {keysOf(lookupSettings(&Lookup{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t, tables: {l: {%s: %s}}}}}"},
 	"stage":       {keysOf(stageSettings(&Stage{})), "{name: p, topics: {t: {}}, kernels: {k: {use: u, subscribes: t}}, stages: {s: {%s: %s}}}"},
@@ -93,7 +94,7 @@ func TestSchemaRefusesTheFormsThatTheParserDoes(t *testing.T) {
 	for _, section := range sections {
 		for _, key := range append(section.keys, "colour") {
 			accepted := false
-			for _, value := range []string{"json", "go", "new", "event", "batch", "host", "actor", "sequential", "never", "handle", "{field: at, lateness: 0s}", "ms", "{unit: ms}", "7d", "10GB", "false", "5", "1.5", "1m30s", "[a]", "[[a]]", "{a: b}", "{a: {}}", "{a: {use: u, subscribes: t}}", "null"} {
+			for _, value := range []string{"json", "go", "new", "event", "batch", "host", "actor", "sequential", "never", "handle", "{field: at, lateness: 0s}", "ms", "{unit: ms}", "{file: f, message: m}", "7d", "10GB", "false", "5", "1.5", "1m30s", "[a]", "[[a]]", "{a: b}", "{a: {}}", "{a: {use: u, subscribes: t}}", "null"} {
 				src := fmt.Sprintf(section.file, key, value)
 				if validate(t, s, src) != nil {
 					continue

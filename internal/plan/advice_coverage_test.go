@@ -19,7 +19,7 @@ var verb = regexp.MustCompile(`%(\[\d+\])?[-+#0-9.]*[a-zA-Z]`)
 var notFollowed = regexp.MustCompile(strings.Join([]string{
 	`the file is not text|no part of the key is named`,                                                        // no file gets these, since lint has mended or reported the cause
 	`; (the most is|a \S+ (has|holds) at most|it has |these are the rest|up to %d more|math has|%s takes %s)`, // facts
-	`^(compiled|number|msgpack_decode|time_decode)\.go`,                                                       // for Register, and for senders of records
+	`^(compiled|number|msgpack_decode|proto_(wire|scan|convert)|time_decode)\.go`,                             // for Register, and for senders of records
 	`^npy\.go|\.npz|finite numbers`,                                                                           // these take NumPy to follow
 }, "|"))
 

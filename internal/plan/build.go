@@ -14,6 +14,7 @@ import (
 	"github.com/ringbus/ringbus/internal/compiler/lang"
 	"github.com/ringbus/ringbus/internal/compiler/model"
 	"github.com/ringbus/ringbus/internal/natsx/names"
+	"github.com/ringbus/ringbus/internal/record/protofile"
 	"github.com/ringbus/ringbus/internal/record/table"
 )
 
@@ -66,6 +67,7 @@ type builder struct {
 	// linkRefused says that an error lost a direct link, so a kernel with no input is not reported.
 	linkRefused bool
 
+	protoFiles   map[string]*protofile.File
 	kernelFiles  map[string]*lang.File // by path; nil for a file that failed to load
 	tables       map[tableKey]*table.Table
 	tableDigests map[*table.Table]string

@@ -62,7 +62,12 @@ func rewriteForFiles(file *config.Pipeline, partitions map[string]int) {
 		k.MaxKeys.V = min(k.MaxKeys.V*partitions[cmp.Or(k.Stage.V, defaultStage)], maxKeys)
 	}
 	for _, t := range file.Topics {
-		t.Codec, t.Batch = config.Value[string]{}, config.Value[int]{}
+		t.Codec, t.Proto, t.Batch = config.Value[string]{}, config.Value[config.Proto]{}, config.Value[int]{}
+		if slices.ContainsFunc(file.Kernels, func(k *config.Kernel) bool {
+			return slices.ContainsFunc(k.Publishes.V, func(b config.Binding) bool { return b.Topic.V == t.Name.V })
+		}) {
+			t.Records = config.Value[string]{}
+		}
 	}
 }
 

@@ -14,9 +14,10 @@ import (
 // planOutputs makes an output of each topic that leaves, in each stage that publishes it.
 func (b *builder) planOutputs() {
 	for _, t := range b.topics {
-		if t.role != roleOutput {
+		if t.role != roleOutput || t.lacksMessage() {
 			continue
 		}
+		b.checkProtoOutput(t)
 		out := Output{
 			Topic:   t.Name.V,
 			Subject: t.output,
@@ -51,7 +52,7 @@ func (stage *stageNode) route(from *binding, to Output, encoder *codec.Output) {
 // outputSpec returns the encoder's spec for one publisher of a topic. It leaves out the entries under
 // fields that name a field of another publisher's record.
 func outputSpec(t *topic, publisher *binding) codec.OutputSpec {
-	spec := codec.OutputSpec{Format: t.format, Type: publisher.publishedRecord(), Fields: toMap(t.Fields.V), Times: t.times, Keep: t.kept()}
+	spec := codec.OutputSpec{Format: t.format, Proto: t.proto, Type: publisher.publishedRecord(), Fields: toMap(t.Fields.V), Times: t.times, Keep: t.kept(), Records: t.Records.V}
 	maps.DeleteFunc(spec.Fields, func(field, _ string) bool {
 		mayEmit := func(bind *binding) bool { return bind.port == noPort || bind.publishedRecord().Field(field) != nil }
 		return !mayEmit(publisher) && slices.ContainsFunc(t.publishers, mayEmit)
@@ -84,13 +85,13 @@ func (b *builder) planInputs() {
 		in.MaxBytes = b.sharedByteLimit(inputLimit, s.readers, s.stage)
 		in.EventTime, in.NeedsTime = s.eventTime(), b.firstOf(s.reaches, (*kernelNode).dependsOnTime) != nil
 		if in.Replies {
-			in.OneRecord, in.OnePartitionOf = s.requests.oneRecord, s.requests.dividing()
+			in.OneRecord, in.OnePartitionOf = s.requests.oneRecord || s.requests.answer.holdsOneRecord(), s.requests.dividing()
 		}
 		b.checkEventTimeReaders(s, in.Replies)
 		if s.Key.Set() && s.Key.V == "" {
 			b.errorf(s.Key.Pos, emptyKey)
 		}
-		if !s.Faulty && !b.wiringBroken && len(withKnownPorts(s.subscribers)) == len(s.subscribers) {
+		if !s.Faulty && !s.lacksMessage() && !b.wiringBroken && len(withKnownPorts(s.subscribers)) == len(s.subscribers) {
 			b.compileInput(s, &in)
 			s.stage.Inputs = append(s.stage.Inputs, in)
 		}
@@ -118,7 +119,7 @@ func (b *builder) compileInput(s *stageInput, in *Input) {
 }
 
 func (b *builder) inputSpec(t *topic, sources ...*stageInput) codec.InputSpec {
-	spec := codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Time: t.EventTime.V.Field.V, Times: t.times}
+	spec := codec.InputSpec{Format: t.format, Proto: t.proto, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Time: t.EventTime.V.Field.V, Times: t.times}
 	for _, s := range sources {
 		for _, v := range s.views {
 			spec.Views = append(spec.Views, v.View)
@@ -166,6 +167,8 @@ func (b *builder) findSetting(t *topic, option, name string) config.Pos {
 		return t.Codec.Pos
 	case "records":
 		return t.Records.Pos
+	case "proto":
+		return t.Proto.V.Message.Pos
 	case "key":
 		return t.Key.Pos
 	case "event_time":

@@ -100,6 +100,7 @@ func (in *lookupInput) source(reloads bool) string {
 	}
 	f.add(in.Name.V, in.Stream.V, string(in.loadFrom()), in.format.String(), describePairs(in.Fields.V))
 	f.part("records", in.Records.V)
+	f.part("proto", in.protoVersion)
 	f.part("time_format", in.describeTimeFormat())
 	for _, l := range in.targets {
 		f.add(l.kernel.Name.V, l.def().Name, strconv.Itoa(l.planned().RowBound()), describePairs(l.entry.Rename.V))
@@ -144,10 +145,10 @@ func (t *topic) lookupViews() []codec.View { return (&lookupInput{targets: t.loo
 // planLookupInputs adds the inputs that feed lookups, after each stage's others.
 func (b *builder) planLookupInputs() {
 	for _, t := range b.topics {
-		if t.role != roleInput || len(t.lookups) == 0 || t.template == nil || t.Faulty || b.wiringBroken {
+		if t.role != roleInput || len(t.lookups) == 0 || t.template == nil || t.Faulty || t.lacksMessage() || b.wiringBroken {
 			continue
 		}
-		if whole := (codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Views: t.lookupViews()}); len(t.subscribers) == 0 {
+		if whole := (codec.InputSpec{Format: t.format, Proto: t.proto, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Views: t.lookupViews()}); len(t.subscribers) == 0 {
 			if _, err := codec.NewInput(whole); err != nil {
 				b.specError(t, err, fieldsRead(whole))
 				continue
@@ -175,7 +176,7 @@ func (b *builder) planLookupsOf(t *topic) {
 		if s.topic != t {
 			continue
 		}
-		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Times: t.times, Views: s.views()})
+		decoder := b.newDecoder(t, codec.InputSpec{Format: t.format, Proto: t.proto, Fields: toMap(t.Fields.V), Key: t.Key.V, Records: t.Records.V, Times: t.times, Views: s.views()})
 		if decoder == nil {
 			return
 		}

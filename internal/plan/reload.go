@@ -97,7 +97,7 @@ func isFixed(was, is Version) func(part string) bool {
 		case "kernel":
 			return false
 		case "topic": // one with no codec joins kernels, and never meets NATS
-			return (was[owner+": codec"] != "" || is[owner+": codec"] != "") && !slices.Contains([]string{"fields", "records", "time_format", "keep", "stamp", "batch"}, key)
+			return (was[owner+": codec"] != "" || is[owner+": codec"] != "") && !slices.Contains([]string{"fields", "records", "time_format", "proto", "keep", "stamp", "batch"}, key)
 		}
 		return true
 	}

@@ -21,6 +21,9 @@ type topic struct {
 	times    codec.TimeFormat
 	from, to *kernelNode // set if it was made for a direct link between these two, and is not in the file
 
+	proto        *codec.ProtoMessage // of a protobuf topic, unless that has an error
+	protoVersion string
+
 	publishers, subscribers []*binding
 	lookups                 []*lookupNode
 	role                    role
@@ -101,6 +104,7 @@ func (b *builder) checkRole(t *topic) {
 	}
 	if t.role == roleInput || t.role == roleOutput {
 		b.checkTimeFormat(t)
+		b.loadProto(t)
 	}
 	if t.role == roleInput {
 		b.checkStream(t)
@@ -119,10 +123,11 @@ func (b *builder) checkOptions(t *topic) {
 		onInput, onOutput bool
 	}{
 		{"key", t.Key.Pos, t.Key.Set(), true, false},
-		{"records", t.Records.Pos, t.Records.Set(), true, false},
+		{"records", t.Records.Pos, t.Records.Set(), true, t.format == codec.Protobuf},
 		{"stream", t.Stream.Pos, t.Stream.Set(), true, false},
 		{"start", t.Start.Pos, t.Start.Set(), true, false},
 		{"codec", t.Codec.Pos, t.Codec.Set(), true, true},
+		{"proto", t.Proto.Pos, t.Proto.Set(), true, true},
 		{"fields", t.Fields.Pos, t.Fields.Set(), true, true},
 		{"time_format", t.TimeFormat.Pos, t.TimeFormat.Set(), true, true},
 		{"stamp", t.Stamp.Pos, t.Stamp.Set(), false, true},
@@ -142,7 +147,7 @@ func (b *builder) checkOptions(t *topic) {
 		case !o.set:
 		case t.role == roleInput && !o.onInput:
 			b.errorf(o.pos, "%s is for outputs, but no kernel publishes topic %q; move it to the topic that holds the results", o.key, t.Name.V)
-		case t.role != roleInput && o.key == "records":
+		case t.role != roleInput && !o.onOutput && o.key == "records":
 			b.errorf(o.pos, "records is for inputs, but kernel %q publishes topic %q; remove it", t.publishers[0].kernel.Name.V, t.Name.V)
 		case t.role != roleInput && !o.onOutput && o.key != "key":
 			b.errorf(o.pos, "%s is for inputs, but kernel %q publishes topic %q; remove it, and write durable: true at the top level to store results",

@@ -156,6 +156,7 @@ func (t *topic) describe(part func(part, value string)) {
 	part("fields", describePairs(t.Fields.V))
 	part("records", t.Records.V)
 	part("keep", strings.Join(t.kept(), ", "))
+	part("proto", t.protoVersion)
 	part("time_format", t.describeTimeFormat())
 	t.describeEventTime(part)
 	if t.role != roleInner {

@@ -44,7 +44,7 @@ func (e *Egress) readers(ring int) int {
 // addToAnswer puts the encoded record in a request's answer.
 func (e *Egress) addToAnswer(r *request, to *route, stamp uint64) {
 	if r.to == nil {
-		if r.to, r.isBatch = to, r.Batched || to.Batch > 0; r.isBatch {
+		if r.to, r.isBatch = to, r.Batched && !to.codec.HoldsOneRecord() || to.Batch > 0; r.isBatch {
 			if r.batch == nil || r.format != to.Format {
 				r.batch, r.format = codec.NewBatch(to.Format), to.Format
 			}

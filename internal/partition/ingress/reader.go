@@ -190,7 +190,7 @@ func (r *reader) next(o *inflight.Origin) {
 		o.Record, o.Batched, r.more = r.in.decoder.Record(), r.in.decoder.Batched(), r.in.decoder.More()
 		o.Envelope = r.in.decoder.Envelope()
 		if r.in.OneRecord && o.Answers && o.Failure == nil && (r.more || r.decoded > 1) {
-			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records could end up in several partitions, and no one answer would hold them; send one record in each request").Unredacted()
+			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records would not fit one answer, which one partition gives in one message; send one record in each request").Unredacted()
 		}
 	default:
 		o.Blank, o.Failure, r.more = true, nil, false

@@ -30,6 +30,7 @@ type Decoder struct {
 	scratch  []byte // a string without its escapes
 	folded   []byte // a name, as appendFolded writes it
 	digits   []byte // a number rewritten in JSON's grammar
+	proto    protoScanner
 	ahead    decodedAhead
 
 	envelopes *envelopeScan // nil without InputSpec.Records

@@ -3,7 +3,8 @@ package codec
 // Encoder writes records as payloads. It serves one goroutine.
 type Encoder struct {
 	writer  writer
-	scratch []byte // a kept string without its escapes
+	scratch []byte        // a kept string without its escapes
+	proto   *protoEncoder // see protoState
 }
 
 // NewEncoder returns an encoder of o's records.

@@ -1,7 +1,5 @@
 package codec
 
-import "slices"
-
 // Envelope is what stood around a record, where its own bytes are not enough to decode it again:
 // the rest of its envelope, or else only the brackets of its batch. It refers to the payload.
 type Envelope struct {
@@ -71,7 +69,7 @@ func (e *Envelope) Save() []byte {
 
 // LoadEnvelope reads what [Envelope.Save] returned, and refers to it. It returns nil for anything else.
 func LoadEnvelope(saved []byte) *Envelope {
-	if len(saved) < savedEnvelopeHeader || !slices.Contains(Carriers(), Format(saved[0])) {
+	if len(saved) < savedEnvelopeHeader || int(saved[0]) >= len(formats) {
 		return nil
 	}
 	format, rest, head := Format(saved[0]), saved[savedEnvelopeHeader:], uint64(le.Uint32(saved[1:]))

@@ -14,6 +14,7 @@ const (
 	JSON Format = iota
 	MsgPack
 	Raw
+	Protobuf
 )
 
 // formatRow is all that is known of one format.
@@ -28,9 +29,10 @@ type formatRow struct {
 
 // formats is the only list of formats. A new one goes at the end.
 var formats = []formatRow{
-	JSON:    {name: "json", codec: new(jsonCodec), separator: ',', closer: ']', terminator: "\n"},
-	MsgPack: {name: "msgpack", codec: new(msgpackCodec)},
-	Raw:     {name: "raw", codec: new(rawCodec), fixedSize: true},
+	JSON:     {name: "json", codec: new(jsonCodec), separator: ',', closer: ']', terminator: "\n"},
+	MsgPack:  {name: "msgpack", codec: new(msgpackCodec)},
+	Raw:      {name: "raw", codec: new(rawCodec), fixedSize: true},
+	Protobuf: {name: "protobuf", codec: new(protoCodec)},
 }
 
 // ParseFormat returns the format that a pipeline file names. An empty name means JSON.

@@ -32,12 +32,14 @@ type InputSpec struct {
 	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
 
 	Times   TimeFormat
-	Records string // the dotted path of the records in each envelope; empty if messages hold records directly
+	Proto   *ProtoMessage // of a payload, for Protobuf
+	Records string        // the dotted path of the records in each envelope; empty if messages hold records directly
 }
 
 // Input is a compiled InputSpec. It is immutable.
 type Input struct {
 	format Format
+	proto  *ProtoMessage
 	reader reader
 	sizes  []int    // of each view's record
 	keep   []string // distinct
@@ -64,7 +66,7 @@ type Input struct {
 
 // NewInput compiles spec. Its errors are of type [*SpecError].
 func NewInput(spec InputSpec) (*Input, error) {
-	in := &Input{format: spec.Format, keep: distinct(spec.Keep), times: spec.Times, extraSize: keySize}
+	in := &Input{format: spec.Format, proto: spec.Proto, keep: distinct(spec.Keep), times: spec.Times, extraSize: keySize}
 	if spec.Time != "" {
 		in.extraSize += timeSize
 	}

@@ -15,6 +15,9 @@ type OutputSpec struct {
 	Keep   []string          // fields to copy from the input record
 	Times  TimeFormat
 
+	Proto   *ProtoMessage // of a payload, for Protobuf
+	Records string        // for Protobuf: the path of the repeated field that holds the records; empty if a payload is one
+
 	// Verbatim is for kept fields that another stage will read: JSON then keeps NaN and Infinity.
 	Verbatim bool
 }

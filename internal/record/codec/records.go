@@ -27,6 +27,7 @@ type recordsSpec struct {
 // envelopeField is a field, key, time or kept field that an envelope can give to its records.
 type envelopeField struct {
 	path    string
+	names   []string // of path
 	byIndex bool     // the path starts with an index
 	member  member   // with the one target
 	regions []region // of the target's slot, which decoding sets
@@ -63,7 +64,7 @@ func (in *Input) compileRecords(spec InputSpec, uses []fieldUse) error {
 			r.envelopes.keep = append(r.envelopes.keep, "")
 		}
 		use.target.inherits = len(r.fields) + 1
-		r.fields = append(r.fields, envelopeField{strings.Join(use.path, "."), isIndex(use.path[0]), member{targets: []target{use.target}}, regionsOf(&use.target)})
+		r.fields = append(r.fields, envelopeField{strings.Join(use.path, "."), use.path, isIndex(use.path[0]), member{targets: []target{use.target}}, regionsOf(&use.target)})
 	}
 	locate(path, keptSlot)
 	r.envelopes.members = r.envelopes.root.finish(0)
@@ -103,8 +104,8 @@ func (in *Input) frame(spec InputSpec) error {
 		in.reader = &recordsReader{withArrayRecords(format, in.root)}
 	case nested:
 		in.reader = withArrayRecords(format, in.root)
-	case spec.Records != "":
-		return badSpec("records", "", "records is for the codecs json and msgpack, and not for %s; remove it", in.format)
+	case spec.Records != "" && in.format != Protobuf: // whose reader has seen to it
+		return badSpec("records", "", "records is for the codecs json, msgpack and protobuf, and not for %s; remove it", in.format)
 	}
 	return nil
 }
