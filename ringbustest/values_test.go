@@ -44,7 +44,7 @@ func TestEveryStockKernelRefusesANumberThatIsNotFinite(t *testing.T) {
 		"session, tick: 1s, params: {gap: 1m}": value, "top, tick: 1m": `{"item": "a", "value": X}`,
 		"candle, tick: 1m": `{"price": X, "volume": 1} {"price": 1, "volume": X}`,
 		"spectrum":         `{"rate": X, "samples": [1,2,3,4,5,6,7,8]} {"rate": 8, "samples": [1,2,3,4,5,6,7,X]} {"rate": 8, "samples": [X,X,X,X,X,X,X,X]}`,
-		"option":           `{"call": true, "american": 0, "spot": X, "strike": 1, "rate": 0, "vol": 1, "years": 1} {"call": true, "american": 0, "spot": 1, "strike": 1, "rate": 0, "vol": 1, "years": X}`,
+		"option":           `{"call": true, "american": 0, "yield": 0, "spot": X, "strike": 1, "rate": 0, "vol": 1, "years": 1} {"call": true, "american": 0, "yield": 0, "spot": 1, "strike": 1, "rate": 0, "vol": 1, "years": X}`,
 	} {
 		t.Run(settings, func(t *testing.T) {
 			p := start(t, `

@@ -76,7 +76,7 @@ func TestNoAllocationForARecord(t *testing.T) {
 		key := fmt.Sprintf("%060d", i%50)
 		messages = append(messages, &nats.Msg{
 			Subject: "in." + key, Reply: "answer", Header: nats.Header{"Ring-Hlc": {"0000000000000001"}, "Traceparent": {parent}},
-			Data: fmt.Appendf(nil, `[{"id":%q,"value":%d,"at":1e9}]`, key, i),
+			Data: fmt.Appendf(nil, `[{"id":%q,"value":%d,"at":0}]`, key, i),
 		})
 	}
 	for name, pipeline := range map[string]string{
@@ -85,7 +85,7 @@ func TestNoAllocationForARecord(t *testing.T) {
 		"keep":        probing(keyedIn, keyedOut+", keep: [id]"),
 		"batch":       probing(keyedIn, keyedOut+", batch: 3"),
 		"reply":       probing(keyedIn, "reply: true"),
-		"event time":  probing(`subject: "in.*", key: id, event_time: {field: at, lateness: 0s}`, keyedOut+", keep: [id]"),
+		"event time":  probing(`subject: "in.*", key: id, event_time: {field: at, lateness: 0s}, time_format: {unit: s}`, keyedOut+", keep: [id]"),
 		"msgpack":     probing(keyedIn, keyedOut+", codec: msgpack"),
 	} {
 		t.Run(name, func(t *testing.T) {
