@@ -127,6 +127,7 @@ type processSpec struct {
 	Batches  bool // payloads are arrays
 	Backend  worker.Backend
 	Pipeline string        // the text of its file
+	Input    string        // the file that the worker reads, in place of NATS
 	Query    nexmark.Query // if the worker runs one
 	Peer     peerSpec      // if it is a model's own library
 
@@ -158,6 +159,9 @@ func RunProcess(in io.Reader, out io.Writer, log *slog.Logger) error {
 	case roleServer:
 		return runServer(ctx, p, report, log)
 	case roleRingbus:
+		if p.Input != "" {
+			return runRingbusOnFile(ctx, p, report, log)
+		}
 		return runRingbus(ctx, p, report, log)
 	}
 	return runBaseline(ctx, p, report)

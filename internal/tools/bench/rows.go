@@ -31,7 +31,7 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 func groups(size float64) []group {
 	return []group{
 		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), keyRows(), replyRows(), lookupRows(size), eventTimeRows(size),
-		durableRows(), recoveryRows(size), reloadRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
+		durableRows(), recoveryRows(size), reloadRows(size), fileRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
 	}
 }
 
