@@ -22,7 +22,7 @@ func newCommand(out *output) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "new DIR",
 		Short: "Write a pipeline, a kernel and their tests to start from",
-		Long:  "Writes a small Go module with a pipeline, a kernel, a Go test and a file of cases.\nIt makes the folder if need be, and never overwrites a file.",
+		Long:  "Writes a small Go module with a pipeline, a kernel, a sample CSV file, a Go test and a file of cases.\nIt makes the folder if need be, and never overwrites a file.",
 		Args:  arguments(1, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			project, err := scaffold.Write(args[0], source)
@@ -44,7 +44,7 @@ func printProject(w io.Writer, project scaffold.Project) {
 	if project.Ringbus == "" {
 		fmt.Fprintln(w, "  go mod tidy")
 	}
-	fmt.Fprint(w, "  worker test cases.yaml\n  go test\n  worker run pipeline.yaml\n")
+	fmt.Fprint(w, "  worker run pipeline.yaml --input readings=readings.csv\n  worker test cases.yaml\n  go test\n  worker run pipeline.yaml\n")
 }
 
 var needsNoQuotes = regexp.MustCompile(`^[\pL\pN_./:+-]+$`)

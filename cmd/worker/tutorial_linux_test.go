@@ -122,7 +122,7 @@ func (l *learner) enter(command, shown string) {
 		l.run("w=$(command -v worker) && test $w = $GOBIN/worker && env -i PATH= $w demo", "…4 of 4 found…")
 	case words[0] == "nats" && noCLI != nil:
 		l.t.Log("nats is not on the PATH, so this step is skipped: ", command)
-	case words[1] == "run":
+	case words[1] == "run" && !strings.Contains(command, "--input"):
 		l.worker = l.open(command+" --listen 127.0.0.1:0 --http 127.0.0.1:0", shown)
 		l.env = append(l.env, "NATS_URL="+l.worker.awaitOutput(`NATS +(\S+)`))
 	case words[1] == "sub":

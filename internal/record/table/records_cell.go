@@ -17,6 +17,9 @@ type cells struct {
 	comma, point bool // some number has had it where it can only be a decimal mark
 }
 
+// nonFinite gives the cells that pandas and NumPy write for such floats their names in JSON.
+var nonFinite = map[string]string{"nan": "NaN", "inf": "Infinity", "infinity": "Infinity", "-inf": "-Infinity", "-infinity": "-Infinity"}
+
 // appendCell appends nothing for a value that is absent.
 func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, error) {
 	switch {
@@ -35,6 +38,9 @@ func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, err
 		mark, isNumber := scanNumber(cell)
 		if isNumber && (mark < 0 || f.Kind != 0 || cell[mark] == '.' || c.separator != ',') { // a kept "1,2" is otherwise a list
 			return c.appendNumber(dst, f, cell, mark)
+		}
+		if f.Kind.Float() && nonFinite[strings.ToLower(cell)] != "" {
+			return append(dst, nonFinite[strings.ToLower(cell)]...), nil
 		}
 	}
 	if !utf8.ValidString(cell) {
@@ -88,10 +94,13 @@ func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) 
 		return append(dst, cell...), nil
 	}
 	whole, isComma := strings.TrimPrefix(cell[:mark], "-"), cell[mark] == ','
-	switch mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && isDigits(cell[mark+1:]); {
-	case !mayGroup:
+	mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && isDigits(cell[mark+1:])
+	// Spreadsheets write semicolons where the decimal mark is a comma. But an integer's 1,000 or 1.000 is more likely a thousand.
+	semicolons, integer := c.separator == ';', f.Kind.Signed() || f.Kind.Unsigned()
+	switch {
+	case !mayGroup, isComma && semicolons && !integer && !c.point:
 		c.comma, c.point = c.comma || isComma, c.point || !isComma
-	case isComma && (!c.comma || c.point), !isComma && c.comma:
+	case isComma && (!c.comma || c.point), !isComma && (c.comma || semicolons && integer && !c.point):
 		return dst, fmt.Errorf("%s: column %q is %q, whose %q may be a decimal mark or a thousands separator; write decimal points throughout, and no thousands separator",
 			codec.WrongType, strings.Join(f.Path, "."), cell, cell[mark])
 	}

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"bufio"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -33,13 +32,29 @@ type member struct {
 	members []*member
 }
 
-func readCSVRecords(text *bufio.Reader, sample string, spec RecordSpec) error {
+func readCSVRecords(text io.Reader, sample string, spec RecordSpec) error {
+	if end := strings.IndexAny(sample, "\r\n"); end >= 0 && end+1 < len(sample) && sample[end] == '\r' && !strings.HasPrefix(strings.TrimLeft(sample[end:], "\r"), "\n") {
+		text, sample = macLines{text}, strings.ReplaceAll(sample, "\r", "\n")
+	}
 	// A trial on the first rows finds the decimal mark, so that 1,234 can be read even if it comes before 0,5.
 	trial := &csvRecords{RecordSpec: spec}
 	trial.Add = func(*Record) {}
 	_ = trial.read(strings.NewReader(sample[:strings.LastIndexByte(sample, '\n')+1]), sample) // the real pass meets the same error
 	c := &csvRecords{RecordSpec: spec, cells: trial.cells}
 	return c.read(text, sample)
+}
+
+// macLines reads a file whose lines end in a carriage return alone, as Excel's "CSV (Macintosh)" has them.
+type macLines struct{ io.Reader }
+
+func (m macLines) Read(p []byte) (int, error) {
+	n, err := m.Reader.Read(p)
+	for i, c := range p[:n] {
+		if c == '\r' {
+			p[i] = '\n'
+		}
+	}
+	return n, err
 }
 
 // rowLimit ends a row that an open quote would extend to the end of the file.
@@ -120,11 +135,8 @@ func (c *csvRecords) addRow(row []string, line int) error {
 
 func (c *csvRecords) readHeader(names []string, line int) error {
 	c.header, c.headerLine, c.record.Labels = slices.Clone(names), line, make([]string, len(c.Labels))
-	switch all := strings.Join(names, ""); {
-	case strings.Contains(all, "\x00"):
+	if all := strings.Join(names, ""); strings.Contains(all, "\x00") {
 		return checkText(all, line)
-	case strings.Contains(all, "\r"):
-		return fmt.Errorf("line %d holds a bare carriage return; save the file with LF or CRLF line endings", line)
 	}
 	for _, name := range c.Labels {
 		column, err := c.findColumn(name, true, strings.EqualFold)

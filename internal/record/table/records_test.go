@@ -1,0 +1,85 @@
+package table
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+// describeRecords gives each record's line, label, and payload or error, and then the error that ends the file.
+func describeRecords(text, path string, live bool) string {
+	var lines []string
+	err := ReadRecords(iotest.HalfReader(strings.NewReader(text)), path, RecordSpec{
+		Live: live, Labels: []string{"k"},
+		Fields: []codec.Field{
+			{Path: []string{"value"}, Kind: schema.Float64, Required: true}, {Path: []string{"count"}, Kind: schema.Int64},
+			{Path: []string{"id"}, Kind: schema.Text}, {Path: []string{"at", "city"}, Kind: schema.Text}, {Path: []string{"note"}},
+			{Path: []string{"xs"}, Kind: schema.Array}, {Path: []string{"the_age"}, Kind: schema.Float32, NullIsNaN: true},
+		},
+		Add: func(r *Record) {
+			if r.Err != nil {
+				lines = append(lines, fmt.Sprint(r.Line, " ", r.Err))
+			} else {
+				lines = append(lines, fmt.Sprint(r.Line, " ", r.Labels[0], " ", string(r.Payload)))
+			}
+		},
+	})
+	if err != nil {
+		lines = append(lines, err.Error())
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestRecordsAreReadAsSpreadsheetsSaveThem(t *testing.T) {
+	const clean = "k,value,id,note\n007,1.5,12,true\nb,-2.125,007,2.5\n"
+	const want = `2 007 {"value":1.5,"id":"12","note":true}` + "\n" + `3 b {"value":-2.125,"id":"007","note":2.5}`
+	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.NewReplacer(",", "\t", ".", ",").Replace(clean))
+	for name, text := range map[string]string{
+		"clean":            clean,
+		"a mark and CRLF":  "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"Macintosh":        strings.ReplaceAll(clean, "\n", "\r"),
+		"Unicode text":     wide,
+		"semicolons":       "K;Value;ID;Note;;\n007;1,5;12;TRUE;;\nb;-2,125;007;2,5;;\n;;;;;\n",
+		"quotes":           `"k","value","id","note","a;b"` + "\n" + `"007","1.5","12","True",""` + "\n" + `"b","-2.125","007","2.5","x` + "\n" + `y"`,
+		"padding, any way": "note , id, value ,k\ntrue , 12, 1.5 ,007 \n2.5,007,-2.125, b\nnote,id,value,k\n",
+	} {
+		for _, live := range []bool{false, true} {
+			if got := describeRecords(text, "-", live); got != want {
+				t.Errorf("%s, live %v:\n%s", name, live, got)
+			}
+		}
+	}
+}
+
+func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
+	for _, c := range []struct{ path, text, want string }{
+		{"a.csv", "sep=|\nk|value\na|1\n", `3 a {"value":1}`},
+		{"a.csv", "k,value,at.city,xs,the age\na,inf,,\"[1,\n2]\",\nb,1,Oslo,,3\n", "2 a {\"value\":Infinity,\"xs\":[1, 2],\"the_age\":null}\n" + `4 b {"value":1,"at":{"city":"Oslo"},"the_age":3}`},
+		{"a.csv", "k,value,note\na,1,007\na,1,\"1,2\"\n", `2 a {"value":1,"note":"007"}` + "\n" + `3 a {"value":1,"note":"1,2"}`},
+		{"a.csv", "k;value\na;1,234\n", `2 a {"value":1.234}`},
+		{"a.tsv", "k\tvalue\na\t1,234\na\t0,5\n", `2 a {"value":1.234}`},
+		{"a.csv", "k,value\na,\"1,234\"\n", `2 wrong_type: column "value" is "1,234", whose ',' may be`},
+		{"a.csv", "k;value\na;1.234\na;0,5\n", `2 wrong_type: column "value" is "1.234", whose '.' may be`},
+		{"a.csv", "k;value\na;1,234\na;0.5\n", `2 wrong_type: column "value" is "1,234"`},
+		{"a.csv", "k;value;count\na;1;1.000\n", `2 wrong_type: column "count" is "1.000"`},
+		{"a.csv", "k,value\na,21,5\n", "2 malformed: the row has 3 cells, but line 1 names 2 columns"},
+		{"a.csv", "k,value,id\na,1,5\" pipe\n", `2 malformed: bare "`},
+		{"a.csv", "k,value,id\na,1,caf\xe9\n", `2 malformed: column "id" is "caf\xe9", which is not UTF-8`},
+		{"a.csv", "k,celsius\n", `line 1 has no column "value"`},
+		{"a.csv", "k,Value,VALUE\n", `line 1 names both column 2 and column 3 "value"`},
+		{"a.xlsx", "PK\x03\x04\x00\x00\n", "line 1 is not text"},
+		{"a", "\n" + `[{"K":"\u0061"},{"k":7}]`, `2 a {"K":"\u0061"}` + "\n" + `2 7 {"k":7}`},
+		{"a", `{"k":[1]}`, `1 wrong_type: field "k" is [1]`},
+		{"a.jsonl", "{\n\"k\": 1\n}\n", "its JSON spans lines"},
+	} {
+		if got := describeRecords(c.text, c.path, false); !strings.HasPrefix(got, c.want) {
+			t.Errorf("%q gave:\n%s\nwant:\n%s", c.text, got, c.want)
+		}
+	}
+}
