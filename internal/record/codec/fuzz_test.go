@@ -27,7 +27,7 @@ var jsonSeeds = []string{
 	sampleJSON, `null`, `-0.0e+0`, `01`, `1.`, `[1,]`, `{"a":1,}`, `{"a" 1}`, `"\u12g4"`, "\"a\tb\"", `tru`, `1e400`, `[NaN,"NaN",-Infinity]`,
 	`"a long string with \"escapes\" \\ \/ \ud83d\ude00 \ud83d and é in it"`, " [ [ ] , { \"\" : { } } ] ",
 	`{"i":-5,"U":7,"f":0.1,"b":true,"s":"x","a":[1.5,2],"p":{"x":1,"y":2}}`,
-	"[{\"on\":true},{\"on\":,},\n{\"on\":false}]\n{\n \"on\": ?\n}\n7",
+	"[{\"on\":true},{\"on\":,},\n{\"on\":false}]\n{\n \"on\": ?\n}\n7", "[{\"on\":true},\n",
 }
 
 func addAll(f *testing.F, seeds ...string) {

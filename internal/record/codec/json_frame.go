@@ -259,7 +259,7 @@ func (d *Decoder) endOfLines(opening, from int) int {
 	firstEnd := endOfLine(b, opening)
 	second := skipGap(b, firstEnd)
 	if second == len(b) {
-		return firstEnd
+		return max(firstEnd, from) // from is beyond it in an array that breaks off after a comma and a line break
 	}
 	end := endOfLine(b, max(from, int(d.bracketAt(opening).end)))
 	indent, structured := indentAt(b, opening), structureLine.Match(b[opening:firstEnd])
