@@ -96,7 +96,8 @@ var mayImport = map[string]string{
 	"internal/partition/eventtime":  "internal/transport",
 	"internal/partition/inflight":   "internal/partition/deadletter internal/transport",
 	"internal/partition/ingress":    "internal/text/quantity internal/partition/unpack internal/partition/eventtime internal/partition/inflight internal/partition/stats internal/transport/stream internal/worker/lifecycle",
-	"internal/partition/egress":     "internal/partition/kernellog internal/partition/inflight internal/partition/stats",
+	"internal/partition/tap":        "internal/plan",
+	"internal/partition/egress":     "internal/partition/tap internal/partition/kernellog internal/partition/inflight internal/partition/stats",
 	"internal/partition":            "internal/partition/egress internal/partition/ingress",
 
 	"internal/worker/lease":    "internal/natsx/provision internal/plan internal/worker/lifecycle",

@@ -31,6 +31,19 @@ type Value struct {
 	Value float64 `json:"value"`
 }
 
+// Finder gives the row of the key "row".
+//
+//ring:kernel
+type Finder struct {
+	Rows ring.Lookup[Value]
+	Out  ring.Out[Value]
+}
+
+func (k *Finder) OnValue(c *ring.Context, _ *Value) {
+	row, _ := k.Rows.Get(ring.TextOf("row"))
+	k.Out.Emit(c, row)
+}
+
 // Halver halves what is greater than 1.
 //
 //ring:kernel

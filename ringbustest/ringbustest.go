@@ -18,6 +18,9 @@
 //   - a []byte, which is published as it is.
 //
 // The first two are put into the topic's codec.
+//
+// A private topic has no subject, so write TOPIC.KEY in place of one, or TOPIC to read all its keys.
+// Its records need to be claimed only once the test has read from it.
 package ringbustest
 
 import (
@@ -140,7 +143,7 @@ func (p *Pipeline) Reload(o Options) {
 	must(p.t, p.rig.Reload(p.t.Context(), next))
 }
 
-// Publish sends a payload to a subject that one of the pipeline's inputs reads.
+// Publish sends a payload to a subject that one of the pipeline's inputs reads, or to the subscribers of a private topic.
 func (p *Pipeline) Publish(subject string, payload any) {
 	p.t.Helper()
 	must(p.t, p.rig.Publish(subject, p.payload(payload, true)))

@@ -26,6 +26,7 @@ var source []byte
 func TestMain(m *testing.M) {
 	if err := errors.Join(
 		ringkernel.Register("stamper", "kernels.go", source, ringkernel.Stateless((*Stamper).OnParcel)),
+		ringkernel.Register("finder", "kernels.go", source, ringkernel.Stateless((*Finder).OnValue)),
 		ringkernel.Register("halver", "kernels.go", source, ringkernel.Stateless((*Halver).OnValue)),
 	); err != nil {
 		log.Fatal(err)

@@ -30,7 +30,7 @@ func liveCommands(c *ctl) []*cobra.Command {
 		c.verbCommand(control.Drain, "End a stage once it has handled what it has received", new(control.Request)),
 		c.verbCommand(control.Stop, "End a stage at once", new(control.Request)),
 		c.verbCommand(control.Launch, "Start a stage that was drained or stopped", new(control.Request)),
-		barrier, profile, resetCommand(c), reloadCommand(c),
+		barrier, profile, resetCommand(c), reloadCommand(c), tapCommand(c),
 	}
 }
 

@@ -68,6 +68,7 @@ func (r *Runner) resume(ctx context.Context, run *executorRun, uncounted transpo
 		Stats: &r.stats, Log: o.Log, Parallelism: o.parallelism, ShowPayloads: o.ShowPayloads,
 	})
 	run.egress.RestoreRequests(start.Requests)
+	r.openTaps(ctx, run)
 	return nil
 }
 

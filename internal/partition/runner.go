@@ -23,6 +23,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/ingress"
 	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/partition/tap"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport"
@@ -44,6 +45,8 @@ type Options struct {
 	Watchdog time.Duration
 	// ShowPayloads lets the log and [Runner.Observe] have dead letters in full, with the values in them.
 	ShowPayloads bool
+	// Taps is read as each executor starts, and by [Runner.Retap]. It may be nil.
+	Taps *tap.Set
 
 	flightBytes int                  // of payloads between ingress and egress; zero means 32 MiB
 	parallelism inflight.Parallelism // zero means what suits this machine

@@ -41,6 +41,9 @@ type Options struct {
 	// AnyBackend checks the kernels' backends, but leaves them out of the plan, so that a test needs no GPU.
 	AnyBackend bool
 
+	// Feeds adds the rings through which a test puts records on private topics.
+	Feeds bool
+
 	rewrite func(*config.Pipeline) // unless it is nil, changes the file before it is planned
 }
 
@@ -90,7 +93,10 @@ func Parse(path string, src []byte, opts Options) (*Plan, error) {
 	for _, stage := range b.stages {
 		b.digestStage(plan, stage)
 	}
-	plan.Models = b.describeModels()
+	plan.Models, plan.Private = b.describeModels(), b.privateTopics()
+	if b.planTaps(); opts.Feeds {
+		b.planFeeds()
+	}
 	plan.digests = sync.OnceValue(func() []stageDigests { return b.digestForReload(plan) })
 	plan.Warnings, _ = errors.AsType[config.Errors](read.redact(b.warnings).Err())
 	return plan, nil

@@ -26,11 +26,12 @@ type Plan struct {
 	Lease       time.Duration
 	Storage     *Storage // nil unless the pipeline is durable
 
-	Stages []*Stage // a publisher stands before its subscribers, except over a feedback link
-	Links  []*Link
-	Topics []Topic  // in the file's order, then those of direct links
-	Kept   []string // each field that some output keeps, sorted
-	Models []Model  // publishers first
+	Stages  []*Stage // a publisher stands before its subscribers, except over a feedback link
+	Links   []*Link
+	Topics  []Topic  // in the file's order, then those of direct links
+	Private []string // the topics that stay between kernels, in that order
+	Kept    []string // each field that some output keeps, sorted
+	Models  []Model  // publishers first
 
 	Warnings []config.Error // in the file's order
 
@@ -57,6 +58,9 @@ type Stage struct {
 	Inputs  []Input
 	Outputs []Output
 	Routes  [][]Route // for each of Graph.Rings, where its records leave for NATS
+
+	Taps  []TapPoint
+	Feeds []Feed // only with [Options.Feeds]
 
 	// The links that end here and those that start here, by number. A feedback link within the stage is in both.
 	LinksIn, LinksOut []*Link

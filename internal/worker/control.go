@@ -29,8 +29,8 @@ func (w *Worker) serveControl(context.Context) error {
 	if err != nil {
 		return err
 	}
-	stop := control.Service{Pipeline: w.plan.Name, Name: w.leases.Worker(), Log: w.log, Handle: w.handleCommand, Answers: w.inTable}.Serve(js.Conn())
-	w.onClose(func() error { stop(); return nil })
+	stop := control.Service{Pipeline: w.plan.Name, Name: w.leases.Worker(), Log: w.log, Handle: w.handleCommand, Tap: w.handleTap, Answers: w.inTable}.Serve(js.Conn())
+	w.onClose(func() error { w.closeTaps(stop); return nil })
 	return nil
 }
 

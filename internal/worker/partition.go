@@ -95,7 +95,7 @@ func (w *Worker) runPartition(ctx context.Context, p *partitionRun, instance *ex
 	restart := func(ctx context.Context) (*executor.Instance, error) { return p.codeOf(p.code()).Restart(ctx) } // it keeps no version in memory
 	opts := partition.Options{
 		Plan: p.code().pipeline, Stage: p.code().plan, Index: p.lease.Index, Executor: instance, Log: p.log,
-		Restart: restart, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads,
+		Restart: restart, Watchdog: w.opts.Watchdog, ShowPayloads: w.opts.ShowPayloads, Taps: &w.taps.set,
 	}
 	var journal *durable.Journal
 	if w.plan.Storage == nil {

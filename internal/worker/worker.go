@@ -89,6 +89,7 @@ type Worker struct {
 	core     coreState
 	outgoing outgoingState
 	reloads  reloadState
+	taps     tapState
 
 	embeddedURL string
 	httpURL     string

@@ -21,6 +21,7 @@ const HangTimeout = time.Second
 type Kernels struct {
 	Layout *executor.Layout
 	Shared shm.Memory
+	Image  shm.Memory // nil unless the kernels use the worker's own copy
 
 	Exited  <-chan struct{} // closed once the child has ended
 	Ended   func() error    // returns how the child ended, or nil if it has not

@@ -10,9 +10,8 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// LayOut places each stage in memory, and returns a file with the tables of them all.
-func LayOut(stages []executor.Stage, onDevice bool) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
-	set := executor.TableSet{OnDevice: onDevice}
+// LayOut places each stage in memory as an empty set says, and returns a file with the tables of them all.
+func LayOut(stages []executor.Stage, set executor.TableSet) (layouts []*executor.Layout, tables *os.File, tableBytes int, err error) {
 	for _, stage := range stages {
 		l, err := set.Layout(stage.Graph)
 		if err != nil {

@@ -156,7 +156,7 @@ type loadedStage struct {
 
 // load starts a worker-cuda and has it prepare for the stages, whose graphs it knows by the given keys.
 func (b Backend) load(ctx context.Context, stages []executor.Stage, keys []*executor.Graph) (*deviceProcess, error) {
-	layouts, tables, tableBytes, err := child.LayOut(stages, true)
+	layouts, tables, tableBytes, err := child.LayOut(stages, executor.TableSet{OnDevice: true})
 	if err != nil {
 		return nil, err
 	}

@@ -52,6 +52,8 @@ type Layout struct {
 
 	patches []patch
 	params  []params // by kernel
+
+	onDevice, ringsInImage bool // as in the [TableSet]
 }
 
 // PlacedRing is a ring with its place in memory.
@@ -61,7 +63,11 @@ type PlacedRing struct {
 	Burst        int // the most messages of one origin
 	Ingress      bool
 	Egress       bool
-	OutletCursor shm.Address // if Egress
+	OutletCursor shm.Address // if Egress; of a private ring, the cursor of a [Tap]
+
+	// A private ring is one that only kernels write and read. Its writer waits for the cursor whose address is in TapCell,
+	// which is Untapped or OutletCursor. Both are 0 for any other ring.
+	TapCell, Untapped shm.Address
 
 	// The low halves of these shared words follow the tail and each reader's cursor.
 	TailGauge    shm.Address
@@ -87,7 +93,7 @@ func (s *TableSet) Layout(g *Graph) (*Layout, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Layout{Graph: g, Window: math.MaxInt32}
+	l := &Layout{Graph: g, Window: math.MaxInt32, onDevice: s.OnDevice, ringsInImage: s.RingsInImage}
 	l.reserve(shm.Shared, int(unsafe.Sizeof(shm.Control{})))
 	plans := make([]shm.KernelPlan, len(g.Kernels))
 	put(l, plans) // filled in below: a patch keeps the slice, not a copy
@@ -174,6 +180,8 @@ func (l *Layout) placeRing(r PlacedRing, slots int) int {
 	head, body := shm.Image, shm.Heap
 	if r.Ingress || r.Egress || r.onHost {
 		head, body = shm.Shared, shm.Shared
+	} else if l.ringsInImage {
+		body = shm.Image
 	}
 	if r.Ingress {
 		slots = l.Window

@@ -82,12 +82,13 @@ func (l *Layout) placeOutputs(k *Kernel, plan *shm.KernelPlan, faults int) {
 	var outputs []shm.OutputPlan
 	publish := func(r *PlacedRing, emits int) {
 		maxEmits = max(maxEmits, emits)
+		cursors, readers := l.placeCursors(r)
 		outputs = append(outputs, shm.OutputPlan{
 			Ring:     r.RingPlan,
-			Cursors:  put(l, r.cursors),
+			Cursors:  cursors,
 			Staging:  l.reserve(shm.Heap, batch*emits*int(r.Stride)),
 			Copy:     l.planCopy(r.spans),
-			Readers:  uint32(len(r.cursors)),
+			Readers:  readers,
 			MaxEmits: uint32(emits),
 		})
 		if r.TailGauge != r.Head {

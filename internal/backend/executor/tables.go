@@ -15,6 +15,8 @@ type TableSet struct {
 	Parts []TablePart
 
 	OnDevice bool // the layouts are for a GPU, where lookups grow by segments and take little of the heap
+	// RingsInImage puts the rings between kernels in the image, for a backend whose worker maps that. A [Tap] then reads them in place.
+	RingsInImage bool
 }
 
 // TablePart is some data with its offset in the tables region. One that is large enough to be mapped starts a page.

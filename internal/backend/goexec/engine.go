@@ -59,6 +59,10 @@ type engine struct {
 	ingress, egress []*queue
 	origin          uint32 // the next to handle
 
+	layout *executor.Layout
+	shared shm.Memory
+	queues []*queue // by ring
+
 	untimed, gap    int  // origins until the next is timed, and between the last two
 	timeEveryOrigin bool // a kernel takes timestamps
 
@@ -90,6 +94,7 @@ func newEngine(l *executor.Layout, shared shm.Memory) (*engine, error) {
 		e.RequestProgress()
 	})
 	queues := make([]*queue, len(l.Rings))
+	e.layout, e.shared, e.queues = l, shared, queues
 	for i, r := range l.Rings {
 		q := &queue{recordBytes: r.RecordBytes, burst: uint32(r.Burst), tail: shm.Start}
 		switch {

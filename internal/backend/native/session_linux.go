@@ -102,6 +102,7 @@ func (s *session) Start(ctx context.Context, g *executor.Graph) (*executor.Insta
 	if s.Blocks > 0 {
 		return kernels.PollingInstance(ctx)
 	}
+	kernels.Image = memory[child.WholePages(l.Shared):]
 	return kernels.BlockingInstance(ctx, eventFD)
 }
 

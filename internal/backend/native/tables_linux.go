@@ -36,7 +36,7 @@ type version struct {
 
 // add makes one copy of the stages' tables.
 func (s *session) add(stages []executor.Stage) error {
-	layouts, file, bytes, err := child.LayOut(stages, false)
+	layouts, file, bytes, err := child.LayOut(stages, executor.TableSet{RingsInImage: s.Blocks == 0})
 	if err != nil {
 		return err
 	}

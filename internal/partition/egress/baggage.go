@@ -92,7 +92,7 @@ func (p *baggageCodec) pack(o *inflight.Origin, own *codec.Kept, keeps bool) ([]
 		return all, nil
 	}
 	t := p.traceOf(o)
-	if keeps = keeps && o.Msg != nil && p.inputs[o.Input].Keeps; !keeps && t.Empty() {
+	if keeps = keeps && o.Msg != nil && o.Input != inflight.NoInput && p.inputs[o.Input].Keeps; !keeps && t.Empty() {
 		return nil, nil
 	}
 	p.packed = binary.BigEndian.AppendUint16(p.packed[:0], uint16(len(t.Parent)))

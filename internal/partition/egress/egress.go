@@ -20,6 +20,7 @@ import (
 	"github.com/ringbus/ringbus/internal/partition/inflight"
 	"github.com/ringbus/ringbus/internal/partition/kernellog"
 	"github.com/ringbus/ringbus/internal/partition/stats"
+	"github.com/ringbus/ringbus/internal/partition/tap"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
@@ -53,6 +54,7 @@ type Egress struct {
 	sender  *sender
 	baggage baggageCodec // for the trace context and kept fields that go with a record to another stage
 	ahead   aheadEncoder
+	tap     *tap.Reader           // nil while no topic of this partition is tapped
 	logs    *kernellog.Printer    // nil unless a kernel calls c.Log
 	cutFunc func(context.Context) // cut, bound once so that a step does not allocate
 
@@ -152,12 +154,17 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	if err := e.await(ctx, transport.Sink.AwaitRoom); err != nil {
 		return err
 	}
-	e.ahead.begin(e.Outlet, from, to)
+	if e.ahead.begin(e.Outlet, from, to); e.tap != nil {
+		e.tap.Begin()
+	}
 	for e.sender.err == nil && e.next != to {
 		if e.publishOrigin(ctx, e.Table.At(e.next)); e.logs != nil {
 			e.printLogs()
 		}
 		if e.sender.err == nil {
+			if e.tap != nil {
+				e.tapOrigin()
+			}
 			e.next++
 		}
 	}
@@ -174,6 +181,9 @@ func (e *Egress) publish(ctx context.Context, from, to uint32) error {
 	stats.Move(&e.Stats.Sent, &e.sent)
 	if e.sender.err != nil {
 		return e.sender.err
+	}
+	if e.tap != nil && !e.tap.End() {
+		e.tap = nil
 	}
 	e.Table.Free(from, to)
 	e.Outlet.Release()

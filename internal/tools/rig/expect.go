@@ -31,6 +31,8 @@ type Message struct {
 	Subject string // of a dead letter, the one that its record came on
 	Data    []byte // JSON, but for a dead letter, which has the record's own bytes
 	Dead    string // a dead letter's reason
+
+	private bool // it is a record of a private topic, and Subject is TOPIC.KEY
 }
 
 func (m Message) String() string {
@@ -93,26 +95,28 @@ func (r *Rig) claim(wanted string, matches func(Message) bool) (Message, error) 
 
 // Next claims the first unclaimed message on a subject, which may have wildcards or be [Reply].
 func (r *Rig) Next(subject string) (Message, error) {
-	if err := r.topology.checkOutput(subject); err != nil {
+	matches, err := r.matcher(subject)
+	if err != nil {
 		return Message{}, err
 	}
 	wanted := "a message on " + subject
 	if subject == Reply {
 		wanted = "a reply"
 	}
-	return r.claim(wanted, func(m Message) bool { return m.isOn(subject) })
+	return r.claim(wanted, matches)
 }
 
 // All claims every unclaimed message on a subject.
 func (r *Rig) All(subject string) (all []Message, err error) {
-	if err := cmp.Or(r.topology.checkOutput(subject), r.quiesce()); err != nil {
+	matches, err := r.matcher(subject)
+	if err := cmp.Or(err, r.quiesce()); err != nil {
 		return nil, err
 	}
 	r.unclaimed = slices.DeleteFunc(r.unclaimed, func(m Message) bool {
-		if m.isOn(subject) {
+		if matches(m) {
 			all = append(all, m)
 		}
-		return m.isOn(subject)
+		return matches(m)
 	})
 	return all, nil
 }

@@ -71,6 +71,9 @@ type Rig struct {
 	arrived []*nats.Msg // received, and not yet decoded
 
 	unclaimed []Message // results that the test has yet to check, in order of arrival
+
+	taps          []*privateTap
+	sentEventTime bool // the test has published to an event_time input, so that tells the time
 }
 
 // BackendFor returns the backend that a test takes if none is asked for: the one that
@@ -129,6 +132,7 @@ func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error)
 	if err != nil {
 		return err
 	}
+	r.tapPrivate(ctx, p)
 	stopped, end := context.WithCancelCause(context.Background())
 	r.stopped = stopped
 	go func() { end(cmp.Or(r.worker.Wait(context.Background()), errors.New("the pipeline has been stopped"))) }()
@@ -153,6 +157,7 @@ func (r *Rig) start(ctx context.Context, p *plan.Plan, opts Options) (err error)
 // Reload changes to another version of the pipeline, on the same backend.
 func (r *Rig) Reload(ctx context.Context, p *plan.Plan) error {
 	r.plan.Store(p)
+	r.tapPrivate(ctx, p)
 	switch outcome, err := r.worker.Reload(ctx); {
 	case err != nil:
 		return err
@@ -189,7 +194,7 @@ func (r *Rig) URL() string { return r.server.URL() }
 // Now reads the clock.
 func (r *Rig) Now() time.Time { return time.Unix(0, r.now.Load()).UTC() }
 
-// Publish sends a message to an input.
+// Publish sends a message to an input or a private topic.
 func (r *Rig) Publish(subject string, p Payload) error { return r.send(subject, "", p) }
 
 // Request is Publish with a reply subject. The answer is a message on [Reply].
@@ -199,6 +204,9 @@ func (r *Rig) Request(subject string, p Payload) error {
 
 // Delete sends an input what a bucket does when a key is deleted.
 func (r *Rig) Delete(subject string) error {
+	if topic, key := r.topology.private(subject, r.topology.inputs); topic != "" {
+		return r.feed(topic, key, nil)
+	}
 	if _, err := r.topology.encode(subject, Payload{Verbatim: true}); err != nil {
 		return err
 	}
@@ -206,10 +214,16 @@ func (r *Rig) Delete(subject string) error {
 }
 
 func (r *Rig) send(subject, reply string, p Payload) error {
+	if topic, key := r.topology.private(subject, r.topology.inputs); topic != "" && reply != "" {
+		return fmt.Errorf("topic %s is private, so it takes no request; publish to it, or send the request to an input", topic)
+	} else if topic != "" {
+		return r.feed(topic, key, append([]byte{}, p.Data...))
+	}
 	data, err := r.topology.encode(subject, p)
 	if err != nil {
 		return err
 	}
+	r.sentEventTime = r.sentEventTime || find(r.topology.inputs, subject).eventTime
 	return r.publish(&nats.Msg{Subject: subject, Reply: reply, Data: data})
 }
 
@@ -249,15 +263,23 @@ func (r *Rig) Advance(d time.Duration) error {
 
 // quiesce returns once unclaimed holds the results of all that the server has been sent.
 func (r *Rig) quiesce() error {
-	ctx, cancel := context.WithTimeoutCause(r.stopped, busyTimeout, errBusy)
-	defer cancel()
-	for _, step := range []func(context.Context) error{r.client.FlushWithContext, r.worker.Quiesce, r.client.FlushWithContext, r.collect} {
-		if err := step(ctx); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
+	if err := r.await(r.client.FlushWithContext, r.worker.Quiesce, r.client.FlushWithContext, r.collect, r.collectPrivate); err != nil {
+		return err
 	}
 	if dropped := r.worker.Counts().Dropped; dropped > 0 {
 		return fmt.Errorf("the pipeline dropped %d records", dropped)
+	}
+	return nil
+}
+
+// await takes some steps that wait for the pipeline.
+func (r *Rig) await(steps ...func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(r.stopped, busyTimeout, errBusy)
+	defer cancel()
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
 	}
 	return nil
 }
@@ -292,7 +314,7 @@ type Variables struct {
 // PlanOptions returns those for a pipeline under test, which needs neither JetStream nor a GPU.
 // A variable is looked up in Values, and then in the environment.
 func (v *Variables) PlanOptions() plan.Options {
-	return plan.Options{WithoutJetStream: true, AnyBackend: true, LookupEnv: func(name string) (string, bool) {
+	return plan.Options{WithoutJetStream: true, AnyBackend: true, Feeds: true, LookupEnv: func(name string) (string, bool) {
 		v.asked = append(v.asked, name)
 		if value, ok := v.Values[name]; ok {
 			return value, true

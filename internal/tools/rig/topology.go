@@ -38,10 +38,13 @@ type endpoint struct {
 	format  codec.Format
 	record  *schema.Type // matters only for raw, where all of a topic's kernels agree on it
 	batched bool
+
+	eventTime bool // it is an input that has one
 }
 
 // topology is what a test needs to know of a plan.
 type topology struct {
+	plan            *plan.Plan
 	inputs, outputs []endpoint
 	replies         []endpoint // each with the subject of the requests that it answers
 	dead, internal  string
@@ -52,7 +55,7 @@ type topology struct {
 var keyed = regexp.MustCompile(`\{.*`)
 
 func topologyOf(p *plan.Plan) topology {
-	t := topology{dead: p.DeadSubject, internal: names.Prefix(p.Name)}
+	t := topology{plan: p, dead: p.DeadSubject, internal: names.Prefix(p.Name)}
 	for _, s := range p.Stages {
 		for _, in := range s.Inputs {
 			t.addInput(s, in)
@@ -79,7 +82,7 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	if in.Lookup != nil {
 		record = in.Lookup.Targets[0].Row
 	}
-	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, record, false})
+	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, record, false, in.EventTime != nil})
 
 	if in.Replies {
 		t.addReplies(s, in.Rings, subject, filter)
@@ -97,7 +100,7 @@ func (t *topology) addReplies(s *plan.Stage, rings []int, subject, filter string
 	for _, ring := range reached {
 		for _, route := range s.Routes[ring] {
 			if out := s.Outputs[route.Output]; out.Reply {
-				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Record, out.Batch > 0})
+				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Record, out.Batch > 0, false})
 			}
 		}
 	}
@@ -117,7 +120,7 @@ func (t *topology) addOutputs(s *plan.Stage, ring int) {
 	for _, route := range s.Routes[ring] {
 		if out := s.Outputs[route.Output]; out.Subject != nil {
 			subject := out.Subject.String()
-			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, route.Record, out.Batch > 0})
+			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, route.Record, out.Batch > 0, false})
 		}
 	}
 }
@@ -154,14 +157,15 @@ func subjectsOf(endpoints []endpoint) string {
 
 // checkOutput refuses a subject on which nothing can arrive.
 func (t *topology) checkOutput(subject string) error {
-	switch {
+	switch topic, _ := t.private(subject, t.outputs); {
+	case topic != "":
 	case subject == Reply && len(t.replies) == 0:
 		return errors.New("the pipeline answers no request; give a topic reply: true")
 	case subject == Reply:
 	case len(t.outputs) == 0:
-		return fmt.Errorf("no output writes %q, or any other subject", subject)
+		return fmt.Errorf("no output writes %q, or any other subject%s", subject, t.orPrivate())
 	case !server.IsValidSubject(subject) || find(t.outputs, subject) == nil:
-		return fmt.Errorf("no output writes %q; the pipeline writes %s", subject, subjectsOf(t.outputs))
+		return fmt.Errorf("no output writes %q; the pipeline writes %s%s", subject, subjectsOf(t.outputs), t.orPrivate())
 	}
 	return nil
 }
@@ -179,8 +183,12 @@ func (t *topology) isResult(m *nats.Msg) bool {
 
 // encode refuses a subject that the pipeline would not hear, since a test of that passes for no reason.
 func (t *topology) encode(subject string, p Payload) ([]byte, error) {
+	if topic, key := t.private(subject, t.inputs); topic != "" {
+		_, err := t.checkFed(topic, key, p.Data)
+		return p.Data, err
+	}
 	if !server.IsValidPublishSubject(subject) || find(t.inputs, subject) == nil {
-		return nil, fmt.Errorf("no input reads %q; publish to %s", subject, subjectsOf(t.inputs))
+		return nil, fmt.Errorf("no input reads %q; publish to %s%s", subject, subjectsOf(t.inputs), t.orPrivate())
 	}
 	if p.Verbatim {
 		return p.Data, nil

@@ -266,7 +266,7 @@ func requestMany(ctx context.Context, conn *bus.Conn, request *nats.Msg, first t
 	for wait := first; wait > 0; {
 		select {
 		case m := <-responses:
-			if len(m.Data) == 0 && m.Header.Get("Status") == "503" { // the server's "no responders"
+			if isNoResponders(m) {
 				return nil
 			}
 			wait = take(m)
@@ -278,6 +278,9 @@ func requestMany(ctx context.Context, conn *bus.Conn, request *nats.Msg, first t
 	}
 	return nil
 }
+
+// isNoResponders reports the server's answer to a request that nobody listens for.
+func isNoResponders(m *nats.Msg) bool { return len(m.Data) == 0 && m.Header.Get("Status") == "503" }
 
 // Discover returns the names of the pipelines whose workers answer, sorted.
 func Discover(ctx context.Context, conn *bus.Conn) ([]string, error) {

@@ -37,7 +37,7 @@ const (
 	VerbState   Verb = "state"
 )
 
-var verbs = []Verb{VerbStatus, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset, Reload, VerbState}
+var verbs = []Verb{VerbStatus, VerbTap, Launch, Pause, Resume, Drain, Stop, Barrier, VerbProfile, Reset, Reload, VerbState}
 
 func (v Verb) subject(pipeline string) string { return names.Control(pipeline, string(v)) }
 
@@ -136,6 +136,7 @@ type Response struct {
 	Profile  *Profile  `json:"profile,omitempty"`
 
 	Reload *reload.Outcome `json:"reload,omitempty"`
+	Tap    *TapBatch       `json:"tap,omitempty"`
 	State  *KeyState       `json:"state,omitempty"`
 }
 

@@ -40,6 +40,8 @@ type Service struct {
 
 	// Handle is called with requests that have passed Check, several at once. It must return soon after ctx ends.
 	Handle func(ctx context.Context, verb Verb, r Request) (Response, error)
+	// Tap gives at most maxBytes of lines, and must not wait. It returns nil and nil to leave a request unanswered.
+	Tap func(r TapRequest, maxBytes int) (*TapBatch, error)
 	// Answers is false while the worker is not one of the pipeline's, before or after a replacement. Nil means always.
 	Answers func() bool
 }
@@ -104,6 +106,9 @@ func (s *server) subscribe() error {
 	for _, verb := range verbs {
 		active := make(chan struct{}, activeRequests)
 		handler := micro.HandlerFunc(func(request micro.Request) { s.serve(verb, request, active) })
+		if verb == VerbTap {
+			handler = s.serveTap
+		}
 		if err := service.AddEndpoint(string(verb), handler,
 			micro.WithEndpointSubject(verb.subject(s.Pipeline)), micro.WithEndpointPendingLimits(pendingRequests, pendingBytes)); err != nil {
 			return err

@@ -1,0 +1,46 @@
+package tap
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/ringbus/ringbus/internal/backend/executor"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/record/schema"
+)
+
+func TestALineIsOneJSONObjectWithinItsBound(t *testing.T) {
+	view := func(names ...string) point {
+		record := &schema.Type{Kind: schema.Struct, Size: 2}
+		for _, name := range names {
+			record.Fields = append(record.Fields, schema.Field{Name: name, Type: schema.Scalar(schema.Uint8)})
+		}
+		return newPoint(plan.TapPoint{Topic: "in", Record: record, Deleted: &schema.Field{Offset: 1}})
+	}
+	const key = "a\"\n\x1b{"
+	for _, c := range []struct {
+		views  []point
+		record []byte
+		want   string
+	}{
+		{[]point{view()}, []byte{7, 0}, `"payload":{}}`},
+		{[]point{view(), view("a"), view(), view("b", "c")}, []byte{7, 0}, `"payload":{"a":7,"b":7,"c":7}}`},
+		{[]point{view("a")}, []byte{0, 1}, `"seq":9,"deleted":true}`},
+		{[]point{view(strings.Repeat("a", 200))}, []byte{7, 0}, `"error":"its 206 bytes of JSON are too many to show; a line has at most 250"}`},
+	} {
+		tap := &Tap{MaxLineBytes: 250}
+		l := newLine(tap, "main", 3)
+		l.begin(&c.views[0], &executor.Result{Key: []byte(key), Now: 1500}, 9)
+		for i := range c.views {
+			l.addFields(&c.views[i], c.record)
+		}
+		l.send()
+		var got Record
+		line := tap.Take(math.MaxInt)
+		if err := json.Unmarshal(line, &got); err != nil || got.Key != key || got.Time.UnixNano() != 1500 || got.Partition != 3 || !strings.HasSuffix(string(line), c.want+"\n") {
+			t.Errorf("got %s (%v), want %s", line, err, c.want)
+		}
+	}
+}
