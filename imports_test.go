@@ -29,7 +29,7 @@ var mayImport = map[string]string{
 
 	"internal/text/suggest":  "",
 	"internal/text/quantity": "",
-	"internal/text/nocopy":   "ringkernel/ring",
+	"internal/text/nocopy":   "",
 	"ringkernel/ring":        "",
 	"ringkernel/stock":       "ringkernel/ring",
 
