@@ -162,6 +162,13 @@ func (p *Pipeline) Delete(subject string) {
 	must(p.t, p.rig.Delete(subject))
 }
 
+// Compress has the payloads of later calls of Publish and Request compressed, and sent with that
+// Content-Encoding: "gzip", "zstd" or "none". It does not apply to private topics.
+func (p *Pipeline) Compress(encoding string) {
+	p.t.Helper()
+	must(p.t, p.rig.Compress(encoding))
+}
+
 func (p *Pipeline) payload(value any, omitEmpty bool) rig.Payload {
 	p.t.Helper()
 	switch value := value.(type) {

@@ -256,6 +256,10 @@ func (r *suiteParser) readStep(c *Case, e config.Entry) {
 			}
 			c.add(e, func(rig *Rig) error { _, err := rig.All(e.Value.Text); return err })
 		},
+		"compress": func(e config.Entry) {
+			r.check(e.Value.Pos, checkEncoding(e.Value.Text))
+			c.add(e, func(rig *Rig) error { return rig.Compress(e.Value.Text) })
+		},
 		"advance": func(e config.Entry) {
 			span, err := time.ParseDuration(e.Value.Text)
 			r.requireForm(e, err == nil && span >= 0, "a span of time such as 30s or 1h30m")

@@ -71,6 +71,7 @@ type Rig struct {
 	arrived []*nats.Msg // received, and not yet decoded
 
 	unclaimed []Message // results that the test has yet to check, in order of arrival
+	encoding  string    // see Compress
 
 	taps          []*privateTap
 	sentEventTime bool // the test has published to an event_time input, so that tells the time
@@ -224,7 +225,11 @@ func (r *Rig) send(subject, reply string, p Payload) error {
 		return err
 	}
 	r.sentEventTime = r.sentEventTime || find(r.topology.inputs, subject).eventTime
-	return r.publish(&nats.Msg{Subject: subject, Reply: reply, Data: data})
+	m := &nats.Msg{Subject: subject, Reply: reply, Data: data}
+	if err := r.compress(m); err != nil {
+		return err
+	}
+	return r.publish(m)
 }
 
 func (r *Rig) publish(m *nats.Msg) error {
