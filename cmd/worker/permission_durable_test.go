@@ -140,6 +140,11 @@ func TestTheManualsPermissionsServeAnOperator(t *testing.T) {
 	}
 	allowed("status", `second/1 +running`)
 	allowed("dead", `bad`)
+	tapped := startTap(t, s.url(), "values --limit 1 --user operator --password plugh")
+	must(t, admin.Publish("values.a", []byte("10")))
+	tapped.awaitOutput(`"payload":\{"value":10\}`)
+	s.reload(users(withdraw(t, manualsPermissions(t, looks), "publish", "ring.means.ctl.tap")) + store)
+	refused("tap values", "ring.means.ctl.tap")
 	refused("pause first", "ring.means.ctl.pause")
 	refused("dead resend"+file, "$JS.API.STREAM.CREATE.RINGRESENT_means")
 
