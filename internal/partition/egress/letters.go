@@ -33,8 +33,8 @@ func kernelFailure(f *executor.Fault) *deadletter.Failure {
 	if f.Code == shm.FaultFailed || f.Code == shm.FaultLongKey || f.IsRefusal() {
 		failure = deadletter.BadInput
 	}
-	why := failure(f.Describe()).Unredacted() // a kernel's reasons are constants
-	why.Kernels = []string{f.Kernel.Name}
+	why := failure(f.Describe())
+	why.Redacted, why.Kernels = f.Redacted(), []string{f.Kernel.Name}
 	return why
 }
 
