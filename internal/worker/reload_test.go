@@ -38,7 +38,7 @@ kernels:
 				dir := t.TempDir()
 				var loaded []weak.Pointer[program.Program]
 				load := func() (*plan.Plan, error) { // the row that matches is one further down in each version
-					must(t, os.WriteFile(filepath.Join(dir, "vectors.csv"), []byte(strings.Repeat("0,1\n", len(loaded))+"1,0\n"), 0o600))
+					must(t, os.WriteFile(filepath.Join(dir, "vectors.csv"), []byte(strings.Repeat("0.0,1.0\n", len(loaded))+"1,0\n"), 0o600))
 					p, err := plan.Parse(filepath.Join(dir, "tables.yaml"), fmt.Appendf(nil, pipeline, durable), plan.Options{})
 					if err == nil {
 						loaded = append(loaded, weak.Make(p.Stages[0].Graph.Kernels[0].Def.Program))
