@@ -125,8 +125,13 @@ func (d *Decoder) setTimeText(dst []byte, t *target, text []byte) (done bool, er
 			return true, d.setClockTime(dst, t, c, text)
 		}
 	}
-	// Beside a layout, which may order day and month otherwise, only a complete RFC 3339 time is beyond doubt.
-	if c, ok := parseTime(text); ok && (layout == nil || c.zoned) {
+	const surelyFits = 9e9 // seconds
+	switch c, ok := parseTime(text); {
+	case !ok:
+	case c.zoned && !c.noSeconds && -surelyFits < c.seconds && c.seconds < surelyFits: // a short cut for plain RFC 3339
+		le.PutUint64(dst, uint64((c.seconds-int64(c.offset))*1e9+int64(c.nanos)))
+		return true, nil
+	case layout == nil || c.zoned: // a layout may order day and month otherwise, so beside one only RFC 3339 is beyond doubt
 		return true, d.setClockTime(dst, t, c, text)
 	}
 	if layout != nil && layout.numeric {
