@@ -29,7 +29,7 @@ topics:
   means:   {subject: "means.{key}"}
 kernels:
   copy:  {use: ewma, stage: first, subscribes: [values], publishes: [inside], params: {alpha: 1}}
-  other: {use: threshold, stage: first, subscribes: [values], rename: {value: level}, publishes: {out: []}}
+  other: {use: ewma, stage: first, subscribes: [values], rename: {value: level}, publishes: {out: []}}
   mean:  {use: ewma, stage: first, subscribes: [inside], publishes: [between], params: {alpha: 0.5}}
   last:  {use: ewma, stage: second, subscribes: [between], rename: {value: mean}, publishes: [means], params: {alpha: 1}}
 stages: {first: {partitions: 2}}
@@ -107,9 +107,8 @@ func TestATapFollowsEachKindOfTopicThroughRestartsAndReloads(t *testing.T) {
 				send(4)
 				runCtl(t, url, "reset first --level "+map[bool]string{false: "context", true: "hard"}[durable], 0, "") // hard replays the log
 				send(2)
-				for i, change := range [][2]string{{"alpha: 0.5", "alpha: 0.25"}, {"use: threshold", "use: ewma"}} { // new data, and new code
+				for i, change := range [][2]string{{"alpha: 0.5", "alpha: 0.25"}, {"other: {", "other: {max_keys: 100, "}} { // new data, and new code
 					text = strings.Replace(text, change[0], change[1], 1)
-					text = strings.Replace(text, "other: {use: ewma", "another: {use: ewma", 1)
 					must(t, os.WriteFile(file, []byte(text), 0o600))
 					runCtl(t, url, "reload", 0, "is reloaded")
 					send(8 + i)

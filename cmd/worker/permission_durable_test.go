@@ -140,7 +140,8 @@ func TestTheManualsPermissionsServeAnOperator(t *testing.T) {
 	}
 	allowed("status", `second/1 +running`)
 	allowed("dead", `bad`)
-	tapped := startTap(t, s.url(), "values --limit 1 --user operator --password plugh")
+	tapped := launch(t, ctlAt(s.url(), "tap values --limit 1 --user operator --password plugh"))
+	tapped.awaitOutput("Tapping")
 	must(t, admin.Publish("values.a", []byte("10")))
 	tapped.awaitOutput(`"payload":\{"value":10\}`)
 	s.reload(users(withdraw(t, manualsPermissions(t, looks), "publish", "ring.means.ctl.tap")) + store)

@@ -75,7 +75,7 @@ func (e *Egress) handledBy(o *inflight.Origin) []string {
 	switch {
 	case o.Failure == nil: // only its reply failed
 		return e.Plan.HandledBy(o.Msg.Subject, nil, plan.Failures{})
-	case o.Failure.Code == deadletter.BadFrame: // it came by no input that the stage has
+	case o.Failure.Code == deadletter.BadFrame || o.Input == inflight.NoInput: // it came by no input that the stage has
 		return nil
 	}
 	return e.Plan.HandledBy(o.Msg.Subject, &e.Stage.Inputs[o.Input], plan.Failures{Kernels: o.Failure.Kernels, Topics: o.Failure.Topics})
