@@ -37,6 +37,8 @@ var mayImport = map[string]string{
 	"internal/record/codec":  "internal/record/schema internal/text/nocopy internal/text/suggest",
 	"internal/record/table":  "internal/record/codec",
 
+	"internal/record/protofile": "internal/text/suggest",
+
 	"internal/compiler/model/program": "internal/record/schema",
 
 	"internal/compiler/model/trees": "internal/compiler/model/program",
@@ -72,7 +74,7 @@ var mayImport = map[string]string{
 	"internal/natsx/streamreader": "internal/natsx/jsapi internal/worker/lifecycle",
 	"internal/natsx/auth":         "bus internal/text/suggest",
 
-	"internal/plan":             "config topics internal/backend/executor internal/compiler/catalog internal/natsx/names internal/record/codec",
+	"internal/plan":             "config topics internal/backend/executor internal/compiler/catalog internal/natsx/names internal/record/codec internal/record/protofile",
 	"internal/state/halt":       "",
 	"internal/state/snapshot":   "internal/state/halt internal/backend/executor internal/natsx/provision",
 	"internal/worker/lifecycle": "",

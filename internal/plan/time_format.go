@@ -44,7 +44,8 @@ func (b *builder) checkTimeFormat(t *topic) {
 // mayHaveTimes reports false if no time is read from the topic's payloads, or written to them.
 func (t *topic) mayHaveTimes() bool {
 	if t.role == roleOutput {
-		return slices.ContainsFunc(t.publishers, func(p *binding) bool { return p.port == noPort || hasTime(p.publishedRecord()) })
+		return t.format == codec.Protobuf && t.Keep.Set() || // a kept value may become a Timestamp
+			slices.ContainsFunc(t.publishers, func(p *binding) bool { return p.port == noPort || hasTime(p.publishedRecord()) })
 	}
 	return t.EventTime.Set() ||
 		slices.ContainsFunc(t.subscribers, func(s *binding) bool { return s.port == noPort || s.kernel.model != nil || hasTime(s.inputRecord()) }) ||

@@ -41,11 +41,17 @@ func (m *ProtoMessage) FromJSON(text []byte) ([]byte, error) {
 	return payload, nil
 }
 
+// maxPackedBytes bounds a converted value, in which two bytes of protobuf can become a map of many zeros.
+const maxPackedBytes = 64 << 20
+
 // packMessage appends a message as MessagePack. A field that is not set is left out, unless it has no presence.
 func (s *protoScanner) packMessage(dst []byte, m *ProtoMessage, b []byte, depth int) ([]byte, *Error) {
 	frame, err := s.scan(m, b, depth)
 	if err != nil {
 		return nil, err
+	}
+	if len(dst) > maxPackedBytes {
+		return nil, refuse(OverLimit, "with the names of its fields, it has more than %d MiB", maxPackedBytes>>20)
 	}
 	start, count := len(dst), 0
 	for i := range m.fields {

@@ -68,6 +68,9 @@ func (d *Decoder) protoMembers(frame *protoFrame, members []protoRead, base, dep
 		case read.shape == shapeDouble && len(value) == 8:
 			le.PutUint64(d.place(read.target, base), le.Uint64(value))
 			d.markPresent(read.target, base)
+		case read.shape == shapeScalar:
+			d.markPresent(read.target, base)
+			err = d.protoScalar(d.place(read.target, base), read.target, read.field, value)
 		default:
 			d.markPresent(read.target, base)
 			err = d.protoValue(read, base, value, depth)
@@ -140,6 +143,14 @@ func (d *Decoder) protoValue(read *protoRead, base int, value []byte, depth int)
 }
 
 func (d *Decoder) protoScalar(dst []byte, t *target, f *protoField, value []byte) *Error {
+	if t.kind == f.scalar.kind && t.kind.Numeric() { // it always fits
+		if t.typ.Size == 8 {
+			le.PutUint64(dst, f.bitsOf(value))
+		} else {
+			le.PutUint32(dst, uint32(f.bitsOf(value)))
+		}
+		return nil
+	}
 	switch f.kind {
 	case protoreflect.StringKind, protoreflect.BytesKind:
 		if err := f.checkText(value); err != nil {

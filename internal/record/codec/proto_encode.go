@@ -5,7 +5,6 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -68,6 +67,10 @@ func (p *protoEncoder) appendMembers(dst []byte, members []protoWrite, record []
 	for i := range members {
 		w := &members[i]
 		switch {
+		case w.shape == shapeDouble && w.from.present == nil:
+			dst = w.field.appendScalar(dst, le.Uint64(record[w.from.offset:]))
+		case w.shape == shapeInteger && w.from.present == nil:
+			dst = w.field.appendScalar(dst, widened(record[w.from.offset:], w.from.typ))
 		case w.isSet(record, kept):
 			if err = w.checkRivals(record, kept); err == nil {
 				dst, err = p.appendValue(dst, w, record, kept)
@@ -97,6 +100,8 @@ func (p *protoEncoder) appendValue(dst []byte, w *protoWrite, parent []byte, kep
 	switch w.shape {
 	case shapeDouble:
 		return f.appendScalar(dst, le.Uint64(src)), nil
+	case shapeInteger:
+		return f.appendScalar(dst, widened(src, w.from.typ)), nil
 	case shapeScalar:
 		return p.appendConverted(dst, w, src)
 	case shapeList:
@@ -128,6 +133,15 @@ func (p *protoEncoder) appendValue(dst []byte, w *protoWrite, parent []byte, kep
 		return nil, err
 	}
 	return f.close(dst, start), nil
+}
+
+// widened returns the integer at src[0] in 64 bits.
+func widened(src []byte, typ *schema.Type) uint64 {
+	v, negative := integerIn(src, typ)
+	if negative {
+		return -v
+	}
+	return v
 }
 
 func (p *protoEncoder) appendElements(dst []byte, w *protoWrite, parent []byte) ([]byte, *Error) {
@@ -231,7 +245,7 @@ func (f *protoField) appendScalar(dst []byte, bits uint64) []byte {
 		return dst
 	}
 	if !f.packed {
-		dst = protowire.AppendTag(dst, f.number, f.wire)
+		dst = appendVarint(dst, f.tag)
 	}
 	return f.appendBits(dst, bits)
 }

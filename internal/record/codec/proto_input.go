@@ -21,6 +21,7 @@ type protoShape uint8
 const (
 	shapeScalar  protoShape = iota
 	shapeDouble             // a double and a float64: the commonest scalar needs no conversion
+	shapeInteger            // on an output, an integer that always fits
 	shapeBytes              // bytes and an array of uint8
 	shapeTime               // a Timestamp or a Duration, and its ring type
 	shapeWrapper            // a message such as DoubleValue, and the one value inside it

@@ -38,6 +38,7 @@ type protoField struct {
 	number protowire.Number
 	kind   protoreflect.Kind
 	wire   protowire.Type // of one value
+	tag    uint64         // that a writer puts before one value, or before all if they are packed
 	index  int            // in its message's fields
 	cell   int            // where a scan stores it; the members of a oneof share a cell
 
@@ -133,7 +134,10 @@ func (types protoTypes) field(desc protoreflect.FieldDescriptor) protoField {
 		repeated: desc.Cardinality() == protoreflect.Repeated, isMap: desc.IsMap(),
 		presence: desc.HasPresence() && !desc.ContainingMessage().IsMapEntry(),
 	}
-	f.packed = desc.IsPacked() && f.packable()
+	f.tag = protowire.EncodeTag(f.number, f.wire)
+	if f.packed = desc.IsPacked() && f.packable(); f.packed {
+		f.tag = protowire.EncodeTag(f.number, protowire.BytesType)
+	}
 	if desc.Message() != nil {
 		f.message = types.message(desc.Message())
 		return f

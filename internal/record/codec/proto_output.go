@@ -125,6 +125,8 @@ func newProtoWrite(s *outputField, f *protoField, element bool, path string) (wr
 		write.shape = shapeBytes
 	case f.kind == protoreflect.DoubleKind && s.kind == schema.Float64:
 		write.shape = shapeDouble
+	case f.holdsEvery(s.typ):
+		write.shape = shapeInteger
 	case !f.takes(s.kind):
 		err = protoMismatch(path, s.declared(), f)
 	case s.kind == schema.Time && f.scalar.kind.Numeric() && (s.times == nil || s.times.unit == 0):
@@ -150,6 +152,12 @@ func protoEntryWrites(s *outputField, f *protoField, path string) (writes []prot
 		writes = append(writes, write)
 	}
 	return writes, nil
+}
+
+// holdsEvery reports whether f is an integer that can hold all values of the integer type t.
+func (f *protoField) holdsEvery(t *schema.Type) bool {
+	k := f.scalar.kind
+	return t != nil && f.enum == nil && t.Kind <= k && (t.Kind.Signed() && k.Signed() || t.Kind.Unsigned() && k.Unsigned())
 }
 
 // takes reports whether the scalar f can hold some values of kind k.

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -228,8 +229,13 @@ func appendRandomValue(r *rand.Rand, b []byte, number protowire.Number, fd proto
 	return protowire.AppendVarint(b, bits)
 }
 
-func libraryDecode(name string, payload []byte) (*dynamicpb.Message, error) {
-	m := dynamicpb.NewMessage(protoDesc(name))
+func libraryDecode(name string, payload []byte) (m *dynamicpb.Message, err error) {
+	defer func() {
+		if p := recover(); p != nil { // as it does for a map's key that comes again with another wire type
+			err = fmt.Errorf("the library panicked: %v", p)
+		}
+	}()
+	m = dynamicpb.NewMessage(protoDesc(name))
 	return m, proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(payload, m)
 }
 
@@ -309,7 +315,7 @@ func FuzzProtobuf(f *testing.F) {
 	p := newProtoPair()
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		_, _ = p.message.JSON(payload) // it must not panic
-		// The library also takes a field of the wrong wire type, a time that is not valid, and a string that is not UTF-8 in proto2.
+		// The library also takes a field of the wrong wire type, and a time that is not valid.
 		fits, refusal := p.check(t, payload)
 		if fits && refusal != nil && !strings.Contains(refusal.Error(), "wire type") && !strings.Contains(refusal.Error(), "not a valid google") {
 			t.Fatalf("%x was refused: %v", payload, refusal)

@@ -28,8 +28,8 @@ func (s *protoScanner) frame(depth, n int) *protoFrame {
 		s.frames = append(s.frames, &protoFrame{next: 1})
 	}
 	frame := s.frames[depth]
-	if len(frame.cells) < n {
-		frame.cells = make([]protoCell, n)
+	if len(frame.cells) <= n { // a read with no field still looks at cell 0
+		frame.cells = make([]protoCell, n+1)
 	}
 	frame.first, frame.next = frame.next, frame.next+uint64(n)
 	return frame
@@ -55,7 +55,7 @@ func (frame *protoFrame) valueOf(f *protoField) []byte {
 
 // scan splits the message b, which lies inside depth others.
 func (s *protoScanner) scan(m *ProtoMessage, b []byte, depth int) (*protoFrame, *Error) {
-	if depth >= maxDepth {
+	if depth >= maxDepth-1 { // a kept message must fit its carrier, with a list inside it
 		return nil, tooDeep()
 	}
 	frame := s.frame(depth, len(m.fields))

@@ -73,6 +73,8 @@ func TestProtobufPresence(t *testing.T) {
 	wantError[reading](t, readingAs("amount"), "", `missing_field: field "amount" is not set`)
 	wantError[reading](t, readingAs("point.x"), "", `missing_field: field "point.x"`)
 
+	wantValue(t, InputSpec{Format: Protobuf, Proto: NewProtoMessage(testProtos().Message("google.protobuf.Empty"))}, "", amount{1.5, false})
+
 	type strict struct {
 		Side ring.Text `json:"side"`
 		Unit ring.Text `json:"unit"`
@@ -242,6 +244,10 @@ func BenchmarkProtobuf(b *testing.B) {
 	}
 	benchBothCodecs(b, "one", reading{21.125})
 	benchBothCodecs(b, "four", trade{ring.TextOf("pump-7"), 21.125, 1234, 1714557600250e6})
+	benchBothCodecs(b, "small", struct {
+		Count int64 `json:"count"`
+		Q     int8  `json:"q"`
+	}{7, 1})
 	benchBothCodecs(b, "array", struct {
 		Samples [8]float64 `json:"samples"`
 	}{[8]float64{1.5, 2.25, 3, 4.125, 5, 6, 7.75, 8}})

@@ -27,6 +27,12 @@ func nextProtoField(b []byte) (number protowire.Number, wire protowire.Type, val
 	switch {
 	case wire == protowire.Fixed64Type && len(b) >= 8:
 		return number, wire, b[:8], i + 8
+	case wire == protowire.BytesType && len(b) > 0 && int(b[0]) < min(len(b), 0x80):
+		return number, wire, b[1 : 1+b[0]], i + 1 + int(b[0])
+	case wire == protowire.VarintType && len(b) > 0 && b[0] < 0x80:
+		return number, wire, b[:1], i + 1
+	case wire == protowire.Fixed32Type && len(b) >= 4:
+		return number, wire, b[:4], i + 4
 	case wire == protowire.VarintType:
 		_, size = protowire.ConsumeVarint(b)
 		value = b[:max(size, 0)]
@@ -58,7 +64,9 @@ func (f *protoField) bitsOf(value []byte) (bits uint64) {
 	case f.wire == protowire.Fixed32Type:
 		bits = uint64(le.Uint32(value))
 	default:
-		bits, _ = protowire.ConsumeVarint(value)
+		for i, c := range value { // the scan has checked it
+			bits |= uint64(c&0x7f) << (7 * i & 63)
+		}
 	}
 	switch f.kind {
 	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind, protoreflect.EnumKind:
@@ -85,6 +93,14 @@ func (f *protoField) appendBits(dst []byte, bits uint64) []byte {
 		return le.AppendUint32(dst, uint32(bits))
 	case f.kind == protoreflect.Sint32Kind || f.kind == protoreflect.Sint64Kind:
 		bits = protowire.EncodeZigZag(int64(bits))
+	}
+	return appendVarint(dst, bits)
+}
+
+// appendVarint can be inlined, as the library's cannot.
+func appendVarint(dst []byte, bits uint64) []byte {
+	if bits < 0x80 {
+		return append(dst, byte(bits))
 	}
 	return protowire.AppendVarint(dst, bits)
 }
@@ -113,10 +129,8 @@ func (f *protoField) checkText(value []byte) *Error {
 
 // open appends what goes before a message, a text or packed numbers. It returns where the value starts.
 func (f *protoField) open(dst []byte) (_ []byte, start int) {
-	if f.wire == protowire.StartGroupType {
-		dst = protowire.AppendTag(dst, f.number, f.wire)
-	} else {
-		dst = append(protowire.AppendTag(dst, f.number, protowire.BytesType), 0)
+	if dst = appendVarint(dst, f.tag); f.wire != protowire.StartGroupType {
+		dst = append(dst, 0)
 	}
 	return dst, len(dst)
 }

@@ -91,10 +91,13 @@ func (r readings) relayed() load {
 }
 
 // averaged is a load whose results must be each key's moving average.
-func (r readings) averaged() load {
+func (r readings) averaged() load { return r.averagedFrom(r.payloads(), eachMean) }
+
+// averagedFrom is averaged in any codec, whose results each reads.
+func (r readings) averagedFrom(payloads [][]byte, each func(payload []byte, visit func(valueAndMean) error) error) load {
 	averages := make([]average, r.keys)
-	return r.load(r.payloads(), func(key int, payload []byte, sent int) error {
-		return eachMean(payload, func(got valueAndMean) error {
+	return r.load(payloads, func(key int, payload []byte, sent int) error {
+		return each(payload, func(got valueAndMean) error {
 			a := &averages[key]
 			message := a.count/r.records*r.keys + key
 			if message >= sent {
@@ -157,10 +160,11 @@ func eachMean(payload []byte, visit func(valueAndMean) error) error {
 // ewmaPipeline is a pipeline that averages some readings.
 type ewmaPipeline struct {
 	readings
-	unstamped, durable bool
-	eventTime          string // the input's setting, if it has one
-	kernels            int    // in a row, if more than one; each passes the value on beside its mean
-	stages             string // their settings; if set, all kernels but the last are in the stage named first
+	unstamped, durable      bool
+	eventTime               string // the input's setting, if it has one
+	inputCodec, outputCodec string // the topics' settings for one other than JSON
+	kernels                 int    // in a row, if more than one; each passes the value on beside its mean
+	stages                  string // their settings; if set, all kernels but the last are in the stage named first
 }
 
 func (m ewmaPipeline) throughputTrial() *trial {
@@ -184,6 +188,9 @@ func (m ewmaPipeline) spec() processSpec {
 	input = "subject: " + strconv.Quote(input)
 	if m.eventTime != "" {
 		input += ", event_time: " + m.eventTime
+	}
+	if m.inputCodec != "" {
+		input, output = input+", "+m.inputCodec, output+", "+m.outputCodec
 	}
 	last := max(m.kernels, 1)
 	topics := fmt.Sprintf("  t0: {%s}\n  t%d: {subject: \"means.{key}\", %s}\n", input, last, output)

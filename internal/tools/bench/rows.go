@@ -30,7 +30,7 @@ func everywhere(t target) targets { return targets{worker.Go: t, worker.Native: 
 // groups returns every row, in the order in which they run.
 func groups(size float64) []group {
 	return []group{
-		lightRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), keyRows(), replyRows(), lookupRows(size), eventTimeRows(size),
+		lightRows(), protobufRows(), latencyRows(), heavyRows(), modelRows(), gpuRows(), stageRows(), keyRows(), replyRows(), lookupRows(size), eventTimeRows(size),
 		durableRows(), recoveryRows(size), reloadRows(size), fileRows(size), growthRows(), eventTimeGrowthRows(size), overloadRows(),
 	}
 }

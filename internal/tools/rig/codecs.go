@@ -31,6 +31,8 @@ func (e *endpoint) fromJSON(data []byte) ([]byte, error) {
 		return msgpack.Marshal(withNumbers(tree))
 	case codec.JSON:
 		return data, nil
+	case codec.Protobuf:
+		return e.proto.FromJSON(data)
 	}
 	return transcode(data, e.record, codec.JSON, e.format, true)
 }
@@ -45,6 +47,8 @@ func (e *endpoint) toJSON(data []byte) ([]byte, error) {
 		return json.Marshal(wireValue(reflect.ValueOf(tree), false))
 	case codec.JSON:
 		return data, nil
+	case codec.Protobuf:
+		return e.proto.JSON(data)
 	}
 	return transcode(data, e.record, e.format, codec.JSON, e.batched)
 }

@@ -36,6 +36,7 @@ type endpoint struct {
 	subject string // as the file has it
 	filter  string
 	format  codec.Format
+	proto   *codec.ProtoMessage
 	record  *schema.Type // matters only for raw, where all of a topic's kernels agree on it
 	batched bool
 
@@ -82,7 +83,7 @@ func (t *topology) addInput(s *plan.Stage, in plan.Input) {
 	if in.Lookup != nil {
 		record = in.Lookup.Targets[0].Row
 	}
-	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, record, false, in.EventTime != nil})
+	t.inputs = append(t.inputs, endpoint{subject, filter, in.Format, in.Codec.Proto(), record, false, in.EventTime != nil})
 
 	if in.Replies {
 		t.addReplies(s, in.Rings, subject, filter)
@@ -100,7 +101,7 @@ func (t *topology) addReplies(s *plan.Stage, rings []int, subject, filter string
 	for _, ring := range reached {
 		for _, route := range s.Routes[ring] {
 			if out := s.Outputs[route.Output]; out.Reply {
-				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Record, out.Batch > 0, false})
+				t.replies = append(t.replies, endpoint{subject, filter, out.Format, route.Codec.Proto(), route.Record, out.Batch > 0, false})
 			}
 		}
 	}
@@ -120,7 +121,7 @@ func (t *topology) addOutputs(s *plan.Stage, ring int) {
 	for _, route := range s.Routes[ring] {
 		if out := s.Outputs[route.Output]; out.Subject != nil {
 			subject := out.Subject.String()
-			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, route.Record, out.Batch > 0, false})
+			t.outputs = append(t.outputs, endpoint{subject, keyed.ReplaceAllString(subject, ">"), out.Format, route.Codec.Proto(), route.Record, out.Batch > 0, false})
 		}
 	}
 }
@@ -209,7 +210,7 @@ func (t *topology) decode(m *nats.Msg) Message {
 	if request, ok := strings.CutPrefix(subject, replyPrefix); ok {
 		subject, out = Reply, find(t.replies, request)
 	}
-	if len(m.Data) == 0 || out == nil {
+	if out == nil || len(m.Data) == 0 && out.proto == nil {
 		return Message{Subject: subject, Data: []byte("null")}
 	}
 	data, err := out.toJSON(m.Data)
