@@ -40,14 +40,14 @@ func (r *repeating) Await(ctx context.Context, _ *transport.Demand, _ <-chan str
 	}
 }
 
-// tap is a sink that shows each message to a function.
-type tap struct {
+// watchedSink is a sink that shows each message to a function.
+type watchedSink struct {
 	transport.Sink
 	see func(*nats.Msg)
 }
 
-func (s tap) Publish(_ context.Context, m *nats.Msg) error { s.see(m); return nil }
-func (s tap) Reply(_ context.Context, m *nats.Msg) error   { s.see(m); return nil }
+func (s watchedSink) Publish(_ context.Context, m *nats.Msg) error { s.see(m); return nil }
+func (s watchedSink) Reply(_ context.Context, m *nats.Msg) error   { s.see(m); return nil }
 
 func ignore(*nats.Msg) {}
 
@@ -56,7 +56,7 @@ func direct(t testing.TB, pipeline string, messages []*nats.Msg, see func(*nats.
 	from := &repeating{messages: messages, taken: len(messages), again: make(chan struct{})}
 	m := newHarness(t, &server.Options{}).newMember(parse(pipeline), "main", memberOptions{
 		Options: Options{parallelism: inflight.Parallelism{LeastBytes: 1}},
-		prepare: func(m *member) { from.Source, m.source, m.sink = m.source, from, tap{m.stalling.Sink, see} },
+		prepare: func(m *member) { from.Source, m.source, m.sink = m.source, from, watchedSink{m.stalling.Sink, see} },
 	})
 	run(t, m.Runner)
 	var want uint64

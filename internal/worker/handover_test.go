@@ -168,7 +168,11 @@ func (tr *traffic) awaitRoutes(urls []string) {
 func (tr *traffic) send(records int) {
 	for range records {
 		key := tr.sent % trafficKeys
-		if err := tr.client.Publish(fmt.Sprintf("values.%0*d", key%2*72, key), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)); err != nil {
+		m := &nats.Msg{Subject: fmt.Sprintf("values.%0*d", key%2*72, key), Data: fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, tr.sent, tr.number)}
+		if tr.sent%1000 == 999 { // a backlog must keep its headers
+			m = packed(tr.t, m.Subject, "gzip", string(m.Data))
+		}
+		if err := tr.client.PublishMsg(m); err != nil {
 			tr.t.Error(err)
 		}
 		tr.sent++

@@ -177,5 +177,5 @@ func TestInputsThatCannotWork(t *testing.T) {
 		wantSpecError(t, err, c.option, c.name, c.cause)
 	}
 	_, err := ParseFormat("xml")
-	wantSpecError(t, err, "codec", "", "write json, msgpack or raw")
+	wantSpecError(t, err, "codec", "", "write json, msgpack, raw or protobuf")
 }

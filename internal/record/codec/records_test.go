@@ -115,10 +115,10 @@ func TestAnEnvelopeIsReadOnce(t *testing.T) {
 
 func TestRecordsIsRefusedWhereItCannotWork(t *testing.T) {
 	for want, spec := range map[string]InputSpec{
-		"json and msgpack": {Format: Raw, Records: "data"},
-		"empty name":       {Records: "data..items"},
-		"write \"data\"":   {Records: "$.data"},
-		"write \"ts\"":     {Time: "$.ts"},
+		"not for raw":    {Format: Raw, Records: "data"},
+		"empty name":     {Records: "data..items"},
+		"write \"data\"": {Records: "$.data"},
+		"write \"ts\"":   {Time: "$.ts"},
 	} {
 		spec.Views = []View{{Type: typeOf[reading]()}}
 		if _, err := NewInput(spec); err == nil || !strings.Contains(err.Error(), want) {
