@@ -107,7 +107,7 @@ func TestPayloadsAsTheyReallyCome(t *testing.T) {
 		sampleWith("{", `{"Value":1,`), sampleWith("}", `,"VALUE":"x"}`),
 		sampleWith("{", `{"x":[{"value":null},1e999,"\ud83d\ude00\n",{}],"x":false,"温度":-0,`),
 		sampleWith("21.5", `"21.5"`, ":10", `:"10"`), sampleWith(":10", ":1E1"), sampleWith(":10", ":10.0"),
-		sampleWith(when, `"2023-11-14 22:13:20Z"`), sampleWith(when, `"2023-11-14 22:13:20"`), sampleWith(when, `"2023-11-15T00:13:20+02:00"`),
+		sampleWith(when, `"2023-11-14 22:13:20Z"`), sampleWith(when, `"2023-11-15T00:13:20+02:00"`),
 		sampleWith(when, "1700000000000"), sampleWith(when, "1700000000000000"), sampleWith(when, "1700000000000000000"),
 	} {
 		d.send("plain.a", payload)
@@ -143,6 +143,7 @@ func TestAmbiguousPayloadsAreDeadLetters(t *testing.T) {
 		sampleWith("}", `,"count":11}`):                       `repeated_field: field "count"`,
 		sampleWith(":10", ":10.5"):                            `wrong_type: field "count"`,
 		sampleWith("2023-11-14T", "01/02/2024 "):              `wrong_type: field "time"`,
+		sampleWith("20Z", "20"):                               `wrong_type: field "time": "2023-11-14T22:13:20" has no zone`,
 		sampleWith("Köln", strings.Repeat("ö", 32)):           `wrong_length: field "place"`,
 		sampleWith("{", `{"x":`+strings.Repeat("[", 500_000)): "over_limit: values are nested more than 128 deep",
 	} {

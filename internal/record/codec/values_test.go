@@ -142,3 +142,11 @@ func TestPresence(t *testing.T) {
 		wantValue(t, asRaw, string(encode(t, encoderOf[payment](OutputSpec{Format: Raw}), &record, nil)), record)
 	}
 }
+
+func TestAnEnvelopesFieldsFollowTheSameRules(t *testing.T) {
+	spec := InputSpec{Records: "data", Fields: map[string]string{"amount": "$.Q", "at": "$.at"}, Times: timeFormatOf("unit=s")}
+	wantRecords(t, spec, printed[payment], map[string]string{
+		`{"Q":NaN,"at":7,"data":[{}]}`:                    "{NaN true 7000000000 true}",
+		`{"q":1,"at":"0001-01-01T00:00:00Z","data":[{}]}`: "{5 false 0 false}",
+	})
+}
