@@ -91,6 +91,32 @@ stages: {a: {partitions: 2}, main: {partitions: 3}}
 	}
 }
 
+// The last kernel takes each line, and then what two other stages made of it, before the next line.
+func TestStagesKeepCausalOrderOnFiles(t *testing.T) {
+	t.Parallel()
+	const staged = `
+name: files
+topics: {readings: {subject: "sensors.{key}"}, a: {}, b: {}, means: {subject: "means.{key}"}}
+kernels:
+  a: {use: ewma, stage: a, subscribes: [readings], publishes: [a]}
+  b: {use: ewma, stage: b, subscribes: [a], publishes: [b], rename: {value: mean}}
+  mean: {use: ewma, subscribes: [readings, a, b], publishes: [means]}
+stages: {main: {causal: false}}
+`
+	text := []byte("key,value\n")
+	for i := range 20_000 {
+		text = fmt.Appendf(text, "k%d,%d\n", i%3, i*i%101)
+	}
+	input := "readings=" + writeFile(t, "a.csv", string(text))
+	got, err := fileCommand(t, staged, input).CombinedOutput()
+	must(t, err)
+	want, err := fileCommand(t, strings.NewReplacer("stage: a, ", "", "stage: b, ", "").Replace(staged), input).CombinedOutput()
+	must(t, err)
+	if lines := strings.Count(string(got), "\n"); lines != 60_000 || string(got) != string(want) {
+		t.Errorf("three stages gave %d results, and not those of one stage", lines)
+	}
+}
+
 func countIn(t *testing.T, window *nats.Msg) (count int) {
 	_, rest, _ := strings.Cut(string(window.Data), `"count":`)
 	_, err := fmt.Sscanf(rest, "%d", &count)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
+	"runtime/debug"
 	"sync"
 
 	"github.com/ringbus/ringbus/internal/partition"
@@ -13,8 +15,14 @@ import (
 	"github.com/ringbus/ringbus/internal/transport/file"
 )
 
+// filesGCPercent keeps a long file from filling as much again with garbage. Most of the heap is rings, which cost a collection nothing.
+const filesGCPercent = 30
+
 // RunFiles runs a pipeline on files, and returns at their end. It opens no socket. Of opts it uses Backend, Watchdog and Log.
 func RunFiles(ctx context.Context, run *file.Run, opts Options) (err error) {
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(filesGCPercent))
+	}
 	p := run.Plan.Plan
 	opts = Options{Backend: cmp.Or(opts.Backend, Auto), Watchdog: opts.Watchdog, Log: slog.New(withoutRoutine{opts.Log.Handler()})}
 	w := &Worker{plan: p, opts: opts, log: opts.Log}

@@ -2,20 +2,41 @@ package codec
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // Field is a value that an [Input] reads from its payloads. It lets a caller make payloads of another form of data, such as CSV.
 type Field struct {
-	Path      []string
+	Name      string      // its dotted path in a record, or in the envelope
+	Path      []string    // in the payload
 	Kind      schema.Kind // Text for the key, and zero for a field that is only kept; never Struct
 	Required  bool
 	NullIsNaN bool
 }
 
 // Fields lists each use of a value, so a path may come more than once. It is for a format whose payloads name their fields.
-func (in *Input) Fields() []Field { return in.root.appendFields(nil, nil, true) }
+func (in *Input) Fields() []Field {
+	fields := in.root.appendFields(nil, nil, true)
+	records, _ := splitPath("records", "", in.Records()) // it is nil if there is none
+	for i := range fields {
+		f, parent := &fields[i], records
+		if records != nil && f.Path[0] == envelopeRoot && len(f.Path) > 1 {
+			f.Path, parent = f.Path[1:], nil
+		}
+		f.Name, f.Path = strings.Join(f.Path, "."), slices.Concat(parent, f.Path)
+	}
+	return fields
+}
+
+// Records returns InputSpec.Records.
+func (in *Input) Records() string {
+	if in.records == nil {
+		return ""
+	}
+	return in.records.path
+}
 
 func (o *object) appendFields(fields []Field, parent []string, required bool) []Field {
 	for i := range o.members {

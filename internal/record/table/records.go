@@ -17,9 +17,10 @@ import (
 
 // RecordSpec says how to read a file as the payloads of a topic.
 type RecordSpec struct {
-	Fields []codec.Field // that the topic's readers use; they give the columns of a CSV file their types
-	Labels []string      // the fields or columns, in any letter case, whose text each record comes with
-	Live   bool          // the file may pause, so nothing may wait for more than a record
+	Fields  []codec.Field // that the topic's readers use; they give the columns of a CSV file their types
+	Labels  []string      // the fields or columns, in any letter case, whose text each record comes with
+	Records string        // the topic's, if its payloads are envelopes
+	Live    bool          // the file may pause, so nothing may wait for more than a record
 
 	Add func(*Record) // is called for each record, in the file's order
 }
@@ -73,7 +74,10 @@ func peekStart(text *bufio.Reader, live bool) string {
 }
 
 func readJSONRecords(text io.Reader, spec RecordSpec) error {
-	labels, err := newJSONLabels(spec.Labels)
+	labels, err := newJSONLabels(spec.Labels, "")
+	if err == nil && spec.Records != "" {
+		labels.inRecords, err = newJSONLabels(spec.Labels, spec.Records)
+	}
 	if err != nil {
 		return err
 	}
@@ -85,8 +89,8 @@ func readJSONRecords(text io.Reader, spec RecordSpec) error {
 		line := bytes.TrimSpace(lines.Bytes())
 		switch {
 		case len(line) == 0:
-		case len(spec.Labels) == 0:
-			r.Payload = line
+		case len(spec.Labels) == 0 || labels.findPlain(line, r.Labels):
+			r.Payload, r.Err = line, nil
 			spec.Add(r)
 		default:
 			labels.split(line, r, spec.Add)
@@ -102,12 +106,15 @@ func readJSONRecords(text io.Reader, spec RecordSpec) error {
 type jsonLabels struct {
 	decoder *codec.Decoder
 	names   []string
-	kept    [][]int // for each name, which of the decoder's kept fields may hold it
+	tokens  [][]byte // each name in quotes
+	kept    [][]int  // for each name, which of the decoder's kept fields may hold it
+
+	inRecords *jsonLabels // finds those that an envelope lacks; nil if there are no envelopes
 }
 
-func newJSONLabels(names []string) (*jsonLabels, error) {
+func newJSONLabels(names []string, records string) (*jsonLabels, error) {
 	l := &jsonLabels{names: names}
-	var spec codec.InputSpec
+	spec := codec.InputSpec{Records: records}
 	for _, name := range names {
 		spellings := []string{name}
 		if len(name) == 1 { // a decoder matches those exactly
@@ -120,7 +127,7 @@ func newJSONLabels(names []string) (*jsonLabels, error) {
 			}
 			kept = append(kept, slices.Index(spec.Keep, spelling))
 		}
-		l.kept = append(l.kept, kept)
+		l.kept, l.tokens = append(l.kept, kept), append(l.tokens, []byte(`"`+name+`"`))
 	}
 	in, err := codec.NewInput(spec)
 	if err != nil {
@@ -130,6 +137,25 @@ func newJSONLabels(names []string) (*jsonLabels, error) {
 	return l, nil
 }
 
+// findPlain saves parsing the commonest line twice: one flat object with no escapes, which names each label exactly, once,
+// and gives it a string. The topic's decoder still checks the syntax.
+func (l *jsonLabels) findPlain(line []byte, labels []string) bool {
+	if line[0] != '{' || bytes.IndexByte(line[1:], '{') >= 0 || bytes.IndexByte(line, '\\') >= 0 {
+		return false
+	}
+	for i, token := range l.tokens {
+		_, rest, _ := bytes.Cut(line, token)
+		rest, named := bytes.CutPrefix(rest, []byte(":"))
+		rest, quoted := bytes.CutPrefix(bytes.TrimPrefix(rest, []byte(" ")), []byte(`"`))
+		end := bytes.IndexByte(rest, '"')
+		if !named || !quoted || end <= 0 || bytes.Contains(rest, token[1:]) {
+			return false
+		}
+		labels[i] = nocopy.String(rest[:end])
+	}
+	return true
+}
+
 // split adds each record of a line by itself, since each has labels of its own.
 func (l *jsonLabels) split(line []byte, r *Record, add func(*Record)) {
 	for l.decoder.Reset(line); l.decoder.More(); {
@@ -137,7 +163,7 @@ func (l *jsonLabels) split(line []byte, r *Record, add func(*Record)) {
 		if err := l.decoder.Next(nil); err != nil {
 			r.Err = err
 		}
-		r.Payload = l.decoder.Record()
+		r.Payload = l.decoder.Envelope().Wrap(l.decoder.Record())
 		for i := 0; r.Err == nil && i < len(l.names); i++ {
 			var value []byte
 			for j := 0; value == nil && j < len(l.kept[i]); j++ {
@@ -145,7 +171,11 @@ func (l *jsonLabels) split(line []byte, r *Record, add func(*Record)) {
 			}
 			r.Labels[i], r.Err = labelOf(value, l.names[i])
 		}
-		add(r)
+		if r.Err == nil && l.inRecords != nil && slices.Contains(r.Labels, "") {
+			l.inRecords.split(r.Payload, r, add)
+		} else {
+			add(r)
+		}
 	}
 }
 

@@ -44,7 +44,7 @@ func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, err
 		}
 	}
 	if !utf8.ValidString(cell) {
-		return dst, fmt.Errorf(`%s: column %q is %.40q, which is not UTF-8; save the file so, as Excel's "CSV UTF-8" does`, codec.Malformed, strings.Join(f.Path, "."), cell)
+		return dst, fmt.Errorf(`%s: column %q is %.40q, which is not UTF-8; save the file so, as Excel's "CSV UTF-8" does`, codec.Malformed, f.Name, cell)
 	}
 	return codec.AppendJSONText(dst, []byte(cell)), nil
 }
@@ -94,7 +94,7 @@ func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) 
 		return append(dst, cell...), nil
 	}
 	whole, isComma := strings.TrimPrefix(cell[:mark], "-"), cell[mark] == ','
-	mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && isDigits(cell[mark+1:])
+	mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && cell[mark+2]-'0' <= 9 // and no exponent
 	// Spreadsheets write semicolons where the decimal mark is a comma. But an integer's 1,000 or 1.000 is more likely a thousand.
 	semicolons, integer := c.separator == ';', f.Kind.Signed() || f.Kind.Unsigned()
 	switch {
@@ -102,7 +102,7 @@ func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) 
 		c.comma, c.point = c.comma || isComma, c.point || !isComma
 	case isComma && (!c.comma || c.point), !isComma && (c.comma || semicolons && integer && !c.point):
 		return dst, fmt.Errorf("%s: column %q is %q, whose %q may be a decimal mark or a thousands separator; write decimal points throughout, and no thousands separator",
-			codec.WrongType, strings.Join(f.Path, "."), cell, cell[mark])
+			codec.WrongType, f.Name, cell, cell[mark])
 	}
 	dst = append(dst, cell...)
 	dst[len(dst)-len(cell)+mark] = '.'

@@ -145,12 +145,11 @@ func (c *csvRecords) readHeader(names []string, line int) error {
 		}
 	}
 	for _, f := range c.Fields {
-		name := strings.Join(f.Path, ".")
-		column, err := c.findColumn(name, f.Required, func(column, name string) bool { // as a payload's member is found
+		column, err := c.findColumn(f.Name, f.Required, func(column, name string) bool { // as a payload's member is found
 			if f.NullIsNaN {
 				column = strings.ReplaceAll(column, " ", "_")
 			}
-			return len(name) > 1 && strings.EqualFold(column, name)
+			return codec.SameName(column, name)
 		})
 		if err != nil {
 			return err

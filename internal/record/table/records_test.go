@@ -18,9 +18,9 @@ func describeRecords(text, path string, live bool) string {
 	err := ReadRecords(iotest.HalfReader(strings.NewReader(text)), path, RecordSpec{
 		Live: live, Labels: []string{"k"},
 		Fields: []codec.Field{
-			{Path: []string{"value"}, Kind: schema.Float64, Required: true}, {Path: []string{"count"}, Kind: schema.Int64},
-			{Path: []string{"id"}, Kind: schema.Text}, {Path: []string{"at", "city"}, Kind: schema.Text}, {Path: []string{"note"}},
-			{Path: []string{"xs"}, Kind: schema.Array}, {Path: []string{"the_age"}, Kind: schema.Float32, NullIsNaN: true},
+			{Name: "value", Path: []string{"value"}, Kind: schema.Float64, Required: true}, {Name: "count", Path: []string{"count"}, Kind: schema.Int64},
+			{Name: "id", Path: []string{"id"}, Kind: schema.Text}, {Name: "at.city", Path: []string{"at", "city"}, Kind: schema.Text}, {Name: "note", Path: []string{"note"}},
+			{Name: "xs", Path: []string{"xs"}, Kind: schema.Array}, {Name: "the_age", Path: []string{"the_age"}, Kind: schema.Float32, NullIsNaN: true},
 		},
 		Add: func(r *Record) {
 			if r.Err != nil {
@@ -75,6 +75,9 @@ func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
 		{"a.csv", "k,Value,VALUE\n", `line 1 names both column 2 and column 3 "value"`},
 		{"a.xlsx", "PK\x03\x04\x00\x00\n", "line 1 is not text"},
 		{"a", "\n" + `[{"K":"\u0061"},{"k":7}]`, `2 a {"K":"\u0061"}` + "\n" + `2 7 {"k":7}`},
+		{"a", `{"a":"k","K":"b","k": "c"}`, `1 c {`},
+		{"a", `{"a":{"k":"b"},"k":"c"}`, `1 c {`},
+		{"a", `{"k":"b","k":"c"}`, `1 repeated_field`},
 		{"a", `{"k":[1]}`, `1 wrong_type: field "k" is [1]`},
 		{"a.jsonl", "{\n\"k\": 1\n}\n", "its JSON spans lines"},
 	} {

@@ -17,8 +17,8 @@ import (
 
 // A chunk ends at either bound. It is long enough that the wait at the end of a round costs little.
 const (
-	chunkLines = 8192
-	chunkBytes = 1 << 20
+	chunkLines = 4096
+	chunkBytes = 512 << 10
 )
 
 // The order in which topics are read.
@@ -106,7 +106,7 @@ func newTopicReader(r *Run, name string) *topicReader {
 func (t *topicReader) addReader(stage *plan.Stage, input int) {
 	in := &stage.Inputs[input]
 	t.subject, t.inputs[stage.Number] = newSubjectMaker(in), append(t.inputs[stage.Number], input)
-	t.spec.Fields, t.spec.Labels = append(t.spec.Fields, in.Codec.Fields()...), t.subject.labels
+	t.spec.Fields, t.spec.Labels, t.spec.Records = append(t.spec.Fields, in.Codec.Fields()...), t.subject.labels, in.Codec.Records()
 	switch {
 	case in.EventTime != nil:
 		t.phase, t.timed, t.timedStage, t.lateness = phaseEventTime, in, stage, ring.Time(in.EventTime.Lateness)
@@ -186,7 +186,6 @@ func (t *topicReader) send(ctx context.Context) {
 	if len(sent.messages)+len(sent.refused) == 0 {
 		return
 	}
-	messages, bytes := len(sent.messages), len(sent.bytes)
 	select {
 	case t.chunks <- sent:
 	case <-ctx.Done():
@@ -195,7 +194,7 @@ func (t *topicReader) send(ctx context.Context) {
 	case c := <-t.spare:
 		t.open = chunk{messages: c.messages[:0], bytes: c.bytes[:0]}
 	default:
-		t.open = chunk{messages: make([]nats.Msg, 0, messages), bytes: make([]byte, 0, bytes+bytes/16)}
+		t.open = chunk{messages: make([]nats.Msg, 0, len(sent.messages)), bytes: make([]byte, 0, len(sent.bytes)*17/16)}
 	}
 }
 
