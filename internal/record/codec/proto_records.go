@@ -71,7 +71,7 @@ func (b *protoBinder) inherited(r *protoRecordsReader, record *ProtoMessage, in 
 	in.members = o.finish(in.members)
 	reads, err := b.message(o, r.envelope, "")
 	if err != nil && own != nil { // the two merely share a name
-		return nil, nil //nolint:nilerr // the record's own field is checked later
+		reads, err = nil, nil
 	}
 	return reads, err
 }

@@ -306,7 +306,7 @@ func TestProtobufRecordsInAnEnvelope(t *testing.T) {
 	if got := drain[row](decoderOf[row](spec), []byte(envelope(`site: "a"`))); len(got) > 0 {
 		t.Errorf("an empty envelope gave %+v", got)
 	}
-	wantError[row](t, spec, envelope(records)[1:], "")
+	wantError[row](t, spec, envelope(records)[:3], "malformed")
 	spec.Records = "inner.readings"
 	wantError[row](t, spec, envelope(records), `missing_field: field "inner" is not set`)
 
