@@ -5,8 +5,9 @@
 // stage's turn ends once its sink has all the results. So memory does not grow with the files, and no order depends on goroutines.
 //
 //   - Files that lookups follow and reference data are read first, then the other files with no event time, one after another.
-//   - Of the files with event time, the one whose watermark is lowest gives the next line. No watermark moves by silence, so the
-//     order of reading makes no record late. An input that has ended follows the others.
+//   - Of the topics with event time, the one whose watermark is lowest gives the next line, from its file that is furthest behind.
+//     No watermark moves by silence, so the order of reading makes no record late.
+//     An input that has ended follows the others.
 //   - The clock stands at the start of the run, unless some input is a pipe or a terminal.
 //   - At the end, time moves on until the last windows have closed.
 //
@@ -34,7 +35,7 @@ import (
 // StandardInput is the path that stands for [Options.Stdin].
 const StandardInput = "-"
 
-// Input gives a file to a topic. Several files of one topic are read one after another.
+// Input gives a file to a topic. Several files of one topic are merged by event time, or else read one after another.
 type Input struct{ Topic, Path string }
 
 // Options says what a run reads, and where its results go.
@@ -96,8 +97,10 @@ func New(opts Options) (*Run, error) {
 			return nil, fmt.Errorf("cannot read the input of topic %s: %w", in.Topic, err)
 		}
 		t := r.topic(in.Topic)
-		if t == nil {
-			t = newTopicReader(r, in.Topic)
+		if first := t; t == nil || t.phase == phaseEventTime {
+			if t = newTopicReader(r, in.Topic); first != nil {
+				t.latest = first.latest
+			}
 			r.topics = append(r.topics, t)
 		}
 		r.files, t.files, r.live = append(r.files, f), append(t.files, f), r.live || f.live
@@ -127,7 +130,7 @@ func (r *Run) checkTopic(name string) error {
 	return fmt.Errorf("pipeline %s has no topic %q; the input topics are: %s", r.Plan.Name, name, strings.Join(names, ", "))
 }
 
-// topic returns nil for one that has no file.
+// topic returns a topic's first reader, or nil if it has no file.
 func (r *Run) topic(name string) *topicReader {
 	if i := slices.IndexFunc(r.topics, func(t *topicReader) bool { return t.name == name }); i >= 0 {
 		return r.topics[i]

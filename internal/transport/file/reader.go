@@ -61,7 +61,7 @@ type chunk struct {
 	refused  []letter
 }
 
-// topicReader reads the files of one topic into chunks, on a goroutine of its own.
+// topicReader reads the files of one topic into chunks, on a goroutine of its own. With event time, each file has a reader.
 type topicReader struct {
 	run     *Run
 	name    string
@@ -84,12 +84,12 @@ type topicReader struct {
 	current  chunk
 	taken    int // of its messages
 	lateness ring.Time
-	latest   ring.Time // of its event times
+	latest   *ring.Time // of the topic's event times so far, in any of its readers
 	ended    bool
 }
 
 func newTopicReader(r *Run, name string) *topicReader {
-	t := &topicReader{run: r, name: name, phase: phaseUntimed, inputs: make([][]int, len(r.Plan.Stages)), chunks: make(chan chunk, 1), spare: make(chan chunk, 3)}
+	t := &topicReader{run: r, name: name, phase: phaseUntimed, latest: new(ring.Time), inputs: make([][]int, len(r.Plan.Stages)), chunks: make(chan chunk, 1), spare: make(chan chunk, 3)}
 	if slices.Contains(r.Plan.Reference, name) {
 		t.phase = phaseReference
 	}
@@ -196,6 +196,16 @@ func (t *topicReader) send(ctx context.Context) {
 	default:
 		t.open = chunk{messages: make([]nats.Msg, 0, len(sent.messages)), bytes: make([]byte, 0, len(sent.bytes)*17/16)}
 	}
+}
+
+func (t *topicReader) watermark() ring.Time { return *t.latest - t.lateness }
+
+// nextTime returns the time of the next line of a reader that is merged with others, or -1 if that is not read yet.
+func (t *topicReader) nextTime() ring.Time {
+	if t.taken == len(t.current.times) {
+		return -1
+	}
+	return t.current.times[t.taken]
 }
 
 // recycle takes back a chunk whose round is over.

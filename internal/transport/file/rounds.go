@@ -52,7 +52,7 @@ func (r *Run) readAll(ctx context.Context) error {
 func (r *Run) take(t *topicReader, lines int) span {
 	taken := span{t, t.current.messages[t.taken:][:lines]}
 	if t.taken += lines; t.times != nil {
-		t.latest = max(t.latest, t.current.times[t.taken-1])
+		*t.latest = max(*t.latest, t.current.times[t.taken-1])
 	}
 	r.taken += uint64(lines)
 	return taken
@@ -89,12 +89,12 @@ func (r *Run) nextTopic() (next *topicReader) {
 		case t.ended:
 		case t.phase != phaseEventTime:
 			return t
-		case next == nil || t.latest-t.lateness < next.latest-next.lateness:
+		case next == nil || t.watermark() < next.watermark() || t.name == next.name && t.nextTime() < next.nextTime():
 			next = t
 		}
 	}
 	if next != nil {
-		r.watermark = max(r.watermark, next.latest-next.lateness)
+		r.watermark = max(r.watermark, next.watermark())
 	}
 	return next
 }

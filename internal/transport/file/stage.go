@@ -86,7 +86,7 @@ func (s *stage) takeTurn(ctx context.Context, lines []span) (worked bool, _ erro
 	}
 	for i, latest := range s.source.latest {
 		if topic := s.run.topic(s.Inputs[i].Name()); topic != nil {
-			topic.latest = max(topic.latest, latest)
+			*topic.latest = max(*topic.latest, latest)
 		}
 	}
 	return true, nil
@@ -118,9 +118,5 @@ func (s *stage) timeSteps() (steps []transport.Delivery) {
 
 // hasEnded reports that a time source is an input which has no more lines, or had no file.
 func (r *Run) hasEnded(from plan.TimeSource) bool {
-	if from.Input == nil {
-		return false
-	}
-	t := r.topic(from.Input.Name())
-	return t == nil || t.ended
+	return from.Input != nil && !slices.ContainsFunc(r.topics, func(t *topicReader) bool { return !t.ended && t.name == from.Input.Name() })
 }
