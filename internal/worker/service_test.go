@@ -28,7 +28,7 @@ func TestWorkersAnswerNATSsOwnTools(t *testing.T) {
 	}
 	var info micro.Info
 	must(t, json.Unmarshal(ask("$SRV.INFO", "").Data, &info))
-	if info.Name != "ringbus" || info.Metadata["pipeline"] != "two" || len(info.Endpoints) != 10 || info.Endpoints[0].Subject != "ring.two.ctl.status" {
+	if info.Name != "ringbus" || info.Metadata["pipeline"] != "two" || len(info.Endpoints) != 12 || info.Endpoints[0].Subject != "ring.two.ctl.status" {
 		t.Errorf("discovery gives %+v", info)
 	}
 	must(t, o.client.Publish("ring.two.ctl.stop", []byte(`{"stage":"a"}`))) // with no reply subject, it is no request

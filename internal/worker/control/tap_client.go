@@ -21,6 +21,8 @@ const (
 	tapPeriod        = 100 * time.Millisecond // between two requests
 	tapEndTimeout    = time.Second            // for the last answers
 	dropReportPeriod = time.Second
+
+	silentRequests = int(responseTimeout / tapPeriod) // a worker that misses this many is reported
 )
 
 // TapClient follows a topic of a running pipeline, in all its workers. One goroutine uses it.
@@ -133,7 +135,9 @@ func (c *TapClient) take(m *nats.Msg) (worker string, err error) {
 	}
 	w := c.workers[r.Worker]
 	if w == nil || !w.began.Equal(r.Tap.Began) {
-		if c.isReady {
+		if w != nil && !w.began.IsZero() {
+			c.Warn(fmt.Sprintf("%s had no request for %v, and ended the tap; the records until now are neither shown nor counted", r.Worker, TapTimeout))
+		} else if c.isReady {
 			c.Warn("now tapping " + r.Worker + "; what it handled just before is neither shown nor counted")
 		}
 		w = &tappedWorker{began: r.Tap.Began}
@@ -157,9 +161,8 @@ func (c *TapClient) take(m *nats.Msg) (worker string, err error) {
 func (c *TapClient) review() {
 	var waiting []string
 	for _, name := range slices.Sorted(maps.Keys(c.workers)) {
-		if w := c.workers[name]; w.unanswered > int(2*TapTimeout/tapPeriod) { // its tap has ended by now, so no count is repeated
-			c.Warn(name + " no longer answers")
-			delete(c.workers, name)
+		if w := c.workers[name]; w.unanswered == silentRequests {
+			c.Warn(name + " does not answer")
 		} else if !w.ready {
 			waiting = append(waiting, name)
 		}
@@ -183,7 +186,8 @@ func (c *TapClient) end(ctx context.Context) {
 	if len(c.workers) == 0 || c.ask(ctx, true) != nil {
 		return
 	}
-	for awaited := slices.Collect(maps.Keys(c.workers)); len(awaited) > 0; {
+	awaited := slices.DeleteFunc(slices.Collect(maps.Keys(c.workers)), func(name string) bool { return c.workers[name].unanswered > silentRequests })
+	for len(awaited) > 0 {
 		select {
 		case m := <-c.responses:
 			if worker, err := c.take(m); err != nil || worker != "" && c.workers[worker].ended {
