@@ -2,12 +2,9 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ringbus/ringbus/internal/record/schema"
-	"github.com/ringbus/ringbus/internal/text/suggest"
 )
 
 // TapPoint is a ring in which a topic's records can be seen. A record that a kernel publishes is at that kernel's point alone.
@@ -20,21 +17,6 @@ type TapPoint struct {
 
 	Deleted   *schema.Field // marks a delete; nil if the ring has none
 	Broadcast bool          // every partition has the same records
-}
-
-// CheckTopic fails unless the pipeline has a topic.
-func (p *Plan) CheckTopic(name string) error {
-	names := namesOf(p.Topics, func(t Topic) string { return t.Name })
-	if slices.Contains(names, name) {
-		return nil
-	}
-	advice := "write " + suggest.Or(names)
-	if i := slices.IndexFunc(p.Topics, func(t Topic) bool { return t.Subject == name }); i >= 0 {
-		advice = fmt.Sprintf("did you mean %s, which has that subject? Its topics are %s", names[i], strings.Join(names, ", "))
-	} else if meant, near := suggest.Closest(name, names); near {
-		advice = fmt.Sprintf("did you mean %s? Its topics are %s", meant, strings.Join(names, ", "))
-	}
-	return fmt.Errorf("pipeline %s has no topic %q; %s", p.Name, name, advice)
 }
 
 // planTaps gives each stage its tap points.

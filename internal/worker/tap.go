@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/partition/tap"
+	"github.com/ringbus/ringbus/internal/plan"
+	"github.com/ringbus/ringbus/internal/text/suggest"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
 
@@ -62,7 +66,7 @@ func (w *Worker) handleTap(r control.TapRequest, maxBytes int) (*control.TapBatc
 	if !known && (r.End || !w.inTable()) {
 		return nil, nil
 	}
-	if err := w.current.Load().plan.CheckTopic(r.Topic); err != nil { // a reload can remove a topic
+	if err := checkTopic(w.current.Load().plan, r.Topic); err != nil { // a reload can remove a topic
 		return nil, err
 	}
 	if !known && len(w.taps.clients) == maxTaps {
@@ -85,6 +89,24 @@ func (w *Worker) handleTap(r control.TapRequest, maxBytes int) (*control.TapBatc
 		w.endClientTap(r.ID)
 	}
 	return batch, nil
+}
+
+// checkTopic fails unless a pipeline has a topic.
+func checkTopic(p *plan.Plan, name string) error {
+	var names []string
+	for _, t := range p.Topics {
+		names = append(names, t.Name)
+	}
+	if slices.Contains(names, name) {
+		return nil
+	}
+	advice := "write " + suggest.Or(names)
+	if i := slices.IndexFunc(p.Topics, func(t plan.Topic) bool { return t.Subject == name }); i >= 0 {
+		advice = fmt.Sprintf("did you mean %s, which has that subject? Its topics are %s", names[i], strings.Join(names, ", "))
+	} else if meant, near := suggest.Closest(name, names); near {
+		advice = fmt.Sprintf("did you mean %s? Its topics are %s", meant, strings.Join(names, ", "))
+	}
+	return fmt.Errorf("pipeline %s has no topic %q; %s", p.Name, name, advice)
 }
 
 func (w *Worker) startClientTap(r control.TapRequest, maxBytes int) *clientTap {
