@@ -1,6 +1,7 @@
 package table
 
 import (
+	"bufio"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // csvRecords turns the rows of a CSV file into JSON objects. Those have only the columns that the topic uses.
@@ -21,6 +23,7 @@ type csvRecords struct {
 	root       member
 	labels     []int // the column of each
 	record     Record
+	row        []string
 }
 
 // member is one name in the objects that rows become: a column, or an object of further members.
@@ -71,19 +74,23 @@ func (l *rowLimit) Read(p []byte) (int, error) {
 
 func (c *csvRecords) read(text io.Reader, sample string) error {
 	limit := &rowLimit{io.LimitedReader{R: text}}
-	reader := csvReaderFor(limit, sample)
-	if reader.Comma == ' ' { // one column, whose text may have spaces
+	lines := bufio.NewReaderSize(limit, separatorSample)
+	reader := csvReaderFor(lines, sample) // it keeps no buffer beside that one
+	if reader.Comma == ' ' {              // one column, whose text may have spaces
 		reader.Comma = ','
 	}
 	c.separator = reader.Comma
-	for {
+	for unseen := 0; ; { // the lines that reader has not counted
 		limit.N = maxLineBytes
 		row, err := reader.Read()
 		if err == nil {
-			line, _ := reader.FieldPos(0)
-			if err := c.addRow(row, line); err != nil {
+			first, _ := reader.FieldPos(0)
+			last, _ := reader.FieldPos(len(row) - 1)
+			last += strings.Count(row[len(row)-1], "\n")
+			if err := c.addRow(row, first+unseen); err != nil {
 				return err
 			}
+			unseen += c.addPlainRows(lines, last+unseen)
 			continue
 		}
 		switch broken, ok := errors.AsType[*csv.ParseError](err); {
@@ -94,12 +101,33 @@ func (c *csvRecords) read(text io.Reader, sample string) error {
 		case !ok || c.header == nil:
 			return err
 		default:
-			c.record.Line = broken.StartLine
+			c.record.Line = broken.StartLine + unseen
 			c.record.Payload, c.record.Err = nil, fmt.Errorf(`%s: %w, at line %d, character %d; put a cell that has a quote in quotes, and write that one as ""`,
-				codec.Malformed, broken.Err, broken.Line, broken.Column)
+				codec.Malformed, broken.Err, broken.Line+unseen, broken.Column)
 			c.Add(&c.record)
 		}
 	}
+}
+
+// addPlainRows takes the buffered lines after one, up to the first that has a quote, and returns their number.
+// Such a line is only its cells with separators between, so this saves the string that a csv.Reader allocates for each row.
+func (c *csvRecords) addPlainRows(lines *bufio.Reader, after int) (taken int) {
+	if c.header == nil {
+		return 0
+	}
+	buffered, _ := lines.Peek(lines.Buffered())
+	text, _, _ := strings.Cut(nocopy.String(buffered), `"`)
+	text = text[:strings.LastIndexByte(text, '\n')+1]
+	for line := range strings.Lines(text) {
+		c.row = c.row[:0]
+		for end := strings.IndexByte(line, byte(c.separator)); end >= 0; end = strings.IndexByte(line, byte(c.separator)) {
+			c.row, line = append(c.row, line[:end]), line[end+1:]
+		}
+		c.row, taken = append(c.row, line), taken+1
+		_ = c.addRow(c.row, after+taken) // only a header can fail
+	}
+	_, _ = lines.Discard(len(text)) // it is buffered
+	return taken
 }
 
 func (c *csvRecords) addRow(row []string, line int) error {

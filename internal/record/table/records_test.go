@@ -2,6 +2,7 @@ package table
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -84,5 +85,20 @@ func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
 		if got := describeRecords(c.text, c.path, false); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%q gave:\n%s\nwant:\n%s", c.text, got, c.want)
 		}
+	}
+}
+
+// Rows with quotes and without are read in different ways, which must count lines alike.
+func TestRecordsKeepTheirLinesAmongQuotesAndBlanks(t *testing.T) {
+	random, text, line := rand.New(rand.NewPCG(1, 2)), []byte("k,value,other\n"), 2
+	var want []string
+	for range 10_000 {
+		row := []string{"a,%d,x\n", "a,%d,x\r\n\r\n\n", "a,%d,\n", "\"a\",%d,\"x\r\ny\n\"\n", "a,%d,\"x\"\n\n"}[random.IntN(5)]
+		text, want = fmt.Appendf(text, row, line), append(want, fmt.Sprintf(`%d a {"value":%[1]d}`, line))
+		line += strings.Count(row, "\n")
+	}
+	want = append(want, fmt.Sprintf(`%d malformed: bare "`, line))
+	if got := describeRecords(string(text)+`a,1,5"`, "a.csv", false); !strings.HasPrefix(got, strings.Join(want, "\n")) {
+		t.Errorf("%.500s", got)
 	}
 }
