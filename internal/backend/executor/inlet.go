@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"context"
-
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -19,7 +17,7 @@ type Inlet struct {
 	engine   Engine
 	progress *progress
 	longKeys *longKeys
-	save     func(context.Context) ([]KernelState, error) // [Instance.Save]
+	instance *Instance
 	window   uint32
 	origin   uint32 // the next
 

@@ -119,9 +119,8 @@ func NewInstance(l *Layout, shared shm.Memory, engine Engine) *Instance {
 	if in.flushed = l.FlushTimes(shared); in.flushed != nil {
 		in.clock = inspector.Clock
 	}
-	inst := &Instance{Inlet: in, Outlet: newOutlet(l, shared, engine, p, in.longKeys), engine: engine, inspector: inspector, layout: l, shared: shared}
-	in.save = inst.Save
-	return inst
+	in.instance = &Instance{Inlet: in, Outlet: newOutlet(l, shared, engine, p, in.longKeys), engine: engine, inspector: inspector, layout: l, shared: shared}
+	return in.instance
 }
 
 // Stop abandons what is in flight: a waiting [Outlet.Take] returns [ErrStopped].

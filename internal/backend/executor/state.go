@@ -70,7 +70,7 @@ func (inst *Instance) Restore(ctx context.Context, states []KernelState) error {
 		}
 	}
 	inst.restored = true
-	inst.Inlet.longKeys.reset(states)
+	inst.Inlet.longKeys.restore(states)
 	for i, s := range states {
 		if k := &kernels[i]; s.Limit == 0 && k.Def.State != nil {
 			s.Limit = uint32(min(max(CeilPowerOfTwo(len(s.Entries)/k.EntryStride()), shm.FirstKeyLimit), k.KeyBound()))
