@@ -51,8 +51,8 @@ func (b *builder) fromTable(k *kernelNode, template *lang.Signature) *lang.Kerne
 	}
 	k.tableID = fmt.Sprint(b.tableKey(field, entry))
 	return b.useModel(k, fmt.Sprintf("%s %q %v", template.Name, k.tableID, p), func() *model.Model {
-		t := b.readTable(field, entry) // its own, since the model changes it
-		if t == nil || !b.checkColumns(template, field, file, t) {
+		t := b.fitTable(template, field, file, b.readTable(field, entry)) // its own, since the model changes it
+		if t == nil {
 			return nil
 		}
 		if p.dimensions != 0 && p.dimensions != t.Cols {

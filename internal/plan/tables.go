@@ -38,9 +38,7 @@ func (b *builder) loadTables(k *kernelNode) []*table.Table {
 		if _, tried := b.tables[key]; !tried {
 			b.tables[key] = b.readTable(field, entry)
 		}
-		if tables[i] = b.tables[key]; tables[i] != nil {
-			b.checkColumns(k.signature, field, entry.File, tables[i])
-		}
+		tables[i] = b.fitTable(k.signature, field, entry.File, b.tables[key])
 	}
 	return tables
 }
@@ -83,14 +81,17 @@ func (b *builder) readTable(field lang.Table, entry config.Lookup) *table.Table 
 	return loaded
 }
 
-// checkColumns reports whether a kernel can take rows as long as a table's.
-func (b *builder) checkColumns(def *lang.Signature, field lang.Table, file config.Value[string], t *table.Table) bool {
-	fits := field.MaxCols == 0 || t.Cols <= field.MaxCols
-	if !fits {
+// fitTable returns a table in the shape in which a kernel reads it, or nil after an error.
+func (b *builder) fitTable(def *lang.Signature, field lang.Table, file config.Value[string], t *table.Table) *table.Table {
+	if t == nil || field.MaxCols == 0 {
+		return t
+	}
+	if t = t.AsVectors(); t.Cols > field.MaxCols {
 		b.errorf(file.Pos, "table %s has shape (%d, %d), but %s takes rows of at most %d values; give it shorter rows, with one vector in each",
 			field.Name, t.Rows, t.Cols, def.Name, field.MaxCols)
+		return nil
 	}
-	return fits
+	return t
 }
 
 func (o Options) readTable(key tableKey) (*table.Table, error) {

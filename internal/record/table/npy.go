@@ -58,9 +58,13 @@ func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 		return nil, fmt.Errorf("the array holds %s with shape %s, but the kernel wants %s; save array.astype(numpy.%[3]s)",
 			cmp.Or(otherDtypes[typeCode], fmt.Sprintf("dtype %.20q", byteOrder+typeCode)), shape, cell)
 	}
-	rows, cols, err := parseShape(shape)
+	dims, err := parseShape(shape)
 	if err != nil {
 		return nil, err
+	}
+	rows, cols, flat := dims[0], 1, len(dims) == 1
+	if !flat {
+		cols = dims[1]
 	}
 	if !fits(rows, cols, elem) {
 		return nil, fmt.Errorf("the array has shape %s: %w", shape, errTooLarge)
@@ -70,7 +74,7 @@ func readNPY(r *io.LimitedReader, elem schema.Kind) (*Table, error) {
 		return nil, fmt.Errorf("dtype %s with shape %s takes %d bytes, but the file has %d; it is cut short or holds more than one array",
 			typeCode, shape, size, r.N)
 	}
-	t := &Table{Elem: elem, Rows: rows, Cols: cols, Cells: alignedBytes(rows * cols * cell.Size)}
+	t := &Table{Elem: elem, Rows: rows, Cols: cols, Cells: alignedBytes(rows * cols * cell.Size), flat: flat}
 	return t, npyCells{schema.Scalar(stored), width, byteOrder == ">", columnMajor}.read(r, t)
 }
 
@@ -152,26 +156,23 @@ func readNPYHeader(r io.Reader) (string, error) {
 	return string(text), nil
 }
 
-func parseShape(shape string) (rows, cols int, err error) {
-	var lengths []int
+// parseShape returns one length or two.
+func parseShape(shape string) (lengths []int, _ error) {
 	// Python 2 wrote an L after a long integer.
 	for _, text := range strings.FieldsFunc(shape, func(r rune) bool { return strings.ContainsRune("(), L", r) }) {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < 0 {
-			return 0, 0, fmt.Errorf("the header's shape %.60q is not a list of lengths", shape)
+			return nil, fmt.Errorf("the header's shape %.60q is not a list of lengths", shape)
 		}
 		lengths = append(lengths, n)
 	}
-	if len(lengths) == 1 { // a column, as numpy.savetxt writes it
-		lengths = append(lengths, 1)
-	}
 	switch {
-	case len(lengths) != 2:
-		return 0, 0, fmt.Errorf("the array has shape %s, but a table has shape (rows, columns); reshape it to two dimensions", shape)
+	case len(lengths) != 1 && len(lengths) != 2:
+		return nil, fmt.Errorf("the array has shape %s, but a table has shape (rows, columns); reshape it to two dimensions", shape)
 	case slices.Contains(lengths, 0):
-		return 0, 0, fmt.Errorf("the array has shape %s, but a table has at least one row and one column", shape)
+		return nil, fmt.Errorf("the array has shape %s, but a table has at least one row and one column", shape)
 	}
-	return lengths[0], lengths[1], nil
+	return lengths, nil
 }
 
 // alignedBytes allocates n > 0 bytes at a multiple of 8.

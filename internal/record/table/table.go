@@ -26,6 +26,18 @@ type Table struct {
 	Rows, Cols int
 	Cells      []byte    // row after row, little-endian, aligned to 8 bytes
 	Norms      []float64 // each row's Euclidean length
+
+	flat bool // it is an array of one dimension, read as a column
+}
+
+// AsVectors returns t for a kernel that takes each row as a vector. There an array of one dimension is one row.
+func (t *Table) AsVectors() *Table {
+	if !t.flat {
+		return t
+	}
+	row := &Table{Elem: t.Elem, Rows: 1, Cols: t.Rows, Cells: t.Cells}
+	_ = row.computeNorms() // the cells have passed its check
+	return row
 }
 
 // Read loads a table of finite numbers of the kind elem from a NumPy or CSV
