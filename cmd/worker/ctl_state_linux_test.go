@@ -132,4 +132,6 @@ func TestLiveStateObeysPermissions(t *testing.T) {
 	run("20", "15")
 	runCtl(t, s.url(), "state mean a --user looks --password p", 0, `:15\b.*\n.*is live`)
 	runCtl(t, s.url(), "state mean a --user earlier --password p", 0, `:10\b.*\n.*not live.*may not publish to "ring.means.ctl.state"`)
+	runCtl(t, s.url(), "state mean a --user looks --password p --json", 0, `"live": true`)
+	runCtl(t, s.url(), "state mean a --user earlier --password p --json", 0, `"live": false`)
 }

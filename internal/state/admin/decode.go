@@ -69,6 +69,8 @@ func (r *jsonReader) lineMember(l *stateLine, name string) (err error) {
 	case "as_of":
 		err = r.scalar(name, schema.Scalar(schema.Uint64), word[:])
 		l.asOf = new(binary.LittleEndian.Uint64(word[:]))
+	case "live": // from worker ctl state --json
+		r.rawValue()
 	default:
 		err = fmt.Errorf("unknown member %.60q; %s", name, suggest.Instead(name, lineMembers))
 	}
