@@ -52,6 +52,7 @@ type Halver struct{ Halves, Rest ring.Out[Value] }
 func (k *Halver) OnValue(c *ring.Context, in *Value) {
 	switch {
 	case in.Value < 0:
+		c.Log("refused", in.Value)
 		c.Fail("the value is negative")
 	case in.Value > 1:
 		k.Halves.Emit(c, Value{in.Value / 2})
