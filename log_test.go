@@ -119,7 +119,7 @@ func TestALogThatNobodyReadsHoldsNoRecordUp(t *testing.T) {
 	})
 }
 
-func TestAReloadAddsAndRemovesALogLine(t *testing.T) {
+func TestAReloadAddsMovesAndRemovesALogLine(t *testing.T) {
 	if conformance.SkipIfShort(t); !conformance.HasNative() {
 		t.Skip("new code needs the native backend")
 	}
@@ -131,14 +131,15 @@ func TestAReloadAddsAndRemovesALogLine(t *testing.T) {
 	}
 	save("// c.Log")
 	w, log := startPoll(t, url, path, text, ringbus.Native)
-	for i, call := range []string{"// c.Log", "c.Log", "// c.Log"} {
+	for i, call := range []string{"// c.Log", "c.Log", "// A comment.\nc.Log", "// c.Log"} {
 		save(call)
 		next, err := ringbus.Loader{}.Parse(path, text)
 		must(t, err)
 		must(t, w.ReloadTo(t.Context(), next))
 		wantAnswer(t, conn, "vote.york", `{"choice": 0, "weight": 1}`, fmt.Sprintf("[%d,0,0]", i+1))
 	}
-	if must(t, w.Close()); log.votes() != 1 {
-		t.Errorf("want one line from the kernel, got:\n%s", log)
+	must(t, w.Close())
+	if log.votes() != 2 || !strings.Contains(log.String(), `"at":"poll.go:20"`) || !strings.Contains(log.String(), `"at":"poll.go:21"`) {
+		t.Errorf("want a line from before and from after the call has moved, got:\n%s", log)
 	}
 }

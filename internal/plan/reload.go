@@ -157,7 +157,7 @@ func (s *Stage) tickPeriods() string {
 // SameTicks reports whether two versions of a stage tick at the same times.
 func (s *Stage) SameTicks(other *Stage) bool { return s.tickPeriods() == other.tickPeriods() }
 
-// digestForReload covers the options too, which are no part of the version.
+// digestForReload covers the options and the lines of code too, which are no part of the version.
 func (b *builder) digestForReload(p *Plan) []stageDigests {
 	p.Version() // it has the tables' digests made, once
 	describeCode := func(k *kernelNode, part func(part, value string)) {
@@ -166,6 +166,7 @@ func (b *builder) digestForReload(p *Plan) []stageDigests {
 				part(name, value)
 			}
 		})
+		part("lines", k.impl.Lines())
 		part("options", fmt.Sprint(k.planned.Options, k.planned.MaxBatch, k.planned.MaxKeys, k.stage.Backend, k.stage.Device))
 	}
 	digests := make([]stageDigests, len(p.Stages))

@@ -14,15 +14,17 @@ func TestAReloadTouchesOnlyTheStagesThatChange(t *testing.T) {
 		edit        []string
 		first, late plan.Extent
 	}{
-		"a comment":     {edit: []string{"topics:", "# a note\ntopics:"}},
-		"a parameter":   {edit: []string{"gain: 2", "gain: 3"}, first: plan.NewData},
-		"a table":       {edit: []string{"3,4\n", "3,4\n5,6\n"}, first: plan.NewData},
-		"code":          {edit: []string{"* k.Gain", "+ k.Gain"}, first: plan.NewCode},
-		"an option":     {edit: []string{"use: ewma", "use: ewma, max_batch: 8"}, late: plan.NewCode},
-		"a bound":       {edit: []string{"use: ewma", "use: ewma, max_keys: 10"}, late: plan.NewCode},
-		"an encoding":   {edit: []string{`"out.{key}"`, `"out.{key}", stamp: false`}, late: plan.NewCode},
-		"a new kernel":  {edit: []string{"stages:", "  more: {use: ewma, stage: late, subscribes: mid, publishes: out}\nstages:"}, first: plan.NewCode, late: plan.NewCode},
-		"an inner name": {edit: []string{"mean:", "average:"}, first: plan.NewCode, late: plan.NewCode},
+		"a comment":                   {edit: []string{"topics:", "# a note\ntopics:"}},
+		"a comment on a line of code": {edit: []string{"k.Gain})", "k.Gain}) // so"}},
+		"code on other lines":         {edit: []string{"func (k", "// OnValue scales.\nfunc (k"}, first: plan.NewCode},
+		"a parameter":                 {edit: []string{"gain: 2", "gain: 3"}, first: plan.NewData},
+		"a table":                     {edit: []string{"3,4\n", "3,4\n5,6\n"}, first: plan.NewData},
+		"code":                        {edit: []string{"* k.Gain", "+ k.Gain"}, first: plan.NewCode},
+		"an option":                   {edit: []string{"use: ewma", "use: ewma, max_batch: 8"}, late: plan.NewCode},
+		"a bound":                     {edit: []string{"use: ewma", "use: ewma, max_keys: 10"}, late: plan.NewCode},
+		"an encoding":                 {edit: []string{`"out.{key}"`, `"out.{key}", stamp: false`}, late: plan.NewCode},
+		"a new kernel":                {edit: []string{"stages:", "  more: {use: ewma, stage: late, subscribes: mid, publishes: out}\nstages:"}, first: plan.NewCode, late: plan.NewCode},
+		"an inner name":               {edit: []string{"mean:", "average:"}, first: plan.NewCode, late: plan.NewCode},
 	} {
 		if got, err := base.Reload(planWith(t, c.edit...)); err != nil || !slices.Equal(got, []plan.Extent{c.first, c.late}) {
 			t.Errorf("%s: got %v and %v, want %v and %v", name, got, err, c.first, c.late)

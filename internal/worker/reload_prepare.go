@@ -74,7 +74,7 @@ func (c *change) Proposal() reload.Proposal {
 	changes := c.from.plan.Version().Changes(c.to.plan.Version(), nil)
 	for i, extent := range c.extents {
 		if changes == nil && extent != plan.Unchanged {
-			changes = append(changes, fmt.Sprintf("stage %s has other options, or its entries another order", c.to.plan.Stages[i].Name))
+			changes = append(changes, fmt.Sprintf("stage %s has other options, another order of entries, or code on other lines", c.to.plan.Stages[i].Name))
 		}
 	}
 	return reload.Proposal{Version: c.to.digest(), Changes: changes}

@@ -11,6 +11,7 @@ import (
 	"go/format"
 	"go/scanner"
 	"go/token"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,6 +26,20 @@ func (k *Kernel) Digest() string {
 		return "model " + k.File.digest()
 	}
 	return k.Type.Obj().Name() + " " + k.File.digest()
+}
+
+// Lines implements [Implementation].
+func (k *Kernel) Lines() string {
+	if k.Program != nil {
+		return ""
+	}
+	lines := []byte(filepath.Base(k.File.Path))
+	for node := range ast.Preorder(k.File.Syntax) {
+		if _, isExpr := node.(ast.Expr); isExpr {
+			lines = fmt.Appendln(lines, k.File.Fset.Position(node.Pos()).Line, k.File.Fset.Position(node.End()).Line)
+		}
+	}
+	return string(lines)
 }
 
 // digestTokens hashes the file's declarations with no trace of comments or layout.

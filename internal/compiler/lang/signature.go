@@ -40,6 +40,9 @@ type Implementation interface {
 	// Durable pipelines store digests that are made from it, so its form must never change.
 	Digest() string
 
+	// Lines changes when the code moves to other lines or to a file of another name, which faults and c.Log show.
+	Lines() string
+
 	// BuiltInCUDA returns the hand-written device handler that is compiled into this program, or "".
 	BuiltInCUDA() string
 
