@@ -46,6 +46,8 @@ func TestOnlyAMessagesMeaningChangesTheVersion(t *testing.T) {
 		text, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 		return text
 	}
+	const annotations = `package acme; import "google/api/annotations.proto"; import "validate/validate.proto";
+		option go_package = "acme/v1"; option (gogoproto.sizer_all) = true;`
 	for name, c := range map[string]struct {
 		edit func(string) string
 		want plan.Extent
@@ -54,9 +56,12 @@ func TestOnlyAMessagesMeaningChangesTheVersion(t *testing.T) {
 		"UTF-16":          {utf16, plan.Unchanged},
 		"a comment":       {strings.NewReplacer("A reading", "One of them").Replace, plan.Unchanged},
 		"another message": {strings.NewReplacer("Unused", "Other").Replace, plan.Unchanged},
-		"a number":        {strings.NewReplacer("value = 1", "value = 2").Replace, plan.NewCode},
-		"a type":          {strings.NewReplacer("double", "float").Replace, plan.NewCode},
-		"presence":        {strings.NewReplacer("double", "optional double").Replace, plan.NewCode},
+		"absent imports for options": {strings.NewReplacer("package acme;", annotations, "value = 1", "value = 1 [(validate.rules).double = {gte: 0}, deprecated = true]",
+			"message Unused {}", "service S { rpc Get(Sample) returns (google.longrunning.Operation) { option (google.api.http) = {get: \"/v1\"}; } }").Replace, plan.Unchanged},
+		"a name in JSON": {strings.NewReplacer("value = 1", `value = 1 [(nanopb).max_size = 8, json_name = "v"]`).Replace, plan.NewCode},
+		"a number":       {strings.NewReplacer("value = 1", "value = 2").Replace, plan.NewCode},
+		"a type":         {strings.NewReplacer("double", "float").Replace, plan.NewCode},
+		"presence":       {strings.NewReplacer("double", "optional double").Replace, plan.NewCode},
 	} {
 		next, _, err := loadProtos(c.edit)
 		if err != nil {
@@ -72,9 +77,9 @@ func TestOnlyAMessagesMeaningChangesTheVersion(t *testing.T) {
 
 func TestABrokenProtoFileIsReportedAtItsLine(t *testing.T) {
 	for want, edit := range map[string]*strings.Replacer{
-		"app/protos/acme/sample.proto:4:16: syntax error":                  strings.NewReplacer("value =", "value :"),
-		"app/protos/acme/r.proto:6:3: field acme.Reading.sample: unknown":  strings.NewReplacer("Sample sample", "Sampel sample"),
-		`app/protos/acme/r.proto:3:8: the import "acme/gone.proto" is not`: strings.NewReplacer("sample.proto", "gone.proto"),
+		"app/protos/acme/sample.proto:4:16: syntax error":                 strings.NewReplacer("value =", "value :"),
+		"app/protos/acme/r.proto:6:3: field acme.Reading.sample: unknown": strings.NewReplacer("Sample sample", "Sampel sample"),
+		"app/protos/acme/r.proto:6:3: field acme.Reading.sample: unknown type Sample; the folder app/protos/acme, app/protos or app has no acme/gone.proto": strings.NewReplacer("sample.proto", "gone.proto"),
 	} {
 		if _, _, err := loadProtos(edit.Replace); err == nil || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("got %v, want %s", err, want)

@@ -13,10 +13,14 @@ import (
 	"sync"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/parser"
 	"github.com/bufbuild/protocompile/reporter"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/ringbus/ringbus/internal/text/suggest"
 )
@@ -49,6 +53,7 @@ func (e *SourceError) Error() string {
 
 // Compile reads the file at name, which is relative to dir unless it is absolute. An import is looked for
 // in that file's folder, then in each folder above it that name spells out, and then in dir. Protobuf's own files are built in.
+// An import that is nowhere counts as empty, since build tools fetch those that declare options. Only a use of its types fails.
 func Compile(dir, name string, read ReadFunc) (*File, error) {
 	s := &sources{root: name, read: read, paths: map[string]string{}}
 	if filepath.IsAbs(name) {
@@ -56,7 +61,7 @@ func Compile(dir, name string, read ReadFunc) (*File, error) {
 	} else {
 		s.root, s.folders = filepath.Join(dir, name), foldersOf(dir, name)
 	}
-	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(s), MaxParallelism: 1}
+	compiler := protocompile.Compiler{Resolver: s, MaxParallelism: 1}
 	files, err := compiler.Compile(context.Background(), s.root)
 
 	s.mu.Lock()
@@ -67,7 +72,12 @@ func Compile(dir, name string, read ReadFunc) (*File, error) {
 		if path, found := s.paths[pos.Filename]; found {
 			pos.Filename = path
 		}
-		return nil, &SourceError{pos.Filename, pos.Line, pos.Col, located.Unwrap().Error()}
+		cause := located.Unwrap().Error()
+		if len(s.missing) > 0 && strings.Contains(cause, "unknown") {
+			slices.Sort(s.missing)
+			cause += fmt.Sprintf("; the folder %s has no %s", suggest.Or(slices.Compact(s.folders)), suggest.Or(s.missing))
+		}
+		return nil, &SourceError{pos.Filename, pos.Line, pos.Col, cause}
 	} else if err != nil {
 		return nil, err
 	}
@@ -90,30 +100,35 @@ type sources struct {
 	root    string // the path of the file that was asked for
 	folders []string
 
-	mu    sync.Mutex
-	read  ReadFunc
-	paths map[string]string // where each import was found
+	mu      sync.Mutex
+	read    ReadFunc
+	paths   map[string]string // where each import was found
+	missing []string          // the imports that were not
 }
 
+var builtIn = protocompile.WithStandardImports(protocompile.CompositeResolver{})
+
 func (s *sources) FindFileByPath(name string) (protocompile.SearchResult, error) {
+	if found, err := builtIn.FindFileByPath(name); err == nil {
+		return found, nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.read == nil:
 		return protocompile.SearchResult{}, context.Canceled
-	case len(s.paths) == maxFiles:
+	case len(s.paths)+len(s.missing) == maxFiles:
 		return protocompile.SearchResult{}, fmt.Errorf("a .proto file may import at most %d others", maxFiles)
 	case name == s.root:
 		return s.open(name, name)
-	case strings.HasPrefix(name, "google/protobuf/"):
-		return protocompile.SearchResult{}, fmt.Errorf("%q is not one of protobuf's own files", name)
 	}
 	for _, folder := range s.folders {
 		if found, err := s.open(name, filepath.Join(folder, filepath.FromSlash(name))); !errors.Is(err, fs.ErrNotExist) {
 			return found, err
 		}
 	}
-	return protocompile.SearchResult{}, fmt.Errorf("the import %q is not in the folder %s", name, suggest.Or(slices.Compact(slices.Clone(s.folders))))
+	s.missing = append(s.missing, name)
+	return protocompile.SearchResult{Source: strings.NewReader("")}, nil
 }
 
 func (s *sources) open(name, path string) (protocompile.SearchResult, error) {
@@ -125,7 +140,46 @@ func (s *sources) open(name, path string) (protocompile.SearchResult, error) {
 		return protocompile.SearchResult{}, fmt.Errorf("%s has more than %d MiB", path, MaxBytes>>20)
 	}
 	s.paths[name] = path
-	return protocompile.SearchResult{Source: transform.NewReader(bytes.NewReader(src), unicode.BOMOverride(transform.Nop))}, nil
+	if src, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), src); err != nil {
+		return protocompile.SearchResult{}, err
+	}
+	if parsed, err := parseTypes(name, src); err == nil {
+		return protocompile.SearchResult{ParseResult: parsed}, nil
+	}
+	return protocompile.SearchResult{Source: bytes.NewReader(src)}, nil // the compiler reports the fault at its own line, not at the import
+}
+
+// parseTypes parses a file and drops its services, extensions and custom options, which do not change how a message is encoded.
+func parseTypes(name string, src []byte) (parser.Result, error) {
+	handler := reporter.NewHandler(nil)
+	tree, err := parser.Parse(name, bytes.NewReader(src), handler)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := parser.ResultFromAST(tree, true, handler)
+	if err != nil {
+		return nil, err
+	}
+	file := parsed.FileDescriptorProto()
+	file.Service, file.Extension = nil, nil
+	return parsed, protorange.Range(file.ProtoReflect(), func(path protopath.Values) error {
+		if options, ok := path.Index(-1).Value.Interface().(protoreflect.List); ok && path.Index(-1).Step.FieldDescriptor().Name() == "uninterpreted_option" {
+			dropCustom(options)
+		}
+		return nil
+	})
+}
+
+func dropCustom(options protoreflect.List) {
+	n := 0
+	for i := range options.Len() {
+		option, _ := options.Get(i).Message().Interface().(*descriptorpb.UninterpretedOption)
+		if !slices.ContainsFunc(option.GetName(), (*descriptorpb.UninterpretedOption_NamePart).GetIsExtension) {
+			options.Set(n, options.Get(i))
+			n++
+		}
+	}
+	options.Truncate(n)
 }
 
 func (f *File) addMessages(messages protoreflect.MessageDescriptors) {
