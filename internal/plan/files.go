@@ -11,7 +11,7 @@ import (
 // ForFiles is a pipeline as it runs on files, in one process and with no server. It gives the same results:
 //
 //   - Each stage has one partition, with room for the keys of all that the pipeline file asks for.
-//   - Every topic is JSON, and each result is a message of its own, with no stamp.
+//   - Every topic is JSON, and each result is a message of its own, with no stamp. A protobuf input keeps its message, for its names and zeros.
 //   - Nothing is a request. A topic that only replies has its own name for a subject.
 //   - Each stage announces how far its event_time inputs have got.
 type ForFiles struct {
@@ -62,11 +62,11 @@ func rewriteForFiles(file *config.Pipeline, partitions map[string]int) {
 		k.MaxKeys.V = min(k.MaxKeys.V*partitions[cmp.Or(k.Stage.V, defaultStage)], maxKeys)
 	}
 	for _, t := range file.Topics {
-		t.Codec, t.Proto, t.Batch = config.Value[string]{}, config.Value[config.Proto]{}, config.Value[int]{}
+		t.Codec, t.Batch = config.Value[string]{}, config.Value[int]{}
 		if slices.ContainsFunc(file.Kernels, func(k *config.Kernel) bool {
 			return slices.ContainsFunc(k.Publishes.V, func(b config.Binding) bool { return b.Topic.V == t.Name.V })
 		}) {
-			t.Records = config.Value[string]{}
+			t.Records, t.Proto = config.Value[string]{}, config.Value[config.Proto]{}
 		}
 	}
 }

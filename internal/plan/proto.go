@@ -13,7 +13,7 @@ import (
 func (b *builder) loadProto(t *topic) {
 	p := t.Proto.V
 	switch {
-	case t.format != codec.Protobuf:
+	case t.format != codec.Protobuf && (b.opts.rewrite == nil || !t.Proto.Set()): // see [ForFiles]
 		if t.Proto.Set() && !t.Faulty && (!t.Codec.Set() || t.Codec.V == t.format.String()) {
 			b.errorf(t.Proto.Pos, "proto has no effect, because the codec of topic %q is %s; write codec: protobuf, or remove proto", t.Name.V, t.format)
 		}

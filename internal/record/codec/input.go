@@ -32,7 +32,7 @@ type InputSpec struct {
 	Keep   []string          // every field that an output fed by this topic keeps; repeats are harmless
 
 	Times   TimeFormat
-	Proto   *ProtoMessage // of a payload, for Protobuf
+	Proto   *ProtoMessage // of a payload, for Protobuf or for JSON that stands for it
 	Records string        // the dotted path of the records in each envelope; empty if messages hold records directly
 }
 
@@ -84,6 +84,11 @@ func NewInput(spec InputSpec) (*Input, error) {
 	var err error
 	if in.reader, err = formats[spec.Format].codec.newReader(in, spec); err != nil {
 		return nil, err
+	}
+	if spec.Format == JSON && spec.Proto != nil {
+		if err = in.followMessage(spec.Proto, spec.Records); err != nil {
+			return nil, err
+		}
 	}
 	if err = in.frame(spec); err != nil {
 		return nil, err

@@ -187,11 +187,11 @@ func appendMsgPackFloat64(dst []byte, bits uint64) []byte {
 	return be.AppendUint64(append(dst, msgpcode.Double), bits)
 }
 
-// appendMsgPackTime writes the shortest timestamp. The 64-bit one holds every record's time from 1970 on.
+// appendMsgPackTime writes the shortest timestamp.
 func appendMsgPackTime(dst []byte, t time.Time) []byte {
 	seconds, nanos := t.Unix(), uint32(t.Nanosecond())
 	switch {
-	case seconds < 0:
+	case seconds>>34 != 0:
 		dst = be.AppendUint32(append(dst, msgpcode.Ext8, 12, timestampExt), nanos)
 		return be.AppendUint64(dst, uint64(seconds))
 	case nanos == 0 && seconds <= math.MaxUint32:

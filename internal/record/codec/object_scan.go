@@ -30,10 +30,11 @@ func (m *memberState) seeOtherCase(pos int) {
 // objectScan is the state of reading one object of a payload.
 type objectScan struct {
 	*object
-	states []memberState // one for each member
-	exact  int           // how many of them are seenExactly
-	next   int           // the member after the last one seen, since senders mostly keep one order
-	last   *member       // the one whose value is being read or was just read, if the pipeline uses it
+	states  []memberState // one for each member
+	exact   int           // how many of them are seenExactly
+	next    int           // the member after the last one seen, since senders mostly keep one order
+	last    *member       // the one whose value is being read or was just read, if the pipeline uses it
+	lacking bool          // the payload has no such object
 }
 
 // beginObject starts on an occurrence of o. No object contains itself, so one set of states for each object is enough.
@@ -81,8 +82,8 @@ func (d *Decoder) seeName(s *objectScan, name []byte, pos int) (used bool, err *
 	}
 	d.folded = appendFolded(d.folded[:0], name)
 	members := s.byFolded[string(d.folded)]
-	if members == nil && s.features != nil {
-		members = s.features[string(underscoreSpaces(d.folded))]
+	if members == nil && s.aliases != nil {
+		members = s.aliases[string(underscoreSpaces(d.folded))]
 	}
 	for _, i := range members {
 		if s.states[i] != seenExactly {
@@ -99,6 +100,8 @@ func (d *Decoder) finishObject(scan *objectScan, base, depth int) *Error {
 		m := &scan.members[i]
 		var err *Error
 		switch {
+		case m.unset != nil && !scan.lacking && (seen == unseen || seen != seenExactly && m.nearMiss != ""):
+			err = d.fillUnset(m, base)
 		case seen == unseen:
 			err = d.absentMember(m, base, "is missing")
 		case seen != seenExactly && m.nearMiss != "":
@@ -138,6 +141,7 @@ func (d *Decoder) absent(t *target, base int, how string) *Error {
 	switch {
 	case t.isIntermediate():
 		empty := d.beginObject(t.object)
+		empty.lacking = true
 		return d.finishObject(&empty, base, 0)
 	case d.inEnvelope(t):
 		return d.inherit(t)

@@ -41,7 +41,7 @@ func (m *ProtoMessage) FromJSON(text []byte) ([]byte, error) {
 	return payload, nil
 }
 
-// maxPackedBytes bounds a converted value, in which two bytes of protobuf can become a map of many zeros.
+// maxPackedBytes bounds a converted value, in which two bytes of protobuf can become a map of many zeros, and one an enum's name.
 const maxPackedBytes = 64 << 20
 
 // packMessage appends a message as MessagePack. A field that is not set is left out, unless it has no presence.
@@ -49,9 +49,6 @@ func (s *protoScanner) packMessage(dst []byte, m *ProtoMessage, b []byte, depth 
 	frame, err := s.scan(m, b, depth)
 	if err != nil {
 		return nil, err
-	}
-	if len(dst) > maxPackedBytes {
-		return nil, refuse(OverLimit, "with the names of its fields, it has more than %d MiB", maxPackedBytes>>20)
 	}
 	start, count := len(dst), 0
 	for i := range m.fields {
@@ -104,6 +101,9 @@ func (s *protoScanner) packMap(dst []byte, f *protoField, value []byte, depth in
 
 // packValue appends a singular field, or one element of a repeated one.
 func (s *protoScanner) packValue(dst []byte, f *protoField, value []byte, depth int) ([]byte, *Error) {
+	if len(dst) > maxPackedBytes {
+		return nil, refuse(OverLimit, "with the names of its fields and values, it has more than %d MiB", maxPackedBytes>>20)
+	}
 	switch f.kind {
 	case protoreflect.MessageKind, protoreflect.GroupKind:
 		return s.packInner(dst, f.message, value, depth+1)
@@ -130,9 +130,6 @@ func (s *protoScanner) packInner(dst []byte, m *ProtoMessage, b []byte, depth in
 	switch m.form {
 	case timestampMessage:
 		seconds, nanos, err := s.secondsAndNanos(m, b, depth)
-		if seconds >= 1<<34 { // later than any ring.Time
-			return be.AppendUint64(be.AppendUint32(append(dst, msgpcode.Ext8, 12, timestampExt), uint32(nanos)), uint64(seconds)), nil
-		}
 		return appendMsgPackTime(dst, time.Unix(seconds, nanos)), err
 	case durationMessage:
 		nanos, err := s.duration(m, b, depth)

@@ -63,7 +63,7 @@ func (d *Decoder) protoMembers(frame *protoFrame, members []protoRead, base, dep
 	for i := range members {
 		read := &members[i]
 		switch value, set := frame.get(read.cell, read.index); {
-		case !set || read.field == nil:
+		case !set || read.field == nil || read.zeroIsNone && read.field.isZero(value): // some writers send zeros
 			err = d.protoUnset(read, base, depth)
 		case read.shape == shapeDouble && len(value) == 8:
 			le.PutUint64(d.place(read.target, base), le.Uint64(value))
@@ -86,11 +86,11 @@ func (d *Decoder) protoMembers(frame *protoFrame, members []protoRead, base, dep
 func (d *Decoder) protoUnset(read *protoRead, base, depth int) *Error {
 	t := read.target
 	switch {
-	case d.inEnvelope(t) && (!read.zeroIfUnset || read.zeroIsNone()):
+	case d.inEnvelope(t) && !read.zeroIfUnset:
 		return d.inherit(t)
 	case read.field != nil && read.field.fallback != nil && t.kind != keepKind:
 		return d.protoValue(read, base, read.field.fallback, depth)
-	case read.zeroIfUnset && !read.zeroIsNone():
+	case read.zeroIfUnset:
 		d.markPresent(t, base)
 		return d.protoValue(read, base, []byte{}, depth)
 	case t.anyOf:
@@ -99,19 +99,6 @@ func (d *Decoder) protoUnset(read *protoRead, base, depth int) *Error {
 		return d.null(t, base)
 	}
 	return d.absent(t, base, "is not set")
-}
-
-// zeroIsNone reports whether the zero of a field with no presence is no value for its target, and so means that it is absent.
-func (read *protoRead) zeroIsNone() bool {
-	t := read.target
-	switch read.shape {
-	case shapeScalar:
-		return t.kind == schema.Time || read.field.kind == protoreflect.StringKind && !t.takesText()
-	case shapeList, shapeBytes:
-		return t.count == nil
-	default:
-		return false
-	}
 }
 
 // protoValue decodes a value that a message at this depth holds.

@@ -39,7 +39,8 @@ type protoRead struct {
 	shape       protoShape
 	cell, index int  // where its frame holds it
 	element     bool // it reads one element of field
-	zeroIfUnset bool // the field has no presence
+	zeroIfUnset bool // the field has no presence, and its zero is a value for the target
+	zeroIsNone  bool // the field has no presence, and its zero means that it is absent
 
 	members []protoRead    // of shapeMessage and shapeEntries
 	keys    map[string]int // of shapeEntries: the cell of each key, or of each index in decimal
@@ -94,7 +95,8 @@ func (b *protoBinder) message(o *object, m *ProtoMessage, prefix string) (reads 
 				if read, err = b.bind(t, f, false, prefix+name); err != nil {
 					return nil, err
 				}
-				read.name, read.cell, read.index, read.zeroIfUnset = f.name, f.cell, f.index, !f.presence
+				read.name, read.cell, read.index = f.name, f.cell, f.index
+				read.zeroIfUnset, read.zeroIsNone = !f.presence && !f.zeroIsNoneFor(t), !f.presence && f.zeroIsNoneFor(t)
 			case b.needs(t, prefix+name):
 				return nil, noProtoField(m, t.option(), name)
 			}
@@ -102,6 +104,17 @@ func (b *protoBinder) message(o *object, m *ProtoMessage, prefix string) (reads 
 		}
 	}
 	return reads, nil
+}
+
+// zeroIsNoneFor reports whether f's zero is no value that t can take.
+func (f *protoField) zeroIsNoneFor(t *target) bool {
+	switch {
+	case t.kind == keepKind || t.kind == schema.Struct:
+		return false
+	case f.repeated || t.kind == schema.Array:
+		return t.count == nil
+	}
+	return t.kind == schema.Time || f.kind == protoreflect.StringKind && !t.takesText()
 }
 
 // needs reports whether the message must have a field for t. Otherwise a misspelt path would always give a default.

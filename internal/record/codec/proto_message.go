@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -195,20 +196,22 @@ func (m *ProtoMessage) withNumber(number protowire.Number) *protoField {
 	return nil
 }
 
-// named returns the field that has a name in the .proto file or in JSON, or nil. As in JSON, an exact name wins,
-// and otherwise letter case does not matter if the name has several letters and fits only one field.
+// named returns the field that has a name in the .proto file or in JSON, or nil. As in JSON, an exact name wins.
+// Otherwise a name of several letters may differ in letter case, or be the snake_case of a camelCase one, if it fits only one field.
 func (m *ProtoMessage) named(name string) (found *protoField) {
-	inexact := 0
 	for i := range m.fields {
-		switch f := &m.fields[i]; {
-		case f.name == name || f.desc.JSONName() == name:
+		if f := &m.fields[i]; f.name == name || f.desc.JSONName() == name {
 			return f
-		case SameName(f.name, name) || SameName(f.desc.JSONName(), name):
-			found, inexact = f, inexact+1
 		}
 	}
-	if inexact > 1 {
-		return nil
+	joined := strings.ReplaceAll(name, "_", "")
+	for i := range m.fields {
+		if f := &m.fields[i]; SameName(f.name, name) || SameName(f.desc.JSONName(), name) || SameName(f.name, joined) {
+			if found != nil {
+				return nil
+			}
+			found = f
+		}
 	}
 	return found
 }

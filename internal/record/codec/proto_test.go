@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
@@ -84,6 +85,56 @@ func TestProtobufPresence(t *testing.T) {
 	e := encoderOf[amount](writingAs("amount"))
 	wantWire(t, "Reading", encode(t, e, &amount{0, true}, nil), "amount: 0")
 	wantWire(t, "Reading", encode(t, e, &amount{3, false}, nil), "")
+}
+
+func TestAZeroOnTheWireIsAZeroLeftOut(t *testing.T) {
+	type text struct {
+		Value float64 `json:"value" ring:"default=1.5"`
+	}
+	type when struct {
+		Value ring.Time `json:"value,omitempty"`
+	}
+	wantValue(t, readingAs("price"), unhex("2a 00"), text{1.5})
+	wantValue(t, readingAs("count"), unhex("18 00"), when{})
+}
+
+func TestSnakeCaseFindsACamelCaseField(t *testing.T) {
+	wantValue(t, readingAs("peak_hz"), readingOf("peakHz: 50"), reading{50})
+}
+
+func TestProtobufsOwnJSONReadsAsTheWireDoes(t *testing.T) {
+	type row struct {
+		Value   float64    `json:"value" ring:"default=1.5"`
+		Has     bool       `ring:"present=Value"`
+		Device  ring.Text  `json:"device_id"`
+		Count   ring.Time  `json:"count,omitempty"`
+		Mode    int8       `json:"mode"`
+		Price   float64    `json:"price" ring:"default=2"`
+		Amount  float64    `json:"amount" ring:"default=3"`
+		X       int32      `json:"x" ring:"default=4"`
+		First   int8       `json:"first" ring:"default=5"`
+		Q       int32      `json:"q"`
+		Samples [2]float64 `json:"samples"`
+		N       uint8      `ring:"len=Samples"`
+		Site    ring.Text  `json:"site"`
+	}
+	for _, text := range []string{
+		"readings: {}", "readings: {point: {} amount: 0 modes: {key: 1 value: BROKEN}}",
+		`site: "s" amount: 9 readings: {value: 1 device_id: "d" count: 1714557600 mode: ON price: "7" point: {x: 8} samples: 6 q: 2}`,
+	} {
+		spec := InputSpec{
+			Format: Protobuf, Proto: protoType("Readings"), Records: "readings", Key: "mode", Fields: map[string]string{"x": "point.x", "first": "modes.1"},
+		}
+		payload := []byte(wireOf("Readings", text))
+		want := only[row](t, spec, payload)
+		spec.Format = JSON
+		for _, options := range []protojson.MarshalOptions{{}, {UseProtoNames: true}} {
+			dump := must(options.Marshal(must(libraryDecode("Readings", payload))))
+			if got := only[row](t, spec, dump); want.err != nil || got.err != nil || got.value != want.value || got.key != want.key {
+				t.Errorf("%s gave\n%+v, want\n%+v", dump, got, want)
+			}
+		}
+	}
 }
 
 func TestProtobufPathsKeysAndTimes(t *testing.T) {

@@ -84,6 +84,10 @@ func (f *protoField) bitsOf(value []byte) (bits uint64) {
 	}
 }
 
+func (f *protoField) isZero(value []byte) bool {
+	return len(value) == 0 || !f.repeated && f.wire != protowire.BytesType && f.bitsOf(value) == 0
+}
+
 // appendBits is the inverse of bitsOf.
 func (f *protoField) appendBits(dst []byte, bits uint64) []byte {
 	switch {

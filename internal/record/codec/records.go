@@ -162,6 +162,8 @@ func (r *recordsReader) nextEnvelope(d *Decoder) {
 		records := s.kept[len(s.kept)-1]
 		switch class := r.classAt(records, 0); {
 		case s.refused != nil:
+		case d.in.proto != nil && string(records) == "[]": // it may be a member's unset, and lie outside the message
+			continue
 		case records == nil:
 			s.refused = refuseField(MissingField, "is missing, and should hold the records").in(path)
 		case class == classNil:

@@ -236,5 +236,9 @@ func (d *Decoder) setString(dst []byte, t *target, text []byte) *Error {
 			return nil
 		}
 	}
+	if number, named := t.enumNumbers[string(text)]; named {
+		v, negative := magnitude(int64(number))
+		return d.setWhole(dst, t, v, negative)
+	}
 	return mismatch(t, excerpt(text))
 }

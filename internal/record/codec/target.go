@@ -34,7 +34,8 @@ type target struct {
 	fallback  []byte       // the value when absent, unless that is zero
 	inherits  int          // 1 + its index in recordsSpec.fields; 0 if no envelope can give its value
 
-	present *schema.Field // see schema.Field
+	present     *schema.Field    // see schema.Field
+	enumNumbers map[string]int32 // by name, if JSON stands for a protobuf enum
 
 	object *object       // of a Struct
 	elem   *target       // of an Array, or of a tensor that is one number
@@ -102,7 +103,7 @@ type object struct {
 	members    []member
 	byName     map[string]int   // nil if there are so few members that a linear search is faster
 	byFolded   map[string][]int // the members with each name, as appendFolded writes it
-	features   map[string][]int // those of byFolded that can be missing values and have a _, which is how LightGBM saves a space
+	aliases    map[string][]int // like byFolded, for other names that members answer to; a space in a payload's name counts as _
 	floats     []floatMember    // one for each member, or nil if few are floats
 	indexes    []indexedMember  // nil unless an array can stand for it
 	firstState int              // where its members start in Decoder.memberStates
@@ -124,6 +125,8 @@ type member struct {
 	// caseVariants are the members whose names differ from this one only in letter case, and that fill other slots.
 	// If the payload lacks their exact name, they take this member's value.
 	caseVariants []int
+
+	unset []byte // if JSON stands for protobuf, the value that the member has when it is left out; nil if it is then absent
 
 	nearMiss string // for a name of one letter, the error if the payload has only its other case: see [SameName]
 }
@@ -227,17 +230,24 @@ func appendFolded(dst, name []byte) []byte {
 	return dst
 }
 
-// noteFeature lets a payload write a feature with spaces for underscores. It would otherwise be a missing value, in silence.
+// noteFeature lets a payload write a feature with spaces for underscores, which is how LightGBM saves them.
+// It would otherwise be a missing value, in silence.
 func (o *object) noteFeature(i int, folded string) {
 	m := &o.members[i]
 	if !strings.Contains(m.name, "_") || !slices.ContainsFunc(m.targets, func(t target) bool { return t.nullIsNaN }) {
 		return
 	}
-	if o.features == nil {
-		o.features = map[string][]int{}
-	}
-	o.features[folded] = append(o.features[folded], i)
+	o.addAlias(i, folded)
 	o.initials[' '] = true // the name may start with a _
+}
+
+func (o *object) addAlias(i int, folded string) {
+	if o.aliases == nil {
+		o.aliases = map[string][]int{}
+	}
+	if !slices.Contains(o.aliases[folded], i) {
+		o.aliases[folded] = append(o.aliases[folded], i)
+	}
 }
 
 // underscoreSpaces changes name in place.
