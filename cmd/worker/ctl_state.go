@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
@@ -50,7 +51,9 @@ func (s keyState) withLive() json.RawMessage {
 
 // readKey returns a key's live state or else its stored one.
 func readKey(ctx context.Context, t *target, request control.Request) (keyState, error) {
-	t.conn.Optional(func(subject string) bool { return subject == names.Control(t.name, string(control.VerbState)) })
+	t.conn.Optional(func(subject string) bool {
+		return subject == names.Control(t.name, string(control.VerbState)) || strings.HasPrefix(subject, names.InspectPrefix(t.name))
+	})
 	live, noLive := control.ReadState(ctx, t.conn, t.name, request)
 	_, unanswered := errors.AsType[control.UnansweredError](noLive)
 	switch {

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
@@ -114,14 +116,15 @@ func TestLiveStateExpiresWithoutInput(t *testing.T) {
 	})
 }
 
-func TestLiveStateObeysPermissions(t *testing.T) {
+func TestLiveStateAndTapsObeyPermissions(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
 	_, leased := leastPermissions(t)
 	looks := manualsPermissions(t, "An operator who looks")
 	s := serveSecured(t, jetStreamConfig(t, "")+fmt.Sprintf(
-		"authorization {users: [{user: admin, password: admin}, {user: worker, password: xyzzy\n%s}, {user: looks, password: p\n%s}, {user: earlier, password: p\n%s}]}\n",
-		leased, looks, withdraw(t, looks, "publish", "ring.means.ctl.state")))
+		"authorization {users: [{user: admin, password: admin}, {user: worker, password: xyzzy\n%s}, {user: looks, password: p\n%s}, {user: earlier, password: p\n%s}, {user: acts, password: p\n%s}]}\n",
+		leased, looks, withdraw(t, looks, "publish", "ring.means.ctl.state"),
+		withdraw(t, manualsPermissions(t, "An operator who looks", "An operator who acts"), "subscribe", "ring.means.inspect.>")))
 	run := func(value, mean string) *process {
 		worker, admin := launchRestricted(t, s, meansPipeline)
 		worker.awaitOutput("is ready")
@@ -132,6 +135,17 @@ func TestLiveStateObeysPermissions(t *testing.T) {
 	run("20", "15")
 	runCtl(t, s.url(), "state mean a --user looks --password p", 0, `:15\b.*\n.*is live`)
 	runCtl(t, s.url(), "state mean a --user earlier --password p", 0, `:10\b.*\n.*not live.*may not publish to "ring.means.ctl.state"`)
+
+	// The control subjects and the inboxes do not suffice, with worker ctl or with a reply subject of the caller's choice.
+	runCtl(t, s.url(), "state mean a --user acts --password p", 0, `^\{.*:10\b.*\n.*not live.*may not subscribe to "ring.means.inspect\.`)
+	runCtl(t, s.url(), "tap values --user acts --password p", 1, `may not subscribe to "ring.means.inspect\.`)
+	acts := s.client(nats.UserInfo("acts", "p"))
+	for verb, request := range map[string]string{"state": `{"kernel": "mean", "key_base64": "YQ=="}`, "tap": `{"id": "mine", "topic": "values"}`} {
+		answer, err := acts.Request("ring.means.ctl."+verb, []byte(request), timeout)
+		if must(t, err); !strings.Contains(answer.Header.Get("Nats-Service-Error"), `must begin with "ring.means.inspect."`) {
+			t.Errorf("%s is answered on an inbox with %s", verb, answer.Data)
+		}
+	}
 	runCtl(t, s.url(), "state mean a --user looks --password p --json", 0, `"live": true`)
 	runCtl(t, s.url(), "state mean a --user earlier --password p --json", 0, `"live": false`)
 }

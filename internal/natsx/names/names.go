@@ -21,6 +21,9 @@ func Lease(pipeline string) string { return Prefix(pipeline) + "lease" }
 // Control is the subject of one verb of `worker ctl`, or with "*" a filter for all.
 func Control(pipeline, verb string) string { return Prefix(pipeline) + "ctl." + verb }
 
+// InspectPrefix begins the reply subject of each request for records or state.
+func InspectPrefix(pipeline string) string { return Prefix(pipeline) + "inspect." }
+
 // Link is the subject on which a partition of a core pipeline receives frames from other stages.
 func Link(pipeline, stage string, index int) string {
 	return Prefix(pipeline) + "link." + partition(stage, index)

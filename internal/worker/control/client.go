@@ -61,6 +61,9 @@ func (m *Membership) request(ctx context.Context, verb Verb, request Request, fi
 	}
 	due := time.Now().Add(first)
 	msg := &nats.Msg{Subject: verb.subject(m.pipeline), Header: nats.Header{headerSender: {localSender()}}, Data: payload}
+	if verb.showsData() {
+		msg.Reply = newInspectSubject(m.pipeline)
+	}
 	return requestMany(ctx, m.conn, msg, first, func(reply *nats.Msg) time.Duration {
 		var r Response
 		if json.Unmarshal(reply.Data, &r) == nil && r.Worker != "" { // or else a stream or a responder on > has answered
@@ -251,7 +254,7 @@ func requestMany(ctx context.Context, conn *bus.Conn, request *nats.Msg, first t
 	if err != nil {
 		return err
 	}
-	request.Reply = js.Conn().NewInbox()
+	request.Reply = cmp.Or(request.Reply, js.Conn().NewInbox())
 	responses := make(chan *nats.Msg, maxResponses)
 	sub, err := conn.Subscribe(ctx, request.Reply, responses)
 	if err != nil {

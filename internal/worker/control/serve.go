@@ -140,7 +140,7 @@ func (s *server) serve(verb Verb, request micro.Request, active chan struct{}) {
 		return
 	}
 	r, err := parse(verb, request.Data())
-	if err != nil {
+	if err = cmp.Or(err, verb.checkReplySubject(s.Pipeline, request.Reply())); err != nil {
 		s.respond(request.Reply(), Response{}, "400", err)
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -114,6 +115,9 @@ func (c *stateCollector) take(r Response) time.Duration {
 	switch {
 	case c.reader != "" && r.Worker != c.reader:
 		return time.Until(c.due)
+	case strings.HasPrefix(r.Error, errReplySubject.Error()): // a service import has replaced the subject
+		c.err = fmt.Errorf("%w: only the workers' own account may read live state", nats.ErrPermissionViolation)
+		return 0
 	case r.State == nil:
 		c.err = errors.New(r.Error)
 		return 0

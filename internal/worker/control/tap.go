@@ -53,6 +53,10 @@ func (s *server) serveTap(request micro.Request) {
 	if request.Reply() == "" || s.life.Err() != nil {
 		return
 	}
+	if err := VerbTap.checkReplySubject(s.Pipeline, request.Reply()); err != nil {
+		s.respond(request.Reply(), Response{}, "400", err)
+		return
+	}
 	var r TapRequest
 	decoder := json.NewDecoder(bytes.NewReader(request.Data()))
 	decoder.DisallowUnknownFields() // a misspelt key would show all keys

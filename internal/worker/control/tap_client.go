@@ -59,11 +59,7 @@ type tappedWorker struct {
 
 // Run returns once ctx has ended and the workers have been told, with the number of records that were dropped.
 func (c *TapClient) Run(ctx context.Context) (dropped uint64, err error) {
-	js, err := c.Conn.JetStream()
-	if err != nil {
-		return 0, err
-	}
-	c.request = nats.Msg{Subject: VerbTap.subject(c.Pipeline), Reply: js.Conn().NewInbox(), Header: nats.Header{headerSender: {localSender()}}}
+	c.request = nats.Msg{Subject: VerbTap.subject(c.Pipeline), Reply: newInspectSubject(c.Pipeline), Header: nats.Header{headerSender: {localSender()}}}
 	c.id, c.responses, c.workers = rand.Text(), make(chan *nats.Msg, maxResponses), map[string]*tappedWorker{}
 	sub, err := c.Conn.Subscribe(ctx, c.request.Reply, c.responses)
 	if err != nil {
