@@ -54,10 +54,11 @@ func TestADeleteGoesOnlyToPortsThatDeclareIt(t *testing.T) {
 			must(t, err)
 			prices, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "prices", LimitMarkerTTL: time.Minute})
 			must(t, err)
+			long := strings.Repeat("k", 255)
 			must(t, prices.Delete(ctx, "before"))
 
 			results := map[string]*nats.Subscription{}
-			for _, subject := range []string{"means.a", "alone.a", "by_sku.a", "changes.a", "changes.before"} {
+			for _, subject := range []string{"means.a", "alone.a", "by_sku.a", "changes.a", "changes.before", "changes." + long} {
 				results[subject], err = conn.SubscribeSync(subject)
 				must(t, err)
 			}
@@ -100,10 +101,12 @@ func TestADeleteGoesOnlyToPortsThatDeclareIt(t *testing.T) {
 			must(t, err)
 			expect(gone, "changes.a")
 			put(40, 30)
+			must(t, prices.Delete(ctx, long))
+			expect(gone, "changes."+long)
 
 			must(t, w.Close())
-			if counts := w.Counts(); counts.Dead != 0 || counts.Out != 4*4+4 {
-				t.Errorf("the counts are %+v, want 20 results and no dead letter", counts)
+			if counts := w.Counts(); counts.Dead != 0 || counts.Out != 4*4+5 {
+				t.Errorf("the counts are %+v, want 21 results and no dead letter", counts)
 			}
 		})
 	}

@@ -1,10 +1,15 @@
 package conformance
 
 import (
+	"fmt"
+	"reflect"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/ringbus/ringbus/internal/testing/conformance/flow"
 	"github.com/ringbus/ringbus/internal/testing/conformance/testdata/lookups"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 func TestNoHandlerOrLookupGetsALongKey(t *testing.T) {
@@ -29,5 +34,33 @@ func TestNoHandlerOrLookupGetsALongKey(t *testing.T) {
 	}
 	if got := enriched(g, outputs); updates != 4 || calls != 2 || !strings.HasSuffix(got, "!bad_key true:1/0/0") {
 		t.Errorf("%d updates and %d calls failed: %s", updates, calls, got)
+	}
+}
+
+func TestLongKeysAreSweptOnlyIfSomeHaveNoEntry(t *testing.T) {
+	var inputs []Input
+	for i := range 30_000 {
+		inputs = append(inputs, at(ring.Time(1+i/100), fmt.Sprintf("%072d", i), flow.Event{}))
+	}
+	for _, ttl := range []time.Duration{0, 10 * time.Millisecond} {
+		g := folding(t, len(inputs), ttl)
+		for _, backend := range Backends(t) {
+			p, stop := Start(t, backend, g)
+			if _, err := Drive(p, g, inputs, 0); err != nil {
+				t.Fatal(err)
+			}
+			if due := p.Inlet.KeySweepDue(); due != (ttl > 0) {
+				t.Errorf("%s, with a ttl of %v: a sweep is due: %t", backend.Name(), ttl, due)
+			}
+			before, err := p.Save(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			p.Inlet.SweepKeys(t.Context())
+			if during, err := p.Save(t.Context()); err != nil || !reflect.DeepEqual(before, during) {
+				t.Errorf("%s saves other keys during a sweep: %v", backend.Name(), err)
+			}
+			stop()
+		}
 	}
 }
