@@ -30,7 +30,7 @@ func (c *conn) runCommand(ctx context.Context, kernel int, command shm.Command) 
 	shared.Growth = command.Growth
 	c.commands.number++
 	doorbell := shm.DoorbellFor(c.commands.number, kernel)
-	// Adding keeps DoorbellStop. It pairs with the load before KernelBase::accept_command.
+	// Adding keeps the flags. It pairs with the load before KernelBase::accept_command.
 	atomic.AddUint64(&c.control.Doorbell, doorbell-c.commands.doorbell)
 	c.commands.doorbell = doorbell
 	c.wakeFor(shm.WantsInput)

@@ -47,7 +47,7 @@ func (m *KernelMonitor) HasInput(shared shm.Memory) bool {
 // HasCommand reports whether a command waits for the kernel.
 func (m *KernelMonitor) HasCommand(shared shm.Memory) bool {
 	control := shared.Control()
-	doorbell := atomic.LoadUint64(&control.Doorbell)
+	doorbell := atomic.LoadUint64(&control.Doorbell) &^ shm.DoorbellNoLinger
 	return doorbell == shm.DoorbellFor(uint32(atomic.LoadUint64(&control.Command.Done))+1, m.Kernel)
 }
 

@@ -1,6 +1,9 @@
 package executor
 
 import (
+	"slices"
+	"sync/atomic"
+
 	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -19,7 +22,8 @@ type Inlet struct {
 	longKeys *longKeys
 	instance *Instance
 	window   uint32
-	origin   uint32 // the next
+	origin   uint32  // the next
+	doorbell *uint64 // nil unless a kernel lingers
 
 	writers []writer // by ring; only those in ingress are set
 	ingress []*writer
@@ -44,6 +48,9 @@ func newInlet(l *Layout, shared shm.Memory, engine Engine, p *progress) *Inlet {
 			in.writers[i] = writer{Ring: shared.Ring(r.RingPlan), recordBytes: r.RecordBytes, tail: shm.Start}
 			in.ingress = append(in.ingress, &in.writers[i])
 		}
+	}
+	if slices.ContainsFunc(l.Plans, func(p shm.KernelPlan) bool { return p.Linger != 0 }) {
+		in.doorbell = &shared.Control().Doorbell
 	}
 	in.tickers = newTickers(l, shared, in.writers)
 	return in
@@ -100,6 +107,22 @@ func (in *Inlet) Flush() {
 		w.Publish(w.tail, in.origin)
 	}
 	in.engine.NotifyInput()
+}
+
+// SuspendLinger has kernels take what waits, without waiting for a fuller round, until ResumeLinger.
+// It is for a caller that will push nothing more until all is released.
+func (in *Inlet) SuspendLinger() {
+	if in.doorbell != nil {
+		atomic.OrUint64(in.doorbell, shm.DoorbellNoLinger) // pairs with KernelBase::accept_command
+		in.engine.NotifyInput()
+	}
+}
+
+// ResumeLinger undoes SuspendLinger.
+func (in *Inlet) ResumeLinger() {
+	if in.doorbell != nil {
+		atomic.AndUint64(in.doorbell, ^shm.DoorbellNoLinger)
+	}
 }
 
 // timeFlush records when the new origins were flushed. It skips the one that End adds, whose cell may belong to an origin in

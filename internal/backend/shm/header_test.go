@@ -44,7 +44,7 @@ func header() string {
 		{"Shared", uint32(Shared)}, {"Image", uint32(Image)}, {"Heap", uint32(Heap)}, {"Tables", uint32(Tables)}, {"Grown", uint32(Grown)},
 		{"RegionShift", regionShift}, {"MemoryRetryGap", MemoryRetryGap}, {"EntriesPerHeartbeat", EntriesPerHeartbeat}, {"ActivityRange", ActivityRange},
 		{"Start", Start}, {"FirstKeyLimit", FirstKeyLimit}, {"WantsInput", WantsInput}, {"WantsRoom", WantsRoom},
-		{"DoorbellStop", uint32(DoorbellStop)}, {"ParkedBytes", ParkedBytes}, {"LineBytes", LineBytes},
+		{"DoorbellStop", uint32(DoorbellStop)}, {"DoorbellNoLinger", uint32(DoorbellNoLinger)}, {"ParkedBytes", ParkedBytes}, {"LineBytes", LineBytes},
 		{"CommandDescribe", uint32(CommandDescribe)}, {"CommandCopy", uint32(CommandCopy)}, {"CommandRestore", uint32(CommandRestore)},
 		{"CommandAllocate", uint32(CommandAllocate)}, {"CommandGrow", uint32(CommandGrow)}, {"CommandResume", uint32(CommandResume)},
 		{"CommandFind", uint32(CommandFind)},

@@ -116,7 +116,7 @@ const (
 // Control holds an instance's flags. No wake-up is lost: a side that will sleep sets its flag and then looks for work once
 // more, and a writer publishes and then looks at the flag. Both fence in between, so one sees the other.
 type Control struct {
-	Doorbell       uint64 // DoorbellStop and the latest command; one word, because each poll of it may cross PCIe
+	Doorbell       uint64 // two flags and the latest command; one word, because each poll of it may cross PCIe
 	_              [LineBytes - 8]byte
 	ExecutorAsleep uint32 // a futex: 0, or what the executor waits for
 	_              [LineBytes - 4]byte
@@ -125,11 +125,14 @@ type Control struct {
 	Command        Command
 }
 
-// DoorbellStop is the bit of Control.Doorbell that makes every kernel return.
-const DoorbellStop uint64 = 1
+// The flags of Control.Doorbell.
+const (
+	DoorbellStop     uint64 = 1 << iota // every kernel returns
+	DoorbellNoLinger                    // no kernel waits for a fuller round
+)
 
 // DoorbellFor returns the other bits of Control.Doorbell, which hand a command to a kernel. Commands count from 1.
-func DoorbellFor(number uint32, kernel int) uint64 { return uint64(number)<<32 | uint64(kernel)<<1 }
+func DoorbellFor(number uint32, kernel int) uint64 { return uint64(number)<<32 | uint64(kernel)<<2 }
 
 // CommandKind says what a kernel is asked to do.
 type CommandKind uint64

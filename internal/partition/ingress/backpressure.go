@@ -81,6 +81,8 @@ func (g *Ingress) FlightBytes() int64 { return g.pushedBytes - g.Table.FreedByte
 
 // awaitEmpty returns once the egress has released every origin.
 func (g *Ingress) awaitEmpty(ctx context.Context) error {
+	g.Inlet.SuspendLinger()
+	defer g.Inlet.ResumeLinger()
 	for g.Inlet.Ready() < g.Inlet.Window() {
 		if err := g.awaitRelease(ctx); err != nil {
 			return err

@@ -166,3 +166,20 @@ func TestHostMessagingMovesAKernelsRingsToTheHost(t *testing.T) {
 		t.Errorf("the rings lie at %s, and with host messaging at %s", usual, asked)
 	}
 }
+
+func TestABatchDoesNotWaitWhileLingerIsSuspended(t *testing.T) {
+	for _, backend := range runtimeBackends(t) {
+		for _, mode := range []lang.Mode{lang.Persistent, lang.Event} {
+			p := relayWith(t, backend, lang.Options{Mode: mode, Processing: lang.Batch, Linger: time.Hour}, 4)
+			defer time.AfterFunc(eventually.Timeout, p.Stop).Stop()
+			for n := range uint64(3) {
+				pushLine(p.Inlet, n)
+				p.Inlet.Flush()
+				time.Sleep(5 * time.Millisecond) // time for the kernel to begin its wait
+				p.Inlet.SuspendLinger()
+				takeLines(t, p.Outlet, n)
+				p.Inlet.ResumeLinger()
+			}
+		}
+	}
+}

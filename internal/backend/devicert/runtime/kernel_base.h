@@ -44,6 +44,7 @@ struct KernelBase {
   i64 linger, due;  // due is when the waiting messages have lingered enough, or 0
   u32 full_round;
   u32 overdue;  // messages that have lingered already, and that a short round left
+  bool no_linger;  // as the doorbell last said
 
   // The current round.
   u32 bound;  // the lowest frontier of the inputs
@@ -74,7 +75,7 @@ struct KernelBase {
     if (K::kTicks) activity.open(memory, plan);
     stamp = 0;
     frontier = kStart;
-    backlogged = updating = false;
+    backlogged = updating = no_linger = false;
     due = tick_offset = staged_key_words = last_command = overdue = 0;
   }
 
@@ -86,9 +87,10 @@ struct KernelBase {
     if constexpr (K::kLookups != 0) lookups().bind(restored);
   }
 
-  // accept_command reports whether the doorbell holds a new command for this kernel. If so, serve_command must follow.
+  // accept_command reads the doorbell, and reports whether it holds a new command for this kernel. If so, serve_command must follow.
   RB_INLINE bool accept_command(u64 doorbell) {
-    if (u32(doorbell >> 32) == last_command || u32(doorbell) >> 1 != index) return false;
+    no_linger = doorbell & kDoorbellNoLinger;
+    if (u32(doorbell >> 32) == last_command || u32(doorbell) >> 2 != index) return false;
     last_command = u32(doorbell >> 32);
     return true;
   }
@@ -144,7 +146,7 @@ struct KernelBase {
   // lingers reports whether to wait for a fuller round. Nothing that comes later can pass a waiting tick or update.
   RB_INLINE bool lingers() {
     if (overdue != 0 || waiting == 0) return false;
-    if (waiting < full_round && until == bound) {
+    if (waiting < full_round && until == bound && !no_linger) {
       i64 now = nanoseconds();
       if (due == 0) due = now + linger;
       if (now < due) return true;

@@ -25,6 +25,7 @@ constexpr u32 kFirstKeyLimit = 1024u;
 constexpr u32 kWantsInput = 1u;
 constexpr u32 kWantsRoom = 2u;
 constexpr u32 kDoorbellStop = 1u;
+constexpr u32 kDoorbellNoLinger = 2u;
 constexpr u32 kParkedBytes = 1024u;
 constexpr u32 kLineBytes = 128u;
 constexpr u32 kCommandDescribe = 0u;
