@@ -33,6 +33,7 @@ func (m *ProtoMessage) FromJSON(text []byte) ([]byte, error) {
 		return nil, refuse(Malformed, "%s is not one JSON value", excerpt(text))
 	}
 	enc := new(Encoder)
+	enc.protoState().base64 = true
 	packed, _ := enc.jsonToMsgPack(nil, text, 0)
 	payload, _, err := enc.protoState().unpackMessage([]byte{}, m, packed, 0)
 	if err != nil {
@@ -46,6 +47,9 @@ const maxPackedBytes = 64 << 20
 
 // packMessage appends a message as MessagePack. A field that is not set is left out, unless it has no presence.
 func (s *protoScanner) packMessage(dst []byte, m *ProtoMessage, b []byte, depth int) ([]byte, *Error) {
+	if depth*len(b) > maxPackedBytes { // each level may copy what it holds
+		return nil, refuse(OverLimit, "its %d bytes are too many to keep from %d levels deep", len(b), depth)
+	}
 	frame, err := s.scan(m, b, depth)
 	if err != nil {
 		return nil, err
@@ -216,12 +220,21 @@ func (p *protoEncoder) unpackValue(dst []byte, f *protoField, b []byte, i int) (
 			return nil, 0, err
 		}
 		return f.close(dst, start), end, nil
-	case f.kind == protoreflect.BytesKind && tok.class == classString:
+	case f.kind == protoreflect.BytesKind && tok.class == classString && p.base64:
 		return unpackBase64(dst, f, tok.body(b), tok.end)
 	case f.kind == protoreflect.BytesKind && tok.class == classArray:
 		return p.unpackByteArray(dst, f, b, tok)
 	case isText && (f.scalar.kind == schema.Text || f.enum != nil):
 		dst, err = f.appendText(dst, tok.body(b))
+		return dst, tok.end, err
+	case f.kind == protoreflect.StringKind && (tok.class == classUint || tok.class == classInt):
+		v, negative := tok.integer()
+		dst, start := f.open(dst)
+		return f.close(appendInteger(dst, v, negative), start), tok.end, nil
+	case tok.class == classExt && f.takes(schema.Time):
+		if err = p.convert(&timestampTarget, b, tok); err == nil {
+			dst, err = p.appendTime(dst, f, p.number[:])
+		}
 		return dst, tok.end, err
 	}
 	if err = p.convert(&f.scalar, b, tok); err != nil {

@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"bytes"
 	"strconv"
 	"sync"
 	"time"
@@ -22,7 +21,7 @@ type protoReader struct {
 func (*protoReader) start(*Decoder) {}
 
 func (r *protoReader) next(d *Decoder) *Error {
-	d.end, d.more, d.proto.joined = len(d.buf), false, false
+	d.end, d.more = len(d.buf), false
 	return d.protoMessage(r.message, r.members, 0, d.buf, 0)
 }
 
@@ -216,9 +215,6 @@ func (d *Decoder) protoEntries(read *protoRead, base int, value []byte, depth in
 				d.digits = appendInteger(d.digits[:0], v, negative)
 				key = d.digits
 			}
-			if entry.cells[1].end < 0 { // the next entry's scan reuses that memory
-				element = bytes.Clone(element)
-			}
 		}
 		if cell, wanted := read.keys[string(key)]; wanted {
 			picked.put(cell, cell, element)
@@ -238,8 +234,8 @@ func (d *Decoder) protoKeep(read *protoRead, value []byte, depth int) (err *Erro
 	} else {
 		err = f.checkText(value)
 	}
-	if d.proto.joined || value == nil {
-		value = append([]byte{}, value...) // it must last as long as the payload
+	if value == nil { // which would stand for a field that is absent
+		value = []byte{}
 	}
 	d.kept[read.target.offset] = value
 	return err

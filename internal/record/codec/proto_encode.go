@@ -24,6 +24,7 @@ type protoEncoder struct {
 	enc     *Encoder
 	scanner protoScanner
 	packed  []byte  // a kept field, as MessagePack
+	base64  bool    // it was JSON, so a string for bytes is base64
 	numbers Decoder // converts values by the rules of an input; its one slot is number
 	number  [8]byte
 }
@@ -109,6 +110,7 @@ func (p *protoEncoder) appendValue(dst []byte, w *protoWrite, parent []byte, kep
 	case shapeEntries:
 		return p.appendEntries(dst, w, src, kept)
 	case shapeKept:
+		p.base64 = kept.from.format == JSON
 		if p.packed, err = kept.append(p.enc, p.packed[:0], kept.find(w.from.field), MsgPack, true); err == nil {
 			dst, _, err = p.unpackField(dst, f, p.packed, 0)
 		}
@@ -185,7 +187,7 @@ func (p *protoEncoder) appendConverted(dst []byte, w *protoWrite, src []byte) (_
 	case f.scalar.kind:
 		number = src
 	case schema.Time:
-		return p.appendTime(dst, w, src)
+		return p.appendTime(dst, f, src)
 	case schema.Float64:
 		err = p.numbers.setFloat(number, &f.scalar, math.Float64frombits(le.Uint64(src)))
 	case schema.Float32:
@@ -201,13 +203,15 @@ func (p *protoEncoder) appendConverted(dst []byte, w *protoWrite, src []byte) (_
 }
 
 // appendTime writes the Time at src[0] as the topic's time_format says: as text, or as a number of its unit.
-func (p *protoEncoder) appendTime(dst []byte, w *protoWrite, src []byte) ([]byte, *Error) {
-	f, times := w.field, &p.numbers.in.times
-	switch f.kind {
-	case protoreflect.StringKind:
+func (p *protoEncoder) appendTime(dst []byte, f *protoField, src []byte) ([]byte, *Error) {
+	times := &p.numbers.in.times
+	switch {
+	case f.kind == protoreflect.StringKind:
 		dst, start := f.open(dst)
 		return f.close(times.appendText(dst, timeIn(src)), start), nil
-	case protoreflect.DoubleKind:
+	case times.unit == 0: // lint knows no kept field's type
+		return nil, refuseField(WrongType, "is a time, but %s, and the topic's time_format has no unit", f.declaration())
+	case f.kind == protoreflect.DoubleKind:
 		nanos, unit := time.Duration(le.Uint64(src)), times.unit
 		return f.appendScalar(dst, math.Float64bits(float64(nanos/unit)+float64(nanos%unit)/float64(unit))), nil
 	}

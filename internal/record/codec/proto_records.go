@@ -80,7 +80,6 @@ func (b *protoBinder) inherited(r *protoRecordsReader, record *ProtoMessage, in 
 func (r *protoRecordsReader) fill(d *Decoder, m *member, _, _, _ int) (int, *Error) {
 	record := d.proto
 	d.proto = d.envelopes.proto
-	d.proto.joined = false
 	err := d.protoMessage(r.envelope, r.inherited[m.targets[0].inherits-1], 0, d.buf, 0)
 	d.proto, d.envelopes.proto = record, d.proto
 	if err != nil {
@@ -91,7 +90,6 @@ func (r *protoRecordsReader) fill(d *Decoder, m *member, _, _, _ int) (int, *Err
 
 func (r *protoRecordsReader) start(d *Decoder) {
 	s := d.envelopes
-	d.proto.joined = false
 	records, err := r.recordsIn(&d.proto, d.buf)
 	if s.refused = err; err != nil {
 		return
@@ -99,10 +97,9 @@ func (r *protoRecordsReader) start(d *Decoder) {
 	if d.more = len(records) > 0; !d.more {
 		return
 	}
-	if len(r.path) == 1 && !d.proto.joined {
-		s.from = cap(d.buf) - cap(records)
-		s.to = s.from + len(records)
-	} else {
+	if end := d.proto.frames[0].cells[r.path[0].cell].end; len(r.path) == 1 && end >= 0 {
+		s.from, s.to = end-len(records), end
+	} else { // the records must lie in one run
 		d.buf = appendWithoutRecords(make([]byte, 0, len(d.buf)), r.path, d.buf)
 		s.from = len(d.buf)
 		for list := (protoList{field: r.path[len(r.path)-1], rest: records}); len(list.rest) > 0; {
@@ -174,7 +171,7 @@ func (r *protoRecordsReader) next(d *Decoder) *Error {
 		_, _, record, _ = nextProtoField(record)
 	}
 	d.pos += size
-	d.end, d.more, d.proto.joined = d.pos, d.pos < s.to, false
+	d.end, d.more = d.pos, d.pos < s.to
 	d.enclosure = enclosure{true, 0, int32(s.from), int32(s.to), int32(len(d.buf))}
 	return d.protoMessage(r.message, r.members, 0, record, 0)
 }

@@ -1,12 +1,15 @@
 package codec
 
-import "google.golang.org/protobuf/encoding/protowire"
+import (
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
 
 // protoScanner finds the values of a message's fields. Nothing is converted until the whole message
 // has been scanned, since a later occurrence replaces a field or its oneof, or is merged into it.
 type protoScanner struct {
 	frames []*protoFrame // one for each depth of nesting
-	joined bool          // some value is now in the scanner's own memory, and not in the payload
 }
 
 // protoFrame is the values of one message. It is valid until the next scan at its depth.
@@ -18,8 +21,7 @@ type protoFrame struct {
 type protoCell struct {
 	stamp uint64 // the frame's first, plus the index of the field that the cell holds
 	value []byte
-	end   int    // of value in the message, or -1 if value is in spare
-	spare []byte // where occurrences that lie apart are joined
+	end   int // of a repeated value in the message, or -1 once value is a copy
 }
 
 // frame returns the frame of a depth, with n empty cells.
@@ -70,11 +72,11 @@ func (s *protoScanner) scan(m *ProtoMessage, b []byte, depth int) (*protoFrame, 
 			// Protobuf's libraries skip such a field, which then reads as zero.
 			return nil, refuseField(WrongType, "has wire type %d, but %s; does the sender use this message?", wire, f.declaration()).in(f.name)
 		case f.repeated:
-			s.addElements(frame, f, b, i, i+size)
+			frame.addElements(f, b, i, i+size)
 		case f.message == nil:
 			frame.put(f.cell, f.index, value)
 		default:
-			if err := s.merge(frame, f, value); err != nil {
+			if err := frame.merge(f, value); err != nil {
 				return nil, err.in(f.name)
 			}
 		}
@@ -84,11 +86,11 @@ func (s *protoScanner) scan(m *ProtoMessage, b []byte, depth int) (*protoFrame, 
 }
 
 // addElements adds the occurrence b[start:end] to a repeated field.
-func (s *protoScanner) addElements(frame *protoFrame, f *protoField, b []byte, start, end int) {
+func (frame *protoFrame) addElements(f *protoField, b []byte, start, end int) {
 	c := &frame.cells[f.cell]
 	earlier, set := frame.get(f.cell, f.index)
 	if set && c.end != start {
-		s.join(c, b[start:end])
+		c.join(b[start:end])
 		return
 	}
 	frame.put(f.cell, f.index, b[start-len(earlier):end])
@@ -96,7 +98,7 @@ func (s *protoScanner) addElements(frame *protoFrame, f *protoField, b []byte, s
 }
 
 // merge adds an occurrence to a field that is a message. To merge two messages is to join their bytes.
-func (s *protoScanner) merge(frame *protoFrame, f *protoField, value []byte) *Error {
+func (frame *protoFrame) merge(f *protoField, value []byte) *Error {
 	c := &frame.cells[f.cell]
 	earlier, set := frame.get(f.cell, f.index)
 	if !set {
@@ -116,16 +118,16 @@ func (s *protoScanner) merge(frame *protoFrame, f *protoField, value []byte) *Er
 			part = part[size:]
 		}
 	}
-	s.join(c, value)
+	c.join(value)
 	return nil
 }
 
-func (s *protoScanner) join(c *protoCell, more []byte) {
+// join allocates, but only for occurrences that lie apart, which libraries do not write.
+func (c *protoCell) join(more []byte) {
 	if c.end >= 0 {
-		c.spare = append(c.spare[:0], c.value...)
+		c.value = slices.Clip(c.value)
 	}
-	c.spare = append(c.spare, more...)
-	c.value, c.end, s.joined = c.spare, -1, true
+	c.value, c.end = append(c.value, more...), -1
 }
 
 // secondsAndNanos reads a Timestamp or a Duration.

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/dynamicpb"
 
@@ -246,6 +247,44 @@ func TestKeptFieldsEnterAndLeaveProtobuf(t *testing.T) {
 			t.Errorf("from %s: %s", from, got)
 		}
 		wantWire(t, "Reading", encode(t, encoderOf[struct{}](OutputSpec{Format: Protobuf, Proto: m, Keep: keep}), &struct{}{}, &kept), text)
+	}
+}
+
+func TestAKeptFieldMayChangeItsType(t *testing.T) {
+	var kept Kept
+	m := protoType("Reading")
+	d := decoderOf[struct{}](InputSpec{Format: Protobuf, Proto: m, Keep: []string{"at", "count", "device_id"}})
+	drain[struct{}](d, []byte(readingOf(`at: {seconds: 1714557600} count: -7 device_id: "abcd"`)))
+	d.Keep(&kept)
+	move := func(from, to, unit string) *Encoder {
+		spec := OutputSpec{Format: Protobuf, Proto: m, Keep: []string{from}, Fields: map[string]string{from: to}}
+		if unit != "" {
+			must(0, spec.Times.Set("unit", unit))
+		}
+		return encoderOf[struct{}](spec)
+	}
+	for want, e := range map[string]*Encoder{
+		"count: 1714557600000":          move("at", "count", "ms"),
+		`price: "2024-05-01T10:00:00Z"`: move("at", "price", ""),
+		`price: "-7"`:                   move("count", "price", ""),
+		`data: "abcd"`:                  move("device_id", "data", ""), // only JSON has base64
+	} {
+		wantWire(t, "Reading", encode(t, e, &struct{}{}, &kept), want)
+	}
+	if _, err := move("at", "count", "").Append(nil, nil, &kept); err == nil || !strings.Contains(err.Error(), "has no unit") {
+		t.Errorf("with no unit: %v", err)
+	}
+}
+
+func TestALargeAndDeepKeptFieldIsRefused(t *testing.T) {
+	payload := protowire.AppendBytes([]byte{0x6a}, make([]byte, 2<<20))
+	for range 40 {
+		payload = append(protowire.AppendBytes([]byte{0x72}, payload), unhex("72 02 5801")...) // next comes twice, so each level is merged
+	}
+	spec := readingAs("value")
+	spec.Keep = []string{"next"}
+	if got := only[reading](t, spec, payload); got.err == nil || got.err.Code != OverLimit {
+		t.Errorf("got %v", got.err)
 	}
 }
 
