@@ -64,9 +64,6 @@ func (d *Decoder) protoMembers(frame *protoFrame, members []protoRead, base, dep
 		switch value, set := frame.get(read.cell, read.index); {
 		case !set || read.field == nil || read.zeroIsNone && read.field.isZero(value): // some writers send zeros
 			err = d.protoUnset(read, base, depth)
-		case read.shape == shapeDouble && len(value) == 8:
-			le.PutUint64(d.place(read.target, base), le.Uint64(value))
-			d.markPresent(read.target, base)
 		case read.shape == shapeScalar:
 			d.markPresent(read.target, base)
 			err = d.protoScalar(d.place(read.target, base), read.target, read.field, value)

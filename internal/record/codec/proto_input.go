@@ -20,7 +20,7 @@ type protoShape uint8
 
 const (
 	shapeScalar  protoShape = iota
-	shapeDouble             // a double and a float64: the commonest scalar needs no conversion
+	shapeDouble             // on an output, a double and a float64
 	shapeInteger            // on an output, an integer that always fits
 	shapeBytes              // bytes and an array of uint8
 	shapeTime               // a Timestamp or a Duration, and its ring type
@@ -173,8 +173,6 @@ func (b *protoBinder) bind(t *target, f *protoField, element bool, path string) 
 		read.shape = shapeTime
 	case f.kind == protoreflect.BytesKind && t.holdsBytes():
 		read.shape = shapeBytes
-	case f.kind == protoreflect.DoubleKind && t.kind == schema.Float64:
-		read.shape = shapeDouble
 	case !f.converts(t):
 		err = protoMismatch(path, t.declared(), f)
 	}

@@ -322,3 +322,42 @@ func FuzzProtobuf(f *testing.F) {
 		}
 	})
 }
+
+// FuzzProtobufRecords checks that each record reads the same again from its dead letter, and that all which is kept can be written.
+func FuzzProtobufRecords(f *testing.F) {
+	const records = `readings: {value: 1 point: {x: 1} metrics: {key: "t" value: 2} samples: [1, 2] next: {at: {seconds: 5}}} readings: {amount: 0 modes: {key: 1 value: ON}}`
+	f.Add([]byte(wireOf("Readings", `site: "a" amount: 7 `+records+" inner: {"+records+"}")))
+	f.Add([]byte(wireOf("Readings", records+` inner: {site: "b"}`) + wireOf("Readings", "amount: 7 "+records+" inner: {"+records+"}")))
+	type row struct {
+		Value  float64 `json:"value"`
+		Amount uint8   `json:"amount"`
+	}
+	keep := []string{"amount", "point", "metrics", "samples", "next", "modes"}
+	encoder := encoderOf[struct{}](OutputSpec{Format: Protobuf, Proto: protoType("Reading"), Keep: keep})
+	var decoders [][2]*Decoder
+	for _, path := range []string{"readings", "inner.readings"} {
+		spec := InputSpec{Format: Protobuf, Proto: protoType("Readings"), Records: path, Key: "$.site", Keep: keep}
+		decoders = append(decoders, [2]*Decoder{decoderOf[row](spec), decoderOf[row](spec)})
+	}
+	next := func(t *testing.T, d *Decoder) string {
+		var got row
+		var kept Kept
+		if err := d.Next([][]byte{bytesOf(&got)}); err != nil {
+			return "refused"
+		}
+		d.Keep(&kept)
+		return fmt.Sprintf("%v %q %x", got, d.Key(), encode(t, encoder, &struct{}{}, &kept))
+	}
+	f.Fuzz(func(t *testing.T, payload []byte) {
+		for _, pair := range decoders {
+			d, again := pair[0], pair[1]
+			for d.Reset(payload); d.More(); {
+				want := next(t, d)
+				again.Reset(d.Envelope().Wrap(d.Record()))
+				if got := next(t, again); got != want || again.More() {
+					t.Fatalf("%x gave %s, and on its own %s", payload, want, got)
+				}
+			}
+		}
+	})
+}
