@@ -9,11 +9,12 @@ import (
 
 // Field is a value that an [Input] reads from its payloads. It lets a caller make payloads of another form of data, such as CSV.
 type Field struct {
-	Name      string      // its dotted path in a record, or in the envelope
-	Path      []string    // in the payload
-	Kind      schema.Kind // Text for the key, and zero for a field that is only kept; never Struct
-	Required  bool
-	NullIsNaN bool
+	Name          string      // its dotted path in a record, or in the envelope
+	Path          []string    // in the payload
+	Kind          schema.Kind // Text for the key, and zero for a field that is only kept; never Struct
+	Required      bool
+	NullIsNaN     bool
+	ZeroIfLeftOut bool // as in protobuf; only null is then absent
 }
 
 // Fields lists each use of a value, so a path may come more than once. It is for a format whose payloads name their fields.
@@ -42,7 +43,7 @@ func (o *object) appendFields(fields []Field, parent []string, required bool) []
 	for i := range o.members {
 		path := append(slices.Clip(parent), o.members[i].name)
 		for _, t := range o.members[i].targets {
-			f := Field{Path: path, Kind: t.kind, Required: required && t.required, NullIsNaN: t.nullIsNaN}
+			f := Field{Path: path, Kind: t.kind, Required: required && t.required, NullIsNaN: t.nullIsNaN, ZeroIfLeftOut: o.members[i].unset != nil}
 			switch {
 			case t.object != nil:
 				fields = t.object.appendFields(fields, path, f.Required || required && t.isIntermediate())

@@ -23,7 +23,7 @@ var nonFinite = map[string]string{"nan": "NaN", "inf": "Infinity", "infinity": "
 // appendCell appends nothing for a value that is absent.
 func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, error) {
 	switch {
-	case cell == "" && f.NullIsNaN:
+	case cell == "" && (f.NullIsNaN || f.ZeroIfLeftOut && f.Kind != schema.Text):
 		return append(dst, "null"...), nil
 	case cell == "" && !(f.Kind == schema.Text && f.Required):
 		return dst, nil
