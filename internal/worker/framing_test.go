@@ -178,3 +178,28 @@ func TestALookupTakesPackedEnvelopes(t *testing.T) {
 		s.wantLetters()
 	})
 }
+
+func TestALargeEnvelopeIsNotRepeatedForEachRecord(t *testing.T) {
+	t.Parallel()
+	s := newShopkeeper(t)
+	w := s.worker(enveloped(false, ""), worker.Options{})
+	envelope := func(padding int, records ...string) string {
+		return fmt.Sprintf(`{"topic":"a","asks":"%s","at":%d,"data":[%s]}`, strings.Repeat("x", padding), noon.Unix(), strings.Join(records, ","))
+	}
+	const bad, large = `{"value":NaN}`, 420_000
+	must(t, s.client.Publish("values", []byte(envelope(large, slices.Repeat([]string{bad}, 50)...))))
+	for range 10 {
+		s.wantLetter("failed", "", envelope(large, bad))
+	}
+	s.wantLetter("too_many_failures: after 10 ", "", envelope(large, slices.Repeat([]string{bad}, 40)...)+"\n")
+	must(t, s.client.PublishMsg(packed(t, "values", "zstd", envelope(2<<20, bad)))) // the letter would be cut before the record
+	s.wantLetter("failed", "", `{"topic":"a","data":[`+bad+`]}`)
+	must(t, w.Close())
+
+	s = newShopkeeper(t)
+	s.worker(enveloped(false, "event_time: {field: at, lateness: 0s}"), worker.Options{})
+	must(t, s.client.Publish("values", []byte(envelope(5000, bad, bad))))
+	for range 2 {
+		s.wantLetter("failed", "", fmt.Sprintf(`{"at":%d,"topic":"a","data":[%s]}`, noon.Unix(), bad))
+	}
+}

@@ -54,7 +54,7 @@ func (e *Egress) fail(ctx context.Context, o *inflight.Origin, key []byte, f *de
 
 // deadLetter publishes an origin's dead letter.
 func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadletter.Failure) {
-	l := letter{payload: o.Envelope.Wrap(o.Record), trace: e.baggage.traceOf(o)}
+	l := letter{payload: e.envelopeOf(o).Wrap(o.Record), trace: e.baggage.traceOf(o)}
 	if r := o.Linked; r != nil { // it has no subject and no payload of its own
 		keyed := *f
 		keyed.Cause = fmt.Sprintf("%s, for key %q from topic %s", f.Cause, r.Key, e.Plan.Links[r.Link].Topic)
@@ -68,6 +68,19 @@ func (e *Egress) deadLetter(ctx context.Context, o *inflight.Origin, f *deadlett
 	}
 	l.why = f
 	e.sendLetter(ctx, l, 1)
+}
+
+// envelopeOf returns the envelope for a record's dead letter. It loses the values that the pipeline does not read if
+// it leaves too little room for records, or if it is large and each record would repeat it, since sorted ones share no letter.
+func (e *Egress) envelopeOf(o *inflight.Origin) *codec.Envelope {
+	if o.Envelope == nil || o.Failure != nil && o.Failure.Code == deadletter.BadFrame { // the stage may have lost its input
+		return o.Envelope
+	}
+	above := e.Sink.MaxPayload() / 2
+	if o.Sorted {
+		above = min(above, codec.LargeEnvelope)
+	}
+	return o.Envelope.Reduced(e.Stage.Inputs[o.Input].Codec, above)
 }
 
 // handledBy returns the kernels in which the failed record of an input's message may have had a lasting effect.
@@ -135,10 +148,15 @@ func (e *Egress) sendLetter(ctx context.Context, l letter, records uint64) {
 // MaxLetters is how many of one message's records become dead letters of their own.
 const MaxLetters = 1000
 
+// maxEnvelopeBytes ends those letters sooner if the envelopes that they repeat are large.
+const maxEnvelopeBytes = MaxLetters * codec.LargeEnvelope
+
 // overflow gathers a message's failed records beyond MaxLetters, to be sent many to a dead letter.
 // A message's origins are consecutive, so one is enough. A record that was sorted by time always has a letter of its own.
 type overflow struct {
-	letters int // that the message has caused
+	letters       int // that the message has caused
+	envelopeBytes int // in those letters
+
 	records uint64
 	first   *deadletter.Failure
 	payload []byte // the records, as a batch that can be sent in again
@@ -152,22 +170,22 @@ type overflow struct {
 
 // deadLetterBounded publishes the dead letter of a message's record, or adds the record to the overflow.
 func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
-	f := &e.overflow
-	if f.letters < MaxLetters {
-		f.letters++
+	f, envelope := &e.overflow, e.envelopeOf(o)
+	if f.letters < MaxLetters && f.envelopeBytes < maxEnvelopeBytes {
+		f.letters, f.envelopeBytes = f.letters+1, f.envelopeBytes+envelope.Size()
 		e.deadLetter(ctx, o, o.Failure)
 		return
 	}
 	limit, format := e.Sink.MaxPayload(), e.Stage.Inputs[o.Input].Format
 	room := limit - header.Bytes(deadletter.HeaderError, deadletter.HeaderSubject) - deadletter.MaxReasonBytes - len(o.Msg.Subject) - e.baggage.traceOf(o).Bytes()
-	if f.envelope != o.Envelope {
+	if f.envelope != envelope {
 		f.closeEnvelope(format)
 	}
 	size := len(f.payload) + len(o.Record) + 1
 	if f.envelope != nil {
 		size += len(f.enclosed.Joined()) + 1
 	}
-	if size > max(max(room, limit/2)-o.Envelope.Size(), limit/8) { // an envelope that leaves no room must not cause a letter for each record
+	if size > max(max(room, limit/2)-envelope.Size(), limit/8) { // an envelope that leaves no room must not cause a letter for each record
 		if e.sendOverflow(ctx, o); e.sender.err != nil {
 			return
 		}
@@ -176,12 +194,12 @@ func (e *Egress) deadLetterBounded(ctx context.Context, o *inflight.Origin) {
 		f.first = o.Failure
 	}
 	f.handledBy = slices.Compact(slices.Sorted(slices.Values(append(f.handledBy, e.handledBy(o)...))))
-	if o.Envelope == nil {
+	if envelope == nil {
 		f.payload = append(append(f.payload, o.Record...), format.Terminator()...)
 		return
 	}
 	if f.envelope == nil {
-		f.envelope, f.enclosed = o.Envelope, codec.NewBatch(format)
+		f.envelope, f.enclosed = envelope, codec.NewBatch(format)
 	}
 	f.enclosed.Add(o.Record)
 }
@@ -201,17 +219,17 @@ func (e *Egress) sendOverflow(ctx context.Context, o *inflight.Origin) {
 	}
 	f.closeEnvelope(e.Stage.Inputs[o.Input].Format)
 	why := deadletter.Internal(deadletter.ManyFailures,
-		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", MaxLetters, f.records, f.first))
+		fmt.Sprintf("after %d dead letters of one message, this holds %d more of its records; the first failed with %s", f.letters, f.records, f.first))
 	why.Redacted = "the first failed with " + f.first.RedactedReason()
 	if e.sendLetter(ctx, letter{why, o.Msg.Subject, f.payload, "", e.baggage.traceOf(o), true, f.handledBy}, f.records); e.sender.err == nil {
-		*f = overflow{letters: f.letters}
+		*f = overflow{letters: f.letters, envelopeBytes: f.envelopeBytes}
 	}
 }
 
 // endOverflow follows a message's last origin.
 func (e *Egress) endOverflow(ctx context.Context, o *inflight.Origin) {
 	e.sendOverflow(ctx, o)
-	e.overflow.letters = 0
+	e.overflow.letters, e.overflow.envelopeBytes = 0, 0
 	if e.sender.err != nil && o.Failure != nil && !o.Blank && e.overflow.records > 0 {
 		e.overflow.records-- // o stays in the table, and is counted as dropped with the others there
 	}

@@ -6,6 +6,8 @@ type Envelope struct {
 	format     Format
 	head, tail []byte // before and after the array of records
 	saved      []byte // what Save returned; only the decoder's goroutine uses it
+
+	reduced *Envelope // what Reduced returned
 }
 
 // enclosure says where the last record's [Envelope] lies in Decoder.buf, if it has one: from start to end, but for from to to.

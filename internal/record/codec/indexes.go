@@ -117,10 +117,25 @@ func (r *arrayReader) next(d *Decoder) *Error {
 		return err
 	}
 	d.enclosure.set = !r.isRecord(d, start) // on its own it would be read as a batch
+	if err == nil && !d.sawValue(d.in.root) {
+		// The batch may be meant as one record, which would become several with nothing but defaults.
+		err = refuse(MissingField, "a record has none of the pipeline's fields")
+	}
 	if err != nil && (err.Code == MissingField || err.Code == WrongType) {
 		err.problem += " (an array of arrays is read as a batch of records)"
 	}
 	return err
+}
+
+// sawValue reports whether the last record had a value at the end of any path through o.
+func (d *Decoder) sawValue(o *object) bool {
+	for i := range o.members {
+		hasValue := func(t target) bool { return !t.isIntermediate() || d.sawValue(t.object) }
+		if d.memberStates[o.firstState+i] != unseen && slices.ContainsFunc(o.members[i].targets, hasValue) {
+			return true
+		}
+	}
+	return false
 }
 
 // uses reports whether o has a member of this name, in any letter case.

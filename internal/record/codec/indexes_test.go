@@ -65,6 +65,10 @@ func wantFramed[T any](t *testing.T, spec InputSpec, lines string, want ...strin
 			if got := describeAll[T](again, letter, 0); !strings.HasPrefix(first, "wrong_type") && !slices.Equal(got, []string{first}) {
 				t.Errorf("%s in %s: %q gave %q when sent again as %q", lines, spec.Format, first, got, letter)
 			}
+			reduced := d.Envelope().Reduced(d.in, 0).Wrap(d.Record())
+			if got := describeAll[T](again, reduced, 0); !slices.Equal(got, describeAll[T](again, letter, 0)) {
+				t.Errorf("%s in %s: %q gave %q when sent again as %q", lines, spec.Format, first, got, reduced)
+			}
 			if again.ResetIn(LoadEnvelope(d.Envelope().Save()), d.Record()); strings.Contains(first, "{") && (!again.More() || describeNext[T](again) != first) {
 				t.Errorf("%s in %s: %q is something else after it was saved", lines, spec.Format, first)
 			}
@@ -117,6 +121,26 @@ func TestARecordMayBeAnArray(t *testing.T) {
 	}
 	if describeAll[reading](d, []byte(a), 0); d.Batched() {
 		t.Error("a request of one record would be answered with an array")
+	}
+}
+
+func TestARecordOfArraysAloneDoesNotBecomeDefaults(t *testing.T) {
+	type optional struct {
+		Value float64 `json:"value" ring:"default=-1"`
+	}
+	for _, c := range []struct{ path, payload, want string }{
+		{"2.1", `[[1,2],[3,4],[5,6]]`, "missing_field missing_field missing_field"},
+		{"0.2.0", `[[[1,2],[3,4],[5,6]],[[7,8]]]`, "missing_field missing_field"},
+		{"0.2.0", `[[[[1,2],[3,4],[5,6]],[[7,8]]]]`, "{5}"},
+		{"2.1", `[[17,"te",[4,null]],[17,"te",[4,2]]]`, "{-1} {2}"},
+		{"2.1", `[17,"hb"]`, "{-1}"},
+	} {
+		spec := valueAt(c.path)
+		for _, spec.Format = range Carriers() {
+			if got := strings.Join(describeAll[optional](decoderOf[optional](spec), inFormat(spec.Format, c.payload), 0), " "); got != c.want {
+				t.Errorf("%s in %s gave %s, want %s", c.payload, spec.Format, got, c.want)
+			}
+		}
 	}
 }
 

@@ -1,7 +1,10 @@
 package durable
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go"
@@ -68,4 +71,29 @@ func changeInHeld(st *plan.Stage, snap *snapshot.Snapshot) string {
 		}
 	}
 	return ""
+}
+
+// checkUnevenStop notes as a loss a message that is now read otherwise, if an earlier release handled it in only some partitions.
+// With keys in the payload, a good record belongs to its key's partition and a bad one to partition 0.
+// So a record that changes sides may be left to a partition that is past it.
+func (u *upgrader) checkUnevenStop(ctx context.Context, change *stageChange) error {
+	st := change.planned
+	otherRules := func(c storedCommit) bool {
+		return c.Behaviour != st.Earlier.Behaviour && c.Behaviour != st.Earlier.Revision2
+	}
+	if change.running || slices.ContainsFunc(change.commits, otherRules) ||
+		!slices.ContainsFunc(st.Inputs, func(in plan.Input) bool { return in.KeyInPayload && in.Lookup == nil }) {
+		return nil
+	}
+	byPosition := func(a, b storedCommit) int { return cmp.Compare(a.Position.Seq, b.Position.Seq) }
+	behind, ahead := slices.MinFunc(change.commits, byPosition), slices.MaxFunc(change.commits, byPosition)
+	if ahead.Base = behind.Position.Seq; ahead.Base == ahead.Position.Seq {
+		return nil
+	}
+	span, err := u.replays.readSpan(ctx, &ahead, st)
+	if err == nil && span.readOtherwise != "" {
+		change.losses = append(change.losses, fmt.Sprintf("%s, and only some partitions of stage %s have handled it, so its records may be passed over. "+
+			"Run the earlier release in one worker, and stop that with SIGTERM", span.readOtherwise, st.Name))
+	}
+	return err
 }

@@ -140,7 +140,7 @@ func (c earlierCase) send(r *rig, inputs string) {
 }
 
 func earlierArchive(name string) string {
-	if earlierCases[name].revision2 {
+	if earlierCases[name].revision2 || name == "uneven-stopped" {
 		return filepath.Join("testdata", "rules-2", name+".zip")
 	}
 	return filepath.Join("testdata", "rules-1", name+".zip")
@@ -287,4 +287,39 @@ func TestMakeAnEarlierPipelineWithWaitingFrames(t *testing.T) {
 	}
 	stop(syscall.SIGTERM)
 	r.archive(earlierArchive("frames-stopped"))
+}
+
+// The earlier release stopped partition 1 before a record of its key b with a time that has no zone, and partition 0 after it.
+const unevenStop = `
+name: test
+durable: true
+storage: {max_age: 876000h}
+topics:
+  in: {subject: in, key: id, event_time: {field: at, lateness: 0s}}
+  out: {subject: "out.{key}"}
+kernels:
+  k: {use: ewma, subscribes: [in], publishes: [out]}
+stages:
+  main: {partitions: 2}
+`
+
+func TestAMessageThatOnlySomePartitionsHaveHandledMayNotBeReadOtherwise(t *testing.T) {
+	r := newRig(t, unpacked(earlierArchive("uneven-stopped")))
+	refused := r.refusal(unevenStop)
+	r.wantText(refused, "now read otherwise, and only some partitions of stage main have handled it", "--accept-loss")
+	r.start(unevenStop, accepting(refused)).drain()
+	r.start(unevenStop)
+}
+
+func TestMakeAnEarlierPipelineWithAnUnevenStop(t *testing.T) {
+	if _, err := os.Stat(earlierArchive("uneven-stopped")); err == nil || *earlierWorker == "" {
+		t.Skip("run it with -earlier-worker PROGRAM, if its file is missing")
+	}
+	r := newRig(t)
+	stop := r.startEarlier(unevenStop, "--max-partitions", "1")
+	r.send("in", `{"id":"b","value":1,"at":"2024-07-01T09:30:00"}`)
+	r.send("in", `{"id":"a","value":1,"at":"2024-07-01T09:30:01Z"}`)
+	eventually.True(t, "partition 0 has a result", func() bool { return r.count("out.a") == 1 })
+	stop(syscall.SIGTERM)
+	r.archive(earlierArchive("uneven-stopped"))
 }

@@ -175,7 +175,7 @@ func (l *rowLoader) apply(ctx context.Context, m *nats.Msg) (err error) {
 	for l.decoder.Reset(m.Data); unreadable == nil && err == nil && l.decoder.More(); {
 		why, refused := l.putNext(key)
 		if why != nil && l.in.Lookup.Reports(l.index, l.decoder.Envelope(), l.decoder.Record(), refused) {
-			err = l.letters.add(ctx, why, m, l.decoder.Envelope().Wrap(l.decoder.Record()))
+			err = l.letters.add(ctx, why, m, l.decoder.Envelope().Reduced(l.in.Codec, codec.LargeEnvelope).Wrap(l.decoder.Record()))
 		}
 	}
 	return err

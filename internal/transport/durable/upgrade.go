@@ -174,7 +174,7 @@ func (u *upgrader) compare(ctx context.Context, m manifest, name string) (change
 	} else {
 		change.checkHeld(name)
 	}
-	return change, nil
+	return change, u.checkUnevenStop(ctx, change)
 }
 
 // checkHeld notes as a loss the held records that the plan cannot handle.
