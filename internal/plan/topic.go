@@ -107,6 +107,7 @@ func (b *builder) checkRole(t *topic) {
 		b.loadProto(t)
 	}
 	if t.role == roleInput {
+		b.checkFieldPaths(t)
 		b.checkStream(t)
 		b.checkLookupTopic(t)
 		b.checkEventTime(t)

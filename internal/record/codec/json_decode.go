@@ -200,7 +200,9 @@ func (d *Decoder) jsonValue(t *target, base, i, depth int) (end int, err *Error)
 // keepJSON stores the value at i as a kept field.
 func (d *Decoder) keepJSON(t *target, i, depth int) (end int, err *Error) {
 	if end, err = d.skipJSON(i, depth); err == nil {
-		d.kept[t.offset] = d.buf[i:end]
+		if d.kept[t.offset] = d.buf[i:end]; d.buf[i] == 'n' && d.inEnvelope(t) {
+			err = d.inherit(t)
+		}
 	}
 	return end, err
 }

@@ -149,7 +149,9 @@ func (d *Decoder) msgpackValue(t *target, base, i, depth int) (end int, err *Err
 	b := d.buf
 	if t.kind == keepKind {
 		if end, err = skipMsgPack(b, i, depth); err == nil {
-			d.kept[t.offset] = b[i:end]
+			if d.kept[t.offset] = b[i:end]; b[i] == msgpcode.Nil && d.inEnvelope(t) {
+				err = d.inherit(t)
+			}
 		}
 		return end, err
 	}
@@ -212,7 +214,11 @@ func (d *Decoder) setFloat(dst []byte, t *target, f float64) *Error {
 		return d.setWhole(dst, t, uint64(size), f < 0)
 	}
 	// By way of its shortest decimal, a time of 1700000000.1 means what it does in JSON.
-	d.digits = strconv.AppendFloat(d.digits[:0], f, 'e', -1, 64)
+	notation := byte('e')
+	if t.kind == schema.Time { // whose digits may follow a layout, or be quoted in an error
+		notation = 'f'
+	}
+	d.digits = strconv.AppendFloat(d.digits[:0], f, notation, -1, 64)
 	n, _ := scanDecimal(d.digits, 0)
 	return d.setNumber(dst, t, n, d.digits)
 }

@@ -12,7 +12,7 @@ import (
 func TestRecordsInAnEnvelope(t *testing.T) {
 	spec := InputSpec{Records: "data", Key: "topic", Time: "ts", Keep: []string{"id"}}
 	for lines, want := range map[string][]string{
-		`{"topic":"t","data":[{"value":1},{"value":2,"topic":"own","ts":1700000009,"id":8},{"value":3,"topic":null}],"ts":1700000000,"id":7}`: {
+		`{"topic":"t","data":[{"value":1},{"value":2,"topic":"own","ts":1700000009,"id":8},{"value":3,"topic":null,"id":null}],"ts":1700000000,"id":7}`: {
 			"t{1}@1700000000 7", "own{2}@1700000009 8", "t{3}@1700000000 7"},
 		`{"Topic":"t","ts":1700000000,"value":9,"DATA":[{},{"value":"x"},{"value":1}]}`: {"t{9}@1700000000", "wrong_type value", "t{1}@1700000000"},
 		`{"topic":"t","ts":1700000000,"data":{"value":1}}`:                              {"t{1}@1700000000"},

@@ -143,3 +143,9 @@ func TestFormattedTimesAllocateNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestAMessagePackFloatIsATimeWithItsPlainDigits(t *testing.T) {
+	wantError[one[ring.Time]](t, asMsgPack, pack(dict{"value": 45322.4}), `out_of_range: field "value": "45322.4" is no Unix time`)
+	spec := InputSpec{Format: MsgPack, Times: timeFormatOf("layout=%y%m%d%H%M%S.%f|zone=UTC")}
+	wantValue(t, spec, pack(dict{"value": 240131093000.5}), one[ring.Time]{1706693400_500_000_000})
+}
