@@ -63,7 +63,7 @@ func (l *line) begin(p *point, r *executor.Result, seq uint64) {
 	}
 	l.payload, l.deleted, l.err = l.payload[:0], false, nil
 	text := append(append(l.text[:0], `{"topic":"`...), p.Topic...)
-	text = appendString(append(text, `","key":`...), string(r.Key))
+	text = codec.AppendJSONText(append(text, `","key":`...), r.Key)
 	text = time.Unix(0, int64(r.Now)).UTC().AppendFormat(append(text, `,"time":"`...), time.RFC3339Nano)
 	if text = append(append(text, '"'), l.place...); p.Kernel != "" {
 		text = append(append(append(text, `,"kernel":"`...), p.Kernel...), '"')
@@ -108,19 +108,16 @@ func (l *line) send() {
 	if most := l.tap.MaxLineBytes; most > 0 && len(l.text)+len(payloadName)+len(l.payload)+len("}\n") > most {
 		l.err = fmt.Errorf("its %d bytes of JSON are too many to show; a line has at most %d", len(l.payload), most)
 	}
+	discarded := 0
 	switch {
 	case l.deleted:
 		l.text = append(l.text, `,"deleted":true`...)
 	case l.err != nil:
-		l.text = appendString(append(l.text, `,"error":`...), l.err.Error())
+		l.text = codec.AppendJSONText(append(l.text, `,"error":`...), []byte(l.err.Error()))
+		discarded = len(l.payload)
 	default:
 		l.text = append(append(l.text, payloadName...), l.payload...)
 	}
 	l.text = append(l.text, "}\n"...)
-	l.tap.add(l.text)
-}
-
-func appendString(dst []byte, text string) []byte {
-	quoted, _ := json.Marshal(text) // a string cannot fail
-	return append(dst, quoted...)
+	l.tap.add(l.text, discarded)
 }

@@ -26,6 +26,9 @@ type Tap struct {
 
 	mu    sync.Mutex
 	lines bytes.Buffer
+	// discarded is the bytes of payloads that were too long to show. They use up room as if they waited among the lines,
+	// so that a tap never encodes more than its observer could take.
+	discarded int
 }
 
 // wants reports whether the tap is for a record and has room for it. It counts one for which it has none.
@@ -40,14 +43,17 @@ func (t *Tap) wants(key []byte) bool {
 	return !full
 }
 
-func (t *Tap) add(line []byte) {
+func (t *Tap) add(line []byte, discarded int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lines.Write(line)
-	if t.MaxBytes > 0 && t.lines.Len() >= t.MaxBytes {
+	t.discarded += discarded
+	if t.isFull() {
 		t.full.Store(true)
 	}
 }
+
+func (t *Tap) isFull() bool { return t.MaxBytes > 0 && t.lines.Len()+t.discarded >= t.MaxBytes }
 
 // Take removes the oldest lines, as many whole ones as fit in some bytes.
 func (t *Tap) Take(most int) []byte {
@@ -55,7 +61,8 @@ func (t *Tap) Take(most int) []byte {
 	defer t.mu.Unlock()
 	held := t.lines.Bytes()
 	lines := bytes.Clone(t.lines.Next(bytes.LastIndexByte(held[:min(most, len(held))], '\n') + 1))
-	t.full.Store(t.MaxBytes > 0 && t.lines.Len() >= t.MaxBytes)
+	t.discarded -= min(t.discarded, most-len(lines))
+	t.full.Store(t.isFull())
 	return lines
 }
 
