@@ -157,22 +157,46 @@ func TestCasesNamePrivateTopics(t *testing.T) {
 		"{expect: {halfs.a: {value: 1}}}":                                                   "write TOPIC.KEY with halves or means",
 		"{publish: {halves." + strings.Repeat("k", 256) + ": {value: 1}}}":                  "the key has 256 bytes",
 	} {
-		dir := t.TempDir()
-		for name, text := range map[string]string{"p.yaml": halved, "cases.yaml": "pipeline: p.yaml\ncases: {one: [" + steps + "]}"} {
-			if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		var got string
-		if suite, err := rig.LoadSuite(filepath.Join(dir, "cases.yaml")); err != nil {
-			got = err.Error()
-		} else if failure, err := suite.Run(t.Context(), suite.Cases[0], "", t.Output()); err != nil {
-			t.Fatal(err)
-		} else if failure != nil {
-			got = failure.Message
-		}
-		if !strings.Contains(got, want) || want == "" && got != "" {
+		if got := failureOfCase(t, halved, steps); !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%s: got %q, want %q", steps, got, want)
 		}
 	}
+}
+
+func TestALongPrivateTopicFailsOnlyATestThatReadsIt(t *testing.T) {
+	conformance.SkipIfShort(t)
+	t.Parallel()
+	const quiet = `
+name: quiet
+topics: {in: {subject: "in.{key}"}, means: {}, out: {subject: "out.{key}"}}
+kernels:
+  mean:  {use: ewma, subscribes: [in], publishes: [means]}
+  alarm: {use: threshold, subscribes: [means], publishes: [out], params: {above: 9, clear: 8}}`
+	publish := strings.Repeat(fmt.Sprintf("{publish: {in.%s: '[%s1]'}}, ", strings.Repeat("k", 255), strings.Repeat("1,", 2000)), 100)
+	if got := failureOfCase(t, quiet, publish+"{expect: nothing}"); got != "" {
+		t.Error(got)
+	}
+	if got := failureOfCase(t, quiet, publish+"{discard: means}"); !strings.Contains(got, "topic means had more than the 64 MiB") {
+		t.Errorf("got %q", got)
+	}
+}
+
+// failureOfCase runs some steps of a case file, and returns why they are refused or fail, if they do.
+func failureOfCase(t *testing.T, pipeline, steps string) string {
+	dir := t.TempDir()
+	for name, text := range map[string]string{"p.yaml": pipeline, "cases.yaml": "pipeline: p.yaml\ncases: {one: [" + steps + "]}"} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	suite, err := rig.LoadSuite(filepath.Join(dir, "cases.yaml"))
+	if err != nil {
+		return err.Error()
+	}
+	if failure, err := suite.Run(t.Context(), suite.Cases[0], "", t.Output()); err != nil {
+		t.Fatal(err)
+	} else if failure != nil {
+		return failure.Message
+	}
+	return ""
 }

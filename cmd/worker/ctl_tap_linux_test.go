@@ -175,6 +175,11 @@ func TestATapThatIsNotReadCountsWhatItDropsAndEndsWithItsClient(t *testing.T) {
 	if logged := strings.Count(worker.printed.String(), "order=tap"); logged != 4 {
 		t.Errorf("%d taps were logged, want 4", logged)
 	}
+
+	last := startTap(t, url, "inside")
+	worker.signal(syscall.SIGKILL) // and so its server
+	last.awaitOutput("does not answer")
+	endTap(last)
 }
 
 // flood returns once the pipeline has handled some batches of one key, and a record of the key rare among them.

@@ -136,7 +136,10 @@ func (r *Rig) feed(topic, key string, payload []byte) error {
 	return r.quiesce()
 }
 
-// privateTap keeps all that kernels publish to a private topic.
+// privateTapBytes bounds what a test spends on a private topic that it never reads, such as one of images.
+const privateTapBytes = 64 << 20
+
+// privateTap keeps what kernels publish to a private topic.
 type privateTap struct {
 	tap.Tap
 	isRead bool // the test has asked for the topic, so from then on its records must be claimed like outputs
@@ -146,7 +149,7 @@ type privateTap struct {
 func (r *Rig) tapPrivate(ctx context.Context, p *plan.Plan) {
 	for _, topic := range p.Private {
 		if !slices.ContainsFunc(r.taps, func(t *privateTap) bool { return t.Topic == topic }) {
-			t := &privateTap{Tap: tap.Tap{Topic: topic}}
+			t := &privateTap{Tap: tap.Tap{Topic: topic, MaxBytes: privateTapBytes}}
 			r.taps = append(r.taps, t)
 			r.worker.Tap(ctx, &t.Tap)
 		}
@@ -158,6 +161,9 @@ func (r *Rig) collectPrivate(context.Context) error {
 	for _, t := range r.taps {
 		if !t.isRead {
 			continue
+		}
+		if t.Dropped() > 0 {
+			return fmt.Errorf("topic %s had more than the %d MiB of JSON that a test keeps; read it sooner, or publish less at once", t.Topic, privateTapBytes>>20)
 		}
 		for line := range bytes.Lines(t.Take(math.MaxInt)) {
 			var record tap.Record

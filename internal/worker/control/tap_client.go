@@ -80,7 +80,12 @@ func (c *TapClient) ask(ctx context.Context, end bool) error {
 	for _, w := range c.workers {
 		w.unanswered++
 	}
-	return c.Conn.Publish(ctx, &c.request)
+	sending, cancel := context.WithTimeout(ctx, tapPeriod)
+	defer cancel()
+	if err := c.Conn.Publish(sending, &c.request); sending.Err() == nil { // in an outage, the request counts as unanswered
+		return err
+	}
+	return context.Cause(ctx)
 }
 
 func (c *TapClient) poll(ctx context.Context) error {
