@@ -194,6 +194,9 @@ func TestALargeEnvelopeIsNotRepeatedForEachRecord(t *testing.T) {
 	s.wantLetter("too_many_failures: after 10 ", "", envelope(large, slices.Repeat([]string{bad}, 40)...)+"\n")
 	must(t, s.client.PublishMsg(packed(t, "values", "zstd", envelope(2<<20, bad)))) // the letter would be cut before the record
 	s.wantLetter("failed", "", `{"topic":"a","data":[`+bad+`]}`)
+	noRecords := packed(t, "values", "gzip", strings.Replace(envelope(2<<20, bad), "data", "rows", 1))
+	must(t, s.client.PublishMsg(noRecords))
+	s.wantLetter("missing_field", "gzip", string(noRecords.Data))
 	must(t, w.Close())
 
 	s = newShopkeeper(t)

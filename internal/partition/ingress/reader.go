@@ -3,6 +3,8 @@ package ingress
 import (
 	"fmt"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/ringbus/ringbus/hlc"
 	"github.com/ringbus/ringbus/internal/natsx/header"
 	"github.com/ringbus/ringbus/internal/partition/deadletter"
@@ -30,6 +32,7 @@ type reader struct {
 	// About the message in hand.
 	in       *input
 	message  inflight.Origin // what its origins have in common; its Failure is that of the subject or a header
+	received *nats.Msg       // as it came, perhaps packed
 	stamp    uint64
 	key      []byte            // of the last record, in keyBuffer or the decoder
 	more     bool              // next has another origin
@@ -117,7 +120,7 @@ func (r *reader) check(m transport.Message) {
 
 // open gives the payload to the decoder, if it is to be read. If it was packed, the origins get the unpacked message.
 func (r *reader) open(m transport.Message) {
-	if r.whole || r.unread {
+	if r.received = m.Msg; r.whole || r.unread {
 		return
 	}
 	if r.deletes {
@@ -175,6 +178,10 @@ func (r *reader) readHeader(m transport.Message) *deadletter.Failure {
 	return nil
 }
 
+// largeLetter is the size above which a payload that is refused whole becomes a dead letter as it came.
+// Unpacked, it could be cut to fit max_payload.
+const largeLetter = 64 << 10
+
 // next fills in the message's next origin. Unless that is blank or has failed, its record is in the input's slots.
 func (r *reader) next(o *inflight.Origin) {
 	*o = r.message
@@ -191,6 +198,9 @@ func (r *reader) next(o *inflight.Origin) {
 		o.Envelope = r.in.decoder.Envelope()
 		if r.in.OneRecord && o.Answers && o.Failure == nil && (r.more || r.decoded > 1) {
 			o.Failure = deadletter.BadInput(deadletter.BadRequest, "the results of several records would not fit one answer, which one partition gives in one message; send one record in each request").Unredacted()
+		}
+		if o.Failure != nil && !o.Batched && o.Envelope == nil && len(o.Record) > largeLetter && r.in.Lookup == nil {
+			o.Msg, o.Record = r.received, r.received.Data
 		}
 	default:
 		o.Blank, o.Failure, r.more = true, nil, false
