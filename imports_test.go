@@ -35,8 +35,10 @@ var mayImport = map[string]string{
 
 	"internal/record/schema": "ringkernel/ring internal/text/quantity",
 	"internal/record/codec":  "internal/record/schema internal/text/nocopy internal/text/suggest",
-	"internal/record/table":  "internal/record/codec",
+	"internal/record/table":  "internal/record/codec internal/record/textfile",
 
+	"internal/record/textfile":  "",
+	"internal/record/inputfile": "internal/record/codec internal/record/textfile",
 	"internal/record/protofile": "internal/text/suggest",
 
 	"internal/compiler/model/program": "internal/record/schema",
@@ -88,7 +90,7 @@ var mayImport = map[string]string{
 	"internal/state/saved":        "internal/state/held internal/state/reference internal/transport/stream",
 	"internal/transport/core":     "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/worker/lifecycle",
 	"internal/transport/durable":  "internal/transport/announce internal/state/saved internal/transport internal/transport/stream internal/partition/unpack internal/worker/lifecycle",
-	"internal/transport/file":     "internal/partition/deadletter internal/partition/eventtime",
+	"internal/transport/file":     "internal/partition/deadletter internal/partition/eventtime internal/record/inputfile",
 	"internal/state/admin":        "internal/transport/durable internal/worker/lease",
 
 	"internal/partition/deadletter": "internal/natsx/header",

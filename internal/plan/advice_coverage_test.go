@@ -39,7 +39,7 @@ func TestAllAdviceIsFollowedInSomeCase(t *testing.T) {
 	for _, c := range fileCases(t) {
 		followed = append(followed, slices.Repeat([]remedy{{message: c.refusal(t)}}, c.ways()))
 	}
-	for text, where := range stringLiterals(t, ".", "../../config", "../../topics", "../record/codec", "../record/table", "../compiler/lang") {
+	for text, where := range stringLiterals(t, ".", "../../config", "../../topics", "../record/codec", "../record/table", "../record/textfile", "../compiler/lang") {
 		_, advice, advises := strings.Cut(text, "; ")
 		if !advises || notFollowed.MatchString(filepath.Base(where.Filename)+": "+text) {
 			continue

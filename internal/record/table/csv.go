@@ -1,9 +1,7 @@
 package table
 
 import (
-	"bufio"
 	"encoding/binary"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
@@ -13,19 +11,11 @@ import (
 	"strconv"
 	"strings"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/textfile"
 )
 
-// separatorSample is how much of a file's start is searched for its separator.
-const separatorSample = 1 << 16
-
-var (
-	thousands  = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
-	quotedCell = regexp.MustCompile(`"[^"]*"`)
-)
+var thousands = regexp.MustCompile(`^[+-]?[1-9]\d{0,2},\d{3}$`)
 
 // csvTable gathers the rows of a CSV file. Rows are found by their index, so
 // whatever might be a row but cannot be read as one is an error, never skipped.
@@ -48,30 +38,8 @@ type csvTable struct {
 	firstLabel int
 }
 
-// decodeText drops a byte-order mark, and turns the UTF-16 that one announces into UTF-8.
-func decodeText(r io.Reader) io.Reader {
-	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
-}
-
-// newCSVReader returns a reader with the file's own separator, and the start of the text.
-func newCSVReader(r io.Reader) (_ *csv.Reader, start string) {
-	text := bufio.NewReaderSize(decodeText(r), separatorSample)
-	sample, _ := text.Peek(separatorSample) // a short file is no fault, and any other comes back in Read
-	return csvReaderFor(text, string(sample)), string(sample)
-}
-
-// csvReaderFor returns a reader of decoded text that starts with sample.
-func csvReaderFor(text io.Reader, sample string) *csv.Reader {
-	reader := csv.NewReader(text)
-	reader.Comma = findSeparator(sample)
-	reader.TrimLeadingSpace = reader.Comma != '\t'
-	reader.FieldsPerRecord = -1
-	reader.ReuseRecord = true
-	return reader
-}
-
 func readCSV(r io.Reader, elem schema.Kind, header Header) (*Table, error) {
-	reader, start := newCSVReader(r)
+	reader, start := textfile.NewCSVReader(r)
 	t := csvTable{Table: Table{Elem: elem}, separator: reader.Comma, header: header, start: start}
 	for {
 		record, err := reader.Read()
@@ -103,31 +71,6 @@ func readCSV(r io.Reader, elem schema.Kind, header Header) (*Table, error) {
 	return &Table{Elem: elem, Rows: t.Rows, Cols: t.Cols, Cells: cells}, nil
 }
 
-// findSeparator returns what stands between the cells of the first line that has any.
-func findSeparator(sample string) rune {
-	for line := range strings.Lines(sample) {
-		switch line = quotedCell.ReplaceAllLiteralString(strings.TrimSpace(line), `""`); {
-		case line == "sep=|":
-			return '|'
-		case line == "" || isComment(line):
-		case strings.Contains(line, ";"):
-			return ';'
-		case strings.Contains(line, "\t") && !strings.Contains(line, ",\t"):
-			return '\t'
-		case strings.Contains(line, ","):
-			return ','
-		case strings.Contains(line, " "):
-			return ' '
-		}
-	}
-	return ','
-}
-
-// isComment matches what numpy.savetxt and Excel put above a table, but not a cell such as #N/A.
-func isComment(start string) bool {
-	return start == "#" || strings.HasPrefix(start, "# ") || strings.HasPrefix(start, "sep=")
-}
-
 func (t *csvTable) addLine(record []string, line int) error {
 	if t.Cols == 1 && t.emptyLine == 0 && line > t.lastLine+1 { // the reader skips blank lines, but here one is an empty cell
 		t.emptyLine = t.lastLine + 1
@@ -146,7 +89,7 @@ func (t *csvTable) addLine(record []string, line int) error {
 		record = record[:last] // the line ends with a separator
 	}
 	switch {
-	case t.Cols == 0 && isComment(record[0]):
+	case t.Cols == 0 && textfile.IsComment(record[0]):
 		t.commented = t.commented || record[0][0] == '#'
 		return nil
 	case t.Cols == 0:

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -111,13 +110,5 @@ func (f *lookupFile) add(key, row []byte, line int) error {
 	}
 	copy(f.Add(key), row)
 	f.lines[string(key)] = line
-	return nil
-}
-
-// checkText refuses what another encoding, or a binary format, leaves in a line.
-func checkText(text string, line int) error {
-	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
-		return fmt.Errorf(`line %d is not text in UTF-8; save the file so, as Excel's "CSV UTF-8" does`, line)
-	}
 	return nil
 }

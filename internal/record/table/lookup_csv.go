@@ -11,6 +11,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/textfile"
 )
 
 // csvLookup reads the lines of a CSV file into rows.
@@ -34,7 +35,7 @@ type csvField struct {
 }
 
 func (f *lookupFile) readCSV(file io.Reader) error {
-	reader, _ := newCSVReader(file)
+	reader, _ := textfile.NewCSVReader(file)
 	if reader.Comma == ' ' { // one column, whose text may have spaces
 		reader.Comma = ','
 	}
@@ -63,7 +64,7 @@ func (f *lookupFile) readCSV(file io.Reader) error {
 func (c *csvLookup) addLine(record []string, line int) error {
 	used := 0
 	for i := range record {
-		if err := checkText(record[i], line); err != nil {
+		if err := textfile.CheckText(record[i], line); err != nil {
 			return err
 		}
 		if record[i] = strings.TrimSpace(record[i]); record[i] != "" {
@@ -71,7 +72,7 @@ func (c *csvLookup) addLine(record []string, line int) error {
 		}
 	}
 	switch {
-	case used == 0 || c.header == nil && isComment(record[0]):
+	case used == 0 || c.header == nil && textfile.IsComment(record[0]):
 		return nil
 	case c.header == nil:
 		return c.readHeader(record[:used], line)

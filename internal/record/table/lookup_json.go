@@ -9,14 +9,13 @@ import (
 	"io"
 
 	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/textfile"
 )
-
-const maxLineBytes = 64 << 20
 
 // readJSONLines decodes each line as a topic's payload is decoded.
 func (f *lookupFile) readJSONLines(file io.Reader) (err error) {
-	lines := bufio.NewScanner(decodeText(file))
-	lines.Buffer(nil, maxLineBytes)
+	lines := bufio.NewScanner(textfile.Decode(file))
+	lines.Buffer(nil, textfile.MaxLineBytes)
 	var decoder *codec.Decoder
 	slots, line := [][]byte{make([]byte, f.Row.Size)}, 1
 	for ; lines.Scan(); line++ {
@@ -24,7 +23,7 @@ func (f *lookupFile) readJSONLines(file io.Reader) (err error) {
 		if len(text) == 0 {
 			continue
 		}
-		if err := checkText(string(text), line); err != nil {
+		if err := textfile.CheckText(string(text), line); err != nil {
 			return err
 		}
 		if text[0] != '{' || text[len(text)-1] != '}' {

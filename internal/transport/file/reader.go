@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/plan"
-	"github.com/ringbus/ringbus/internal/record/table"
+	"github.com/ringbus/ringbus/internal/record/inputfile"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
@@ -68,7 +68,7 @@ type topicReader struct {
 	files   []*inputFile
 	phase   int
 	subject subjectMaker
-	spec    table.RecordSpec
+	spec    inputfile.Spec
 
 	inputs     [][]int     // by stage, those that read it
 	timed      *plan.Input // one of them that has event time, if any does
@@ -135,7 +135,7 @@ func (t *topicReader) readFile(ctx context.Context, f *inputFile) (err error) {
 	}
 	defer t.send(ctx)
 	spec := t.spec
-	spec.Live, spec.Add = f.live, func(r *table.Record) {
+	spec.Live, spec.Add = f.live, func(r *inputfile.Record) {
 		if t.add(r, placeAt(f.number, r.Line)); len(t.open.messages)+len(t.open.refused) == chunkLines || len(t.open.bytes) >= chunkBytes {
 			t.send(ctx)
 		}
@@ -152,7 +152,7 @@ func (t *topicReader) readFile(ctx context.Context, f *inputFile) (err error) {
 		t.run.bytes.Add(int64(n))
 		return n, err
 	})
-	return table.ReadRecords(bufio.NewReaderSize(read, 256<<10), f.path, spec)
+	return inputfile.Read(bufio.NewReaderSize(read, 256<<10), f.path, spec)
 }
 
 type readerFunc func(p []byte) (int, error)
@@ -160,7 +160,7 @@ type readerFunc func(p []byte) (int, error)
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 // add puts a record in the open chunk. If its bytes move as they grow, earlier messages keep the old copy.
-func (t *topicReader) add(r *table.Record, at place) {
+func (t *topicReader) add(r *inputfile.Record, at place) {
 	c, err := &t.open, r.Err
 	start := len(c.bytes)
 	if err == nil {

@@ -1,4 +1,4 @@
-package table
+package inputfile
 
 import (
 	"bufio"
@@ -11,12 +11,13 @@ import (
 
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
+	"github.com/ringbus/ringbus/internal/record/textfile"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
 // csvRecords turns the rows of a CSV file into JSON objects. Those have only the columns that the topic uses.
 type csvRecords struct {
-	RecordSpec
+	Spec
 	cells
 	header     []string // nil until it is read
 	headerLine int
@@ -35,15 +36,15 @@ type member struct {
 	members []*member
 }
 
-func readCSVRecords(text io.Reader, sample string, spec RecordSpec) error {
+func readCSVRecords(text io.Reader, sample string, spec Spec) error {
 	if end := strings.IndexAny(sample, "\r\n"); end >= 0 && end+1 < len(sample) && sample[end] == '\r' && !strings.HasPrefix(strings.TrimLeft(sample[end:], "\r"), "\n") {
 		text, sample = macLines{text}, strings.ReplaceAll(sample, "\r", "\n")
 	}
 	// A trial on the first rows finds the decimal mark, so that 1,234 can be read even if it comes before 0,5.
-	trial := &csvRecords{RecordSpec: spec}
+	trial := &csvRecords{Spec: spec}
 	trial.Add = func(*Record) {}
 	_ = trial.read(strings.NewReader(sample[:strings.LastIndexByte(sample, '\n')+1]), sample) // the real pass meets the same error
-	c := &csvRecords{RecordSpec: spec, cells: trial.cells}
+	c := &csvRecords{Spec: spec, cells: trial.cells}
 	return c.read(text, sample)
 }
 
@@ -63,7 +64,7 @@ func (m macLines) Read(p []byte) (int, error) {
 // rowLimit ends a row that an open quote would extend to the end of the file.
 type rowLimit struct{ io.LimitedReader }
 
-var errLongRow = fmt.Errorf("is longer than %d MiB; close its quotes", maxLineBytes>>20)
+var errLongRow = fmt.Errorf("is longer than %d MiB; close its quotes", textfile.MaxLineBytes>>20)
 
 func (l *rowLimit) Read(p []byte) (int, error) {
 	if l.N <= 0 {
@@ -74,14 +75,14 @@ func (l *rowLimit) Read(p []byte) (int, error) {
 
 func (c *csvRecords) read(text io.Reader, sample string) error {
 	limit := &rowLimit{io.LimitedReader{R: text}}
-	lines := bufio.NewReaderSize(limit, separatorSample)
-	reader := csvReaderFor(lines, sample) // it keeps no buffer beside that one
-	if reader.Comma == ' ' {              // one column, whose text may have spaces
+	lines := bufio.NewReaderSize(limit, textfile.SampleBytes)
+	reader := textfile.CSVReaderFor(lines, sample) // it keeps no buffer beside that one
+	if reader.Comma == ' ' {                       // one column, whose text may have spaces
 		reader.Comma = ','
 	}
 	c.separator = reader.Comma
 	for unseen := 0; ; { // the lines that reader has not counted
-		limit.N = maxLineBytes
+		limit.N = textfile.MaxLineBytes
 		row, err := reader.Read()
 		if err == nil {
 			first, _ := reader.FieldPos(0)
@@ -139,7 +140,7 @@ func (c *csvRecords) addRow(row []string, line int) error {
 	}
 	r := &c.record
 	switch {
-	case used == 0 || c.header == nil && isComment(row[0]):
+	case used == 0 || c.header == nil && textfile.IsComment(row[0]):
 		return nil
 	case c.header == nil:
 		return c.readHeader(row[:used], line)
@@ -164,7 +165,7 @@ func (c *csvRecords) addRow(row []string, line int) error {
 func (c *csvRecords) readHeader(names []string, line int) error {
 	c.header, c.headerLine, c.record.Labels = slices.Clone(names), line, make([]string, len(c.Labels))
 	if all := strings.Join(names, ""); strings.Contains(all, "\x00") {
-		return checkText(all, line)
+		return textfile.CheckText(all, line)
 	}
 	for _, name := range c.Labels {
 		column, err := c.findColumn(name, true, strings.EqualFold)

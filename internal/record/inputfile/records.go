@@ -1,4 +1,5 @@
-package table
+// Package inputfile reads a CSV or JSON Lines file as the JSON payloads of a topic, for `worker run --input`.
+package inputfile
 
 import (
 	"bufio"
@@ -12,11 +13,12 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/record/codec"
+	"github.com/ringbus/ringbus/internal/record/textfile"
 	"github.com/ringbus/ringbus/internal/text/nocopy"
 )
 
-// RecordSpec says how to read a file as the payloads of a topic.
-type RecordSpec struct {
+// Spec says how to read a file as the payloads of a topic.
+type Spec struct {
 	Fields  []codec.Field // that the topic's readers use; they give the columns of a CSV file their types
 	Labels  []string      // the fields or columns, in any letter case, whose text each record comes with
 	Records string        // the topic's, if its payloads are envelopes
@@ -29,17 +31,17 @@ type RecordSpec struct {
 type Record struct {
 	Line    int      // where it starts, from 1
 	Payload []byte   // JSON
-	Labels  []string // one for each of RecordSpec.Labels; empty if the record has none
+	Labels  []string // one for each of Spec.Labels; empty if the record has none
 	Err     error    // why it cannot be read, as a dead letter's code and cause; only Line is then sure to be set
 }
 
-// ReadRecords reads a CSV or JSON Lines file of any length, in memory that its longest record bounds.
+// Read reads a CSV or JSON Lines file of any length, in memory that its longest record bounds.
 // The path's extension says which it is, or else the first line does. An error says that no more of the file can be read.
-func ReadRecords(file io.Reader, path string, spec RecordSpec) error {
-	text := bufio.NewReaderSize(decodeText(file), separatorSample)
+func Read(file io.Reader, path string, spec Spec) error {
+	text := bufio.NewReaderSize(textfile.Decode(file), textfile.SampleBytes)
 	sample := peekStart(text, spec.Live)
 	first, _, _ := strings.Cut(strings.TrimSpace(sample), "\n")
-	if first == "" && len(sample) < separatorSample {
+	if first == "" && len(sample) < textfile.SampleBytes {
 		_, err := io.Copy(io.Discard, text) // for the error, if that is why there is nothing
 		return err
 	}
@@ -48,7 +50,7 @@ func ReadRecords(file io.Reader, path string, spec RecordSpec) error {
 	case extension == ".csv" || extension == ".tsv" || !isJSON && extension != ".jsonl" && extension != ".ndjson" && extension != ".json":
 		return readCSVRecords(text, sample, spec)
 	case strings.Contains(first, "\x00"):
-		return checkText(first, 1)
+		return textfile.CheckText(first, 1)
 	case strings.Trim(first, "[{ \t\r") == "" && first != "", strings.HasPrefix(first, "[{") && strings.HasSuffix(strings.TrimSpace(first), ","):
 		return errors.New("its JSON spans lines; write one object on each line, as jq -c '.[]' does with an array and jq -c . with objects")
 	}
@@ -57,11 +59,11 @@ func ReadRecords(file io.Reader, path string, spec RecordSpec) error {
 
 // peekStart returns the start of a file. Of a live one it waits only for the first line that is not blank or a comment.
 func peekStart(text *bufio.Reader, live bool) string {
-	for want := 1; live && want < separatorSample; want = text.Buffered() + 1 {
+	for want := 1; live && want < textfile.SampleBytes; want = text.Buffered() + 1 {
 		_, err := text.Peek(want) // an error comes back in Read
 		start, _ := text.Peek(text.Buffered())
 		for line := range strings.Lines(string(start)) {
-			if trimmed := strings.TrimSpace(line); err != nil || strings.HasSuffix(line, "\n") && trimmed != "" && !isComment(trimmed) {
+			if trimmed := strings.TrimSpace(line); err != nil || strings.HasSuffix(line, "\n") && trimmed != "" && !textfile.IsComment(trimmed) {
 				return string(start)
 			}
 		}
@@ -69,11 +71,11 @@ func peekStart(text *bufio.Reader, live bool) string {
 			return ""
 		}
 	}
-	start, _ := text.Peek(separatorSample)
+	start, _ := text.Peek(textfile.SampleBytes)
 	return string(start)
 }
 
-func readJSONRecords(text io.Reader, spec RecordSpec) error {
+func readJSONRecords(text io.Reader, spec Spec) error {
 	labels, err := newJSONLabels(spec.Labels, "")
 	if err == nil && spec.Records != "" {
 		labels.inRecords, err = newJSONLabels(spec.Labels, spec.Records)
@@ -82,7 +84,7 @@ func readJSONRecords(text io.Reader, spec RecordSpec) error {
 		return err
 	}
 	lines := bufio.NewScanner(text)
-	lines.Buffer(make([]byte, separatorSample), maxLineBytes)
+	lines.Buffer(make([]byte, textfile.SampleBytes), textfile.MaxLineBytes)
 	r := &Record{Labels: make([]string, len(spec.Labels))}
 	for lines.Scan() {
 		r.Line++
@@ -97,7 +99,7 @@ func readJSONRecords(text io.Reader, spec RecordSpec) error {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is longer than %d MiB; write one record on each line", r.Line+1, maxLineBytes>>20)
+		return fmt.Errorf("line %d is longer than %d MiB; write one record on each line", r.Line+1, textfile.MaxLineBytes>>20)
 	}
 	return lines.Err()
 }

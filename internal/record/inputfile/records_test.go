@@ -1,4 +1,4 @@
-package table
+package inputfile
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ import (
 // describeRecords gives each record's line, label, and payload or error, and then the error that ends the file.
 func describeRecords(text, path string, live bool) string {
 	var lines []string
-	err := ReadRecords(iotest.HalfReader(strings.NewReader(text)), path, RecordSpec{
+	err := Read(iotest.HalfReader(strings.NewReader(text)), path, Spec{
 		Live: live, Labels: []string{"k"},
 		Fields: []codec.Field{
 			{Name: "value", Path: []string{"value"}, Kind: schema.Float64, Required: true}, {Name: "count", Path: []string{"count"}, Kind: schema.Int64},
