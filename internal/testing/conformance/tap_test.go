@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/backend/executor"
 	"github.com/ringbus/ringbus/internal/backend/goexec"
+	"github.com/ringbus/ringbus/internal/backend/shm"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 )
 
@@ -42,6 +43,18 @@ func TestATapReadsRingsBetweenKernelsInFull(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestRingsThatCanBeTappedStayInAGPUsMemory(t *testing.T) {
+	g := diamond(t, shape{})
+	l, err := (&executor.TableSet{OnDevice: true}).Layout(g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := l.Rings[g.Kernels[0].Outputs[0]]
+	if r.TapCell == 0 || r.Slots.Region() != shm.Heap || r.Head.Region() == shm.Shared || r.Untapped.Region() == shm.Shared {
+		t.Errorf("a ring between kernels is placed as %+v", r)
 	}
 }
 
