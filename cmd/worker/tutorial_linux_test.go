@@ -37,7 +37,7 @@ func TestTheManualWorksAsWritten(t *testing.T) {
 	l.worker.wantExit(0)
 
 	for _, b := range append(blocksOf(t, repository+"/docs/guides/library.md"), blocksOf(t, repository+"/docs/guides/testing.md")...) {
-		if b.language == "yaml" {
+		if strings.HasPrefix(b.text, "pipeline:") {
 			saveText(t, filepath.Join(l.dir, "more.yaml"), b.text)
 			l.run("worker test more.yaml", "")
 		} else {
