@@ -43,11 +43,9 @@ func TestStateOfARunningCorePipelineIsLive(t *testing.T) {
 	// The state that it saved at the drain is not passed off as that of a silent partition.
 	workers[0].signal(syscall.SIGSTOP)
 	defer workers[0].signal(syscall.SIGCONT)
-	var printed string
-	for _, key := range []string{"a", "b"} {
-		output, _ := s.command("state", "total", key).CombinedOutput() // one of them fails
-		printed += string(output)
-	}
+	a, _ := s.command("state", "total", "a").CombinedOutput() // one of the two fails
+	b, _ := s.command("state", "total", "b").CombinedOutput()
+	printed := string(a) + string(b)
 	if strings.Count(printed, `{"Total":4}`) != 1 || strings.Contains(printed, `{"Total":3}`) || strings.Count(printed, "main/") != 2 || !strings.Contains(printed, "worker ctl export") {
 		t.Errorf("with one worker silent, the two keys give:\n%s", printed)
 	}

@@ -72,71 +72,75 @@ func wantPayloads(t *testing.T, records []tap.Record, key, want string) {
 
 func TestATapFollowsEachKindOfTopicThroughRestartsAndReloads(t *testing.T) {
 	skipIfShort(t)
-	long := strings.Repeat("k", 255)
 	onEachBackend(t, func(t *testing.T, backend string) {
 		for _, durable := range []bool{false, true} {
 			t.Run(fmt.Sprint("durable ", durable), func(t *testing.T) {
 				t.Parallel()
-				server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()})
-				must(t, err)
-				t.Cleanup(server.Close)
-				text, url := fmt.Sprint(tappedMeans, "durable: ", durable), server.URL()
-				file := writeFile(t, "means.yaml", text)
-				var workers []*process
-				for range 2 {
-					cmd := workerCommand(file, "--backend", backend, "--max-partitions", "1", "--server", url)
-					cmd.Args = slices.Delete(cmd.Args, 5, 7) // --listen
-					workers = append(workers, launch(t, cmd))
-				}
-				for _, w := range workers {
-					w.awaitOutput("is ready")
-				}
-				client := connect(t, url)
-				means := subscribe(t, client, "means.*")
-				send := func(value int) {
-					for _, key := range []string{"a", "b", long} {
-						must(t, client.Publish("values."+key, fmt.Appendf(nil, `{"value":%d,"level":1,"unread":0}`, value)))
-						next(t, means)
-					}
-				}
-				send(8)
-				taps := map[string]*process{}
-				for _, args := range []string{"values", "inside", "between", "means", "inside --key " + long} {
-					taps[args] = startTap(t, url, args)
-				}
-				send(4)
-				runCtl(t, url, "reset first --level "+map[bool]string{false: "context", true: "hard"}[durable], 0, "") // hard replays the log
-				send(2)
-				for i, change := range [][2]string{{"alpha: 0.5", "alpha: 0.25"}, {"other: {", "other: {max_keys: 100, "}} { // new data, and new code
-					text = strings.Replace(text, change[0], change[1], 1)
-					must(t, os.WriteFile(file, []byte(text), 0o600))
-					runCtl(t, url, "reload", 0, "is reloaded")
-					send(8 + i)
-				}
-				const inside = `{"value":4,"mean":4} {"value":2,"mean":2} {"value":8,"mean":8} {"value":9,"mean":9}`
-				for topic, want := range map[string]string{
-					"values":  `{"value":4,"level":1} {"value":2,"level":1} {"value":8,"level":1} {"value":9,"level":1}`,
-					"inside":  inside,
-					"between": `{"value":4,"mean":6} {"value":2,"mean":4} {"value":8,"mean":5} {"value":9,"mean":6}`,
-					"means":   `{"value":6,"mean":6} {"value":4,"mean":4} {"value":5,"mean":5} {"value":6,"mean":6}`,
-				} {
-					records := endTap(taps[topic])
-					for _, key := range []string{"a", "b", long} {
-						wantPayloads(t, records, key, want)
-					}
-					if r := records[0]; r.Topic != topic || (r.Seq != 0) != durable || (r.Kernel == "") != (topic == "values") || r.Time.IsZero() {
-						t.Errorf("got %+v", r)
-					}
-					if topic != "means" && !slices.ContainsFunc(records, func(r tap.Record) bool { return r.Partition != records[0].Partition }) {
-						t.Errorf("all of %s came from one partition", topic)
-					}
-				}
-				records := endTap(taps["inside --key "+long])
-				wantPayloads(t, records, long, inside)
-				wantPayloads(t, records, "a", "")
+				tapThroughRestartsAndReloads(t, backend, durable)
 			})
 		}
 	})
+}
+
+func tapThroughRestartsAndReloads(t *testing.T, backend string, durable bool) {
+	long := strings.Repeat("k", 255)
+	server, err := bus.Serve("127.0.0.1:0", &bus.ServerOptions{Data: t.TempDir()})
+	must(t, err)
+	t.Cleanup(server.Close)
+	text, url := fmt.Sprint(tappedMeans, "durable: ", durable), server.URL()
+	file := writeFile(t, "means.yaml", text)
+	var workers []*process
+	for range 2 {
+		cmd := workerCommand(file, "--backend", backend, "--max-partitions", "1", "--server", url)
+		cmd.Args = slices.Delete(cmd.Args, 5, 7) // --listen
+		workers = append(workers, launch(t, cmd))
+	}
+	for _, w := range workers {
+		w.awaitOutput("is ready")
+	}
+	client := connect(t, url)
+	means := subscribe(t, client, "means.*")
+	send := func(value int) {
+		for _, key := range []string{"a", "b", long} {
+			must(t, client.Publish("values."+key, fmt.Appendf(nil, `{"value":%d,"level":1,"unread":0}`, value)))
+			next(t, means)
+		}
+	}
+	send(8)
+	taps := map[string]*process{}
+	for _, args := range []string{"values", "inside", "between", "means", "inside --key " + long} {
+		taps[args] = startTap(t, url, args)
+	}
+	send(4)
+	runCtl(t, url, "reset first --level "+map[bool]string{false: "context", true: "hard"}[durable], 0, "") // hard replays the log
+	send(2)
+	for i, change := range [][2]string{{"alpha: 0.5", "alpha: 0.25"}, {"other: {", "other: {max_keys: 100, "}} { // new data, and new code
+		text = strings.Replace(text, change[0], change[1], 1)
+		must(t, os.WriteFile(file, []byte(text), 0o600))
+		runCtl(t, url, "reload", 0, "is reloaded")
+		send(8 + i)
+	}
+	const inside = `{"value":4,"mean":4} {"value":2,"mean":2} {"value":8,"mean":8} {"value":9,"mean":9}`
+	for topic, want := range map[string]string{
+		"values":  `{"value":4,"level":1} {"value":2,"level":1} {"value":8,"level":1} {"value":9,"level":1}`,
+		"inside":  inside,
+		"between": `{"value":4,"mean":6} {"value":2,"mean":4} {"value":8,"mean":5} {"value":9,"mean":6}`,
+		"means":   `{"value":6,"mean":6} {"value":4,"mean":4} {"value":5,"mean":5} {"value":6,"mean":6}`,
+	} {
+		records := endTap(taps[topic])
+		for _, key := range []string{"a", "b", long} {
+			wantPayloads(t, records, key, want)
+		}
+		if r := records[0]; r.Topic != topic || (r.Seq != 0) != durable || (r.Kernel == "") != (topic == "values") || r.Time.IsZero() {
+			t.Errorf("got %+v", r)
+		}
+		if topic != "means" && !slices.ContainsFunc(records, func(r tap.Record) bool { return r.Partition != records[0].Partition }) {
+			t.Errorf("all of %s came from one partition", topic)
+		}
+	}
+	records := endTap(taps["inside --key "+long])
+	wantPayloads(t, records, long, inside)
+	wantPayloads(t, records, "a", "")
 }
 
 func TestATapThatIsNotReadCountsWhatItDropsAndEndsWithItsClient(t *testing.T) {

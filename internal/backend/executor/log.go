@@ -166,7 +166,7 @@ func logValue(kind schema.Kind, at unsafe.Pointer) any {
 	case schema.Time:
 		return time.Unix(0, *(*int64)(at)).UTC().Format(time.RFC3339Nano)
 	case schema.Duration:
-		return (*(*time.Duration)(at)).String()
+		return (*time.Duration)(at).String()
 	default:
 		return *(*uint64)(at) // the bytes above a narrower one are zero
 	}

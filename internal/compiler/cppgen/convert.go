@@ -70,7 +70,7 @@ func (w *writer) resetAbsent(input int, c *schema.Conversion, to string) {
 		from := "nullptr"
 		if r.Default != nil {
 			from = fmt.Sprint("absent", r.To)
-			w.line("static const u8 %s[] = {%s};", from, strings.ReplaceAll(strings.Trim(fmt.Sprint(r.Default), "[]"), " ", ", "))
+			w.line("static const u8 %s[] = {%s};", from, strings.ReplaceAll(strings.Trim(fmt.Sprintf("%d", r.Default), "[]"), " ", ", "))
 		}
 		w.line("move<1>(%s + %d, %s, %d);", to, r.To, from, r.Size)
 	}

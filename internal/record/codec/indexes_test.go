@@ -34,19 +34,19 @@ func describeNext[T any](d *Decoder) string {
 	if err := d.Next([][]byte{bytesOf(v)}); err != nil {
 		return strings.TrimSpace(string(err.Code) + " " + err.Field)
 	}
-	text := fmt.Sprintf("%s%v", d.Key(), *v)
+	text := fmt.Appendf(nil, "%s%v", d.Key(), *v)
 	if d.in.extraSize > keySize {
-		text += fmt.Sprint("@", d.Time()/ring.Time(1e9))
+		text = fmt.Append(text, "@", d.Time()/ring.Time(1e9))
 	}
 	var kept Kept
 	d.Keep(&kept)
 	for i, value := range kept.values {
 		if value != nil {
 			value, _ = kept.append(nil, nil, i, JSON, false)
-			text += " " + string(value)
+			text = fmt.Appendf(text, " %s", value)
 		}
 	}
-	return text
+	return string(text)
 }
 
 // wantFramed checks a payload in both formats. Each record must also read the same from its dead letter, and as a saved held record.

@@ -162,17 +162,19 @@ func (f *protoField) holdsEvery(t *schema.Type) bool {
 
 // takes reports whether the scalar f can hold some values of kind k.
 func (f *protoField) takes(k schema.Kind) bool {
-	switch isNumber := f.scalar.kind.Numeric() && f.enum == nil; {
-	case k == schema.Bool:
+	isNumber := f.scalar.kind.Numeric() && f.enum == nil
+	switch k {
+	case schema.Bool:
 		return f.kind == protoreflect.BoolKind
-	case k == schema.Text:
+	case schema.Text:
 		return f.scalar.kind == schema.Text || f.enum != nil
-	case k == schema.Time:
+	case schema.Time:
 		return isNumber && f.kind != protoreflect.FloatKind || f.kind == protoreflect.StringKind
-	case k == schema.Duration:
+	case schema.Duration:
 		return isNumber && !f.scalar.kind.Float()
+	default:
+		return k.Numeric() && f.scalar.kind.Numeric()
 	}
-	return k.Numeric() && f.scalar.kind.Numeric()
 }
 
 func (s *outputField) declared() string {

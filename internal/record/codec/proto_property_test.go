@@ -53,7 +53,7 @@ type all struct {
 	Mode     int32              `json:"mode"`
 	Maybe    int32              `json:"maybe,omitempty"`
 	HasMaybe bool               `ring:"present=Maybe"`
-	Point    point              `json:"point,omitempty"`
+	Point    point              `json:"point,omitzero"`
 	Floats   [listCap]float32   `json:"floats"`
 	NFloats  uint8              `ring:"len=Floats"`
 	Loose    [listCap]int64     `json:"loose"`
@@ -66,14 +66,14 @@ type all struct {
 	NPoints  uint8              `ring:"len=Points"`
 	Number   int32              `json:"number,omitempty"`
 	IsNumber bool               `ring:"present=Number"`
-	Place    point              `json:"place,omitempty"`
+	Place    point              `json:"place,omitzero"`
 	IsPlace  bool               `ring:"present=Place"`
 	At       ring.Time          `json:"at,omitempty"`
 	Every    ring.Duration      `json:"every,omitempty"`
 	Boxed    int64              `json:"boxed,omitempty"`
 	HasBoxed bool               `ring:"present=Boxed"`
 	ByName   struct {
-		A    point `json:"a,omitempty"`
+		A    point `json:"a,omitzero"`
 		HasA bool  `ring:"present=A"`
 	} `json:"byName"`
 	Legacy struct {
@@ -82,8 +82,8 @@ type all struct {
 		NLoose uint8           `ring:"len=Loose"`
 		Extra  struct {
 			Flag bool `json:"flag,omitempty"`
-		} `json:"extra,omitempty"`
-	} `json:"legacy,omitempty"`
+		} `json:"extra,omitzero"`
+	} `json:"legacy,omitzero"`
 	Edition struct {
 		Explicit    int32 `json:"explicit,omitempty"`
 		HasExplicit bool  `ring:"present=Explicit"`
@@ -91,8 +91,8 @@ type all struct {
 		Inner       struct {
 			Values  [listCap]uint32 `json:"values"`
 			NValues uint8           `ring:"len=Values"`
-		} `json:"inner,omitempty"`
-	} `json:"edition,omitempty"`
+		} `json:"inner,omitzero"`
+	} `json:"edition,omitzero"`
 	Far uint32 `json:"far"`
 }
 

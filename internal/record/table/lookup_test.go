@@ -116,7 +116,7 @@ func TestALookupsFileHasTheValuesOfAPayload(t *testing.T) {
 			return err.Error()
 		}
 		for _, r := range rows {
-			got += fmt.Sprint(schema.Format(row.Fields[0].Type, r), r[8:10])
+			got += fmt.Sprintf("%s%d", schema.Format(row.Fields[0].Type, r), r[8:10])
 		}
 		return got
 	}

@@ -129,8 +129,8 @@ func (c *TapClient) whyUnanswered(ctx context.Context) error {
 func (c *TapClient) take(m *nats.Msg) (worker string, err error) {
 	var r Response
 	switch {
-	case json.Unmarshal(m.Data, &r) != nil || r.Worker == "": // a stream or a responder on > has answered
-		return "", nil
+	case json.Unmarshal(m.Data, &r) != nil || r.Worker == "":
+		return "", nil //nolint:nilerr // a stream or a responder on > has answered
 	case r.Tap == nil:
 		return r.Worker, errors.New(r.Error)
 	}
