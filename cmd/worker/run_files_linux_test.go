@@ -117,6 +117,30 @@ stages: {main: {causal: false}}
 	}
 }
 
+// A stage with event time holds records that have none until it has a time. Beyond max_held it would handle them in 1970.
+func TestAFileWithNoEventTimeIsNotHeldForOneWithIt(t *testing.T) {
+	t.Parallel()
+	const pipeline = `
+name: files
+topics:
+  plain: {subject: "plain.{key}"}
+  timed: {subject: "timed.{key}", event_time: {field: at, lateness: 5s, idle: never}}
+  sums: {subject: "sums.{key}"}
+kernels:
+  sum: {use: window, subscribes: [plain, timed], publishes: [sums], tick: 1m}
+stages: {main: {max_held: 1MiB}}
+`
+	plain := "plain=" + writeFile(t, "plain.csv", "key,value\n"+strings.Repeat("a,1\n", 20_000))
+	timed := "timed=" + writeFile(t, "timed.csv", "key,at,value\na,x,1\na,2024-05-01T10:00:30Z,1\na,2024-05-01T10:00:26Z,1\n")
+	printed, _ := fileCommand(t, pipeline, plain, timed).CombinedOutput()
+	if text := string(printed); strings.Count(text, "\n") != 2 || !strings.Contains(text, `"end":"2024-05-01T10:01:00Z","count":20002,`) || !strings.Contains(text, "timed.csv: line 2:") {
+		t.Error(text)
+	}
+	if printed, err := fileCommand(t, pipeline, plain).CombinedOutput(); err != nil || !strings.Contains(string(printed), `"count":20000,`) {
+		t.Errorf("with no file of event times: %v: %s", err, printed)
+	}
+}
+
 func countIn(t *testing.T, window *nats.Msg) (count int) {
 	_, rest, _ := strings.Cut(string(window.Data), `"count":`)
 	_, err := fmt.Sscanf(rest, "%d", &count)

@@ -3,6 +3,7 @@ package inputfile
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -15,7 +16,20 @@ import (
 type cells struct {
 	separator    rune
 	comma, point bool // some number has had it where it can only be a decimal mark
+	trying       bool // the rows are read only to find the decimal mark
+
+	line  int // of the row in hand
+	guess guess
 }
+
+// guess is the first number such as 1.234 whose mark was taken for a decimal one while no other number had shown that it is.
+type guess struct {
+	cell    string
+	line    int
+	isComma bool
+}
+
+var errMisread = errors.New("write one decimal mark throughout, and no thousands separator")
 
 // nonFinite gives the cells that pandas and NumPy write for such floats their names in JSON.
 var nonFinite = map[string]string{"nan": "NaN", "inf": "Infinity", "infinity": "Infinity", "-inf": "-Infinity", "-infinity": "-Infinity"}
@@ -35,6 +49,9 @@ func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, err
 	case f.Kind == schema.Array && cell[0] == '[' && json.Valid([]byte(cell)):
 		return append(dst, bytes.Map(withoutLineBreaks, []byte(cell))...), nil
 	default:
+		if f.Kind.Numeric() && len(cell) > 1 && cell[0] == '+' && cell[1] != '-' {
+			cell = cell[1:]
+		}
 		mark, isNumber := scanNumber(cell)
 		if isNumber && (mark < 0 || f.Kind != 0 || cell[mark] == '.' || c.separator != ',') { // a kept "1,2" is otherwise a list
 			return c.appendNumber(dst, f, cell, mark)
@@ -88,21 +105,33 @@ func scanNumber(cell string) (mark int, ok bool) {
 	return mark, i == len(cell)
 }
 
-// appendNumber refuses a mark that may separate thousands, as in 1,234, unless the file's other numbers have settled that it does not.
+// appendNumber refuses a mark that may separate thousands, as in 1,234, unless it is the file's decimal mark.
+// Until a number shows which that is, the separator tells. If that turns out wrong, the error is errMisread, since rows have gone on.
 func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) ([]byte, error) {
 	if mark < 0 {
 		return append(dst, cell...), nil
 	}
 	whole, isComma := strings.TrimPrefix(cell[:mark], "-"), cell[mark] == ','
 	mayGroup := len(cell) == mark+4 && len(whole) <= 3 && whole != "0" && cell[mark+2]-'0' <= 9 // and no exponent
+	shown, otherShown := c.point, c.comma
+	if isComma {
+		shown, otherShown = c.comma, c.point
+	}
 	// Spreadsheets write semicolons where the decimal mark is a comma. But an integer's 1,000 or 1.000 is more likely a thousand.
 	semicolons, integer := c.separator == ';', f.Kind.Signed() || f.Kind.Unsigned()
+	likely := semicolons && !integer || !semicolons && !isComma
 	switch {
-	case !mayGroup, isComma && semicolons && !integer && !c.point:
+	case !mayGroup && c.guess.line > 0 && c.guess.isComma != isComma && !shown && !otherShown && !c.trying:
+		return dst, fmt.Errorf("line %d has the number %q, so the %q of line %d, which was read with a decimal mark, may have a thousands separator; %w",
+			c.line, cell, c.guess.cell, c.guess.line, errMisread)
+	case !mayGroup:
 		c.comma, c.point = c.comma || isComma, c.point || !isComma
-	case isComma && (!c.comma || c.point), !isComma && (c.comma || semicolons && integer && !c.point):
+	case c.trying && !isComma, shown && !otherShown: // a trial guesses only the comma, which semicolons make likelier
+	case otherShown || !likely || c.guess.line > 0 && c.guess.isComma != isComma:
 		return dst, fmt.Errorf("%s: column %q is %q, whose %q may be a decimal mark or a thousands separator; write decimal points throughout, and no thousands separator",
 			codec.WrongType, f.Name, cell, cell[mark])
+	case c.guess.line == 0:
+		c.guess = guess{strings.Clone(cell), c.line, isComma}
 	}
 	dst = append(dst, cell...)
 	dst[len(dst)-len(cell)+mark] = '.'

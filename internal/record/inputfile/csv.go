@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ringbus/ringbus/internal/record/codec"
 	"github.com/ringbus/ringbus/internal/record/schema"
@@ -41,10 +42,11 @@ func readCSVRecords(text io.Reader, sample string, spec Spec) error {
 		text, sample = macLines{text}, strings.ReplaceAll(sample, "\r", "\n")
 	}
 	// A trial on the first rows finds the decimal mark, so that 1,234 can be read even if it comes before 0,5.
-	trial := &csvRecords{Spec: spec}
+	trial := &csvRecords{Spec: spec, cells: cells{trying: true}}
 	trial.Add = func(*Record) {}
 	_ = trial.read(strings.NewReader(sample[:strings.LastIndexByte(sample, '\n')+1]), sample) // the real pass meets the same error
 	c := &csvRecords{Spec: spec, cells: trial.cells}
+	c.trying = false
 	return c.read(text, sample)
 }
 
@@ -91,7 +93,10 @@ func (c *csvRecords) read(text io.Reader, sample string) error {
 			if err := c.addRow(row, first+unseen); err != nil {
 				return err
 			}
-			unseen += c.addPlainRows(lines, last+unseen)
+			taken, err := c.addPlainRows(lines, last+unseen)
+			if unseen += taken; err != nil {
+				return err
+			}
 			continue
 		}
 		switch broken, ok := errors.AsType[*csv.ParseError](err); {
@@ -99,8 +104,10 @@ func (c *csvRecords) read(text io.Reader, sample string) error {
 			return nil
 		case errors.Is(err, errLongRow):
 			return fmt.Errorf("the row after line %d %w", max(c.record.Line, c.headerLine), err)
-		case !ok || c.header == nil:
+		case !ok:
 			return err
+		case c.header == nil:
+			return fmt.Errorf("line %d is not the header of a CSV file: %w; if the file is JSON Lines, name it .jsonl", broken.StartLine, broken.Err)
 		default:
 			c.record.Line = broken.StartLine + unseen
 			c.record.Payload, c.record.Err = nil, fmt.Errorf(`%s: %w, at line %d, character %d; put a cell that has a quote in quotes, and write that one as ""`,
@@ -112,9 +119,9 @@ func (c *csvRecords) read(text io.Reader, sample string) error {
 
 // addPlainRows takes the buffered lines after one, up to the first that has a quote, and returns their number.
 // Such a line is only its cells with separators between, so this saves the string that a csv.Reader allocates for each row.
-func (c *csvRecords) addPlainRows(lines *bufio.Reader, after int) (taken int) {
+func (c *csvRecords) addPlainRows(lines *bufio.Reader, after int) (taken int, err error) {
 	if c.header == nil {
-		return 0
+		return 0, nil
 	}
 	buffered, _ := lines.Peek(lines.Buffered())
 	text, _, _ := strings.Cut(nocopy.String(buffered), `"`)
@@ -125,19 +132,16 @@ func (c *csvRecords) addPlainRows(lines *bufio.Reader, after int) (taken int) {
 			c.row, line = append(c.row, line[:end]), line[end+1:]
 		}
 		c.row, taken = append(c.row, line), taken+1
-		_ = c.addRow(c.row, after+taken) // only a header can fail
+		if err := c.addRow(c.row, after+taken); err != nil {
+			return taken, err
+		}
 	}
 	_, _ = lines.Discard(len(text)) // it is buffered
-	return taken
+	return taken, nil
 }
 
 func (c *csvRecords) addRow(row []string, line int) error {
-	used := 0
-	for i := range row {
-		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
-			used = i + 1
-		}
-	}
+	used := textfile.TrimCells(row)
 	r := &c.record
 	switch {
 	case used == 0 || c.header == nil && textfile.IsComment(row[0]):
@@ -150,7 +154,10 @@ func (c *csvRecords) addRow(row []string, line int) error {
 	case strings.TrimPrefix(row[0], "\ufeff") == c.header[0] && slices.Equal(row[1:used], c.header[1:]): // of files that were joined
 		return nil
 	default:
-		if r.Payload, r.Err = c.appendObject(r.Payload[:0], &c.root, row); r.Err != nil {
+		c.line = line
+		if r.Payload, r.Err = c.appendObject(r.Payload[:0], &c.root, row); errors.Is(r.Err, errMisread) {
+			return r.Err
+		} else if r.Err != nil {
 			r.Payload = r.Payload[:0]
 		}
 		for i, column := range c.labels {
@@ -164,9 +171,6 @@ func (c *csvRecords) addRow(row []string, line int) error {
 
 func (c *csvRecords) readHeader(names []string, line int) error {
 	c.header, c.headerLine, c.record.Labels = slices.Clone(names), line, make([]string, len(c.Labels))
-	if all := strings.Join(names, ""); strings.Contains(all, "\x00") {
-		return textfile.CheckText(all, line)
-	}
 	for _, name := range c.Labels {
 		column, err := c.findColumn(name, true, strings.EqualFold)
 		if c.labels = append(c.labels, column); err != nil {
@@ -197,6 +201,11 @@ func (c *csvRecords) findColumn(name string, required bool, alike func(column, n
 		matches = func(column string) bool { return column == name }
 	}
 	i := slices.IndexFunc(c.header, matches)
+	if i < 0 && len(name) != utf8.RuneCountInString(name) { // the column may be there, in another encoding
+		if err := textfile.CheckText(strings.Join(c.header, ""), c.headerLine); err != nil {
+			return i, err
+		}
+	}
 	if i < 0 && required {
 		return i, fmt.Errorf("line %d has no column %q; the first line must name the columns, with no title above it, and it has %.60q", c.headerLine, name, c.header[:min(len(c.header), 40)])
 	}

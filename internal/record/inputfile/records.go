@@ -4,6 +4,7 @@ package inputfile
 import (
 	"bufio"
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,7 +38,13 @@ type Record struct {
 
 // Read reads a CSV or JSON Lines file of any length, in memory that its longest record bounds.
 // The path's extension says which it is, or else the first line does. An error says that no more of the file can be read.
-func Read(file io.Reader, path string, spec Spec) error {
+func Read(file io.Reader, path string, spec Spec) (err error) {
+	path, packed := strings.CutSuffix(strings.ToLower(path), ".gz")
+	if packed {
+		if file, err = gzip.NewReader(file); err != nil {
+			return fmt.Errorf("it is not gzip, as its name says: %w", err)
+		}
+	}
 	text := bufio.NewReaderSize(textfile.Decode(file), textfile.SampleBytes)
 	sample := peekStart(text, spec.Live)
 	first, _, _ := strings.Cut(strings.TrimSpace(sample), "\n")
@@ -45,14 +52,18 @@ func Read(file io.Reader, path string, spec Spec) error {
 		_, err := io.Copy(io.Discard, text) // for the error, if that is why there is nothing
 		return err
 	}
+	if isBinary(first) {
+		return errors.New(`it is not text in UTF-8; save a workbook as "CSV UTF-8", and unpack a compressed file unless it is gzip and named .gz`)
+	}
 	isJSON := first == "" || first[0] == '{' || first[0] == '[' || first[0] != '"' && json.Valid([]byte(first))
-	switch extension := strings.ToLower(filepath.Ext(path)); {
+	switch extension := filepath.Ext(path); {
 	case extension == ".csv" || extension == ".tsv" || !isJSON && extension != ".jsonl" && extension != ".ndjson" && extension != ".json":
 		return readCSVRecords(text, sample, spec)
-	case strings.Contains(first, "\x00"):
-		return textfile.CheckText(first, 1)
-	case strings.Trim(first, "[{ \t\r") == "" && first != "", strings.HasPrefix(first, "[{") && strings.HasSuffix(strings.TrimSpace(first), ","):
+	case spansLines(first, strings.TrimSpace(sample)):
 		return errors.New("its JSON spans lines; write one object on each line, as jq -c '.[]' does with an array and jq -c . with objects")
+	}
+	if err := checkNotPrinted(first, spec.Fields); err != nil {
+		return err
 	}
 	return readJSONRecords(text, spec)
 }

@@ -1,7 +1,9 @@
 package inputfile
 
 import (
+	"compress/gzip"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -22,6 +24,7 @@ func describeRecords(text, path string, live bool) string {
 			{Name: "value", Path: []string{"value"}, Kind: schema.Float64, Required: true}, {Name: "count", Path: []string{"count"}, Kind: schema.Int64},
 			{Name: "id", Path: []string{"id"}, Kind: schema.Text}, {Name: "at.city", Path: []string{"at", "city"}, Kind: schema.Text}, {Name: "note", Path: []string{"note"}},
 			{Name: "xs", Path: []string{"xs"}, Kind: schema.Array}, {Name: "the_age", Path: []string{"the_age"}, Kind: schema.Float32, NullIsNaN: true},
+			{Name: "größe", Path: []string{"größe"}},
 		},
 		Add: func(r *Record) {
 			if r.Err != nil {
@@ -74,7 +77,25 @@ func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
 		{"a.csv", "k,value,id\na,1,caf\xe9\n", `2 malformed: column "id" is "caf\xe9", which is not UTF-8`},
 		{"a.csv", "k,celsius\n", `line 1 has no column "value"`},
 		{"a.csv", "k,Value,VALUE\n", `line 1 names both column 2 and column 3 "value"`},
-		{"a.xlsx", "PK\x03\x04\x00\x00\n", "line 1 is not text"},
+		{"a.csv", "k;value\na;1.234\na;1,234\n", `2 wrong_type: column "value" is "1.234"`},
+		{"a.csv", "k;value\na;+1.234\na;+0,5\n", `2 wrong_type: column "value" is "1.234"`},
+		{"a.csv", "k;value\na;21.500\n", `2 a {"value":21.500}`},
+		{"a.csv", "k,value,gr\xf6\xdfe\n", "line 1 is not text in UTF-8"},
+		{"a.csv", `{"k":"a"}`, "line 1 is not the header of a CSV file"},
+		{"a.xlsx", "PK\x03\x04\"\x00\n", "it is not text"},
+		{"a.jsonl", gzipped(`{"k":"a"}`), "it is not text"},
+		{"a.CSV.gz", gzipped("k,value\na,1\n"), `2 a {"value":1}`},
+		{"a.gz", gzipped(`{"k":"a"}`), `1 a {"k":"a"}`},
+		{"a.gz", strings.TrimSuffix(gzipped("k,value\na,12"), "\x00"), "unexpected EOF"},
+		{"a.gz", "", "it is not gzip"},
+		{"-", `{"topic":"t","key":"a","stage":"main","partition":0,"payload":{"value":1}}`, "its lines are those of worker ctl tap"},
+		{"-", `{"subject":"out.a","payload":{"value":1}}`, "its lines are results of worker run"},
+		{"-", `{"subject":"out.a","payload":1,"k":"a"}`, "1 a {"},
+		{"a.json", "{\"data\": [\n{\"k\": 1},\n{\"k\": 2}\n]}", "its JSON spans lines"},
+		{"a.json", "[{\"k\": 1}" + strings.Repeat("\n, {\"k\": 2}", 10_000) + "]", "its JSON spans lines"},
+		{"a.json", "[" + strings.Repeat(`{"k":1},`, 10_000) + `{"k":1}]`, `1 1 {"k":1}`},
+		{"a.json", "[" + strings.Repeat(`{"k":1} ,`, 7) + strings.Repeat(`{"k":1},`, 10_000) + `{"k":1}]`, `1 1 {"k":1}`}, // the sample ends in a comma
+		{"a.jsonl", "{\"k\":\n" + strings.Repeat("{\"k\":1}\n", 4), "1 malformed"},
 		{"a", "\n" + `[{"K":"\u0061"},{"k":7}]`, `2 a {"K":"\u0061"}` + "\n" + `2 7 {"k":7}`},
 		{"a", `{"a":"k","K":"b","k": "c"}`, `1 c {`},
 		{"a", `{"a":{"k":"b"},"k":"c"}`, `1 c {`},
@@ -84,6 +105,30 @@ func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
 	} {
 		if got := describeRecords(c.text, c.path, false); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%q gave:\n%s\nwant:\n%s", c.text, got, c.want)
+		}
+	}
+}
+
+func gzipped(text string) string {
+	var packed strings.Builder
+	w := gzip.NewWriter(&packed)
+	_, _ = io.WriteString(w, text) // a Builder does not fail
+	_ = w.Close()
+	return packed.String()
+}
+
+func TestAWrongGuessAtTheDecimalMarkEndsTheFile(t *testing.T) {
+	filler := strings.Repeat("a;7\n", 20_000) // longer than the trial
+	for _, c := range []struct{ first, last, want string }{
+		{"1.234", "0,5", `line 20003 has the number "0,5", so the "1.234" of line 2`},
+		{"1,234", "0.5", `line 20003 has the number "0.5", so the "1,234" of line 2`},
+		{"1,234", "1.234", `20003 wrong_type: column "value" is "1.234"`},
+		{"1.234", "0.5", `20003 a {"value":0.5}`},
+		{"1,234", "0,5", `20003 a {"value":0.5}`},
+	} {
+		got := describeRecords("k;value\na;"+c.first+"\n"+filler+"a;"+c.last+"\n", "a.csv", false)
+		if got = got[strings.LastIndexByte(got, '\n')+1:]; !strings.HasPrefix(got, c.want) {
+			t.Errorf("%s and then %s gave: %s", c.first, c.last, got)
 		}
 	}
 }

@@ -62,15 +62,12 @@ func (f *lookupFile) readCSV(file io.Reader) error {
 }
 
 func (c *csvLookup) addLine(record []string, line int) error {
-	used := 0
-	for i := range record {
-		if err := textfile.CheckText(record[i], line); err != nil {
+	for _, cell := range record {
+		if err := textfile.CheckText(cell, line); err != nil {
 			return err
 		}
-		if record[i] = strings.TrimSpace(record[i]); record[i] != "" {
-			used = i + 1
-		}
 	}
+	used := textfile.TrimCells(record)
 	switch {
 	case used == 0 || c.header == nil && textfile.IsComment(record[0]):
 		return nil

@@ -70,6 +70,16 @@ func IsComment(start string) bool {
 	return start == "#" || strings.HasPrefix(start, "# ") || strings.HasPrefix(start, "sep=")
 }
 
+// TrimCells removes the white space around a row's cells, and returns their number without the empty ones at the end.
+func TrimCells(row []string) (used int) {
+	for i := range row {
+		if row[i] = strings.TrimSpace(row[i]); row[i] != "" {
+			used = i + 1
+		}
+	}
+	return used
+}
+
 // CheckText refuses what another encoding, or a binary format, leaves in a line.
 func CheckText(text string, line int) error {
 	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {

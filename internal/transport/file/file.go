@@ -70,10 +70,11 @@ type Run struct {
 	stages []*stage       // by number
 	output output
 
-	taken     uint64    // records, from all files
-	live      bool      // some file is a pipe or a terminal, so the clock runs
-	now       ring.Time // the clock, as of this round
-	watermark ring.Time // of the event_time inputs that have ended
+	taken     uint64               // records, from all files
+	live      bool                 // some file is a pipe or a terminal, so the clock runs
+	now       ring.Time            // the clock, as of this round
+	watermark ring.Time            // of the event_time inputs that have ended
+	starts    map[string]ring.Time // by topic, its first watermark, if that is needed before its records
 
 	fail          context.CancelCauseFunc // ends Feed
 	failed        context.Context

@@ -32,8 +32,11 @@ func (r *Run) readAll(ctx context.Context) error {
 	lineByLine := slices.ContainsFunc(r.stages, (*stage).takesEffectsOnArrival) // so those of each line come before the next
 	var lines []span
 	var err error
+	mayStart := slices.ContainsFunc(r.Plan.Stages, func(s *plan.Stage) bool { return s.Timing.Event })
 	for t := r.nextTopic(); t != nil && err == nil; t = r.nextTopic() {
 		switch {
+		case mayStart && (t.phase == phaseReference || t.phase == phaseUntimed):
+			mayStart, err = false, r.startEventTime(ctx)
 		case t.taken == len(t.current.messages):
 			if err = r.round(ctx, lines); err == nil {
 				lines, err = lines[:0], r.awaitChunk(ctx, t, clock)
@@ -51,7 +54,7 @@ func (r *Run) readAll(ctx context.Context) error {
 
 func (r *Run) take(t *topicReader, lines int) span {
 	taken := span{t, t.current.messages[t.taken:][:lines]}
-	if t.taken += lines; t.times != nil {
+	if t.taken += lines; t.times != nil && lines > 0 {
 		*t.latest = max(*t.latest, t.current.times[t.taken-1])
 	}
 	r.taken += uint64(lines)

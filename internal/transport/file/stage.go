@@ -106,6 +106,8 @@ func (s *stage) timeSteps() (steps []transport.Delivery) {
 			watermark = s.run.stages[from.Sender.Number].sink.watermark
 		case allEnded:
 			watermark = s.run.watermark
+		case from.Input != nil && !s.run.hasEnded(from):
+			watermark = s.run.starts[from.Input.Name()]
 		case s.run.hasEnded(from) && !s.absent[i]:
 			s.absent[i], steps = true, append(steps, transport.Delivery{Kind: transport.KindAbsent, Source: i})
 		}
