@@ -43,7 +43,7 @@ func runFiles(out *output, path string, inputs []string, flags *pflag.FlagSet, o
 		return err
 	}
 	screen := &statusLine{to: out.stderr}
-	options := file.Options{Plan: p, Stdin: os.Stdin, Results: out.stdout, DeadLetter: func(l file.DeadLetter) { printDeadLetter(screen, l, out.json) }}
+	options := file.Options{Plan: p, Stdin: os.Stdin, Results: out.stdout, DeadLetter: func(l file.DeadLetter) error { return printDeadLetter(screen, l, out.json) }}
 	for _, text := range inputs {
 		topic, name, _ := strings.Cut(text, "=")
 		if topic == "" || name == "" {
@@ -94,16 +94,16 @@ func totals(p file.Progress) string {
 	return fmt.Sprintf("%d in, %d out, %d dead", p.In, p.Out, p.Dead)
 }
 
-func printDeadLetter(to io.Writer, l file.DeadLetter, asJSON bool) {
+func printDeadLetter(to io.Writer, l file.DeadLetter, asJSON bool) error {
 	if asJSON {
-		_ = json.NewEncoder(to).Encode(l) // there is nowhere left to report a failure to print
-		return
+		return json.NewEncoder(to).Encode(l)
 	}
 	text := l.Reason
 	if l.Line > 0 {
 		text = fmt.Sprintf("%s: line %d: %s", l.File, l.Line, text)
 	}
-	fmt.Fprintln(to, text)
+	_, err := fmt.Fprintln(to, text)
+	return err
 }
 
 // statusLine is a terminal's last line, which shows progress. It is also a writer, whose text goes above that line.

@@ -190,6 +190,21 @@ func TestAClosedOutputEndsARunOnFilesQuietly(t *testing.T) {
 	}
 }
 
+// As with 2>&1 | head, to see why nothing can be read.
+func TestAClosedStandardErrorEndsARunOnFilesAtTheNextDeadLetter(t *testing.T) {
+	t.Parallel()
+	cmd := fileCommand(t, meansOfFiles, "readings=-")
+	cmd.Stdin, cmd.WaitDelay = endless(`{"key":"a"}`+"\n"), timeout
+	letters, err := cmd.StderrPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	defer time.AfterFunc(timeout, func() { _ = cmd.Process.Kill() }).Stop()
+	must(t, letters.Close())
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 1 {
+		t.Errorf("it ended with %v", cmd.ProcessState)
+	}
+}
+
 func TestATerminalShowsTheProgressOfARunOnFiles(t *testing.T) {
 	t.Parallel()
 	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)

@@ -121,6 +121,7 @@ func (c *cells) appendNumber(dst []byte, f *codec.Field, cell string, mark int) 
 	semicolons, integer := c.separator == ';', f.Kind.Signed() || f.Kind.Unsigned()
 	likely := semicolons && !integer || !semicolons && !isComma
 	switch {
+	case !mayGroup && !f.Kind.Numeric(): // it may be a version or a date, so it shows nothing
 	case !mayGroup && c.guess.line > 0 && c.guess.isComma != isComma && !shown && !otherShown && !c.trying:
 		return dst, fmt.Errorf("line %d has the number %q, so the %q of line %d, which was read with a decimal mark, may have a thousands separator; %w",
 			c.line, cell, c.guess.cell, c.guess.line, errMisread)

@@ -79,6 +79,7 @@ func TestRecordsGiveTheirValuesOrTheCause(t *testing.T) {
 		{"a.csv", "k,Value,VALUE\n", `line 1 names both column 2 and column 3 "value"`},
 		{"a.csv", "k;value\na;1.234\na;1,234\n", `2 wrong_type: column "value" is "1.234"`},
 		{"a.csv", "k;value\na;+1.234\na;+0,5\n", `2 wrong_type: column "value" is "1.234"`},
+		{"a.csv", "k;value;note\na;2,125;1.2\n", `2 a {"value":2.125,"note":1.2}`},
 		{"a.csv", "k;value\na;21.500\n", `2 a {"value":21.500}`},
 		{"a.csv", "k,value,gr\xf6\xdfe\n", "line 1 is not text in UTF-8"},
 		{"a.csv", `{"k":"a"}`, "line 1 is not the header of a CSV file"},

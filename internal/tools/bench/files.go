@@ -128,7 +128,7 @@ func runRingbusOnFile(ctx context.Context, p processSpec, report func(processRep
 	}
 	run, err := file.New(file.Options{
 		Plan: pipeline, Inputs: []file.Input{{Topic: pipeline.InputTopics()[0], Path: filepath.Join(p.Dir, p.Input)}}, Results: results,
-		DeadLetter: func(l file.DeadLetter) { log.Error(l.Reason) }, // its result is then missing
+		DeadLetter: func(l file.DeadLetter) error { return errors.New(l.Reason) },
 	})
 	if err == nil {
 		err = worker.RunFiles(ctx, run, worker.Options{Backend: p.Backend, Log: log})

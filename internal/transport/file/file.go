@@ -44,8 +44,8 @@ type Options struct {
 	Inputs  []Input
 	Stdin   *os.File
 	Results io.Writer
-	// DeadLetter gets those of each round in the order of their lines, and on the goroutine of [Run.Feed].
-	DeadLetter func(DeadLetter)
+	// DeadLetter gets those of each round in the order of their lines, and on the goroutine of [Run.Feed]. An error ends the run.
+	DeadLetter func(DeadLetter) error
 }
 
 // DeadLetter is a record that failed.

@@ -138,7 +138,9 @@ func (r *Run) report() error {
 			dead.File = r.files[l.at.file()].name
 		}
 		r.dead.Add(1)
-		r.DeadLetter(dead)
+		if err := r.DeadLetter(dead); err != nil {
+			return err
+		}
 	}
 	o.letters = nil
 	return err
