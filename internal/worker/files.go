@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/ringbus/ringbus/internal/partition"
+	"github.com/ringbus/ringbus/internal/partition/kernellog"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/state/snapshot"
 	"github.com/ringbus/ringbus/internal/transport/file"
@@ -58,7 +59,7 @@ func RunFiles(ctx context.Context, run *file.Run, opts Options) (err error) {
 type withoutRoutine struct{ slog.Handler }
 
 func (h withoutRoutine) Handle(ctx context.Context, r slog.Record) error {
-	if r.Message == "starting kernels" || r.Message == "dead letter" {
+	if (r.Message == "starting kernels" || r.Message == "dead letter") && !kernellog.FromKernel(ctx) {
 		return nil
 	}
 	return h.Handler.Handle(ctx, r)

@@ -81,6 +81,9 @@ func (p *Printer) reportDropped(ctx context.Context) {
 // fromKernel is the key that marks the context of a printer's records.
 type fromKernel struct{}
 
+// FromKernel reports whether a handler's context is that of a [Printer]'s record.
+func FromKernel(ctx context.Context) bool { return ctx.Value(fromKernel{}) != nil }
+
 // Filter returns a handler that passes on what a [Printer] writes, and other records from a level up.
 // It is for commands that keep the worker quiet. The level of next itself does not count.
 func Filter(next slog.Handler, level slog.Level) slog.Handler { return filter{next, level} }
@@ -91,7 +94,7 @@ type filter struct {
 }
 
 func (f filter) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= f.level || ctx.Value(fromKernel{}) != nil
+	return level >= f.level || FromKernel(ctx)
 }
 
 func (f filter) WithAttrs(attrs []slog.Attr) slog.Handler {

@@ -39,7 +39,7 @@ func (c *cells) appendCell(dst []byte, f *codec.Field, cell string) ([]byte, err
 	switch {
 	case cell == "" && (f.NullIsNaN || f.ZeroIfLeftOut && f.Kind != schema.Text):
 		return append(dst, "null"...), nil
-	case cell == "" && !(f.Kind == schema.Text && f.Required):
+	case cell == "" && (f.Kind != schema.Text || !f.Required):
 		return dst, nil
 	case f.Kind == schema.Text:
 	case strings.EqualFold(cell, "true"):

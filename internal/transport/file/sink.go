@@ -100,7 +100,7 @@ func (s *sink) readBack(m *nats.Msg) error {
 	}
 	for _, to := range s.run.stages {
 		for i := range to.Inputs {
-			if matches(to.Inputs[i].Subject.Filter(), m.Subject) {
+			if plan.Matches(to.Inputs[i].Subject.Filter(), m.Subject) {
 				to.readBack = append(to.readBack, transport.Message{Msg: copied, Input: i, At: s.run.now})
 			}
 		}

@@ -45,7 +45,7 @@ func newSubjectMaker(in *plan.Input) subjectMaker {
 // append refuses a value that is not one token, since it would stand for another key or another subject.
 func (m *subjectMaker) append(dst []byte, values []string) ([]byte, error) {
 	if m.filter != "" {
-		if !matches(m.filter, values[0]) || slices.ContainsFunc(strings.Split(values[0], "."), func(token string) bool { return !isToken(token) }) {
+		if !plan.Matches(m.filter, values[0]) || slices.ContainsFunc(strings.Split(values[0], "."), func(token string) bool { return !isToken(token) }) {
 			return dst, fmt.Errorf("%s: the key of topic %s is its whole subject, so the field %q must match %s, and it is %.80q; add that, or give the topic a named token such as {key}",
 				deadletter.BadKey, m.topic, wholeSubject, m.filter, values[0])
 		}
@@ -74,19 +74,4 @@ func isToken(text string) bool {
 		}
 	}
 	return text != ""
-}
-
-// matches reports whether a subscription to filter would get a subject.
-func matches(filter, subject string) bool {
-	more := true
-	for want := range strings.SplitSeq(filter, ".") {
-		if want == ">" || !more {
-			return more
-		}
-		var token string
-		if token, subject, more = strings.Cut(subject, "."); want != "*" && want != token {
-			return false
-		}
-	}
-	return !more
 }
