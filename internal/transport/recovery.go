@@ -37,6 +37,8 @@ type Start struct {
 	KeepsHeld bool
 	// MaxOrigins, unless it is zero, bounds the origins in flight more tightly than the rings do.
 	MaxOrigins int
+	// Bulk says that only throughput counts, so the ingress wakes the kernels less often.
+	Bulk bool
 	// MayRead, unless it is nil, is closed once the ingress may begin.
 	MayRead <-chan struct{}
 	// Inputs and Outputs stamp what comes in and what goes out. They may be one clock.

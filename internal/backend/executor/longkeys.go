@@ -115,6 +115,11 @@ func (s *KernelState) LongKeyFields(stride int) iter.Seq[*shm.KeyField] {
 // entries, so a state that only grows is never swept. It also ends a sweep that has its result.
 func (in *Inlet) KeySweepDue() bool {
 	l := in.longKeys
+	return (l.swept != nil || len(l.keys) > l.sweepAbove) && in.reviewSweep() // inlined, since it comes before each message
+}
+
+func (in *Inlet) reviewSweep() (due bool) {
+	l := in.longKeys
 	if l.swept != nil {
 		select {
 		case used := <-l.swept:
@@ -123,9 +128,6 @@ func (in *Inlet) KeySweepDue() bool {
 			l.swept = nil
 		default:
 		}
-		return false
-	}
-	if len(l.keys) <= l.sweepAbove {
 		return false
 	}
 	entries := 0

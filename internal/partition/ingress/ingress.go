@@ -214,7 +214,7 @@ func (g *Ingress) pushMessage(ctx context.Context, m *transport.Message) error {
 }
 
 func (g *Ingress) readMessage(ctx context.Context, m *transport.Message) error {
-	if g.work >= flushWork {
+	if g.work >= flushWork && !g.Start.Bulk {
 		g.flush()
 	}
 	g.reader.start(*m)

@@ -52,9 +52,10 @@ func (f readingsFile) trial(records int, watchesMemory bool) *trial {
 			for _, lines := range []int{0, records} { // the first run compiles the kernels
 				t.failIf(f.write(t.path(f.name), lines))
 				s = runOnFile(ctx, t, lines, watchesMemory)
+				t.failIf(checkResultsFile(t.path(resultsFile), lines))
+				// ext4 writes a file back as it is closed if it has replaced another, and that would be timed.
+				t.failIf(errors.Join(os.Remove(t.path(f.name)), os.Remove(t.path(resultsFile))))
 			}
-			t.failIf(checkResultsFile(t.path(resultsFile), records))
-			t.failIf(errors.Join(os.Remove(t.path(f.name)), os.Remove(t.path(resultsFile))))
 			return s
 		},
 	}

@@ -17,8 +17,8 @@ import (
 
 // A chunk ends at either bound. It is long enough that the wait at the end of a round costs little.
 const (
-	chunkLines = 4096
-	chunkBytes = 512 << 10
+	chunkLines = 8192
+	chunkBytes = 1 << 20
 )
 
 // The order in which topics are read.
@@ -80,16 +80,17 @@ type topicReader struct {
 	spare  chan chunk // those that nothing refers to any more
 	err    error
 
-	// Only Feed's goroutine uses these.
+	// Only Feed's goroutine uses these, and an ingress while Feed waits for its turn to end.
 	current  chunk
-	taken    int // of its messages
+	next     chan chunk // holds the chunk that prefetch took
+	taken    int        // of its messages
 	lateness ring.Time
 	latest   *ring.Time // of the topic's event times so far, in any of its readers
 	ended    bool
 }
 
 func newTopicReader(r *Run, name string) *topicReader {
-	t := &topicReader{run: r, name: name, phase: phaseUntimed, latest: new(ring.Time), inputs: make([][]int, len(r.Plan.Stages)), chunks: make(chan chunk, 1), spare: make(chan chunk, 3)}
+	t := &topicReader{run: r, name: name, phase: phaseUntimed, latest: new(ring.Time), inputs: make([][]int, len(r.Plan.Stages)), chunks: make(chan chunk, 1), next: make(chan chunk, 1), spare: make(chan chunk, 4)}
 	if slices.Contains(r.Plan.Reference, name) {
 		t.phase = phaseReference
 	}
@@ -175,9 +176,9 @@ func (t *topicReader) add(r *inputfile.Record, at place) {
 	}
 	split := len(c.bytes)
 	c.bytes = append(at.append(c.bytes), r.Payload...)
-	c.messages = append(c.messages, nats.Msg{
-		Subject: nocopy.String(c.bytes[start:split]), Reply: nocopy.String(c.bytes[split:][:placeBytes]), Data: slices.Clip(c.bytes[split+placeBytes:]),
-	})
+	c.messages = append(c.messages, nats.Msg{})
+	m := &c.messages[len(c.messages)-1]
+	m.Subject, m.Reply, m.Data = nocopy.String(c.bytes[start:split]), nocopy.String(c.bytes[split:][:placeBytes]), slices.Clip(c.bytes[split+placeBytes:])
 }
 
 // send hands over the open chunk, unless it is empty.
@@ -192,10 +193,36 @@ func (t *topicReader) send(ctx context.Context) {
 	}
 	select {
 	case c := <-t.spare:
+		// Another core has read this memory. One long write takes it back far sooner than a short write for each line would.
+		clear(c.messages)
+		clear(c.bytes)
 		t.open = chunk{messages: c.messages[:0], bytes: c.bytes[:0]}
 	default:
 		t.open = chunk{messages: make([]nats.Msg, 0, len(sent.messages)), bytes: make([]byte, 0, len(sent.bytes)*17/16)}
 	}
+}
+
+// prefetch takes the next chunk if that is ready, which lets the reader go on. An ingress calls it as it runs out of lines, so the
+// reader gets that core. If it started with the round, it would keep the egress from running beside the ingress on two cores.
+func (t *topicReader) prefetch() {
+	if len(t.next) > 0 {
+		return
+	}
+	select {
+	case c, more := <-t.chunks:
+		if more {
+			t.next <- c
+		}
+	default:
+	}
+}
+
+// nextChunks returns the channel that gives the chunk after the current one.
+func (t *topicReader) nextChunks() <-chan chunk {
+	if len(t.next) > 0 {
+		return t.next
+	}
+	return t.chunks
 }
 
 func (t *topicReader) watermark() ring.Time { return *t.latest - t.lateness }

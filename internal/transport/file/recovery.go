@@ -18,7 +18,7 @@ type recovery struct {
 }
 
 func (r *recovery) Resume(context.Context) (transport.Start, error) {
-	return transport.Start{Inputs: r.clock, Outputs: r.clock}, nil
+	return transport.Start{Inputs: r.clock, Outputs: r.clock, Bulk: true}, nil
 }
 
 func (*recovery) Preserve(context.Context, func(context.Context) error) error { return errOneExecutor }

@@ -68,7 +68,7 @@ func (r *Run) awaitChunk(ctx context.Context, t *topicReader, clock <-chan time.
 	}
 	t.current, t.taken = chunk{}, 0
 	select {
-	case c, more := <-t.chunks:
+	case c, more := <-t.nextChunks():
 		if t.current, t.ended = c, !more; t.ended && t.err != nil {
 			return t.err
 		}

@@ -19,10 +19,11 @@ import (
 type turn struct {
 	now      ring.Time
 	readBack []transport.Message
-	spans    []span     // of any topics
-	lines    []nats.Msg // the rest of the span in hand
-	inputs   []int      // each takes every line
-	taken    int        // how many of them have had the first line
+	spans    []span       // of any topics
+	topic    *topicReader // of the span in hand
+	lines    []nats.Msg   // the rest of that span
+	inputs   []int        // each takes every line
+	taken    int          // how many of them have had the first line
 	sent     []sent
 	steps    []transport.Delivery // of time, which follow the records that they cover
 }
@@ -88,7 +89,7 @@ func (s *source) Next(d *transport.Delivery, _ *transport.Demand) bool {
 func (s *source) next(t *turn, d *transport.Delivery) bool {
 	for ; len(t.lines) == 0 && len(t.spans) > 0; t.spans = t.spans[1:] {
 		if t.inputs = t.spans[0].topic.inputs[s.stage.Number]; len(t.inputs) > 0 {
-			t.lines = t.spans[0].messages
+			t.topic, t.lines = t.spans[0].topic, t.spans[0].messages
 		}
 	}
 	first, bound := t.firstSent()
@@ -115,6 +116,9 @@ func (s *source) next(t *turn, d *transport.Delivery) bool {
 	case len(t.steps) > 0:
 		*d, t.steps = t.steps[0], t.steps[1:]
 	default:
+		if t.topic != nil {
+			t.topic.prefetch()
+		}
 		return false
 	}
 	return true
