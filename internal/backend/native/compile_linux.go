@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -19,6 +20,10 @@ import (
 // exactFlags keep each floating-point result as Go gives it, and let records be read as any type.
 var exactFlags = []string{"-std=c++17", "-pthread", "-fno-exceptions", "-fno-rtti",
 	"-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"}
+
+// assumesLoopsEnd matches the macros of GCC 10, Clang 13 and later. Unless told not to, those take each loop
+// with no effects to end, so a handler that never returns in Go would give a result.
+var assumesLoopsEnd = regexp.MustCompile(`#define (__GNUC__ [1-9]\d|__clang_major__ (1[3-9]|[2-9]\d))\n`)
 
 var sanitisedFlags = []string{"-O1", "-g1", "-fsanitize=thread"}
 
@@ -61,7 +66,9 @@ func openCompiler(ctx context.Context, flags []string) (Compiler, error) {
 	}
 	c := Compiler{Command: slices.Concat(program, exactFlags, flags)}
 	macros, log, err := c.run(ctx, "", "-x", "c++", "-dM", "-E", os.DevNull)
-	c.Macros = slices.Sorted(strings.Lines(macros))
+	if c.Macros = slices.Sorted(strings.Lines(macros)); assumesLoopsEnd.MatchString(macros) {
+		c.Command = append(c.Command, "-fno-finite-loops")
+	}
 	return c, c.failed(log, err)
 }
 
