@@ -84,13 +84,13 @@ func (r *Runner) barrierAndRelease(ctx context.Context, runners []*Runner) error
 	if err := r.barrierAndFlush(ctx); err != nil || !stage.Timing.Sorts() || stage.Timing.Event {
 		return err
 	}
-	for began := ring.Time(time.Now().UnixNano()); r.reading() && sendersRead(stage, runners); {
-		if t := r.stats.Observe().Time; t.HeldRecords == 0 || t.Now > began { // input that never pauses always leaves some held
-			break
-		}
-		if err := jsapi.Sleep(ctx, time.Millisecond); err != nil {
-			return err
-		}
+	began := ring.Time(time.Now().UnixNano())
+	if err := jsapi.Poll(ctx, time.Millisecond, func() bool {
+		t := r.stats.Observe().Time
+		released := t.HeldRecords == 0 || t.Now > began // input that never pauses always leaves some held
+		return released || !r.reading() || !sendersRead(stage, runners)
+	}); err != nil {
+		return err
 	}
 	return r.barrierAndFlush(ctx)
 }

@@ -191,12 +191,7 @@ func (s *localStage) stateful() bool {
 
 // await polls until a condition holds, or ctx ends.
 func await(ctx context.Context, holds func() bool) error {
-	for !holds() {
-		if err := jsapi.Sleep(ctx, commandPoll); err != nil {
-			return err
-		}
-	}
-	return nil
+	return jsapi.Poll(ctx, commandPoll, holds)
 }
 
 // reset waits for a stage's queues to empty and, above the level soft, replaces its executors.

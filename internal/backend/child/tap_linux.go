@@ -8,8 +8,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-var _ executor.Tapper = (*conn)(nil)
-
 // TapRing reads a ring in place if the worker maps it. From a GPU's memory, the ring's writer copies the slots between its rounds.
 func (c *conn) TapRing(ctx context.Context, index int) (executor.TappedRing, error) {
 	placed := &c.Layout.Rings[index]

@@ -10,12 +10,6 @@ import (
 	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
-// KeyFinder is implemented by every engine but a test's fake.
-type KeyFinder interface {
-	// FindKey returns a copy of a key's entry, or nil. The kernel keeps state, and has nothing to do.
-	FindKey(ctx context.Context, kernel int, key *ring.Text) ([]byte, error)
-}
-
 // FindKey returns the kernel that has a name, and a copy of its entry for a key, as in [KernelState.Entries].
 // The entry may be dead, and is nil if there is none. Its time does not depend on the number of keys.
 //
@@ -29,12 +23,11 @@ func (inst *Instance) FindKey(ctx context.Context, kernel string, key []byte) (_
 	if inFlight := inst.Inlet.inFlight(); inFlight != 0 {
 		return nil, nil, fmt.Errorf("state cannot be read while %d inputs are in flight", inFlight)
 	}
-	finder, finds := inst.engine.(KeyFinder)
-	if !finds {
+	if inst.inspector == nil {
 		return nil, nil, errors.ErrUnsupported
 	}
 	var field ring.Text
 	shm.FieldOf(&field).Set(key)
-	entry, err = finder.FindKey(ctx, index, &field)
+	entry, err = inst.inspector.FindKey(ctx, index, &field)
 	return &kernels[index], entry, err
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ringbus/ringbus/internal/backend/shm"
+	"github.com/ringbus/ringbus/ringkernel/ring"
 )
 
 // Backend runs graphs.
@@ -66,12 +67,17 @@ type Engine interface {
 	Close() error
 }
 
-// Inspector is implemented by every engine but a test's fake. Saving, restoring and timestamps need it.
+// Inspector is implemented by every engine but a test's fake. Saving, restoring, timestamps and taps need it.
 type Inspector interface {
 	// Save returns the state of a kernel that has nothing to do.
 	Save(ctx context.Context, kernel int) (KernelState, error)
 	// Restore gives a checked state to a kernel that has had no input.
 	Restore(ctx context.Context, kernel int, s KernelState) error
+	// FindKey returns a copy of a key's entry, or nil. The kernel keeps state, and has nothing to do.
+	FindKey(ctx context.Context, kernel int, key *ring.Text) ([]byte, error)
+	// TapRing makes the writer of a private ring keep each slot until the ring's OutletCursor has passed it.
+	// No origin is in flight, and the caller sets that cursor before the next is.
+	TapRing(ctx context.Context, ring int) (TappedRing, error)
 	// Clock returns the time in nanoseconds, as the kernels' timer would give it.
 	Clock() int64
 	// RequestProgress asks the kernels to report their progress soon. Any goroutine may call it.

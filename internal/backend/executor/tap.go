@@ -7,13 +7,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/shm"
 )
 
-// Tapper is implemented by every engine but a test's fake.
-type Tapper interface {
-	// TapRing makes the writer of a private ring keep each slot until the ring's OutletCursor has passed it.
-	// No origin is in flight, and the caller sets that cursor before the next is.
-	TapRing(ctx context.Context, ring int) (TappedRing, error)
-}
-
 // TappedRing is the worker's view of a private ring. The outlet's goroutine calls its functions.
 type TappedRing struct {
 	shm.Ring
@@ -54,8 +47,8 @@ func (inst *Instance) Tap(ctx context.Context, rings []int) (*Tap, error) {
 }
 
 func (inst *Instance) tapRing(ctx context.Context, ring int) (TappedRing, error) {
-	if tapper, taps := inst.engine.(Tapper); taps {
-		return tapper.TapRing(ctx, ring)
+	if inst.inspector != nil {
+		return inst.inspector.TapRing(ctx, ring)
 	}
 	return TappedRing{}, errors.New("this backend cannot show the records between its kernels")
 }

@@ -7,8 +7,6 @@ import (
 	"github.com/ringbus/ringbus/internal/backend/executor"
 )
 
-var _ executor.Tapper = (*engine)(nil)
-
 // TapRing has a queue between kernels hold many origins, like those that the outlet reads. It needs no lock, for the reason that Save gives.
 func (e *engine) TapRing(_ context.Context, index int) (executor.TappedRing, error) {
 	placed, q := &e.layout.Rings[index], e.queues[index]

@@ -143,6 +143,16 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// Poll returns once done does, which it asks at each interval. If ctx ends first, it returns the cause.
+func Poll(ctx context.Context, interval time.Duration, done func() bool) error {
+	for !done() {
+		if err := Sleep(ctx, interval); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Guarded makes some requests, once. A server never answers a request that it has no permission for, so if it
 // refuses a subject for which needs is true, the requests end and the error is that [*bus.RefusedError].
 func Guarded(ctx context.Context, conn *bus.Conn, needs func(subject string) bool, requests func(context.Context, jetstream.JetStream) error) error {

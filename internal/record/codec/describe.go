@@ -61,6 +61,3 @@ func (o *object) appendFields(fields []Field, parent []string, required bool) []
 
 // KeptValue returns the last good record's value for the i'th distinct name of InputSpec.Keep, as the payload has it, or nil.
 func (d *Decoder) KeptValue(i int) []byte { return d.kept[i] }
-
-// AppendJSONText appends text as a JSON string, with U+FFFD for each byte that is not UTF-8.
-func AppendJSONText(dst, text []byte) []byte { return appendJSONText(dst, text) }

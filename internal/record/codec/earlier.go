@@ -17,7 +17,7 @@ func (in *Input) ReadsOtherwise(payload []byte) bool {
 	if in.root.hasIndex() {
 		return true
 	}
-	d, slots := in.NewDecoder(), in.newSlots()
+	d, slots := in.NewDecoder(), in.NewSlots()
 	keptNaN := func(value []byte) bool { return value != nil && !bytes.Equal(appendStrictJSON(nil, value), value) }
 	for d.Reset(payload); d.More() && !d.readsOtherwise; {
 		if d.Next(slots) == nil && (len(d.Key()) > ring.MaxText || in.format == JSON && slices.ContainsFunc(d.kept, keptNaN)) {

@@ -64,7 +64,7 @@ func appendJSONValue(dst []byte, s *outputField, parent []byte, kept *Kept) ([]b
 	case schema.Bool:
 		return strconv.AppendBool(dst, src[0] != 0), nil
 	case schema.Text:
-		return appendJSONText(dst, textIn(src)), nil
+		return AppendJSONText(dst, textIn(src)), nil
 	case schema.Time:
 		if s.times != nil {
 			return s.times.appendJSON(dst, src), nil
@@ -98,8 +98,8 @@ func appendJSONTime(dst []byte, t time.Time) []byte {
 	return append(t.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
 }
 
-// appendJSONText writes a string. JSON cannot hold a byte that is not UTF-8, so that becomes U+FFFD.
-func appendJSONText(dst, text []byte) []byte {
+// AppendJSONText writes a string. JSON cannot hold a byte that is not UTF-8, so that becomes U+FFFD.
+func AppendJSONText(dst, text []byte) []byte {
 	dst = append(dst, '"')
 	for len(text) > 0 {
 		n := skipPlain(text, 0)

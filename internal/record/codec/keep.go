@@ -68,7 +68,7 @@ func msgpackScalarToJSON(dst, b []byte, tok token) []byte {
 	case classFloat64:
 		return appendJSONFloat(dst, tok.float(), 64)
 	case classString:
-		return appendJSONText(dst, tok.body(b))
+		return AppendJSONText(dst, tok.body(b))
 	case classBinary:
 		return appendBase64(dst, tok.body(b))
 	case classExt:

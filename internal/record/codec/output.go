@@ -132,7 +132,7 @@ func (s *outputField) add(name string, value outputField) *outputField {
 	return &s.entries[len(s.entries)-1].outputField
 }
 
-func jsonToken(name string) string    { return string(appendJSONText(nil, []byte(name))) + ":" }
+func jsonToken(name string) string    { return string(AppendJSONText(nil, []byte(name))) + ":" }
 func msgpackToken(name string) string { return string(appendMsgPackText(nil, []byte(name))) }
 
 // outputFieldOf describes f. An array's element is a field with no name at offset 0.

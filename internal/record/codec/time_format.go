@@ -100,7 +100,7 @@ func (f *TimeFormat) appendJSON(dst, src []byte) []byte {
 		return appendInteger(dst, v, negative)
 	}
 	var room [maxTimeText]byte
-	return appendJSONText(dst, f.appendText(room[:0], timeIn(src)))
+	return AppendJSONText(dst, f.appendText(room[:0], timeIn(src)))
 }
 
 func (f *TimeFormat) appendMsgPack(dst, src []byte) []byte {

@@ -181,3 +181,12 @@ func putFloat(dst []byte, to *Type, f float64) {
 		binary.LittleEndian.PutUint64(dst, math.Float64bits(f))
 	}
 }
+
+// FromFloat16 widens an IEEE 754 half-precision number, which is exact.
+func FromFloat16(bits uint16) float32 {
+	sign, rest := uint32(bits&0x8000)<<16, uint32(bits&0x7fff)<<13
+	if bits&0x7c00 == 0x7c00 { // an infinity or NaN
+		return math.Float32frombits(sign | rest | 0x7f800000)
+	}
+	return math.Float32frombits(sign|rest) * 0x1p112 // the difference between the exponents' biases
+}

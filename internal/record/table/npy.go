@@ -103,7 +103,7 @@ func (n npyCells) read(r io.Reader, t *Table) error {
 				slices.Reverse(number)
 			}
 			if n.width < n.number.Size {
-				number = binary.LittleEndian.AppendUint32(widened[:0], math.Float32bits(fromFloat16(binary.LittleEndian.Uint16(number))))
+				number = binary.LittleEndian.AppendUint32(widened[:0], math.Float32bits(schema.FromFloat16(binary.LittleEndian.Uint16(number))))
 			}
 			at := i
 			if i++; n.columnMajor {
@@ -118,15 +118,6 @@ func (n npyCells) read(r io.Reader, t *Table) error {
 }
 
 var problems = map[schema.Problem]string{schema.NotWhole: "is not a whole number, and the table holds", schema.OutOfRange: "does not fit"}
-
-// fromFloat16 widens an IEEE 754 half-precision number, which is exact.
-func fromFloat16(bits uint16) float32 {
-	sign, rest := uint32(bits&0x8000)<<16, uint32(bits&0x7fff)<<13
-	if bits&0x7c00 == 0x7c00 { // an infinity or NaN
-		return math.Float32frombits(sign | rest | 0x7f800000)
-	}
-	return math.Float32frombits(sign|rest) * 0x1p112 // the difference between the exponents' biases
-}
 
 // readNPYHeader returns the text of the dictionary that describes the array.
 func readNPYHeader(r io.Reader) (string, error) {

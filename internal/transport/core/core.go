@@ -114,10 +114,5 @@ func New(opts Options) transport.Transport {
 
 // poll returns once done does. It is for waits that are rare and brief, and that nothing signals.
 func poll(ctx context.Context, done func() bool) error {
-	for !done() {
-		if err := jsapi.Sleep(ctx, time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return nil
+	return jsapi.Poll(ctx, time.Millisecond, done)
 }

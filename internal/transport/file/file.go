@@ -109,7 +109,7 @@ func New(opts Options) (*Run, error) {
 	slices.SortStableFunc(r.topics, func(x, y *topicReader) int { return x.phase - y.phase })
 	if timed := slices.IndexFunc(r.topics, func(t *topicReader) bool { return t.phase == phaseEventTime }); timed >= 0 && timed < len(r.topics)-1 {
 		for _, t := range r.topics[timed:] {
-			t.times = newTimeReader(t.timed, t.timedStage)
+			t.times = newTimeReader(t.timed)
 		}
 	}
 	for _, s := range opts.Plan.Stages {

@@ -70,9 +70,8 @@ type topicReader struct {
 	subject subjectMaker
 	spec    inputfile.Spec
 
-	inputs     [][]int     // by stage, those that read it
-	timed      *plan.Input // one of them that has event time, if any does
-	timedStage *plan.Stage
+	inputs [][]int     // by stage, those that read it
+	timed  *plan.Input // one of them that has event time, if any does
 
 	times  *timeReader // nil unless it is merged with other topics
 	open   chunk
@@ -110,7 +109,7 @@ func (t *topicReader) addReader(stage *plan.Stage, input int) {
 	t.spec.Fields, t.spec.Labels, t.spec.Records = append(t.spec.Fields, in.Codec.Fields()...), t.subject.labels, in.Codec.Records()
 	switch {
 	case in.EventTime != nil:
-		t.phase, t.timed, t.timedStage, t.lateness = phaseEventTime, in, stage, ring.Time(in.EventTime.Lateness)
+		t.phase, t.timed, t.lateness = phaseEventTime, in, ring.Time(in.EventTime.Lateness)
 	case in.Lookup != nil && t.phase != phaseEventTime:
 		t.phase = phaseLookups
 	}

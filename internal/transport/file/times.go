@@ -21,12 +21,8 @@ type timeReader struct {
 	clock   ring.Time // as it was last read
 }
 
-func newTimeReader(in *plan.Input, stage *plan.Stage) *timeReader {
-	r := &timeReader{decoder: in.Codec.NewDecoder()}
-	for _, ring := range in.Rings {
-		r.slots = append(r.slots, make([]byte, stage.Graph.Rings[ring].Record.Size))
-	}
-	return r
+func newTimeReader(in *plan.Input) *timeReader {
+	return &timeReader{decoder: in.Codec.NewDecoder(), slots: in.Codec.NewSlots()}
 }
 
 // timesIn yields the times in a payload. One in the future does not count, since it would not for the watermark.
@@ -75,7 +71,7 @@ func (r *Run) startEventTime(ctx context.Context) error {
 	starts, earliest := map[string]ring.Time{}, r.now
 	for _, t := range timed {
 		var first ring.Time
-		for times := newTimeReader(t.timed, t.timedStage); first == 0 && !t.ended; first = times.firstIn(t.current.messages) {
+		for times := newTimeReader(t.timed); first == 0 && !t.ended; first = times.firstIn(t.current.messages) {
 			if err := r.round(ctx, []span{r.take(t, len(t.current.messages))}); err != nil { // they have no time, so they are refused
 				return err
 			}

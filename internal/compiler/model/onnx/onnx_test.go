@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/ringbus/ringbus/internal/compiler/model/program"
+	"github.com/ringbus/ringbus/internal/record/schema"
 	"github.com/ringbus/ringbus/internal/testing/programtest"
 )
 
@@ -142,7 +143,7 @@ func TestARecordFailsAtABadIndexOrDivisor(t *testing.T) {
 func TestCastRoundsToFloat16(t *testing.T) {
 	var in, want []float64
 	for bits := range uint16(0x7c00) {
-		low, high := float64(fromFloat16(bits)), float64(fromFloat16(bits+1))
+		low, high := float64(schema.FromFloat16(bits)), float64(schema.FromFloat16(bits+1))
 		half := (low + min(high, 65536)) / 2
 		in = append(in, low, math.Nextafter(half, 0), -half, math.Nextafter(half, high))
 		want = append(want, low, low, -choose(bits%2 == 0, low, high), high)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/ringbus/ringbus/internal/compiler/model/program"
+	"github.com/ringbus/ringbus/internal/record/schema"
 )
 
 // constant returns a stored tensor's value. Each is converted once, however often its graph is compiled.
@@ -82,21 +83,13 @@ func (c *compiler) fromBytes(e elementType, raw []byte, shape []int) tensor {
 func (c *compiler) fromBits(e elementType, n int, bits func(i int) int64, shape []int) tensor {
 	switch e {
 	case typeFloat16:
-		return program.Constant(c.Builder, convert(n, func(i int) float32 { return fromFloat16(uint16(bits(i))) }), shape...)
+		return program.Constant(c.Builder, convert(n, func(i int) float32 { return schema.FromFloat16(uint16(bits(i))) }), shape...)
 	case typeBFloat16:
 		return program.Constant(c.Builder, convert(n, func(i int) float32 { return math.Float32frombits(uint32(bits(i)) << 16) }), shape...)
 	case typeBool:
 		return program.Constant(c.Builder, convert(n, func(i int) int64 { return min(e.wrap(bits(i)), 1) }), shape...)
 	}
 	return program.Constant(c.Builder, convert(n, func(i int) int64 { return e.wrap(bits(i)) }), shape...)
-}
-
-func fromFloat16(bits uint16) float32 {
-	sign, rest := uint32(bits>>15)<<31, uint32(bits&0x7fff)<<13
-	if bits&0x7c00 == 0x7c00 {
-		return math.Float32frombits(sign | 0x7f800000 | rest)
-	}
-	return math.Float32frombits(sign|rest) * 0x1p112 // the exponents' biases differ by 112
 }
 
 // externalData reads a tensor's bytes from a file in the model's folder.
