@@ -33,6 +33,18 @@ type Forward struct {
 
 func (k *Forward) OnNumbered(c *ring.Context, in *Numbered) { k.Out.Emit(c, *in) }
 
+// Delayed is a [Forward] that can be slow.
+//
+//ring:kernel
+type Delayed struct {
+	Out ring.Out[Numbered]
+}
+
+func (k *Delayed) OnNumbered(c *ring.Context, in *Numbered) {
+	delay(in.Traffic)
+	k.Out.Emit(c, *in)
+}
+
 // Twice is a [Tally] that first sends each record back to itself.
 //
 //ring:kernel

@@ -27,15 +27,15 @@ import (
 //go:embed handover_kernel_test.go
 var tallySource []byte
 
-// slowed holds the numbers of the traffics whose records take a millisecond each, however quick the machine is.
+// slowed holds, by a traffic's number, how long each of its records takes, however quick the machine is.
 var (
 	slowed   sync.Map
 	traffics atomic.Int64
 )
 
 func delay(traffic int64) {
-	if _, slow := slowed.Load(traffic); slow {
-		time.Sleep(time.Millisecond)
+	if each, slow := slowed.Load(traffic); slow {
+		time.Sleep(each.(time.Duration))
 	}
 }
 
@@ -44,6 +44,7 @@ func init() {
 	if err := errors.Join(
 		ringkernel.Register("tally", "tally.go", source, ringkernel.Stateful((*Tally).OnNumbered)),
 		ringkernel.Register("twice", "tally.go", source, ringkernel.Stateful((*Twice).OnNumbered)),
+		ringkernel.Register("delayed", "tally.go", source, ringkernel.Stateless((*Delayed).OnNumbered)),
 		ringkernel.Register("forward", "tally.go", source, ringkernel.Stateless((*Forward).OnNumbered)),
 	); err != nil {
 		panic(err)
@@ -183,8 +184,10 @@ func (tr *traffic) send(records int) {
 }
 
 // slow makes each record take a millisecond, until restore is called.
-func (tr *traffic) slow() (restore func()) {
-	slowed.Store(tr.number, true)
+func (tr *traffic) slow() (restore func()) { return tr.slowTo(time.Millisecond) }
+
+func (tr *traffic) slowTo(each time.Duration) (restore func()) {
+	slowed.Store(tr.number, each)
 	return func() { slowed.Delete(tr.number) }
 }
 

@@ -46,7 +46,7 @@ func TestRequestsInABacklogBetweenStagesAreAnsweredByTheSuccessor(t *testing.T) 
 	answers, err := caller.SubscribeSync("answers.*")
 	must(t, err)
 	const count = 30_000 // more than a drain could handle
-	slowed.Store(traffic, true)
+	slowed.Store(traffic, time.Millisecond)
 	for i := range count {
 		must(t, caller.PublishRequest("values.a", fmt.Sprint("answers.", i), fmt.Appendf(nil, `{"id":%d,"traffic":%d}`, i, traffic)))
 	}

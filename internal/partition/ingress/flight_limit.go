@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// flightTime is about how long the origins in flight may take, beyond what the fewest would.
-	flightTime = time.Second
+	// The origins in flight may take twice as long as the fewest would, but no less or more extra time than this.
+	// The lower bound is far below a drain's time, since a kernel may become many times slower after it was timed.
+	minExtraTime, maxExtraTime = 200 * time.Millisecond, time.Second
 
 	fewestOrigins = 32
 	// fewestOperations lowers that floor for heavy models. The slowest backend does so many in about half a second.
@@ -52,7 +53,8 @@ func (l *flightLimit) reached(next uint32, inFlight int, now func() time.Time) b
 	if !l.began.IsZero() && inFlight <= int(next-l.end) {
 		took := max(now().Sub(l.began), 1)
 		l.began, l.quickest = time.Time{}, min(l.quickest, took)
-		l.origins = min(max(int(float64(l.timed)*min(float64(l.quickest+flightTime)/float64(took), maxGrowth)), l.fewest), l.window)
+		allowed := l.quickest + min(max(l.quickest, minExtraTime), maxExtraTime)
+		l.origins = min(max(int(float64(l.timed)*min(float64(allowed)/float64(took), maxGrowth)), l.fewest), l.window)
 	}
 	if inFlight < l.origins {
 		return false

@@ -81,6 +81,8 @@ type common struct {
 
 	cutoff     cutoff // from then on, no input is handled
 	waitCutoff cutoff // from then on, no receiver that is absent is waited for; it does not come before cutoff
+
+	drainEnd atomic.Pointer[time.Time] // the deadline of the drain; nil if there is none
 }
 
 func newCommon(opts Options) *common {

@@ -31,16 +31,20 @@ func (c *cutoff) pass() {
 	c.end()
 }
 
-// scheduleCutoff keeps the last quarter of a drain for the records in flight, the state and the backlog.
+// scheduleCutoff keeps the second half of a drain for the records in flight, the state and the backlog.
 func (c *common) scheduleCutoff(drain context.Context) {
 	passBoth := func() { c.cutoff.pass(); c.waitCutoff.pass() }
 	if c.KeepsPause() {
 		c.cutoff.passed.Store(true) // before the pause ends; Stop then passes it in full, or takes it back
 	}
+	deadline, limited := drain.Deadline()
+	if end := c.drainEnd.Load(); limited && (end == nil || deadline.Before(*end)) {
+		c.drainEnd.Store(&deadline)
+	}
 	if c.Discards() {
 		passBoth()
-	} else if deadline, ok := drain.Deadline(); ok {
-		timer := time.AfterFunc(time.Until(deadline)/4*3, func() {
+	} else if limited {
+		timer := time.AfterFunc(time.Until(deadline)/2, func() {
 			if c.Saved != nil || c.joined.Load() { // or else it has nothing to keep the time for
 				passBoth()
 			}

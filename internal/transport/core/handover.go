@@ -32,7 +32,7 @@ import (
 // A frozen member would take its part of the messages for as long as the server keeps its connection.
 // So only a hand-over that is complete passes a group on, and every other owner makes up a new one.
 
-// answerTimeout is how long an owner waits for each answer of its successor.
+// answerTimeout is how long an owner waits for its successor to join, and the least that it waits for a later answer.
 const answerTimeout = 3 * time.Second
 
 // errDeclined is the answer of a worker that has not joined, and will not.
@@ -84,7 +84,7 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 		if cancel(); h.successor == "" {
 			return
 		}
-		switch err := h.ask(ctx, handoverRequest{Group: subs.group, Inherited: subs.inherited}); {
+		switch err := h.ask(ctx, answerTimeout, handoverRequest{Group: subs.group, Inherited: subs.inherited}); {
 		case err == nil:
 			h.joined.Store(true)
 			subs.holding.Store(true)
@@ -111,7 +111,12 @@ func (h *handover) finish(ctx context.Context, rest backlog) error {
 		requests = append(requests, handoverRequest{Backlog: part})
 	}
 	requests[len(requests)-1].Last = true
-	err := h.ask(ctx, requests...)
+	timeout := answerTimeout
+	if deadline, ok := ctx.Deadline(); ok && h.joined.Load() {
+		// A successor needs time to read a long backlog, which may have nowhere else to go. Half is kept for the state.
+		timeout = max(timeout, time.Until(deadline)/2)
+	}
+	err := h.ask(ctx, timeout, requests...)
 	if err != nil {
 		h.Succession.WithdrawSuccessor()
 		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
@@ -120,15 +125,15 @@ func (h *handover) finish(ctx context.Context, rest backlog) error {
 	return nil
 }
 
-// ask sends requests to the successor, each once the one before has its answer.
-func (h *handover) ask(ctx context.Context, requests ...handoverRequest) error {
+// ask sends requests to the successor, each once the one before has its answer, for which it waits up to timeout.
+func (h *handover) ask(ctx context.Context, timeout time.Duration, requests ...handoverRequest) error {
 	to, reply, answers := subjectOf(h.Plan.Name, h.successor), names.Handover(h.Plan.Name, rand.Text()), make(chan *nats.Msg, 1)
 	ctx, release := h.Bus.Guard(ctx, func(subject string) bool { return subject == to })
 	defer release()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timeout := time.AfterFunc(answerTimeout, func() { cancel(fmt.Errorf("no answer came in %s", answerTimeout)) })
-	defer timeout.Stop()
+	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("no answer came in %s", timeout.Round(time.Second))) })
+	defer timer.Stop()
 	sub, err := h.Bus.Subscribe(ctx, reply, answers)
 	if err != nil {
 		return err
@@ -146,7 +151,7 @@ func (h *handover) ask(ctx context.Context, requests ...handoverRequest) error {
 			} else if len(answer.Data) > 0 {
 				return fmt.Errorf("%w: %s", errDeclined, answer.Data)
 			}
-			timeout.Reset(answerTimeout)
+			timer.Reset(timeout)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
