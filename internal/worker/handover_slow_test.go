@@ -13,10 +13,11 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/worker"
+	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
 
 // The records in flight were let in at the earlier pace, and must all finish before the state can be saved.
-func TestAKernelThatSlowsDownThirtyTimesIsHandedOver(t *testing.T) {
+func TestAKernelThatSlowsDownFortyTimesIsHandedOver(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
 	url := jetStreamServers(t, 1)[0]
@@ -26,42 +27,75 @@ func TestAKernelThatSlowsDownThirtyTimesIsHandedOver(t *testing.T) {
 	tr.slow()
 	tr.send(10_000)
 	eventually.True(t, "the kernel's pace has been timed", func() bool { return tr.received.Load() > 1000 })
-	restore := tr.slowTo(30 * time.Millisecond)
+	restore := tr.slowTo(40 * time.Millisecond)
 	must(t, owner.Close())
 	restore()
-	tr.verify()
+	if reversals := tr.verify(); reversals > 0 {
+		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
+	}
 }
 
 // A stage with no state saves no backlog, so only the successor can keep it.
-func TestAnOwnerWaitsForASuccessorThatIsSlowToReadTheBacklog(t *testing.T) {
+func TestAnOwnerWaitsForASlowSuccessorUntilItsLeaseExpires(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	url, pipeline := jetStreamServers(t, 1)[0], strings.Replace(tallies(1), "use: tally", "use: delayed", 1)+"lease: 1m"
-	owner := run(t, pipeline, worker.Options{Server: url})
-	run(t, pipeline, worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(&stallingDialer{})}}})
-	tr := newTraffic(t, url)
-	restore := tr.slow()
-	tr.send(5000)
-	must(t, owner.Close())
-	restore()
-	eventually.True(t, "each record has one result", func() bool { return tr.received.Load() == tr.sent })
+	start := func(t *testing.T, lease string, log *logBuffer) (owner *worker.Worker, tr *traffic, successor *stallingDialer) {
+		url, pipeline := jetStreamServers(t, 1)[0], strings.Replace(tallies(1), "use: tally", "use: delayed", 1)+"lease: "+lease
+		owner, crash := runUntilCrash(t, url, pipeline, worker.Options{Log: log.logger()})
+		t.Cleanup(crash)
+		successor = &stallingDialer{stalled: make(chan struct{}), resume: make(chan struct{})}
+		run(t, pipeline, worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(successor)}}})
+		tr = newTraffic(t, url)
+		t.Cleanup(tr.slow())
+		tr.send(5000) // more than the owner handles once the successor has joined
+		return owner, tr, successor
+	}
+	t.Run("it answers late", func(t *testing.T) {
+		t.Parallel()
+		owner, tr, successor := start(t, "1m", &logBuffer{})
+		go func() {
+			<-successor.stalled
+			tr.slowTo(0)
+			time.AfterFunc(4*time.Second, func() { close(successor.resume) })
+		}()
+		must(t, owner.Close())
+		if !lifecycle.Reached(successor.resume) {
+			t.Error("the owner stopped before its successor had read the backlog")
+		}
+		eventually.True(t, "each record has one result", func() bool { return tr.received.Load() == tr.sent })
+	})
+	t.Run("it is frozen", func(t *testing.T) {
+		t.Parallel()
+		log := &logBuffer{}
+		owner, _, successor := start(t, "5s", log)
+		defer close(successor.resume)
+		if err := owner.Close(); err == nil || !strings.Contains(err.Error(), "records were dropped") {
+			t.Errorf("got %v, want the loss to be counted", err)
+		}
+		log.await(t, "no answer came") // and not the drain's limit
+	})
 }
 
-// stallingDialer makes a connection that stalls for four seconds when it reads its first record.
+// stallingDialer makes connections that stall, until resume is closed, when they read their first record.
 type stallingDialer struct {
-	net.Conn
-	stall sync.Once
+	stalled, resume chan struct{}
+	once            sync.Once
 }
 
-func (*stallingDialer) Dial(network, address string) (net.Conn, error) {
+func (d *stallingDialer) Dial(network, address string) (net.Conn, error) {
 	conn, err := net.Dial(network, address)
-	return &stallingDialer{Conn: conn}, err
+	return stallingConn{conn, d}, err
 }
 
-func (d *stallingDialer) Read(p []byte) (int, error) {
-	n, err := d.Conn.Read(p)
+type stallingConn struct {
+	net.Conn
+	dialer *stallingDialer
+}
+
+func (c stallingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
 	if bytes.Contains(p[:n], []byte(`"traffic"`)) {
-		d.stall.Do(func() { time.Sleep(4 * time.Second) })
+		c.dialer.once.Do(func() { close(c.dialer.stalled); <-c.dialer.resume })
 	}
 	return n, err
 }

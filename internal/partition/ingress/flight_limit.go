@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// The origins in flight may take twice as long as the fewest would, but no less or more extra time than this.
+	// The origins in flight may take the time of the fewest, and as much again, kept within these bounds.
 	// The lower bound is far below a drain's time, since a kernel may become many times slower after it was timed.
 	minExtraTime, maxExtraTime = 200 * time.Millisecond, time.Second
 

@@ -32,6 +32,7 @@ func (c *cutoff) pass() {
 }
 
 // scheduleCutoff keeps the second half of a drain for the records in flight, the state and the backlog.
+// A short drain keeps as little as a quarter, since it reads its streams and begins a hand-over first.
 func (c *common) scheduleCutoff(drain context.Context) {
 	passBoth := func() { c.cutoff.pass(); c.waitCutoff.pass() }
 	if c.KeepsPause() {
@@ -44,7 +45,8 @@ func (c *common) scheduleCutoff(drain context.Context) {
 	if c.Discards() {
 		passBoth()
 	} else if limited {
-		timer := time.AfterFunc(time.Until(deadline)/2, func() {
+		left := time.Until(deadline)
+		timer := time.AfterFunc(max(left/2, min(left/4*3, 2*streamDrainTime)), func() {
 			if c.Saved != nil || c.joined.Load() { // or else it has nothing to keep the time for
 				passBoth()
 			}

@@ -32,7 +32,7 @@ import (
 // A frozen member would take its part of the messages for as long as the server keeps its connection.
 // So only a hand-over that is complete passes a group on, and every other owner makes up a new one.
 
-// answerTimeout is how long an owner waits for its successor to join, and the least that it waits for a later answer.
+// answerTimeout is how long an owner waits for each answer of its successor, unless [handover.mustWait].
 const answerTimeout = 3 * time.Second
 
 // errDeclined is the answer of a worker that has not joined, and will not.
@@ -68,6 +68,8 @@ type Succession interface {
 	// NameSuccessor reserves the partition for a worker that has not declined it. It returns "" if there is none.
 	NameSuccessor(ctx context.Context, declined []string) string
 	WithdrawSuccessor()
+	// Successor returns the worker for which the partition is reserved now. One whose lease expires is no longer named.
+	Successor() string
 }
 
 // handover is an owner's end of a hand-over.
@@ -84,7 +86,7 @@ func (h *handover) begin(ctx context.Context, subs *subscriptions) {
 		if cancel(); h.successor == "" {
 			return
 		}
-		switch err := h.ask(ctx, answerTimeout, handoverRequest{Group: subs.group, Inherited: subs.inherited}); {
+		switch err := h.ask(ctx, handoverRequest{Group: subs.group, Inherited: subs.inherited}); {
 		case err == nil:
 			h.joined.Store(true)
 			subs.holding.Store(true)
@@ -111,12 +113,7 @@ func (h *handover) finish(ctx context.Context, rest backlog) error {
 		requests = append(requests, handoverRequest{Backlog: part})
 	}
 	requests[len(requests)-1].Last = true
-	timeout := answerTimeout
-	if deadline, ok := ctx.Deadline(); ok && h.joined.Load() {
-		// A successor needs time to read a long backlog, which may have nowhere else to go. Half is kept for the state.
-		timeout = max(timeout, time.Until(deadline)/2)
-	}
-	err := h.ask(ctx, timeout, requests...)
+	err := h.ask(ctx, requests...)
 	if err != nil {
 		h.Succession.WithdrawSuccessor()
 		return fmt.Errorf("the hand-over to %s did not finish: %w", h.successor, err)
@@ -125,15 +122,23 @@ func (h *handover) finish(ctx context.Context, rest backlog) error {
 	return nil
 }
 
-// ask sends requests to the successor, each once the one before has its answer, for which it waits up to timeout.
-func (h *handover) ask(ctx context.Context, timeout time.Duration, requests ...handoverRequest) error {
+// mustWait reports that the backlog cannot be saved, and that a successor which has joined may still take it.
+func (h *handover) mustWait() bool {
+	return h.Saved == nil && h.joined.Load() && h.Succession.Successor() == h.successor
+}
+
+// ask sends requests to the successor, each once the one before has its answer.
+func (h *handover) ask(ctx context.Context, requests ...handoverRequest) error {
 	to, reply, answers := subjectOf(h.Plan.Name, h.successor), names.Handover(h.Plan.Name, rand.Text()), make(chan *nats.Msg, 1)
 	ctx, release := h.Bus.Guard(ctx, func(subject string) bool { return subject == to })
 	defer release()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(timeout, func() { cancel(fmt.Errorf("no answer came in %s", timeout.Round(time.Second))) })
-	defer timer.Stop()
+	timeout := time.AfterFunc(answerTimeout, func() {
+		_ = poll(ctx, func() bool { return !h.mustWait() }) // it fails only once ctx has ended
+		cancel(fmt.Errorf("no answer came in %s", answerTimeout))
+	})
+	defer timeout.Stop()
 	sub, err := h.Bus.Subscribe(ctx, reply, answers)
 	if err != nil {
 		return err
@@ -151,7 +156,7 @@ func (h *handover) ask(ctx context.Context, timeout time.Duration, requests ...h
 			} else if len(answer.Data) > 0 {
 				return fmt.Errorf("%w: %s", errDeclined, answer.Data)
 			}
-			timer.Reset(timeout)
+			timeout.Reset(answerTimeout)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

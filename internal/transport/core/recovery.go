@@ -210,7 +210,7 @@ func (r *recovery) Close(ctx context.Context, left transport.Unfinished, cause e
 
 // keep hands the backlog over or saves it, and saves the state. What it can keep in neither way stays queued.
 func (r *recovery) keep(ctx context.Context, left transport.Unfinished, reached positions) error {
-	if end := r.drainEnd.Load(); end != nil { // the steps divide the time that is left, and the run's context has no deadline
+	if end := r.drainEnd.Load(); end != nil { // the backlog gets only a part of the time that is left, and the run's context has no deadline
 		var cancel func()
 		ctx, cancel = context.WithDeadlineCause(ctx, *end, errOutOfTime)
 		defer cancel()

@@ -33,6 +33,9 @@ func (l *Lease) NameSuccessor(ctx context.Context, declined []string) string {
 	return ""
 }
 
+// Successor returns the worker for which the partition was reserved at the last renewal, or "".
+func (l *Lease) Successor() string { return l.manager.grantOf(l.Partition).Successor }
+
 // WithdrawSuccessor lets any worker take the partition once it is released.
 func (l *Lease) WithdrawSuccessor() { l.manager.setOffer(l, nil) }
 
