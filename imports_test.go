@@ -132,6 +132,7 @@ var mayImport = map[string]string{
 
 	"internal/testing/halttest":             "internal/state/halt",
 	"internal/testing/eventually":           "",
+	"internal/testing/logtest":              "internal/testing/eventually",
 	"internal/testing/modeltest":            "",
 	"internal/testing/mutation":             "",
 	"internal/testing/programtest":          "internal/compiler/model/program",

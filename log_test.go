@@ -17,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/ringkernel"
 )
 
@@ -39,8 +40,8 @@ kernels:
 
 // logBuffer holds a log. Writes of a kernel's lines wait while stalled is locked.
 type logBuffer struct {
-	stalled, mu sync.Mutex
-	text        bytes.Buffer
+	logtest.Buffer
+	stalled sync.Mutex
 }
 
 func (b *logBuffer) Write(p []byte) (int, error) {
@@ -48,18 +49,10 @@ func (b *logBuffer) Write(p []byte) (int, error) {
 		b.stalled.Lock()
 		defer b.stalled.Unlock()
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
+	return b.Buffer.Write(p)
 }
 
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
-func (b *logBuffer) votes() int { return strings.Count(b.String(), `"msg":"voted"`) }
+func (b *logBuffer) votes() int { return b.Count(`"msg":"voted"`) }
 
 func startPoll(t *testing.T, url, path, text string, backend ringbus.Backend) (*ringbus.Worker, *logBuffer) {
 	t.Helper()

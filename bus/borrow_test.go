@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/bus"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 )
 
 func dial(t *testing.T, url string, opts ...nats.Option) *nats.Conn {
@@ -24,9 +25,9 @@ func dial(t *testing.T, url string, opts ...nats.Option) *nats.Conn {
 	return nc
 }
 
-func borrow(t *testing.T, nc *nats.Conn) (*bus.Conn, *logBuffer) {
+func borrow(t *testing.T, nc *nats.Conn) (*bus.Conn, *logtest.Buffer) {
 	t.Helper()
-	log := &logBuffer{}
+	log := &logtest.Buffer{}
 	c, err := bus.Borrow(nc, bus.Options{Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)
@@ -47,7 +48,7 @@ func TestBorrowersLeaveTheConnectionAsItWas(t *testing.T) {
 	first.Close()
 	publish(t, second, "shut.door", "")
 	wantError(t, <-heard, "shut.door")
-	log.await(t, "shut.door")
+	log.Await(t, "shut.door")
 
 	second.Close()
 	if !nc.IsConnected() || nc.NumSubscriptions() != 0 {
@@ -80,7 +81,7 @@ func TestABorrowerFollowsItsConnection(t *testing.T) {
 	subscribe(t, c, "a", got)
 
 	s.Close()
-	log.await(t, "lost the connection")
+	log.Await(t, "lost the connection")
 	brief, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	if err := c.Publish(brief, &nats.Msg{Subject: "a", Data: []byte("given up")}); !errors.Is(err, context.DeadlineExceeded) {

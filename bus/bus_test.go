@@ -1,7 +1,6 @@
 package bus_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
@@ -18,32 +17,10 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-// logBuffer collects a log.
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
-
-func (b *logBuffer) await(t *testing.T, text string) {
-	t.Helper()
-	eventually.True(t, "the log has "+text, func() bool { return strings.Contains(b.String(), text) })
-}
 
 func serve(t *testing.T, address string) *bus.Server {
 	t.Helper()
@@ -71,9 +48,9 @@ func serveGuarded(t *testing.T) *server.Server {
 	return s
 }
 
-func connect(t *testing.T, url string) (*bus.Conn, *logBuffer) {
+func connect(t *testing.T, url string) (*bus.Conn, *logtest.Buffer) {
 	t.Helper()
-	log := &logBuffer{}
+	log := &logtest.Buffer{}
 	c, err := bus.Connect(url, bus.Options{Log: slog.New(slog.NewTextHandler(log, nil))})
 	if err != nil {
 		t.Fatal(err)
@@ -175,7 +152,7 @@ func TestPublishWaitsThroughAnOutage(t *testing.T) {
 	}
 
 	s.Close()
-	log.await(t, "incoming_lost=unknown outgoing_lost_at_most=0")
+	log.Await(t, "incoming_lost=unknown outgoing_lost_at_most=0")
 	if c.Connected() {
 		t.Error("connected to a server that is gone")
 	}
@@ -192,7 +169,7 @@ func TestPublishWaitsThroughAnOutage(t *testing.T) {
 	if m := <-got; string(m.Data) != "held" {
 		t.Errorf("got %q after the outage", m.Data)
 	}
-	log.await(t, "reconnected")
+	log.Await(t, "reconnected")
 }
 
 func TestPublishRefusesWhatWouldEndTheConnection(t *testing.T) {
@@ -264,7 +241,7 @@ func TestSlowConsumerIsLogged(t *testing.T) {
 	c, log := connect(t, serve(t, "127.0.0.1:0").URL())
 	subscribe(t, c, "busy", make(chan *nats.Msg))
 	publish(t, c, "busy", "")
-	log.await(t, `subject \"busy\": nats: slow consumer`)
+	log.Await(t, `subject \"busy\": nats: slow consumer`)
 }
 
 func TestSecretsStayOutOfErrorsAndLogs(t *testing.T) {
@@ -279,7 +256,7 @@ func TestSecretsStayOutOfErrorsAndLogs(t *testing.T) {
 
 	_, log := connect(t, "nats://ann:hunter2@"+host)
 	s.Shutdown()
-	log.await(t, "still cannot reach NATS")
+	log.Await(t, "still cannot reach NATS")
 	if strings.Contains(log.String(), "hunter2") {
 		t.Errorf("the password is in the log:\n%s", log)
 	}

@@ -34,7 +34,7 @@ func TestAnOptionalRefusalConcernsOnlyItsCaller(t *testing.T) {
 		t.Errorf("%d refused, health %v, ended by %v", count, c.Health(), c.Err())
 	}
 	refuse(t, c, "needed")
-	log.await(t, "needed")
+	log.Await(t, "needed")
 	if count, _ := c.Refused(); count != 1 || c.Health() == nil || strings.Contains(log.String(), "extra") {
 		t.Errorf("%d refused, health %v, and the log is:\n%s", count, c.Health(), log)
 	}

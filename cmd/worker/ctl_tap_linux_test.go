@@ -17,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/partition/tap"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 )
 
 // tappedMeans has a topic of each kind: an input, one within a stage, one between stages, and an output.
@@ -151,7 +152,7 @@ func TestATapThatIsNotReadCountsWhatItDropsAndEndsWithItsClient(t *testing.T) {
 	runCtl(t, url, "tap insid", 1, `no topic "insid"; did you mean inside\? Its topics are values, inside, between, means\n$`)
 	runCtl(t, url, "tap values --pipeline other", 1, `no worker of the pipeline other answers`)
 
-	var notes transcript
+	var notes logtest.Buffer
 	blocked := ctlAt(url, "tap inside")
 	blocked.Stderr = &notes
 	pipe, err := blocked.StdoutPipe()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/conformance"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 )
 
 const timeout = eventually.Timeout
@@ -30,30 +29,12 @@ func onEachBackend(t *testing.T, test func(t *testing.T, backend string)) {
 	}
 }
 
-// transcript collects what a process prints, and may be read meanwhile.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (tr *transcript) Write(p []byte) (int, error) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.Write(p)
-}
-
-func (tr *transcript) String() string {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
-	return tr.text.String()
-}
-
 // process is a running "worker run". The program is a copy of the test binary,
 // which TestMain has put on the PATH, so these tests need no Go toolchain.
 type process struct {
 	t       testing.TB
 	cmd     *exec.Cmd
-	printed transcript
+	printed logtest.Buffer
 	exited  chan struct{}
 }
 

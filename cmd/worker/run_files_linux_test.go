@@ -15,6 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/nats-io/nats.go"
 	"golang.org/x/sys/unix"
+
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 )
 
 const meansOfFiles = `
@@ -176,7 +178,7 @@ func (e endless) Read(p []byte) (n int, _ error) {
 
 func TestAClosedOutputEndsARunOnFilesQuietly(t *testing.T) {
 	t.Parallel()
-	cmd, complaints := fileCommand(t, meansOfFiles, "readings=-"), &transcript{}
+	cmd, complaints := fileCommand(t, meansOfFiles, "readings=-"), &logtest.Buffer{}
 	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = endless(`{"key":"a","value":4}`+"\n"), complaints, timeout
 	results, err := cmd.StdoutPipe()
 	must(t, err)

@@ -1,17 +1,16 @@
 package partition
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"log/slog"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/partition/stats"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/transport"
 	"github.com/ringbus/ringbus/internal/transport/core"
 
@@ -29,7 +28,7 @@ type deployment struct {
 	*harness
 	plan    *plan.Plan
 	members []*member
-	log     lockedBuffer
+	log     logtest.Buffer
 }
 
 // member is a partition on the core transport, with a connection of its own.
@@ -77,23 +76,6 @@ func (r *harness) newMember(p *plan.Plan, stage string, at memberOptions) *membe
 
 // inbox returns the subject on which other stages reach a member.
 func (m *member) inbox() string { return names.Link(m.opts.Plan.Name, m.opts.Stage.Name, m.opts.Index) }
-
-type lockedBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
-}
 
 func newDeployment(t testing.TB, pipeline string, options *server.Options) *deployment {
 	t.Helper()

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -39,7 +40,7 @@ func TestTheManualListsEachAlertAndEachUsesMetricsThatExist(t *testing.T) {
 func startPrometheus(t *testing.T, program string, targets ...string) string {
 	rules, err := os.ReadFile(alertRules)
 	must(t, err)
-	dir, log := t.TempDir(), &capturedLog{}
+	dir, log := t.TempDir(), &logtest.Buffer{}
 	must(t, os.WriteFile(filepath.Join(dir, "alerts.yml"), regexp.MustCompile(`(?m)^ +for: .*\n`).ReplaceAll(rules, nil), 0o600))
 	must(t, os.WriteFile(filepath.Join(dir, "prometheus.yml"), fmt.Appendf(nil, `
 global: {scrape_interval: 500ms, evaluation_interval: 500ms}
@@ -50,8 +51,8 @@ scrape_configs: [{job_name: any, static_configs: [{targets: ["%s"]}]}]`, strings
 	cmd.Dir, cmd.Stderr = dir, log
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test kills it
-	eventually.True(t, "Prometheus has started", func() bool { return log.has("ready to receive") || log.has("level=error") })
-	if log.has("level=error") {
+	eventually.True(t, "Prometheus has started", func() bool { return log.Has("ready to receive") || log.Has("level=error") })
+	if log.Has("level=error") {
 		t.Fatal(log)
 	}
 	return "http://" + address

@@ -1,13 +1,9 @@
 package worker_test
 
 import (
-	"bytes"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -54,31 +50,4 @@ func serveCluster(t *testing.T, more ...string) (servers []*configuredServer) {
 		eventually.True(t, "the cluster has formed", func() bool { return s.NumRemotes() == len(servers)-1 })
 	}
 	return servers
-}
-
-// capturedLog collects a worker's log.
-type capturedLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *capturedLog) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
-
-func (l *capturedLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *capturedLog) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
-}
-
-func (l *capturedLog) has(text string) bool { return strings.Contains(l.String(), text) }
-
-func (l *capturedLog) await(t *testing.T, text string) {
-	t.Helper()
-	eventually.True(t, "the log has "+text, func() bool { return l.has(text) })
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -397,12 +398,12 @@ func TestSeparatePipelinesOfOneNameRun(t *testing.T) {
 		before := hub.stream("OBJ_RING_site").State.LastSeq
 		attemptOn(t, leaf, siteDurable, worker.Options{}).wantRefused(`has stream OBJ_RING_site.*keep \$O.RING_site.>`)
 
-		var log logBuffer
+		var log logtest.Buffer
 		core := runOn(t, leaf, siteCore, worker.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
 		wantOneResultEach(t, leaf.ClientURL(), "a")
 		must(t, core.Close())
 		wantSame(t, "the messages in the hub's object store", hub.stream("OBJ_RING_site").State.LastSeq, before)
-		wantSame(t, "the warnings, at the start and the stop", log.count("has stream OBJ_RING_site"), 2)
+		wantSame(t, "the warnings, at the start and the stop", log.Count("has stream OBJ_RING_site"), 2)
 	})
 }
 

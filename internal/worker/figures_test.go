@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
@@ -52,9 +53,9 @@ func TestTheLagIsTheWholeBacklog(t *testing.T) {
 
 func TestWhatABreakHidesIsMarkedUnknown(t *testing.T) {
 	t.Parallel()
-	s, log := serveConfigured(t, "", ""), &capturedLog{}
+	s, log := serveConfigured(t, "", ""), &logtest.Buffer{}
 	o := operatorAt(t, s.ClientURL())
-	w := o.worker(oneStage, worker.Options{Log: log.logger()})
+	w := o.worker(oneStage, worker.Options{Log: log.Logger()})
 	awaitSample(t, w, `ringbus_unknown_losses_total{pipeline="two"} 0`)
 	clients, err := s.Connz(&server.ConnzOptions{})
 	must(t, err)
@@ -64,7 +65,7 @@ func TestWhatABreakHidesIsMarkedUnknown(t *testing.T) {
 		}
 	}
 	awaitSample(t, w, `ringbus_unknown_losses_total{pipeline="two"} 1`)
-	log.await(t, "incoming_lost=unknown")
+	log.Await(t, "incoming_lost=unknown")
 	wantSame(t, "ctl status marks the drops", o.members(1).Holders("main", 0)[0].DroppedUnknown, true)
 	page, err := fetch(w.HTTPURL() + "/status/snapshot")
 	must(t, err)

@@ -2,16 +2,13 @@ package worker_test
 
 import (
 	"bytes"
-	"net"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 )
@@ -30,21 +27,19 @@ func TestAKernelThatSlowsDownFortyTimesIsHandedOver(t *testing.T) {
 	restore := tr.slowTo(40 * time.Millisecond)
 	must(t, owner.Close())
 	restore()
-	if reversals := tr.verify(); reversals > 0 {
-		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
-	}
+	tr.verifyInOrder()
 }
 
 // A stage with no state saves no backlog, so only the successor can keep it.
 func TestAnOwnerWaitsForASlowSuccessorUntilItsLeaseExpires(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	start := func(t *testing.T, lease string, log *logBuffer) (owner *worker.Worker, tr *traffic, successor *stallingDialer) {
+	start := func(t *testing.T, lease string, log *logtest.Buffer) (owner *worker.Worker, tr *traffic, successor *stall) {
 		url, pipeline := jetStreamServers(t, 1)[0], strings.Replace(tallies(1), "use: tally", "use: delayed", 1)+"lease: "+lease
-		owner, crash := runUntilCrash(t, url, pipeline, worker.Options{Log: log.logger()})
+		owner, crash := runUntilCrash(t, url, pipeline, worker.Options{Log: log.Logger()})
 		t.Cleanup(crash)
-		successor = &stallingDialer{stalled: make(chan struct{}), resume: make(chan struct{})}
-		run(t, pipeline, worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(successor)}}})
+		successor = &stall{stalled: make(chan struct{}), resume: make(chan struct{})}
+		run(t, pipeline, afterEachRead(url, successor.wait))
 		tr = newTraffic(t, url)
 		t.Cleanup(tr.slow())
 		tr.send(5000) // more than the owner handles once the successor has joined
@@ -52,7 +47,7 @@ func TestAnOwnerWaitsForASlowSuccessorUntilItsLeaseExpires(t *testing.T) {
 	}
 	t.Run("it answers late", func(t *testing.T) {
 		t.Parallel()
-		owner, tr, successor := start(t, "1m", &logBuffer{})
+		owner, tr, successor := start(t, "1m", &logtest.Buffer{})
 		go func() {
 			<-successor.stalled
 			tr.slowTo(0)
@@ -66,36 +61,24 @@ func TestAnOwnerWaitsForASlowSuccessorUntilItsLeaseExpires(t *testing.T) {
 	})
 	t.Run("it is frozen", func(t *testing.T) {
 		t.Parallel()
-		log := &logBuffer{}
+		log := &logtest.Buffer{}
 		owner, _, successor := start(t, "5s", log)
 		defer close(successor.resume)
 		if err := owner.Close(); err == nil || !strings.Contains(err.Error(), "records were dropped") {
 			t.Errorf("got %v, want the loss to be counted", err)
 		}
-		log.await(t, "no answer came") // and not the drain's limit
+		log.Await(t, "no answer came") // and not the drain's limit
 	})
 }
 
-// stallingDialer makes connections that stall, until resume is closed, when they read their first record.
-type stallingDialer struct {
+// stall holds up a worker's connection, until resume is closed, when that reads its first record.
+type stall struct {
 	stalled, resume chan struct{}
 	once            sync.Once
 }
 
-func (d *stallingDialer) Dial(network, address string) (net.Conn, error) {
-	conn, err := net.Dial(network, address)
-	return stallingConn{conn, d}, err
-}
-
-type stallingConn struct {
-	net.Conn
-	dialer *stallingDialer
-}
-
-func (c stallingConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if bytes.Contains(p[:n], []byte(`"traffic"`)) {
-		c.dialer.once.Do(func() { close(c.dialer.stalled); <-c.dialer.resume })
+func (s *stall) wait(read []byte) {
+	if bytes.Contains(read, []byte(`"traffic"`)) {
+		s.once.Do(func() { close(s.stalled); <-s.resume })
 	}
-	return n, err
 }

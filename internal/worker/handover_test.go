@@ -19,6 +19,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/lifecycle"
 	"github.com/ringbus/ringbus/ringkernel"
@@ -205,6 +206,14 @@ func (tr *traffic) keepSending() (stop func()) {
 	return stop
 }
 
+// verifyInOrder is verify for traffic of which none was published during a hand-over, so that order must hold throughout.
+func (tr *traffic) verifyInOrder() {
+	tr.t.Helper()
+	if reversals := tr.verify(); reversals > 0 {
+		tr.t.Errorf("a key's order was reversed %d times", reversals)
+	}
+}
+
 // verify requires one result for each record, and counts that rise by one. It returns the most
 // times that a key's records went back in the order of their publication.
 func (tr *traffic) verify() (reversals int) {
@@ -292,9 +301,7 @@ func TestALongBacklogGoesToTheSuccessor(t *testing.T) {
 	must(t, owner.Close())
 	restore()
 	tr.send(trafficKeys)
-	if reversals := tr.verify(); reversals > 0 {
-		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
-	}
+	tr.verifyInOrder()
 	must(t, successor.Close())
 	if handled, rest := owner.Counts().In, successor.Counts().In; handled >= 40_000 || handled+rest != uint64(tr.sent) {
 		t.Errorf("the owner counted %d and its successor %d, want some of the backlog each, and %d in all", handled, rest, tr.sent)
@@ -315,9 +322,7 @@ func TestABacklogBetweenStagesGoesToTheSuccessor(t *testing.T) {
 	if counts := owner.Counts(); counts.Dead+counts.Dropped > 0 || counts.In == uint64(tr.sent) {
 		t.Fatalf("the owner ended with %+v, want no loss, and some input left for its successor", counts)
 	}
-	if reversals := tr.verify(); reversals > 0 {
-		t.Errorf("a key's order was reversed %d times, though nothing was published during the hand-over", reversals)
-	}
+	tr.verifyInOrder()
 	must(t, successor.Close())
 }
 
@@ -367,7 +372,7 @@ func TestManyPartitionsGoToADistantSuccessorAtOnce(t *testing.T) {
 	t.Parallel()
 	url := jetStreamServers(t, 1)[0]
 	owner := run(t, tallies(48), worker.Options{Server: url})
-	run(t, tallies(48), worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(distantDialer{})}}})
+	run(t, tallies(48), afterEachRead(url, func([]byte) { time.Sleep(50 * time.Millisecond) }))
 	tr := newTraffic(t, url)
 	go func() { _ = owner.Close() }() // asked again below
 	for pace := time.Tick(100 * time.Millisecond); !lifecycle.Reached(owner.Done()); <-pace {
@@ -377,17 +382,26 @@ func TestManyPartitionsGoToADistantSuccessorAtOnce(t *testing.T) {
 	tr.verify()
 }
 
-// distantDialer makes connections on which each read takes 50 ms longer.
-type distantDialer struct{ net.Conn }
-
-func (distantDialer) Dial(network, address string) (net.Conn, error) {
-	conn, err := net.Dial(network, address)
-	return distantDialer{conn}, err
+// afterEachRead returns the options of a worker whose connections call wait with what each read gave, before they return it.
+func afterEachRead(url string, wait func(read []byte)) worker.Options {
+	return worker.Options{Server: url, Bus: bus.Options{NATS: []nats.Option{nats.SetCustomDialer(slowConn{wait: wait})}}}
 }
 
-func (d distantDialer) Read(p []byte) (int, error) {
-	defer time.Sleep(50 * time.Millisecond)
-	return d.Conn.Read(p)
+// slowConn is also its own dialer.
+type slowConn struct {
+	net.Conn
+	wait func(read []byte)
+}
+
+func (c slowConn) Dial(network, address string) (_ net.Conn, err error) {
+	c.Conn, err = net.Dial(network, address)
+	return &c, err // nats.go compares connections, and a struct with a function cannot be compared
+}
+
+func (c slowConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.wait(p[:n])
+	return n, err
 }
 
 func handOverUnderLoad(t *testing.T, url string, owner *worker.Worker) {
@@ -434,15 +448,15 @@ func TestASuccessorMayAnswerTheRequestsOfAHandOverUnderAllowResponses(t *testing
 func TestASuccessorThatIsStoppedHandlesWhatItHasQueued(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
-	url, log := jetStreamServers(t, 1)[0], &logBuffer{}
-	owner := run(t, tallies(1), worker.Options{Server: url, Log: log.logger()})
+	url, log := jetStreamServers(t, 1)[0], &logtest.Buffer{}
+	owner := run(t, tallies(1), worker.Options{Server: url, Log: log.Logger()})
 	successor := run(t, tallies(1), worker.Options{Server: url})
 	tr := newTraffic(t, url)
 	restore := tr.slow()
 	tr.send(40_000) // more than a drain could handle
 	closed := make(chan error)
 	go func() { closed <- owner.Close() }()
-	log.await(t, "handing the partition over")
+	log.Await(t, "handing the partition over")
 	tr.send(100)
 	go func() { closed <- successor.Close() }()
 	must(t, <-closed)

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -57,10 +58,10 @@ func TestWorkersLeaveALameDuckWithNoLoss(t *testing.T) {
 		}
 	})
 	must(t, err)
-	var logs [2]capturedLog
+	var logs [2]logtest.Buffer
 	var workers []*worker.Worker
 	for i, stage := range []string{"b", "a"} { // so both inputs and frames are on their way to a worker that moves
-		workers = append(workers, run(t, twoStages, worker.Options{Server: duck.ClientURL(), Stages: []string{stage}, Log: logs[i].logger()}))
+		workers = append(workers, run(t, twoStages, worker.Options{Server: duck.ClientURL(), Stages: []string{stage}, Log: logs[i].Logger()}))
 	}
 	awaitInterest(t, servers, "values.k", "means.k")
 	stops := []func(){
@@ -72,7 +73,7 @@ func TestWorkersLeaveALameDuckWithNoLoss(t *testing.T) {
 	go duck.LameDuckShutdown() // its grace period outlasts the test
 	eventually.True(t, "every connection has left", func() bool { return duck.NumClients() == 0 })
 	for i := range logs {
-		eventually.True(t, "the move is over", func() bool { return logs[i].has("left a NATS server") || logs[i].has("lost the connection") })
+		eventually.True(t, "the move is over", func() bool { return logs[i].Has("left a NATS server") || logs[i].Has("lost the connection") })
 	}
 	for _, stop := range stops {
 		stop()
@@ -89,11 +90,11 @@ func TestWorkersLeaveALameDuckWithNoLoss(t *testing.T) {
 
 func TestAWorkerStaysOnALameDuckWithNowhereToGo(t *testing.T) {
 	t.Parallel()
-	duck, log := serveCluster(t, "")[0], &capturedLog{}
+	duck, log := serveCluster(t, "")[0], &logtest.Buffer{}
 	o := operatorAt(t, duck.ClientURL())
-	w := o.worker(oneStage, worker.Options{Log: log.logger()})
+	w := o.worker(oneStage, worker.Options{Log: log.Logger()})
 	go duck.LameDuckShutdown()
-	log.await(t, "staying until another answers")
+	log.Await(t, "staying until another answers")
 	o.send(4)
 	o.wantMean(4)
 	o.members(1)

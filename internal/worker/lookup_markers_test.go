@@ -12,6 +12,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
 	"github.com/ringbus/ringbus/internal/testing/halttest"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -119,15 +120,15 @@ func TestADeleteThatIsMissedInAnOutageLeavesNoRow(t *testing.T) {
 		s.keepMarkersBriefly()
 		s.store("bad", "{}")
 		address, setUp := breakableLink(s.t, s.url)
-		log := &logBuffer{}
-		w := run(s.t, strings.Replace(e.String(), "lease: 2s", "lease: 60s", 1), worker.Options{Server: address, Log: log.logger()})
+		log := &logtest.Buffer{}
+		w := run(s.t, strings.Replace(e.String(), "lease: 2s", "lease: 60s", 1), worker.Options{Server: address, Log: log.Logger()})
 		wantSame(s.t, "the sum of the risks", s.ask("x", "goes").Sum, 2)
 
 		setUp(false)
 		s.removeWithoutTrace("goes")
 		s.put("new", 3)
 		setUp(true)
-		log.await(s.t, "loading lookups again")
+		log.Await(s.t, "loading lookups again")
 		for card := range strings.FieldsSeq("a b c d e f g") {
 			eventually.True(s.t, "the row has gone", func() bool { return s.ask(card, "goes").Risk == -1 })
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/ringbus/ringbus/internal/natsx/names"
 	"github.com/ringbus/ringbus/internal/state/admin"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 	"github.com/ringbus/ringbus/ringkernel"
@@ -413,9 +414,9 @@ func TestAMissingBucketFailsReadyUntilItIsThere(t *testing.T) {
 	inBothModes(t, func(s *shopkeeper, e enriching) {
 		const cause = "topic shops: the stream KV_late does not exist; create it with nats kv add late"
 		e.shops = `{subject: "$KV.late.{key}", stream: KV_late}`
-		address, log, started := unusedAddress(s.t), &logBuffer{}, make(chan *worker.Worker)
+		address, log, started := unusedAddress(s.t), &logtest.Buffer{}, make(chan *worker.Worker)
 		go func() {
-			started <- run(s.t, e.String(), worker.Options{Server: s.url, HTTP: address, Log: log.logger()})
+			started <- run(s.t, e.String(), worker.Options{Server: s.url, HTTP: address, Log: log.Logger()})
 		}()
 		eventually.True(s.t, "/ready names the cause", func() bool {
 			body, err := fetch("http://" + address + "/ready")
@@ -430,7 +431,7 @@ func TestAMissingBucketFailsReadyUntilItIsThere(t *testing.T) {
 		s.quiesce(w)
 		s.wantRisk("a", 1)
 		awaitReadiness(s.t, w, "ready")
-		wantSame(s.t, "the warnings", log.count(cause), 1)
+		wantSame(s.t, "the warnings", log.Count(cause), 1)
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -36,12 +37,12 @@ func TestAMissingMappingFailsReadyUntilItIsThere(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, log := serveConfigured(t, jetStreamIn(t), c.mapping), &capturedLog{}
+			s, log := serveConfigured(t, jetStreamIn(t), c.mapping), &logtest.Buffer{}
 			o := operatorAt(t, s.ClientURL())
-			w := o.worker(c.pipeline, worker.Options{Log: log.logger()})
+			w := o.worker(c.pipeline, worker.Options{Log: log.Logger()})
 			body := readiness(w)
 			printed := regexp.MustCompile(`mappings \{.*\}`).FindString(body)
-			if !strings.HasPrefix(body, "unmapped\n") || !strings.Contains(body, c.cause) || printed != mappingFor(4) || !log.has(printed) {
+			if !strings.HasPrefix(body, "unmapped\n") || !strings.Contains(body, c.cause) || printed != mappingFor(4) || !log.Has(printed) {
 				t.Fatalf("/ready says %q, and the log must have the mapping too", body)
 			}
 			s.reload(printed)
@@ -90,10 +91,10 @@ func TestAWorkerThatMayNotCheckTheMappingRuns(t *testing.T) {
 	t.Parallel()
 	const users = `no_auth_user: all, authorization {users: [{user: all, password: p},
 		{user: least, password: p, permissions: {subscribe: ["values.0.*", "values.1.*", "values.2.*", "values.3.*"], publish: ["means.*", "ring.two.dead"]}}]}`
-	s, log := serveConfigured(t, users, mappingFor(4)), &capturedLog{}
+	s, log := serveConfigured(t, users, mappingFor(4)), &logtest.Buffer{}
 	o := operatorAt(t, s.ClientURL())
-	w := run(t, routed, worker.Options{Server: "least:p@" + s.Addr().String(), HTTP: freePort, Log: log.logger()})
-	log.await(t, "may not notice")
+	w := run(t, routed, worker.Options{Server: "least:p@" + s.Addr().String(), HTTP: freePort, Log: log.Logger()})
+	log.Await(t, "may not notice")
 	o.send(4)
 	o.wantMean(4)
 	wantSame(t, "/ready", readiness(w), "ready")
@@ -124,9 +125,9 @@ func TestNobodyReceivesTheProbe(t *testing.T) {
 	exchange("\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01c", "\x20\x02\x00\x00") // CONNECT
 	exchange("\x82\x0d\x00\x01\x00\x08values/#\x00", "\x90\x03\x00\x01\x00")      // SUBSCRIBE
 
-	log := &capturedLog{}
-	o.worker(routed+"durable: true\n", worker.Options{Log: log.logger()})
-	wantSame(t, "the check was left out", log.has("may not notice"), false)
+	log := &logtest.Buffer{}
+	o.worker(routed+"durable: true\n", worker.Options{Log: log.Logger()})
+	wantSame(t, "the check was left out", log.Has("may not notice"), false)
 	exchange("\xc0\x00", "\xd0\x00") // PINGREQ, whose answer would follow a message
 	must(t, o.client.Flush())
 	count, _, err := plain.Pending()

@@ -2,7 +2,6 @@ package worker_test
 
 import (
 	"fmt"
-	"log/slog"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/internal/worker/control"
 )
@@ -23,13 +23,6 @@ func parse(t *testing.T, pipeline string) *plan.Plan {
 	p, err := plan.Parse("pipeline.yaml", []byte(pipeline), plan.Options{})
 	must(t, err)
 	return p
-}
-
-func (b *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(b, nil)) }
-
-func (b *logBuffer) await(t *testing.T, text string) {
-	t.Helper()
-	eventually.True(t, "the log has "+text, func() bool { return b.count(text) > 0 })
 }
 
 // runUntilCrash starts a worker. After crash, nothing more of it reaches the server, as after a kill.
@@ -58,12 +51,12 @@ func TestACleanStopKeepsStateAndACrashGoesBackToIt(t *testing.T) {
 	o.wantMean(6)
 	crash()
 
-	log := &logBuffer{}
-	o.worker(pipeline, worker.Options{Log: log.logger()})
+	log := &logtest.Buffer{}
+	o.worker(pipeline, worker.Options{Log: log.Logger()})
 	o.send(0)
 	o.wantMean(4)
-	log.await(t, `later changes of state are lost" stage=main partition=0 saved=`)
-	log.await(t, " age=")
+	log.Await(t, `later changes of state are lost" stage=main partition=0 saved=`)
+	log.Await(t, " age=")
 }
 
 func TestAStopSavesStateAfterTheServerHasLostItsData(t *testing.T) {
@@ -133,11 +126,11 @@ func TestOrdersToDrainAndToStopKeepState(t *testing.T) {
 
 func TestWithoutJetStreamAWorkerSaysWhatItCannotKeep(t *testing.T) {
 	t.Parallel()
-	o, log := newOperator(t, false), &logBuffer{}
-	w := o.worker(oneStage, worker.Options{Log: log.logger()})
-	log.await(t, `a stop will lose the kernels' state" cause="the server has no JetStream"`)
+	o, log := newOperator(t, false), &logtest.Buffer{}
+	w := o.worker(oneStage, worker.Options{Log: log.Logger()})
+	log.Await(t, `a stop will lose the kernels' state" cause="the server has no JetStream"`)
 	must(t, w.Close())
-	log.await(t, "this stop loses the kernels' state")
+	log.Await(t, "this stop loses the kernels' state")
 }
 
 func TestAnOpenWindowIsPublishedOnce(t *testing.T) {
@@ -213,14 +206,14 @@ func TestABacklogThatOutlastsADrainIsSavedWithTheState(t *testing.T) {
 	for name, pipeline := range map[string]string{"of messages": tallies(1), "between stages": slowSecondStage} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			log := &logBuffer{}
-			opts := worker.Options{Server: jetStreamServers(t, 1)[0], DrainLimit: 16 * time.Second, Log: log.logger()}
+			log := &logtest.Buffer{}
+			opts := worker.Options{Server: jetStreamServers(t, 1)[0], DrainLimit: 16 * time.Second, Log: log.Logger()}
 			first, tr := run(t, pipeline, opts), newTraffic(t, opts.Server)
 			restore := tr.slow()
 			tr.send(20_000)
 			must(t, first.Close())
 			restore()
-			log.await(t, "saved the input that the drain had no time for")
+			log.Await(t, "saved the input that the drain had no time for")
 
 			for _, changed := range []string{pipeline + "durable: true", strings.NewReplacer("values.{key}", "values.hall.{key}", "middle", "m").Replace(pipeline)} {
 				_, err := worker.Start(t.Context(), parse(t, changed), worker.Options{Backend: worker.Go, Server: opts.Server})
@@ -233,9 +226,7 @@ func TestABacklogThatOutlastsADrainIsSavedWithTheState(t *testing.T) {
 			must(t, second.Close())
 			must(t, run(t, pipeline, opts).Close()) // it has nothing to handle again
 			must(t, tr.client.Flush())
-			if reversals := tr.verify(); reversals > 0 {
-				t.Errorf("a key's order was reversed %d times", reversals)
-			}
+			tr.verifyInOrder()
 		})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -77,24 +77,6 @@ func TestControlOutlastsTheServer(t *testing.T) {
 	operatorAt(t, url).members(1)
 }
 
-// logBuffer collects a log, and may be read meanwhile.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) count(words string) int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Count(b.text.String(), words)
-}
-
 func TestAWorkerWithoutPermissionForControlRunsAndSaysSoOnce(t *testing.T) {
 	t.Parallel()
 	deny := func(subjects ...string) *server.SubjectPermission { return &server.SubjectPermission{Deny: subjects} }
@@ -115,19 +97,19 @@ func TestAWorkerWithoutPermissionForControlRunsAndSaysSoOnce(t *testing.T) {
 			s.Start()
 			t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
 			eventually.True(t, "the server listens", func() bool { return s.ReadyForConnections(time.Second) })
-			o, log := operatorAt(t, s.ClientURL()), new(logBuffer)
+			o, log := operatorAt(t, s.ClientURL()), new(logtest.Buffer)
 			w := o.worker(oneStage, worker.Options{
 				Bus: bus.Options{NATS: []nats.Option{nats.UserInfo("worker", "xyzzy")}}, Log: slog.New(slog.NewTextHandler(log, nil)),
 			})
 			for _, subject := range []string{"$SRV.PING", "ring.two.ctl.status", "ring.two.ctl.status"} {
 				must(t, o.client.PublishRequest(subject, nats.NewInbox(), nil))
 			}
-			eventually.True(t, "the log says "+c.says, func() bool { return log.count(c.says) > 0 })
+			eventually.True(t, "the log says "+c.says, func() bool { return log.Count(c.says) > 0 })
 			o.send(3)
 			o.wantMean(3)
 			wantSame(t, "/ready", readiness(w), "ready")
 			must(t, w.Close())
-			wantSame(t, "lines about permissions", log.count("permissions violation:"), 1)
+			wantSame(t, "lines about permissions", log.Count("permissions violation:"), 1)
 		})
 	}
 }

@@ -227,7 +227,7 @@ func (p *protoEncoder) unpackValue(dst []byte, f *protoField, b []byte, i int) (
 	case isText && (f.scalar.kind == schema.Text || f.enum != nil):
 		dst, err = f.appendText(dst, tok.body(b))
 		return dst, tok.end, err
-	case f.kind == protoreflect.StringKind && (tok.class == classUint || tok.class == classInt):
+	case f.kind == protoreflect.StringKind && tok.isInteger():
 		v, negative := tok.integer()
 		dst, start := f.open(dst)
 		return f.close(appendInteger(dst, v, negative), start), tok.end, nil

@@ -21,6 +21,7 @@ import (
 	"github.com/ringbus/ringbus/bus"
 	"github.com/ringbus/ringbus/internal/plan"
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/transport/durable"
 	"github.com/ringbus/ringbus/internal/worker"
 	"github.com/ringbus/ringbus/ringkernel"
@@ -191,7 +192,7 @@ type testWorker struct {
 	*worker.Worker
 	r    *rig
 	link *link
-	log  logBuffer
+	log  logtest.Buffer
 	stop context.CancelFunc
 	wait func() error
 }
@@ -398,21 +399,4 @@ func (c *linkConn) Read(p []byte) (int, error) {
 			return n, err
 		}
 	}
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *logBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
-
-func (l *logBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }

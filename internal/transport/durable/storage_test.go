@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ringbus/ringbus/internal/testing/eventually"
+	"github.com/ringbus/ringbus/internal/testing/logtest"
 	"github.com/ringbus/ringbus/internal/worker"
 )
 
@@ -221,7 +222,7 @@ func TestAWorkerSaysThatUnhandledInputsFillItsAccount(t *testing.T) {
 	r.edit(logName, func(c *jetstream.StreamConfig) { c.MaxBytes = -1 })
 	r.check(must(r.js.Stream(t.Context(), leasesName)).Purge(t.Context()))
 	taken := r.fill(paddedOne) + r.fill(`{"value":1}`)
-	var log logBuffer
+	var log logtest.Buffer
 	started := make(chan error, 1)
 	go func() {
 		_, err := r.try(tallyPipeline("", ""), worker.Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
