@@ -144,6 +144,7 @@ func TestTheManualsPermissionsServeAnOperator(t *testing.T) {
 	tapped.awaitOutput("Tapping")
 	must(t, admin.Publish("values.a", []byte("10")))
 	tapped.awaitOutput(`"payload":\{"value":10\}`)
+	tapped.wantExit(0) // a reload makes the server forget which responses it allows, so it would refuse the worker's last
 	s.reload(users(withdraw(t, manualsPermissions(t, looks), "publish", "ring.means.ctl.tap")) + store)
 	refused("tap values", "ring.means.ctl.tap")
 	refused("pause first", "ring.means.ctl.pause")
